@@ -1,0 +1,15 @@
+#pragma once
+
+#include "loop/stmt.h"
+#include "target/target.h"
+
+namespace llvm {
+class Module;
+}
+
+namespace ferrule::codegen {
+
+/// Adds `kernel` to `module`. It must hold no 16-bit floats.
+void emit_kernel(llvm::Module& module, const loop::Kernel& kernel, const Target& target);
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,61 @@
+#include "codegen/llvm/link.h"
+
+#include <fcntl.h>
+#include <lld/Common/Driver.h>
+#include <unistd.h>
+
+#include <array>
+#include <future>
+
+#include "support/error.h"
+#include "support/file.h"
+#include "support/fork_safe_mutex.h"
+#include "support/lists.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace ferrule::codegen {
+namespace {
+
+/// One archive takes one descriptor, however many objects there are.
+std::string archive(const std::vector<std::string>& objects) {
+  std::string bytes = "!<arch>\n";
+  for (const std::string& object : objects) {
+    bytes += fmt::format("{:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", "kernel.o/", 0, 0, 0, 644, object.size());
+    bytes += object + (object.size() % 2 == 1 ? "\n" : "");
+  }
+  return bytes;
+}
+
+std::string run_lld(const std::vector<std::string>& arguments) {
+  // LLD keeps global state. Holding the lock also keeps a forked child from inheriting the pipe's open end.
+  std::lock_guard lock(fork_safe_mutex<lld::Result>());
+  // The output is a pipe because for a file LLD installs signal handlers, which would replace the host's.
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw Error(ErrorKind::File, "cannot link the kernels: too many open files");
+  Descriptor reader(ends[0]);
+  std::future<std::string> output = std::async(std::launch::async, [&] { return reader.read_all(); });
+
+  std::string messages;
+  llvm::raw_string_ostream log(messages);
+  lld::Result result{};
+  {
+    Descriptor writer(ends[1]);
+    std::vector<std::string> words = concat({"ld.lld", "-shared", "--threads=1", "-z", "noexecstack", "-o", writer.path()}, arguments);
+    result = lld::lldMain(map(words, [](const std::string& word) { return word.c_str(); }), log, log, {{lld::Gnu, &lld::elf::link}});
+  }
+  if (result.retCode != 0) throw Error(ErrorKind::Internal, "cannot link the kernels: {}", messages);
+  return output.get();
+}
+
+}  // namespace
+
+std::string link_shared_object(const std::vector<std::string>& objects, const std::string& empty_object) {
+  // An empty library with libm's name records the dependency, without needing the target's libm here.
+  Descriptor nothing = Descriptor::in_memory(empty_object);
+  Descriptor libm = Descriptor::in_memory(run_lld({"-soname", "libm.so.6", nothing.path()}));
+  Descriptor kernels = Descriptor::in_memory(archive(objects));
+  return run_lld({"--whole-archive", kernels.path(), libm.path()});
+}
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,239 @@
+#include "codegen/llvm/values.h"
+
+#include <llvm/IR/MDBuilder.h>
+
+#include <bit>
+
+#include "arith/rewrite.h"
+#include "codegen/llvm/arithmetic.h"
+#include "support/error.h"
+
+namespace ferrule::codegen {
+namespace {
+
+using arith::Op;
+using llvm::Value;
+
+std::optional<arith::Linear> along_lanes(const Expr& index) {
+  std::optional<arith::Linear> line = linear_in(index, arith::lane_index(index->lanes));
+  return line && line->base->lanes == 1 && line->stride->lanes == 1 ? line : std::nullopt;
+}
+
+}  // namespace
+
+llvm::Type* ValueEmitter::memory_type(DType dtype) {
+  FERRULE_ASSERT(!is_half(dtype));
+  if (is_float(dtype)) return dtype == DType::F32 ? ir_.getFloatTy() : ir_.getDoubleTy();
+  return ir_.getIntNTy(8 * byte_size(dtype));
+}
+
+llvm::Type* ValueEmitter::type(DType dtype, int lanes) {
+  llvm::Type* scalar = dtype == DType::Bool ? ir_.getInt1Ty() : memory_type(dtype);
+  return lanes == 1 ? scalar : llvm::FixedVectorType::get(scalar, lanes);
+}
+
+Value* ValueEmitter::splat(Value* value, int lanes) {
+  return lanes == 1 || value->getType()->isVectorTy() ? value : ir_.CreateVectorSplat(lanes, value);
+}
+
+llvm::AllocaInst* ValueEmitter::stack_slot(llvm::Type* type) {
+  llvm::BasicBlock& entry = ir_.GetInsertBlock()->getParent()->getEntryBlock();
+  return llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(type);
+}
+
+llvm::BasicBlock* ValueEmitter::new_block(const char* name) {
+  return llvm::BasicBlock::Create(ir_.getContext(), name, ir_.GetInsertBlock()->getParent());
+}
+
+void ValueEmitter::assign(const Expr& var, const Expr& value) {
+  llvm::AllocaInst*& slot = variables_[var];
+  if (slot == nullptr) slot = stack_slot(type(var->dtype, var->lanes));
+  ir_.CreateStore(this->value(value, var->lanes), slot);
+}
+
+Value* ValueEmitter::value(const Expr& e) {
+  if (auto known = known_.find(e); known != known_.end()) return known->second;
+  Value* result = compute(e);
+  return known_[e] = result;
+}
+
+Value* ValueEmitter::compute(const Expr& e) {
+  llvm::Type* result = type(e->dtype, e->lanes);
+  const arith::Exprs& args = e->args;
+  switch (e->op) {
+    case Op::Const:
+      if (is_float(e->dtype)) return llvm::ConstantFP::get(result, std::bit_cast<double>(e->value));
+      return llvm::ConstantInt::get(result, e->value, is_signed(e->dtype));
+    case Op::Var:
+      if (auto bound = bound_.find(e); bound != bound_.end()) return bound->second;
+      FERRULE_ASSERT(variables_.contains(e));
+      return ir_.CreateLoad(result, variables_[e]);
+    case Op::Lane: return ir_.CreateStepVector(result);
+    case Op::Cast: return emit_cast(ir_, args[0]->dtype, e->dtype, value(args[0]), result);
+    case Op::Bitcast: return ir_.CreateBitCast(value(args[0]), result);
+    case Op::Select: return ir_.CreateSelect(value(args[0]), value(args[1], e->lanes), value(args[2], e->lanes));
+    case Op::If: return lazy_choice(e);
+    case Op::Checked: return checked_index(e);
+    case Op::ReduceLanes: return across_lanes(e);
+    case Op::Load: {
+      Value* loaded = load(args[0], args[1]);
+      return e->dtype == DType::Bool ? ir_.CreateIsNotNull(loaded) : loaded;
+    }
+    case Op::Le:
+      if (Value* narrow = lane_comparison(e)) return narrow;
+      break;
+    default: break;
+  }
+  std::vector<Value*> operands;
+  for (const Expr& arg : args) operands.push_back(value(arg, e->lanes));
+  return emit_arithmetic(ir_, e, operands);
+}
+
+/// Compares the lane numbers with a scalar in 32 bits, where the mask needs no narrowing.
+Value* ValueEmitter::lane_comparison(const Expr& e) {
+  if (e->lanes == 1 || !is_index(e->args[0]) || !is_index(e->args[1])) return nullptr;
+  Expr slack = e->args[1] - e->args[0];
+  std::optional<arith::Linear> line = slack->lanes > 1 ? along_lanes(slack) : std::nullopt;
+  if (!line || (line->stride != 1 && line->stride != -1)) return nullptr;
+  Expr limit = cast(DType::I32, clamp(line->stride == 1 ? -line->base : line->base, -1, e->lanes));
+  Value *lanes = ir_.CreateStepVector(type(DType::I32, e->lanes)), *bound = value(limit, e->lanes);
+  return line->stride == 1 ? ir_.CreateICmpSGE(lanes, bound) : ir_.CreateICmpSLE(lanes, bound);
+}
+
+Value* ValueEmitter::conditionally(const Expr& e, int lanes, Value* mask) {
+  auto known_outside = known_;
+  Value* outer_mask = mask_;
+  if (mask != nullptr) mask_ = mask_ == nullptr ? mask : ir_.CreateAnd(mask_, mask);
+  Value* result = value(e, lanes);
+  mask_ = outer_mask;
+  known_ = std::move(known_outside);
+  return result;
+}
+
+Value* ValueEmitter::branch(Value* condition, llvm::function_ref<Value*()> then_value, llvm::function_ref<Value*()> else_value) {
+  llvm::BasicBlock *then_block = new_block("then"), *else_block = new_block("else"), *after = new_block("merge");
+  ir_.CreateCondBr(condition, then_block, else_block);
+  auto arm = [&](llvm::BasicBlock* block, llvm::function_ref<Value*()> emit) {
+    auto known_outside = known_;
+    ir_.SetInsertPoint(block);
+    Value* result = emit();
+    known_ = std::move(known_outside);
+    return std::pair(result, ir_.CreateBr(after)->getParent());
+  };
+  auto [first, first_end] = arm(then_block, then_value);
+  auto [second, second_end] = arm(else_block, else_value);
+  ir_.SetInsertPoint(after);
+  llvm::PHINode* merged = ir_.CreatePHI(first->getType(), 2);
+  merged->addIncoming(first, first_end);
+  merged->addIncoming(second, second_end);
+  return merged;
+}
+
+Value* ValueEmitter::lazy_choice(const Expr& e) {
+  Value* condition = value(e->args[0]);
+  if (e->args[0]->lanes == 1) {
+    return branch(condition, [&] { return value(e->args[1], e->lanes); }, [&] { return value(e->args[2], e->lanes); });
+  }
+  Value* then_value = conditionally(e->args[1], e->lanes, condition);
+  Value* else_value = conditionally(e->args[2], e->lanes, ir_.CreateNot(condition));
+  return ir_.CreateSelect(condition, then_value, else_value);
+}
+
+Value* ValueEmitter::checked_index(const Expr& e) {
+  Value* index = value(e->args[0], e->lanes);
+  Value* outside = ir_.CreateICmpUGE(index, value(e->args[1], e->lanes));
+  if (mask_ != nullptr) outside = ir_.CreateAnd(mask_, splat(outside, static_cast<int>(llvm::cast<llvm::FixedVectorType>(mask_->getType())->getNumElements())));
+  if (outside->getType()->isVectorTy()) outside = ir_.CreateOrReduce(outside);
+  llvm::BasicBlock *failed = new_block("out_of_range"), *passed = new_block("in_range");
+  ir_.CreateCondBr(outside, failed, passed, llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights());
+  llvm::IRBuilder<>(failed).CreateRet(ir_.getInt32(e->value));
+  ir_.SetInsertPoint(passed);
+  return index;
+}
+
+Value* ValueEmitter::across_lanes(const Expr& e) {
+  auto op = static_cast<Op>(e->value);
+  int lanes = e->args[0]->lanes;
+  Value* vector = value(e->args[0]);
+  // Pad with the identity to a power of two, then fold the upper half onto the lower until one is left.
+  std::vector<int> order(std::bit_ceil(static_cast<unsigned>(lanes)));
+  for (int i = 0; i < std::ssize(order); ++i) order[i] = std::min(i, lanes);
+  vector = ir_.CreateShuffleVector(vector, value(identity_of(op, e->dtype), lanes), order);
+  std::iota(order.begin(), order.end(), 0);
+  for (size_t half = order.size() / 2; half > 0; half /= 2) {
+    Value* low = ir_.CreateShuffleVector(vector, llvm::ArrayRef(order).slice(0, half));
+    Value* high = ir_.CreateShuffleVector(vector, llvm::ArrayRef(order).slice(half, half));
+    vector = emit_combine(ir_, op, e->dtype, low, high);
+  }
+  return ir_.CreateExtractElement(vector, uint64_t{0});
+}
+
+Value* ValueEmitter::address(const Expr& buffer, const Expr& index) {
+  // One step for each term, oldest first, so that what belongs to outer loops leaves the inner ones.
+  Value* pointer = value(buffer);
+  for (const Expr& term : index->op == Op::Add && is_index(index) ? index->args : arith::Exprs{index}) {
+    pointer = ir_.CreateGEP(memory_type(buffer->dtype), pointer, value(term));
+  }
+  return pointer;
+}
+
+Value* ValueEmitter::load_scalar(const Expr& buffer, const Expr& index) {
+  llvm::Type* element = memory_type(buffer->dtype);
+  Value* pointer = address(buffer, index);
+  // With no lane active the address may be anything, so read a harmless one.
+  if (mask_ != nullptr) pointer = ir_.CreateSelect(ir_.CreateOrReduce(mask_), pointer, stack_slot(element));
+  return ir_.CreateFreeze(ir_.CreateLoad(element, pointer));
+}
+
+Value* ValueEmitter::load_strided(const Expr& buffer, const Expr& index, const Expr& base, const Expr& stride) {
+  llvm::Type* vector = llvm::FixedVectorType::get(memory_type(buffer->dtype), index->lanes);
+  llvm::Align align(byte_size(buffer->dtype));
+  Value* zeros = llvm::Constant::getNullValue(vector);
+  if (stride == 1) {
+    if (mask_ == nullptr) return ir_.CreateAlignedLoad(vector, address(buffer, base), align);
+    return ir_.CreateMaskedLoad(vector, address(buffer, base), align, mask_, zeros);
+  }
+  // Separate loads beat a gather instruction on most CPUs.
+  auto load_each = [&] {
+    Value *offsets = stride.defined() ? nullptr : value(index), *lanes = zeros;
+    for (int lane = 0; lane < index->lanes; ++lane) {
+      Value* pointer = stride.defined() ? ir_.CreateGEP(vector->getScalarType(), address(buffer, base), value(stride * lane))
+                                        : ir_.CreateGEP(vector->getScalarType(), value(buffer), ir_.CreateExtractElement(offsets, lane));
+      lanes = ir_.CreateInsertElement(lanes, ir_.CreateLoad(vector->getScalarType(), pointer), lane);
+    }
+    return lanes;
+  };
+  if (mask_ == nullptr) return load_each();
+  return branch(ir_.CreateAndReduce(mask_), load_each,
+                [&] { return ir_.CreateMaskedGather(vector, address(buffer, index), align, mask_, zeros); });
+}
+
+Value* ValueEmitter::load(const Expr& buffer, const Expr& index) {
+  if (index->lanes == 1) return load_scalar(buffer, index);
+  std::optional<arith::Linear> line = along_lanes(index);
+  if (!line) return load_strided(buffer, index, {}, {});
+  auto with_stride = [&](const Expr& stride) { return load_strided(buffer, index, line->base, stride); };
+  // A size that may be broadcast gives a stride of 0 or 1.
+  if (is_const(line->stride) || line->stride->bounds.lo < 0 || line->stride->bounds.hi > 1) return with_stride(line->stride);
+  return branch(value(eq(line->stride, 1)), [&] { return with_stride(1); },
+                [&] { return splat(load_scalar(buffer, line->base), index->lanes); });
+}
+
+void ValueEmitter::store(const Expr& buffer, const Expr& index, const Expr& value, const Expr& mask) {
+  int lanes = index->lanes;
+  FERRULE_ASSERT(lanes > 1 || is_true(mask));
+  Value* active = is_true(mask) ? nullptr : this->value(mask, lanes);
+  Value* stored = conditionally(value, lanes, active);
+  if (buffer->dtype == DType::Bool) stored = ir_.CreateZExt(stored, type(DType::U8, lanes));
+  llvm::Align align(byte_size(buffer->dtype));
+  std::optional<arith::Linear> line = lanes == 1 ? arith::Linear{index, 1} : along_lanes(index);
+  if (!line || line->stride != 1) {
+    ir_.CreateMaskedScatter(stored, address(buffer, index), align, active);
+  } else if (active != nullptr) {
+    ir_.CreateMaskedStore(stored, address(buffer, line->base), align, active);
+  } else {
+    ir_.CreateAlignedStore(stored, address(buffer, line->base), align);
+  }
+}
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,80 @@
+#include "driver/cache.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+
+#include "ir/structural.h"
+#include "runtime/artifact.h"
+#include "support/hash.h"
+
+namespace ferrule::driver {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uintmax_t cache_limit = uintmax_t{4} << 30;
+constexpr std::string_view entry_prefix = "cached-";
+
+fs::path cache_folder() {
+  for (auto [variable, below] : {std::pair("FERRULE_CACHE", "."), std::pair("XDG_CACHE_HOME", "ferrule"), std::pair("HOME", ".cache/ferrule")}) {
+    if (const char* folder = std::getenv(variable); folder != nullptr && *folder != '\0') return fs::path(folder) / below;
+  }
+  return {};
+}
+
+/// Taken when the library is loaded: its file may be replaced later.
+const std::string compiler_identity = [] {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(&cache_folder), &library) == 0) return std::string();
+  std::error_code failed;
+  return fmt::format("{} {}", fs::file_size(library.dli_fname, failed), fs::last_write_time(library.dli_fname, failed).time_since_epoch().count());
+}();
+
+void trim_cache(const fs::path& folder) {
+  std::vector<std::pair<fs::file_time_type, fs::path>> entries;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
+    if (file.path().filename().native().starts_with(entry_prefix) && file.path().extension() == ".frl") entries.emplace_back(file.last_write_time(), file.path());
+  }
+  std::ranges::sort(entries, std::greater());
+  uintmax_t total = 0;
+  for (const auto& [time, path] : entries) {
+    total += fs::file_size(path);
+    if (total > cache_limit) fs::remove(path);
+  }
+}
+
+}  // namespace
+
+CacheEntry::CacheEntry(const ir::Function& function, const Target& target) {
+  fs::path folder = cache_folder();
+  if (folder.empty() || compiler_identity.empty()) return;
+  std::string key = fingerprint(ir::Expr::make(function), /*labelled=*/true) + to_string(target) + compiler_identity;
+  path_ = folder / fmt::format("{}{:016x}{:016x}.frl", entry_prefix, hash_bytes(key, 0), hash_bytes(key, 1));
+}
+
+std::optional<runtime::Program> CacheEntry::load() const {
+  try {
+    runtime::Program program = runtime::load_program(path_);
+    std::error_code read_only;
+    fs::last_write_time(path_, fs::file_time_type::clock::now(), read_only);
+    return program;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void CacheEntry::store(const runtime::Program& program) const {
+  uintmax_t size = 0;
+  for (const Bytes& constant : program.constants) size += constant.view.size();
+  if (path_.empty() || size > cache_limit / 2) return;
+  try {
+    // Entries are native code, so only their owner may write there.
+    if (fs::create_directories(path_.parent_path())) fs::permissions(path_.parent_path(), fs::perms::owner_all);
+    runtime::save_program(program, path_);
+    trim_cache(path_.parent_path());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a full or read-only disk costs only time.
+  }
+}
+
+}  // namespace ferrule::driver

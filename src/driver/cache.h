@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "ir/expr.h"
+#include "runtime/program.h"
+#include "target/target.h"
+
+namespace ferrule::driver {
+
+/// One program's place in the user's cache folder: $FERRULE_CACHE, or `ferrule` in $XDG_CACHE_HOME or
+/// ~/.cache. The key covers the whole function with its weights and names, the target and this build of
+/// Ferrule. Entries are artifacts, so a damaged one is noticed. The cache is an economy only: whatever goes
+/// wrong with it, the compile goes on.
+class CacheEntry {
+ public:
+  CacheEntry(const ir::Function& function, const Target& target);
+
+  std::optional<runtime::Program> load() const;
+  /// Also drops the entries used longest ago, to keep the folder under its limit.
+  void store(const runtime::Program& program) const;
+
+ private:
+  std::filesystem::path path_;  ///< Empty if the user has no cache folder.
+};
+
+}  // namespace ferrule::driver

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "import/source.h"
+
+namespace ferrule::import {
+
+struct InputSpec {
+  std::string name;
+  DType dtype = DType::Unknown;
+  std::optional<std::vector<DimSpec>> shape;  ///< Absent when even the rank is unknown.
+};
+
+/// The parameters for a model's inputs. Dimensions with the same name are the same size, so fixing one in
+/// `overrides` fixes it in every input.
+ir::Exprs declare_inputs(const std::vector<InputSpec>& inputs, const ShapeSpecs& overrides);
+
+}  // namespace ferrule::import

@@ -1,0 +1,192 @@
+#include <cmath>
+#include <numbers>
+
+#include "import/onnx/node.h"
+
+namespace ferrule::import::onnx {
+namespace {
+
+auto direct(const char* op) {
+  return [op](Node& n) { return call(op, n.inputs()); };
+}
+
+auto reversed(const char* op) {
+  return [op](Node& n) { return call(op, {n.input(1), n.input(0)}); };
+}
+
+Value fold_inputs(const char* op, const Values& inputs) {
+  return std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0], [&](const Value& a, const Value& b) { return call(op, {a, b}); });
+}
+
+auto variadic(const char* op) {
+  return [op](Node& n) { return fold_inputs(op, n.inputs()); };
+}
+
+/// A formula of several steps, which a 16-bit float goes through in f32.
+template <class Formula>
+auto activation(Formula formula) {
+  return [formula](Node& n) {
+    Value x = n.input(0);
+    return cast(x.dtype(), formula(n, cast(accumulator_of(x.dtype()), x)));
+  };
+}
+
+/// Rounding leaves an integer as it is.
+auto rounding(const char* op) {
+  return [op](Node& n) { return is_float(n.input(0).dtype()) ? call(op, {n.input(0)}) : n.input(0); };
+}
+
+Value sigmoid(const Value& x) { return 1 / (1 + call("exp", {-x})); }
+Value hard_sigmoid(const Value& x, double alpha, double beta) { return minimum(maximum(x * alpha + beta, 0), 1); }
+Value softplus(const Value& x) { return maximum(x, 0) + call("log1p", {call("exp", {-call("abs", {x})})}); }
+Value elu(const Value& x, double alpha) { return where(x < 0, alpha * (call("exp", {x}) - 1), x); }
+
+Value gelu(Node& n, const Value& x) {
+  if (n.choice("approximate", {"none", "tanh"}) == "none") return 0.5 * x * (1 + call("erf", {x * (std::numbers::sqrt2 / 2)}));
+  return 0.5 * x * (1 + call("tanh", {std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)}));
+}
+
+Value clip(Node& n) {
+  Value x = n.input(0);
+  auto bound = [&](const char* op, size_t input) {
+    if (n.has_attr(op)) x = call(op[1] == 'i' ? "max" : "min", {x, x.scalar(n.float_attr(op))});
+    if (n.has_input(input)) x = call(op[1] == 'i' ? "max" : "min", {x, reshape(n.input(input), {})});
+  };
+  bound("min", 1);
+  bound("max", 2);
+  return x;
+}
+
+Value power(Node& n) {
+  Value base = n.input(0), exponent = n.input(1);
+  if (is_float(base.dtype())) return call("pow", {base, cast(base.dtype(), exponent)});
+  // A small fixed power of an integer stays exact, and stays a formula that shapes can use.
+  std::optional<Dim> fixed = exponent.rank() == 0 ? scalar_value(exponent.atom()) : std::nullopt;
+  double times = fixed ? as_real(*fixed).value_or(0) : 0;
+  if (times >= 1 && times <= 8 && times == std::floor(times)) return fold_inputs("mul", Values(static_cast<size_t>(times), base));
+  return cast(base.dtype(), call("pow", {cast(DType::F64, base), cast(DType::F64, exponent)}));
+}
+
+Value modulo(Node& n) {
+  Value a = n.input(0), b = n.input(1);
+  if (n.flag("fmod")) return call("rem", {a, b});
+  if (!is_float(a.dtype())) return call("floormod", {a, b});
+  Value remainder = call("rem", {a, b});
+  Value wraps = call("and", {call("not", {equal(remainder, 0)}), call("xor", {remainder < 0, b < 0})});
+  return where(wraps, remainder + b, where(equal(remainder, 0), where(b < 0, b.scalar(-0.0), b.scalar(0.0)), remainder));
+}
+
+Value sign(Node& n) {
+  Value x = n.input(0);
+  return where(0 < x, x.scalar(1.0), where(x < 0, x.scalar(-1.0), x));
+}
+
+Value is_inf(Node& n) {
+  Value x = n.input(0);
+  Value positive = call("and", {equal(x, INFINITY), n.scalar(arith::boolean(n.flag("detect_positive", true)))});
+  Value negative = call("and", {equal(x, -INFINITY), n.scalar(arith::boolean(n.flag("detect_negative", true)))});
+  return call("or", {positive, negative});
+}
+
+Value convert_to(Node& n, DType dtype) {
+  n.ignore("saturate");  // These concern only 8-bit floats.
+  n.ignore("round_mode");
+  return cast(dtype, n.input(0));
+}
+
+Items dropout(Node& n) {
+  n.ignore("ratio");
+  n.ignore("seed");
+  if (n.has_input(2) && !is_false(n.known_scalar(2, "training_mode"))) throw n.unsupported("training mode");
+  return {n.input(0), broadcast(n.scalar(arith::boolean(true)), n.input(0).shape())};
+}
+
+}  // namespace
+
+Converters elementwise_converters() {
+  return {
+      {"Abs", 6, direct("abs")},
+      {"Acos", 7, direct("acos")},
+      {"Acosh", 9, direct("acosh")},
+      {"Add", 7, direct("add")},
+      {"And", 7, direct("and")},
+      {"Asin", 7, direct("asin")},
+      {"Asinh", 9, direct("asinh")},
+      {"Atan", 7, direct("atan")},
+      {"Atanh", 9, direct("atanh")},
+      {"BitShift", 11, [](Node& n) { return call(n.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? "shl" : "shr", n.inputs()); }},
+      {"BitwiseAnd", 18, direct("and")},
+      {"BitwiseNot", 18, direct("not")},
+      {"BitwiseOr", 18, direct("or")},
+      {"BitwiseXor", 18, direct("xor")},
+      {"Cast", 6, [](Node& n) { return convert_to(n, dtype_of(n.int_attr("to"))); }},
+      {"CastLike", 15, [](Node& n) { return convert_to(n, n.input(1).dtype()); }},
+      {"Ceil", 6, rounding("ceil")},
+      {"Celu", 12, activation([](Node& n, const Value& x) {
+         double alpha = n.float_attr("alpha", 1);
+         return maximum(x, 0) + minimum(alpha * (call("exp", {x / alpha}) - 1), 0);
+       })},
+      {"Clip", 6, clip},
+      {"Cos", 7, direct("cos")},
+      {"Cosh", 9, direct("cosh")},
+      {"Div", 7, direct("div")},
+      {"Dropout", 7, dropout},
+      {"Elu", 6, activation([](Node& n, const Value& x) { return elu(x, n.float_attr("alpha", 1)); })},
+      {"Equal", 7, direct("eq")},
+      {"Erf", 9, direct("erf")},
+      {"Exp", 6, direct("exp")},
+      {"Floor", 6, rounding("floor")},
+      {"Gelu", 20, activation(gelu)},
+      {"Greater", 7, reversed("lt")},
+      {"GreaterOrEqual", 12, reversed("le")},
+      {"HardSigmoid", 6, activation([](Node& n, const Value& x) { return hard_sigmoid(x, n.float_attr("alpha", 0.2), n.float_attr("beta", 0.5)); })},
+      {"HardSwish", 14, activation([](Node&, const Value& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); })},
+      {"IsInf", 10, is_inf},
+      {"IsNaN", 9, [](Node& n) { return is_nan(n.input(0)); }},
+      {"LeakyRelu", 6, activation([](Node& n, const Value& x) { return where(x < 0, x * n.float_attr("alpha", 0.01), x); })},
+      {"Less", 7, direct("lt")},
+      {"LessOrEqual", 12, direct("le")},
+      {"Log", 6, direct("log")},
+      {"Max", 6, variadic("max")},
+      {"Mean", 6, [](Node& n) { return fold_inputs("add", n.inputs()) / static_cast<double>(n.inputs().size()); }},
+      {"Min", 6, variadic("min")},
+      {"Mish", 18, activation([](Node&, const Value& x) {
+         // tanh(log(1 + e)) as a ratio, which needs one exponential. Past 20 it has long been 1.
+         Value e = call("exp", {minimum(x, 20)}), rise = e * (e + 2);
+         return x * (rise / (rise + 2));
+       })},
+      {"Mod", 10, modulo},
+      {"Mul", 7, direct("mul")},
+      {"Neg", 6, direct("neg")},
+      {"Not", 1, direct("not")},
+      {"Or", 7, direct("or")},
+      {"PRelu", 7, [](Node& n) { return where(n.input(0) < 0, n.input(0) * n.input(1), n.input(0)); }},
+      {"Pow", 7, power},
+      {"Reciprocal", 6, [](Node& n) { return 1 / n.input(0); }},
+      {"Relu", 6, [](Node& n) { return maximum(n.input(0), 0); }},
+      {"Round", 11, rounding("round")},
+      {"Selu", 6, activation([](Node& n, const Value& x) { return n.float_attr("gamma", 1.0507009873554805) * elu(x, n.float_attr("alpha", 1.6732632423543772)); })},
+      {"Shrink", 9, [](Node& n) {
+         Value x = n.input(0);
+         double bias = n.float_attr("bias", 0), lambda = n.float_attr("lambd", 0.5);
+         return where(x < -lambda, x + bias, where(lambda < x, x - bias, x.scalar(0.0)));
+       }},
+      {"Sigmoid", 6, activation([](Node&, const Value& x) { return sigmoid(x); })},
+      {"Sign", 9, sign},
+      {"Sin", 7, direct("sin")},
+      {"Sinh", 9, direct("sinh")},
+      {"Softplus", 1, activation([](Node&, const Value& x) { return softplus(x); })},
+      {"Softsign", 1, activation([](Node&, const Value& x) { return x / (1 + call("abs", {x})); })},
+      {"Sqrt", 6, direct("sqrt")},
+      {"Sub", 7, direct("sub")},
+      {"Sum", 6, variadic("add")},
+      {"Swish", 24, activation([](Node& n, const Value& x) { return x * sigmoid(x * n.float_attr("alpha", 1)); })},
+      {"Tan", 7, direct("tan")},
+      {"Tanh", 6, direct("tanh")},
+      {"ThresholdedRelu", 10, [](Node& n) { return where(n.float_attr("alpha", 1) < n.input(0), n.input(0), n.input(0).scalar(0.0)); }},
+      {"Where", 9, direct("where")},
+      {"Xor", 7, direct("xor")},
+  };
+}
+
+}  // namespace ferrule::import::onnx

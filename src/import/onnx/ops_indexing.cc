@@ -1,0 +1,106 @@
+#include "import/onnx/node.h"
+#include "ops/indexing.h"
+#include "ops/layout.h"
+#include "ops/order.h"
+
+namespace ferrule::import::onnx {
+namespace {
+
+/// A slice's start or end, as a position within [lo, hi].
+Dim slice_bound(const Dim& given, const Dim& size, const Dim& lo, const Dim& hi) {
+  // Exporters write "to the end" as a huge number, which would overflow the arithmetic below.
+  if (is_const(given) && std::max(given->value, -(given->value + 1)) >= INT32_MAX - 1 && is_true(size < INT32_MAX - 1 || !arith::boolean(is_const(size)))) {
+    return given->value > 0 ? hi : lo;
+  }
+  return min(max(select(given < 0, given + size, given), lo), hi);
+}
+
+Value slice(Node& n) {
+  Value x = n.input(0);
+  Dims starts = n.opset() < 10 ? ir::to_dims(n.ints_attr("starts")) : n.sizes(1, "starts");
+  Dims ends = n.opset() < 10 ? ir::to_dims(n.ints_attr("ends")) : n.sizes(2, "ends");
+  Ints axes = Node::axes(n.attr_or_input("axes", 3).value_or(iota(0, std::ssize(starts))), x.rank());
+  Ints steps = n.has_input(4) ? n.integers(4, "steps") : Ints(starts.size(), 1);
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
+    throw n.error("starts, ends, axes and steps differ in length");
+  }
+  ops::Slice op = ops::Slice::whole(x.shape());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (steps[i] == 0) throw n.error("a step is 0");
+    int64_t step = std::clamp<int64_t>(steps[i], -(int64_t{1} << 40), int64_t{1} << 40);
+    const Dim& size = x.dim(axes[i]);
+    Dim last = step > 0 ? size : size - 1;
+    Dim start = slice_bound(starts[i], size, min(0, last), last), end = slice_bound(ends[i], size, step > 0 ? 0 : -1, last);
+    op.starts[axes[i]] = start;
+    op.sizes[axes[i]] = max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0);
+    op.steps[axes[i]] = step;
+  }
+  return call(op, {x});
+}
+
+Value gather(Node& n) {
+  Value x = n.input(0), indices = n.input(1);
+  int64_t axis = Node::axis(n.int_attr("axis", 0), x.rank());
+  // One known index is a slice, which other passes see through.
+  std::optional<Dims> known = indices.count() == 1 && is_signed(indices.dtype()) ? n.builder().contents(indices.atom()) : std::nullopt;
+  if (!known) return call(ops::Take{axis}, {x, indices});
+  Dim index = cast(DType::I64, (*known)[0]);
+  const Dim& size = x.dim(axis);
+  n.builder().require(-size <= index && index < size, fmt::format("Gather: index {} is out of range for an axis of size {}", index, size));
+  Value one = slice_axis(x, axis, select(index < 0, index + size, index), 1);
+  return reshape(one, concat(concat(sublist(x.shape(), 0, axis), indices.shape()), sublist(x.shape(), axis + 1, x.rank())));
+}
+
+ops::ScatterNd scatter_op(Node& n) {
+  std::string reduction = n.choice("reduction", {"none", "add", "mul", "max", "min"});
+  return {reduction == "none" ? "" : reduction};
+}
+
+/// Each update's full coordinates are its own position, but for the one axis that the indices give.
+Value scatter_elements(Node& n) {
+  Value x = n.input(0), indices = cast(DType::I64, n.input(1));
+  n.require_rank(indices, x.rank(), x.rank());
+  int64_t axis = Node::axis(n.int_attr("axis", 0), x.rank());
+  Values coordinates = map(iota(0, x.rank()), [&](int64_t i) {
+    Value along = i == axis ? indices : Value(n.builder(), n.builder().call(ops::Iota{indices.shape(), i}, {}));
+    return reshape(along, concat(indices.shape(), {1}));
+  });
+  return call(scatter_op(n), {x, concatenate(coordinates, x.rank()), n.input(2)});
+}
+
+Value one_hot(Node& n) {
+  Value indices = cast(DType::I64, n.input(0)), choices = reshape(n.input(2), {2});
+  Dim depth = cast(DType::I64, n.known_scalar(1, "depth"));
+  int64_t axis = Node::axis(n.int_attr("axis", -1), indices.rank() + 1);
+  Dims shape = indices.shape();
+  shape.insert(shape.begin() + axis, 1);
+  Value wanted = reshape(where(indices < 0, indices + n.scalar(depth), indices), shape);
+  return where(equal(wanted, ops::positions(n.builder(), depth, axis, wanted.rank())), slice_axis(choices, 0, 1, 1), slice_axis(choices, 0, 0, 1));
+}
+
+Items top_k(Node& n) {
+  Value x = n.input(0);
+  int64_t axis = Node::axis(n.int_attr("axis", -1), x.rank());
+  Dim k = n.opset() < 10 ? n.int_attr("k") : cast(DType::I64, n.known_scalar(1, "k"));
+  n.ignore("sorted");  // Sorted is one of the orders that "unsorted" allows.
+  Value chosen = slice_axis(call(ops::Argsort{axis, n.flag("largest", true)}, {x}), axis, 0, k);
+  return {call(ops::TakeAlong{axis}, {x, chosen}), chosen};
+}
+
+}  // namespace
+
+Converters indexing_converters() {
+  return {
+      {"Gather", 1, gather},
+      {"GatherElements", 11, [](Node& n) { return call(ops::TakeAlong{Node::axis(n.int_attr("axis", 0), n.input(0).rank())}, n.inputs()); }},
+      {"GatherND", 11, [](Node& n) { return call(ops::GatherNd{n.int_attr("batch_dims", 0)}, n.inputs()); }},
+      {"OneHot", 9, one_hot},
+      {"Scatter", 9, scatter_elements},
+      {"ScatterElements", 11, scatter_elements},
+      {"ScatterND", 11, [](Node& n) { return call(scatter_op(n), n.inputs()); }},
+      {"Slice", 1, slice},
+      {"TopK", 1, top_k},
+  };
+}
+
+}  // namespace ferrule::import::onnx

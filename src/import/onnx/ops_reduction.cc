@@ -1,0 +1,110 @@
+#include <cmath>
+
+#include "import/onnx/node.h"
+#include "ops/order.h"
+#include "ops/reduce.h"
+
+namespace ferrule::import::onnx {
+namespace {
+
+/// `formula(x, axes)` keeps the axes.
+template <class Formula>
+auto reduction(Formula formula) {
+  return [formula](Node& n) {
+    Value x = n.input(0);
+    Ints axes = Node::axes(n.attr_or_input("axes", 1).value_or(Ints()), x.rank());
+    if (!n.flag("noop_with_empty_axes") && axes.empty()) axes = iota(0, x.rank());
+    Value result = cast(x.dtype(), formula(cast(accumulator_of(x.dtype()), x), axes));
+    return n.flag("keepdims", true) ? result : drop_axes(result, axes);
+  };
+}
+
+auto combining(const char* op) {
+  return reduction([op](const Value& x, const Ints& axes) { return reduce(op, x, axes); });
+}
+
+Value as_float(const Value& x) { return is_float(x.dtype()) ? x : cast(DType::F64, x); }
+
+Value log_sum_exp(const Value& input, const Ints& axes) {
+  Value x = as_float(input), peak = reduce("max", x, axes);
+  peak = where(call("abs", {peak}) < INFINITY, peak, peak.scalar(0.0));
+  return call("log", {reduce("add", call("exp", {x - peak}), axes)}) + peak;
+}
+
+/// The first or last position of the extreme along `axis`. As in numpy, NaN is the extreme.
+Value position_of(const char* extreme, const Value& x, int64_t axis, bool last) {
+  x.builder().require(0 < x.dim(axis), "an empty axis has no largest or smallest element");
+  Value found = call("or", {equal(x, reduce(extreme, x, {axis})), is_nan(x)});
+  Value positions = ops::positions(x.builder(), x.dim(axis), axis, x.rank());
+  return reduce(last ? "max" : "min", where(found, positions, positions.scalar(last ? 0 : x.dim(axis))), {axis});
+}
+
+auto arg_extreme(const char* extreme) {
+  return [extreme](Node& n) {
+    int64_t axis = Node::axis(n.int_attr("axis", 0), n.input(0).rank());
+    Value position = position_of(extreme, n.input(0), axis, n.flag("select_last_index"));
+    return n.flag("keepdims", true) ? position : drop_axes(position, {axis});
+  };
+}
+
+/// Before opset 13, the softmax family takes `axis` and all that follow as one.
+template <class Formula>
+auto over_rows(Formula formula) {
+  return [formula](Node& n) {
+    Value x = n.input(0);
+    int64_t axis = Node::axis(n.int_attr("axis", n.opset() < 13 ? 1 : -1), x.rank());
+    Value rows = n.opset() < 13 ? reshape(x, concat(sublist(x.shape(), 0, axis), {product(sublist(x.shape(), axis, x.rank()))})) : x;
+    return reshape(formula(rows, axis), x.shape());
+  };
+}
+
+Value log_softmax(const Value& input, int64_t axis) {
+  Value x = cast(accumulator_of(input.dtype()), input), shifted = x - reduce("max", x, {axis});
+  return cast(input.dtype(), shifted - call("log", {reduce("add", call("exp", {shifted}), {axis})}));
+}
+
+Value hardmax(const Value& x, int64_t axis) {
+  return cast(x.dtype(), equal(ops::positions(x.builder(), x.dim(axis), axis, x.rank()), position_of("max", x, axis, false)));
+}
+
+auto running(const char* op, double identity) {
+  return [=](Node& n) {
+    Value x = n.input(0);
+    n.known_scalar(1, "axis");
+    int64_t axis = Node::axis(n.integers(1, "axis")[0], x.rank());
+    const Dim size = x.dim(axis);
+    auto flip = [&](const Value& v) { return n.flag("reverse") ? slice_axis(v, axis, size - 1, size, -1) : v; };
+    x = flip(x);
+    if (n.flag("exclusive")) {
+      Value first = broadcast(x.scalar(identity), with_entry(x.shape(), axis, 1));
+      x = slice_axis(concatenate({first, x}, axis), axis, 0, size);
+    }
+    return flip(call(ops::Scan{op, axis}, {x}));
+  };
+}
+
+}  // namespace
+
+Converters reduction_converters() {
+  return {
+      {"ArgMax", 1, arg_extreme("max")},
+      {"ArgMin", 1, arg_extreme("min")},
+      {"CumProd", 26, running("mul", 1)},
+      {"CumSum", 11, running("add", 0)},
+      {"Hardmax", 1, over_rows(hardmax)},
+      {"LogSoftmax", 1, over_rows(log_softmax)},
+      {"ReduceL1", 1, reduction([](const Value& x, const Ints& axes) { return reduce("add", call("abs", {x}), axes); })},
+      {"ReduceL2", 1, reduction([](const Value& x, const Ints& axes) { return call("sqrt", {as_float(reduce("add", x * x, axes))}); })},
+      {"ReduceLogSum", 1, reduction([](const Value& x, const Ints& axes) { return call("log", {as_float(reduce("add", x, axes))}); })},
+      {"ReduceLogSumExp", 1, reduction(log_sum_exp)},
+      {"ReduceMax", 1, combining("max")},
+      {"ReduceMean", 1, reduction(ops::mean)},
+      {"ReduceMin", 1, combining("min")},
+      {"ReduceProd", 1, combining("mul")},
+      {"ReduceSum", 1, combining("add")},
+      {"ReduceSumSquare", 1, reduction([](const Value& x, const Ints& axes) { return reduce("add", x * x, axes); })},
+      {"Softmax", 1, over_rows([](const Value& x, int64_t axis) { return call(ops::Softmax{axis}, {x}); })},
+  };
+}
+
+}  // namespace ferrule::import::onnx

@@ -1,0 +1,181 @@
+// ONNX puts channels first and Ferrule's operators put them last, so each converter transposes on the way
+// in and out. `sink_transposes` then cancels the pairs.
+
+#include "import/onnx/node.h"
+#include "ops/conv_transpose.h"
+
+namespace ferrule::import::onnx {
+namespace {
+
+Ints channels_last_order(int64_t rank) { return concat(concat({0}, iota(2, rank)), {1}); }
+Value channels_first(const Value& x) { return transpose(x, inverse_permutation(channels_last_order(x.rank()))); }
+
+Value channels_last_input(Node& n) {
+  n.require_rank(n.input(0), 3);
+  return transpose(n.input(0), channels_last_order(n.input(0).rank()));
+}
+
+Ints per_axis(Node& n, const char* name, int64_t count, std::optional<int64_t> absent, int64_t least) {
+  Ints values = n.ints_attr(name, absent ? std::optional(Ints(count, *absent)) : std::nullopt);
+  if (std::ssize(values) != count) throw n.error("{} has {} entries, where {} are needed", name, values.size(), count);
+  if (std::ranges::any_of(values, [&](int64_t value) { return value < least || value > INT32_MAX; })) throw n.error("{} cannot be {}", name, bracketed(values));
+  return values;
+}
+
+/// The attributes as given, and what `auto_pad` asks for instead of `pads`.
+struct Placement : ops::Sliding {
+  std::string auto_pad;
+
+  Placement(Node& n, int64_t axes) : auto_pad(n.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"})) {
+    strides = per_axis(n, "strides", axes, 1, 1);
+    dilations = per_axis(n, "dilations", axes, 1, 1);
+    Dims pads = ir::to_dims(per_axis(n, "pads", 2 * axes, 0, 0));
+    if (auto_pad != "NOTSET") pads.assign(2 * axes, 0);
+    before = sublist(pads, 0, axes);
+    after = sublist(pads, axes, 2 * axes);
+  }
+
+  bool is_same() const { return auto_pad.starts_with("SAME"); }
+  Dim span(int64_t axis, const Dim& window) const { return (window - 1) * dilations[axis] + 1; }
+
+  void share_padding(int64_t axis, const Dim& total) {
+    before[axis] = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
+    after[axis] = total - before[axis];
+  }
+};
+
+Placement place_window(Node& n, const Value& x, const Dims& window) {
+  Placement place(n, std::ssize(window));
+  for (int64_t axis = 0; place.is_same() && axis < place.axes(); ++axis) {
+    const Dim& size = x.dim(axis + 1);
+    place.share_padding(axis, max((ceil_div(size, place.strides[axis]) - 1) * place.strides[axis] + place.span(axis, window[axis]) - size, 0));
+  }
+  return place;
+}
+
+/// The window of a convolution's weights, which `kernel_shape` may repeat.
+Dims weights_window(Node& n) {
+  Value w = n.input(1);
+  n.require_rank(w, n.input(0).rank(), n.input(0).rank());
+  Dims window = sublist(w.shape(), 2, w.rank());
+  if (n.has_attr("kernel_shape") && ir::to_dims(n.ints_attr("kernel_shape")) != window && ir::to_ints(window)) {
+    throw n.error("kernel_shape is {}, but the weights have shape {}", bracketed(n.ints_attr("kernel_shape")), bracketed(w.shape()));
+  }
+  return window;
+}
+
+Value finish_conv(Node& n, const Value& y) { return channels_first(n.has_input(2) ? y + reshape(n.input(2), {y.dim(-1)}) : y); }
+
+Value conv(Node& n) {
+  Value x = channels_last_input(n);
+  ops::Conv op{place_window(n, x, weights_window(n)), n.int_attr("group", 1)};
+  return finish_conv(n, call(op, {x, transpose(n.input(1), concat(iota(2, x.rank()), {1, 0}))}));
+}
+
+Value transposed_conv(Node& n) {
+  Value x = channels_last_input(n);
+  Dims window = weights_window(n);
+  int64_t axes = std::ssize(window), groups = n.int_attr("group", 1);
+  if (groups < 1) throw n.error("group must be at least 1");
+  Placement place(n, axes);
+  Ints extra = per_axis(n, "output_padding", axes, 0, 0), wanted = n.ints_attr("output_shape", Ints());
+  if (!wanted.empty() && std::ssize(wanted) != axes && std::ssize(wanted) != axes + 2) throw n.error("output_shape has {} entries", wanted.size());
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    Dim full = (x.dim(axis + 1) - 1) * place.strides[axis] + place.span(axis, window[axis]) + extra[axis];
+    if (!wanted.empty()) {
+      Dim excess = full - wanted[wanted.size() - axes + axis];
+      place.share_padding(axis, max(excess, 0));
+      place.after[axis] = place.after[axis] + min(excess, 0);
+    } else if (place.is_same()) {
+      place.share_padding(axis, max(full - x.dim(axis + 1) * place.strides[axis], 0));
+    }
+    place.after[axis] = place.after[axis] - extra[axis];
+  }
+  return finish_conv(n, ops::conv_transpose({place, groups}, x, transpose(n.input(1), concat(iota(2, x.rank()), {0, 1}))));
+}
+
+/// A pool as the node describes it, and the padding that the node declared.
+struct Pooling {
+  ops::Pool op;
+  Dims declared_after;
+
+  Pooling(Node& n, const Value& x, const char* combine) {
+    Ints window = per_axis(n, "kernel_shape", x.rank() - 2, std::nullopt, 1);
+    Placement place = place_window(n, x, ir::to_dims(window));
+    declared_after = place.after;
+    bool rounds_up = n.flag("ceil_mode") && place.auto_pad == "NOTSET";
+    for (int64_t axis = 0; rounds_up && axis < place.axes(); ++axis) {
+      // Rounding up may add a partial window, but not one that starts in the padding at the end.
+      Dim reach = place.before[axis] + x.dim(axis + 1), span = place.span(axis, window[axis]), stride = place.strides[axis];
+      Dim steps = ceil_div(reach + place.after[axis] - span, stride);
+      steps = select(steps * stride >= reach, steps - 1, steps);
+      place.after[axis] = steps * stride + span - reach;
+    }
+    op = {place, window, combine};
+  }
+};
+
+Value average_pool(Node& n) {
+  Value input = channels_last_input(n), x = cast(accumulator_of(input.dtype()), input);
+  auto [sum, declared_after] = Pooling(n, x, "add");
+  // The divisor is the same pool over ones, on the input or on its declared padding too.
+  ops::Pool count = sum;
+  Dims extent = with_entry(with_entry(x.shape(), 0, 1), x.rank() - 1, 1);
+  if (n.flag("count_include_pad")) {
+    for (int64_t axis = 0; axis < sum.axes(); ++axis) {
+      extent[axis + 1] = sum.before[axis] + extent[axis + 1] + declared_after[axis];
+      count.before[axis] = 0;
+      count.after[axis] = sum.after[axis] - declared_after[axis];
+    }
+  }
+  Value divisor = count.is_padded() ? call(count, {broadcast(x.scalar(1.0), extent)}) : x.scalar(product(ir::to_dims(sum.window)));
+  return channels_first(cast(input.dtype(), call(sum, {x}) / divisor));
+}
+
+Value max_pool(Node& n) {
+  n.ignore("storage_order");  // It concerns only the indices.
+  Value x = channels_last_input(n);
+  return channels_first(call(Pooling(n, x, "max").op, {x}));
+}
+
+/// The p-norm, with `sum` adding up the powers.
+template <class Sum>
+Value p_norm(Node& n, const Value& x, Sum sum) {
+  auto p = static_cast<double>(n.int_attr("p", 2));
+  return call("pow", {sum(call("pow", {call("abs", {x}), x.scalar(p)})), x.scalar(1 / p)});
+}
+
+Value lp_pool(Node& n) {
+  Value x = channels_last_input(n);
+  return channels_first(p_norm(n, x, [&](const Value& powers) { return call(Pooling(n, x, "add").op, {powers}); }));
+}
+
+Ints spatial_axes(Node& n) { return iota(2, n.input(0).rank()); }
+
+/// The window runs across channels, so they become the spatial axis of a pool.
+Value local_response_norm(Node& n) {
+  Value x = channels_last_input(n);
+  int64_t size = n.int_attr("size");
+  ops::Pool window{{{1}, {1}, {(size - 1) / 2}, {size / 2}}, {size}, "add"};
+  Value sums = reshape(call(window, {reshape(x * x, {x.count() / x.dim(-1), x.dim(-1), 1})}), x.shape());
+  Value base = n.float_attr("bias", 1) + n.float_attr("alpha", 1e-4) / static_cast<double>(size) * sums;
+  return channels_first(x * call("exp", {call("log", {base}) * -n.float_attr("beta", 0.75)}));
+}
+
+}  // namespace
+
+Converters window_converters() {
+  return {
+      {"AveragePool", 7, average_pool},
+      {"Conv", 1, conv},
+      {"ConvTranspose", 1, transposed_conv},
+      {"GlobalAveragePool", 1, [](Node& n) { return mean(n.input(0), spatial_axes(n)); }},
+      {"GlobalLpPool", 2, [](Node& n) { return p_norm(n, n.input(0), [&](const Value& x) { return reduce("add", x, spatial_axes(n)); }); }},
+      {"GlobalMaxPool", 1, [](Node& n) { return reduce("max", n.input(0), spatial_axes(n)); }},
+      {"LRN", 1, local_response_norm},
+      {"LpPool", 2, lp_pool},
+      {"MaxPool", 1, max_pool},
+  };
+}
+
+}  // namespace ferrule::import::onnx

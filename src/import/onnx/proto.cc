@@ -1,0 +1,197 @@
+#include "import/onnx/proto.h"
+
+#include <cstring>
+#include <protozero/pbf_reader.hpp>
+
+namespace ferrule::import::onnx {
+namespace {
+
+using protozero::pbf_wire_type;
+
+/// Steps through a message. Unlike protozero, which asserts, it refuses a field of the wrong wire type.
+class Fields {
+ public:
+  explicit Fields(std::string_view message) : reader_(message.data(), message.size()) {}
+
+  bool next() { return reader_.next(); }
+  uint32_t number() const { return reader_.tag(); }
+  void skip() { reader_.skip(); }
+
+  int64_t integer() { return as(pbf_wire_type::varint).get_int64(); }
+
+  std::string_view bytes() {
+    protozero::data_view view = as(pbf_wire_type::length_delimited).get_view();
+    return {view.data(), view.size()};
+  }
+
+  /// A repeated field may come packed, or one value at a time.
+  void append(Ints& values) {
+    if (reader_.wire_type() != pbf_wire_type::length_delimited) return values.push_back(integer());
+    for (int64_t value : reader_.get_packed_int64()) values.push_back(value);
+  }
+
+  void append_floats(std::vector<double>& values) {
+    if (reader_.wire_type() != pbf_wire_type::length_delimited) return values.push_back(as(pbf_wire_type::fixed32).get_float());
+    for (float value : reader_.get_packed_float()) values.push_back(value);
+  }
+
+  void append_doubles(std::vector<double>& values) {
+    if (reader_.wire_type() != pbf_wire_type::length_delimited) return values.push_back(as(pbf_wire_type::fixed64).get_double());
+    for (double value : reader_.get_packed_double()) values.push_back(value);
+  }
+
+ private:
+  protozero::pbf_reader& as(pbf_wire_type expected) {
+    if (reader_.wire_type() != expected) throw protozero::unknown_pbf_wire_type_exception();
+    return reader_;
+  }
+
+  protozero::pbf_reader reader_;
+};
+
+/// The field numbered `number`, which is a string or a message.
+std::optional<std::string_view> find_bytes(std::string_view message, uint32_t number) {
+  for (Fields f(message); f.next(); f.skip()) {
+    if (f.number() == number) return f.bytes();
+  }
+  return std::nullopt;
+}
+
+AttributeProto decode_attribute(std::string_view bytes) {
+  AttributeProto attribute;
+  for (Fields f(bytes); f.next();) {
+    switch (f.number()) {
+      case 1: attribute.name = f.bytes(); break;
+      case 2:
+      case 7: f.append_floats(attribute.floats); break;
+      case 3:
+      case 8: f.append(attribute.integers); break;
+      case 4:
+      case 5:
+      case 6: attribute.bytes = f.bytes(); break;
+      case 20: attribute.type = static_cast<AttributeProto::Type>(std::min<uint64_t>(f.integer(), AttributeProto::Other)); break;
+      default: f.skip();
+    }
+  }
+  // A writer may leave out a value of zero.
+  if (attribute.type == AttributeProto::Int) attribute.integers.resize(1);
+  if (attribute.type == AttributeProto::Float) attribute.floats.resize(1);
+  return attribute;
+}
+
+NodeProto decode_node(std::string_view bytes) {
+  NodeProto node;
+  for (Fields f(bytes); f.next();) {
+    switch (f.number()) {
+      case 1: node.inputs.push_back(f.bytes()); break;
+      case 2: node.outputs.push_back(f.bytes()); break;
+      case 3: node.name = f.bytes(); break;
+      case 4: node.op_type = f.bytes(); break;
+      case 5: node.attributes.push_back(decode_attribute(f.bytes())); break;
+      case 7: node.domain = f.bytes(); break;
+      default: f.skip();
+    }
+  }
+  return node;
+}
+
+DimSpec decode_dimension(std::string_view bytes) {
+  for (Fields f(bytes); f.next(); f.skip()) {
+    // Exporters also spell an unknown size as -1 or "?".
+    if (f.number() == 1) {
+      int64_t size = f.integer();
+      return size < 0 ? DimSpec("") : DimSpec(size);
+    }
+    if (f.number() == 2) {
+      std::string_view name = f.bytes();
+      return std::string(name == "?" ? "" : name);
+    }
+  }
+  return "";
+}
+
+std::vector<DimSpec> decode_shape(std::string_view bytes) {
+  std::vector<DimSpec> shape;
+  for (Fields f(bytes); f.next();) f.number() == 1 ? shape.push_back(decode_dimension(f.bytes())) : f.skip();
+  return shape;
+}
+
+ValueInfoProto decode_value_info(std::string_view bytes) {
+  std::optional<std::string_view> tensor_type = find_bytes(find_bytes(bytes, 2).value_or(""), 1);
+  ValueInfoProto info{find_bytes(bytes, 1).value_or(""), tensor_type.has_value()};
+  for (Fields f(tensor_type.value_or("")); f.next();) {
+    switch (f.number()) {
+      case 1: info.element_type = f.integer(); break;
+      case 2: info.shape = decode_shape(f.bytes()); break;
+      default: f.skip();
+    }
+  }
+  return info;
+}
+
+std::optional<int64_t> decode_standard_opset(std::string_view bytes) {
+  if (!is_standard_domain(find_bytes(bytes, 1).value_or(""))) return std::nullopt;
+  for (Fields f(bytes); f.next(); f.skip()) {
+    if (f.number() == 2) return f.integer();
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+TensorProto decode_tensor(std::string_view bytes) {
+  TensorProto tensor;
+  for (Fields f(bytes); f.next();) {
+    switch (f.number()) {
+      case 1: f.append(tensor.dims); break;
+      case 2: tensor.element_type = f.integer(); break;
+      case 4: f.append_floats(tensor.floats); break;
+      case 5:
+      case 7:
+      case 11: f.append(tensor.integers); break;
+      case 8: tensor.name = f.bytes(); break;
+      case 9: tensor.raw_data = f.bytes(); break;
+      case 10: f.append_doubles(tensor.floats); break;
+      case 13: {
+        std::string_view entry = f.bytes();
+        tensor.external_data[find_bytes(entry, 1).value_or("")] = find_bytes(entry, 2).value_or("");
+        break;
+      }
+      case 14: tensor.is_external = f.integer() == 1; break;
+      default: f.skip();
+    }
+  }
+  return tensor;
+}
+
+GraphProto decode_graph(std::string_view bytes) {
+  GraphProto graph;
+  for (Fields f(bytes); f.next();) {
+    switch (f.number()) {
+      case 1: graph.nodes.push_back(decode_node(f.bytes())); break;
+      case 5: graph.initializers.push_back(decode_tensor(f.bytes())); break;
+      case 11: graph.inputs.push_back(decode_value_info(f.bytes())); break;
+      case 12: graph.outputs.push_back(decode_value_info(f.bytes())); break;
+      case 15: graph.has_sparse_initializers = true; [[fallthrough]];
+      default: f.skip();
+    }
+  }
+  return graph;
+}
+
+ModelProto decode_model(std::string_view bytes) {
+  ModelProto model;
+  for (Fields f(bytes); f.next();) {
+    switch (f.number()) {
+      case 1: model.ir_version = f.integer(); break;
+      case 7: model.graph = f.bytes(); break;
+      case 8:
+        if (std::optional<int64_t> version = decode_standard_opset(f.bytes())) model.opset = version;
+        break;
+      default: f.skip();
+    }
+  }
+  return model;
+}
+
+}  // namespace ferrule::import::onnx

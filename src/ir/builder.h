@@ -1,0 +1,61 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/op.h"
+
+namespace ferrule::ir {
+
+/// Writes a flat function one call at a time, inferring each type as it goes.
+///
+/// A call may add nothing. One that was made before gives the earlier result, one that changes nothing
+/// gives its operand, and one on small tensors with known contents is evaluated on the spot, symbolic
+/// sizes and all. That last rule is what resolves `Shape -> Gather -> Concat -> Reshape` chains.
+class Builder {
+ public:
+  /// The origin of what is added from here on.
+  void set_origin(Origin origin) { origin_ = std::move(origin); }
+  const Origin& origin() const { return origin_; }
+
+  Expr call(const OpDef& op, Attrs attrs, Exprs args);
+  /// For an operator without attributes.
+  Expr call(std::string_view name, Exprs args) { return call(op_named(name), {}, std::move(args)); }
+  template <class Op>
+    requires std::is_class_v<Op> && requires { Op::fusion; }
+  Expr call(const Op& op, Exprs args) {
+    return call(op_named(Op::name), encode_attrs(op), std::move(args));
+  }
+
+  /// A tensor with these elements: a constant, unless they are symbolic.
+  Expr values(DType dtype, Ints shape, Dims elements);
+  Expr scalar(const Dim& value) { return values(value->dtype, {}, {value}); }
+
+  /// Throws if `condition` is false, and checks it at run time if it may be.
+  void require(const Dim& condition, const std::string& message);
+
+  /// The call that gives `atom`, if one does.
+  const OpCall* definition(const Expr& atom) const;
+  /// The elements of a small tensor, if they are known.
+  std::optional<Dims> contents(const Expr& atom) const;
+  /// Whether `atom` depends on constants alone, and so can be computed while compiling.
+  bool is_constant(const Expr& atom) const { return atom.as<Constant>() != nullptr || constant_.contains(atom); }
+
+  /// The function of `params` that gives `results`, without the calls that they do not need.
+  Function finish(Exprs params, Exprs results, std::vector<std::string> result_names) const;
+
+ private:
+  TensorInfo infer(const OpCall& call);
+  Expr shortcut(const OpCall& call, const TensorInfo& result);
+  Expr bind(OpCall call, const TensorInfo& result);
+
+  Origin origin_;
+  std::vector<Binding> bindings_;
+  std::unordered_map<Expr, Expr> definitions_;
+  std::unordered_multimap<uint64_t, Expr> by_hash_;
+  std::unordered_map<std::string, Expr> small_constants_;
+  std::unordered_set<Expr> constant_;
+  std::unordered_set<Dim> required_;
+};
+
+}  // namespace ferrule::ir

@@ -1,0 +1,237 @@
+#pragma once
+
+// The expressions of the graph IR, a typed functional language.
+//
+// A function is *flat* when its body is one `Let`, each bound value is a `Require` or a call whose
+// arguments are atoms (variables and constants), and the `Let` gives a tuple of atoms. `normalize` and
+// `Builder` produce flat functions, and the other passes require them.
+
+#include <map>
+#include <variant>
+
+#include "ir/type.h"
+#include "runtime/tensor.h"
+
+namespace ferrule::ir {
+
+struct OpDef;
+
+using Attr = std::variant<bool, int64_t, std::string, DType, Ints, Dims>;
+/// In the order of the operator's `attr_names`.
+using Attrs = std::vector<Attr>;
+
+/// Two variables are the same only if they are the same node.
+struct Var {
+  static constexpr NodeKind kind = NodeKind::Var;
+  std::string name;
+  Type type;  ///< Null until inferred.
+  static void fields(auto&& f) { f("name", &Var::name, label); f("type", &Var::type); }
+};
+
+/// A function of the module.
+struct Global {
+  static constexpr NodeKind kind = NodeKind::Global;
+  std::string name;
+  static void fields(auto&& f) { f("name", &Global::name); }
+};
+
+struct Constant {
+  static constexpr NodeKind kind = NodeKind::Constant;
+  runtime::Tensor value;
+  static void fields(auto&& f) { f("value", &Constant::value); }
+};
+
+struct Shape {
+  static constexpr NodeKind kind = NodeKind::Shape;
+  Dims dims;
+  static void fields(auto&& f) { f("dims", &Shape::dims); }
+};
+
+struct OpCall {
+  static constexpr NodeKind kind = NodeKind::OpCall;
+  const OpDef* op = nullptr;
+  Attrs attrs;
+  Exprs args;
+  static void fields(auto&& f) { f("op", &OpCall::op); f("attrs", &OpCall::attrs); f("args", &OpCall::args); }
+};
+
+struct Call {
+  static constexpr NodeKind kind = NodeKind::Call;
+  Expr callee;
+  Exprs args;
+  static void fields(auto&& f) { f("callee", &Call::callee); f("args", &Call::args); }
+};
+
+struct Tuple {
+  static constexpr NodeKind kind = NodeKind::Tuple;
+  Exprs items;
+  static void fields(auto&& f) { f("items", &Tuple::items); }
+};
+
+struct Project {
+  static constexpr NodeKind kind = NodeKind::Project;
+  Expr tuple;
+  int64_t index = 0;
+  static void fields(auto&& f) { f("tuple", &Project::tuple); f("index", &Project::index); }
+};
+
+struct Binding {
+  Expr var;  ///< Null when the value is there for its effect alone.
+  Expr value;
+  static void fields(auto&& f) { f("var", &Binding::var, binds); f("value", &Binding::value); }
+};
+
+/// Evaluates the bindings in order, then `body`.
+struct Let {
+  static constexpr NodeKind kind = NodeKind::Let;
+  std::vector<Binding> bindings;
+  Expr body;
+  static void fields(auto&& f) { f("bindings", &Let::bindings); f("body", &Let::body); }
+};
+
+/// Evaluates only the branch that a scalar bool chooses.
+struct If {
+  static constexpr NodeKind kind = NodeKind::If;
+  Expr condition, then_branch, else_branch;
+  static void fields(auto&& f) { f("condition", &If::condition); f("then", &If::then_branch); f("else", &If::else_branch); }
+};
+
+/// A closure. A symbolic size is bound by the first parameter that has it as a whole dimension.
+struct Function {
+  static constexpr NodeKind kind = NodeKind::Function;
+  Exprs params;
+  Expr body;
+  std::vector<std::string> result_names;
+  bool fused = false;  ///< A flat group of operators with one result, which becomes one kernel.
+  Types type_params;
+  Type result_type;  ///< Null unless annotated.
+  static void fields(auto&& f) {
+    f("type_params", &Function::type_params, binds); f("params", &Function::params, binds);
+    f("result_type", &Function::result_type); f("body", &Function::body);
+    f("result_names", &Function::result_names); f("fused", &Function::fused);
+  }
+
+  // For a flat function.
+  const std::vector<Binding>& bindings() const { return body.get<Let>().bindings; }
+  const Exprs& results() const { return body.get<Let>().body.get<Tuple>().items; }
+};
+
+/// Makes a value of an algebraic data type.
+struct Construct {
+  static constexpr NodeKind kind = NodeKind::Construct;
+  std::string constructor;
+  Exprs args;
+  static void fields(auto&& f) { f("constructor", &Construct::constructor); f("args", &Construct::args); }
+};
+
+struct Clause {
+  Pattern pattern;  ///< A `Var` matches anything and names it.
+  Expr body;
+  static void fields(auto&& f) { f("pattern", &Clause::pattern, binds); f("body", &Clause::body); }
+};
+
+/// Evaluates the first clause whose pattern fits.
+struct Match {
+  static constexpr NodeKind kind = NodeKind::Match;
+  Expr value;
+  std::vector<Clause> clauses;
+  static void fields(auto&& f) { f("value", &Match::value); f("clauses", &Match::clauses); }
+};
+
+struct WildcardPattern {
+  static constexpr NodeKind kind = NodeKind::WildcardPattern;
+  static void fields(auto&& /*f*/) {}
+};
+
+struct TuplePattern {
+  static constexpr NodeKind kind = NodeKind::TuplePattern;
+  std::vector<Pattern> items;
+  static void fields(auto&& f) { f("items", &TuplePattern::items); }
+};
+
+struct ConstructorPattern {
+  static constexpr NodeKind kind = NodeKind::ConstructorPattern;
+  std::string constructor;
+  std::vector<Pattern> args;
+  static void fields(auto&& f) { f("constructor", &ConstructorPattern::constructor); f("args", &ConstructorPattern::args); }
+};
+
+// References are effects: never folded, merged, dropped or reordered.
+
+struct RefNew {
+  static constexpr NodeKind kind = NodeKind::RefNew;
+  Expr value;
+  static void fields(auto&& f) { f("value", &RefNew::value); }
+};
+
+struct RefRead {
+  static constexpr NodeKind kind = NodeKind::RefRead;
+  Expr ref;
+  static void fields(auto&& f) { f("ref", &RefRead::ref); }
+};
+
+struct RefWrite {
+  static constexpr NodeKind kind = NodeKind::RefWrite;
+  Expr ref, value;
+  static void fields(auto&& f) { f("ref", &RefWrite::ref); f("value", &RefWrite::value); }
+};
+
+/// A cast to a more precise type, checked at run time. It binds the sizes that are new in `type`.
+struct Narrow {
+  static constexpr NodeKind kind = NodeKind::Narrow;
+  Expr value;
+  Type type;
+  static void fields(auto&& f) { f("value", &Narrow::value); f("type", &Narrow::type); }
+};
+
+/// Fails the run with `message` unless a condition on sizes holds. Type rules leave one behind for
+/// whatever they cannot prove, and it outlives any rewriting of the operator that asked.
+struct Require {
+  static constexpr NodeKind kind = NodeKind::Require;
+  Dim condition;
+  std::string message;
+  static void fields(auto&& f) { f("condition", &Require::condition); f("message", &Require::message, label); }
+};
+
+struct Module {
+  /// Each is a `Function`. The entry point is `main`.
+  std::map<std::string, Expr> functions;
+
+  const Function& main() const;
+};
+
+/// Calls `visit` with the fields of `node`, whatever its kind.
+template <class Visit>
+void dispatch(const Ref& node, Visit&& visit) {
+  switch (node.kind()) {
+#define FERRULE_CASE(name) \
+  case NodeKind::name: return visit(node.get<name>());
+    FERRULE_IR_NODES(FERRULE_CASE)
+#undef FERRULE_CASE
+  }
+}
+
+Expr make_var(std::string name, const TensorInfo& info, Origin origin = {});
+Expr make_constant(runtime::Tensor value);
+/// A constant with these elements in row-major order.
+Expr make_constant(DType dtype, Ints shape, const Dims& elements);
+/// A flat function.
+Function make_function(Exprs params, std::vector<Binding> bindings, Exprs results);
+
+/// Of an atom that is a tensor of known dtype and shape; otherwise throws.
+TensorInfo info_of(const Expr& atom);
+
+/// The arguments of an `OpCall` or a `Call`; none for anything else.
+const Exprs& arguments_of(const Expr& value);
+
+/// Whether no attribute mentions a symbolic size.
+bool has_fixed_attrs(const OpCall& call);
+
+/// The value of a constant with one element.
+std::optional<Dim> scalar_value(const Expr& atom);
+
+Dims to_dims(const Ints& sizes);
+/// Nothing if any is symbolic.
+std::optional<Ints> to_ints(const Dims& dims);
+
+}  // namespace ferrule::ir

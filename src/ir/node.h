@@ -1,0 +1,93 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "arith/expr.h"
+#include "support/error.h"
+#include "support/fields.h"
+
+// clang-format off
+#define FERRULE_IR_NODES(X)                                                                                   \
+  X(TensorType) X(ShapeType) X(TupleType) X(ArrayType) X(RefType) X(FuncType) X(TypeVar) X(DataType)          \
+  X(TypeRelation)                                                                                             \
+  X(Var) X(Global) X(Constant) X(Shape) X(OpCall) X(Call) X(Tuple) X(Project) X(Let) X(If) X(Function)        \
+  X(Construct) X(Match) X(RefNew) X(RefRead) X(RefWrite) X(Narrow) X(Require)                                 \
+  X(WildcardPattern) X(TuplePattern) X(ConstructorPattern)
+// clang-format on
+
+namespace ferrule::ir {
+
+/// A size, which may be symbolic.
+using Dim = arith::Expr;
+using Dims = arith::Exprs;
+
+enum class NodeKind : uint8_t {
+#define FERRULE_KIND(name) name,
+  FERRULE_IR_NODES(FERRULE_KIND)
+#undef FERRULE_KIND
+};
+
+std::string to_string(NodeKind kind);
+
+/// A shared, immutable node of the graph IR. `==` is identity. Releasing a long chain does not recurse.
+class Ref {
+ public:
+  Ref() = default;
+
+  /// Keeps the fields as given and checks nothing: `normalize` does.
+  template <class T>
+  static Ref make(T fields, Origin origin = {}) {
+    return Ref(new Holder<T>(std::move(fields), std::move(origin)));
+  }
+
+  explicit operator bool() const { return node_ != nullptr; }
+  friend bool operator==(const Ref& a, const Ref& b) { return a.node_ == b.node_; }
+  const void* identity() const { return node_.get(); }
+
+  NodeKind kind() const { return node_->kind; }
+  const Origin& origin() const { return node_->origin; }
+
+  /// Null if this is some other kind of node, or none.
+  template <class T>
+  const T* as() const {
+    return node_ && kind() == T::kind ? &static_cast<const Holder<T>&>(*node_).fields : nullptr;
+  }
+  template <class T>
+  const T& get() const {
+    FERRULE_ASSERT(as<T>() != nullptr);
+    return *as<T>();
+  }
+
+ private:
+  struct Node {
+    Node(NodeKind kind, Origin origin) : kind(kind), origin(std::move(origin)) {}
+    Node(const Node&) = delete;
+    Node& operator=(const Node&) = delete;
+    virtual ~Node() = default;
+    NodeKind kind;
+    Origin origin;
+  };
+  template <class T>
+  struct Holder final : Node {
+    Holder(T fields, Origin origin) : Node(T::kind, std::move(origin)), fields(std::move(fields)) {}
+    T fields;
+  };
+
+  explicit Ref(const Node* node);
+
+  std::shared_ptr<const Node> node_;
+};
+
+using Type = Ref;
+using Expr = Ref;
+using Pattern = Ref;
+using Types = std::vector<Type>;
+using Exprs = std::vector<Expr>;
+
+}  // namespace ferrule::ir
+
+template <>
+struct std::hash<ferrule::ir::Ref> {
+  size_t operator()(const ferrule::ir::Ref& ref) const { return std::hash<const void*>()(ref.identity()); }
+};

@@ -1,0 +1,83 @@
+#include "ir/op.h"
+
+namespace ferrule::ir {
+namespace {
+
+std::map<std::string, OpDef, std::less<>>& op_registry() {
+  static std::map<std::string, OpDef, std::less<>> ops;
+  return ops;
+}
+
+}  // namespace
+
+const OpDef* find_op(std::string_view name) {
+  auto found = op_registry().find(name);
+  return found == op_registry().end() ? nullptr : &found->second;
+}
+
+const OpDef& op_named(std::string_view name) {
+  const OpDef* op = find_op(name);
+  FERRULE_ASSERT(op != nullptr);
+  return *op;
+}
+
+bool register_op(OpDef op) {
+  std::string name = op.name;
+  FERRULE_ASSERT(op_registry().emplace(std::move(name), std::move(op)).second);
+  return true;
+}
+
+void TypeContext::defer(const Dim& condition, std::string message) {
+  if (is_false(condition)) throw error("{}", message);
+  deferred_.push_back({condition, std::move(message)});
+}
+
+Dim TypeContext::unify(const Dim& a, const Dim& b, std::string_view what) {
+  require(eq(a, b), "{} differ: {} vs {}", what, a, b);
+  return is_const(b) || b->args.size() < a->args.size() ? b : a;
+}
+
+Dims TypeContext::broadcast(const Dims& a, const Dims& b) {
+  if (a.size() < b.size()) return broadcast(b, a);
+  Dims result = a;
+  for (size_t i = 0, skipped = a.size() - b.size(); i < b.size(); ++i) {
+    const Dim &x = a[skipped + i], &y = b[i];
+    if (x == y || y == 1) continue;
+    // A fixed size decides, as it is not 1. So does a size that the other is a clamped copy of.
+    auto decides = [](const Dim& size, const Dim& other) {
+      return other == 1 || (is_const(size) && size != 1) || (other->op == arith::Op::Min && contains(other->args, size));
+    };
+    Dim size = decides(x, y) ? x : decides(y, x) ? y : select(eq(x, 1), y, x);
+    require((eq(x, size) || eq(x, 1)) && (eq(y, size) || eq(y, 1)), "shapes {} and {} do not broadcast: {} vs {}",
+            bracketed(a), bracketed(b), x, y);
+    result[skipped + i] = size;
+  }
+  return result;
+}
+
+DType TypeContext::common_dtype(size_t first) const {
+  DType dtype = operands_[first].dtype;
+  for (size_t i = first; i < operands_.size(); ++i) {
+    if (operands_[i].dtype != dtype) throw Error(ErrorKind::Type, "dtypes differ: {} vs {}", dtype, operands_[i].dtype);
+  }
+  return dtype;
+}
+
+void TypeContext::require_dtype(bool holds, size_t operand, std::string_view wanted) const {
+  if (!holds) throw Error(ErrorKind::Type, "operand {} must be {}, not {}", operand, wanted, operands_[operand].dtype);
+}
+
+void TypeContext::require_rank(size_t operand, int64_t at_least) const {
+  if (operands_[operand].rank() >= at_least) return;
+  throw error("operand {} needs at least {} axes but has {}", operand, at_least, operands_[operand].rank());
+}
+
+void TypeContext::require_axis(int64_t axis, int64_t rank) const {
+  if (axis < 0 || axis >= rank) throw error("axis {} is out of range for rank {}", axis, rank);
+}
+
+void TypeContext::require_length(size_t length, int64_t count, std::string_view attribute) const {
+  if (static_cast<int64_t>(length) != count) throw error("{} has {} entries, where {} are needed", attribute, length, count);
+}
+
+}  // namespace ferrule::ir

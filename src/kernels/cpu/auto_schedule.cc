@@ -1,0 +1,131 @@
+#include "kernels/cpu/auto_schedule.h"
+
+#include "arith/rewrite.h"
+
+namespace ferrule::kernels {
+namespace {
+
+using arith::Expr;
+using arith::Exprs;
+using arith::Op;
+using te::Assignment;
+
+/// The divisions and remainders of indices that vary with `axis`.
+Exprs divisions_of(const Assignment& work, const Expr& axis) {
+  Exprs found;
+  for (const Expr& root : {work.offset, work.value}) {
+    visit(root, [&](const Expr& e) {
+      if ((e->op == Op::FloorDiv || e->op == Op::FloorMod) && is_index(e) && mentions(e, axis)) found.push_back(e);
+      return true;
+    });
+  }
+  return found;
+}
+
+/// Splits an axis wherever that turns a division, which a reshape left, into a loop of its own.
+Assignment split_axes(const Assignment& work) {
+  for (size_t i = 0; i < work.axes.size(); ++i) {
+    const Expr& axis = work.axes[i];
+    for (const Expr& division : divisions_of(work, axis)) {
+      std::optional<arith::Linear> line = linear_in(division->args[0], axis);
+      if (!line || line->stride != 1) continue;
+      const Expr& size = division->args[1];
+      Expr count = axis->extent / size;
+      if (count * size != axis->extent || count == 1) continue;
+      Expr outer = index_var("i", count), inner = index_var("i", size);
+      Assignment split = work.with_axes(i, 1, {outer, inner}, {outer * size + inner});
+      if (divisions_of(split, inner).size() < divisions_of(work, axis).size()) return split_axes(split);
+    }
+  }
+  return work;
+}
+
+/// Merges the last two axes for as long as every access treats them as one, which lengthens the vector loop.
+Assignment merge_axes(const Assignment& work) {
+  if (work.axes.size() < 2) return work;
+  size_t first = work.axes.size() - 2;
+  const Expr& size = work.axes.back()->extent;
+  Expr both = index_var("i", work.axes[first]->extent * size);
+  Assignment merged = work.with_axes(first, 2, {both}, {both / size, both % size});
+  return divisions_of(merged, both).empty() ? merge_axes(merged) : work;
+}
+
+/// Roughly the instructions for one element of `e`, leaving out its reductions.
+int64_t instruction_count(const Expr& e) {
+  int64_t count = 1;
+  visit(e, [&](const Expr& part) {
+    if (part->op == Op::Reduce || is_index(part)) return false;
+    count += part->op >= Op::Exp && part->op <= Op::Expm1 ? 12 : part->args.empty() ? 0 : 1;
+    return true;
+  });
+  return count;
+}
+
+Expr total_instructions(const Assignment& work, const Exprs& reductions) {
+  auto extent_of = [](const Expr& axis) { return axis->extent; };
+  Expr total = product(map(work.axes, extent_of)) * instruction_count(work.value);
+  for (const Expr& reduction : reductions) {
+    Exprs axes = work.axes;
+    std::erase_if(axes, [&](const Expr& axis) { return !mentions(reduction, axis); });
+    axes = concat(axes, sublist(reduction->args, 1, std::ssize(reduction->args)));
+    total = total + product(map(axes, extent_of)) * instruction_count(reduction->args[0]);
+  }
+  return total;
+}
+
+int vector_lanes(const Assignment& work, const Target& target) {
+  bool has_floats = false;
+  visit(work.value, [&](const Expr& e) { return !(has_floats = has_floats || accumulator_of(e->dtype) == DType::F32); });
+  return target.lanes(has_floats ? DType::F32 : work.value->dtype);
+}
+
+/// Takes outer axes until there are surely enough pieces, but none beyond `limit`.
+void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, te::Schedule& schedule) {
+  constexpr int64_t enough = 32, long_row = 2048;
+  int64_t pieces = 1;
+  for (size_t& count = schedule.parallel_axes; count < limit && pieces < enough;) {
+    const Expr& axis = work.axes[count];
+    if (axis == schedule.vector_axis) {
+      schedule.chunk = reduces ? int64_t{schedule.lanes} * schedule.vectors : long_row / 2;
+      // A short row is not worth cutting, nor one that is probably among many.
+      if (reduces || (estimate(axis->extent) >= long_row && pieces < 8) || count == 0) ++count;
+      return;
+    }
+    pieces *= as_int(axis->extent).value_or(1);  // A symbolic size, such as a batch, is often 1.
+    ++count;
+  }
+}
+
+}  // namespace
+
+void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Threading threading) {
+  if (std::ranges::any_of(work.axes, [](const Expr& axis) { return axis->extent == 0; })) return;
+  work = merge_axes(split_axes(work));
+  Exprs reductions = find_all(work.value, Op::Reduce);
+
+  te::Schedule schedule{.lanes = vector_lanes(work, target)};
+  // Several vectors at a time hide an accumulator's latency, and the loop's overhead when the body is short.
+  int64_t body = instruction_count(work.value);
+  schedule.vectors = !reductions.empty() && body < 24 ? 4 : body < 24 ? 2 : 1;
+
+  // The last axis is the contiguous one. It gives way only to a reduction that has a contiguous axis of its own.
+  if (!work.axes.empty()) schedule.vector_axis = work.axes.back();
+  auto feeds_reduction = [&](const Expr& axis) {
+    return std::ranges::any_of(reductions, [&](const Expr& reduction) { return mentions(reduction, axis); });
+  };
+  for (const Expr& reduction : reductions) {
+    if (schedule.vector_axis.defined() && mentions(reduction, schedule.vector_axis) && te::reduces_along_lanes(reduction, schedule.lanes)) {
+      schedule.vector_axis = {};
+    }
+  }
+  // The axes that reductions depend on go outside, so that each is computed once.
+  size_t outer = std::ranges::stable_partition(work.axes, feeds_reduction).begin() - work.axes.begin();
+
+  if (threading == Threading::Parallel) {
+    schedule.cycles = total_instructions(work, reductions) / schedule.lanes;
+    choose_parallel_axes(work, reductions.empty() ? work.axes.size() : outer, !reductions.empty(), schedule);
+  }
+  te::lower(b, work, schedule);
+}
+
+}  // namespace ferrule::kernels

@@ -1,0 +1,39 @@
+#include "kernels/generate.h"
+
+#include "kernels/cpu/auto_schedule.h"
+#include "kernels/cpu/depthwise.h"
+#include "kernels/cpu/packed_ops.h"
+#include "kernels/group.h"
+
+namespace ferrule::kernels {
+namespace {
+
+/// With no target, nothing is scheduled.
+loop::Kernel build_kernel(const ir::Function& function, const Target* target) {
+  loop::Kernel kernel;
+  Group group(function, kernel);
+  loop::Builder b(kernel);
+  const ir::OpCall* anchor = group.anchor();
+  if (anchor != nullptr && anchor->op->emit) {
+    anchor->op->emit(anchor->attrs, b, group.anchor_operands(), group.out());
+  } else if (target == nullptr) {
+    te::lower(b, te::Assignment::of(group.result(), group.out()));
+  } else if (auto matmul = ir::match<PackedMatmul>(anchor)) {
+    matmul->generate(b, group, *target);
+  } else if (auto conv = ir::match<PackedConv>(anchor)) {
+    conv->generate(b, group, *target);
+  } else if (anchor != nullptr && is_depthwise(*anchor)) {
+    generate_depthwise(b, group, *target);
+  } else {
+    lower_scheduled(b, te::Assignment::of(group.result(), group.out()), *target, Threading::Parallel);
+  }
+  return kernel;
+}
+
+}  // namespace
+
+loop::Kernel generate(const ir::Function& group, const Target& target) { return build_kernel(group, &target); }
+
+loop::Kernel generate_plain(const ir::Function& group) { return build_kernel(group, nullptr); }
+
+}  // namespace ferrule::kernels

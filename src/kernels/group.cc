@@ -1,0 +1,77 @@
+#include "kernels/group.h"
+
+#include <ranges>
+
+#include "arith/rewrite.h"
+#include "ir/structural.h"
+#include "ops/layout.h"
+
+namespace ferrule::kernels {
+namespace {
+
+/// Makes the index checks in the tensor's own formula fail with `status`.
+te::Tensor blame(const te::Tensor& tensor, int64_t status) {
+  te::Tensor::Definition definition = tensor.definition();
+  definition.body = rewrite(definition.body, [&](const Expr& e) {
+    return e->op == arith::Op::Checked ? checked(e->args[0], e->args[1], status) : e;
+  });
+  return te::Tensor(std::move(definition));
+}
+
+}  // namespace
+
+Group::Group(const ir::Function& function, loop::Kernel& kernel) : function_(function), result_(function.results()[0]) {
+  for (const ir::Expr& param : function.params) {
+    ir::TensorInfo info = info_of(param);
+    formulas_.emplace(param, te::placeholder(kernel.buffers.emplace_back(arith::data_var("in", info.dtype)), info.shape));
+  }
+  out_ = kernel.buffers.emplace_back(arith::data_var("out", info_of(result_).dtype));
+  kernel.sizes = size_vars(ir::Expr::make(function));
+
+  for (const ir::Binding& binding : std::views::reverse(function.bindings())) {
+    const auto& call = binding.value.get<ir::OpCall>();
+    if (call.op->fusion >= ir::Fusion::Contraction) anchor_ = &binding;
+    if (binding.var == result_ && ir::match<ops::Reshape>(&call) && call.args[0].as<ir::Var>() != nullptr) result_ = call.args[0];
+  }
+  if (anchor_ != nullptr) {
+    ir::TensorInfo info = info_of(anchor_->var);
+    anchor_element_ = arith::data_var("anchor", info.dtype);
+    epilogue_ = formulas_;
+    epilogue_.emplace(anchor_->var, te::compute(info.shape, [&](const Index&) { return anchor_element_; }));
+    complete(epilogue_);
+  }
+  complete(formulas_);
+}
+
+te::Tensors Group::tensors_of(const ir::Exprs& atoms, const Formulas& formulas) {
+  return map(atoms, [&](const ir::Expr& atom) {
+    std::optional<Expr> scalar = scalar_value(atom);
+    return scalar ? te::literal((*scalar)->dtype, info_of(atom).shape, {*scalar}) : formulas.at(atom);
+  });
+}
+
+void Group::complete(Formulas& formulas) const {
+  int64_t status = 0;
+  for (const ir::Binding& binding : function_.bindings()) {
+    const auto& call = binding.value.get<ir::OpCall>();
+    ++status;
+    if (formulas.contains(binding.var) || !call.op->compute) continue;
+    formulas.emplace(binding.var, blame(call.op->compute(call.attrs, tensors_of(call.args, formulas), info_of(binding.var).shape), status));
+  }
+}
+
+void Group::finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const {
+  // Follow the elements to the result. Fusion has seen to it that every path moves them the same way.
+  ir::Expr carrier = anchor_->var;
+  for (const ir::Binding& binding : function_.bindings()) {
+    const auto& call = binding.value.get<ir::OpCall>();
+    if (carrier == result_ || !contains(call.args, carrier)) continue;
+    if (auto reshape = ir::match<ops::Reshape>(&call)) index = unflatten(flatten(index, info_of(carrier).shape), reshape->shape);
+    if (auto transpose = ir::match<ops::Transpose>(&call)) index = permuted(index, transpose->order);
+    carrier = binding.var;
+  }
+  const te::Tensor& result = epilogue_.at(result_);
+  b.store(out_, flatten(index, result.shape()), substitute(te::inline_reads(result(index)), anchor_element_, elements), mask);
+}
+
+}  // namespace ferrule::kernels

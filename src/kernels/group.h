@@ -1,0 +1,50 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/op.h"
+
+namespace ferrule::kernels {
+
+using arith::Expr;
+using arith::Exprs;
+using te::Index;
+
+/// A fused function as tensor expressions over a kernel's buffers.
+class Group {
+ public:
+  /// Declares the buffers and sizes of `kernel`.
+  Group(const ir::Function& function, loop::Kernel& kernel);
+
+  /// The call that decides the kernel's shape, if it is a contraction or opaque; else null.
+  const ir::OpCall* anchor() const { return anchor_ ? &anchor_->value.get<ir::OpCall>() : nullptr; }
+  Exprs anchor_shape() const { return info_of(anchor_->var).shape; }
+  /// With whatever was fused before the anchor.
+  te::Tensors anchor_operands() const { return tensors_of(anchor()->args, formulas_); }
+
+  /// The group's result. Reshapes at its end are left off, since they move nothing.
+  const te::Tensor& result() const { return formulas_.at(result_); }
+  const Expr& out() const { return out_; }
+
+  /// Given the anchor's elements at `index`, applies the operators after it and stores what they give.
+  void finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const;
+
+ private:
+  using Formulas = std::unordered_map<ir::Expr, te::Tensor>;
+
+  static te::Tensors tensors_of(const ir::Exprs& atoms, const Formulas& formulas);
+  /// Adds the formula of each binding that has none yet.
+  void complete(Formulas& formulas) const;
+
+  const ir::Function& function_;
+  const ir::Binding* anchor_ = nullptr;
+  ir::Expr result_;
+  Expr out_;
+  Formulas formulas_;
+
+  // The same group, with a variable standing for the anchor's element.
+  Expr anchor_element_;
+  Formulas epilogue_;
+};
+
+}  // namespace ferrule::kernels

@@ -1,0 +1,86 @@
+#include "loop/builder.h"
+
+#include <utility>
+
+#include "arith/rewrite.h"
+#include "support/error.h"
+#include "support/lists.h"
+
+namespace ferrule::loop {
+namespace {
+
+/// About what it costs to hand a task to another core and to fetch its results back.
+constexpr int64_t cycles_per_task = 6000;
+
+}  // namespace
+
+Block Builder::collect(const std::function<void()>& write) {
+  Block block;
+  Block* outer = std::exchange(block_, &block);
+  if (write) write();
+  block_ = outer;
+  return block;
+}
+
+void Builder::loop(const char* name, const Expr& begin, const Expr& end, const Body& body) {
+  if (is_true(end <= begin)) return;
+  if (end - begin == 1) return body(begin);
+  Expr var = index_var(name, end);
+  block_->push_back({For{LoopKind::Serial, var, begin, end, collect([&] { body(var); })}});
+}
+
+void Builder::nest(const Exprs& shape, const NestBody& body) {
+  if (shape.empty()) return body({});
+  loop("i", shape[0], [&](const Expr& outer) {
+    nest(sublist(shape, 1, std::ssize(shape)), [&](const Exprs& inner) { body(concat({outer}, inner)); });
+  });
+}
+
+void Builder::parallel(const Expr& items, const Expr& cycles, const Body& body) {
+  kernel_.max_tasks = max(min(items, cycles / cycles_per_task), 1);
+  if (kernel_.max_tasks == 1) return loop("item", items, body);
+  Expr var = index_var("item", items);
+  block_->push_back({For{LoopKind::Parallel, var, 0, items, collect([&] { body(var); })}});
+}
+
+void Builder::parallel(const Exprs& shape, const Expr& cycles, const NestBody& body) {
+  parallel(product(shape), cycles, [&](const Expr& item) {
+    Exprs index = unflatten(item, shape);
+    for (size_t axis = 0; axis < shape.size(); ++axis) index[axis] = let_index("i", index[axis], shape[axis]);
+    body(index);
+  });
+}
+
+void Builder::when(const Expr& condition, const std::function<void()>& then_body, const std::function<void()>& else_body) {
+  if (!is_const(condition)) {
+    block_->push_back({Branch{condition, collect(then_body), collect(else_body)}});
+  } else if (const auto& taken = is_true(condition) ? then_body : else_body) {
+    taken();
+  }
+}
+
+Expr Builder::local(const char* name, const Expr& initial, int lanes) {
+  Expr var = arith::data_var(name, initial->dtype, std::max(lanes, initial->lanes));
+  assign(var, initial);
+  return var;
+}
+
+Expr Builder::let(const char* name, const Expr& value) { return is_const(value) ? value : local(name, value); }
+
+Expr Builder::let_index(const char* name, const Expr& value, const Expr& extent) {
+  if (is_index(value) && value->args.empty()) return value;
+  Expr var = index_var(name, extent);
+  assign(var, value);
+  return var;
+}
+
+Expr Builder::scratch(const char* name, DType dtype, const Expr& count) {
+  return kernel_.scratch.emplace_back(Scratch{arith::data_var(name, dtype), count}).buffer;
+}
+
+void Builder::store(const Expr& buffer, const Expr& index, const Expr& value, const Expr& mask) {
+  FERRULE_ASSERT(value->dtype == buffer->dtype && value->lanes <= index->lanes);
+  if (!is_false(mask)) block_->push_back({Store{buffer, index, value, mask}});
+}
+
+}  // namespace ferrule::loop

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+
+#include "loop/stmt.h"
+
+namespace ferrule::loop {
+
+/// Writes a kernel statement by statement. A C++ loop around these calls unrolls; a loop or branch whose
+/// outcome is already known leaves no trace.
+class Builder {
+ public:
+  using Body = std::function<void(const Expr& index)>;
+  using NestBody = std::function<void(const Exprs& index)>;
+
+  explicit Builder(Kernel& kernel) : kernel_(kernel), block_(&kernel.body) {}
+
+  void loop(const char* name, const Expr& extent, const Body& body) { loop(name, 0, extent, body); }
+  /// `begin` must not be negative.
+  void loop(const char* name, const Expr& begin, const Expr& end, const Body& body);
+  void nest(const Exprs& shape, const NestBody& body);
+
+  /// Spreads `items` iterations over the threads, as far as their `cycles` in total repay it.
+  void parallel(const Expr& items, const Expr& cycles, const Body& body);
+  /// Spreads a nest over the threads as one loop.
+  void parallel(const Exprs& shape, const Expr& cycles, const NestBody& body);
+
+  void when(const Expr& condition, const std::function<void()>& then_body, const std::function<void()>& else_body = nullptr);
+
+  /// A variable that `assign` may change.
+  Expr local(const char* name, const Expr& initial, int lanes = 1);
+  void assign(const Expr& var, const Expr& value) { block_->push_back({Assign{var, value}}); }
+  /// Computes `value` here, once.
+  Expr let(const char* name, const Expr& value);
+  /// The same for an index that lies in [0, extent).
+  Expr let_index(const char* name, const Expr& value, const Expr& extent);
+
+  Expr scratch(const char* name, DType dtype, const Expr& count);
+  void store(const Expr& buffer, const Expr& index, const Expr& value, const Expr& mask = arith::boolean(true));
+  void prefetch(const Expr& buffer, const Expr& index) { block_->push_back({Prefetch{buffer, index}}); }
+
+ private:
+  Block collect(const std::function<void()>& write);
+
+  Kernel& kernel_;
+  Block* block_;
+};
+
+}  // namespace ferrule::loop

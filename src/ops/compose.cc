@@ -1,0 +1,87 @@
+#include "ops/compose.h"
+
+#include "ops/elementwise.h"
+#include "ops/layout.h"
+#include "ops/reduce.h"
+
+namespace ferrule::ops {
+
+ir::Exprs atoms_of(const Values& values) {
+  return map(values, [](const Value& value) { return value.atom(); });
+}
+
+Value cast(DType dtype, const Value& x) { return x.dtype() == dtype ? x : call(Cast{dtype}, {x}); }
+
+Value reshape(const Value& x, ir::Dims shape) {
+  if (x.shape() == shape) return x;
+  // Only the last of several reshapes counts.
+  const ir::OpCall* earlier = x.builder().definition(x.atom());
+  if (ir::match<Reshape>(earlier)) return reshape({x.builder(), earlier->args[0]}, std::move(shape));
+  return call(Reshape{std::move(shape)}, {x});
+}
+
+Value transpose(const Value& x, Ints order) { return call(Transpose{std::move(order)}, {x}); }
+
+Value swap_axes(const Value& x, int64_t a, int64_t b) {
+  Ints order = iota(0, x.rank());
+  std::swap(order[a], order[b]);
+  return transpose(x, order);
+}
+
+Value broadcast(const Value& x, ir::Dims shape) { return call(Broadcast{std::move(shape)}, {x}); }
+
+Value with_rank(const Value& x, int64_t rank) {
+  return reshape(x, concat(Exprs(std::max<int64_t>(rank - x.rank(), 0), 1), x.shape()));
+}
+
+Value along_axis(const Value& vector, int64_t axis, int64_t rank) { return reshape(vector, with_entry(Exprs(rank, 1), axis, vector.count())); }
+
+Value drop_axes(const Value& x, const Ints& axes) {
+  Ints kept = iota(0, x.rank());
+  std::erase_if(kept, [&](int64_t axis) { return contains(axes, axis); });
+  return reshape(x, permuted(x.shape(), kept));
+}
+
+Value slice_axis(const Value& x, int64_t axis, const ir::Dim& start, const ir::Dim& size, int64_t step) {
+  Slice slice = Slice::whole(x.shape());
+  slice.starts[axis] = start;
+  slice.sizes[axis] = size;
+  slice.steps[axis] = step;
+  return call(slice, {x});
+}
+
+Value pad_with_zeros(const Value& x, ir::Dims before, ir::Dims after) {
+  return call(Pad{std::move(before), std::move(after)}, {x, x.scalar(0.0)});
+}
+
+Value pad_axis(const Value& x, int64_t axis, const ir::Dim& before, const ir::Dim& after) {
+  Exprs none(x.rank(), 0);
+  return pad_with_zeros(x, with_entry(none, axis, before), with_entry(none, axis, after));
+}
+
+Value concatenate(Values parts, int64_t axis) {
+  while (std::ssize(parts) > Concat::most_operands) {
+    Values joined;
+    for (int64_t i = 0; i < std::ssize(parts); i += Concat::most_operands) {
+      joined.push_back(call(Concat{axis}, sublist(parts, i, std::min(i + Concat::most_operands, std::ssize(parts)))));
+    }
+    parts = std::move(joined);
+  }
+  return call(Concat{axis}, parts);
+}
+
+Value positions(ir::Builder& builder, const ir::Dim& size, int64_t axis, int64_t rank) {
+  return {builder, builder.call(Iota{with_entry(Exprs(rank, 1), axis, size), axis}, {})};
+}
+
+Value reduce(const std::string& combine, const Value& x, Ints axes) {
+  std::ranges::sort(axes);
+  return call(Reduce{combine, std::move(axes)}, {x});
+}
+
+Value mean(const Value& x, const Ints& axes) {
+  Value total = reduce("add", cast(accumulator_of(x.dtype()), x), axes);
+  return cast(x.dtype(), total / total.scalar(product(permuted(x.shape(), axes))));
+}
+
+}  // namespace ferrule::ops

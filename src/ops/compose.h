@@ -1,0 +1,89 @@
+#pragma once
+
+// Writes graphs as formulas, for importers and passes: `(x - mean(x, axes)) / sqrt(variance + 1e-5)`.
+
+#include "ir/builder.h"
+
+namespace ferrule::ops {
+
+/// A tensor in a function under construction.
+class Value {
+ public:
+  Value() = default;
+  Value(ir::Builder& builder, ir::Expr atom) : builder_(&builder), atom_(std::move(atom)), info_(info_of(atom_)) {}
+
+  explicit operator bool() const { return builder_ != nullptr; }
+  ir::Builder& builder() const { return *builder_; }
+  const ir::Expr& atom() const { return atom_; }
+
+  DType dtype() const { return info_.dtype; }
+  const ir::Dims& shape() const { return info_.shape; }
+  int64_t rank() const { return info_.rank(); }
+  const ir::Dim& dim(int64_t axis) const { return info_.dim(axis); }
+  ir::Dim count() const { return info_.count(); }
+
+  /// A scalar with this tensor's dtype.
+  Value scalar(double value) const { return scalar(arith::real(dtype(), value)); }
+  Value scalar(const ir::Dim& value) const { return {*builder_, builder_->scalar(cast(dtype(), value))}; }
+
+ private:
+  ir::Builder* builder_ = nullptr;
+  ir::Expr atom_;
+  ir::TensorInfo info_;
+};
+
+using Values = std::vector<Value>;
+
+ir::Exprs atoms_of(const Values& values);
+
+/// Calls an operator, given as a struct or, if it has no attributes, by name.
+template <class Op>
+Value call(const Op& op, const Values& operands) {
+  ir::Builder& builder = operands[0].builder();
+  return {builder, builder.call(op, atoms_of(operands))};
+}
+
+// A number beside a tensor takes its dtype.
+#define FERRULE_BINARY(function, op)                                                              \
+  inline Value function(const Value& a, const Value& b) { return call(op, {a, b}); }             \
+  inline Value function(const Value& a, double b) { return call(op, {a, a.scalar(b)}); }         \
+  inline Value function(double a, const Value& b) { return call(op, {b.scalar(a), b}); }
+FERRULE_BINARY(operator+, "add")
+FERRULE_BINARY(operator-, "sub")
+FERRULE_BINARY(operator*, "mul")
+FERRULE_BINARY(operator/, "div")
+FERRULE_BINARY(operator<, "lt")
+FERRULE_BINARY(operator<=, "le")
+FERRULE_BINARY(equal, "eq")
+FERRULE_BINARY(minimum, "min")
+FERRULE_BINARY(maximum, "max")
+#undef FERRULE_BINARY
+
+inline Value operator-(const Value& x) { return call("neg", {x}); }
+inline Value where(const Value& condition, const Value& a, const Value& b) { return call("where", {condition, a, b}); }
+inline Value is_nan(const Value& x) { return call("not", {equal(x, x)}); }
+Value cast(DType dtype, const Value& x);
+
+Value reshape(const Value& x, ir::Dims shape);
+Value transpose(const Value& x, Ints order);
+Value swap_axes(const Value& x, int64_t a, int64_t b);
+Value broadcast(const Value& x, ir::Dims shape);
+/// Adds leading axes of size 1, up to `rank`.
+Value with_rank(const Value& x, int64_t rank);
+/// A vector laid along `axis` of a tensor of rank `rank`, ready to broadcast.
+Value along_axis(const Value& vector, int64_t axis, int64_t rank);
+/// Removes these axes, which have size 1.
+Value drop_axes(const Value& x, const Ints& axes);
+Value slice_axis(const Value& x, int64_t axis, const ir::Dim& start, const ir::Dim& size, int64_t step = 1);
+Value pad_with_zeros(const Value& x, ir::Dims before, ir::Dims after);
+Value pad_axis(const Value& x, int64_t axis, const ir::Dim& before, const ir::Dim& after);
+/// Takes any number of parts.
+Value concatenate(Values parts, int64_t axis);
+/// The i64 positions 0 .. size - 1, laid along `axis` of a tensor of rank `rank`.
+Value positions(ir::Builder& builder, const ir::Dim& size, int64_t axis = 0, int64_t rank = 1);
+
+/// Keeps the reduced axes, which may come in any order.
+Value reduce(const std::string& combine, const Value& x, Ints axes);
+Value mean(const Value& x, const Ints& axes);
+
+}  // namespace ferrule::ops

@@ -1,0 +1,20 @@
+#pragma once
+
+// Besides `cast` and `where`, each arithmetic operation of `arith` is a broadcasting operator of the same
+// name: `add`, `exp`, `lt`. See the table in elementwise.cc.
+
+#include "ops/common.h"
+
+namespace ferrule::ops {
+
+struct Cast {
+  static constexpr const char* name = "cast";
+  static constexpr Fusion fusion = Fusion::Elementwise;
+  DType to = DType::Unknown;
+  static void fields(auto&& f) { f("to", &Cast::to); }
+
+  TensorInfo infer(TypeContext& ctx) const;
+  Tensor compute(const Tensors& x, const Exprs& result) const;
+};
+
+}  // namespace ferrule::ops

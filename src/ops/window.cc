@@ -1,0 +1,71 @@
+#include "ops/window.h"
+
+#include "ops/layout.h"
+#include "ops/matmul.h"
+
+namespace ferrule::ops {
+
+Exprs Sliding::slide(TypeContext& ctx, const Exprs& window, const Expr& channels) const {
+  const TensorInfo& x = ctx[0];
+  ctx.require_dtype(x.dtype != DType::Bool, 0, "a number");
+  ctx.require_rank(0, 3);
+  ctx.require_length(window.size(), x.rank() - 2, "the window");
+  for_each_field(*this, [&](const char* name, const auto& list) { ctx.require_length(list.size(), x.rank() - 2, name); });
+  Exprs shape = {x.dim(0)};
+  for (int64_t axis = 0; axis < axes(); ++axis) {
+    if (strides[axis] < 1 || dilations[axis] < 1) throw ctx.error("strides and dilations must be at least 1");
+    ctx.require(window[axis] >= 1, "the window is empty");
+    Expr span = (window[axis] - 1) * dilations[axis] + 1, padded = before[axis] + x.dim(axis + 1) + after[axis];
+    ctx.require(span <= padded, "the window spans {}, but spatial axis {} has only {} with its padding", span, axis, padded);
+    // The floor of 0 changes nothing once that holds, and tells the algebra that this is a size.
+    Expr size = (padded - span) / strides[axis] + 1;
+    shape.push_back(max(size, 0));
+  }
+  return concat(shape, {channels});
+}
+
+Index Sliding::source(Index index, const Index& k) const {
+  for (int64_t axis = 0; axis < axes(); ++axis) {
+    index[axis + 1] = index[axis + 1] * strides[axis] + k[axis] * dilations[axis] - before[axis];
+  }
+  return index;
+}
+
+TensorInfo Conv::infer(TypeContext& ctx) const {
+  const TensorInfo &x = ctx[0], &w = ctx[1];
+  ctx.require_rank(1, 3);
+  Exprs shape = slide(ctx, sublist(w.shape, 0, w.rank() - 2), w.dim(-1));
+  if (groups < 1) throw ctx.error("groups must be at least 1");
+  ctx.unify(x.dim(-1), w.dim(-2) * groups, "the channels of the input and of the weights");
+  ctx.require(eq(w.dim(-1) % groups, 0), "{} filters do not divide into {} groups", w.dim(-1), groups);
+  return {ctx.common_dtype(), shape};
+}
+
+Tensor Conv::compute(const Tensors& x, const Exprs& result) const {
+  const Tensor& w = x[1];
+  return te::compute(result, [&](const Index& i) {
+    return sum_of_products(sublist(w.shape(), 0, w.rank() - 1), [&](const Index& k) {
+      Index at = source(i, k);
+      at.back() = i.back() / (w.dim(-1) / groups) * w.dim(-2) + k.back();
+      return std::pair(read_or(x[0], at, arith::integer(w.dtype(), 0)), w(concat(k, {i.back()})));
+    });
+  });
+}
+
+TensorInfo Pool::infer(TypeContext& ctx) const {
+  combiner_named(combine);
+  ctx.require_rank(0, 3);
+  return {ctx[0].dtype, slide(ctx, ir::to_dims(window), ctx[0].dim(-1))};
+}
+
+Tensor Pool::compute(const Tensors& x, const Exprs& result) const {
+  arith::Op op = combiner_named(combine);
+  return te::compute(result, [&](const Index& i) {
+    return te::reduce(op, ir::to_dims(window), [&](const Index& k) { return read_or(x[0], source(i, k), identity_of(op, x[0].dtype())); });
+  });
+}
+
+FERRULE_OP(Conv, 2, 2);
+FERRULE_OP(Pool, 1, 1);
+
+}  // namespace ferrule::ops

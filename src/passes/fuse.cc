@@ -1,0 +1,258 @@
+// Fusion works in two sweeps. Going forward, each contraction and reduction takes the longest run of
+// operators after it that has a single result: its epilogue. Going backward, each operator still alone
+// joins the group that holds all its users, if that repeats no work.
+
+#include <ranges>
+#include <set>
+
+#include "arith/rewrite.h"
+#include "kernels/cpu/packed_ops.h"
+#include "ops/layout.h"
+#include "ops/reduce.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace ferrule::passes {
+namespace {
+
+using ir::Fusion;
+using ir::match;
+
+constexpr size_t most_nodes = 48, most_operands = 48;
+/// With more columns than this, several tasks would each compute a matmul's prologue.
+constexpr int64_t most_columns_with_prologue = 128;
+
+class Fuser {
+ public:
+  Fuser(const ir::Function& function, const Target& target) : function_(function), target_(target) {
+    std::unordered_map<ir::Expr, size_t> numbers;
+    for (const ir::Binding& binding : function.bindings()) {
+      const auto* call = binding.value.as<ir::OpCall>();
+      if (call == nullptr) continue;
+      for (const ir::Expr& arg : call->args) {
+        if (auto producer = numbers.find(arg); producer != numbers.end()) nodes_[producer->second].users.insert(nodes_.size());
+      }
+      numbers[binding.var] = nodes_.size();
+      nodes_.push_back({&binding, call, info_of(binding.var)});
+    }
+    for (const ir::Expr& result : function.results()) {
+      if (numbers.contains(result)) nodes_[numbers[result]].escapes = true;
+    }
+  }
+
+  ir::Function fuse() {
+    for (size_t n = 0; n < nodes_.size(); ++n) {
+      if (nodes_[n].group == none && nodes_[n].fusion() >= Fusion::Reduction) start_at_anchor(n);
+    }
+    for (size_t n = nodes_.size(); n-- > 0;) {
+      if (nodes_[n].group == none && !join_users(n)) start_alone(n);
+    }
+    return assemble();
+  }
+
+ private:
+  static constexpr size_t none = SIZE_MAX;
+
+  struct Node {
+    const ir::Binding* binding;
+    const ir::OpCall* call;
+    ir::TensorInfo info;
+    std::set<size_t> users;
+    bool escapes = false;
+    size_t group = none;
+    /// Nodes with the same view are evaluated at the same index. It is named by the node that set it.
+    size_t view = none;
+    bool in_prologue = false;  ///< Feeds its group's contraction.
+    bool is_repeated = false;  ///< Each element is evaluated more than once, for a broadcast or a window.
+
+    Fusion fusion() const { return call->op->fusion; }
+  };
+
+  struct Cluster {
+    std::set<size_t> members;
+    size_t operands = 0;  ///< An upper bound.
+  };
+
+  void add(size_t n, size_t group, size_t view) {
+    nodes_[n].group = group;
+    nodes_[n].view = view;
+    groups_[group].members.insert(n);
+    groups_[group].operands += buffer_operands(n);
+    if (groups_[group].members.size() > 1) --groups_[group].operands;
+  }
+
+  size_t buffer_operands(size_t n) const {
+    return std::ranges::count_if(nodes_[n].call->args, [](const ir::Expr& arg) { return !scalar_value(arg); });
+  }
+
+  void start_alone(size_t n) {
+    groups_.emplace_back();
+    add(n, groups_.size() - 1, n);
+  }
+
+  // ---- Epilogues ----
+
+  void start_at_anchor(size_t anchor) {
+    std::vector<size_t> run = {anchor};
+    std::set<size_t> frontier = nodes_[anchor].users;
+    size_t length = 1, operands = 0;
+    bool open = nodes_[anchor].fusion() != Fusion::Opaque && !nodes_[anchor].escapes;
+    while (open && !frontier.empty() && run.size() < most_nodes && operands < most_operands) {
+      size_t next = frontier.extract(frontier.begin()).value();
+      // With the frontier empty, everything that the run computes flows into `next`.
+      if (nodes_[next].group != none || !extends(run, next, frontier.empty())) break;
+      run.push_back(next);
+      operands += buffer_operands(next) - 1;
+      if (frontier.empty()) length = run.size();
+      open = !nodes_[next].escapes;
+      frontier.insert(nodes_[next].users.begin(), nodes_[next].users.end());
+    }
+    start_alone(anchor);
+    size_t view = anchor;
+    for (size_t i = 1; i < length; ++i) {
+      if (nodes_[run[i]].fusion() == Fusion::Injective) view = run[i];
+      add(run[i], nodes_[anchor].group, view);
+    }
+  }
+
+  bool extends(const std::vector<size_t>& run, size_t n, bool is_only_way) const {
+    const Node &anchor = nodes_[run[0]], &node = nodes_[n];
+    auto in_run = [&](const ir::Expr& arg) { return std::ranges::any_of(run, [&](size_t m) { return nodes_[m].binding->var == arg; }); };
+    if (std::optional<ops::Reduce> first = match<ops::Reduce>(anchor.call)) {
+      // A norm: reductions over the same rows, and arithmetic on the rows and on their totals.
+      ir::Dims rows = info_of(anchor.call->args[0]).shape;
+      if (auto again = match<ops::Reduce>(node.call)) return again->axes == first->axes && info_of(node.call->args[0]).shape == rows;
+      bool fits = node.info.shape == anchor.info.shape || (node.info.shape == rows && has_many_rows(anchor));
+      return node.fusion() == Fusion::Elementwise && fits;
+    }
+    if (node.fusion() == Fusion::Elementwise) {
+      return std::ranges::all_of(node.call->args, [&](const ir::Expr& arg) { return !in_run(arg) || info_of(arg).shape == node.info.shape; });
+    }
+    return anchor.fusion() == Fusion::Contraction && is_only_way && !match<ops::Slice>(node.call) && keeps_vectors(node);
+  }
+
+  /// Threads share out a norm by rows. A lone total is better computed first, and then applied by all.
+  static bool has_many_rows(const Node& reduction) { return reduction.info.count() != 1 || estimate(info_of(reduction.call->args[0]).count()) < 1 << 14; }
+
+  /// Whether a layout operator leaves each vector's worth of the last axis together.
+  bool keeps_vectors(const Node& node) const {
+    if (auto transpose = match<ops::Transpose>(node.call)) return transpose->order.empty() || transpose->order.back() == node.info.rank() - 1;
+    if (auto slice = match<ops::Slice>(node.call)) return slice->steps.empty() || slice->steps.back() == 1;
+    if (!match<ops::Reshape>(node.call)) return false;
+    ir::TensorInfo from = info_of(node.call->args[0]);
+    if (from.rank() == 0 || node.info.rank() == 0) return false;
+    int lanes = target_.lanes(from.dtype);
+    return from.dim(-1) == node.info.dim(-1) || (node.info.dim(-1) % lanes == 0 && from.dim(-1) % node.info.dim(-1) == 0);
+  }
+
+  // ---- Producers ----
+
+  bool join_users(size_t n) {
+    Node& node = nodes_[n];
+    if (node.escapes || node.users.empty()) return false;
+    size_t group = nodes_[*node.users.begin()].group, view = none;
+    const Cluster& cluster = groups_[group];
+    if (cluster.members.size() >= most_nodes || cluster.operands + buffer_operands(n) > most_operands) return false;
+
+    bool in_prologue = false, is_repeated = false;
+    for (size_t u : node.users) {
+      const Node& user = nodes_[u];
+      if (user.group != group || !accepts(user, node)) return false;
+      // A value read at two different places would be computed twice.
+      bool same_index = user.fusion() == Fusion::Elementwise || match<ops::Reduce>(user.call);
+      size_t wanted = same_index ? user.view : nodes_.size() + u;
+      if ((view != none && view != wanted) || (!same_index && std::ranges::count(user.call->args, node.binding->var) > 1)) return false;
+      view = wanted;
+      in_prologue = in_prologue || user.in_prologue || user.fusion() == Fusion::Contraction;
+      is_repeated = is_repeated || user.is_repeated || repeats(user, node);
+    }
+    if (is_repeated && !is_cheap(node)) return false;
+    if (in_prologue && !keeps_vectors(node) && !has_few_columns(cluster)) return false;
+    node.in_prologue = in_prologue;
+    node.is_repeated = is_repeated;
+    add(n, group, view);
+    return true;
+  }
+
+  static bool accepts(const Node& user, const Node& node) {
+    if (user.fusion() == Fusion::Contraction) return match<kernels::PackedMatmul>(user.call) && user.call->args[1] != node.binding->var;
+    // Nested concatenations would multiply the pieces of a loop.
+    if (match<ops::Concat>(user.call) && match<ops::Concat>(node.call) && node.call->args.size() > 4) return false;
+    return user.fusion() != Fusion::Opaque;
+  }
+
+  /// Whether `user` reads elements of `node` several times over.
+  static bool repeats(const Node& user, const Node& node) {
+    if (user.fusion() == Fusion::Contraction) return false;
+    if (user.fusion() == Fusion::Reduction) return !match<ops::Reduce>(user.call) && !match<ops::Softmax>(user.call);
+    if (match<ops::Concat>(user.call) || match<ops::Pad>(user.call)) return false;
+    return estimate(user.info.count()) > estimate(node.info.count());
+  }
+
+  /// Whether evaluating it again costs no more than loading it would.
+  bool is_cheap(const Node& node) const {
+    return node.call->args.empty() || match<ops::Reshape>(node.call) || match<ops::Broadcast>(node.call) || keeps_vectors(node);
+  }
+
+  bool has_few_columns(const Cluster& cluster) const {
+    return std::ranges::any_of(cluster.members, [&](size_t n) {
+      return nodes_[n].fusion() == Fusion::Contraction && is_true(nodes_[n].info.dim(-1) <= most_columns_with_prologue);
+    });
+  }
+
+  // ---- The result ----
+
+  ir::Function assemble() const {
+    std::vector<ir::Binding> bindings;
+    std::ranges::copy_if(function_.bindings(), std::back_inserter(bindings), [](const ir::Binding& binding) { return !binding.var; });
+    for (size_t n = 0; n < nodes_.size(); ++n) {
+      const std::set<size_t>& members = groups_[nodes_[n].group].members;
+      if (n != *members.rbegin()) continue;
+      std::vector<ir::Binding> group = map(members, [&](size_t m) { return *nodes_[m].binding; });
+      if (std::ranges::all_of(members, [&](size_t m) { return match<ops::Reshape>(nodes_[m].call).has_value(); })) {
+        bindings.insert(bindings.end(), group.begin(), group.end());
+      } else {
+        bindings.push_back({group.back().var, outline(group)});
+      }
+    }
+    ir::Function fused = ir::make_function(function_.params, std::move(bindings), function_.results());
+    fused.result_names = function_.result_names;
+    return fused;
+  }
+
+  const ir::Function& function_;
+  const Target& target_;
+  std::vector<Node> nodes_;
+  std::vector<Cluster> groups_;
+};
+
+}  // namespace
+
+ir::Expr outline(const std::vector<ir::Binding>& group) {
+  std::unordered_map<ir::Expr, ir::Expr> inner;
+  ir::Exprs params, args;
+  std::vector<ir::Binding> bindings;
+  for (const ir::Binding& binding : group) {
+    ir::OpCall call = binding.value.get<ir::OpCall>();
+    for (ir::Expr& arg : call.args) {
+      // A scalar constant becomes an immediate. Generators and opaque operators need real memory.
+      if (scalar_value(arg) && call.op->fusion < Fusion::Contraction && !inner.contains(arg)) continue;
+      auto [at, is_new] = inner.try_emplace(arg);
+      if (is_new) {
+        args.push_back(arg);
+        at->second = params.emplace_back(make_var("", info_of(arg)));
+      }
+      arg = at->second;
+    }
+    ir::Expr var = inner[binding.var] = make_var("", info_of(binding.var));
+    bindings.push_back({var, ir::Expr::make(std::move(call), binding.value.origin())});
+  }
+  ir::Expr result = bindings.back().var;
+  ir::Function function = ir::make_function(std::move(params), std::move(bindings), {result});
+  function.fused = true;
+  return ir::Expr::make(ir::Call{ir::Expr::make(std::move(function)), std::move(args)}, group.back().value.origin());
+}
+
+ir::Function fuse(const ir::Function& function, const Target& target) { return Fuser(function, target).fuse(); }
+
+}  // namespace ferrule::passes

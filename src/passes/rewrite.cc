@@ -1,0 +1,34 @@
+#include "passes/rewrite.h"
+
+namespace ferrule::passes {
+
+std::unordered_map<ir::Expr, int> count_uses(const ir::Function& function) {
+  std::unordered_map<ir::Expr, int> uses;
+  for (const ir::Binding& binding : function.bindings()) {
+    for (const ir::Expr& arg : arguments_of(binding.value)) ++uses[arg];
+  }
+  for (const ir::Expr& result : function.results()) ++uses[result];
+  return uses;
+}
+
+ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change) {
+  ir::Builder builder;
+  std::unordered_map<ir::Expr, int> uses = count_uses(function);
+  std::unordered_map<ir::Expr, ir::Expr> renamed;
+  auto current = [&](const ir::Expr& atom) { return renamed.try_emplace(atom, atom).first->second; };
+  for (const ir::Binding& binding : function.bindings()) {
+    builder.set_origin(binding.value.origin());
+    if (const auto* check = binding.value.as<ir::Require>()) {
+      builder.require(check->condition, check->message);
+      continue;
+    }
+    const auto& call = binding.value.get<ir::OpCall>();
+    Site site{builder, call, map(call.args, [&](const ir::Expr& arg) { return Value(builder, current(arg)); }),
+              map(call.args, [&](const ir::Expr& arg) { return uses[arg] == 1; })};
+    Value replacement = change(site);
+    renamed[binding.var] = (replacement ? replacement : site.repeat(site.operands)).atom();
+  }
+  return builder.finish(function.params, map(function.results(), current), function.result_names);
+}
+
+}  // namespace ferrule::passes

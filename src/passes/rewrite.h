@@ -1,0 +1,30 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ops/compose.h"
+
+namespace ferrule::passes {
+
+using ops::call;
+using ops::Value;
+using ops::Values;
+
+/// One call on its way into a new function.
+struct Site {
+  ir::Builder& builder;
+  const ir::OpCall& call;  ///< As it was.
+  Values operands;         ///< As they are now.
+  std::vector<bool> sole_use;  ///< For each operand, whether nothing else uses it.
+
+  /// The same call on other operands.
+  Value repeat(const Values& on) const { return {builder, builder.call(*call.op, call.attrs, atoms_of(on))}; }
+};
+
+/// Rebuilds a flat function call by call. `change` gives a call's replacement, or nothing to keep it.
+ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change);
+
+/// How often each atom is an argument or a result.
+std::unordered_map<ir::Expr, int> count_uses(const ir::Function& function);
+
+}  // namespace ferrule::passes

@@ -1,0 +1,45 @@
+#include "kernels/cpu/depthwise.h"
+#include "kernels/cpu/packed_ops.h"
+#include "ops/layout.h"
+#include "ops/matmul.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace ferrule::passes {
+namespace {
+
+Value select_matmul(const Value& a, const Value& b, const Target& target) {
+  return call(kernels::PackedMatmul{{b.dim(-1)}}, {a, kernels::pack_panels(b, target)});
+}
+
+Value select_conv(const ops::Conv& conv, Value x, const Value& w, const Target& target) {
+  if (kernels::is_depthwise({&ir::op_named(ops::Conv::name), ir::encode_attrs(conv), {x.atom(), w.atom()}})) return call(conv, {x, w});
+  // One padded copy costs little beside the arithmetic, and frees the inner loops of all conditions.
+  if (conv.is_padded()) x = pad_with_zeros(x, concat(concat({0}, conv.before), {0}), concat(concat({0}, conv.after), {0}));
+
+  ir::Dim depth = product(sublist(w.shape(), 0, w.rank() - 1));
+  if (conv.groups == 1 && product(sublist(w.shape(), 0, conv.axes())) == 1) {
+    ops::Slice pixels = ops::Slice::whole(x.shape());
+    for (int64_t axis = 0; axis < conv.axes(); ++axis) {
+      pixels.steps[axis + 1] = conv.strides[axis];
+      pixels.sizes[axis + 1] = ceil_div(x.dim(axis + 1), conv.strides[axis]);
+    }
+    return select_matmul(call(pixels, {x}), reshape(w, {depth, w.dim(-1)}), target);
+  }
+  Value by_group = swap_axes(reshape(w, {depth, conv.groups, w.dim(-1) / conv.groups}), 0, 1);
+  return call(kernels::PackedConv{conv.strides, conv.dilations, w.shape()}, {x, kernels::pack_panels(by_group, target)});
+}
+
+}  // namespace
+
+ir::Function select_kernels(const ir::Function& function, const Target& target) {
+  return rewrite_calls(function, [&](const Site& site) -> Value {
+    std::optional<ops::Conv> conv = ir::match<ops::Conv>(&site.call);
+    if (!conv && !ir::match<ops::Matmul>(&site.call)) return {};
+    DType dtype = site.operands[0].dtype();
+    Value a = cast(accumulator_of(dtype), site.operands[0]), b = cast(accumulator_of(dtype), site.operands[1]);
+    return cast(dtype, conv ? select_conv(*conv, a, b, target) : select_matmul(a, b, target));
+  });
+}
+
+}  // namespace ferrule::passes

@@ -1,0 +1,152 @@
+// Every value is kept as `transpose(stored, order)` for as long as possible. When an operator's operand is
+// such a transpose, the operator is applied to `stored` instead, and the transpose is made again after it.
+// Transposes that nothing ends up needing are dead, and drop out.
+
+#include "ops/indexing.h"
+#include "ops/layout.h"
+#include "ops/reduce.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace ferrule::passes {
+namespace {
+
+using ir::match;
+
+struct Transposed {
+  Value stored;
+  Ints order;
+};
+
+std::optional<Transposed> as_transposed(const Value& value) {
+  const ir::OpCall* call = value.builder().definition(value.atom());
+  std::optional<ops::Transpose> op = match<ops::Transpose>(call);
+  if (!op) return std::nullopt;
+  return Transposed{{value.builder(), call->args[0]}, op->order};
+}
+
+/// A transpose that merges with the one before it.
+Value reorder(const Value& value, const Ints& order) {
+  std::optional<Transposed> earlier = as_transposed(value);
+  return earlier ? transpose(earlier->stored, permuted(earlier->order, order)) : transpose(value, order);
+}
+
+/// What to store so that transposing it by `order` gives `value`.
+Value stored_for(const Value& value, const Ints& order) {
+  if (value.count() == 1 && value.rank() == 0) return value;
+  Value full = with_rank(value, std::ssize(order));
+  Ints back = inverse_permutation(order), moving = back;
+  std::erase_if(moving, [&](int64_t axis) { return full.dim(axis) == 1; });
+  // Moving only axes of size 1 moves no element.
+  if (!as_transposed(full) && std::ranges::is_sorted(moving)) return reshape(full, permuted(full.shape(), back));
+  return reorder(full, back);
+}
+
+/// The order of the first transposed operand that is at least as large as any other.
+std::optional<Ints> leading_order(const Values& operands, bool by_size) {
+  auto weight = [&](const Value& value) {
+    return std::pair(value.rank(), by_size ? std::ranges::count_if(value.shape(), [](const ir::Dim& size) { return size != 1; }) : 0);
+  };
+  for (const Value& operand : operands) {
+    std::optional<Transposed> view = as_transposed(operand);
+    if (!view || operand.builder().is_constant(operand.atom())) continue;
+    if (std::ranges::all_of(operands, [&](const Value& other) { return weight(other) <= weight(operand); })) return view->order;
+  }
+  return std::nullopt;
+}
+
+/// A run of consecutive axes before a reshape, and the run that holds the same elements after it.
+struct AxisGroup {
+  Ints from, to;
+};
+
+/// Axes of size 1 in `from` are in no group. Those in `to` join a neighbour.
+std::optional<std::vector<AxisGroup>> group_axes(const ir::Dims& from, const ir::Dims& to) {
+  std::vector<AxisGroup> groups;
+  int64_t i = 0, j = 0;
+  while (true) {
+    while (i < std::ssize(from) && from[i] == 1) ++i;
+    if (i == std::ssize(from)) break;
+    // Find the shortest runs with equal products.
+    std::optional<std::pair<int64_t, int64_t>> ends;
+    for (int64_t a = i + 1; a <= std::ssize(from) && !ends; ++a) {
+      for (int64_t b = j + 1; b <= std::ssize(to) && !ends; ++b) {
+        if (product(sublist(from, i, a)) == product(sublist(to, j, b))) ends = {a, b};
+      }
+    }
+    if (!ends) return std::nullopt;
+    groups.push_back({iota(i, ends->first), iota(j, ends->second)});
+    std::erase_if(groups.back().from, [&](int64_t axis) { return from[axis] == 1; });
+    std::tie(i, j) = *ends;
+  }
+  if (groups.empty() || product(sublist(to, j, std::ssize(to))) != 1) return std::nullopt;
+  // Trailing axes of size 1 go with the first group, which leaves the innermost axis where it is.
+  groups.front().to = concat(groups.front().to, iota(j, std::ssize(to)));
+  return groups;
+}
+
+/// Reshapes each group of axes where it is stored. Axes that merge are first brought together, at the
+/// place of the innermost of them.
+Value sink_through_reshape(const Value& x, const Transposed& view, const ir::Dims& shape) {
+  std::optional<std::vector<AxisGroup>> groups = group_axes(x.shape(), shape);
+  if (!groups || x.count() == 0) return {};
+  std::ranges::sort(*groups, {}, [&](const AxisGroup& group) { return std::ranges::max(permuted(view.order, group.from)); });
+  Ints gathered, stored_axes;
+  for (const AxisGroup& group : *groups) {
+    gathered = concat(gathered, permuted(view.order, group.from));
+    stored_axes = concat(stored_axes, group.to);
+  }
+  Value stored = view.stored;
+  if (!std::ranges::is_sorted(gathered)) {
+    Ints units = iota(0, x.rank());
+    std::erase_if(units, [&](int64_t axis) { return contains(gathered, axis); });
+    stored = transpose(stored, concat(units, gathered));
+  }
+  return transpose(reshape(stored, permuted(shape, stored_axes)), inverse_permutation(stored_axes));
+}
+
+/// The call applied to `view.stored`, if its attributes can be restated for that order of axes.
+Value apply_to_stored(const Site& site, const Transposed& view) {
+  const Ints& order = view.order;
+  Ints back = inverse_permutation(order);
+  const ir::OpCall* op = &site.call;
+  if (auto sum = match<ops::Reduce>(op)) return reduce(sum->combine, view.stored, permuted(order, sum->axes));
+  if (auto softmax = match<ops::Softmax>(op)) return call(ops::Softmax{order[softmax->axis]}, {view.stored});
+  if (auto slice = match<ops::Slice>(op)) {
+    return call(ops::Slice{permuted(slice->starts, back), permuted(slice->sizes, back), permuted(slice->steps, back)}, {view.stored});
+  }
+  if (auto pad = match<ops::Pad>(op)) {
+    return call(ops::Pad{permuted(pad->before, back), permuted(pad->after, back), pad->mode}, {view.stored, site.operands[1]});
+  }
+  if (auto take = match<ops::Take>(op); take && site.operands[1].rank() == 1) {
+    return call(ops::Take{order[take->axis]}, {view.stored, site.operands[1]});
+  }
+  return {};
+}
+
+Value sink(const Site& site) {
+  const ir::OpCall* op = &site.call;
+  if (site.operands.empty()) return {};
+  const Value& x = site.operands[0];
+  if (auto moved = match<ops::Transpose>(op)) return reorder(x, moved->order);
+
+  std::optional<ops::Concat> joined = match<ops::Concat>(op);
+  if (joined || (op->op->fusion == ir::Fusion::Elementwise && !match<ops::Broadcast>(op))) {
+    std::optional<Ints> order = leading_order(site.operands, !joined);
+    if (!order) return {};
+    Values stored = map(site.operands, [&](const Value& operand) { return stored_for(operand, *order); });
+    return transpose(joined ? concatenate(stored, (*order)[joined->axis]) : site.repeat(stored), *order);
+  }
+
+  std::optional<Transposed> view = as_transposed(x);
+  if (!view || site.builder.is_constant(x.atom())) return {};
+  if (auto reshaped = match<ops::Reshape>(op)) return sink_through_reshape(x, *view, reshaped->shape);
+  Value result = apply_to_stored(site, *view);
+  return result ? transpose(result, view->order) : result;
+}
+
+}  // namespace
+
+ir::Function sink_transposes(const ir::Function& function) { return rewrite_calls(function, sink); }
+
+}  // namespace ferrule::passes

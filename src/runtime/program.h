@@ -1,0 +1,83 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/signature.h"
+#include "support/file.h"
+
+// The order and types of the fields in this file are the artifact format: see runtime/artifact.h.
+
+namespace ferrule::runtime {
+
+/// The number of a size register. When a run meets new input shapes, the kernel `size_kernel` computes
+/// all registers from the signature's symbols, so the runtime needs no expression evaluator.
+using SizeRegister = int32_t;
+inline constexpr const char* size_kernel = "sizes";
+
+enum class Place : uint8_t { Input, Constant, Arena, Output };
+
+/// Memory that kernels read or write.
+struct Buffer {
+  Place place = Place::Arena;
+  int32_t index = 0;  ///< Which input, constant, arena slot or output.
+  DType dtype = DType::Unknown;
+  std::vector<SizeRegister> shape;
+  static void fields(auto&& f) {
+    f("place", &Buffer::place); f("index", &Buffer::index); f("dtype", &Buffer::dtype); f("shape", &Buffer::shape);
+  }
+};
+
+/// One call of a kernel, spread over the threads.
+struct Launch {
+  int32_t kernel = 0;
+  std::vector<int32_t> buffers;  ///< The operands, then the result.
+  std::vector<SizeRegister> sizes;
+  SizeRegister max_tasks = 0;        ///< Into how many shares the work is worth splitting.
+  SizeRegister scratch_bytes = 0;    ///< For each thread.
+  std::vector<std::string> origins;  ///< Of each fused operator. A kernel's status n blames `origins[n - 1]`.
+  static void fields(auto&& f) {
+    f("kernel", &Launch::kernel); f("buffers", &Launch::buffers); f("sizes", &Launch::sizes);
+    f("max_tasks", &Launch::max_tasks); f("scratch_bytes", &Launch::scratch_bytes); f("origins", &Launch::origins);
+  }
+};
+
+/// A condition on sizes that could not be proved while compiling.
+struct Guard {
+  SizeRegister holds = 0;
+  std::string message, origin;
+  static void fields(auto&& f) { f("holds", &Guard::holds); f("message", &Guard::message); f("origin", &Guard::origin); }
+};
+
+/// An output is a buffer seen with some shape. It is copied unless that buffer is placed in this output.
+struct Result {
+  int32_t buffer = 0;
+  std::vector<SizeRegister> shape;
+  static void fields(auto&& f) { f("buffer", &Result::buffer); f("shape", &Result::shape); }
+};
+
+/// A compiled model.
+struct Program {
+  std::string target, architecture;
+  std::vector<std::string> features;  ///< What the CPU must have.
+  Signature signature;
+  int32_t size_registers = 0, arena_slots = 0;
+  std::vector<Guard> guards;
+  std::vector<std::string> kernels;  ///< Symbols in `code`.
+  std::vector<Buffer> buffers;
+  std::vector<Launch> launches;
+  std::vector<Result> results;
+
+  // Stored in sections of their own, so that they can be mapped.
+  Bytes code;  ///< An ELF shared object.
+  std::vector<Bytes> constants;
+
+  static void fields(auto&& f) {
+    f("target", &Program::target); f("architecture", &Program::architecture); f("features", &Program::features);
+    f("signature", &Program::signature); f("size_registers", &Program::size_registers);
+    f("arena_slots", &Program::arena_slots); f("guards", &Program::guards); f("kernels", &Program::kernels);
+    f("buffers", &Program::buffers); f("launches", &Program::launches); f("results", &Program::results);
+  }
+};
+
+}  // namespace ferrule::runtime

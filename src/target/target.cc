@@ -1,0 +1,67 @@
+#include "target/target.h"
+
+#include <unistd.h>
+
+#include "support/cpu.h"
+#include "support/error.h"
+#include "support/lists.h"
+
+namespace ferrule {
+namespace {
+
+/// Fills in the figures that follow from the instruction set.
+Target describe(std::string_view name, std::string architecture, std::vector<std::string> features) {
+  Target target{std::string(name), std::move(architecture), std::move(features), "generic"};
+  if (target.architecture == "aarch64") {
+    target.vector_registers = 32;
+    target.fma_ports = 4;
+    target.load_ports = 3;
+  } else if (contains(target.features, "avx512f")) {
+    target.vector_bytes = 64;
+    target.vector_registers = 32;
+    target.l2_bytes = 1 << 20;
+  } else if (contains(target.features, "avx")) {
+    target.vector_bytes = 32;
+  }
+  return target;
+}
+
+Target this_machine() {
+  Target target = describe("cpu", host_architecture(), host_features());
+  target.tune = "host";
+  if (int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE); l2 > 0) target.l2_bytes = l2;
+  return target;
+}
+
+}  // namespace
+
+Target Target::named(std::string_view name) {
+  constexpr std::string_view separator = "/tiles=";
+  if (size_t at = name.find(separator); at != std::string_view::npos) {
+    Target code = named(name.substr(0, at)), target = named(name.substr(at + separator.size()));
+    target.name = name;
+    target.architecture = code.architecture;
+    target.features = code.features;
+    target.tune = code.tune;
+    return target;
+  }
+  const std::vector<std::string> v2 = {"sse4.2", "popcnt"};
+  const std::vector<std::string> v3 = concat(v2, {"avx", "avx2", "fma", "bmi", "bmi2", "f16c"});
+  const std::vector<std::string> v4 = concat(v3, {"avx512f", "avx512bw", "avx512dq", "avx512vl"});
+  if (name == "cpu") return this_machine();
+  if (name == "x86-64-v2") return describe(name, "x86_64", v2);
+  if (name == "x86-64-v3") return describe(name, "x86_64", v3);
+  if (name == "x86-64-v4") return describe(name, "x86_64", v4);
+  if (name == "aarch64") return describe(name, "aarch64", {"neon"});
+  bool is_gpu = name == "cuda" || name == "vulkan";
+  throw Error(is_gpu ? ErrorKind::Unsupported : ErrorKind::Value, "{} target {}", is_gpu ? "there is no back end for" : "unknown", quote(name))
+      .hint("the targets are cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4 and aarch64");
+}
+
+std::string to_string(const Target& t) {
+  return fmt::format("{}: {} {} tuned for {}; {} vectors of {} bytes; FMA {}x{}; {} loads; L2 {}", t.name, t.architecture,
+                     bracketed(t.features), t.tune, t.vector_registers, t.vector_bytes, t.fma_ports, t.fma_latency,
+                     t.load_ports, t.l2_bytes);
+}
+
+}  // namespace ferrule

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/dtype.h"
+
+namespace ferrule {
+
+/// What a machine offers. Kernel generators read only the figures; the back end reads only the names.
+struct Target {
+  std::string name;
+
+  std::string architecture;           ///< `x86_64` or `aarch64`.
+  std::vector<std::string> features;  ///< Extensions that the code may use, by LLVM's names.
+  std::string tune;                   ///< The CPU to schedule for: LLVM's name for it, or `host`.
+
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  int fma_ports = 2, fma_latency = 4, load_ports = 2;
+  int64_t l2_bytes = 512 << 10;  ///< The largest cache that a core has to itself.
+
+  int lanes(DType dtype) const { return vector_bytes / std::max(byte_size(dtype), 4); }
+
+  /// `cpu` is this machine. `x86-64-v2`, `x86-64-v3`, `x86-64-v4` and `aarch64` are classes of machines.
+  /// `A/tiles=B` takes B's figures and A's instructions, which lets one machine test every tiling.
+  static Target named(std::string_view name);
+};
+
+/// Every field, so two targets with the same text get the same code on this machine.
+std::string to_string(const Target& target);
+
+}  // namespace ferrule

@@ -1,0 +1,223 @@
+#include "te/lower.h"
+
+#include <map>
+#include <set>
+
+#include "arith/rewrite.h"
+
+namespace ferrule::te {
+namespace {
+
+using arith::Op;
+
+Exprs reduction_axes(const Expr& reduction) { return sublist(reduction->args, 1, std::ssize(reduction->args)); }
+
+bool mentions_any(const Expr& e, const Exprs& vars) {
+  return std::ranges::any_of(vars, [&](const Expr& var) { return mentions(e, var); });
+}
+
+bool is_costly(Op op) { return op >= Op::Exp && op <= Op::Expm1; }
+
+/// The constant positions along `axis` at which a condition in `value` flips, as in a pad or a concat.
+std::set<int64_t> find_cuts(const Expr& value, const Expr& axis) {
+  std::set<int64_t> cuts;
+  for (const Expr& condition : find_all(value, Op::Le)) {
+    if (!is_index(condition->args[0]) || !is_index(condition->args[1])) continue;
+    std::optional<arith::Linear> slack = linear_in(condition->args[1] - condition->args[0], axis);
+    if (!slack || !is_const(slack->base) || (slack->stride != 1 && slack->stride != -1)) continue;
+    int64_t cut = slack->stride == 1 ? -slack->base->value : slack->base->value + 1;
+    if (cut > 0 && is_true(cut <= axis->extent)) cuts.insert(cut);
+  }
+  return cuts;
+}
+
+class Lowering {
+ public:
+  Lowering(loop::Builder& builder, const Schedule& schedule) : b_(builder), schedule_(schedule) {}
+
+  void lower(const Assignment& assignment) {
+    if (schedule_.parallel_axes == 0) return emit_nest(assignment, arith::boolean(true));
+    Exprs axes = sublist(assignment.axes, 0, static_cast<int64_t>(schedule_.parallel_axes));
+    bool chunked = axes.back() == schedule_.vector_axis;
+    Exprs shape = map(axes, [](const Expr& axis) { return axis->extent; });
+    if (chunked) shape.back() = ceil_div(shape.back(), schedule_.chunk);
+
+    b_.parallel(shape, schedule_.cycles, [&](Exprs index) {
+      if (!chunked) return emit_nest(assignment.with_axes(0, axes.size(), {}, index), arith::boolean(true));
+      Expr extent = axes.back()->extent, piece = index.back(), start = piece * schedule_.chunk;
+      auto emit_piece = [&](const Expr& length) {
+        strip_mine(b_, length, schedule_.lanes, schedule_.vectors, [&](const Expr& position, const Expr& mask) {
+          index.back() = start + position;
+          emit_nest(assignment.with_axes(0, axes.size(), {}, index), mask);
+        });
+      };
+      if (!is_const(extent)) return emit_piece(b_.let_index("length", min(extent - start, schedule_.chunk), schedule_.chunk + 1));
+      b_.when(piece < extent / schedule_.chunk, [&] { emit_piece(schedule_.chunk); }, [&] { emit_piece(extent % schedule_.chunk); });
+    });
+  }
+
+ private:
+  void emit_nest(Assignment rest, const Expr& mask) {
+    rest.value = hoist_reductions(rest.value, rest.axes, mask);
+    if (rest.axes.empty()) return b_.store(rest.buffer, rest.offset, rest.value, mask);
+    const Expr& axis = rest.axes[0];
+    if (axis != schedule_.vector_axis) {
+      return b_.loop("i", axis->extent, [&](const Expr& i) { emit_nest(rest.with_axes(0, 1, {}, {i}), mask); });
+    }
+    // Between two cuts every such condition is a constant, and simplifies away.
+    Expr begin = 0;
+    for (const Expr& end : concat(map(find_cuts(rest.value, axis), [](int64_t cut) { return Expr(cut); }), {axis->extent})) {
+      strip_mine(b_, end - begin, schedule_.lanes, schedule_.vectors, [&](const Expr& position, const Expr& active) {
+        emit_nest(rest.with_axes(0, 1, {}, {begin + position}), active);
+      });
+      begin = end;
+    }
+  }
+
+  /// Computes the reductions in `value` that need none of the `unbound` axes, and puts their results in.
+  Expr hoist_reductions(Expr value, const Exprs& unbound, const Expr& mask) {
+    while (true) {
+      Exprs reductions = find_all(value, Op::Reduce), inner_axes = unbound;
+      for (const Expr& reduction : reductions) inner_axes = concat(inner_axes, reduction_axes(reduction));
+      auto is_ready = [&](const Expr& reduction) { return !uses_freely(reduction, inner_axes); };
+      auto ready = std::ranges::find_if(reductions, [&](const Expr& reduction) {
+        return is_ready(reduction) && std::ranges::none_of(find_all(reduction->args[0], Op::Reduce), is_ready);
+      });
+      if (ready == reductions.end()) return value;
+      arith::Substitution results;
+      Expr total = emit_reduction(*ready, mask, keep_costly_rows(*ready, value, unbound, results));
+      results.emplace(*ready, total);
+      value = substitute(value, results);
+    }
+  }
+
+  /// Whether `e` mentions one of `vars` that no reduction inside it binds.
+  static bool uses_freely(const Expr& e, Exprs vars) {
+    for (const Expr& reduction : find_all(e, Op::Reduce)) {
+      for (const Expr& axis : reduction_axes(reduction)) std::erase(vars, axis);
+    }
+    return mentions_any(e, vars);
+  }
+
+  /// A term of a reduction that is written to a scratch row on the way.
+  struct KeptRow {
+    Expr term, row;
+  };
+
+  /// Finds the costly terms, such as a softmax's exponentials, that the last loop would compute again.
+  std::vector<KeptRow> keep_costly_rows(const Expr& reduction, const Expr& value, const Exprs& unbound, arith::Substitution& reads) {
+    Exprs axes = reduction_axes(reduction);
+    if (axes.size() != 1 || unbound.size() != 1 || axes[0]->extent != unbound[0]->extent || reduction->lanes > 1) return {};
+    std::vector<KeptRow> kept;
+    visit(reduction->args[0], [&](const Expr& term) {
+      if (term->op == Op::If || term->op == Op::Reduce) return false;  // Not evaluated at every position.
+      if (!is_costly(term->op) || !mentions(term, axes[0]) || !find_all(term, Op::Reduce).empty()) return true;
+      Expr again = substitute(term, axes[0], unbound[0]);
+      if (!mentions(value, again)) return true;
+      kept.push_back({term, b_.scratch("row", term->dtype, axes[0]->extent)});
+      reads.emplace(again, load(kept.back().row, unbound[0]));
+      return false;
+    });
+    return kept;
+  }
+
+  Expr emit_reduction(const Expr& reduction, const Expr& mask, const std::vector<KeptRow>& kept) {
+    auto combine = static_cast<Op>(reduction->value);
+    Expr identity = identity_of(combine, reduction->dtype);
+    Exprs axes = reduction_axes(reduction);
+    bool along_lanes = reduction->lanes == 1 && reduces_along_lanes(reduction, schedule_.lanes);
+
+    std::map<int, Expr> totals;  // One for each width of vector.
+    int wide = schedule_.lanes * schedule_.vectors;
+    for (int lanes : along_lanes ? widths(axes.back()->extent, wide) : std::set{reduction->lanes}) {
+      totals[lanes] = b_.local("total", identity, lanes);
+    }
+    auto accumulate = [&](const Exprs& index, const Expr& active) {
+      arith::Substitution at = pair_up(axes, index);
+      for (const KeptRow& keep : kept) {
+        Expr term = b_.let("term", if_then_else(active, substitute(keep.term, at), like(keep.term, 0)));
+        b_.store(keep.row, index[0], term, active);
+        at.emplace(keep.term, term);
+      }
+      Expr term = hoist_reductions(substitute(reduction->args[0], at), {}, active);
+      const Expr& total = totals.at(along_lanes ? index.back()->lanes : reduction->lanes);
+      b_.assign(total, apply(combine, {total, if_then_else(active, term, identity)}));
+    };
+
+    Exprs extents = map(axes, [](const Expr& axis) { return axis->extent; });
+    if (!along_lanes) {
+      b_.nest(extents, [&](const Exprs& index) { accumulate(index, reduction->lanes > 1 ? mask : arith::boolean(true)); });
+      return totals.begin()->second;
+    }
+    b_.nest(sublist(extents, 0, std::ssize(extents) - 1), [&](const Exprs& outer) {
+      strip_mine(b_, extents.back(), schedule_.lanes, schedule_.vectors,
+                 [&](const Expr& position, const Expr& active) { accumulate(concat(outer, {position}), active); });
+    });
+    Expr result;
+    for (const auto& [lanes, total] : totals) {
+      Expr part = reduce_lanes(combine, total);
+      result = result.defined() ? apply(combine, {result, part}) : part;
+    }
+    return b_.let("reduced", result);
+  }
+
+  /// The widths that `strip_mine` uses for `extent`.
+  std::set<int> widths(const Expr& extent, int wide) const {
+    std::optional<int64_t> length = as_int(extent);
+    if (!length) return {wide, schedule_.lanes};
+    std::set<int> used = {*length >= wide ? wide : 0, *length % wide >= schedule_.lanes ? schedule_.lanes : 0,
+                          static_cast<int>(*length % schedule_.lanes)};
+    used.erase(0);
+    return used;
+  }
+
+  loop::Builder& b_;
+  const Schedule& schedule_;
+};
+
+}  // namespace
+
+Assignment Assignment::of(const Tensor& tensor, const Expr& buffer) {
+  const Tensor::Definition& definition = tensor.definition();
+  Exprs axes = definition.axes;
+  std::erase(axes, 0);
+  return {axes, buffer, flatten(definition.axes, definition.shape), inline_reads(definition.body)};
+}
+
+Assignment Assignment::with_axes(size_t first, size_t count, const Exprs& replacements, const Exprs& old_values) const {
+  auto begin = static_cast<int64_t>(first), end = static_cast<int64_t>(first + count);
+  arith::Substitution change = pair_up(sublist(axes, begin, end), old_values);
+  return {concat(concat(sublist(axes, 0, begin), replacements), sublist(axes, end, std::ssize(axes))), buffer,
+          substitute(offset, change), substitute(value, change)};
+}
+
+bool reduces_along_lanes(const Expr& reduction, int lanes) {
+  const Expr& axis = reduction->args.back();
+  if (lanes == 1 || is_true(axis->extent < lanes)) return false;
+  return std::ranges::any_of(find_all(reduction->args[0], Op::Load), [&](const Expr& read) {
+    std::optional<arith::Linear> line = linear_in(read->args[1], axis);
+    return line && line->stride == 1;
+  });
+}
+
+void strip_mine(loop::Builder& builder, const Expr& extent, int lanes, int vectors, const StripStep& step) {
+  Expr all = arith::boolean(true), done = 0;
+  for (int width : std::set<int, std::greater<>>{lanes * vectors, lanes}) {
+    Expr steps = (extent - done) / width;
+    builder.loop("v", steps, [&](const Expr& v) { step(done + v * width + arith::lane_index(width), all); });
+    done = extent / width * width;
+  }
+  if (std::optional<int64_t> left = as_int(extent - done)) {
+    // A short vector of just the right length needs no mask.
+    if (*left > 0) step(done + arith::lane_index(static_cast<int>(*left)), all);
+    return;
+  }
+  Expr position = done + arith::lane_index(lanes);
+  builder.when(done < extent, [&] { step(position, position < extent); });
+}
+
+void lower(loop::Builder& builder, const Assignment& assignment, const Schedule& schedule) {
+  Lowering(builder, schedule).lower(assignment);
+}
+
+}  // namespace ferrule::te

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "loop/builder.h"
+#include "te/tensor.h"
+
+namespace ferrule::te {
+
+/// `buffer[offset] = value` for all values of `axes`, with every read inlined.
+struct Assignment {
+  Exprs axes;  ///< Outermost first.
+  Expr buffer, offset, value;
+
+  /// Fills `buffer` with the elements of `tensor`.
+  static Assignment of(const Tensor& tensor, const Expr& buffer);
+
+  /// Replaces `count` axes from `first` on by `replacements`, given each old axis in terms of the new.
+  Assignment with_axes(size_t first, size_t count, const Exprs& replacements, const Exprs& old_values) const;
+};
+
+/// How to run an Assignment. The default is plain serial loops. It never changes the result, beyond the
+/// order of a sum.
+struct Schedule {
+  int lanes = 1;     ///< Of one vector.
+  int vectors = 1;   ///< In one step of a loop, where that many fit.
+  Expr vector_axis;  ///< The axis that runs along the lanes. Without one, only reductions use vectors.
+
+  size_t parallel_axes = 0;  ///< How many of the outer axes are spread over threads.
+  int64_t chunk = 0;         ///< If the vector axis is among those, the length of its pieces.
+  Expr cycles = 0;           ///< An estimate for the whole.
+};
+
+/// Writes the loops. Each reduction is computed as far out as its variables allow, so a softmax or a
+/// norm makes a few passes over each row.
+void lower(loop::Builder& builder, const Assignment& assignment, const Schedule& schedule = {});
+
+/// Whether a reduction would run well along the lanes: its last axis is long, and contiguous in memory.
+bool reduces_along_lanes(const Expr& reduction, int lanes);
+
+/// Covers [0, extent) with vectors: wide ones while they fit, then single ones, then what is left.
+/// `step` gets a vector of positions, and the mask of those that are in range.
+using StripStep = std::function<void(const Expr& position, const Expr& mask)>;
+void strip_mine(loop::Builder& builder, const Expr& extent, int lanes, int vectors, const StripStep& step);
+
+}  // namespace ferrule::te
