@@ -37,6 +37,8 @@ def compile(
     example_inputs: None = None,
     threads: int | None = None,
     cache: bool = True,
+    *,
+    winograd: bool = True,
 ) -> Model:
     """Compiles a model to native code.
 
@@ -49,6 +51,8 @@ def compile(
         example_inputs: Only for sources that need tracing. ONNX and text IR do not.
         threads: How many threads a run uses. The default is every core that this process may use.
         cache: Whether to reuse an earlier compile from the user's cache folder, and to keep this one.
+        winograd: Whether 3x3 convolutions may use Winograd's algorithm. It is faster, but it rounds a
+            little more, enlarges their weights, and spreads a NaN or infinity over a 4x4 tile as NaN.
     """
     content = _path_or_content(source)
     if example_inputs is not None:
@@ -65,6 +69,7 @@ def compile(
             names,
             as_threads(threads),
             bool(cache),
+            bool(winograd),
         )
     )
 

@@ -23,6 +23,7 @@ def compile(
     outputs: list[str],
     threads: int,
     cache: bool,
+    winograd: bool,
     /,
 ) -> Executor: ...
 def load(path: str, threads: int, verify: bool, /) -> Executor: ...

@@ -95,8 +95,8 @@ struct Node {
 
 // ---- Leaves ----
 
-/// A dimension that is known when the model runs. It is not negative.
-Expr size_var(std::string name);
+/// A dimension that is known when the model runs. It is not negative. Its name is made printable.
+Expr size_var(std::string_view name);
 /// A variable in [0, extent).
 Expr index_var(std::string name, const Expr& extent);
 /// A variable about which nothing is known: a local, or a buffer of `dtype` elements.

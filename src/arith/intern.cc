@@ -6,6 +6,7 @@
 
 #include "support/fork_safe_mutex.h"
 #include "support/hash.h"
+#include "support/text.h"
 
 namespace ferrule::arith {
 namespace {
@@ -143,7 +144,7 @@ Expr intern(Node node) {
   return Expr(std::move(fresh));
 }
 
-Expr size_var(std::string name) { return make_var({.name = std::move(name), .bounds = {0, index_limit}}); }
+Expr size_var(std::string_view name) { return make_var({.name = printable(name), .bounds = {0, index_limit}}); }
 
 Expr index_var(std::string name, const Expr& extent) {
   return make_var({.name = std::move(name), .extent = extent, .bounds = below(extent)});

@@ -48,7 +48,7 @@ nb::list describe_ports(const std::vector<runtime::Port>& ports) {
 
 /// `source` is a path, or a serialised model.
 std::unique_ptr<Executor> compile(nb::handle source, std::string target, std::string executor, import::ShapeSpecs shapes,
-                                  std::vector<std::string> outputs, int64_t threads, bool cache) {
+                                  std::vector<std::string> outputs, int64_t threads, bool cache, bool winograd) {
   import::Source model;
   if (nb::isinstance<nb::bytes>(source)) {
     auto bytes = nb::borrow<nb::bytes>(source);
@@ -61,7 +61,7 @@ std::unique_ptr<Executor> compile(nb::handle source, std::string target, std::st
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   };
   nb::gil_scoped_release released;
-  return driver::compile(model, {{std::move(shapes), std::move(outputs)}, std::move(target), std::move(executor), threads, cache, check_signals});
+  return driver::compile(model, {{std::move(shapes), std::move(outputs)}, std::move(target), std::move(executor), threads, cache, winograd, check_signals});
 }
 
 /// Each entry of `inputs` and `out` is an array and the number of its dtype. An output that lies in a given

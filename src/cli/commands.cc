@@ -118,8 +118,7 @@ void complete_inputs(std::vector<Tensor>& arrays, const runtime::Signature& sign
 
 template <class Shape>
 void print_port(const char* role, const Port& port, const Shape& shape) {
-  std::string text = quote(bracketed(shape));  // Names of dimensions are the model's text too.
-  fmt::print("{:<9}{}: {}{}\n", role, quote(port.name), numpy_name(port.dtype), text.substr(1, text.size() - 2));
+  fmt::print("{:<9}{}: {}{}\n", role, quote(port.name), numpy_name(port.dtype), bracketed(shape));
 }
 
 double median(std::vector<double> samples) {

@@ -18,6 +18,7 @@ struct CommandLine {
     sub->add_option("--shape", arguments.shapes, "Fix or name an input's dimensions: x=1,3,h,w")->allow_extra_args(false);
     sub->add_option("--output-name", options.outputs, "Compute this tensor of the source, not its own outputs")->allow_extra_args(false);
     sub->add_flag("!--no-cache", options.cache, "Neither use nor keep a cached compile");
+    sub->add_flag("!--no-winograd", options.winograd, "Compute every convolution the direct way");
     if (command != run_command && command != bench_command) return sub;
     sub->add_option("--input", arguments.inputs, "An input and its array: x=x.npy")->allow_extra_args(false);
     sub->add_option("--threads", options.threads, "Default: the cores that this process may use")->check(CLI::Range(1, 1024));

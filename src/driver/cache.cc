@@ -46,10 +46,10 @@ void trim_cache(const fs::path& folder) {
 
 }  // namespace
 
-CacheEntry::CacheEntry(const ir::Function& function, const Target& target) {
+CacheEntry::CacheEntry(const ir::Function& function, const Context& context) {
   fs::path folder = cache_folder();
   if (folder.empty() || compiler_identity.empty()) return;
-  std::string key = fingerprint(ir::Expr::make(function), /*labelled=*/true) + to_string(target) + compiler_identity;
+  std::string key = fingerprint(ir::Expr::make(function), /*labelled=*/true) + fmt::format("{} {} {}", context.target, context.winograd, compiler_identity);
   path_ = folder / fmt::format("{}{:016x}{:016x}.frl", entry_prefix, hash_bytes(key, 0), hash_bytes(key, 1));
 }
 

@@ -17,7 +17,7 @@ Context make_context(const CompileOptions& options) {
   return {Target::named(options.target), runtime::available_cores(), [terminal, &options](std::string_view stage, size_t done, size_t total) {
             if (options.poll) options.poll();
             (*terminal)(stage, done, total);
-          }};
+          }, options.winograd};
 }
 
 ir::Function read_main(const import::Source& source, const CompileOptions& options) {
@@ -42,7 +42,7 @@ std::unique_ptr<runtime::Executor> compile(const import::Source& source, const C
   if (options.executor == "debug") return make_debug_executor(function, context);
 
   std::optional<CacheEntry> entry;
-  if (options.cache && std::getenv("FERRULE_DUMP") == nullptr) entry.emplace(function, context.target);
+  if (options.cache && std::getenv("FERRULE_DUMP") == nullptr) entry.emplace(function, context);
   std::optional<runtime::Program> program = entry ? entry->load() : std::nullopt;
   if (!program) {
     function = optimize(std::move(function), context);

@@ -12,6 +12,7 @@ struct CompileOptions : import::ImportOptions {
   std::string executor = "auto";  ///< Or `graph` or `debug`.
   int64_t threads = 0;            ///< For running; 0 is every core that this process may use.
   bool cache = true;
+  bool winograd = true;
   /// Called often, on the compiling thread. It may throw to cancel.
   std::function<void()> poll;
 };

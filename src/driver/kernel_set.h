@@ -15,6 +15,7 @@ struct Context {
   Target target;
   int threads = 1;  ///< For compiling.
   Progress progress = [](std::string_view, size_t, size_t) {};
+  bool winograd = true;
 };
 
 /// The kernels of one program. Equal fused functions share a kernel.

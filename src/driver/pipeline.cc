@@ -14,7 +14,7 @@ namespace {
 /// one block, so that small weights lie in huge pages too.
 std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, const Context& outer) {
   Context host{Target::named("cpu"), outer.threads, [&](std::string_view, size_t done, size_t total) { outer.progress("preparing weights", done, total); }};
-  runtime::GraphExecutor executor(emit_program(passes::fuse(passes::select_kernels(function, host.target), host.target), host), host.threads);
+  runtime::GraphExecutor executor(emit_program(passes::fuse(passes::select_kernels(function, host.target, /*winograd=*/false), host.target), host), host.threads);
 
   std::vector<runtime::Tensor> results;
   Ints offsets = {0};
@@ -40,7 +40,7 @@ ir::Function optimize(ir::Function function, const Context& context) {
   const std::vector<std::pair<const char*, std::function<Function(const Function&)>>> pipeline = {
       {"sink_transposes", passes::sink_transposes},
       {"simplify", passes::simplify},
-      {"select_kernels", [&](const Function& f) { return passes::select_kernels(f, context.target); }},
+      {"select_kernels", [&](const Function& f) { return passes::select_kernels(f, context.target, context.winograd); }},
       {"fold_constants", [&](const Function& f) { return passes::fold_constants(f, evaluate); }},
       {"fuse", [&](const Function& f) { return passes::fuse(f, context.target); }},
   };

@@ -94,7 +94,7 @@ class TextParser {
       Require check{scalars_.expression()};
       if (check.condition->dtype != DType::Bool) throw lexer_.error(start, "require takes a condition");
       lexer_.expect(",");
-      check.message = lexer_.expect(TokenKind::String, "a message in quotes").text;
+      check.message = printable(lexer_.expect(TokenKind::String, "a message in quotes").text);
       lexer_.expect(")");
       return {{}, Expr::make(std::move(check), lexer_.origin(start))};
     }

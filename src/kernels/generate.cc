@@ -3,6 +3,7 @@
 #include "kernels/cpu/auto_schedule.h"
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/winograd.h"
 #include "kernels/group.h"
 
 namespace ferrule::kernels {
@@ -12,6 +13,7 @@ namespace {
 loop::Kernel build_kernel(const ir::Function& function, const Target* target) {
   loop::Kernel kernel;
   Group group(function, kernel);
+  if (info_of(function.results()[0]).count() == 0) return kernel;
   loop::Builder b(kernel);
   const ir::OpCall* anchor = group.anchor();
   if (anchor != nullptr && anchor->op->emit) {
@@ -22,6 +24,10 @@ loop::Kernel build_kernel(const ir::Function& function, const Target* target) {
     matmul->generate(b, group, *target);
   } else if (auto conv = ir::match<PackedConv>(anchor)) {
     conv->generate(b, group, *target);
+  } else if (auto input = ir::match<WinogradInput>(anchor)) {
+    input->generate(b, group, *target);
+  } else if (auto output = ir::match<WinogradOutput>(anchor)) {
+    output->generate(b, group, *target);
   } else if (anchor != nullptr && is_depthwise(*anchor)) {
     generate_depthwise(b, group, *target);
   } else {

@@ -80,7 +80,8 @@ Expr Builder::scratch(const char* name, DType dtype, const Expr& count) {
 
 void Builder::store(const Expr& buffer, const Expr& index, const Expr& value, const Expr& mask) {
   FERRULE_ASSERT(value->dtype == buffer->dtype && value->lanes <= index->lanes);
-  if (!is_false(mask)) block_->push_back({Store{buffer, index, value, mask}});
+  if (mask->lanes > 1) return block_->push_back({Store{buffer, index, value, mask}});
+  when(mask, [&] { block_->push_back({Store{buffer, index, value, arith::boolean(true)}}); });
 }
 
 }  // namespace ferrule::loop

@@ -60,8 +60,20 @@ TensorInfo Pool::infer(TypeContext& ctx) const {
 
 Tensor Pool::compute(const Tensors& x, const Exprs& result) const {
   arith::Op op = combiner_named(combine);
+  Expr identity = identity_of(op, x[0].dtype());
+  // Some models pool globally with a window far larger than any input. Only as many taps as fit are visited.
+  Exprs taps = ir::to_dims(window), skipped(taps.size(), 0);
   return te::compute(result, [&](const Index& i) {
-    return te::reduce(op, ir::to_dims(window), [&](const Index& k) { return read_or(x[0], source(i, k), identity_of(op, x[0].dtype())); });
+    Index corner = source(i, skipped);
+    for (int64_t axis = 0; axis < axes(); ++axis) {
+      if (window[axis] <= 16 || dilations[axis] > 1) continue;
+      taps[axis] = min(window[axis], x[0].dim(axis + 1));
+      skipped[axis] = clamp(-corner[axis + 1], 0, window[axis] - taps[axis]);
+    }
+    return te::reduce(op, taps, [&](Index k) {
+      std::ranges::transform(k, skipped, k.begin(), std::plus());
+      return read_or(x[0], source(i, k), identity);
+    });
   });
 }
 

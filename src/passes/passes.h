@@ -21,8 +21,9 @@ ir::Function sink_transposes(const ir::Function& function);
 /// constant weights and biases before them.
 ir::Function simplify(const ir::Function& function);
 
-/// Rewrites matmuls and convolutions into the forms that the kernel generators take.
-ir::Function select_kernels(const ir::Function& function, const Target& target);
+/// Rewrites matmuls and convolutions into the forms that the kernel generators take. With `winograd`,
+/// 3x3 convolutions use that algorithm where it pays.
+ir::Function select_kernels(const ir::Function& function, const Target& target, bool winograd);
 
 /// Runs a function that has no parameters.
 using Evaluator = std::function<std::vector<runtime::Tensor>(const ir::Function&)>;

@@ -1,5 +1,6 @@
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/winograd.h"
 #include "ops/layout.h"
 #include "ops/matmul.h"
 #include "passes/passes.h"
@@ -12,8 +13,11 @@ Value select_matmul(const Value& a, const Value& b, const Target& target) {
   return call(kernels::PackedMatmul{{b.dim(-1)}}, {a, kernels::pack_panels(b, target)});
 }
 
-Value select_conv(const ops::Conv& conv, Value x, const Value& w, const Target& target) {
+Value select_conv(const ops::Conv& conv, Value x, const Value& w, const Target& target, bool winograd) {
   if (kernels::is_depthwise({&ir::op_named(ops::Conv::name), ir::encode_attrs(conv), {x.atom(), w.atom()}})) return call(conv, {x, w});
+  if (std::optional<int64_t> tile = winograd ? kernels::choose_winograd_tile(conv, x, w) : std::nullopt) {
+    return kernels::winograd_conv(conv, x, w, *tile, [&](const Value& a, const Value& b) { return select_matmul(a, b, target); });
+  }
   // One padded copy costs little beside the arithmetic, and frees the inner loops of all conditions.
   if (conv.is_padded()) x = pad_with_zeros(x, concat(concat({0}, conv.before), {0}), concat(concat({0}, conv.after), {0}));
 
@@ -32,13 +36,13 @@ Value select_conv(const ops::Conv& conv, Value x, const Value& w, const Target& 
 
 }  // namespace
 
-ir::Function select_kernels(const ir::Function& function, const Target& target) {
+ir::Function select_kernels(const ir::Function& function, const Target& target, bool winograd) {
   return rewrite_calls(function, [&](const Site& site) -> Value {
     std::optional<ops::Conv> conv = ir::match<ops::Conv>(&site.call);
     if (!conv && !ir::match<ops::Matmul>(&site.call)) return {};
     DType dtype = site.operands[0].dtype();
     Value a = cast(accumulator_of(dtype), site.operands[0]), b = cast(accumulator_of(dtype), site.operands[1]);
-    return cast(dtype, conv ? select_conv(*conv, a, b, target) : select_matmul(a, b, target));
+    return cast(dtype, conv ? select_conv(*conv, a, b, target, winograd) : select_matmul(a, b, target));
   });
 }
 

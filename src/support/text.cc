@@ -34,8 +34,8 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
-std::string quote(std::string_view text) {
-  std::string out = "\"";
+std::string printable(std::string_view text) {
+  std::string out;
   while (!text.empty()) {
     size_t length = character_length(text);
     auto byte = static_cast<uint8_t>(text[0]);
@@ -43,12 +43,20 @@ std::string quote(std::string_view text) {
       out += fmt::format("\\x{:02x}", byte);
       length = 1;
     } else {
-      if (byte == '"' || byte == '\\') out += '\\';
       out += text.substr(0, length);
     }
     text.remove_prefix(length);
   }
-  return out + '"';
+  return out;
+}
+
+std::string quote(std::string_view text) {
+  std::string escaped;
+  for (char c : text) {
+    if (c == '"' || c == '\\') escaped += '\\';
+    escaped += c;
+  }
+  return '"' + printable(escaped) + '"';
 }
 
 std::string format_bytes(double bytes) {

@@ -36,6 +36,9 @@ std::string bracketed(const Range& items) {
 /// the result is safe on a terminal and reads back exactly.
 std::string quote(std::string_view text);
 
+/// The text with control characters and bytes that are not UTF-8 written as `\xNN`.
+std::string printable(std::string_view text);
+
 bool is_utf8(std::string_view text);
 
 /// `1.5 MiB`

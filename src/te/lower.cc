@@ -128,8 +128,7 @@ class Lowering {
     bool along_lanes = reduction->lanes == 1 && reduces_along_lanes(reduction, schedule_.lanes);
 
     std::map<int, Expr> totals;  // One for each width of vector.
-    int wide = schedule_.lanes * schedule_.vectors;
-    for (int lanes : along_lanes ? widths(axes.back()->extent, wide) : std::set{reduction->lanes}) {
+    for (int lanes : along_lanes ? widths(axes.back()->extent) : std::set{reduction->lanes}) {
       totals[lanes] = b_.local("total", identity, lanes);
     }
     auto accumulate = [&](const Exprs& index, const Expr& active) {
@@ -162,12 +161,11 @@ class Lowering {
   }
 
   /// The widths that `strip_mine` uses for `extent`.
-  std::set<int> widths(const Expr& extent, int wide) const {
-    std::optional<int64_t> length = as_int(extent);
-    if (!length) return {wide, schedule_.lanes};
-    std::set<int> used = {*length >= wide ? wide : 0, *length % wide >= schedule_.lanes ? schedule_.lanes : 0,
-                          static_cast<int>(*length % schedule_.lanes)};
-    used.erase(0);
+  std::set<int> widths(const Expr& extent) const {
+    loop::Kernel unused;
+    loop::Builder rehearsal(unused);
+    std::set<int> used;
+    strip_mine(rehearsal, extent, schedule_.lanes, schedule_.vectors, [&](const Expr& position, const Expr&) { used.insert(position->lanes); });
     return used;
   }
 
@@ -179,9 +177,11 @@ class Lowering {
 
 Assignment Assignment::of(const Tensor& tensor, const Expr& buffer) {
   const Tensor::Definition& definition = tensor.definition();
-  Exprs axes = definition.axes;
+  // An axis of size 0 or 1 needs no loop, since nothing is run for an empty result.
+  Index index = map(definition.axes, [](const Expr& axis) { return axis->bounds.hi == 0 ? Expr(0) : axis; });
+  Exprs axes = index;
   std::erase(axes, 0);
-  return {axes, buffer, flatten(definition.axes, definition.shape), inline_reads(definition.body)};
+  return {axes, buffer, flatten(index, definition.shape), inline_reads(tensor(index))};
 }
 
 Assignment Assignment::with_axes(size_t first, size_t count, const Exprs& replacements, const Exprs& old_values) const {

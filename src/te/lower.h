@@ -10,7 +10,7 @@ struct Assignment {
   Exprs axes;  ///< Outermost first.
   Expr buffer, offset, value;
 
-  /// Fills `buffer` with the elements of `tensor`.
+  /// Fills `buffer` with the elements of `tensor`. It must not be run when there are none.
   static Assignment of(const Tensor& tensor, const Expr& buffer);
 
   /// Replaces `count` axes from `first` on by `replacements`, given each old axis in terms of the new.

@@ -180,9 +180,9 @@ Value* ValueEmitter::address(const Expr& buffer, const Expr& index) {
 Value* ValueEmitter::load_scalar(const Expr& buffer, const Expr& index) {
   llvm::Type* element = memory_type(buffer->dtype);
   Value* pointer = address(buffer, index);
+  if (mask_ == nullptr) return ir_.CreateLoad(element, pointer);
   // With no lane active the address may be anything, so read a harmless one.
-  if (mask_ != nullptr) pointer = ir_.CreateSelect(ir_.CreateOrReduce(mask_), pointer, stack_slot(element));
-  return ir_.CreateFreeze(ir_.CreateLoad(element, pointer));
+  return ir_.CreateFreeze(ir_.CreateLoad(element, ir_.CreateSelect(ir_.CreateOrReduce(mask_), pointer, stack_slot(element))));
 }
 
 Value* ValueEmitter::load_strided(const Expr& buffer, const Expr& index, const Expr& base, const Expr& stride) {

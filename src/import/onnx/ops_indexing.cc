@@ -9,9 +9,8 @@ namespace {
 /// A slice's start or end, as a position within [lo, hi].
 Dim slice_bound(const Dim& given, const Dim& size, const Dim& lo, const Dim& hi) {
   // Exporters write "to the end" as a huge number, which would overflow the arithmetic below.
-  if (is_const(given) && std::max(given->value, -(given->value + 1)) >= INT32_MAX - 1 && is_true(size < INT32_MAX - 1 || !arith::boolean(is_const(size)))) {
-    return given->value > 0 ? hi : lo;
-  }
+  int64_t huge = std::max<int64_t>(as_int(size).value_or(0) + 1, INT32_MAX);
+  if (is_const(given) && (given->value >= huge || given->value <= -huge)) return given->value > 0 ? hi : lo;
   return min(max(select(given < 0, given + size, given), lo), hi);
 }
 
@@ -51,9 +50,14 @@ Value gather(Node& n) {
   return reshape(one, concat(concat(sublist(x.shape(), 0, axis), indices.shape()), sublist(x.shape(), axis + 1, x.rank())));
 }
 
-ops::ScatterNd scatter_op(Node& n) {
-  std::string reduction = n.choice("reduction", {"none", "add", "mul", "max", "min"});
-  return {reduction == "none" ? "" : reduction};
+Value scatter(Node& n, const Value& coordinates) {
+  Value x = n.input(0), updates = n.input(2);
+  std::string reduction = n.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (reduction != "mean") return call(ops::ScatterNd{reduction == "none" ? "" : reduction}, {x, coordinates, updates});
+  DType wide = is_float(x.dtype()) ? DType::F64 : DType::I64;
+  Value sums = call(ops::ScatterNd{"add"}, {cast(wide, x), coordinates, cast(wide, updates)}), one = sums.scalar(1.0);
+  Value counts = call(ops::ScatterNd{"add"}, {broadcast(one, x.shape()), coordinates, broadcast(one, updates.shape())});
+  return cast(x.dtype(), call(is_float(wide) ? "div" : "floordiv", {sums, counts}));
 }
 
 /// Each update's full coordinates are its own position, but for the one axis that the indices give.
@@ -65,7 +69,7 @@ Value scatter_elements(Node& n) {
     Value along = i == axis ? indices : Value(n.builder(), n.builder().call(ops::Iota{indices.shape(), i}, {}));
     return reshape(along, concat(indices.shape(), {1}));
   });
-  return call(scatter_op(n), {x, concatenate(coordinates, x.rank()), n.input(2)});
+  return scatter(n, concatenate(coordinates, x.rank()));
 }
 
 Value one_hot(Node& n) {
@@ -97,7 +101,7 @@ Converters indexing_converters() {
       {"OneHot", 9, one_hot},
       {"Scatter", 9, scatter_elements},
       {"ScatterElements", 11, scatter_elements},
-      {"ScatterND", 11, [](Node& n) { return call(scatter_op(n), n.inputs()); }},
+      {"ScatterND", 11, [](Node& n) { return scatter(n, n.input(1)); }},
       {"Slice", 1, slice},
       {"TopK", 1, top_k},
   };

@@ -79,7 +79,7 @@ Value lp_norm(Node& n) {
 Value mean_variance_norm(Node& n) {
   Ints axes = Node::axes(n.ints_attr("axes", Ints{0, 2, 3}), n.input(0).rank());
   Value centred = n.input(0) - mean(n.input(0), axes);
-  return centred / (call("sqrt", {mean(centred * centred, axes)}) + 1e-9);
+  return centred / (call("sqrt", {mean(centred * centred, axes)}) + n.float_attr("epsilon", 1e-9));
 }
 
 }  // namespace

@@ -60,7 +60,10 @@ auto over_rows(Formula formula) {
 
 Value log_softmax(const Value& input, int64_t axis) {
   Value x = cast(accumulator_of(input.dtype()), input), shifted = x - reduce("max", x, {axis});
-  return cast(input.dtype(), shifted - call("log", {reduce("add", call("exp", {shifted}), {axis})}));
+  // The peak's own 1 stays out of the sum, where it would swamp the rest.
+  Value is_peak = equal(shifted, 0), peaks = reduce("add", cast(x.dtype(), is_peak), {axis});
+  Value rest = reduce("add", where(is_peak, x.scalar(0.0), call("exp", {shifted})), {axis}) + (peaks - 1);
+  return cast(input.dtype(), shifted - call("log1p", {rest}));
 }
 
 Value hardmax(const Value& x, int64_t axis) {

@@ -154,12 +154,13 @@ Ints spatial_axes(Node& n) { return iota(2, n.input(0).rank()); }
 
 /// The window runs across channels, so they become the spatial axis of a pool.
 Value local_response_norm(Node& n) {
-  Value x = channels_last_input(n);
+  Value input = channels_last_input(n), x = cast(accumulator_of(input.dtype()), input);
   int64_t size = n.int_attr("size");
+  if (size < 1 || size > INT32_MAX) throw n.error("size cannot be {}", size);
   ops::Pool window{{{1}, {1}, {(size - 1) / 2}, {size / 2}}, {size}, "add"};
   Value sums = reshape(call(window, {reshape(x * x, {x.count() / x.dim(-1), x.dim(-1), 1})}), x.shape());
   Value base = n.float_attr("bias", 1) + n.float_attr("alpha", 1e-4) / static_cast<double>(size) * sums;
-  return channels_first(x * call("exp", {call("log", {base}) * -n.float_attr("beta", 0.75)}));
+  return channels_first(cast(input.dtype(), x * call("exp", {call("log", {base}) * -n.float_attr("beta", 0.75)})));
 }
 
 }  // namespace

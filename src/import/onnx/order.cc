@@ -79,8 +79,7 @@ class NodeSorter {
 
 std::string describe(const NodeProto& node) {
   auto brief = [](std::string_view text) { return quote(text.substr(0, 200)); };
-  std::string op = brief(node.op_type);
-  op = op.substr(1, op.size() - 2);
+  std::string op = printable(node.op_type.substr(0, 200));
   if (!node.name.empty() || node.outputs.empty()) return fmt::format("node {} ({})", brief(node.name), op);
   return fmt::format("the node that gives {} ({})", brief(node.outputs[0]), op);
 }

@@ -99,7 +99,6 @@ void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, te
 }  // namespace
 
 void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Threading threading) {
-  if (std::ranges::any_of(work.axes, [](const Expr& axis) { return axis->extent == 0; })) return;
   work = merge_axes(split_axes(work));
   Exprs reductions = find_all(work.value, Op::Reduce);
 

@@ -184,9 +184,7 @@ class ContractionWriter {
       b_.loop("r", count, [&](const Expr& r) {
         Expr row = b_.let_index("row", first_row + r, c_.rows);
         for (const Expr& column : vectors_across(columns)) {
-          Expr mask = column < limit;
-          auto store = [&](const Expr& lanes) { group_.finish(b_, c_.position(batch_, row, panel_ * width_ + column), load(sums_, r * width_ + column), lanes); };
-          column->lanes > 1 ? store(mask) : b_.when(mask, [&] { store(arith::boolean(true)); });
+          group_.finish(b_, c_.position(batch_, row, panel_ * width_ + column), load(sums_, r * width_ + column), column < limit);
         }
       });
     };
@@ -224,7 +222,6 @@ int64_t choose_panel_width(const Expr& columns, DType dtype, const Target& targe
 }
 
 void generate_contraction(loop::Builder& b, const Contraction& contraction, const Group& group, const Target& target) {
-  if (product(contraction.batch) * contraction.rows * contraction.columns == 0) return;
   ContractionWriter(b, contraction, group, target).write();
 }
 

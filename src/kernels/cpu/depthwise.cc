@@ -91,7 +91,7 @@ bool is_depthwise(const ir::OpCall& call) {
 }
 
 void generate_depthwise(loop::Builder& b, const Group& group, const Target& target) {
-  if (product(group.anchor_shape()) != 0) DepthwiseWriter(b, group, target).write();
+  DepthwiseWriter(b, group, target).write();
 }
 
 }  // namespace ferrule::kernels

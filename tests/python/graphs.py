@@ -1,0 +1,96 @@
+"""Builds small ONNX models, and checks Ferrule's results against an outside reference."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import ferrule
+
+# This machine's own tiling, then those of AVX-512 and NEON through this machine's instructions.
+TARGETS = ["cpu", "cpu/tiles=x86-64-v4", "cpu/tiles=aarch64"]
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape, dtype=np.float32)
+
+
+class Graph:
+    """`g.Relu(g.input(x))` adds a node and gives its output's name. An array as an operand is a weight."""
+
+    def __init__(self, opset=18):
+        self.opset = opset
+        self.nodes, self.inputs, self.weights, self.feeds = [], [], [], {}
+
+    def input(self, array, shape=None, name=None):
+        name = name or f"x{len(self.inputs)}"
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        self.inputs.append(helper.make_tensor_value_info(name, element, array.shape if shape is None else shape))
+        self.feeds[name] = array
+        return name
+
+    def weight(self, value):
+        if isinstance(value, str):
+            return value
+        name = f"w{len(self.weights)}"
+        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        self.weights.append(numpy_helper.from_array(array, name))
+        return name
+
+    def __getattr__(self, op):
+        def add(*operands, outputs=1, name=None, **attributes):
+            names = [f"t{len(self.nodes)}" + (f"_{i}" if i else "") for i in range(outputs)]
+            inputs = [self.weight(operand) for operand in operands]
+            self.nodes.append(helper.make_node(op, inputs, names, name or f"{op}{len(self.nodes)}", **attributes))
+            return names[0] if outputs == 1 else names
+
+        return add
+
+    def model(self, *outputs):
+        results = [onnx.ValueInfoProto(name=name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "test", self.inputs, results, self.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+
+
+def run_peer(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def assert_close(got, want, tolerance=2e-5):
+    """Floats may differ by the rounding of a reordered sum, which scales with the largest element."""
+    for ours, theirs in zip(got, map(np.asarray, want), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        if theirs.dtype.kind in "biu":
+            np.testing.assert_array_equal(ours, theirs)
+        else:
+            ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1e-3)
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale)
+
+
+def check(graph, *outputs, target="cpu", want=None, feeds=(), tolerance=2e-5):
+    """Compares the optimised model with `want`, or else ONNX Runtime, and with the debug executor.
+
+    The model is compiled once, and also run on each of `feeds`.
+    """
+    model = graph.model(*outputs)
+    compiled = ferrule.compile(model, target=target, cache=False)
+    plain = ferrule.compile(model, executor="debug")
+    for given in (graph.feeds, *feeds):
+        got = compiled.run(given)
+        assert_close(got, run_peer(model, given) if want is None else want(*given.values()), tolerance)
+        assert_close(got, plain.run(given), tolerance)
+    return compiled
+
+
+def dense_layer(width=8, seed=0):
+    """`relu((pixels + mask) @ kernel)` for any batch, in whole numbers so that results compare exactly."""
+    rng = np.random.default_rng(seed)
+    kernel, pixels, mask = (rng.integers(-4, 5, (rows, width)).astype(np.float32) for rows in (width, 3, 3))
+    g = Graph()
+    total = g.Add(g.input(pixels, ["batch", width], "pixels"), g.input(mask, ["batch", width], "mask"))
+    return g.model(g.Relu(g.MatMul(total, kernel))), g.feeds, lambda pixels, mask: np.maximum((pixels + mask) @ kernel, 0)

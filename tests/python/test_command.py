@@ -1,0 +1,109 @@
+import os
+import pty
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_array_equal
+
+from graphs import Graph, dense_layer
+
+COMMAND = Path(sys.executable).with_name("ferrule")
+INPUTS = ["--input", "pixels=pixels.npy", "--input", "mask=mask.npy"]
+
+
+def ferrule(*arguments, status=0, **options):
+    result = subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=False, **options)
+    assert result.returncode == status, result.stderr
+    return result.stderr if status else result.stdout
+
+
+@pytest.fixture(autouse=True)
+def want(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, feeds, reference = dense_layer()
+    onnx.save(model, "m.onnx")
+    np.save("pixels.npy", feeds["pixels"])
+    np.save("mask.npy", np.asfortranarray(feeds["mask"]).astype(">f4"))
+    return reference(**feeds)
+
+
+@pytest.mark.parametrize("model", ["m.frl", "m.onnx", "m.txt"])
+def test_compile_and_run(want, model):
+    ferrule("compile", "m.onnx")
+    Path("m.txt").write_text(ferrule("inspect", "m.onnx", "--ir", "optimized", "--weights"))
+    ferrule("run", model, *INPUTS, "-o", "out.npz")
+    assert_array_equal(np.load("out.npz")["t2"], want, strict=True)
+    assert f"{want[0, 0]} {want[0, 1]}" in ferrule("run", model, *INPUTS)
+
+
+def test_inspect_and_bench():
+    ferrule("compile", "m.onnx", "-o", "fixed.frl", "--shape", "pixels=5,8")
+    description = ferrule("inspect", "fixed.frl", "--kernels")
+    assert '"mask": float32[5, 8]' in description
+    assert 'node "Relu2"' in description
+    report = ferrule("bench", "m.onnx", "--input", "mask=mask.npy", "--seconds", "0", "--kernels", "--threads", "1")
+    assert '"pixels": float32[3, 8]' in report
+    assert "packed_matmul" in report
+    assert "over 3 runs on 1 thread" in report
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["compile", "absent.onnx", "-o", "out"], "absent.onnx"),
+        (["compile", "m.onnx", "-o", "m.onnx"], "would overwrite"),
+        (["compile", "m.onnx", "--shape", "mask=3,-x", "-o", "out"], "is not like"),
+        (["compile", "m.onnx", "--shape", "mask=3,7", "-o", "out"], "do not broadcast"),
+        (["run", "m.onnx", "--input", "pixels=pixels.npy", "-o", "out"], 'missing input "mask"'),
+        (["run", "m.onnx", "--input", "image=pixels.npy", "-o", "out"], "names none"),
+        (["run", "m.onnx", *INPUTS[:3], "mask=m.onnx", "-o", "out"], "not a .npy file"),
+        (["run", "m.onnx", *INPUTS[:3], "mask=cut.npy", "-o", "out"], "truncated"),
+        (["inspect", "mask.npy"], "numpy array"),
+    ],
+)
+def test_mistakes_leave_no_file(arguments, message):
+    Path("cut.npy").write_bytes(Path("mask.npy").read_bytes()[:-1])
+    assert message in ferrule(*arguments, status=1)
+    assert not Path("out").exists()
+
+
+def test_a_write_that_fails_keeps_the_earlier_file():
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    onnx.save(dense_layer(256)[0], "large.onnx")
+    Path("m.frl").write_text("earlier")
+    before = set(Path().iterdir())
+    assert "m.frl" in ferrule("compile", "large.onnx", "-o", "m.frl", "--no-cache", status=1, preexec_fn=limit_file_size)
+    assert Path("m.frl").read_text() == "earlier"
+    assert set(Path().iterdir()) == before
+
+
+def test_names_cannot_reach_the_terminal_as_escapes():
+    g = Graph()
+    onnx.save(g.model(g.Neg(g.input(np.zeros(1, np.float32), ["\x1b[2J"], "\x1b[31m"), name="\x1b[0m")), "m.onnx")
+    for flags in (["--kernels"], ["--ir", "imported"]):
+        assert "\x1b" not in ferrule("inspect", "m.onnx", *flags)
+    np.save("x.npy", np.zeros((2, 2), np.float32))
+    assert "\x1b" not in ferrule("run", "m.onnx", "--input", "x.npy", status=1)
+
+
+def test_a_long_compile_shows_progress_only_on_a_terminal():
+    g = Graph()
+    y = g.input(np.zeros(700, np.float32))
+    for size in range(699, 300, -1):  # Each size needs a kernel of its own.
+        y = g.Softmax(g.Slice(y, [0], [size]))
+    onnx.save(g.model(y), "long.onnx")
+    arguments = [COMMAND, "compile", "long.onnx", "--no-cache"]
+    assert subprocess.run(arguments, capture_output=True, check=True).stderr == b""
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(arguments, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(terminal)
+        assert b"ferrule: " in os.read(screen, 100)
+        process.kill()
+    os.close(screen)

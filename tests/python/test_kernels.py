@@ -1,0 +1,212 @@
+"""Each kernel at empty, unit, prime and ragged sizes, in each target's tiling."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ferrule
+from graphs import Graph, assert_close, check, normal, run_peer
+
+MATMUL_SIZES = [(0, 4, 5), (3, 0, 5), (3, 4, 0), (1, 1, 1), (1, 257, 131), (7, 13, 1), (49, 31, 24), (97, 5, 67), (211, 130, 33), (20, 700, 300)]
+
+
+@pytest.mark.parametrize(("m", "k", "n"), MATMUL_SIZES)
+def test_matmul_with_epilogue(target, rng, m, k, n):
+    g, weights, bias = Graph(), normal(rng, k, n), normal(rng, n)
+    y = g.Relu(g.Add(g.Add(g.MatMul(g.input(normal(rng, m, k)), weights), bias), g.input(normal(rng, m, n))))
+    check(g, y, target=target, want=lambda x, skip: [np.maximum(x @ weights + bias + skip, 0)])
+
+
+def test_one_matmul_kernel_serves_every_size(target, rng):
+    g = Graph()
+    y = g.MatMul(g.input(normal(rng, 2, 3), ["m", "k"]), g.input(normal(rng, 3, 4), ["k", "n"]))
+    sizes = MATMUL_SIZES + [(m, 9, m + 10) for m in range(1, 20)]
+    feeds = [{"x0": normal(rng, m, k), "x1": normal(rng, k, n)} for m, k, n in sizes]
+    check(g, y, target=target, want=lambda a, b: [a @ b], feeds=feeds)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [((2, 3, 7, 5), (2, 3, 5, 19)), ((3, 1, 4, 5), (2, 5, 3)), ((5,), (2, 5, 3)), ((2, 4, 5), (5,)), ((5,), (5,)), ((4, 5), (3, 1, 5, 2)), ((0, 4, 5), (1, 5, 2))],
+)
+def test_batched_matmul_broadcasts(target, rng, a, b):
+    g = Graph()
+    check(g, g.MatMul(g.input(normal(rng, *a)), g.input(normal(rng, *b))), target=target, want=lambda a, b: [a @ b])
+
+
+@pytest.mark.parametrize("rows", [1, 53, 1201])
+def test_matmul_prologue(target, rng, rows):
+    g = Graph()
+    gated = g.Mul(g.Sigmoid(g.input(normal(rng, 2, rows, 37))), g.input(normal(rng, 2, 1, 37)))
+    turned = g.Transpose(g.input(normal(rng, 37, rows)))
+    check(g, g.MatMul(gated, normal(rng, 37, 43)), g.MatMul(turned, normal(rng, 37, 9)), target=target)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),  # One unit in the last place of the 16-bit types.
+    [(np.float64, 1e-13), (np.int32, 0), (np.int64, 0), (np.float16, 2**-10), (ml_dtypes.bfloat16, 2**-7)],
+)
+def test_matmul_dtypes(rng, dtype, tolerance):
+    g = Graph()
+    y = g.MatMul(g.input((9 * normal(rng, 13, 29)).astype(dtype)), g.input((9 * normal(rng, 29, 21)).astype(dtype)))
+    check(g, y, want=lambda a, b: [(a.astype(np.float64) @ b.astype(np.float64)).astype(dtype)], tolerance=tolerance)
+
+
+CONVOLUTIONS = {
+    "pointwise": ((2, 13, 7, 9), (29, 13, 1, 1), {}),
+    "pointwise strided": ((1, 8, 11, 13), (17, 8, 1, 1), {"strides": [2, 3]}),
+    "pointwise padded": ((1, 4, 3, 3), (5, 4, 1, 1), {"pads": [1, 0, 2, 1]}),
+    "stem": ((1, 3, 37, 41), (19, 3, 7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 3]}),
+    "3x3": ((2, 11, 13, 7), (23, 11, 3, 3), {"pads": [1, 1, 1, 1]}),
+    "3x3 wide": ((2, 67, 23, 29), (53, 67, 3, 3), {"pads": [1, 1, 1, 1]}),
+    "3x3 wide, few pixels": ((1, 64, 7, 9), (80, 64, 3, 3), {"pads": [1, 1, 1, 1]}),
+    "3x3 wide, uneven padding": ((1, 48, 31, 18), (64, 48, 3, 3), {"pads": [0, 2, 1, 0]}),
+    "one pixel": ((1, 5, 1, 1), (3, 5, 3, 3), {"pads": [1, 1, 1, 1]}),
+    "one filter": ((1, 1, 9, 9), (1, 1, 2, 4), {"auto_pad": "SAME_LOWER"}),
+    "dilated": ((1, 6, 17, 19), (9, 6, 3, 3), {"dilations": [2, 3], "pads": [2, 0, 1, 3]}),
+    "empty batch": ((0, 3, 5, 5), (4, 3, 3, 3), {}),
+    "grouped": ((2, 15, 9, 8), (21, 5, 3, 3), {"group": 3, "pads": [1, 1, 1, 1]}),
+    "grouped pointwise": ((1, 32, 5, 5), (64, 8, 1, 1), {"group": 4}),
+    "depth multiplier": ((1, 7, 9, 8), (14, 1, 3, 3), {"group": 7}),
+    "depthwise": ((2, 19, 13, 23), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1]}),
+    "depthwise strided": ((1, 32, 15, 14), (32, 1, 5, 5), {"group": 32, "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+    "depthwise wider than its input": ((1, 9, 2, 3), (9, 1, 7, 7), {"group": 9, "pads": [3, 3, 3, 3]}),
+    "depthwise dilated": ((1, 8, 11, 31), (8, 1, 3, 3), {"group": 8, "dilations": [3, 2], "pads": [3, 2, 3, 2]}),
+    "depthwise 1-D": ((1, 67, 1009), (67, 1, 31), {"group": 67, "pads": [30, 0]}),
+    "depthwise 3-D": ((1, 5, 4, 5, 11), (5, 1, 3, 2, 3), {"group": 5, "pads": [1, 0, 1, 1, 1, 1]}),
+    "1-D": ((2, 7, 53), (11, 7, 5), {"strides": [3], "pads": [2, 1]}),
+    "3-D": ((1, 3, 5, 7, 6), (10, 3, 2, 3, 3), {"pads": [1, 1, 0, 0, 1, 2]}),
+}
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS)
+def test_convolution(target, rng, case):
+    shape, weights, attributes = CONVOLUTIONS[case]
+    g = Graph()
+    y = g.Conv(g.input(normal(rng, *shape)), normal(rng, *weights), normal(rng, weights[0]), **attributes)
+    check(g, g.Clip(y, -1.0, 60.0), target=target)
+
+
+def test_without_winograd_an_infinity_reaches_only_its_own_windows(rng):
+    g, x = Graph(), normal(rng, 1, 64, 20, 20)
+    x[0, 0, 9, 9] = np.inf
+    model = g.model(g.Conv(g.input(x), normal(rng, 64, 64, 3, 3)))
+    assert_close(ferrule.compile(model, winograd=False).run(g.feeds), run_peer(model, g.feeds))
+
+
+@pytest.mark.parametrize("case", ["pointwise strided", "stem", "3x3 wide", "grouped", "depthwise", "depthwise strided"])
+def test_convolution_of_any_size(target, rng, case):
+    shape, weights, attributes = CONVOLUTIONS[case]
+    g = Graph()
+    y = g.Conv(g.input(normal(rng, *shape), ["n", shape[1], "h", "w"]), normal(rng, *weights), **attributes)
+    sizes = [(1, 1, 1), (0, 4, 4), (3, 2, 17), (1, 29, 8), (2, 16, 9)]
+    check(g, y, target=target, feeds=[{"x0": normal(rng, n, shape[1], h, w)} for n, h, w in sizes])
+
+
+@pytest.mark.parametrize(
+    ("shape", "weights", "attributes"),
+    [
+        ((2, 5, 7, 6), (5, 9, 2, 2), {"strides": [2, 2]}),
+        ((1, 6, 5, 7), (6, 5, 3, 4), {"strides": [2, 3], "pads": [1, 0, 1, 2], "output_padding": [1, 2], "group": 2}),
+        ((1, 3, 11), (3, 4, 3), {"strides": [4], "dilations": [3]}),
+        ((1, 4, 3, 3), (4, 1, 1, 1), {"strides": [3, 2], "group": 4}),
+    ],
+)
+def test_transposed_convolution(rng, shape, weights, attributes):
+    g = Graph()
+    check(g, g.ConvTranspose(g.input(normal(rng, *shape)), normal(rng, *weights), **attributes))
+
+
+@pytest.mark.parametrize(("op", "extra"), [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})])
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ((2, 37, 13, 11), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}),
+        ((1, 1, 1, 1), {"kernel_shape": [1, 1]}),
+        ((0, 3, 4, 4), {"kernel_shape": [2, 2]}),
+        ((1, 8, 7, 10), {"kernel_shape": [3, 2], "strides": [3, 3], "pads": [1, 0, 1, 1], "ceil_mode": 1}),
+        ((1, 5, 7, 6), {"kernel_shape": [40, 40], "strides": [40, 40], "ceil_mode": 1}),
+        ((1, 9, 5, 6), {"kernel_shape": [13, 13], "pads": [6, 6, 6, 6]}),
+        ((2, 3, 53), {"kernel_shape": [5], "dilations": [2], "pads": [3, 1]}),
+    ],
+)
+def test_pooling(target, rng, op, extra, shape, attributes):
+    g = Graph(opset=19)
+    x = -1 - np.abs(normal(rng, *shape))  # All negative, so that padding with zeros would show.
+    check(g, getattr(g, op)(g.input(x), **attributes, **extra), target=target)
+
+
+ROWS = [(0, 5), (1, 1), (3, 7), (5, 8), (13, 67), (2, 1031), (307, 96)]
+
+
+def softmax(x, axis):
+    e = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return e / e.sum(axis, keepdims=True)
+
+
+def layer_norm(x):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + np.float32(1e-5))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", [*ROWS, ("rows", "columns")])
+def test_softmax(target, rng, shape, axis):
+    g, sizes = Graph(), [shape] if shape in ROWS else ROWS
+    y = g.Softmax(g.input(30 * normal(rng, *sizes[0]), shape), axis=axis)
+    check(g, y, target=target, want=lambda x: [softmax(x, axis)], feeds=[{"x0": normal(rng, *s)} for s in sizes[1:]])
+
+
+@pytest.mark.parametrize("shape", ROWS)
+def test_layer_norm(target, rng, shape):
+    g, scale, bias = Graph(), normal(rng, shape[1]), normal(rng, shape[1])
+    y = g.LayerNormalization(g.Add(g.input(normal(rng, *shape)), 3.0), scale, bias)
+    check(g, y, target=target, want=lambda x: [layer_norm(x + 3) * scale + bias])
+
+
+@pytest.mark.parametrize("axes", [[0], [1], [2], [0, 2], [1, 2], [0, 1, 2]])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 0, 5), (7, 13, 67), (67, 41, 3), ("a", "b", "c")])
+def test_reductions(target, rng, shape, axes):
+    g, axis = Graph(), tuple(axes)
+    sizes = [(2, 3, 41), (1, 1, 1), (0, 2, 3), (37, 5, 8)] if "a" in shape else [shape]
+    x = g.input(normal(rng, *sizes[0]), shape)
+    outputs = g.ReduceSum(x, axes, keepdims=0), g.ReduceMax(x, axes), g.ReduceMin(g.Cast(g.Mul(x, 99.0), to=6), axes)
+
+    def want(x):
+        whole = (x * 99).astype(np.int32)
+        return x.sum(axis), x.max(axis, keepdims=True, initial=-np.inf), whole.min(axis, keepdims=True, initial=2**31 - 1)
+
+    check(g, *outputs, target=target, want=want, feeds=[{"x0": normal(rng, *s)} for s in sizes[1:]])
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (1,), (19,), (3, 1, 67), (5, 4099), (100_003,), ("n",), ("n", "m")])
+def test_elementwise_chain(target, rng, shape):
+    g = Graph()
+    sizes = [(n,) * len(shape) for n in (5, 0, 1, 8, 211)] if "n" in shape else [shape]
+    x = g.input(normal(rng, *sizes[0]), shape)
+    y = g.Where(g.Greater(x, 0.5), g.Mul(x, g.Sigmoid(x)), g.Sub(g.Tanh(x), g.Erf(g.Abs(x))))
+    check(g, y, target=target, feeds=[{"x0": normal(rng, *s)} for s in sizes[1:]])
+
+
+def test_sizes_that_may_broadcast(target, rng):
+    g = Graph()
+    y = g.Sub(g.input(normal(rng, 3, 19), [None, None]), g.input(normal(rng, 3, 19), [None, None]))
+    pairs = [((1, 19), (3, 1)), ((3, 1), (1, 1)), ((0, 1), (1, 9)), ((1, 1), (4, 33))]
+    check(g, y, target=target, want=lambda a, b: [a - b], feeds=[{"x0": normal(rng, *a), "x1": normal(rng, *b)} for a, b in pairs])
+
+
+@pytest.mark.parametrize(("heads", "size"), [(3, 32), (2, 20), (1, 7)])
+def test_attention_of_any_length(target, rng, heads, size):
+    g, width = Graph(), heads * size
+
+    def feed(batch, length):
+        return {"x0": normal(rng, batch, length, width), "x1": normal(rng, batch, 1, 1, length)}
+
+    x, mask = g.input(feed(2, 9)["x0"], ["b", "s", width]), g.input(feed(2, 9)["x1"], ["b", 1, 1, "s"])
+
+    def project(order):
+        y = g.Add(g.MatMul(x, normal(rng, width, width) / 8), normal(rng, width))
+        return g.Transpose(g.Reshape(y, [0, 0, heads, size]), perm=order)
+
+    scores = g.Add(g.Div(g.MatMul(project([0, 2, 1, 3]), project([0, 2, 3, 1])), size**0.5), mask)
+    mixed = g.Transpose(g.MatMul(g.Softmax(scores), project([0, 2, 1, 3])), perm=[0, 2, 1, 3])
+    check(g, g.Reshape(mixed, g.Shape(x)), target=target, feeds=[feed(1, 1), feed(3, 17), feed(1, 64), feed(1, 131)])

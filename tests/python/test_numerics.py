@@ -1,0 +1,98 @@
+"""Special values, error bounds and integer corner cases."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+import ferrule
+from graphs import Graph, check
+
+SPECIAL = np.float32([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-40, 1, -1, 88.7, 88.8, -103.9, -104, -200, 3e38, -3e38])
+
+
+def run(op, *arrays, **attributes):
+    g = Graph()
+    y = getattr(g, op)(*map(g.input, arrays), **attributes)
+    return ferrule.compile(g.model(y), cache=False)(*arrays)
+
+
+@pytest.mark.parametrize(
+    ("op", "exact", "most_ulps"),
+    [("Exp", np.exp, 2), ("Log", np.log, 2), ("Tanh", np.tanh, 8), ("Erf", np.vectorize(math.erf), 8)],
+)
+def test_inline_math_is_within_its_bound(rng, op, exact, most_ulps):
+    every_magnitude = np.arange(0, 2**32, 4099, dtype=np.uint32).view(np.float32)
+    x = np.concatenate([SPECIAL, every_magnitude, rng.uniform(-12, 12, 500_000).astype(np.float32)])
+    with np.errstate(all="ignore"):
+        want = exact(x.astype(np.float64))
+        rounded, got = want.astype(np.float32), run(op, x)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert (np.abs(got[finite] - want[finite]) / np.spacing(np.abs(rounded[finite]))).max() <= most_ulps
+    np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(want[finite]))
+
+
+@pytest.mark.parametrize("op", ["Tanh", "Erf"])
+def test_saturation_is_exact(op):
+    x = np.float32([11, 50, 1e10, np.inf])
+    np.testing.assert_array_equal(run(op, np.concatenate([x, -x])), [1] * 4 + [-1] * 4)
+
+
+@pytest.mark.parametrize(("op", "reference"), [("Max", np.maximum), ("Min", np.minimum), ("Div", np.divide), ("Less", np.less), ("Equal", np.equal)])
+def test_special_values_pairwise(op, reference):
+    a, b = np.meshgrid(SPECIAL, SPECIAL)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(run(op, a, b), reference(a, b), strict=True)
+
+
+def test_nan_survives_relu_and_reductions():
+    x = np.ones((40, 40), np.float32)
+    np.fill_diagonal(x, np.nan)  # In every lane, and in the tail.
+    np.testing.assert_array_equal(run("Relu", x), x)
+    assert np.isnan(run("ReduceMax", x[:1])).all()
+    g = Graph()
+    check(g, g.ReduceMax(g.input(x), [1]), g.ReduceMin("x0", [0]), want=lambda x: [x.max(1, keepdims=True), x.min(0, keepdims=True)])
+
+
+@pytest.mark.parametrize("exponent", [0.0, 0.5, -1.0, 2.0, 3.0, 2.5])
+def test_powers_of_special_values(exponent):
+    g = Graph()
+    got = ferrule.compile(g.model(g.Pow(g.input(SPECIAL), exponent)))(SPECIAL)
+    with np.errstate(all="ignore"):
+        want = np.power(SPECIAL.astype(np.float64), np.full(SPECIAL.shape, exponent)).astype(np.float32)
+    np.testing.assert_allclose(got, want, rtol=3e-7)  # Two roundings, for the cube.
+
+
+@pytest.mark.parametrize(("dtype", "code"), [(np.float16, TensorProto.FLOAT16), (ml_dtypes.bfloat16, TensorProto.BFLOAT16)])
+def test_half_conversions_are_exact(dtype, code):
+    halves = np.arange(2**16, dtype=np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        wide = halves.astype(np.float32)
+        np.testing.assert_array_equal(run("Cast", halves, to=TensorProto.FLOAT), wide)
+        ties = ((wide[:-1].astype(np.float64) + wide[1:]) / 2).astype(np.float32)
+        x = np.concatenate([SPECIAL, np.float32([65519, 65520]), wide, ties, np.nextafter(ties, np.float32(0))])
+        np.testing.assert_array_equal(run("Cast", x, to=code).astype(np.float32), x.astype(dtype).astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint8, np.uint64])
+def test_integer_arithmetic_at_the_limits(dtype):
+    limits = np.iinfo(dtype)
+    values = [v for v in (limits.min, limits.min + 1, -7, -1, 0, 1, 2, 7, limits.max) if v >= limits.min]
+    a, b = np.meshgrid(np.array(values, dtype), np.array(values, dtype))
+    with np.errstate(all="ignore"):
+        for op, want in [("Add", a + b), ("Sub", a - b), ("Mul", a * b), ("Max", np.maximum(a, b)), ("Less", a < b)]:
+            np.testing.assert_array_equal(run(op, a, b), want, strict=True)
+        defined = b != 0  # The rest must only not trap.
+        np.testing.assert_array_equal(run("Mod", a, b)[defined], np.mod(a, b)[defined])
+        np.testing.assert_array_equal(run("Mod", a, b, fmod=1)[defined], np.fmod(a, b)[defined])
+        np.testing.assert_array_equal(run("Div", a, b)[defined], ((a - np.fmod(a, b)) // b)[defined])
+
+
+def test_arithmetic_on_positions_wraps_like_any_other():
+    g, factor = Graph(), 6364136223846793005
+    x = g.input(np.zeros(100, np.float32), ["n"])
+    hashed = g.Mul(g.Range(0, g.Squeeze(g.Shape(x)), 1), factor)
+    check(g, g.Less(hashed, 0), g.Mod(hashed, 7), want=lambda x: [np.arange(100) * factor < 0, np.arange(100) * factor % 7])

@@ -1,0 +1,75 @@
+"""ONNX's own test cases, for every operator that the importer lists."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+
+import ferrule
+from ferrule import _core
+from graphs import run_peer
+
+# The inputs that decide a shape. The cases feed them, and here they become constants.
+STRUCTURAL = {
+    "ConstantOfShape": [0], "CumProd": [1], "CumSum": [1], "Dropout": [2], "Expand": [1], "If": [0], "OneHot": [1],
+    "Pad": [1, 3], "Range": [0, 1, 2], "Reshape": [1], "Resize": [1, 2, 3], "SequenceAt": [1], "Slice": [1, 2, 3, 4],
+    "Split": [1], "SplitToSequence": [1], "Squeeze": [1], "Tile": [1], "TopK": [1], "Unsqueeze": [1], "Upsample": [1],
+}  # fmt: skip
+
+# What the importer refuses by name, as docs/onnx.md says.
+REFUSED = ("training mode", "tf_crop_and_resize", "optional output", "element type", "the model has opset")
+
+# Its stored result counts what ceil_mode adds beyond the padding. PyTorch and ONNX Runtime do not.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+
+def applies(case):
+    graph = case.model.graph
+    ports = [*graph.input, *graph.output]
+    return (
+        all(node.op_type in SUPPORTED and not node.domain for node in graph.node)
+        and all(port.type.HasField("tensor_type") for port in ports)
+        and "expanded" not in case.name
+    )
+
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    SUPPORTED = set(_core.onnx_operators())
+    CASES = {case.name: case for case in collect_testcases() if applies(case)}
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_node(name):
+    case, model = CASES[name], onnx.ModelProto()
+    model.CopyFrom(case.model)
+    inputs, expected = case.data_sets[0]
+    feeds = {port.name: as_array(value) for port, value in zip(model.graph.input, inputs, strict=True)}
+    for node in model.graph.node:
+        positions = [1] if node.op_type.startswith("Reduce") else STRUCTURAL.get(node.op_type, [])
+        for key in (node.input[i] for i in positions if i < len(node.input)):
+            if key in feeds:
+                model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(key), key))
+    try:
+        compiled = ferrule.compile(model, cache=False)
+    except ferrule.UnsupportedError as error:
+        reasons = [reason for reason in REFUSED if reason in str(error)]
+        if not reasons:
+            raise
+        pytest.skip(f"refused by name: {reasons[0]}")
+    if name == DISPUTED:
+        expected = run_peer(model, feeds)
+    for got, want in zip(compiled.run(feeds), map(as_array, expected), strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if want.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, want)
+        else:
+            # ONNX's own runner gives bfloat16 the same allowance.
+            rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
+            np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol=rtol, atol=case.atol)
