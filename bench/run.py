@@ -46,7 +46,11 @@ def peak_memory(path: Path, feeds: zoo.Feeds, threads: int) -> float:
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
     before = high_water()
-    run = ferrule.load(path, threads).run if path.suffix == ".frl" else partial(measure.open_peer(path, threads).run, None)
+    run = (
+        ferrule.load(path, threads).run
+        if path.suffix == ".frl"
+        else partial(measure.open_peer(path, threads).run, None)
+    )
     for _ in range(3):
         run(feeds)
     return (high_water() - before) / 1024
@@ -75,7 +79,9 @@ def count_flops(path: Path, feeds: zoo.Feeds) -> float:
 
 def fma_peak(threads: int, folder: Path) -> float:
     source, program = Path(__file__).with_name("fma_peak.cc"), folder / "fma_peak"
-    subprocess.run(["c++", "-std=gnu++20", "-O2", "-march=native", "-pthread", source, "-o", program], check=True)
+    subprocess.run(
+        ["c++", "-std=gnu++20", "-O2", "-march=native", "-pthread", source, "-o", program], check=True
+    )
     return float(subprocess.check_output([program, str(threads)])) * 1e9
 
 

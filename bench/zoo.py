@@ -72,8 +72,15 @@ def seeded(family: str, feeds: Feeds, **config: Any) -> Any:
     return module.eval()
 
 
-def export(module: Any, feeds: Feeds, path: Path, *, opset: int = 17, dynamo: bool = False,
-           dynamic: dict[int, str] | None = None) -> Path:
+def export(
+    module: Any,
+    feeds: Feeds,
+    path: Path,
+    *,
+    opset: int = 17,
+    dynamo: bool = False,
+    dynamic: dict[int, str] | None = None,
+) -> Path:
     """Writes the module's first output as ONNX. `dynamic` names the free axes of every input."""
     import torch
 
@@ -95,14 +102,23 @@ def export(module: Any, feeds: Feeds, path: Path, *, opset: int = 17, dynamo: bo
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            FirstOutput().eval(), tuple(map(torch.from_numpy, feeds.values())), unfinished,
-            input_names=list(feeds), output_names=["output"], opset_version=opset,
-            dynamo=dynamo, external_data=False, verbose=False, **free_axes,
+            FirstOutput().eval(),
+            tuple(map(torch.from_numpy, feeds.values())),
+            unfinished,
+            input_names=list(feeds),
+            output_names=["output"],
+            opset_version=opset,
+            dynamo=dynamo,
+            external_data=False,
+            verbose=False,
+            **free_axes,
         )
     return unfinished.replace(path)
 
 
-def _exported(name: str, make: Callable[[Feeds], Any], feeds: Callable[[], Feeds], **options: Any) -> Workload:
+def _exported(
+    name: str, make: Callable[[Feeds], Any], feeds: Callable[[], Feeds], **options: Any
+) -> Workload:
     def path() -> Path:
         file = CACHE / f"{name}.onnx"
         return file if file.exists() else export(make(feeds()), feeds(), file, **options)
@@ -120,23 +136,68 @@ _TEXT_AXES = {0: "batch", 1: "length"}
 
 HEADLINE = {
     "resnet50": _exported("resnet50", _resnet50, partial(pixels, 224, 224)),
-    "mobilenet_v2": _exported("mobilenet_v2", partial(seeded, "mobilenet_v2", num_labels=1000), partial(pixels, 224, 224)),
+    "mobilenet_v2": _exported(
+        "mobilenet_v2", partial(seeded, "mobilenet_v2", num_labels=1000), partial(pixels, 224, 224)
+    ),
     "minilm": Workload(minilm, partial(tokens, 128, segments=True)),
 }
 
 # Other architectures at odd sizes, with seeded weights: a check that the speed is not particular.
 WIDER = {
-    "resnet18": _exported("resnet18", partial(seeded, "resnet", layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512]), partial(pixels, 199, 263)),
-    "regnet_y": _exported("regnet_y", partial(seeded, "regnet", depths=[1, 3, 6, 6], hidden_sizes=[48, 104, 208, 440], groups_width=8), partial(pixels, 211, 211)),
-    "efficientnet_b0": _exported("efficientnet_b0", partial(seeded, "efficientnet", width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280), partial(pixels, 231, 231)),
-    "convnext_tiny": _exported("convnext_tiny", partial(seeded, "convnext", layer_scale_init_value=0.5), partial(pixels, 197, 229)),
+    "resnet18": _exported(
+        "resnet18",
+        partial(seeded, "resnet", layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512]),
+        partial(pixels, 199, 263),
+    ),
+    "regnet_y": _exported(
+        "regnet_y",
+        partial(seeded, "regnet", depths=[1, 3, 6, 6], hidden_sizes=[48, 104, 208, 440], groups_width=8),
+        partial(pixels, 211, 211),
+    ),
+    "efficientnet_b0": _exported(
+        "efficientnet_b0",
+        partial(seeded, "efficientnet", width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280),
+        partial(pixels, 231, 231),
+    ),
+    "convnext_tiny": _exported(
+        "convnext_tiny", partial(seeded, "convnext", layer_scale_init_value=0.5), partial(pixels, 197, 229)
+    ),
     "mobilevit": _exported("mobilevit", partial(seeded, "mobilevit"), partial(pixels, 256, 256)),
     "segformer": _exported("segformer", partial(seeded, "segformer"), partial(pixels, 250, 314)),
     "swin_tiny": _exported("swin_tiny", partial(seeded, "swin"), partial(pixels, 224, 224)),
-    "vit_small": _exported("vit_small", partial(seeded, "vit", hidden_size=384, num_attention_heads=6, intermediate_size=1536), partial(pixels, 224, 224), opset=18, dynamo=True),
+    "vit_small": _exported(
+        "vit_small",
+        partial(seeded, "vit", hidden_size=384, num_attention_heads=6, intermediate_size=1536),
+        partial(pixels, 224, 224),
+        opset=18,
+        dynamo=True,
+    ),
     "bert_base": _exported("bert_base", partial(seeded, "bert"), partial(tokens, 77), dynamic=_TEXT_AXES),
-    "gpt2_small": _exported("gpt2_small", partial(seeded, "gpt2", n_layer=6), partial(tokens, 53, 2), opset=18, dynamo=True, dynamic=_TEXT_AXES),
-    "llama_tiny": _exported("llama_tiny", partial(seeded, "llama", hidden_size=576, intermediate_size=1536, num_hidden_layers=4, num_attention_heads=9, num_key_value_heads=3, vocab_size=1000), partial(tokens, 211, 2), opset=18, dynamo=True, dynamic=_TEXT_AXES),
+    "gpt2_small": _exported(
+        "gpt2_small",
+        partial(seeded, "gpt2", n_layer=6),
+        partial(tokens, 53, 2),
+        opset=18,
+        dynamo=True,
+        dynamic=_TEXT_AXES,
+    ),
+    "llama_tiny": _exported(
+        "llama_tiny",
+        partial(
+            seeded,
+            "llama",
+            hidden_size=576,
+            intermediate_size=1536,
+            num_hidden_layers=4,
+            num_attention_heads=9,
+            num_key_value_heads=3,
+            vocab_size=1000,
+        ),
+        partial(tokens, 211, 2),
+        opset=18,
+        dynamo=True,
+        dynamic=_TEXT_AXES,
+    ),
 }
 
 ALL = HEADLINE | WIDER

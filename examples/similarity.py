@@ -57,13 +57,20 @@ def homemade(folder: Path) -> tuple[Path, Encoder]:
             y = Add(vectors, change)
         }""")
     rng = np.random.default_rng(0)
-    for name, shape, scale in [("table", (4096, 256), 1), ("up", (256, 1024), 0.05), ("down", (1024, 256), 0.01)]:
+    for name, shape, scale in [
+        ("table", (4096, 256), 1),
+        ("up", (256, 1024), 0.05),
+        ("down", (1024, 256), 0.01),
+    ]:
         weights = rng.normal(0, scale, shape).astype(np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
     onnx.save(model, folder / "words.onnx")
 
     def encode(texts: list[str]) -> zoo.Feeds:
-        rows = [[1 + zlib.crc32(word.strip(".,?!").encode()) % 4095 for word in f"^ {text}".lower().split()] for text in texts]
+        rows = [
+            [1 + zlib.crc32(word.strip(".,?!").encode()) % 4095 for word in f"^ {text}".lower().split()]
+            for text in texts
+        ]
         ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows])
         return {"input_ids": ids, "attention_mask": np.sign(ids)}
 

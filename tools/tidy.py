@@ -34,7 +34,9 @@ def check(entry: dict[str, str], build: str, settings: bytes) -> bool:
     stamp = PASSES / key.hexdigest()
     if stamp.exists():
         return True
-    result = subprocess.run([TIDY, "-p", build, "--quiet", entry["file"]], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [TIDY, "-p", build, "--quiet", entry["file"]], capture_output=True, text=True, check=False
+    )
     if result.returncode == 0:
         stamp.touch()
     else:
@@ -47,7 +49,11 @@ def main(build: str) -> int:
     settings = subprocess.check_output([TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     settings += (ROOT / "tools" / "pins.txt").read_bytes()  # nanobind's headers come from there.
     entries = json.loads(Path(build, "compile_commands.json").read_text())
-    ours = [entry for entry in entries if not Path(entry["file"]).resolve().is_relative_to((ROOT / ".venv").resolve())]
+    ours = [
+        entry
+        for entry in entries
+        if not Path(entry["file"]).resolve().is_relative_to((ROOT / ".venv").resolve())
+    ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(lambda entry: check(entry, build, settings), ours))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")

@@ -32,11 +32,15 @@ def _from_python(value: Any, port: Port) -> NDArray[Any]:
     try:
         array = np.asarray(value)
         is_integral = port.dtype.kind in "iu"
-        if array.size == 0 or array.dtype.kind in ("b" if port.dtype == bool else "biu" if is_integral else "biuf"):
+        if array.size == 0 or array.dtype.kind in (
+            "b" if port.dtype == bool else "biu" if is_integral else "biuf"
+        ):
             return np.asarray(value, port.dtype)
     except (ValueError, OverflowError) as error:
         raise InvalidValueError(f"input {port.name!r} does not convert to {port.dtype}: {error}") from None
-    raise InvalidTypeError(f"input {port.name!r} must be an array of {port.dtype}, not this {type_name(value)}")
+    raise InvalidTypeError(
+        f"input {port.name!r} must be an array of {port.dtype}, not this {type_name(value)}"
+    )
 
 
 def _as_input(value: Any, port: Port) -> tuple[Any, int]:
@@ -124,7 +128,9 @@ class Model:
 
         return f"<ferrule.Model ({show(self._inputs)}) -> ({show(self._outputs)})>"
 
-    def _run(self, inputs: Sequence[Any], out: list[tuple[Any, int]], donated: Sequence[int]) -> list[NDArray[Any]]:
+    def _run(
+        self, inputs: Sequence[Any], out: list[tuple[Any, int]], donated: Sequence[int]
+    ) -> list[NDArray[Any]]:
         results = self._executor.run(list(map(_as_input, inputs, self._inputs)), out, donated)
         for i in () if out else self._bfloat16_outputs:
             results[i] = results[i].view(_BFLOAT16)
@@ -135,7 +141,9 @@ class Model:
             return []
         arrays = out if isinstance(out, list | tuple) else [out]
         if len(arrays) != len(self._outputs):
-            raise InvalidValueError(f"the model has {len(self._outputs)} outputs, but out has {len(arrays)} arrays")
+            raise InvalidValueError(
+                f"the model has {len(self._outputs)} outputs, but out has {len(arrays)} arrays"
+            )
         return list(map(_as_destination, arrays, self._outputs))
 
     def _check_names(self, names: Sequence[str]) -> list[int]:

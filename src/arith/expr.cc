@@ -63,7 +63,8 @@ std::optional<Expr> simplify_data(Op op, const Exprs& args) {
 
 Expr apply(Op op, Exprs args) {
   auto values = args.begin() + (is_choice(op) ? 1 : 0);
-  auto typed = std::find_if(values, args.end(), [](const Expr& e) { return !is_const(e) || e->dtype != DType::I64; });
+  auto typed =
+      std::find_if(values, args.end(), [](const Expr& e) { return !is_const(e) || e->dtype != DType::I64; });
   DType dtype = typed == args.end() ? DType::I64 : (*typed)->dtype;
   for (auto value = values; value != args.end(); ++value) {
     if ((*value)->dtype == dtype) continue;
@@ -131,16 +132,26 @@ Expr read(std::shared_ptr<const void> tensor, DType dtype, Exprs index) {
 
 Expr reduce(Op combine, const Expr& body, const Exprs& axes) {
   if (axes.empty()) return body;
-  return intern({.op = Op::Reduce, .dtype = body->dtype, .args = concat({body}, axes), .value = static_cast<int64_t>(combine)});
+  return intern({.op = Op::Reduce,
+                 .dtype = body->dtype,
+                 .args = concat({body}, axes),
+                 .value = static_cast<int64_t>(combine)});
 }
 
 Expr reduce_lanes(Op combine, const Expr& vector) {
   if (vector->lanes == 1) return vector;
-  return intern({.op = Op::ReduceLanes, .dtype = vector->dtype, .args = {vector}, .value = static_cast<int64_t>(combine)});
+  return intern({.op = Op::ReduceLanes,
+                 .dtype = vector->dtype,
+                 .args = {vector},
+                 .value = static_cast<int64_t>(combine)});
 }
 
-Expr load(const Expr& buffer, const Expr& index) { return intern({.op = Op::Load, .dtype = buffer->dtype, .args = {buffer, index}}); }
+Expr load(const Expr& buffer, const Expr& index) {
+  return intern({.op = Op::Load, .dtype = buffer->dtype, .args = {buffer, index}});
+}
 
-Expr product(const Exprs& factors) { return std::accumulate(factors.begin(), factors.end(), Expr(1), std::multiplies()); }
+Expr product(const Exprs& factors) {
+  return std::accumulate(factors.begin(), factors.end(), Expr(1), std::multiplies());
+}
 
 }  // namespace ferrule::arith

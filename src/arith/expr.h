@@ -23,23 +23,55 @@ enum class Op : uint8_t {
   Var,
   Lane,  ///< The vector 0, 1, ..., lanes - 1. A scalar beside a vector operand is broadcast.
 
-  Add, Mul,            ///< Any number of operands. Integers wrap.
-  Sub, Neg, Abs,
-  Div, Rem,            ///< Integers round toward zero. Division by zero gives some value and never traps.
-  FloorDiv, FloorMod,  ///< Integers only; round toward -infinity.
-  Min, Max,            ///< NaN wins.
-  Fma,                 ///< a * b + c, rounded once or twice.
+  Add,
+  Mul,  ///< Any number of operands. Integers wrap.
+  Sub,
+  Neg,
+  Abs,
+  Div,
+  Rem,  ///< Integers round toward zero. Division by zero gives some value and never traps.
+  FloorDiv,
+  FloorMod,  ///< Integers only; round toward -infinity.
+  Min,
+  Max,  ///< NaN wins.
+  Fma,  ///< a * b + c, rounded once or twice.
 
-  Sqrt, Floor, Ceil, Round, Exp, Log, Tanh, Erf, Pow,
-  Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Log1p, Expm1,
+  Sqrt,
+  Floor,
+  Ceil,
+  Round,
+  Exp,
+  Log,
+  Tanh,
+  Erf,
+  Pow,
+  Sin,
+  Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Asinh,
+  Acosh,
+  Atanh,
+  Log1p,
+  Expm1,
 
-  Eq, Lt, Le,
-  Not, And, Or, Xor,  ///< Logical on bools, bitwise on integers.
-  Shl, Shr,
+  Eq,
+  Lt,
+  Le,
+  Not,
+  And,
+  Or,
+  Xor,  ///< Logical on bools, bitwise on integers.
+  Shl,
+  Shr,
 
-  Select,   ///< condition, then, else. May evaluate both.
-  If,       ///< Like Select, but touches no memory for the arm that is not taken.
-  Cast,     ///< Float to integer truncates, and gives some value when out of range.
+  Select,  ///< condition, then, else. May evaluate both.
+  If,      ///< Like Select, but touches no memory for the arm that is not taken.
+  Cast,    ///< Float to integer truncates, and gives some value when out of range.
   Bitcast,
   Checked,  ///< index, extent. The index, or else the kernel fails with status `value`.
 
@@ -139,7 +171,9 @@ inline Expr operator-(const Expr& a, const Expr& b) { return apply(Op::Sub, {a, 
 inline Expr operator*(const Expr& a, const Expr& b) { return apply(Op::Mul, {a, b}); }
 inline Expr operator-(const Expr& a) { return apply(Op::Neg, {a}); }
 /// On integers, `/` and `%` round toward -infinity.
-inline Expr operator/(const Expr& a, const Expr& b) { return apply(is_float(a->dtype) || is_float(b->dtype) ? Op::Div : Op::FloorDiv, {a, b}); }
+inline Expr operator/(const Expr& a, const Expr& b) {
+  return apply(is_float(a->dtype) || is_float(b->dtype) ? Op::Div : Op::FloorDiv, {a, b});
+}
 inline Expr operator%(const Expr& a, const Expr& b) { return apply(Op::FloorMod, {a, b}); }
 inline Expr ceil_div(const Expr& a, const Expr& b) { return (a + b - 1) / b; }
 inline Expr min(const Expr& a, const Expr& b) { return apply(Op::Min, {a, b}); }
@@ -157,8 +191,12 @@ inline Expr operator&&(const Expr& a, const Expr& b) { return apply(Op::And, {a,
 inline Expr operator||(const Expr& a, const Expr& b) { return apply(Op::Or, {a, b}); }
 inline Expr is_nan(const Expr& a) { return !eq(a, a); }
 
-inline Expr select(const Expr& condition, const Expr& a, const Expr& b) { return apply(Op::Select, {condition, a, b}); }
-inline Expr if_then_else(const Expr& condition, const Expr& a, const Expr& b) { return apply(Op::If, {condition, a, b}); }
+inline Expr select(const Expr& condition, const Expr& a, const Expr& b) {
+  return apply(Op::Select, {condition, a, b});
+}
+inline Expr if_then_else(const Expr& condition, const Expr& a, const Expr& b) {
+  return apply(Op::If, {condition, a, b});
+}
 
 Expr cast(DType dtype, const Expr& e);
 Expr bitcast(DType dtype, const Expr& e);

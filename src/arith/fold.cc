@@ -100,8 +100,10 @@ Expr integer(DType dtype, int64_t value) {
 
 Expr real(DType dtype, double value) {
   if (dtype == DType::Bool) return boolean(value != 0);
-  if (dtype == DType::U64 && value >= 0x1p63 && value < 0x1p64) return integer(dtype, static_cast<int64_t>(value - 0x1p64));
-  if (is_integer(dtype)) return integer(dtype, std::abs(value) < 0x1p63 ? static_cast<int64_t>(value) : INT64_MIN);
+  if (dtype == DType::U64 && value >= 0x1p63 && value < 0x1p64)
+    return integer(dtype, static_cast<int64_t>(value - 0x1p64));
+  if (is_integer(dtype))
+    return integer(dtype, std::abs(value) < 0x1p63 ? static_cast<int64_t>(value) : INT64_MIN);
   int64_t stored = 0;
   write_float(dtype, value, &stored);
   return intern({.dtype = dtype, .value = std::bit_cast<int64_t>(read_float(dtype, &stored))});
@@ -134,12 +136,15 @@ std::optional<int64_t> as_int(const Expr& e) {
   return is_const(e) && !is_float(e->dtype) ? std::optional(e->value) : std::nullopt;
 }
 
-std::optional<double> as_real(const Expr& e) { return is_const(e) ? std::optional(real_value(e)) : std::nullopt; }
+std::optional<double> as_real(const Expr& e) {
+  return is_const(e) ? std::optional(real_value(e)) : std::nullopt;
+}
 
 std::optional<Expr> fold(Op op, DType dtype, const Exprs& constants) {
   const Expr& first = constants[0];
   if (op == Op::Cast) {
-    return is_float(first->dtype) || is_float(dtype) ? real(dtype, real_value(first)) : integer(dtype, first->value);
+    return is_float(first->dtype) || is_float(dtype) ? real(dtype, real_value(first))
+                                                     : integer(dtype, first->value);
   }
   if (op == Op::Bitcast) {
     int64_t bits = 0;
@@ -148,11 +153,13 @@ std::optional<Expr> fold(Op op, DType dtype, const Exprs& constants) {
   }
   auto operand = [&](size_t i) -> const Expr& { return constants[std::min(i, constants.size() - 1)]; };
   if (is_float(first->dtype)) {
-    std::optional<double> value = fold_real(op, real_value(first), real_value(operand(1)), real_value(operand(2)));
+    std::optional<double> value =
+        fold_real(op, real_value(first), real_value(operand(1)), real_value(operand(2)));
     return value ? std::optional(real(dtype, *value)) : std::nullopt;
   }
   auto wide = [&](size_t i) -> __int128 {
-    return first->dtype == DType::U64 ? __int128{static_cast<uint64_t>(operand(i)->value)} : __int128{operand(i)->value};
+    return first->dtype == DType::U64 ? __int128{static_cast<uint64_t>(operand(i)->value)}
+                                      : __int128{operand(i)->value};
   };
   std::optional<__int128> value = fold_integer(op, first->dtype, wide(0), wide(1), wide(2));
   return value ? std::optional(integer(dtype, static_cast<int64_t>(*value))) : std::nullopt;

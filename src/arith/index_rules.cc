@@ -24,13 +24,16 @@ Polynomial::Division divide_by_constant(const Polynomial& x, int64_t divisor) {
   return {quotient + carry, remainder - carry * divisor};
 }
 
-Expr divide_atom(Op op, const Polynomial& x, const Expr& divisor) { return intern({.op = op, .args = {x.to_expr(), divisor}}); }
+Expr divide_atom(Op op, const Polynomial& x, const Expr& divisor) {
+  return intern({.op = op, .args = {x.to_expr(), divisor}});
+}
 
 /// `x / d` or `x % d` for a constant d > 1 that divides no term of x.
 Polynomial reduced_by_constant(Op op, const Polynomial& x, int64_t d) {
   bool is_div = op == Op::FloorDiv;
   Interval bounds = x.bounds();
-  if (int64_t q = floor_div(bounds.lo, d); q == floor_div(bounds.hi, d)) return is_div ? Polynomial(q) : x - q * d;
+  if (int64_t q = floor_div(bounds.lo, d); q == floor_div(bounds.hi, d))
+    return is_div ? Polynomial(q) : x - q * d;
 
   // (g * a + b) / (g * c) is a / c when 0 <= b < g.
   for (const Term& term : x.terms()) {
@@ -81,7 +84,8 @@ Polynomial rejoin(const Polynomial& sum) {
     auto [factor, rest] = sum.split(remainder);
     Polynomial joined = rest + factor * (Polynomial(x) - quotient * d);
     for (const Expr& division : divisions) {
-      bool cancelled = !quotient.split(division).factor.terms().empty() && joined.split(division).factor.terms().empty();
+      bool cancelled =
+          !quotient.split(division).factor.terms().empty() && joined.split(division).factor.terms().empty();
       if (cancelled && joined.valid()) return rejoin(joined);
     }
   }

@@ -45,7 +45,9 @@ Interval bounds_of(const Node& node) {
     }
     case Op::FloorDiv: {
       if (arg(1).lo < 0) return {};
-      auto divide = [](int64_t x, int64_t by) { return is_infinite(x) ? x : floor_div(x, std::max<int64_t>(by, 1)); };
+      auto divide = [](int64_t x, int64_t by) {
+        return is_infinite(x) ? x : floor_div(x, std::max<int64_t>(by, 1));
+      };
       return {std::min(divide(arg(0).lo, arg(1).lo), divide(arg(0).lo, arg(1).hi)),
               std::max(divide(arg(0).hi, arg(1).lo), divide(arg(0).hi, arg(1).hi))};
     }
@@ -61,7 +63,8 @@ Interval bounds_of(const Node& node) {
 }
 
 void derive(Node& node) {
-  node.hash = hash_combine(static_cast<uint64_t>(node.op) << 8 | static_cast<uint64_t>(node.dtype), node.value);
+  node.hash =
+      hash_combine(static_cast<uint64_t>(node.op) << 8 | static_cast<uint64_t>(node.dtype), node.value);
   node.hash = hash_combine(node.hash, reinterpret_cast<uintptr_t>(node.payload.get()));
   for (const Expr& arg : node.args) {
     node.lanes = std::max(node.lanes, arg->lanes);
@@ -70,7 +73,9 @@ void derive(Node& node) {
     node.hash = hash_combine(node.hash, arg->hash);
   }
   switch (node.op) {
-    case Op::Const: node.opaque = node.dtype == DType::I64 && (node.value > index_limit || node.value < -index_limit); break;
+    case Op::Const:
+      node.opaque = node.dtype == DType::I64 && (node.value > index_limit || node.value < -index_limit);
+      break;
     case Op::Lane: node.newest = INT64_MAX; break;
     case Op::Checked: node.opaque = false; break;
     case Op::ReduceLanes: node.lanes = 1; [[fallthrough]];
@@ -124,8 +129,8 @@ Interval operator+(Interval a, Interval b) {
 }
 
 Interval operator*(Interval a, Interval b) {
-  auto [lo, hi] = std::minmax({saturating_mul(a.lo, b.lo), saturating_mul(a.lo, b.hi), saturating_mul(a.hi, b.lo),
-                               saturating_mul(a.hi, b.hi)});
+  auto [lo, hi] = std::minmax({saturating_mul(a.lo, b.lo), saturating_mul(a.lo, b.hi),
+                               saturating_mul(a.hi, b.lo), saturating_mul(a.hi, b.hi)});
   return {lo, hi};
 }
 
@@ -144,7 +149,9 @@ Expr intern(Node node) {
   return Expr(std::move(fresh));
 }
 
-Expr size_var(std::string_view name) { return make_var({.name = printable(name), .bounds = {0, index_limit}}); }
+Expr size_var(std::string_view name) {
+  return make_var({.name = printable(name), .bounds = {0, index_limit}});
+}
 
 Expr index_var(std::string name, const Expr& extent) {
   return make_var({.name = std::move(name), .extent = extent, .bounds = below(extent)});
@@ -154,6 +161,8 @@ Expr data_var(std::string name, DType dtype, int lanes) {
   return make_var({.dtype = dtype, .lanes = lanes, .name = std::move(name), .opaque = true});
 }
 
-Expr lane_index(int lanes) { return lanes == 1 ? Expr(0) : intern({.op = Op::Lane, .lanes = lanes, .value = lanes}); }
+Expr lane_index(int lanes) {
+  return lanes == 1 ? Expr(0) : intern({.op = Op::Lane, .lanes = lanes, .value = lanes});
+}
 
 }  // namespace ferrule::arith

@@ -15,7 +15,8 @@ constexpr size_t max_terms = 256, max_degree = 16;
 /// Compares the newest atoms first. The constant term goes last, where it can join an address.
 bool term_precedes(const Term& a, const Term& b) {
   if (a.atoms.empty() || b.atoms.empty()) return b.atoms.empty() && !a.atoms.empty();
-  return std::lexicographical_compare(a.atoms.rbegin(), a.atoms.rend(), b.atoms.rbegin(), b.atoms.rend(), precedes);
+  return std::lexicographical_compare(a.atoms.rbegin(), a.atoms.rend(), b.atoms.rbegin(), b.atoms.rend(),
+                                      precedes);
 }
 
 Term term_of(const Expr& e) {
@@ -57,7 +58,8 @@ bool precedes(const Expr& a, const Expr& b) {
 
 Polynomial::Polynomial(int64_t constant) : Polynomial(std::vector<Term>{{constant, {}}}) {}
 
-Polynomial::Polynomial(const Expr& index) : Polynomial(map(index->op == Op::Add ? index->args : Exprs{index}, term_of)) {}
+Polynomial::Polynomial(const Expr& index)
+    : Polynomial(map(index->op == Op::Add ? index->args : Exprs{index}, term_of)) {}
 
 Polynomial::Polynomial(std::vector<Term> terms) {
   std::ranges::sort(terms, term_precedes);
@@ -70,7 +72,8 @@ Polynomial::Polynomial(std::vector<Term> terms) {
   }
   std::erase_if(terms_, [](const Term& term) { return term.coefficient == 0; });
   valid_ = terms_.size() <= max_terms && std::ranges::all_of(terms_, [](const Term& term) {
-             return term.coefficient <= index_limit && term.coefficient >= -index_limit && term.atoms.size() <= max_degree;
+             return term.coefficient <= index_limit && term.coefficient >= -index_limit &&
+                    term.atoms.size() <= max_degree;
            });
   if (!valid_) terms_.clear();
 }
@@ -93,10 +96,11 @@ Interval Polynomial::bounds() const {
 Expr Polynomial::to_expr() const {
   if (terms_.empty()) return 0;
   return combine_operands(Op::Add, map(terms_, [](const Term& term) {
-    Exprs factors = term.atoms;
-    if (term.coefficient != 1 || factors.empty()) factors.emplace_back(term.coefficient);
-    return combine_operands(Op::Mul, std::move(factors));
-  }));
+                            Exprs factors = term.atoms;
+                            if (term.coefficient != 1 || factors.empty())
+                              factors.emplace_back(term.coefficient);
+                            return combine_operands(Op::Mul, std::move(factors));
+                          }));
 }
 
 Polynomial::Split Polynomial::split(const Expr& atom) const {
@@ -111,7 +115,8 @@ Polynomial::Split Polynomial::split(const Expr& atom) const {
 Polynomial::Division Polynomial::divide(const Polynomial& divisor) const {
   Division result{{}, *this};
   if (divisor.terms_.empty()) return result;
-  const Term& lead = *std::ranges::max_element(divisor.terms_, {}, [](const Term& term) { return term.atoms.size(); });
+  const Term& lead =
+      *std::ranges::max_element(divisor.terms_, {}, [](const Term& term) { return term.atoms.size(); });
   // Each round leaves only terms of lower order, or else the division is not going to come out.
   for (size_t round = 0; round < 4; ++round) {
     std::vector<Term> multiples;

@@ -16,16 +16,61 @@ struct Spelling {
 };
 
 constexpr std::array<Spelling, static_cast<size_t>(Op::Load) + 1> spellings = {{
-    {"const"}, {"var"}, {"lanes"},
-    {"add", 2, " + ", 4}, {"mul", 2, " * ", 5}, {"sub", 2, " - ", 4}, {"neg", 1}, {"abs", 1},
-    {"div", 2}, {"rem", 2}, {"floordiv", 2, " / ", 5}, {"floormod", 2, " % ", 5}, {"min", 2}, {"max", 2}, {"fma", 3},
-    {"sqrt", 1}, {"floor", 1}, {"ceil", 1}, {"round", 1}, {"exp", 1}, {"log", 1}, {"tanh", 1}, {"erf", 1}, {"pow", 2},
-    {"sin", 1}, {"cos", 1}, {"tan", 1}, {"asin", 1}, {"acos", 1}, {"atan", 1}, {"sinh", 1}, {"cosh", 1},
-    {"asinh", 1}, {"acosh", 1}, {"atanh", 1}, {"log1p", 1}, {"expm1", 1},
-    {"eq", 2, " == ", 3}, {"lt", 2, " < ", 3}, {"le", 2, " <= ", 3},
-    {"not", 1}, {"and", 2, " && ", 2}, {"or", 2, " || ", 1}, {"xor", 2}, {"shl", 2}, {"shr", 2},
-    {"select", 3}, {"if", 3}, {"cast"}, {"bitcast"}, {"checked"},
-    {"read"}, {"reduce"}, {"reduce_lanes"}, {"load"},
+    {"const"},
+    {"var"},
+    {"lanes"},
+    {"add", 2, " + ", 4},
+    {"mul", 2, " * ", 5},
+    {"sub", 2, " - ", 4},
+    {"neg", 1},
+    {"abs", 1},
+    {"div", 2},
+    {"rem", 2},
+    {"floordiv", 2, " / ", 5},
+    {"floormod", 2, " % ", 5},
+    {"min", 2},
+    {"max", 2},
+    {"fma", 3},
+    {"sqrt", 1},
+    {"floor", 1},
+    {"ceil", 1},
+    {"round", 1},
+    {"exp", 1},
+    {"log", 1},
+    {"tanh", 1},
+    {"erf", 1},
+    {"pow", 2},
+    {"sin", 1},
+    {"cos", 1},
+    {"tan", 1},
+    {"asin", 1},
+    {"acos", 1},
+    {"atan", 1},
+    {"sinh", 1},
+    {"cosh", 1},
+    {"asinh", 1},
+    {"acosh", 1},
+    {"atanh", 1},
+    {"log1p", 1},
+    {"expm1", 1},
+    {"eq", 2, " == ", 3},
+    {"lt", 2, " < ", 3},
+    {"le", 2, " <= ", 3},
+    {"not", 1},
+    {"and", 2, " && ", 2},
+    {"or", 2, " || ", 1},
+    {"xor", 2},
+    {"shl", 2},
+    {"shr", 2},
+    {"select", 3},
+    {"if", 3},
+    {"cast"},
+    {"bitcast"},
+    {"checked"},
+    {"read"},
+    {"reduce"},
+    {"reduce_lanes"},
+    {"load"},
 }};
 static_assert(spellings.back().name == "load");
 
@@ -40,20 +85,25 @@ struct ScalarPrinter {
   std::string print(const Expr& e, int context) const {
     const Spelling& spelling = spellings[static_cast<size_t>(e->op)];
     switch (e->op) {
-      case Op::Const: return e->dtype == DType::I64 || e->dtype == DType::Bool ? literal(e) : fmt::format("{}({})", e->dtype, literal(e));
+      case Op::Const:
+        return e->dtype == DType::I64 || e->dtype == DType::Bool
+                   ? literal(e)
+                   : fmt::format("{}({})", e->dtype, literal(e));
       case Op::Var: return name_var(e);
       case Op::Lane: return fmt::format("lanes({})", e->lanes);
       case Op::Cast: return fmt::format("{}({})", e->dtype, list(e->args));
       case Op::Bitcast: return fmt::format("bitcast_{}({})", e->dtype, list(e->args));
       case Op::Load: return fmt::format("{}[{}]", print(e->args[0], 0), print(e->args[1], 0));
       case Op::Reduce:
-      case Op::ReduceLanes: return fmt::format("{}_{}({})", spelling.name, name_of(static_cast<Op>(e->value)), list(e->args));
+      case Op::ReduceLanes:
+        return fmt::format("{}_{}({})", spelling.name, name_of(static_cast<Op>(e->value)), list(e->args));
       default: break;
     }
     if (spelling.infix.empty()) return fmt::format("{}({})", spelling.name, list(e->args));
     std::string text = print(e->args[0], spelling.precedence);
     for (const Expr& arg : sublist(e->args, 1, std::ssize(e->args))) {
-      bool subtracts = e->op == Op::Add && is_index(e) && as_int(arg->op == Op::Mul ? arg->args.back() : arg) < std::optional(0) &&
+      bool subtracts = e->op == Op::Add && is_index(e) &&
+                       as_int(arg->op == Op::Mul ? arg->args.back() : arg) < std::optional(0) &&
                        is_const(arg->op == Op::Mul ? arg->args.back() : arg);
       text += subtracts ? " - " : spelling.infix;
       text += print(subtracts ? -arg : arg, spelling.precedence + 1);

@@ -10,7 +10,8 @@ namespace {
 
 Expr rewrite_memoized(const Expr& e, Substitution& done, const std::function<Expr(const Expr&)>& change) {
   if (auto known = done.find(e); known != done.end()) return known->second;
-  Expr result = with_args(e, map(e->args, [&](const Expr& arg) { return rewrite_memoized(arg, done, change); }));
+  Expr result =
+      with_args(e, map(e->args, [&](const Expr& arg) { return rewrite_memoized(arg, done, change); }));
   if (change) result = change(result);
   done.emplace(e, result);
   return result;
@@ -52,7 +53,9 @@ Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& change) {
   return rewrite_memoized(e, done, change);
 }
 
-Expr substitute(const Expr& e, Substitution replacements) { return rewrite_memoized(e, replacements, nullptr); }
+Expr substitute(const Expr& e, Substitution replacements) {
+  return rewrite_memoized(e, replacements, nullptr);
+}
 
 Substitution pair_up(const Exprs& from, const Exprs& to) {
   FERRULE_ASSERT(from.size() == to.size());
@@ -80,7 +83,8 @@ std::optional<Linear> linear_in(const Expr& index, const Expr& var) {
 
 int64_t estimate(const Expr& size) {
   constexpr int64_t typical = 128;
-  Expr guess = rewrite(size, [](const Expr& e) { return e->op == Op::Var && is_index(e) ? Expr(typical) : e; });
+  Expr guess =
+      rewrite(size, [](const Expr& e) { return e->op == Op::Var && is_index(e) ? Expr(typical) : e; });
   return std::clamp<int64_t>(as_int(guess).value_or(typical), 0, int64_t{1} << 40);
 }
 

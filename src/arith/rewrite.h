@@ -25,7 +25,9 @@ Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& change);
 
 /// Replaces subexpressions, usually variables, all at once.
 Expr substitute(const Expr& e, Substitution replacements);
-inline Expr substitute(const Expr& e, const Expr& from, const Expr& to) { return substitute(e, {{from, to}}); }
+inline Expr substitute(const Expr& e, const Expr& from, const Expr& to) {
+  return substitute(e, {{from, to}});
+}
 /// Pairs `from[i]` with `to[i]`, skipping constants in `from`.
 Substitution pair_up(const Exprs& from, const Exprs& to);
 

@@ -10,7 +10,11 @@ namespace {
 using Code = nb::dlpack::dtype_code;
 
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
-  Code code = dtype == DType::Bool ? Code::Bool : dtype == DType::BF16 ? Code::Bfloat : is_float(dtype) ? Code::Float : is_signed(dtype) ? Code::Int : Code::UInt;
+  Code code = dtype == DType::Bool   ? Code::Bool
+              : dtype == DType::BF16 ? Code::Bfloat
+              : is_float(dtype)      ? Code::Float
+              : is_signed(dtype)     ? Code::Int
+                                     : Code::UInt;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byte_size(dtype)), 1};
 }
 
@@ -37,18 +41,24 @@ Strided from_buffer(nb::handle array, DType dtype) {
   });
   if (PyObject_GetBuffer(array.ptr(), view.get(), PyBUF_STRIDES) != 0) throw nb::python_error();
   FERRULE_ASSERT(view->itemsize == byte_size(dtype));
-  return {{dtype, {view->shape, view->shape + view->ndim}, view->buf, view}, {view->strides, view->strides + view->ndim}, view->readonly == 0};
+  return {{dtype, {view->shape, view->shape + view->ndim}, view->buf, view},
+          {view->strides, view->strides + view->ndim},
+          view->readonly == 0};
 }
 
 Strided from_dlpack(nb::handle object, Access access, const std::string& subject) {
   auto array = std::make_shared<nb::ndarray<nb::ro>>();
-  if (!nb::try_cast(object, *array, false)) throw Error(ErrorKind::Type, "{} cannot be read through DLPack", subject);
-  if (array->device_type() != nb::device::cpu::value) throw Error(ErrorKind::Value, "{} is not in the CPU's memory", subject);
+  if (!nb::try_cast(object, *array, false))
+    throw Error(ErrorKind::Type, "{} cannot be read through DLPack", subject);
+  if (array->device_type() != nb::device::cpu::value)
+    throw Error(ErrorKind::Value, "{} is not in the CPU's memory", subject);
   Strided result{{DType::Unknown, {}, const_cast<void*>(array->data()), array}};
   for (int64_t number : iota(static_cast<int64_t>(DType::Bool), static_cast<int64_t>(DType::F64) + 1)) {
-    if (dlpack_dtype(static_cast<DType>(number)) == array->dtype()) result.tensor.dtype = static_cast<DType>(number);
+    if (dlpack_dtype(static_cast<DType>(number)) == array->dtype())
+      result.tensor.dtype = static_cast<DType>(number);
   }
-  if (result.tensor.dtype == DType::Unknown) throw Error(ErrorKind::Type, "{} has a dtype that Ferrule does not support", subject);
+  if (result.tensor.dtype == DType::Unknown)
+    throw Error(ErrorKind::Type, "{} has a dtype that Ferrule does not support", subject);
   for (size_t axis = 0; axis < array->ndim(); ++axis) {
     result.tensor.shape.push_back(static_cast<int64_t>(array->shape(axis)));
     result.strides.push_back(array->stride(axis) * byte_size(result.tensor.dtype));
@@ -60,7 +70,8 @@ Strided from_dlpack(nb::handle object, Access access, const std::string& subject
 
 }  // namespace
 
-runtime::Tensor borrow_array(nb::handle array, DType dtype, Access access, const char* role, const std::string& name) {
+runtime::Tensor borrow_array(nb::handle array, DType dtype, Access access, const char* role,
+                             const std::string& name) {
   auto subject = [&] { return fmt::format("{} {}", role, quote(name)); };
   Strided view = dtype == DType::Unknown ? from_dlpack(array, access, subject()) : from_buffer(array, dtype);
   if (access == Access::Write && (!view.writable || !view.is_dense())) {
@@ -72,10 +83,12 @@ runtime::Tensor borrow_array(nb::handle array, DType dtype, Access access, const
 
 nb::object to_numpy(runtime::Tensor tensor) {
   using Owner = std::shared_ptr<const void>;
-  nb::capsule owner(new Owner(std::move(tensor.owner)), [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  nb::capsule owner(new Owner(std::move(tensor.owner)),
+                    [](void* held) noexcept { delete static_cast<Owner*>(held); });
   std::vector<size_t> shape(tensor.shape.begin(), tensor.shape.end());
   nb::dlpack::dtype dtype = dlpack_dtype(tensor.dtype == DType::BF16 ? DType::U16 : tensor.dtype);
-  return nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner, nullptr, dtype).cast(nb::rv_policy::reference);
+  return nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner, nullptr, dtype)
+      .cast(nb::rv_policy::reference);
 }
 
 }  // namespace ferrule::bindings

@@ -40,15 +40,17 @@ nb::list describe_ports(const std::vector<runtime::Port>& ports) {
   nb::list result;
   for (const runtime::Port& port : ports) {
     nb::list shape;
-    for (const runtime::Dim& dim : port.shape) shape.append(dim.size >= 0 ? nb::int_(dim.size) : to_str(dim.text));
+    for (const runtime::Dim& dim : port.shape)
+      shape.append(dim.size >= 0 ? nb::int_(dim.size) : to_str(dim.text));
     result.append(nb::make_tuple(to_str(port.name), to_str(numpy_name(port.dtype)), nb::tuple(shape)));
   }
   return result;
 }
 
 /// `source` is a path, or a serialised model.
-std::unique_ptr<Executor> compile(nb::handle source, std::string target, std::string executor, import::ShapeSpecs shapes,
-                                  std::vector<std::string> outputs, int64_t threads, bool cache, bool winograd) {
+std::unique_ptr<Executor> compile(nb::handle source, std::string target, std::string executor,
+                                  import::ShapeSpecs shapes, std::vector<std::string> outputs,
+                                  int64_t threads, bool cache, bool winograd) {
   import::Source model;
   if (nb::isinstance<nb::bytes>(source)) {
     auto bytes = nb::borrow<nb::bytes>(source);
@@ -61,27 +63,38 @@ std::unique_ptr<Executor> compile(nb::handle source, std::string target, std::st
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   };
   nb::gil_scoped_release released;
-  return driver::compile(model, {{std::move(shapes), std::move(outputs)}, std::move(target), std::move(executor), threads, cache, winograd, check_signals});
+  return driver::compile(model, {{std::move(shapes), std::move(outputs)},
+                                 std::move(target),
+                                 std::move(executor),
+                                 threads,
+                                 cache,
+                                 winograd,
+                                 check_signals});
 }
 
 /// Each entry of `inputs` and `out` is an array and the number of its dtype. An output that lies in a given
 /// array comes back as that array.
 nb::list run(const Executor& model, const nb::list& inputs, const nb::list& out, const Ints& donated) {
-  auto borrow = [](const nb::list& entries, size_t i, Access access, const char* role, const std::vector<runtime::Port>& ports) {
-    return borrow_array(entries[i][0], static_cast<DType>(nb::cast<int>(entries[i][1])), access, role, ports.at(i).name);
+  auto borrow = [](const nb::list& entries, size_t i, Access access, const char* role,
+                   const std::vector<runtime::Port>& ports) {
+    return borrow_array(entries[i][0], static_cast<DType>(nb::cast<int>(entries[i][1])), access, role,
+                        ports.at(i).name);
   };
   std::vector<Tensor> arguments, destinations, results;
   for (size_t i = 0; i < inputs.size(); ++i) {
     bool is_donated = contains(donated, static_cast<int64_t>(i));
-    arguments.push_back(borrow(inputs, i, is_donated ? Access::Write : Access::Read, is_donated ? "donated input" : "input", model.signature().inputs));
+    arguments.push_back(borrow(inputs, i, is_donated ? Access::Write : Access::Read,
+                               is_donated ? "donated input" : "input", model.signature().inputs));
   }
-  for (size_t i = 0; i < out.size(); ++i) destinations.push_back(borrow(out, i, Access::Write, "the array for output", model.signature().outputs));
+  for (size_t i = 0; i < out.size(); ++i)
+    destinations.push_back(borrow(out, i, Access::Write, "the array for output", model.signature().outputs));
   {
     nb::gil_scoped_release released;
     results = model.run(arguments, {destinations, donated});
   }
   nb::list arrays;
-  for (size_t i = 0; i < results.size(); ++i) arrays.append(destinations.empty() ? to_numpy(std::move(results[i])) : nb::object(out[i][0]));
+  for (size_t i = 0; i < results.size(); ++i)
+    arrays.append(destinations.empty() ? to_numpy(std::move(results[i])) : nb::object(out[i][0]));
   return arrays;
 }
 
@@ -89,7 +102,8 @@ void define_module(nb::module_& m) {
   nb::set_leak_warnings(false);  // Models that are still alive at exit are no leak.
   nb::register_exception_translator(translate_error);
   m.attr("version") = FERRULE_VERSION;
-  m.def("dtype_number", [](const std::string& name) { return static_cast<int>(parse_dtype(name).value_or(DType::Unknown)); });
+  m.def("dtype_number",
+        [](const std::string& name) { return static_cast<int>(parse_dtype(name).value_or(DType::Unknown)); });
   m.def("onnx_operators", import::onnx::supported_operators);
   m.def("compile", compile);
   m.def("load", driver::load, nb::call_guard<nb::gil_scoped_release>());

@@ -19,7 +19,9 @@ import::ShapeSpecs parse_shapes(const std::vector<std::string>& flags) {
   import::ShapeSpecs shapes;
   for (const std::string& flag : flags) {
     size_t equals = flag.rfind('=');
-    auto malformed = [&] { return Error(ErrorKind::Value, "--shape {} is not like x=1,3,height,width", quote(flag)); };
+    auto malformed = [&] {
+      return Error(ErrorKind::Value, "--shape {} is not like x=1,3,height,width", quote(flag));
+    };
     if (equals == std::string::npos) throw malformed();
     std::vector<import::DimSpec> shape;
     for (size_t at = equals + 1; at < flag.size();) {
@@ -29,10 +31,13 @@ import::ShapeSpecs parse_shapes(const std::vector<std::string>& flags) {
       int64_t size = 0;
       auto [end, problem] = std::from_chars(word.data(), word.data() + word.size(), size);
       bool is_number = problem == std::errc() && end == word.data() + word.size();
-      if (!is_number && (word.empty() || (std::isalpha(static_cast<unsigned char>(word[0])) == 0 && word[0] != '_'))) throw malformed();
+      if (!is_number &&
+          (word.empty() || (std::isalpha(static_cast<unsigned char>(word[0])) == 0 && word[0] != '_')))
+        throw malformed();
       shape.push_back(is_number ? import::DimSpec(size) : import::DimSpec(word));
     }
-    if (!shapes.emplace(flag.substr(0, equals), shape).second) throw Error(ErrorKind::Value, "--shape is given twice for {}", quote(flag.substr(0, equals)));
+    if (!shapes.emplace(flag.substr(0, equals), shape).second)
+      throw Error(ErrorKind::Value, "--shape is given twice for {}", quote(flag.substr(0, equals)));
   }
   return shapes;
 }
@@ -44,21 +49,26 @@ driver::CompileOptions options_of(const Arguments& arguments) {
 }
 
 /// A damaged artifact may no longer start like one, so its name counts too.
-bool is_compiled(const import::Source& source) { return runtime::is_artifact(source.content.view) || source.path.extension() == ".frl"; }
+bool is_compiled(const import::Source& source) {
+  return runtime::is_artifact(source.content.view) || source.path.extension() == ".frl";
+}
 
 std::unique_ptr<Executor> open_model(const Arguments& arguments) {
   auto source = import::Source::from_file(arguments.model);
   if (!is_compiled(source)) return driver::compile(source, options_of(arguments));
   const driver::CompileOptions& options = arguments.options;
   if (options.target != "cpu" || options.executor != "auto" || !options.outputs.empty()) {
-    throw Error(ErrorKind::Value, "{} is already compiled, so --target, --executor and --output-name cannot apply", source.name());
+    throw Error(ErrorKind::Value,
+                "{} is already compiled, so --target, --executor and --output-name cannot apply",
+                source.name());
   }
   return driver::load(source.path, options.threads, /*verify_weights=*/true);
 }
 
 void refuse_to_overwrite(const std::string& output, const std::string& input) {
   std::error_code missing;
-  if (std::filesystem::equivalent(output, input, missing)) throw Error(ErrorKind::Value, "the output {} would overwrite an input file", quote(output));
+  if (std::filesystem::equivalent(output, input, missing))
+    throw Error(ErrorKind::Value, "the output {} would overwrite an input file", quote(output));
 }
 
 std::string input_names(const std::vector<Port>& ports) {
@@ -73,9 +83,12 @@ std::vector<Tensor> read_inputs(const Arguments& arguments, const std::vector<Po
     auto port = std::ranges::find_if(ports, [&](const Port& p) { return flag.starts_with(p.name + "="); });
     std::string path = port != ports.end() ? flag.substr(port->name.size() + 1) : flag;
     if (port == ports.end() && ports.size() == 1 && flag.find('=') == std::string::npos) port = ports.begin();
-    if (port == ports.end()) throw Error(ErrorKind::Value, "--input {} names none of the model's inputs, which are {}", quote(flag), input_names(ports));
+    if (port == ports.end())
+      throw Error(ErrorKind::Value, "--input {} names none of the model's inputs, which are {}", quote(flag),
+                  input_names(ports));
     Tensor& array = arrays[port - ports.begin()];
-    if (array.dtype != DType::Unknown) throw Error(ErrorKind::Value, "input {} is given twice", quote(port->name));
+    if (array.dtype != DType::Unknown)
+      throw Error(ErrorKind::Value, "input {} is given twice", quote(port->name));
     refuse_to_overwrite(arguments.output, path);
     array = read_npy(path);
   }
@@ -88,20 +101,24 @@ Tensor made_up_input(DType dtype, Ints shape) {
   std::minstd_rand random;  // NOLINT(cert-msc32-c, cert-msc51-cpp): every benchmark should see the same data.
   std::normal_distribution<double> normal;
   for (int64_t i = 0, count = array.count(); i < count; ++i) {
-    is_float(dtype) ? write_float(dtype, normal(random), array.element(i)) : write_integer(dtype, 0, array.element(i));
+    is_float(dtype) ? write_float(dtype, normal(random), array.element(i))
+                    : write_integer(dtype, 0, array.element(i));
   }
   return array;
 }
 
 /// Makes up the inputs that were not given. An open dimension takes its size from the other inputs or from
 /// --shape, or else is 1.
-void complete_inputs(std::vector<Tensor>& arrays, const runtime::Signature& signature, import::ShapeSpecs shapes) {
+void complete_inputs(std::vector<Tensor>& arrays, const runtime::Signature& signature,
+                     import::ShapeSpecs shapes) {
   const std::vector<Port>& ports = signature.inputs;
   std::vector<std::optional<Ints>> known(ports.size());
   Ints symbols(signature.symbols, 1);
   for (size_t i = 0; i < ports.size(); ++i) {
     if (auto given = shapes.extract(ports[i].name)) {
-      known[i] = map(given.mapped(), [](const import::DimSpec& dim) { return dim.index() == 0 ? std::get<int64_t>(dim) : 1; });
+      known[i] = map(given.mapped(), [](const import::DimSpec& dim) {
+        return dim.index() == 0 ? std::get<int64_t>(dim) : 1;
+      });
     }
     if (arrays[i].dtype != DType::Unknown) known[i] = arrays[i].shape;
     Ints sizes = known[i].value_or(Ints());
@@ -109,10 +126,15 @@ void complete_inputs(std::vector<Tensor>& arrays, const runtime::Signature& sign
       if (int32_t symbol = ports[i].shape[axis].symbol; symbol >= 0) symbols[symbol] = sizes[axis];
     }
   }
-  if (!shapes.empty()) throw Error(ErrorKind::Value, "--shape names {}, but the model's inputs are {}", quote(shapes.begin()->first), input_names(ports));
+  if (!shapes.empty())
+    throw Error(ErrorKind::Value, "--shape names {}, but the model's inputs are {}",
+                quote(shapes.begin()->first), input_names(ports));
   for (size_t i = 0; i < ports.size(); ++i) {
-    Ints shape = map(ports[i].shape, [&](const runtime::Dim& dim) { return dim.symbol < 0 ? dim.size : symbols[dim.symbol]; });
-    if (arrays[i].dtype == DType::Unknown) arrays[i] = made_up_input(ports[i].dtype, known[i].value_or(shape));
+    Ints shape = map(ports[i].shape, [&](const runtime::Dim& dim) {
+      return dim.symbol < 0 ? dim.size : symbols[dim.symbol];
+    });
+    if (arrays[i].dtype == DType::Unknown)
+      arrays[i] = made_up_input(ports[i].dtype, known[i].value_or(shape));
   }
 }
 
@@ -129,7 +151,10 @@ double median(std::vector<double> samples) {
 }  // namespace
 
 void compile_command(const Arguments& arguments) {
-  std::string output = arguments.output.empty() ? std::filesystem::path(arguments.model).filename().replace_extension(".frl").native() : arguments.output;
+  std::string output =
+      arguments.output.empty()
+          ? std::filesystem::path(arguments.model).filename().replace_extension(".frl").native()
+          : arguments.output;
   auto source = import::Source::from_file(arguments.model);
   refuse_to_overwrite(output, arguments.model);
   driver::save(*driver::compile(source, options_of(arguments)), output);
@@ -145,30 +170,38 @@ void run_command(const Arguments& arguments) {
   std::vector<Tensor> inputs = read_inputs(arguments, signature.inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].dtype != DType::Unknown) continue;
-    throw Error(ErrorKind::Value, "missing input {}", quote(signature.inputs[i].name)).hint("give it as --input NAME=FILE.npy");
+    throw Error(ErrorKind::Value, "missing input {}", quote(signature.inputs[i].name))
+        .hint("give it as --input NAME=FILE.npy");
   }
   std::vector<Tensor> outputs = model->run(inputs);
-  if (!arguments.output.empty()) return write_npz(arguments.output, map(signature.outputs, [](const Port& port) { return port.name; }), outputs);
+  if (!arguments.output.empty())
+    return write_npz(arguments.output, map(signature.outputs, [](const Port& port) { return port.name; }),
+                     outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& array = outputs[i];
     print_port("output", signature.outputs[i], array.shape);
     auto element = [&](int64_t k) { return literal(arith::read_constant(array.dtype, array.element(k))); };
-    fmt::print("{:<9}{}{}\n", "", join(iota(0, std::min<int64_t>(array.count(), 8)), " ", element), array.count() > 8 ? " ..." : "");
+    fmt::print("{:<9}{}{}\n", "", join(iota(0, std::min<int64_t>(array.count(), 8)), " ", element),
+               array.count() > 8 ? " ..." : "");
   }
 }
 
 void bench_command(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
-  auto seconds_since = [](Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); };
+  auto seconds_since = [](Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
   std::unique_ptr<Executor> model = open_model(arguments);
   std::vector<Tensor> inputs = read_inputs(arguments, model->signature().inputs);
   complete_inputs(inputs, model->signature(), parse_shapes(arguments.shapes));
   model->run(inputs);  // The first run pages in the weights and the arena.
-  for (size_t i = 0; i < inputs.size(); ++i) print_port("input", model->signature().inputs[i], inputs[i].shape);
+  for (size_t i = 0; i < inputs.size(); ++i)
+    print_port("input", model->signature().inputs[i], inputs[i].shape);
 
   std::vector<double> runs, launches;
   std::vector<std::vector<double>> by_launch;
-  for (Clock::time_point begin = Clock::now(); runs.size() < 3 || (seconds_since(begin) < arguments.seconds && runs.size() < 1000000);) {
+  for (Clock::time_point begin = Clock::now();
+       runs.size() < 3 || (seconds_since(begin) < arguments.seconds && runs.size() < 1000000);) {
     Clock::time_point start = Clock::now();
     model->run(inputs, {.launch_seconds = arguments.kernels ? &launches : nullptr});
     runs.push_back(seconds_since(start));
@@ -177,29 +210,37 @@ void bench_command(const Arguments& arguments) {
   }
   for (size_t i = 0; i < by_launch.size(); ++i) {
     const runtime::Launch& launch = model->program()->launches[i];
-    fmt::print("{:>10.1f} us  {:<48} {}\n", median(by_launch[i]) * 1e6, model->program()->kernels[launch.kernel], launch.origins.back());
+    fmt::print("{:>10.1f} us  {:<48} {}\n", median(by_launch[i]) * 1e6,
+               model->program()->kernels[launch.kernel], launch.origins.back());
   }
-  fmt::print("median {:.3f} ms, fastest {:.3f} ms, over {} runs on {} threads\n", median(runs) * 1e3, std::ranges::min(runs) * 1e3, runs.size(),
-             runtime::resolve_threads(arguments.options.threads));
+  fmt::print("median {:.3f} ms, fastest {:.3f} ms, over {} runs on {} threads\n", median(runs) * 1e3,
+             std::ranges::min(runs) * 1e3, runs.size(), runtime::resolve_threads(arguments.options.threads));
 }
 
 void inspect_command(const Arguments& arguments) {
   auto source = import::Source::from_file(arguments.model);
   if (!arguments.ir.empty()) {
-    if (is_compiled(source)) throw Error(ErrorKind::Value, "{} is compiled and holds no graph", source.name()).hint("inspect its source model");
-    return fmt::print("{}", show_ir(source, options_of(arguments), arguments.ir == "imported" ? driver::Stage::Imported : driver::Stage::Optimized,
-                                    arguments.weights ? ir::Weights::Written : ir::Weights::Elided));
+    if (is_compiled(source))
+      throw Error(ErrorKind::Value, "{} is compiled and holds no graph", source.name())
+          .hint("inspect its source model");
+    return fmt::print("{}",
+                      show_ir(source, options_of(arguments),
+                              arguments.ir == "imported" ? driver::Stage::Imported : driver::Stage::Optimized,
+                              arguments.weights ? ir::Weights::Written : ir::Weights::Elided));
   }
-  runtime::Program program = is_compiled(source) ? runtime::load_program(source.path) : *driver::compile(source, options_of(arguments))->program();
+  runtime::Program program = is_compiled(source) ? runtime::load_program(source.path)
+                                                 : *driver::compile(source, options_of(arguments))->program();
   for (const Port& port : program.signature.inputs) print_port("input", port, port.shape);
   for (const Port& port : program.signature.outputs) print_port("output", port, port.shape);
   size_t weights = 0;
   for (const Bytes& constant : program.constants) weights += constant.view.size();
   fmt::print("target   {}: {} with {}\n", program.target, program.architecture, join(program.features));
-  fmt::print("kernels  {} in {} of code, launched {} times a run\n", program.kernels.size(), format_bytes(static_cast<double>(program.code.view.size())), program.launches.size());
+  fmt::print("kernels  {} in {} of code, launched {} times a run\n", program.kernels.size(),
+             format_bytes(static_cast<double>(program.code.view.size())), program.launches.size());
   fmt::print("weights  {}\n", format_bytes(static_cast<double>(weights)));
   if (!arguments.kernels) return;
-  for (const runtime::Launch& launch : program.launches) fmt::print("launch   {:<48} {}\n", program.kernels[launch.kernel], launch.origins.back());
+  for (const runtime::Launch& launch : program.launches)
+    fmt::print("launch   {:<48} {}\n", program.kernels[launch.kernel], launch.origins.back());
 }
 
 }  // namespace ferrule::cli

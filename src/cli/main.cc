@@ -13,23 +13,33 @@ struct CommandLine {
   CLI::App* add(const char* name, const char* description, void (*command)(const Arguments&)) {
     CLI::App* sub = app.add_subcommand(name, description)->callback([this, command] { command(arguments); });
     driver::CompileOptions& options = arguments.options;
-    sub->add_option("model", arguments.model, command == compile_command ? "An ONNX or text IR file" : "A .frl, ONNX or text IR file")->required();
-    sub->add_option("--target", options.target, "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64");
-    sub->add_option("--shape", arguments.shapes, "Fix or name an input's dimensions: x=1,3,h,w")->allow_extra_args(false);
-    sub->add_option("--output-name", options.outputs, "Compute this tensor of the source, not its own outputs")->allow_extra_args(false);
+    sub->add_option("model", arguments.model,
+                    command == compile_command ? "An ONNX or text IR file" : "A .frl, ONNX or text IR file")
+        ->required();
+    sub->add_option("--target", options.target,
+                    "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64");
+    sub->add_option("--shape", arguments.shapes, "Fix or name an input's dimensions: x=1,3,h,w")
+        ->allow_extra_args(false);
+    sub->add_option("--output-name", options.outputs,
+                    "Compute this tensor of the source, not its own outputs")
+        ->allow_extra_args(false);
     sub->add_flag("!--no-cache", options.cache, "Neither use nor keep a cached compile");
     sub->add_flag("!--no-winograd", options.winograd, "Compute every convolution the direct way");
     if (command != run_command && command != bench_command) return sub;
     sub->add_option("--input", arguments.inputs, "An input and its array: x=x.npy")->allow_extra_args(false);
-    sub->add_option("--threads", options.threads, "Default: the cores that this process may use")->check(CLI::Range(1, 1024));
+    sub->add_option("--threads", options.threads, "Default: the cores that this process may use")
+        ->check(CLI::Range(1, 1024));
     sub->add_option("--executor", options.executor, "auto, graph or debug");
     return sub;
   }
 
   CommandLine() {
     app.require_subcommand(1)->set_version_flag("--version", "ferrule " FERRULE_VERSION);
-    add("compile", "Compile a model to a .frl file", compile_command)->add_option("-o,--output", arguments.output, "Default: the model's name with .frl, in this folder");
-    add("run", "Run a model once", run_command)->add_option("-o,--output", arguments.output, "A .npz file for the outputs; without it, their first values are shown");
+    add("compile", "Compile a model to a .frl file", compile_command)
+        ->add_option("-o,--output", arguments.output, "Default: the model's name with .frl, in this folder");
+    add("run", "Run a model once", run_command)
+        ->add_option("-o,--output", arguments.output,
+                     "A .npz file for the outputs; without it, their first values are shown");
 
     CLI::App* bench = add("bench", "Time a model, making up the inputs that are not given", bench_command);
     bench->add_option("--seconds", arguments.seconds, "How long to measure")->check(CLI::NonNegativeNumber);
@@ -37,8 +47,12 @@ struct CommandLine {
 
     CLI::App* inspect = add("inspect", "Describe a model", inspect_command);
     inspect->add_flag("--kernels", arguments.kernels, "Also list each launch");
-    CLI::Option* ir = inspect->add_option("--ir", arguments.ir, "Print the graph in the text form")->check(CLI::IsMember({"imported", "optimized"}));
-    inspect->add_flag("--weights", arguments.weights, "Write out large constants too, so that the text parses back")->needs(ir);
+    CLI::Option* ir = inspect->add_option("--ir", arguments.ir, "Print the graph in the text form")
+                          ->check(CLI::IsMember({"imported", "optimized"}));
+    inspect
+        ->add_flag("--weights", arguments.weights,
+                   "Write out large constants too, so that the text parses back")
+        ->needs(ir);
   }
 
   int run(int argc, char** argv) {
@@ -56,7 +70,8 @@ struct CommandLine {
 }  // namespace ferrule::cli
 
 int main(int argc, char** argv) {
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like any other, and is cleaned up after.
+  std::signal(SIGXFSZ,
+              SIG_IGN);  // A limit on file size is then an error like any other, and is cleaned up after.
   try {
     return ferrule::cli::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {

@@ -17,7 +17,11 @@ constexpr std::string_view npy_magic = "\x93NUMPY";
 
 /// numpy's code for a dtype, less the byte order: `f4`.
 std::string type_code(DType dtype) {
-  char kind = dtype == DType::Bool ? 'b' : dtype == DType::BF16 ? 'V' : is_float(dtype) ? 'f' : is_signed(dtype) ? 'i' : 'u';
+  char kind = dtype == DType::Bool   ? 'b'
+              : dtype == DType::BF16 ? 'V'
+              : is_float(dtype)      ? 'f'
+              : is_signed(dtype)     ? 'i'
+                                     : 'u';
   return fmt::format("{}{}", kind, byte_size(dtype));
 }
 
@@ -43,8 +47,9 @@ std::optional<Ints> parse_shape(std::string_view text) {
 std::string little(uint64_t value, size_t size) { return {reinterpret_cast<const char*>(&value), size}; }
 
 std::string npy_header(const Tensor& array) {
-  std::string text = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}", type_code(array.dtype),
-                                 join(array.shape, "", [](int64_t size) { return fmt::format("{}, ", size); }));
+  std::string text =
+      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}", type_code(array.dtype),
+                  join(array.shape, "", [](int64_t size) { return fmt::format("{}, ", size); }));
   text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
   return std::string(npy_magic) + little(1, 2) + little(text.size() + 1, 2) + text + "\n";
 }
@@ -53,8 +58,11 @@ std::string npy_header(const Tensor& array) {
 
 Tensor read_npy(const std::filesystem::path& path) {
   Bytes file = read_file(path);
-  auto malformed = [&](std::string_view how) { return Error(ErrorKind::Format, "{} {}", quote(path.native()), how); };
-  if (file.view.starts_with("PK")) throw malformed("is a .npz archive").hint("give each input as a .npy file");
+  auto malformed = [&](std::string_view how) {
+    return Error(ErrorKind::Format, "{} {}", quote(path.native()), how);
+  };
+  if (file.view.starts_with("PK"))
+    throw malformed("is a .npz archive").hint("give each input as a .npy file");
   if (!file.view.starts_with(npy_magic) || file.view.size() < 12) throw malformed("is not a .npy file");
   bool is_short = file.view[6] == 1;
   size_t start = is_short ? 10 : 12, length = read_integer(is_short ? DType::U16 : DType::U32, &file.view[8]);
@@ -67,11 +75,14 @@ Tensor read_npy(const std::filesystem::path& path) {
   if (code.empty() || !shape) throw malformed("has a damaged header");
   auto dtype = DType::Bool;
   while (type_code(dtype) != code.substr(1)) {
-    if (dtype == DType::F64) throw malformed(fmt::format("has dtype {}, which is not supported", quote(code)));
+    if (dtype == DType::F64)
+      throw malformed(fmt::format("has dtype {}, which is not supported", quote(code)));
     dtype = static_cast<DType>(static_cast<int>(dtype) + 1);
   }
   std::optional<int64_t> size = runtime::dense_bytes(dtype, *shape);
-  if (!size || std::ssize(data) < *size) throw malformed(fmt::format("is truncated: {} bytes do not fill {}{}", data.size(), numpy_name(dtype), bracketed(*shape)));
+  if (!size || std::ssize(data) < *size)
+    throw malformed(fmt::format("is truncated: {} bytes do not fill {}{}", data.size(), numpy_name(dtype),
+                                bracketed(*shape)));
 
   bool is_fortran = header_value(header, "fortran_order").starts_with("True");
   Ints strides(shape->size());
@@ -87,31 +98,38 @@ Tensor read_npy(const std::filesystem::path& path) {
 }
 
 /// A zip archive without compression. It always uses the 64-bit records, so size needs no second case.
-void write_npz(const std::filesystem::path& path, const std::vector<std::string>& names, const std::vector<Tensor>& arrays) {
+void write_npz(const std::filesystem::path& path, const std::vector<std::string>& names,
+               const std::vector<Tensor>& arrays) {
   constexpr uint64_t see_zip64 = UINT64_MAX, version = 45, utf8_names = 1 << 11, first_of_1980 = 0x21 << 16;
   AtomicFile file(path);
   std::string directory;
   std::set<std::string> written;
   for (size_t i = 0; i < arrays.size(); ++i) {
     std::string name = names[i] + ".npy", header = npy_header(arrays[i]);
-    if (name.size() > UINT16_MAX) throw Error(ErrorKind::Value, "the name of output {} is too long for a .npz file", i);
+    if (name.size() > UINT16_MAX)
+      throw Error(ErrorKind::Value, "the name of output {} is too long for a .npz file", i);
     if (!written.insert(name).second) continue;  // One tensor, listed twice.
     uint64_t checksum = 0, size = header.size() + arrays[i].byte_count();
     for (std::string_view part : {std::string_view(header), arrays[i].bytes()}) {
-      if (!part.empty()) checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(part.data()), part.size());
+      if (!part.empty())
+        checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(part.data()), part.size());
     }
-    std::string common = little(version, 2) + little(is_utf8(name) ? utf8_names : 0, 2) + little(0, 2) + little(first_of_1980, 4) +
-                         little(checksum, 4) + little(see_zip64, 8) + little(name.size(), 2);
+    std::string common = little(version, 2) + little(is_utf8(name) ? utf8_names : 0, 2) + little(0, 2) +
+                         little(first_of_1980, 4) + little(checksum, 4) + little(see_zip64, 8) +
+                         little(name.size(), 2);
     std::string sizes = little(size, 8) + little(size, 8);
-    directory += fmt::format("PK\x01\x02{}{}{}{}{}{}{}{}{}", little(version, 2), common, little(28, 2), std::string(10, '\0'), little(see_zip64, 4), name,
-                             little(1 | 24 << 16, 4), sizes, little(file.size(), 8));
-    file.write(fmt::format("PK\x03\x04{}{}{}{}{}{}", common, little(20, 2), name, little(1 | 16 << 16, 4), sizes, header));
+    directory += fmt::format("PK\x01\x02{}{}{}{}{}{}{}{}{}", little(version, 2), common, little(28, 2),
+                             std::string(10, '\0'), little(see_zip64, 4), name, little(1 | 24 << 16, 4),
+                             sizes, little(file.size(), 8));
+    file.write(fmt::format("PK\x03\x04{}{}{}{}{}{}", common, little(20, 2), name, little(1 | 16 << 16, 4),
+                           sizes, header));
     file.write(arrays[i].bytes());
   }
   uint64_t start = file.size(), end = start + directory.size();
   file.write(directory);
-  file.write("PK\x06\x06" + little(44, 8) + little(version, 2) + little(version, 2) + little(0, 8) + little(written.size(), 8) +
-             little(written.size(), 8) + little(directory.size(), 8) + little(start, 8));
+  file.write("PK\x06\x06" + little(44, 8) + little(version, 2) + little(version, 2) + little(0, 8) +
+             little(written.size(), 8) + little(written.size(), 8) + little(directory.size(), 8) +
+             little(start, 8));
   file.write("PK\x06\x07" + little(0, 4) + little(end, 8) + little(1, 4));
   file.write("PK\x05\x06" + little(0, 4) + little(see_zip64, 4) + little(see_zip64, 8) + little(0, 2));
   file.commit();

@@ -10,6 +10,7 @@ namespace ferrule::cli {
 runtime::Tensor read_npy(const std::filesystem::path& path);
 
 /// Writes a `.npz` archive, atomically. A bfloat16 goes as two raw bytes, as numpy itself writes it.
-void write_npz(const std::filesystem::path& path, const std::vector<std::string>& names, const std::vector<runtime::Tensor>& arrays);
+void write_npz(const std::filesystem::path& path, const std::vector<std::string>& names,
+               const std::vector<runtime::Tensor>& arrays);
 
 }  // namespace ferrule::cli

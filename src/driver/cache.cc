@@ -17,8 +17,10 @@ constexpr uintmax_t cache_limit = uintmax_t{4} << 30;
 constexpr std::string_view entry_prefix = "cached-";
 
 fs::path cache_folder() {
-  for (auto [variable, below] : {std::pair("FERRULE_CACHE", "."), std::pair("XDG_CACHE_HOME", "ferrule"), std::pair("HOME", ".cache/ferrule")}) {
-    if (const char* folder = std::getenv(variable); folder != nullptr && *folder != '\0') return fs::path(folder) / below;
+  for (auto [variable, below] : {std::pair("FERRULE_CACHE", "."), std::pair("XDG_CACHE_HOME", "ferrule"),
+                                 std::pair("HOME", ".cache/ferrule")}) {
+    if (const char* folder = std::getenv(variable); folder != nullptr && *folder != '\0')
+      return fs::path(folder) / below;
   }
   return {};
 }
@@ -28,13 +30,15 @@ const std::string compiler_identity = [] {
   Dl_info library{};
   if (dladdr(reinterpret_cast<void*>(&cache_folder), &library) == 0) return std::string();
   std::error_code failed;
-  return fmt::format("{} {}", fs::file_size(library.dli_fname, failed), fs::last_write_time(library.dli_fname, failed).time_since_epoch().count());
+  return fmt::format("{} {}", fs::file_size(library.dli_fname, failed),
+                     fs::last_write_time(library.dli_fname, failed).time_since_epoch().count());
 }();
 
 void trim_cache(const fs::path& folder) {
   std::vector<std::pair<fs::file_time_type, fs::path>> entries;
   for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
-    if (file.path().filename().native().starts_with(entry_prefix) && file.path().extension() == ".frl") entries.emplace_back(file.last_write_time(), file.path());
+    if (file.path().filename().native().starts_with(entry_prefix) && file.path().extension() == ".frl")
+      entries.emplace_back(file.last_write_time(), file.path());
   }
   std::ranges::sort(entries, std::greater());
   uintmax_t total = 0;
@@ -49,7 +53,8 @@ void trim_cache(const fs::path& folder) {
 CacheEntry::CacheEntry(const ir::Function& function, const Context& context) {
   fs::path folder = cache_folder();
   if (folder.empty() || compiler_identity.empty()) return;
-  std::string key = fingerprint(ir::Expr::make(function), /*labelled=*/true) + fmt::format("{} {} {}", context.target, context.winograd, compiler_identity);
+  std::string key = fingerprint(ir::Expr::make(function), /*labelled=*/true) +
+                    fmt::format("{} {} {}", context.target, context.winograd, compiler_identity);
   path_ = folder / fmt::format("{}{:016x}{:016x}.frl", entry_prefix, hash_bytes(key, 0), hash_bytes(key, 1));
 }
 
@@ -70,10 +75,12 @@ void CacheEntry::store(const runtime::Program& program) const {
   if (path_.empty() || size > cache_limit / 2) return;
   try {
     // Entries are native code, so only their owner may write there.
-    if (fs::create_directories(path_.parent_path())) fs::permissions(path_.parent_path(), fs::perms::owner_all);
+    if (fs::create_directories(path_.parent_path()))
+      fs::permissions(path_.parent_path(), fs::perms::owner_all);
     runtime::save_program(program, path_);
     trim_cache(path_.parent_path());
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a full or read-only disk costs only time.
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): a full or read-only disk costs only time.
   }
 }
 

@@ -14,10 +14,12 @@ namespace {
 
 Context make_context(const CompileOptions& options) {
   auto terminal = std::make_shared<TerminalProgress>();
-  return {Target::named(options.target), runtime::available_cores(), [terminal, &options](std::string_view stage, size_t done, size_t total) {
+  return {Target::named(options.target), runtime::available_cores(),
+          [terminal, &options](std::string_view stage, size_t done, size_t total) {
             if (options.poll) options.poll();
             (*terminal)(stage, done, total);
-          }, options.winograd};
+          },
+          options.winograd};
 }
 
 ir::Function read_main(const import::Source& source, const CompileOptions& options) {
@@ -26,10 +28,12 @@ ir::Function read_main(const import::Source& source, const CompileOptions& optio
 
 void check_executor(const CompileOptions& options) {
   if (options.executor != "auto" && options.executor != "graph" && options.executor != "debug") {
-    throw Error(options.executor == "vm" ? ErrorKind::Unsupported : ErrorKind::Value, "there is no executor {}", quote(options.executor))
+    throw Error(options.executor == "vm" ? ErrorKind::Unsupported : ErrorKind::Value,
+                "there is no executor {}", quote(options.executor))
         .hint("the executors are auto, graph and debug");
   }
-  if (options.executor == "debug" && options.target != "cpu") throw Error(ErrorKind::Value, "the debug executor runs only on target cpu");
+  if (options.executor == "debug" && options.target != "cpu")
+    throw Error(ErrorKind::Value, "the debug executor runs only on target cpu");
 }
 
 }  // namespace
@@ -52,8 +56,10 @@ std::unique_ptr<runtime::Executor> compile(const import::Source& source, const C
   return std::make_unique<runtime::GraphExecutor>(std::move(*program), threads);
 }
 
-std::unique_ptr<runtime::Executor> load(const std::filesystem::path& path, int64_t threads, bool verify_weights) {
-  auto model = std::make_unique<runtime::GraphExecutor>(runtime::load_program(path, verify_weights), runtime::resolve_threads(threads));
+std::unique_ptr<runtime::Executor> load(const std::filesystem::path& path, int64_t threads,
+                                        bool verify_weights) {
+  auto model = std::make_unique<runtime::GraphExecutor>(runtime::load_program(path, verify_weights),
+                                                        runtime::resolve_threads(threads));
   try {
     model->require_runnable();
   } catch (Error& error) {
@@ -63,11 +69,14 @@ std::unique_ptr<runtime::Executor> load(const std::filesystem::path& path, int64
 }
 
 void save(const runtime::Executor& model, const std::filesystem::path& path) {
-  if (model.program() == nullptr) throw Error(ErrorKind::Value, "a model on the debug executor cannot be saved").hint("compile it with executor graph");
+  if (model.program() == nullptr)
+    throw Error(ErrorKind::Value, "a model on the debug executor cannot be saved")
+        .hint("compile it with executor graph");
   runtime::save_program(*model.program(), path);
 }
 
-std::string show_ir(const import::Source& source, const CompileOptions& options, Stage stage, ir::Weights weights) {
+std::string show_ir(const import::Source& source, const CompileOptions& options, Stage stage,
+                    ir::Weights weights) {
   ir::Function function = read_main(source, options);
   if (stage == Stage::Optimized) function = optimize(std::move(function), make_context(options));
   return to_text(as_module(std::move(function)), weights);

@@ -21,13 +21,15 @@ struct CompileOptions : import::ImportOptions {
 std::unique_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options);
 
 /// Throws unless this CPU can run the artifact.
-std::unique_ptr<runtime::Executor> load(const std::filesystem::path& path, int64_t threads, bool verify_weights);
+std::unique_ptr<runtime::Executor> load(const std::filesystem::path& path, int64_t threads,
+                                        bool verify_weights);
 
 void save(const runtime::Executor& model, const std::filesystem::path& path);
 
 enum class Stage : uint8_t { Imported, Optimized };
 
 /// The model in the text form.
-std::string show_ir(const import::Source& source, const CompileOptions& options, Stage stage, ir::Weights weights);
+std::string show_ir(const import::Source& source, const CompileOptions& options, Stage stage,
+                    ir::Weights weights);
 
 }  // namespace ferrule::driver

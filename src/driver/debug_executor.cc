@@ -43,10 +43,13 @@ class DebugExecutor final : public runtime::Executor {
     Ints evaluate(const ir::Dims& dims) const {
       return map(dims, [this](const ir::Dim& size) { return evaluate(size); });
     }
-    const Tensor& value(const ir::Expr& atom) const { return atom.as<ir::Constant>() != nullptr ? atom.get<ir::Constant>().value : values.at(atom); }
+    const Tensor& value(const ir::Expr& atom) const {
+      return atom.as<ir::Constant>() != nullptr ? atom.get<ir::Constant>().value : values.at(atom);
+    }
   };
 
-  std::vector<Tensor> execute(std::span<const Tensor> inputs, const runtime::RunOptions& options) const override {
+  std::vector<Tensor> execute(std::span<const Tensor> inputs,
+                              const runtime::RunOptions& options) const override {
     Run run;
     signature().bind(inputs, run.symbols);
     run.sizes = pair_up(interface_.symbols, ir::to_dims(run.symbols));
@@ -79,9 +82,14 @@ class DebugExecutor final : public runtime::Executor {
     Tensor result = run.values[step.binding.var] = Tensor::empty(info.dtype, run.evaluate(info.shape));
     if (result.count() == 0) return;
     const loop::Kernel& kernel = kernels_.kernels()[step.kernel];
-    std::vector<void*> buffers = concat(map(arguments_of(step.binding.value), [&](const ir::Expr& arg) { return run.value(arg).data; }), {result.data});
-    std::shared_ptr<void> scratch = runtime::allocate(run.evaluate(scratch_offset(kernel, kernel.scratch.size())));
-    if (library_->kernel(kernel.name)(buffers.data(), run.evaluate(kernel.sizes).data(), scratch.get(), 0, 1) != 0) throw runtime::index_error();
+    std::vector<void*> buffers = concat(
+        map(arguments_of(step.binding.value), [&](const ir::Expr& arg) { return run.value(arg).data; }),
+        {result.data});
+    std::shared_ptr<void> scratch =
+        runtime::allocate(run.evaluate(scratch_offset(kernel, kernel.scratch.size())));
+    if (library_->kernel(kernel.name)(buffers.data(), run.evaluate(kernel.sizes).data(), scratch.get(), 0,
+                                      1) != 0)
+      throw runtime::index_error();
   }
 
   ir::Function function_;

@@ -14,16 +14,21 @@ using runtime::Place;
 class ProgramEmitter {
  public:
   ProgramEmitter(const ir::Function& function, const Context& context)
-      : function_(function), context_(context), interface_(function),
+      : function_(function),
+        context_(context),
+        interface_(function),
         kernels_([&](const ir::Function& group) { return kernels::generate(group, context.target); }) {}
 
   runtime::Program emit() {
-    program_ = {context_.target.name, context_.target.architecture, context_.target.features, interface_.signature};
+    program_ = {context_.target.name, context_.target.architecture, context_.target.features,
+                interface_.signature};
     for (size_t i = 0; i < function_.params.size(); ++i) add_buffer(function_.params[i], Place::Input, i);
     for (const ir::Binding& binding : function_.bindings()) {
-      context_.progress("generating kernels", &binding - function_.bindings().data(), function_.bindings().size());
+      context_.progress("generating kernels", &binding - function_.bindings().data(),
+                        function_.bindings().size());
       if (const auto* check = binding.value.as<ir::Require>()) {
-        program_.guards.push_back({size_register(cast(DType::I64, check->condition)), check->message, to_string(binding.value.origin())});
+        program_.guards.push_back({size_register(cast(DType::I64, check->condition)), check->message,
+                                   to_string(binding.value.origin())});
       } else if (const auto* reshape = binding.value.as<ir::OpCall>()) {
         int32_t same = buffer_of(reshape->args[0]);
         buffers_[binding.var] = same;
@@ -80,13 +85,15 @@ class ProgramEmitter {
 
   void add_launch(const ir::Binding& binding) {
     const auto& call = binding.value.get<ir::Call>();
-    runtime::Launch launch{kernels_.add(binding.value), map(call.args, [this](const ir::Expr& arg) { return buffer_of(arg); })};
+    runtime::Launch launch{kernels_.add(binding.value),
+                           map(call.args, [this](const ir::Expr& arg) { return buffer_of(arg); })};
     launch.buffers.push_back(add_buffer(binding.var, Place::Arena, 0));
     const loop::Kernel& kernel = kernels_.kernels()[launch.kernel];
     launch.sizes = size_registers(kernel.sizes);
     launch.max_tasks = size_register(kernel.max_tasks);
     launch.scratch_bytes = size_register(scratch_offset(kernel, kernel.scratch.size()));
-    launch.origins = map(call.callee.get<ir::Function>().bindings(), [](const ir::Binding& inner) { return to_string(inner.value.origin()); });
+    launch.origins = map(call.callee.get<ir::Function>().bindings(),
+                         [](const ir::Binding& inner) { return to_string(inner.value.origin()); });
     program_.launches.push_back(std::move(launch));
   }
 
@@ -113,6 +120,8 @@ class ProgramEmitter {
 
 }  // namespace
 
-runtime::Program emit_program(const ir::Function& function, const Context& context) { return ProgramEmitter(function, context).emit(); }
+runtime::Program emit_program(const ir::Function& function, const Context& context) {
+  return ProgramEmitter(function, context).emit();
+}
 
 }  // namespace ferrule::driver

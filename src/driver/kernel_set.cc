@@ -27,7 +27,8 @@ std::string kernel_name(size_t number, const ir::Function& group) {
 int32_t KernelSet::add(const ir::Expr& call) {
   const ir::Expr& callee = call.get<ir::Call>().callee;
   // Kernels take the program's own symbols, so it matters which ones they mention.
-  std::string key = fingerprint(callee) + join(size_vars(callee), ",", [](const ir::Dim& var) { return std::to_string(var->value); });
+  std::string key = fingerprint(callee) + join(size_vars(callee), ",",
+                                               [](const ir::Dim& var) { return std::to_string(var->value); });
   auto [entry, is_new] = numbers_.try_emplace(std::move(key), static_cast<int32_t>(kernels_.size()));
   if (!is_new) return entry->second;
   try {
@@ -49,17 +50,23 @@ Bytes KernelSet::compile(const Context& context) const {
 }
 
 Interface::Interface(const ir::Function& function) {
-  auto describe = [](const ir::Dim& dim) { return is_const(dim) ? runtime::Dim{dim->value} : runtime::Dim{.text = to_string(dim)}; };
+  auto describe = [](const ir::Dim& dim) {
+    return is_const(dim) ? runtime::Dim{dim->value} : runtime::Dim{.text = to_string(dim)};
+  };
   std::unordered_map<ir::Dim, int32_t> numbers;
   std::unordered_set<std::string> names;
   for (const ir::Expr& param : function.params) {
     ir::TensorInfo info = info_of(param);
-    runtime::Port& port = signature.inputs.emplace_back(runtime::Port{param.get<ir::Var>().name, info.dtype, map(info.shape, describe)});
-    if (!names.insert(port.name).second) throw Error(ErrorKind::Value, "two inputs are named {}", quote(port.name));
+    runtime::Port& port = signature.inputs.emplace_back(
+        runtime::Port{param.get<ir::Var>().name, info.dtype, map(info.shape, describe)});
+    if (!names.insert(port.name).second)
+      throw Error(ErrorKind::Value, "two inputs are named {}", quote(port.name));
     for (size_t axis = 0; axis < port.shape.size(); ++axis) {
       const ir::Dim& dim = info.shape[axis];
       if (!is_index(dim) || !dim->args.empty() || dim->bounds.lo < 0) {
-        throw Error(ErrorKind::Value, "each dimension of input {} must be a size or a name, and {} is neither", quote(port.name), dim);
+        throw Error(ErrorKind::Value,
+                    "each dimension of input {} must be a size or a name, and {} is neither",
+                    quote(port.name), dim);
       }
       if (is_const(dim)) continue;
       if (numbers.try_emplace(dim, signature.symbols).second) symbols.push_back(dim);
@@ -68,12 +75,14 @@ Interface::Interface(const ir::Function& function) {
     }
   }
   for (const ir::Dim& var : size_vars(function.body)) {
-    if (!numbers.contains(var)) throw Error(ErrorKind::Value, "size {} is not a dimension of any input", quote(var->name));
+    if (!numbers.contains(var))
+      throw Error(ErrorKind::Value, "size {} is not a dimension of any input", quote(var->name));
   }
   for (size_t i = 0; i < function.results().size(); ++i) {
     ir::TensorInfo info = info_of(function.results()[i]);
     bool is_named = i < function.result_names.size() && !function.result_names[i].empty();
-    signature.outputs.push_back({is_named ? function.result_names[i] : fmt::format("output{}", i), info.dtype, map(info.shape, describe)});
+    signature.outputs.push_back({is_named ? function.result_names[i] : fmt::format("output{}", i), info.dtype,
+                                 map(info.shape, describe)});
   }
 }
 
@@ -81,7 +90,8 @@ bool wants_dump(std::string_view stage) {
   const char* wanted = std::getenv("FERRULE_DUMP");
   if (wanted == nullptr) return false;
   std::string list = fmt::format(",{},", wanted);
-  return list.find(fmt::format(",{},", stage)) != std::string::npos || list.find(",all,") != std::string::npos;
+  return list.find(fmt::format(",{},", stage)) != std::string::npos ||
+         list.find(",all,") != std::string::npos;
 }
 
 }  // namespace ferrule::driver

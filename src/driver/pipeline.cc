@@ -13,8 +13,13 @@ namespace {
 /// Compiles a function of constants for this machine, whatever the target, and runs it. The results share
 /// one block, so that small weights lie in huge pages too.
 std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, const Context& outer) {
-  Context host{Target::named("cpu"), outer.threads, [&](std::string_view, size_t done, size_t total) { outer.progress("preparing weights", done, total); }};
-  runtime::GraphExecutor executor(emit_program(passes::fuse(passes::select_kernels(function, host.target, /*winograd=*/false), host.target), host), host.threads);
+  Context host{Target::named("cpu"), outer.threads, [&](std::string_view, size_t done, size_t total) {
+                 outer.progress("preparing weights", done, total);
+               }};
+  runtime::GraphExecutor executor(
+      emit_program(
+          passes::fuse(passes::select_kernels(function, host.target, /*winograd=*/false), host.target), host),
+      host.threads);
 
   std::vector<runtime::Tensor> results;
   Ints offsets = {0};
@@ -40,14 +45,20 @@ ir::Function optimize(ir::Function function, const Context& context) {
   const std::vector<std::pair<const char*, std::function<Function(const Function&)>>> pipeline = {
       {"sink_transposes", passes::sink_transposes},
       {"simplify", passes::simplify},
-      {"select_kernels", [&](const Function& f) { return passes::select_kernels(f, context.target, context.winograd); }},
+      {"select_kernels",
+       [&](const Function& f) { return passes::select_kernels(f, context.target, context.winograd); }},
       {"fold_constants", [&](const Function& f) { return passes::fold_constants(f, evaluate); }},
       {"fuse", [&](const Function& f) { return passes::fuse(f, context.target); }},
   };
   for (const auto& [name, pass] : pipeline) {
     context.progress(name, 0, 0);
     function = pass(function);
-    if (wants_dump(name)) std::fputs(fmt::format("# after {}\n{}", name, to_text(as_module(function), wants_dump("weights") ? ir::Weights::Written : ir::Weights::Elided)).c_str(), stderr);
+    if (wants_dump(name))
+      std::fputs(fmt::format("# after {}\n{}", name,
+                             to_text(as_module(function),
+                                     wants_dump("weights") ? ir::Weights::Written : ir::Weights::Elided))
+                     .c_str(),
+                 stderr);
   }
   return function;
 }

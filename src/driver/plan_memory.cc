@@ -12,7 +12,8 @@ void plan_memory(runtime::Program& program, const Ints& typical_bytes) {
   for (const runtime::Result& result : program.results) last_use[result.buffer] = nullptr;
 
   Ints slot_bytes;
-  std::multimap<int64_t, int32_t> free_slots;  // By size. Among equals the latest comes first: it is still cached.
+  std::multimap<int64_t, int32_t>
+      free_slots;  // By size. Among equals the latest comes first: it is still cached.
   for (const runtime::Launch& launch : program.launches) {
     int32_t written = launch.buffers.back();
     if (runtime::Buffer& buffer = program.buffers[written]; buffer.place == runtime::Place::Arena) {
@@ -31,7 +32,8 @@ void plan_memory(runtime::Program& program, const Ints& typical_bytes) {
       const runtime::Buffer& buffer = program.buffers[used];
       if (buffer.place != runtime::Place::Arena || last_use[used] != &launch) continue;
       last_use[used] = nullptr;
-      free_slots.emplace_hint(free_slots.lower_bound(slot_bytes[buffer.index]), slot_bytes[buffer.index], buffer.index);
+      free_slots.emplace_hint(free_slots.lower_bound(slot_bytes[buffer.index]), slot_bytes[buffer.index],
+                              buffer.index);
     }
   }
 }

@@ -12,12 +12,14 @@ std::map<std::string, DimSpec> implied_by(const std::vector<InputSpec>& inputs, 
     auto input = std::ranges::find(inputs, name, &InputSpec::name);
     if (input == inputs.end()) {
       throw Error(ErrorKind::Value, "a shape was given for {}, but the model has no such input", quote(name))
-          .note("its inputs are " + join(inputs, ", ", [](const InputSpec& other) { return quote(other.name); }));
+          .note("its inputs are " +
+                join(inputs, ", ", [](const InputSpec& other) { return quote(other.name); }));
     }
     if (!input->shape) continue;
     const std::vector<DimSpec>& declared = input->shape.value();
     if (declared.size() != shape.size()) {
-      throw Error(ErrorKind::Value, "input {} has {} axes, but the shape given for it has {}", quote(name), declared.size(), shape.size());
+      throw Error(ErrorKind::Value, "input {} has {} axes, but the shape given for it has {}", quote(name),
+                  declared.size(), shape.size());
     }
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       const auto* own = std::get_if<std::string>(&declared[axis]);
@@ -41,9 +43,11 @@ ir::Exprs declare_inputs(const std::vector<InputSpec>& inputs, const ShapeSpecs&
     ir::Dims shape;
     for (DimSpec spec : given != overrides.end() ? given->second : input.shape.value()) {
       const auto* name = std::get_if<std::string>(&spec);
-      if (name != nullptr && given == overrides.end() && implied.contains(*name)) spec = DimSpec(implied[*name]);
+      if (name != nullptr && given == overrides.end() && implied.contains(*name))
+        spec = DimSpec(implied[*name]);
       if (const auto* size = std::get_if<int64_t>(&spec)) {
-        if (*size < 0 || !is_index(ir::Dim(*size))) throw Error(ErrorKind::Value, "input {} cannot have a dimension of {}", quote(input.name), *size);
+        if (*size < 0 || !is_index(ir::Dim(*size)))
+          throw Error(ErrorKind::Value, "input {} cannot have a dimension of {}", quote(input.name), *size);
         shape.emplace_back(*size);
       } else if (const auto& symbol = std::get<std::string>(spec); symbol.empty()) {
         shape.push_back(arith::size_var(fmt::format("{}.{}", input.name, shape.size())));
@@ -51,7 +55,9 @@ ir::Exprs declare_inputs(const std::vector<InputSpec>& inputs, const ShapeSpecs&
         shape.push_back(symbols.try_emplace(symbol, arith::size_var(symbol)).first->second);
       }
     }
-    if (std::ssize(shape) > ir::max_rank) throw Error(ErrorKind::Value, "input {} has {} axes, and the limit is {}", quote(input.name), shape.size(), ir::max_rank);
+    if (std::ssize(shape) > ir::max_rank)
+      throw Error(ErrorKind::Value, "input {} has {} axes, and the limit is {}", quote(input.name),
+                  shape.size(), ir::max_rank);
     return ir::make_var(input.name, {input.dtype, shape});
   });
 }

@@ -17,13 +17,15 @@ struct ForeignFormat {
   std::string_view signature, description, advice;
 };
 
-constexpr std::string_view export_advice = "export the model to ONNX", download_advice = "the download fetched a page, not the model";
+constexpr std::string_view export_advice = "export the model to ONNX",
+                           download_advice = "the download fetched a page, not the model";
 constexpr std::array<ForeignFormat, 13> foreign_formats = {{
     {0, "version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"},
     {0, "<!DOCTYPE", "an HTML page", download_advice},
     {0, "<!doctype", "an HTML page", download_advice},
     {0, "<html", "an HTML page", download_advice},
-    {0, "PK\x03\x04", "a zip archive, such as a PyTorch or Keras file", "unpack it, or export the model to ONNX"},
+    {0, "PK\x03\x04", "a zip archive, such as a PyTorch or Keras file",
+     "unpack it, or export the model to ONNX"},
     {0, "\x1F\x8B", "a gzip archive", "unpack it first"},
     {0, "\x89HDF", "an HDF5 file, such as a Keras model", export_advice},
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_advice},
@@ -37,10 +39,13 @@ constexpr std::array<ForeignFormat, 13> foreign_formats = {{
 void refuse_foreign(const Source& source) {
   std::string_view content = source.content.view;
   if (content.empty()) throw Error(ErrorKind::Format, "{} is empty", source.name());
-  if (runtime::is_artifact(content)) throw Error(ErrorKind::Format, "{} is already compiled", source.name()).hint("load it instead");
+  if (runtime::is_artifact(content))
+    throw Error(ErrorKind::Format, "{} is already compiled", source.name()).hint("load it instead");
   for (const ForeignFormat& format : foreign_formats) {
     if (!content.substr(std::min(format.offset, content.size())).starts_with(format.signature)) continue;
-    throw Error(ErrorKind::Format, "{} is {}, not a model that Ferrule reads", source.name(), format.description).hint(format.advice);
+    throw Error(ErrorKind::Format, "{} is {}, not a model that Ferrule reads", source.name(),
+                format.description)
+        .hint(format.advice);
   }
 }
 
@@ -56,7 +61,8 @@ ir::Module with_shapes(ir::Module module, const ShapeSpecs& shapes) {
   std::string inner = "main";
   while (module.functions.contains(inner)) inner += "_";
   ir::Exprs params = declare_inputs(inputs, shapes);
-  ir::Function main{params, ir::Expr::make(ir::Call{ir::Expr::make(ir::Global{inner}), params}), old.result_names};
+  ir::Function main{params, ir::Expr::make(ir::Call{ir::Expr::make(ir::Global{inner}), params}),
+                    old.result_names};
   module.functions[inner] = std::exchange(module.functions["main"], ir::Expr::make(std::move(main)));
   return module;
 }
@@ -66,7 +72,9 @@ ir::Module with_shapes(ir::Module module, const ShapeSpecs& shapes) {
 ir::Module import_model(const Source& source, const ImportOptions& options) {
   refuse_foreign(source);
   if (!ir::is_text_form(source.content.view)) return onnx::import_onnx(source, options);
-  if (!options.outputs.empty()) throw Error(ErrorKind::Unsupported, "outputs cannot be chosen for the text form").hint("edit its return line");
+  if (!options.outputs.empty())
+    throw Error(ErrorKind::Unsupported, "outputs cannot be chosen for the text form")
+        .hint("edit its return line");
   ir::Module module = ir::parse_text(source.content.view, source.path.empty() ? "" : source.name());
   return options.shapes.empty() ? module : with_shapes(std::move(module), options.shapes);
 }

@@ -25,7 +25,8 @@ uint64_t hash_of(const OpCall& call) {
 
 /// Whether writing out `dim` takes few enough words. Sharing can make that exponential in its size.
 bool is_brief(const Dim& dim, int& budget) {
-  return --budget > 0 && std::ranges::all_of(dim->args, [&](const Dim& arg) { return is_brief(arg, budget); });
+  return --budget > 0 &&
+         std::ranges::all_of(dim->args, [&](const Dim& arg) { return is_brief(arg, budget); });
 }
 
 }  // namespace
@@ -34,7 +35,8 @@ Expr Builder::call(const OpDef& op, Attrs attrs, Exprs args) {
   // Equal small constants become one node, so that equal calls on them are seen to be equal.
   for (Expr& arg : args) {
     const auto* constant = arg.as<Constant>();
-    if (constant != nullptr && constant->value.count() <= 8) arg = small_constants_.try_emplace(fingerprint(arg), arg).first->second;
+    if (constant != nullptr && constant->value.count() <= 8)
+      arg = small_constants_.try_emplace(fingerprint(arg), arg).first->second;
   }
   OpCall call{&op, std::move(attrs), std::move(args)};
   for (auto [at, end] = by_hash_.equal_range(hash_of(call)); at != end; ++at) {
@@ -57,21 +59,26 @@ TensorInfo Builder::infer(const OpCall& call) {
     operands = map(call.args, info_of);
     TypeContext ctx(operands);
     TensorInfo result = op.infer(call.attrs, ctx);
-    if (result.rank() > max_rank) throw ctx.error("the result has {} axes, and the limit is {}", result.rank(), max_rank);
+    if (result.rank() > max_rank)
+      throw ctx.error("the result has {} axes, and the limit is {}", result.rank(), max_rank);
     for (const Dim& size : result.shape) {
       if (size->dtype != DType::I64) throw ctx.error("a size must be an i64, and {} is not", size);
-      if (is_const(size) && size->value > 0 && !is_index(size)) throw ctx.error("the size {} is too large", size);
-      if (int budget = 2000; !is_brief(size, budget)) throw Error(ErrorKind::Unsupported, "the formula for a size is too long; fix the input shapes");
+      if (is_const(size) && size->value > 0 && !is_index(size))
+        throw ctx.error("the size {} is too large", size);
+      if (int budget = 2000; !is_brief(size, budget))
+        throw Error(ErrorKind::Unsupported, "the formula for a size is too long; fix the input shapes");
       ctx.require(size >= 0, "the result's shape {} has a negative size", bracketed(result.shape));
     }
-    if (std::optional<Ints> sizes = to_ints(result.shape); sizes && !runtime::dense_bytes(result.dtype, *sizes)) {
+    if (std::optional<Ints> sizes = to_ints(result.shape);
+        sizes && !runtime::dense_bytes(result.dtype, *sizes)) {
       throw Error(ErrorKind::Memory, "the result, {}, is too large for any memory", result);
     }
     for (const Require& check : ctx.deferred()) require(check.condition, op.name + ": " + check.message);
     return result;
   } catch (const Error& cause) {
     Error error(cause.kind(), "{}: {}", op.name, cause.what());
-    for (size_t i = 0; i < std::min<size_t>(operands.size(), 8); ++i) error.note(fmt::format("operand {}: {}", i, operands[i]));
+    for (size_t i = 0; i < std::min<size_t>(operands.size(), 8); ++i)
+      error.note(fmt::format("operand {}: {}", i, operands[i]));
     throw error.at(origin_);
   }
 }
@@ -92,16 +99,22 @@ Expr Builder::shortcut(const OpCall& call, const TensorInfo& result) {
       int budget = 200;
       return is_brief(element, budget);
     };
-    if (elements && std::ranges::all_of(*elements, brief)) return values(result.dtype, to_ints(result.shape).value_or(Ints()), *elements);
+    if (elements && std::ranges::all_of(*elements, brief))
+      return values(result.dtype, to_ints(result.shape).value_or(Ints()), *elements);
   }
 
   // The call changes nothing if its formula is just a read of the first operand at the same place.
-  bool may_be_identity = call.op->fusion == Fusion::Injective || call.args.size() == 1 || std::ranges::any_of(call.args, [](const Expr& arg) { return scalar_value(arg).has_value(); });
-  if (!may_be_identity || call.args.empty() || call.args.size() > small_count || info_of(call.args[0]) != result) return {};
+  bool may_be_identity =
+      call.op->fusion == Fusion::Injective || call.args.size() == 1 ||
+      std::ranges::any_of(call.args, [](const Expr& arg) { return scalar_value(arg).has_value(); });
+  if (!may_be_identity || call.args.empty() || call.args.size() > small_count ||
+      info_of(call.args[0]) != result)
+    return {};
   te::Tensors operands = map(call.args, [](const Expr& arg) {
     TensorInfo info = info_of(arg);
     std::optional<Dim> value = scalar_value(arg);
-    return value ? te::literal(info.dtype, info.shape, {*value}) : te::placeholder(arith::data_var("x", info.dtype), info.shape);
+    return value ? te::literal(info.dtype, info.shape, {*value})
+                 : te::placeholder(arith::data_var("x", info.dtype), info.shape);
   });
   te::Tensor formula = call.op->compute(call.attrs, operands, result.shape);
   const te::Index& axes = formula.definition().axes;
@@ -110,7 +123,8 @@ Expr Builder::shortcut(const OpCall& call, const TensorInfo& result) {
 
 Expr Builder::bind(OpCall call, const TensorInfo& result) {
   Expr var = make_var("", result, origin_);
-  if (has_fixed_attrs(call) && std::ranges::all_of(call.args, [&](const Expr& arg) { return is_constant(arg); })) {
+  if (has_fixed_attrs(call) &&
+      std::ranges::all_of(call.args, [&](const Expr& arg) { return is_constant(arg); })) {
     constant_.insert(var);
   }
   by_hash_.emplace(hash_of(call), var);
@@ -142,7 +156,8 @@ std::optional<Dims> Builder::contents(const Expr& atom) const {
   const auto* constant = atom.as<Constant>();
   if (constant == nullptr || constant->value.count() > small_count) return std::nullopt;
   const runtime::Tensor& tensor = constant->value;
-  return map(iota(0, tensor.count()), [&](int64_t i) { return arith::read_constant(tensor.dtype, tensor.element(i)); });
+  return map(iota(0, tensor.count()),
+             [&](int64_t i) { return arith::read_constant(tensor.dtype, tensor.element(i)); });
 }
 
 Function Builder::finish(Exprs params, Exprs results, std::vector<std::string> result_names) const {

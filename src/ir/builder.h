@@ -39,7 +39,9 @@ class Builder {
   /// The elements of a small tensor, if they are known.
   std::optional<Dims> contents(const Expr& atom) const;
   /// Whether `atom` depends on constants alone, and so can be computed while compiling.
-  bool is_constant(const Expr& atom) const { return atom.as<Constant>() != nullptr || constant_.contains(atom); }
+  bool is_constant(const Expr& atom) const {
+    return atom.as<Constant>() != nullptr || constant_.contains(atom);
+  }
 
   /// The function of `params` that gives `results`, without the calls that they do not need.
   Function finish(Exprs params, Exprs results, std::vector<std::string> result_names) const;

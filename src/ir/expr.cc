@@ -30,10 +30,13 @@ Function make_function(Exprs params, std::vector<Binding> bindings, Exprs result
 }
 
 TensorInfo info_of(const Expr& atom) {
-  if (const auto* constant = atom.as<Constant>()) return {constant->value.dtype, to_dims(constant->value.shape)};
+  if (const auto* constant = atom.as<Constant>())
+    return {constant->value.dtype, to_dims(constant->value.shape)};
   const auto* var = atom.as<Var>();
   const TensorType* type = var != nullptr ? var->type.as<TensorType>() : nullptr;
-  if (type == nullptr) throw Error(ErrorKind::Type, "a tensor is needed here, not a {}", (var != nullptr && var->type ? var->type : atom).kind());
+  if (type == nullptr)
+    throw Error(ErrorKind::Type, "a tensor is needed here, not a {}",
+                (var != nullptr && var->type ? var->type : atom).kind());
   if (!type->dims || type->dtype == DType::Unknown) {
     throw Error(ErrorKind::Unsupported, "the rank and dtype of {} must be known", quote(var->name));
   }
@@ -48,7 +51,9 @@ const Exprs& arguments_of(const Expr& value) {
 }
 
 bool has_fixed_attrs(const OpCall& call) {
-  return std::ranges::all_of(call.attrs, [](const Attr& attr) { return !std::holds_alternative<Dims>(attr) || to_ints(std::get<Dims>(attr)); });
+  return std::ranges::all_of(call.attrs, [](const Attr& attr) {
+    return !std::holds_alternative<Dims>(attr) || to_ints(std::get<Dims>(attr));
+  });
 }
 
 std::optional<Dim> scalar_value(const Expr& atom) {

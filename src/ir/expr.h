@@ -25,7 +25,10 @@ struct Var {
   static constexpr NodeKind kind = NodeKind::Var;
   std::string name;
   Type type;  ///< Null until inferred.
-  static void fields(auto&& f) { f("name", &Var::name, label); f("type", &Var::type); }
+  static void fields(auto&& f) {
+    f("name", &Var::name, label);
+    f("type", &Var::type);
+  }
 };
 
 /// A function of the module.
@@ -52,14 +55,21 @@ struct OpCall {
   const OpDef* op = nullptr;
   Attrs attrs;
   Exprs args;
-  static void fields(auto&& f) { f("op", &OpCall::op); f("attrs", &OpCall::attrs); f("args", &OpCall::args); }
+  static void fields(auto&& f) {
+    f("op", &OpCall::op);
+    f("attrs", &OpCall::attrs);
+    f("args", &OpCall::args);
+  }
 };
 
 struct Call {
   static constexpr NodeKind kind = NodeKind::Call;
   Expr callee;
   Exprs args;
-  static void fields(auto&& f) { f("callee", &Call::callee); f("args", &Call::args); }
+  static void fields(auto&& f) {
+    f("callee", &Call::callee);
+    f("args", &Call::args);
+  }
 };
 
 struct Tuple {
@@ -72,13 +82,19 @@ struct Project {
   static constexpr NodeKind kind = NodeKind::Project;
   Expr tuple;
   int64_t index = 0;
-  static void fields(auto&& f) { f("tuple", &Project::tuple); f("index", &Project::index); }
+  static void fields(auto&& f) {
+    f("tuple", &Project::tuple);
+    f("index", &Project::index);
+  }
 };
 
 struct Binding {
   Expr var;  ///< Null when the value is there for its effect alone.
   Expr value;
-  static void fields(auto&& f) { f("var", &Binding::var, binds); f("value", &Binding::value); }
+  static void fields(auto&& f) {
+    f("var", &Binding::var, binds);
+    f("value", &Binding::value);
+  }
 };
 
 /// Evaluates the bindings in order, then `body`.
@@ -86,14 +102,21 @@ struct Let {
   static constexpr NodeKind kind = NodeKind::Let;
   std::vector<Binding> bindings;
   Expr body;
-  static void fields(auto&& f) { f("bindings", &Let::bindings); f("body", &Let::body); }
+  static void fields(auto&& f) {
+    f("bindings", &Let::bindings);
+    f("body", &Let::body);
+  }
 };
 
 /// Evaluates only the branch that a scalar bool chooses.
 struct If {
   static constexpr NodeKind kind = NodeKind::If;
   Expr condition, then_branch, else_branch;
-  static void fields(auto&& f) { f("condition", &If::condition); f("then", &If::then_branch); f("else", &If::else_branch); }
+  static void fields(auto&& f) {
+    f("condition", &If::condition);
+    f("then", &If::then_branch);
+    f("else", &If::else_branch);
+  }
 };
 
 /// A closure. A symbolic size is bound by the first parameter that has it as a whole dimension.
@@ -106,9 +129,12 @@ struct Function {
   Types type_params;
   Type result_type;  ///< Null unless annotated.
   static void fields(auto&& f) {
-    f("type_params", &Function::type_params, binds); f("params", &Function::params, binds);
-    f("result_type", &Function::result_type); f("body", &Function::body);
-    f("result_names", &Function::result_names); f("fused", &Function::fused);
+    f("type_params", &Function::type_params, binds);
+    f("params", &Function::params, binds);
+    f("result_type", &Function::result_type);
+    f("body", &Function::body);
+    f("result_names", &Function::result_names);
+    f("fused", &Function::fused);
   }
 
   // For a flat function.
@@ -121,13 +147,19 @@ struct Construct {
   static constexpr NodeKind kind = NodeKind::Construct;
   std::string constructor;
   Exprs args;
-  static void fields(auto&& f) { f("constructor", &Construct::constructor); f("args", &Construct::args); }
+  static void fields(auto&& f) {
+    f("constructor", &Construct::constructor);
+    f("args", &Construct::args);
+  }
 };
 
 struct Clause {
   Pattern pattern;  ///< A `Var` matches anything and names it.
   Expr body;
-  static void fields(auto&& f) { f("pattern", &Clause::pattern, binds); f("body", &Clause::body); }
+  static void fields(auto&& f) {
+    f("pattern", &Clause::pattern, binds);
+    f("body", &Clause::body);
+  }
 };
 
 /// Evaluates the first clause whose pattern fits.
@@ -135,7 +167,10 @@ struct Match {
   static constexpr NodeKind kind = NodeKind::Match;
   Expr value;
   std::vector<Clause> clauses;
-  static void fields(auto&& f) { f("value", &Match::value); f("clauses", &Match::clauses); }
+  static void fields(auto&& f) {
+    f("value", &Match::value);
+    f("clauses", &Match::clauses);
+  }
 };
 
 struct WildcardPattern {
@@ -153,7 +188,10 @@ struct ConstructorPattern {
   static constexpr NodeKind kind = NodeKind::ConstructorPattern;
   std::string constructor;
   std::vector<Pattern> args;
-  static void fields(auto&& f) { f("constructor", &ConstructorPattern::constructor); f("args", &ConstructorPattern::args); }
+  static void fields(auto&& f) {
+    f("constructor", &ConstructorPattern::constructor);
+    f("args", &ConstructorPattern::args);
+  }
 };
 
 // References are effects: never folded, merged, dropped or reordered.
@@ -173,7 +211,10 @@ struct RefRead {
 struct RefWrite {
   static constexpr NodeKind kind = NodeKind::RefWrite;
   Expr ref, value;
-  static void fields(auto&& f) { f("ref", &RefWrite::ref); f("value", &RefWrite::value); }
+  static void fields(auto&& f) {
+    f("ref", &RefWrite::ref);
+    f("value", &RefWrite::value);
+  }
 };
 
 /// A cast to a more precise type, checked at run time. It binds the sizes that are new in `type`.
@@ -181,7 +222,10 @@ struct Narrow {
   static constexpr NodeKind kind = NodeKind::Narrow;
   Expr value;
   Type type;
-  static void fields(auto&& f) { f("value", &Narrow::value); f("type", &Narrow::type); }
+  static void fields(auto&& f) {
+    f("value", &Narrow::value);
+    f("type", &Narrow::type);
+  }
 };
 
 /// Fails the run with `message` unless a condition on sizes holds. Type rules leave one behind for
@@ -190,7 +234,10 @@ struct Require {
   static constexpr NodeKind kind = NodeKind::Require;
   Dim condition;
   std::string message;
-  static void fields(auto&& f) { f("condition", &Require::condition); f("message", &Require::message, label); }
+  static void fields(auto&& f) {
+    f("condition", &Require::condition);
+    f("message", &Require::message, label);
+  }
 };
 
 struct Module {

@@ -7,7 +7,9 @@ namespace ferrule::ir {
 namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_name_char(char c) { return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+bool is_name_char(char c) {
+  return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
 
 }  // namespace
 
@@ -44,14 +46,17 @@ Token Lexer::expect(TokenKind kind, std::string_view what) {
   return take();
 }
 
-Origin Lexer::origin(const Token& token) const { return {file_, fmt::format("line {}, column {}", token.line, token.column)}; }
+Origin Lexer::origin(const Token& token) const {
+  return {file_, fmt::format("line {}, column {}", token.line, token.column)};
+}
 
 Error Lexer::error(const Token& token, std::string_view message) const {
   return Error(ErrorKind::Format, "{}", message).at(origin(token));
 }
 
 Error Lexer::unexpected(std::string_view wanted) const {
-  std::string found = token_.kind == TokenKind::End ? "the end of the text" : quote(token_.text.substr(0, 40));
+  std::string found =
+      token_.kind == TokenKind::End ? "the end of the text" : quote(token_.text.substr(0, 40));
   return error(token_, fmt::format("expected {}, but found {}", wanted, found));
 }
 
@@ -88,7 +93,8 @@ std::string Lexer::take_string() {
     if (rest_.starts_with("\\\\") || rest_.starts_with("\\\"")) {
       text += rest_[1];
       rest_.remove_prefix(2);
-    } else if (rest_.size() >= 4 && rest_[1] == 'x' && std::from_chars(&rest_[2], &rest_[3] + 1, byte, 16).ptr == &rest_[3] + 1) {
+    } else if (rest_.size() >= 4 && rest_[1] == 'x' &&
+               std::from_chars(&rest_[2], &rest_[3] + 1, byte, 16).ptr == &rest_[3] + 1) {
       text += static_cast<char>(byte);
       rest_.remove_prefix(4);
     } else {
@@ -120,7 +126,8 @@ void Lexer::advance() {
     token_.kind = TokenKind::Word;
     token_.text = take_while(is_name_char);
   } else {
-    bool is_pair = (second == '=' && (first == '=' || first == '<')) || (first == second && (first == '&' || first == '|'));
+    bool is_pair = (second == '=' && (first == '=' || first == '<')) ||
+                   (first == second && (first == '&' || first == '|'));
     token_.kind = TokenKind::Symbol;
     token_.text = rest_.substr(0, is_pair ? 2 : 1);
     rest_.remove_prefix(token_.text.size());

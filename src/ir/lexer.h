@@ -9,10 +9,10 @@ namespace ferrule::ir {
 
 enum class TokenKind : uint8_t {
   End,
-  Word,     ///< `matmul`, `f32`, `batch`
-  Local,    ///< `%x`, `%"any text"`
-  Global,   ///< `@main`
-  Size,     ///< `$"any text"`
+  Word,    ///< `matmul`, `f32`, `batch`
+  Local,   ///< `%x`, `%"any text"`
+  Global,  ///< `@main`
+  Size,    ///< `$"any text"`
   Integer,
   Real,
   String,

@@ -45,11 +45,12 @@ Dims TypeContext::broadcast(const Dims& a, const Dims& b) {
     if (x == y || y == 1) continue;
     // A fixed size decides, as it is not 1. So does a size that the other is a clamped copy of.
     auto decides = [](const Dim& size, const Dim& other) {
-      return other == 1 || (is_const(size) && size != 1) || (other->op == arith::Op::Min && contains(other->args, size));
+      return other == 1 || (is_const(size) && size != 1) ||
+             (other->op == arith::Op::Min && contains(other->args, size));
     };
     Dim size = decides(x, y) ? x : decides(y, x) ? y : select(eq(x, 1), y, x);
-    require((eq(x, size) || eq(x, 1)) && (eq(y, size) || eq(y, 1)), "shapes {} and {} do not broadcast: {} vs {}",
-            bracketed(a), bracketed(b), x, y);
+    require((eq(x, size) || eq(x, 1)) && (eq(y, size) || eq(y, 1)),
+            "shapes {} and {} do not broadcast: {} vs {}", bracketed(a), bracketed(b), x, y);
     result[skipped + i] = size;
   }
   return result;
@@ -58,13 +59,15 @@ Dims TypeContext::broadcast(const Dims& a, const Dims& b) {
 DType TypeContext::common_dtype(size_t first) const {
   DType dtype = operands_[first].dtype;
   for (size_t i = first; i < operands_.size(); ++i) {
-    if (operands_[i].dtype != dtype) throw Error(ErrorKind::Type, "dtypes differ: {} vs {}", dtype, operands_[i].dtype);
+    if (operands_[i].dtype != dtype)
+      throw Error(ErrorKind::Type, "dtypes differ: {} vs {}", dtype, operands_[i].dtype);
   }
   return dtype;
 }
 
 void TypeContext::require_dtype(bool holds, size_t operand, std::string_view wanted) const {
-  if (!holds) throw Error(ErrorKind::Type, "operand {} must be {}, not {}", operand, wanted, operands_[operand].dtype);
+  if (!holds)
+    throw Error(ErrorKind::Type, "operand {} must be {}, not {}", operand, wanted, operands_[operand].dtype);
 }
 
 void TypeContext::require_rank(size_t operand, int64_t at_least) const {
@@ -77,7 +80,8 @@ void TypeContext::require_axis(int64_t axis, int64_t rank) const {
 }
 
 void TypeContext::require_length(size_t length, int64_t count, std::string_view attribute) const {
-  if (static_cast<int64_t>(length) != count) throw error("{} has {} entries, where {} are needed", attribute, length, count);
+  if (static_cast<int64_t>(length) != count)
+    throw error("{} has {} entries, where {} are needed", attribute, length, count);
 }
 
 }  // namespace ferrule::ir

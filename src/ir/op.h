@@ -121,5 +121,6 @@ OpDef describe_op(size_t min_operands, size_t max_operands) {
 }  // namespace ferrule::ir
 
 /// Registers `Op`, which takes from `least` to `most` operands.
-#define FERRULE_OP(Op, least, most) \
-  [[maybe_unused]] static const bool registered_##Op = ::ferrule::ir::register_op(::ferrule::ir::describe_op<Op>(least, most))
+#define FERRULE_OP(Op, least, most)                    \
+  [[maybe_unused]] static const bool registered_##Op = \
+      ::ferrule::ir::register_op(::ferrule::ir::describe_op<Op>(least, most))

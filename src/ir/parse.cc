@@ -17,7 +17,9 @@ class TextParser {
     lexer_.expect("ferrule");
     Token version = lexer_.peek();
     if (integer() != text_version) {
-      throw lexer_.error(version, fmt::format("this text has format version {}, but this Ferrule reads version {}", version.text, text_version));
+      throw lexer_.error(version,
+                         fmt::format("this text has format version {}, but this Ferrule reads version {}",
+                                     version.text, text_version));
     }
     Module module;
     while (lexer_.peek().kind != TokenKind::End) {
@@ -130,12 +132,16 @@ class TextParser {
     if (lexer_.accept("(")) return Expr::make(Tuple{expressions_until(")")});
     Token start = lexer_.peek();
     if (start.kind == TokenKind::Word && parse_dtype(start.text)) return constant();
-    if (start.kind != TokenKind::Word && start.kind != TokenKind::Local && start.kind != TokenKind::Global) throw lexer_.unexpected("an expression");
+    if (start.kind != TokenKind::Word && start.kind != TokenKind::Local && start.kind != TokenKind::Global)
+      throw lexer_.unexpected("an expression");
     lexer_.take();
     if (start.kind == TokenKind::Global) return Expr::make(Global{start.text}, lexer_.origin(start));
-    if (start.kind == TokenKind::Word) return start.text == "fn" || start.text == "fused" ? function(start, start.text == "fused") : op_call(start);
+    if (start.kind == TokenKind::Word)
+      return start.text == "fn" || start.text == "fused" ? function(start, start.text == "fused")
+                                                         : op_call(start);
     auto var = scope_.find(start.text);
-    if (var == scope_.end()) throw lexer_.error(start, fmt::format("variable {} is not defined", quote(start.text)));
+    if (var == scope_.end())
+      throw lexer_.error(start, fmt::format("variable {} is not defined", quote(start.text)));
     return var->second;
   }
 
@@ -144,9 +150,12 @@ class TextParser {
     DType type = dtype();
     Ints shape = integers();
     std::optional<int64_t> size = runtime::dense_bytes(type, shape);
-    auto wrong_size = [&] { return lexer_.error(start, fmt::format("the contents do not fill {}{}", type, bracketed(shape))); };
+    auto wrong_size = [&] {
+      return lexer_.error(start, fmt::format("the contents do not fill {}{}", type, bracketed(shape)));
+    };
     lexer_.expect("{");
-    if (lexer_.at(".")) throw lexer_.error(start, "this constant's contents were left out when the text was printed");
+    if (lexer_.at("."))
+      throw lexer_.error(start, "this constant's contents were left out when the text was printed");
     if (lexer_.peek().kind != TokenKind::String) {
       Dims elements;
       scalars_.list("}", [&] { elements.push_back(scalars_.literal(type)); });
@@ -177,7 +186,8 @@ class TextParser {
       Token attribute = lexer_.take();
       auto known = std::ranges::find(op->attr_names, attribute.text);
       if (known == op->attr_names.end()) {
-        throw lexer_.error(attribute, fmt::format("{} has no attribute {}; it has {}", op->name, quote(attribute.text), bracketed(op->attr_names)));
+        throw lexer_.error(attribute, fmt::format("{} has no attribute {}; it has {}", op->name,
+                                                  quote(attribute.text), bracketed(op->attr_names)));
       }
       lexer_.take();
       read_attr(call.attrs[known - op->attr_names.begin()]);
@@ -189,9 +199,10 @@ class TextParser {
   void read_attr(Attr& attr) {
     std::visit(Overloaded{[&](bool& value) { value = is_true(scalars_.literal(DType::Bool)); },
                           [&](int64_t& value) { value = integer(); },
-                          [&](std::string& value) { value = lexer_.expect(TokenKind::String, "text in quotes").text; },
-                          [&](DType& value) { value = dtype(); },
-                          [&](Ints& value) { value = integers(); },
+                          [&](std::string& value) {
+                            value = lexer_.expect(TokenKind::String, "text in quotes").text;
+                          },
+                          [&](DType& value) { value = dtype(); }, [&](Ints& value) { value = integers(); },
                           [&](Dims& value) { value = dims(); }},
                attr);
   }

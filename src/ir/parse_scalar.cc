@@ -17,8 +17,16 @@ struct Infix {
   size_t level;  ///< Higher binds tighter.
 };
 constexpr std::array<Infix, 10> infixes = {{
-    {"||", Op::Or, 0}, {"&&", Op::And, 1}, {"==", Op::Eq, 2}, {"<", Op::Lt, 2}, {"<=", Op::Le, 2},
-    {"+", Op::Add, 3}, {"-", Op::Sub, 3}, {"*", Op::Mul, 4}, {"/", Op::FloorDiv, 4}, {"%", Op::FloorMod, 4},
+    {"||", Op::Or, 0},
+    {"&&", Op::And, 1},
+    {"==", Op::Eq, 2},
+    {"<", Op::Lt, 2},
+    {"<=", Op::Le, 2},
+    {"+", Op::Add, 3},
+    {"-", Op::Sub, 3},
+    {"*", Op::Mul, 4},
+    {"/", Op::FloorDiv, 4},
+    {"%", Op::FloorMod, 4},
 }};
 
 template <class T>
@@ -31,11 +39,13 @@ bool parse_number(const std::string& text, T& value) {
 
 Dim ScalarParser::literal(DType dtype) {
   Token start = lexer_.peek();
-  if (dtype == DType::Bool && (lexer_.at("true") || lexer_.at("false"))) return arith::boolean(lexer_.take().text == "true");
+  if (dtype == DType::Bool && (lexer_.at("true") || lexer_.at("false")))
+    return arith::boolean(lexer_.take().text == "true");
   std::string text = lexer_.accept("-") ? "-" : "";
   text += lexer_.take().text;
   if (double value = 0; is_float(dtype) && parse_number(text, value)) return arith::real(dtype, value);
-  if (uint64_t value = 0; dtype == DType::U64 && parse_number(text, value)) return arith::integer(dtype, static_cast<int64_t>(value));
+  if (uint64_t value = 0; dtype == DType::U64 && parse_number(text, value))
+    return arith::integer(dtype, static_cast<int64_t>(value));
   if (int64_t value = 0; is_integer(dtype) && dtype != DType::U64 && parse_number(text, value)) {
     if (Dim constant = arith::integer(dtype, value); constant->value == value) return constant;
   }
@@ -45,12 +55,16 @@ Dim ScalarParser::literal(DType dtype) {
 Dim ScalarParser::checked_apply(const Token& at, Op op, const Dims& operands) const {
   bool chooses = op == Op::Select || op == Op::If;
   DType dtype = operands.back()->dtype;
-  bool fits = std::all_of(operands.begin() + (chooses ? 1 : 0), operands.end(), [&](const Dim& x) { return x->dtype == dtype; });
+  bool fits = std::all_of(operands.begin() + (chooses ? 1 : 0), operands.end(),
+                          [&](const Dim& x) { return x->dtype == dtype; });
   if (chooses) fits = fits && operands[0]->dtype == DType::Bool;
   if (op >= Op::Sqrt && op <= Op::Expm1) fits = fits && is_float(dtype);
-  if (op == Op::FloorDiv || op == Op::FloorMod || (op >= Op::Not && op <= Op::Shr)) fits = fits && !is_float(dtype);
+  if (op == Op::FloorDiv || op == Op::FloorMod || (op >= Op::Not && op <= Op::Shr))
+    fits = fits && !is_float(dtype);
   if (!fits) {
-    throw lexer_.error(at, fmt::format("{} cannot take {}", name_of(op), join(operands, " and ", [](const Dim& x) { return to_string(x->dtype); })));
+    throw lexer_.error(
+        at, fmt::format("{} cannot take {}", name_of(op),
+                        join(operands, " and ", [](const Dim& x) { return to_string(x->dtype); })));
   }
   return apply(op, operands);
 }
@@ -59,7 +73,8 @@ Dim ScalarParser::binary(size_t level) {
   if (level > infixes.back().level) return primary();
   Dim left = binary(level + 1);
   for (int length = 0;; ++length) {
-    const auto* infix = std::ranges::find_if(infixes, [&](const Infix& i) { return i.level == level && lexer_.at(i.symbol); });
+    const auto* infix = std::ranges::find_if(
+        infixes, [&](const Infix& i) { return i.level == level && lexer_.at(i.symbol); });
     if (infix == infixes.end()) return left;
     Token symbol = lexer_.take();
     if (length > max_depth) throw lexer_.error(symbol, "this expression is too long");
@@ -74,14 +89,16 @@ Dim ScalarParser::call(const Token& name) {
     // What follows a dtype is one of its literals, or an expression to convert.
     Lexer ahead = lexer_;
     ahead.accept("-");
-    bool is_number = ahead.peek().kind == TokenKind::Integer || ahead.peek().kind == TokenKind::Real || ahead.at("inf") || ahead.at("nan");
+    bool is_number = ahead.peek().kind == TokenKind::Integer || ahead.peek().kind == TokenKind::Real ||
+                     ahead.at("inf") || ahead.at("nan");
     ahead.take();
     operands.push_back(dtype && is_number && ahead.at(")") ? literal(*dtype) : expression());
   });
   if (dtype && operands.size() == 1) return cast(*dtype, operands[0]);
   auto op = arith::op_named(name.text);
   if (!op || op->second != operands.size()) {
-    throw lexer_.error(name, fmt::format("there is no function {} of {} sizes", quote(name.text), operands.size()));
+    throw lexer_.error(name,
+                       fmt::format("there is no function {} of {} sizes", quote(name.text), operands.size()));
   }
   return checked_apply(name, op->first, operands);
 }
@@ -95,7 +112,8 @@ Dim ScalarParser::primary() {
     if (inner.size() != 1) throw lexer_.error(open, "parentheses hold one size");
     return inner[0];
   }
-  if (lexer_.peek().kind != TokenKind::Word && lexer_.peek().kind != TokenKind::Size) throw lexer_.unexpected("a size");
+  if (lexer_.peek().kind != TokenKind::Word && lexer_.peek().kind != TokenKind::Size)
+    throw lexer_.unexpected("a size");
   Token name = lexer_.take();
   if (name.kind == TokenKind::Word && lexer_.accept("(")) return call(name);
   auto [known, is_new] = sizes_.try_emplace(name.text);

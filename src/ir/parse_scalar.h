@@ -21,7 +21,8 @@ class ScalarParser {
   template <class Item>
   void list(std::string_view closing, Item item) {
     Token start = lexer_.peek();
-    if (++depth_ > max_depth) throw lexer_.error(start, fmt::format("this is nested more than {} deep", max_depth));
+    if (++depth_ > max_depth)
+      throw lexer_.error(start, fmt::format("this is nested more than {} deep", max_depth));
     while (!lexer_.accept(closing)) {
       item();
       if (!lexer_.at(closing) && !lexer_.accept(",")) throw lexer_.unexpected("\",\" or " + quote(closing));

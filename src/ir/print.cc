@@ -36,7 +36,8 @@ class TextPrinter {
   explicit TextPrinter(Weights weights) : weights_(weights) {}
 
   std::string function(const std::string& head, const Function& f) {
-    std::string text = head + "(" + join(f.params, ", ", [&](const Expr& param) { return declaration(param); }) + ") {\n";
+    std::string text =
+        head + "(" + join(f.params, ", ", [&](const Expr& param) { return declaration(param); }) + ") {\n";
     indent_ += "  ";
     const auto* let = f.body.as<Let>();
     for (const Binding& binding : let != nullptr ? let->bindings : std::vector<Binding>()) {
@@ -45,9 +46,10 @@ class TextPrinter {
     }
     const Expr& body = let != nullptr ? let->body : f.body;
     Exprs results = body.as<Tuple>() != nullptr ? body.get<Tuple>().items : Exprs{body};
-    text += indent_ + "return " + join(iota(0, std::ssize(results)), ", ", [&](int64_t i) {
-              return expr(results[i]) + (i < std::ssize(f.result_names) ? " as " + quote(f.result_names[i]) : "");
-            });
+    text +=
+        indent_ + "return " + join(iota(0, std::ssize(results)), ", ", [&](int64_t i) {
+          return expr(results[i]) + (i < std::ssize(f.result_names) ? " as " + quote(f.result_names[i]) : "");
+        });
     indent_.resize(indent_.size() - 2);
     return text + "\n" + indent_ + "}";
   }
@@ -56,7 +58,8 @@ class TextPrinter {
   std::string dim(const Dim& size) {
     return to_string(size, [&](const Dim& var) {
       const std::string& name = sizes_.of(&*var, var->name);
-      bool reserved = name == "true" || name == "false" || name == "inf" || name == "nan" || std::isdigit(name[0]) != 0;
+      bool reserved =
+          name == "true" || name == "false" || name == "inf" || name == "nan" || std::isdigit(name[0]) != 0;
       return is_plain_name(name) && !reserved ? name : "$" + quote(name);
     });
   }
@@ -67,15 +70,17 @@ class TextPrinter {
 
   std::string declaration(const Expr& var) {
     std::string name = expr(var);
-    return var.get<Var>().type ? name + ": " + to_string(info_of(var).dtype) + dims(info_of(var).shape) : name;
+    return var.get<Var>().type ? name + ": " + to_string(info_of(var).dtype) + dims(info_of(var).shape)
+                               : name;
   }
 
   std::string constant(const runtime::Tensor& value) const {
     std::string text = to_string(value.dtype) + bracketed(value.shape);
     if (value.count() <= most_listed) {
-      return text + "{" + join(iota(0, value.count()), ", ", [&](int64_t i) {
-               return literal(arith::read_constant(value.dtype, value.element(i)));
-             }) + "}";
+      return text + "{" +
+             join(iota(0, value.count()), ", ",
+                  [&](int64_t i) { return literal(arith::read_constant(value.dtype, value.element(i))); }) +
+             "}";
     }
     if (weights_ == Weights::Elided) return text + "{...}";
     text += "{\"";
@@ -102,9 +107,11 @@ class TextPrinter {
     if (const auto* global = e.as<Global>()) return "@" + spell(global->name);
     if (const auto* value = e.as<Constant>()) return constant(value->value);
     if (const auto* f = e.as<Function>()) return function(f->fused ? "fused" : "fn", *f);
-    if (const auto* tuple = e.as<Tuple>()) return "(" + join(exprs(tuple->items)) + (tuple->items.size() == 1 ? ",)" : ")");
+    if (const auto* tuple = e.as<Tuple>())
+      return "(" + join(exprs(tuple->items)) + (tuple->items.size() == 1 ? ",)" : ")");
     if (const auto* item = e.as<Project>()) return fmt::format("{}[{}]", expr(item->tuple), item->index);
-    if (const auto* check = e.as<Require>()) return fmt::format("require({}, {})", dim(check->condition), quote(check->message));
+    if (const auto* check = e.as<Require>())
+      return fmt::format("require({}, {})", dim(check->condition), quote(check->message));
     if (const auto* call = e.as<Call>()) {
       std::string callee = expr(call->callee);
       return callee + "(" + join(exprs(call->args)) + ")";
@@ -113,7 +120,8 @@ class TextPrinter {
     if (call == nullptr) throw Error(ErrorKind::Unsupported, "the text form has no syntax for {}", e.kind());
     std::vector<std::string> parts = exprs(call->args);
     for (size_t i = 0; i < call->attrs.size(); ++i) {
-      if (call->attrs[i] != call->op->defaults[i]) parts.push_back(call->op->attr_names[i] + "=" + attr(call->attrs[i]));
+      if (call->attrs[i] != call->op->defaults[i])
+        parts.push_back(call->op->attr_names[i] + "=" + attr(call->attrs[i]));
     }
     return call->op->name + "(" + join(parts) + ")";
   }

@@ -28,7 +28,8 @@ class Fingerprinter {
   void add(const Ref& node) {
     if (!node) return add(int64_t{-1});
     // Whether a constant or a type is shared means nothing.
-    bool has_identity = node.kind() == NodeKind::TypeVar || (node.kind() >= NodeKind::Var && node.kind() != NodeKind::Constant);
+    bool has_identity = node.kind() == NodeKind::TypeVar ||
+                        (node.kind() >= NodeKind::Var && node.kind() != NodeKind::Constant);
     int64_t number = std::ssize(queue_);
     if (has_identity) number = numbers_.try_emplace(node.identity(), number).first->second;
     if (number == std::ssize(queue_)) queue_.push_back(node);

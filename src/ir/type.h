@@ -15,8 +15,11 @@ struct TensorType {
   Expr shape_var;
   std::string device;  ///< Empty for any.
   static void fields(auto&& f) {
-    f("dtype", &TensorType::dtype); f("dims", &TensorType::dims); f("rank", &TensorType::rank);
-    f("shape_var", &TensorType::shape_var); f("device", &TensorType::device);
+    f("dtype", &TensorType::dtype);
+    f("dims", &TensorType::dims);
+    f("rank", &TensorType::rank);
+    f("shape_var", &TensorType::shape_var);
+    f("device", &TensorType::device);
   }
 };
 
@@ -25,7 +28,10 @@ struct ShapeType {
   static constexpr NodeKind kind = NodeKind::ShapeType;
   std::optional<Dims> dims;
   int64_t rank = -1;
-  static void fields(auto&& f) { f("dims", &ShapeType::dims); f("rank", &ShapeType::rank); }
+  static void fields(auto&& f) {
+    f("dims", &ShapeType::dims);
+    f("rank", &ShapeType::rank);
+  }
 };
 
 struct TupleType {
@@ -53,8 +59,10 @@ struct FuncType {
   Type result;
   Types constraints;
   static void fields(auto&& f) {
-    f("type_params", &FuncType::type_params, binds); f("params", &FuncType::params);
-    f("result", &FuncType::result); f("constraints", &FuncType::constraints);
+    f("type_params", &FuncType::type_params, binds);
+    f("params", &FuncType::params);
+    f("result", &FuncType::result);
+    f("constraints", &FuncType::constraints);
   }
 };
 
@@ -66,7 +74,10 @@ struct TypeVar {
   static constexpr NodeKind kind = NodeKind::TypeVar;
   std::string name;
   Kind stands_for = Kind::Type;
-  static void fields(auto&& f) { f("name", &TypeVar::name, label); f("stands_for", &TypeVar::stands_for); }
+  static void fields(auto&& f) {
+    f("name", &TypeVar::name, label);
+    f("stands_for", &TypeVar::stands_for);
+  }
 };
 
 /// An algebraic data type of the module, applied to its arguments.
@@ -74,7 +85,10 @@ struct DataType {
   static constexpr NodeKind kind = NodeKind::DataType;
   std::string name;
   Types args;
-  static void fields(auto&& f) { f("name", &DataType::name); f("args", &DataType::args); }
+  static void fields(auto&& f) {
+    f("name", &DataType::name);
+    f("args", &DataType::args);
+  }
 };
 
 /// A named constraint between types, of which the first `inputs` determine the rest.
@@ -83,7 +97,11 @@ struct TypeRelation {
   std::string name;
   Types args;
   int64_t inputs = 0;
-  static void fields(auto&& f) { f("name", &TypeRelation::name); f("args", &TypeRelation::args); f("inputs", &TypeRelation::inputs); }
+  static void fields(auto&& f) {
+    f("name", &TypeRelation::name);
+    f("args", &TypeRelation::args);
+    f("inputs", &TypeRelation::inputs);
+  }
 };
 
 /// A tensor's dtype and shape, when both are known. Operators and kernels work with these.

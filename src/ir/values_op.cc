@@ -3,7 +3,8 @@
 namespace ferrule::ir {
 
 TensorInfo Values::infer(TypeContext& ctx) const {
-  ctx.require(eq(product(to_dims(shape)), std::ssize(elements)), "shape {} does not hold {} elements", bracketed(shape), elements.size());
+  ctx.require(eq(product(to_dims(shape)), std::ssize(elements)), "shape {} does not hold {} elements",
+              bracketed(shape), elements.size());
   return {dtype, to_dims(shape)};
 }
 

@@ -11,7 +11,11 @@ struct Values {
   DType dtype = DType::I64;
   Ints shape;
   Dims elements;
-  static void fields(auto&& f) { f("dtype", &Values::dtype); f("shape", &Values::shape); f("elements", &Values::elements); }
+  static void fields(auto&& f) {
+    f("dtype", &Values::dtype);
+    f("shape", &Values::shape);
+    f("elements", &Values::elements);
+  }
 
   TensorInfo infer(TypeContext& ctx) const;
   te::Tensor compute(const te::Tensors& operands, const Dims& result) const;

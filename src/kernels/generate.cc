@@ -38,7 +38,9 @@ loop::Kernel build_kernel(const ir::Function& function, const Target* target) {
 
 }  // namespace
 
-loop::Kernel generate(const ir::Function& group, const Target& target) { return build_kernel(group, &target); }
+loop::Kernel generate(const ir::Function& group, const Target& target) {
+  return build_kernel(group, &target);
+}
 
 loop::Kernel generate_plain(const ir::Function& group) { return build_kernel(group, nullptr); }
 

@@ -20,10 +20,12 @@ te::Tensor blame(const te::Tensor& tensor, int64_t status) {
 
 }  // namespace
 
-Group::Group(const ir::Function& function, loop::Kernel& kernel) : function_(function), result_(function.results()[0]) {
+Group::Group(const ir::Function& function, loop::Kernel& kernel)
+    : function_(function), result_(function.results()[0]) {
   for (const ir::Expr& param : function.params) {
     ir::TensorInfo info = info_of(param);
-    formulas_.emplace(param, te::placeholder(kernel.buffers.emplace_back(arith::data_var("in", info.dtype)), info.shape));
+    formulas_.emplace(
+        param, te::placeholder(kernel.buffers.emplace_back(arith::data_var("in", info.dtype)), info.shape));
   }
   out_ = kernel.buffers.emplace_back(arith::data_var("out", info_of(result_).dtype));
   kernel.sizes = size_vars(ir::Expr::make(function));
@@ -31,7 +33,8 @@ Group::Group(const ir::Function& function, loop::Kernel& kernel) : function_(fun
   for (const ir::Binding& binding : std::views::reverse(function.bindings())) {
     const auto& call = binding.value.get<ir::OpCall>();
     if (call.op->fusion >= ir::Fusion::Contraction) anchor_ = &binding;
-    if (binding.var == result_ && ir::match<ops::Reshape>(&call) && call.args[0].as<ir::Var>() != nullptr) result_ = call.args[0];
+    if (binding.var == result_ && ir::match<ops::Reshape>(&call) && call.args[0].as<ir::Var>() != nullptr)
+      result_ = call.args[0];
   }
   if (anchor_ != nullptr) {
     ir::TensorInfo info = info_of(anchor_->var);
@@ -56,7 +59,9 @@ void Group::complete(Formulas& formulas) const {
     const auto& call = binding.value.get<ir::OpCall>();
     ++status;
     if (formulas.contains(binding.var) || !call.op->compute) continue;
-    formulas.emplace(binding.var, blame(call.op->compute(call.attrs, tensors_of(call.args, formulas), info_of(binding.var).shape), status));
+    formulas.emplace(binding.var, blame(call.op->compute(call.attrs, tensors_of(call.args, formulas),
+                                                         info_of(binding.var).shape),
+                                        status));
   }
 }
 
@@ -66,12 +71,14 @@ void Group::finish(loop::Builder& b, Index index, const Expr& elements, const Ex
   for (const ir::Binding& binding : function_.bindings()) {
     const auto& call = binding.value.get<ir::OpCall>();
     if (carrier == result_ || !contains(call.args, carrier)) continue;
-    if (auto reshape = ir::match<ops::Reshape>(&call)) index = unflatten(flatten(index, info_of(carrier).shape), reshape->shape);
+    if (auto reshape = ir::match<ops::Reshape>(&call))
+      index = unflatten(flatten(index, info_of(carrier).shape), reshape->shape);
     if (auto transpose = ir::match<ops::Transpose>(&call)) index = permuted(index, transpose->order);
     carrier = binding.var;
   }
   const te::Tensor& result = epilogue_.at(result_);
-  b.store(out_, flatten(index, result.shape()), substitute(te::inline_reads(result(index)), anchor_element_, elements), mask);
+  b.store(out_, flatten(index, result.shape()),
+          substitute(te::inline_reads(result(index)), anchor_element_, elements), mask);
 }
 
 }  // namespace ferrule::kernels

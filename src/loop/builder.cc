@@ -51,7 +51,8 @@ void Builder::parallel(const Exprs& shape, const Expr& cycles, const NestBody& b
   });
 }
 
-void Builder::when(const Expr& condition, const std::function<void()>& then_body, const std::function<void()>& else_body) {
+void Builder::when(const Expr& condition, const std::function<void()>& then_body,
+                   const std::function<void()>& else_body) {
   if (!is_const(condition)) {
     block_->push_back({Branch{condition, collect(then_body), collect(else_body)}});
   } else if (const auto& taken = is_true(condition) ? then_body : else_body) {
@@ -65,7 +66,9 @@ Expr Builder::local(const char* name, const Expr& initial, int lanes) {
   return var;
 }
 
-Expr Builder::let(const char* name, const Expr& value) { return is_const(value) ? value : local(name, value); }
+Expr Builder::let(const char* name, const Expr& value) {
+  return is_const(value) ? value : local(name, value);
+}
 
 Expr Builder::let_index(const char* name, const Expr& value, const Expr& extent) {
   if (is_index(value) && value->args.empty()) return value;

@@ -25,7 +25,8 @@ class Builder {
   /// Spreads a nest over the threads as one loop.
   void parallel(const Exprs& shape, const Expr& cycles, const NestBody& body);
 
-  void when(const Expr& condition, const std::function<void()>& then_body, const std::function<void()>& else_body = nullptr);
+  void when(const Expr& condition, const std::function<void()>& then_body,
+            const std::function<void()>& else_body = nullptr);
 
   /// A variable that `assign` may change.
   Expr local(const char* name, const Expr& initial, int lanes = 1);
@@ -36,7 +37,8 @@ class Builder {
   Expr let_index(const char* name, const Expr& value, const Expr& extent);
 
   Expr scratch(const char* name, DType dtype, const Expr& count);
-  void store(const Expr& buffer, const Expr& index, const Expr& value, const Expr& mask = arith::boolean(true));
+  void store(const Expr& buffer, const Expr& index, const Expr& value,
+             const Expr& mask = arith::boolean(true));
   void prefetch(const Expr& buffer, const Expr& index) { block_->push_back({Prefetch{buffer, index}}); }
 
  private:

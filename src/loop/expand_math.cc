@@ -56,7 +56,8 @@ Expr log_f32(const Expr& x) {
 
 /// x P(x^2) / Q(x^2), for an odd function that has rounded to 1 by x = `limit`. Both fits keep rising
 /// past the limit, so clamping a little further out saturates at exactly 1.
-Expr sigmoidal(const Expr& argument, double limit, std::initializer_list<double> p, std::initializer_list<double> q) {
+Expr sigmoidal(const Expr& argument, double limit, std::initializer_list<double> p,
+               std::initializer_list<double> q) {
   Expr x = clamp(argument, f32(-limit * 1.15), f32(limit * 1.15)), square = x * x;
   return clamp(x * horner(square, p) / horner(square, q), f32(-1), f32(1));
 }
@@ -67,12 +68,14 @@ Expr tanh_f32(const Expr& x) {
 }
 
 Expr erf_f32(const Expr& x) {
-  return sigmoidal(x, 3.92, {1.12837911, 0.190407097, 0.0527488142, 0.0037656466, 0.000284883805, 2.05008791e-06},
+  return sigmoidal(x, 3.92,
+                   {1.12837911, 0.190407097, 0.0527488142, 0.0037656466, 0.000284883805, 2.05008791e-06},
                    {1, 0.502076626, 0.114109382, 0.0149692753, 0.00116254343, 3.80917772e-05});
 }
 
 std::optional<Expr> simple_power(const Expr& x, double exponent) {
-  if (exponent == 0.5) return select(eq(x, like(x, -INFINITY)), like(x, INFINITY), apply(Op::Abs, {apply(Op::Sqrt, {x})}));
+  if (exponent == 0.5)
+    return select(eq(x, like(x, -INFINITY)), like(x, INFINITY), apply(Op::Abs, {apply(Op::Sqrt, {x})}));
   if (exponent == -1) return like(x, 1) / x;
   if (exponent < 0 || exponent > 4 || exponent != std::floor(exponent)) return std::nullopt;
   Expr power = like(x, 1);

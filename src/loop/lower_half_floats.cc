@@ -15,8 +15,10 @@ Expr widen(DType half, const Expr& stored) {
   Expr bits = cast(DType::U32, stored);
   if (half == DType::BF16) return bitcast(DType::F32, shift_left(bits, 16));
   Expr magnitude = bits && 0x7FFF, moved = shift_left(magnitude, 13);
-  Expr subnormal = bitcast(DType::U32, cast(DType::F32, cast(DType::I32, magnitude)) * arith::real(DType::F32, 0x1p-24));
-  Expr wide = select(magnitude < 0x400, subnormal, moved + select(magnitude < 0x7C00, u32(112 << 23), u32(224 << 23)));
+  Expr subnormal =
+      bitcast(DType::U32, cast(DType::F32, cast(DType::I32, magnitude)) * arith::real(DType::F32, 0x1p-24));
+  Expr wide = select(magnitude < 0x400, subnormal,
+                     moved + select(magnitude < 0x7C00, u32(112 << 23), u32(224 << 23)));
   return bitcast(DType::F32, wide || shift_left(bits && 0x8000, 16));
 }
 

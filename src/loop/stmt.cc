@@ -15,7 +15,8 @@ class KernelPrinter {
     auto typed = [&](const Expr& var) { return fmt::format("{}: {}", show(var), var->dtype); };
     text_ = fmt::format("kernel {}({}", kernel.name, join(kernel.buffers, ", ", typed));
     text_ += fmt::format("; {}) {{\n", join(kernel.sizes, ", ", typed));
-    for (const Scratch& array : kernel.scratch) line(1, "scratch " + typed(array.buffer) + "[" + show(array.count) + "]");
+    for (const Scratch& array : kernel.scratch)
+      line(1, "scratch " + typed(array.buffer) + "[" + show(array.count) + "]");
     print(kernel.body, 1);
     return text_ + "}\n";
   }
@@ -29,29 +30,35 @@ class KernelPrinter {
     });
   }
 
-  void line(size_t depth, const std::string& content) { text_ += std::string(2 * depth, ' ') + content + "\n"; }
+  void line(size_t depth, const std::string& content) {
+    text_ += std::string(2 * depth, ' ') + content + "\n";
+  }
 
   void print(const Block& block, size_t depth) {
     for (const Stmt& stmt : block) {
       std::visit(Overloaded{
-          [&](const For& s) {
-            line(depth, fmt::format("{} {} in {} .. {} {{", s.kind == LoopKind::Parallel ? "parallel" : "for", show(s.var), show(s.begin), show(s.end)));
-            print(s.body, depth + 1);
-            line(depth, "}");
-          },
-          [&](const Branch& s) {
-            line(depth, "if " + show(s.condition) + " {");
-            print(s.then_body, depth + 1);
-            if (!s.else_body.empty()) line(depth, "} else {");
-            print(s.else_body, depth + 1);
-            line(depth, "}");
-          },
-          [&](const Assign& s) { line(depth, show(s.var) + " = " + show(s.value)); },
-          [&](const Store& s) {
-            line(depth, show(load(s.buffer, s.index)) + " = " + show(s.value) + (is_true(s.mask) ? "" : " where " + show(s.mask)));
-          },
-          [&](const Prefetch& s) { line(depth, "prefetch " + show(load(s.buffer, s.index))); },
-      }, stmt.node);
+                     [&](const For& s) {
+                       line(depth, fmt::format("{} {} in {} .. {} {{",
+                                               s.kind == LoopKind::Parallel ? "parallel" : "for", show(s.var),
+                                               show(s.begin), show(s.end)));
+                       print(s.body, depth + 1);
+                       line(depth, "}");
+                     },
+                     [&](const Branch& s) {
+                       line(depth, "if " + show(s.condition) + " {");
+                       print(s.then_body, depth + 1);
+                       if (!s.else_body.empty()) line(depth, "} else {");
+                       print(s.else_body, depth + 1);
+                       line(depth, "}");
+                     },
+                     [&](const Assign& s) { line(depth, show(s.var) + " = " + show(s.value)); },
+                     [&](const Store& s) {
+                       line(depth, show(load(s.buffer, s.index)) + " = " + show(s.value) +
+                                       (is_true(s.mask) ? "" : " where " + show(s.mask)));
+                     },
+                     [&](const Prefetch& s) { line(depth, "prefetch " + show(load(s.buffer, s.index))); },
+                 },
+                 stmt.node);
     }
   }
 
@@ -72,7 +79,8 @@ Expr scratch_offset(const Kernel& kernel, size_t n) {
   Expr offset = 0;
   for (size_t i = 0; i < n; ++i) {
     const Scratch& array = kernel.scratch[i];
-    if (!is_on_stack(array)) offset = offset + ceil_div(array.count * byte_size(array.buffer->dtype), cache_line) * cache_line;
+    if (!is_on_stack(array))
+      offset = offset + ceil_div(array.count * byte_size(array.buffer->dtype), cache_line) * cache_line;
   }
   return offset;
 }
@@ -81,19 +89,20 @@ void transform_exprs(Block& block, const std::function<Expr(const Expr&)>& chang
   auto update = [&](auto&... exprs) { ((exprs = change(exprs)), ...); };
   for (Stmt& stmt : block) {
     std::visit(Overloaded{
-        [&](For& s) {
-          update(s.var, s.begin, s.end);
-          transform_exprs(s.body, change);
-        },
-        [&](Branch& s) {
-          update(s.condition);
-          transform_exprs(s.then_body, change);
-          transform_exprs(s.else_body, change);
-        },
-        [&](Assign& s) { update(s.var, s.value); },
-        [&](Store& s) { update(s.buffer, s.index, s.value, s.mask); },
-        [&](Prefetch& s) { update(s.buffer, s.index); },
-    }, stmt.node);
+                   [&](For& s) {
+                     update(s.var, s.begin, s.end);
+                     transform_exprs(s.body, change);
+                   },
+                   [&](Branch& s) {
+                     update(s.condition);
+                     transform_exprs(s.then_body, change);
+                     transform_exprs(s.else_body, change);
+                   },
+                   [&](Assign& s) { update(s.var, s.value); },
+                   [&](Store& s) { update(s.buffer, s.index, s.value, s.mask); },
+                   [&](Prefetch& s) { update(s.buffer, s.index); },
+               },
+               stmt.node);
   }
 }
 

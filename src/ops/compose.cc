@@ -34,7 +34,9 @@ Value with_rank(const Value& x, int64_t rank) {
   return reshape(x, concat(Exprs(std::max<int64_t>(rank - x.rank(), 0), 1), x.shape()));
 }
 
-Value along_axis(const Value& vector, int64_t axis, int64_t rank) { return reshape(vector, with_entry(Exprs(rank, 1), axis, vector.count())); }
+Value along_axis(const Value& vector, int64_t axis, int64_t rank) {
+  return reshape(vector, with_entry(Exprs(rank, 1), axis, vector.count()));
+}
 
 Value drop_axes(const Value& x, const Ints& axes) {
   Ints kept = iota(0, x.rank());
@@ -63,7 +65,8 @@ Value concatenate(Values parts, int64_t axis) {
   while (std::ssize(parts) > Concat::most_operands) {
     Values joined;
     for (int64_t i = 0; i < std::ssize(parts); i += Concat::most_operands) {
-      joined.push_back(call(Concat{axis}, sublist(parts, i, std::min(i + Concat::most_operands, std::ssize(parts)))));
+      joined.push_back(
+          call(Concat{axis}, sublist(parts, i, std::min(i + Concat::most_operands, std::ssize(parts)))));
     }
     parts = std::move(joined);
   }

@@ -10,7 +10,8 @@ namespace ferrule::ops {
 class Value {
  public:
   Value() = default;
-  Value(ir::Builder& builder, ir::Expr atom) : builder_(&builder), atom_(std::move(atom)), info_(info_of(atom_)) {}
+  Value(ir::Builder& builder, ir::Expr atom)
+      : builder_(&builder), atom_(std::move(atom)), info_(info_of(atom_)) {}
 
   explicit operator bool() const { return builder_ != nullptr; }
   ir::Builder& builder() const { return *builder_; }
@@ -44,9 +45,9 @@ Value call(const Op& op, const Values& operands) {
 }
 
 // A number beside a tensor takes its dtype.
-#define FERRULE_BINARY(function, op)                                                              \
-  inline Value function(const Value& a, const Value& b) { return call(op, {a, b}); }             \
-  inline Value function(const Value& a, double b) { return call(op, {a, a.scalar(b)}); }         \
+#define FERRULE_BINARY(function, op)                                                     \
+  inline Value function(const Value& a, const Value& b) { return call(op, {a, b}); }     \
+  inline Value function(const Value& a, double b) { return call(op, {a, a.scalar(b)}); } \
   inline Value function(double a, const Value& b) { return call(op, {b.scalar(a), b}); }
 FERRULE_BINARY(operator+, "add")
 FERRULE_BINARY(operator-, "sub")
@@ -60,7 +61,9 @@ FERRULE_BINARY(maximum, "max")
 #undef FERRULE_BINARY
 
 inline Value operator-(const Value& x) { return call("neg", {x}); }
-inline Value where(const Value& condition, const Value& a, const Value& b) { return call("where", {condition, a, b}); }
+inline Value where(const Value& condition, const Value& a, const Value& b) {
+  return call("where", {condition, a, b});
+}
 inline Value is_nan(const Value& x) { return call("not", {equal(x, x)}); }
 Value cast(DType dtype, const Value& x);
 

@@ -7,7 +7,8 @@ namespace {
 Value dilate(const Value& x, int64_t axis, int64_t dilation) {
   Exprs spread = x.shape();
   spread.insert(spread.begin() + axis + 1, 1);
-  Value spaced = reshape(pad_axis(reshape(x, spread), axis + 1, 0, dilation - 1), with_entry(x.shape(), axis, x.dim(axis) * dilation));
+  Value spaced = reshape(pad_axis(reshape(x, spread), axis + 1, 0, dilation - 1),
+                         with_entry(x.shape(), axis, x.dim(axis) * dilation));
   return slice_axis(spaced, axis, 0, (x.dim(axis) - 1) * dilation + 1);
 }
 
@@ -27,12 +28,17 @@ Value conv_transpose(const Conv& conv, const Value& x, Value weights) {
     dense.before[axis] = dense.after[axis] = taps[axis] - 1;
   }
 
-  // [tap, phase, ..., group, channel, filter] becomes [reversed taps..., channel, (group, phases..., filter)].
+  // [tap, phase, ..., group, channel, filter] becomes [reversed taps..., channel, (group, phases...,
+  // filter)].
   weights = reshape(weights, concat(split, {conv.groups, channels, filters}));
-  for (int64_t axis = 0; axis < axes; ++axis) weights = slice_axis(weights, 2 * axis, taps[axis] - 1, taps[axis], -1);
-  Ints tap_axes = map(iota(0, axes), [](int64_t axis) { return 2 * axis; }), phase_axes = map(tap_axes, [](int64_t axis) { return axis + 1; });
-  weights = transpose(weights, concat(concat(concat(tap_axes, {2 * axes + 1, 2 * axes}), phase_axes), {2 * axes + 2}));
-  Value y = call(dense, {x, reshape(weights, concat(taps, {channels, product(phases) * filters * conv.groups}))});
+  for (int64_t axis = 0; axis < axes; ++axis)
+    weights = slice_axis(weights, 2 * axis, taps[axis] - 1, taps[axis], -1);
+  Ints tap_axes = map(iota(0, axes), [](int64_t axis) { return 2 * axis; }),
+       phase_axes = map(tap_axes, [](int64_t axis) { return axis + 1; });
+  weights = transpose(weights,
+                      concat(concat(concat(tap_axes, {2 * axes + 1, 2 * axes}), phase_axes), {2 * axes + 2}));
+  Value y =
+      call(dense, {x, reshape(weights, concat(taps, {channels, product(phases) * filters * conv.groups}))});
 
   // [batch, positions..., group, phases..., filter] becomes [batch, (position, phase)..., (group, filter)].
   Ints order = {0};

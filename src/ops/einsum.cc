@@ -48,17 +48,22 @@ Labelled take_diagonals(const Labelled& x) {
     int64_t first = x.axis(x.labels[second]);
     if (first == second) continue;
     std::optional<int64_t> size = as_int(x.value.dim(first));
-    if (!size || x.value.dim(second) != *size) throw Error(ErrorKind::Value, "einsum: the axes of a repeated label must have the same fixed size");
-    Ints others = only(iota(0, x.value.rank()), [&](int64_t axis) { return axis != first && axis != second; });
-    Value merged = reshape(transpose(x.value, concat(others, {first, second})), concat(permuted(x.value.shape(), others), {*size * *size}));
-    return take_diagonals({slice_axis(merged, std::ssize(others), 0, *size, *size + 1), permuted(x.labels, concat(others, {first}))});
+    if (!size || x.value.dim(second) != *size)
+      throw Error(ErrorKind::Value, "einsum: the axes of a repeated label must have the same fixed size");
+    Ints others =
+        only(iota(0, x.value.rank()), [&](int64_t axis) { return axis != first && axis != second; });
+    Value merged = reshape(transpose(x.value, concat(others, {first, second})),
+                           concat(permuted(x.value.shape(), others), {*size * *size}));
+    return take_diagonals({slice_axis(merged, std::ssize(others), 0, *size, *size + 1),
+                           permuted(x.labels, concat(others, {first}))});
   }
   return x;
 }
 
 Labelled sum_all_but(const Labelled& x, const Labels& kept) {
   Ints axes = only(iota(0, x.value.rank()), [&](int64_t axis) { return !contains(kept, x.labels[axis]); });
-  return {drop_axes(reduce("add", x.value, axes), axes), only(x.labels, [&](int64_t label) { return contains(kept, label); })};
+  return {drop_axes(reduce("add", x.value, axes), axes),
+          only(x.labels, [&](int64_t label) { return contains(kept, label); })};
 }
 
 Labelled contract(Labelled a, Labelled b, const Labels& kept) {
@@ -70,13 +75,17 @@ Labelled contract(Labelled a, Labelled b, const Labels& kept) {
   Labels columns = only(b.labels, [&](int64_t l) { return !contains(a.labels, l); });
   for (int64_t label : inner) {  // Summed axes broadcast too, and must agree one by one.
     for (auto [x, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
-      x->value = broadcast(x->value, with_entry(Exprs(x->labels.size(), 1), x->axis(label), other->sizes({label})[0]));
+      x->value = broadcast(x->value,
+                           with_entry(Exprs(x->labels.size(), 1), x->axis(label), other->sizes({label})[0]));
     }
   }
-  Value left = reshape(a.in_order(concat(concat(batch, rows), inner)), concat(a.sizes(batch), {product(a.sizes(rows)), product(a.sizes(inner))}));
-  Value right = reshape(b.in_order(concat(concat(batch, inner), columns)), concat(b.sizes(batch), {product(b.sizes(inner)), product(b.sizes(columns))}));
+  Value left = reshape(a.in_order(concat(concat(batch, rows), inner)),
+                       concat(a.sizes(batch), {product(a.sizes(rows)), product(a.sizes(inner))}));
+  Value right = reshape(b.in_order(concat(concat(batch, inner), columns)),
+                        concat(b.sizes(batch), {product(b.sizes(inner)), product(b.sizes(columns))}));
   Value result = inner.empty() ? left * right : call("matmul", {left, right});
-  Exprs shape = concat(concat(sublist(result.shape(), 0, std::ssize(batch)), a.sizes(rows)), b.sizes(columns));
+  Exprs shape =
+      concat(concat(sublist(result.shape(), 0, std::ssize(batch)), a.sizes(rows)), b.sizes(columns));
   return {reshape(result, shape), concat(concat(batch, rows), columns)};
 }
 
@@ -87,7 +96,9 @@ Value einsum(const std::string& equation, const Values& operands) {
   std::erase(text, ' ');
   size_t arrow = text.find("->");
   std::string inputs = text.substr(0, arrow) + ",";
-  auto mismatch = [&] { return Error(ErrorKind::Value, "einsum: the equation {} does not fit its operands", quote(equation)); };
+  auto mismatch = [&] {
+    return Error(ErrorKind::Value, "einsum: the equation {} does not fit its operands", quote(equation));
+  };
   if (std::ranges::count(inputs, ',') != std::ssize(operands)) throw mismatch();
 
   std::vector<Labelled> terms;
@@ -103,8 +114,12 @@ Value einsum(const std::string& equation, const Values& operands) {
   std::ranges::sort(all);
   int64_t ellipsis_rank = all.empty() ? 0 : std::max<int64_t>(-all[0], 0);
   Labels output = arrow != std::string::npos ? read_labels(text.substr(arrow + 2), ellipsis_rank)
-                                             : concat(iota(-ellipsis_rank, 0), only(all, [&](int64_t l) { return l > 0 && std::ranges::count(all, l) == 1; }));
-  if (!std::ranges::all_of(output, [&](int64_t l) { return contains(all, l) && std::ranges::count(output, l) == 1; })) throw mismatch();
+                                             : concat(iota(-ellipsis_rank, 0), only(all, [&](int64_t l) {
+                                                        return l > 0 && std::ranges::count(all, l) == 1;
+                                                      }));
+  if (!std::ranges::all_of(output,
+                           [&](int64_t l) { return contains(all, l) && std::ranges::count(output, l) == 1; }))
+    throw mismatch();
 
   Labelled result = terms[0];
   for (size_t i = 1; i < terms.size(); ++i) {

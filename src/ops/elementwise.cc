@@ -44,9 +44,9 @@ void define_elementwise(Domain domain, size_t operands, std::initializer_list<Op
   define_elementwise(integers, 2, {Op::FloorDiv, Op::FloorMod, Op::Shl, Op::Shr});
   define_elementwise(bits, 1, {Op::Not});
   define_elementwise(bits, 2, {Op::And, Op::Or, Op::Xor});
-  define_elementwise(floats, 1, {Op::Sqrt, Op::Floor, Op::Ceil, Op::Round, Op::Exp, Op::Log, Op::Tanh, Op::Erf,
-                                 Op::Sin, Op::Cos, Op::Tan, Op::Asin, Op::Acos, Op::Atan, Op::Sinh, Op::Cosh,
-                                 Op::Asinh, Op::Acosh, Op::Atanh, Op::Log1p, Op::Expm1});
+  define_elementwise(floats, 1, {Op::Sqrt, Op::Floor, Op::Ceil,  Op::Round, Op::Exp,   Op::Log,   Op::Tanh,
+                                 Op::Erf,  Op::Sin,   Op::Cos,   Op::Tan,   Op::Asin,  Op::Acos,  Op::Atan,
+                                 Op::Sinh, Op::Cosh,  Op::Asinh, Op::Acosh, Op::Atanh, Op::Log1p, Op::Expm1});
   define_elementwise(floats, 2, {Op::Pow});
   define_elementwise("where", Op::Select, 3, anything);
   return true;

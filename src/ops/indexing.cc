@@ -6,11 +6,14 @@
 namespace ferrule::ops {
 namespace {
 
-void require_indices(const TypeContext& ctx) { ctx.require_dtype(is_signed(ctx[1].dtype), 1, "a signed integer"); }
+void require_indices(const TypeContext& ctx) {
+  ctx.require_dtype(is_signed(ctx[1].dtype), 1, "a signed integer");
+}
 
 /// The coordinates at `position` in the leading axes of `indices`, which address `x` from axis `first` on.
 Index coordinates(const Tensor& x, const Tensor& indices, const Index& position, int64_t first) {
-  return map(iota(0, indices.dim(-1)->value), [&](int64_t k) { return data_index(indices(concat(position, {k})), x.dim(first + k)); });
+  return map(iota(0, indices.dim(-1)->value),
+             [&](int64_t k) { return data_index(indices(concat(position, {k})), x.dim(first + k)); });
 }
 
 }  // namespace
@@ -19,7 +22,8 @@ TensorInfo Take::infer(TypeContext& ctx) const {
   require_indices(ctx);
   ctx.require_axis(axis, ctx[0].rank());
   const Exprs& shape = ctx[0].shape;
-  return {ctx[0].dtype, concat(concat(sublist(shape, 0, axis), ctx[1].shape), sublist(shape, axis + 1, ctx[0].rank()))};
+  return {ctx[0].dtype,
+          concat(concat(sublist(shape, 0, axis), ctx[1].shape), sublist(shape, axis + 1, ctx[0].rank()))};
 }
 
 Tensor Take::compute(const Tensors& x, const Exprs& result) const {
@@ -35,13 +39,15 @@ TensorInfo TakeAlong::infer(TypeContext& ctx) const {
   ctx.require_axis(axis, ctx[0].rank());
   if (ctx[1].rank() != ctx[0].rank()) throw ctx.error("ranks differ: {} vs {}", ctx[0].rank(), ctx[1].rank());
   for (int64_t i = 0; i < ctx[0].rank(); ++i) {
-    if (i != axis) ctx.require(ctx[1].dim(i) <= ctx[0].dim(i), "the indices are longer than the data along axis {}", i);
+    if (i != axis)
+      ctx.require(ctx[1].dim(i) <= ctx[0].dim(i), "the indices are longer than the data along axis {}", i);
   }
   return {ctx[0].dtype, ctx[1].shape};
 }
 
 Tensor TakeAlong::compute(const Tensors& x, const Exprs& result) const {
-  return te::compute(result, [&](const Index& i) { return x[0](with_entry(i, axis, data_index(x[1](i), x[0].dim(axis)))); });
+  return te::compute(
+      result, [&](const Index& i) { return x[0](with_entry(i, axis, data_index(x[1](i), x[0].dim(axis)))); });
 }
 
 TensorInfo GatherNd::infer(TypeContext& ctx) const {
@@ -49,10 +55,12 @@ TensorInfo GatherNd::infer(TypeContext& ctx) const {
   ctx.require_axis(batch, ctx[1].rank());
   int64_t depth = as_int(ctx[1].dim(-1)).value_or(-1);
   if (depth < 0 || batch + depth > ctx[0].rank()) {
-    throw ctx.error("the last axis of the indices must have a fixed size of at most {}", ctx[0].rank() - batch);
+    throw ctx.error("the last axis of the indices must have a fixed size of at most {}",
+                    ctx[0].rank() - batch);
   }
   for (int64_t i = 0; i < batch; ++i) ctx.unify(ctx[0].dim(i), ctx[1].dim(i), "the batch sizes");
-  return {ctx[0].dtype, concat(sublist(ctx[1].shape, 0, ctx[1].rank() - 1), sublist(ctx[0].shape, batch + depth, ctx[0].rank()))};
+  return {ctx[0].dtype, concat(sublist(ctx[1].shape, 0, ctx[1].rank() - 1),
+                               sublist(ctx[0].shape, batch + depth, ctx[0].rank()))};
 }
 
 Tensor GatherNd::compute(const Tensors& x, const Exprs& result) const {
@@ -67,8 +75,10 @@ TensorInfo ScatterNd::infer(TypeContext& ctx) const {
   if (!combine.empty()) combiner_named(combine);
   TensorInfo updates = GatherNd().infer(ctx);
   ctx.require_dtype(ctx[2].dtype == updates.dtype, 2, to_string(updates.dtype));
-  if (ctx[2].rank() != updates.rank()) throw ctx.error("the updates must have shape {}", bracketed(updates.shape));
-  for (int64_t i = 0; i < updates.rank(); ++i) ctx.unify(ctx[2].dim(i), updates.dim(i), "the sizes of the updates and of their places");
+  if (ctx[2].rank() != updates.rank())
+    throw ctx.error("the updates must have shape {}", bracketed(updates.shape));
+  for (int64_t i = 0; i < updates.rank(); ++i)
+    ctx.unify(ctx[2].dim(i), updates.dim(i), "the sizes of the updates and of their places");
   return ctx[0];
 }
 
@@ -76,10 +86,13 @@ void ScatterNd::emit(loop::Builder& b, const Tensors& x, const Expr& out) const 
   te::lower(b, te::Assignment::of(te::reshape(x[0], {product(x[0].shape())}), out));
   int64_t leading = x[1].rank() - 1;
   b.nest(sublist(x[2].shape(), 0, leading), [&](const Index& position) {
-    Index chosen = map(coordinates(x[0], x[1], position, 0), [&](const Expr& c) { return b.let("at", te::inline_reads(c)); });
+    Index chosen = map(coordinates(x[0], x[1], position, 0),
+                       [&](const Expr& c) { return b.let("at", te::inline_reads(c)); });
     b.nest(sublist(x[2].shape(), leading, x[2].rank()), [&](const Index& inner) {
-      Expr offset = flatten(concat(chosen, inner), x[0].shape()), update = te::inline_reads(x[2](concat(position, inner)));
-      b.store(out, offset, combine.empty() ? update : apply(combiner_named(combine), {load(out, offset), update}));
+      Expr offset = flatten(concat(chosen, inner), x[0].shape()),
+           update = te::inline_reads(x[2](concat(position, inner)));
+      b.store(out, offset,
+              combine.empty() ? update : apply(combiner_named(combine), {load(out, offset), update}));
     });
   });
 }

@@ -21,7 +21,9 @@ Tensor Transpose::compute(const Tensors& x, const Exprs& result) const {
   return te::compute(result, [&](const Index& i) { return x[0](permuted(i, inverse_permutation(order))); });
 }
 
-TensorInfo Broadcast::infer(TypeContext& ctx) const { return {ctx[0].dtype, ctx.broadcast(shape, ctx[0].shape)}; }
+TensorInfo Broadcast::infer(TypeContext& ctx) const {
+  return {ctx[0].dtype, ctx.broadcast(shape, ctx[0].shape)};
+}
 
 Tensor Broadcast::compute(const Tensors& x, const Exprs& result) const {
   return te::compute(result, [&](const Index& i) { return x[0].broadcast(i, result); });
@@ -34,8 +36,9 @@ TensorInfo Slice::infer(TypeContext& ctx) const {
   for (int64_t axis = 0; axis < ctx[0].rank(); ++axis) {
     Expr first = starts[axis], last = first + (sizes[axis] - 1) * steps[axis];
     if (steps[axis] < 0) std::swap(first, last);
-    ctx.require(sizes[axis] <= 0 || (0 <= first && last < ctx[0].dim(axis)), "elements {} to {} are not all within axis {}, of size {}",
-                first, last, axis, ctx[0].dim(axis));
+    ctx.require(sizes[axis] <= 0 || (0 <= first && last < ctx[0].dim(axis)),
+                "elements {} to {} are not all within axis {}, of size {}", first, last, axis,
+                ctx[0].dim(axis));
   }
   return {ctx[0].dtype, sizes};
 }
@@ -66,7 +69,8 @@ TensorInfo Pad::infer(TypeContext& ctx) const {
   Exprs shape = ctx[0].shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Expr padded = before[axis] + shape[axis] + after[axis];
-    if (mode != "constant") ctx.require(padded <= shape[axis] || 0 < shape[axis], "an empty axis has no elements to repeat");
+    if (mode != "constant")
+      ctx.require(padded <= shape[axis] || 0 < shape[axis], "an empty axis has no elements to repeat");
     shape[axis] = padded;
   }
   return {ctx.common_dtype(), shape};
@@ -95,7 +99,8 @@ TensorInfo Concat::infer(TypeContext& ctx) const {
   for (const TensorInfo& part : ctx.operands()) {
     if (part.rank() != ctx[0].rank()) throw ctx.error("ranks differ: {} vs {}", ctx[0].rank(), part.rank());
     for (int64_t i = 0; i < part.rank(); ++i) {
-      shape[i] = i == axis ? shape[i] + part.dim(i) : ctx.unify(shape[i], part.dim(i), fmt::format("the sizes of axis {}", i));
+      shape[i] = i == axis ? shape[i] + part.dim(i)
+                           : ctx.unify(shape[i], part.dim(i), fmt::format("the sizes of axis {}", i));
     }
   }
   return {ctx.common_dtype(), shape};

@@ -44,7 +44,11 @@ struct Slice {
   static constexpr Fusion fusion = Fusion::Injective;
   Exprs starts, sizes;
   Ints steps;
-  static void fields(auto&& f) { f("starts", &Slice::starts); f("sizes", &Slice::sizes); f("steps", &Slice::steps); }
+  static void fields(auto&& f) {
+    f("starts", &Slice::starts);
+    f("sizes", &Slice::sizes);
+    f("steps", &Slice::steps);
+  }
 
   /// Takes everything; change the axes that should differ.
   static Slice whole(const Exprs& shape) { return {Exprs(shape.size(), 0), shape, Ints(shape.size(), 1)}; }
@@ -60,7 +64,11 @@ struct Pad {
   static constexpr Fusion fusion = Fusion::Injective;
   Exprs before, after;
   std::string mode = "constant";
-  static void fields(auto&& f) { f("before", &Pad::before); f("after", &Pad::after); f("mode", &Pad::mode); }
+  static void fields(auto&& f) {
+    f("before", &Pad::before);
+    f("after", &Pad::after);
+    f("mode", &Pad::mode);
+  }
 
   TensorInfo infer(TypeContext& ctx) const;
   Tensor compute(const Tensors& x, const Exprs& result) const;
@@ -84,7 +92,10 @@ struct Iota {
   static constexpr Fusion fusion = Fusion::Injective;
   Exprs shape;
   int64_t axis = 0;
-  static void fields(auto&& f) { f("shape", &Iota::shape); f("axis", &Iota::axis); }
+  static void fields(auto&& f) {
+    f("shape", &Iota::shape);
+    f("axis", &Iota::axis);
+  }
 
   TensorInfo infer(TypeContext& ctx) const;
   Tensor compute(const Tensors& x, const Exprs& result) const;

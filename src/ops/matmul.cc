@@ -2,7 +2,8 @@
 
 namespace ferrule::ops {
 
-Expr sum_of_products(const Exprs& extents, const std::function<std::pair<Expr, Expr>(const Index&)>& factors) {
+Expr sum_of_products(const Exprs& extents,
+                     const std::function<std::pair<Expr, Expr>(const Index&)>& factors) {
   DType dtype = DType::Unknown;
   Expr sum = te::reduce(arith::Op::Add, extents, [&](const Index& k) {
     auto [a, b] = factors(k);

@@ -36,7 +36,9 @@ void Argsort::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
   Expr positions = b.scratch("positions", DType::I64, 2 * n);
   b.parallel(with_entry(shape, axis, 1), product(shape) * 100, [&](const Index& line) {
     auto comes_before = [&](const Expr& first, const Expr& second) {
-      auto key = [&](const Expr& slot) { return te::inline_reads(x[0](with_entry(line, axis, load(positions, slot)))); };
+      auto key = [&](const Expr& slot) {
+        return te::inline_reads(x[0](with_entry(line, axis, load(positions, slot))));
+      };
       Expr low = key(descending ? second : first), high = key(descending ? first : second);
       return low < high || (is_nan(high) && !is_nan(low));
     };
@@ -49,7 +51,9 @@ void Argsort::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
           Expr middle = b.let("middle", min(begin + width, n));
           Expr left = b.local("left", begin), right = b.local("right", middle);
           b.loop("k", begin, end, [&](const Expr& k) {
-            Expr take_right = b.let("take_right", if_then_else(left < middle && right < end, comes_before(from + right, from + left), right < end));
+            Expr take_right =
+                b.let("take_right", if_then_else(left < middle && right < end,
+                                                 comes_before(from + right, from + left), right < end));
             b.store(positions, n - from + k, load(positions, from + select(take_right, right, left)));
             b.assign(right, right + cast(DType::I64, take_right));
             b.assign(left, left + cast(DType::I64, !take_right));
@@ -59,7 +63,9 @@ void Argsort::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
         b.assign(from, n - from);
       });
     });
-    b.loop("k", n, [&](const Expr& k) { b.store(out, flatten(with_entry(line, axis, k), shape), load(positions, from + k)); });
+    b.loop("k", n, [&](const Expr& k) {
+      b.store(out, flatten(with_entry(line, axis, k), shape), load(positions, from + k));
+    });
   });
 }
 

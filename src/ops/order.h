@@ -12,7 +12,10 @@ struct Scan {
   static constexpr Fusion fusion = Fusion::Opaque;
   std::string combine = "add";
   int64_t axis = 0;
-  static void fields(auto&& f) { f("combine", &Scan::combine); f("axis", &Scan::axis); }
+  static void fields(auto&& f) {
+    f("combine", &Scan::combine);
+    f("axis", &Scan::axis);
+  }
 
   TensorInfo infer(TypeContext& ctx) const;
   void emit(loop::Builder& b, const Tensors& x, const Expr& out) const;
@@ -24,7 +27,10 @@ struct Argsort {
   static constexpr Fusion fusion = Fusion::Opaque;
   int64_t axis = 0;
   bool descending = false;
-  static void fields(auto&& f) { f("axis", &Argsort::axis); f("descending", &Argsort::descending); }
+  static void fields(auto&& f) {
+    f("axis", &Argsort::axis);
+    f("descending", &Argsort::descending);
+  }
 
   TensorInfo infer(TypeContext& ctx) const;
   void emit(loop::Builder& b, const Tensors& x, const Expr& out) const;

@@ -4,7 +4,8 @@ namespace ferrule::ops {
 
 TensorInfo Reduce::infer(TypeContext& ctx) const {
   arith::Op op = combiner_named(combine);
-  ctx.require_dtype(ctx[0].dtype != DType::Bool || op == arith::Op::Min || op == arith::Op::Max, 0, "a number");
+  ctx.require_dtype(ctx[0].dtype != DType::Bool || op == arith::Op::Min || op == arith::Op::Max, 0,
+                    "a number");
   if (std::ranges::adjacent_find(axes, std::greater_equal()) != axes.end()) {
     throw ctx.error("the axes {} must increase, with none repeated", bracketed(axes));
   }
@@ -39,7 +40,9 @@ Tensor Softmax::compute(const Tensors& x, const Exprs& result) const {
     return apply(arith::Op::Exp, {wide(x[0](i)) - wide(peak.broadcast(i, result))});
   });
   Tensor total = Reduce{"add", {axis}}.compute({weights}, rows);
-  return te::compute(result, [&](const Index& i) { return cast(x[0].dtype(), weights(i) * (1 / total.broadcast(i, result))); });
+  return te::compute(result, [&](const Index& i) {
+    return cast(x[0].dtype(), weights(i) * (1 / total.broadcast(i, result)));
+  });
 }
 
 FERRULE_OP(Reduce, 1, 1);

@@ -10,7 +10,10 @@ struct Reduce {
   static constexpr Fusion fusion = Fusion::Reduction;
   std::string combine = "add";
   Ints axes;  ///< In increasing order.
-  static void fields(auto&& f) { f("combine", &Reduce::combine); f("axes", &Reduce::axes); }
+  static void fields(auto&& f) {
+    f("combine", &Reduce::combine);
+    f("axes", &Reduce::axes);
+  }
 
   TensorInfo infer(TypeContext& ctx) const;
   Tensor compute(const Tensors& x, const Exprs& result) const;

@@ -10,13 +10,17 @@ Exprs Sliding::slide(TypeContext& ctx, const Exprs& window, const Expr& channels
   ctx.require_dtype(x.dtype != DType::Bool, 0, "a number");
   ctx.require_rank(0, 3);
   ctx.require_length(window.size(), x.rank() - 2, "the window");
-  for_each_field(*this, [&](const char* name, const auto& list) { ctx.require_length(list.size(), x.rank() - 2, name); });
+  for_each_field(*this, [&](const char* name, const auto& list) {
+    ctx.require_length(list.size(), x.rank() - 2, name);
+  });
   Exprs shape = {x.dim(0)};
   for (int64_t axis = 0; axis < axes(); ++axis) {
     if (strides[axis] < 1 || dilations[axis] < 1) throw ctx.error("strides and dilations must be at least 1");
     ctx.require(window[axis] >= 1, "the window is empty");
-    Expr span = (window[axis] - 1) * dilations[axis] + 1, padded = before[axis] + x.dim(axis + 1) + after[axis];
-    ctx.require(span <= padded, "the window spans {}, but spatial axis {} has only {} with its padding", span, axis, padded);
+    Expr span = (window[axis] - 1) * dilations[axis] + 1,
+         padded = before[axis] + x.dim(axis + 1) + after[axis];
+    ctx.require(span <= padded, "the window spans {}, but spatial axis {} has only {} with its padding", span,
+                axis, padded);
     // The floor of 0 changes nothing once that holds, and tells the algebra that this is a size.
     Expr size = (padded - span) / strides[axis] + 1;
     shape.push_back(max(size, 0));

@@ -11,11 +11,16 @@ struct Sliding {
   Ints strides, dilations;
   Exprs before, after;  ///< Padding.
   static void fields(auto&& f) {
-    f("strides", &Sliding::strides); f("dilations", &Sliding::dilations); f("before", &Sliding::before); f("after", &Sliding::after);
+    f("strides", &Sliding::strides);
+    f("dilations", &Sliding::dilations);
+    f("before", &Sliding::before);
+    f("after", &Sliding::after);
   }
 
   /// Steps of 1 and no padding.
-  static Sliding dense(int64_t axes) { return {Ints(axes, 1), Ints(axes, 1), Exprs(axes, 0), Exprs(axes, 0)}; }
+  static Sliding dense(int64_t axes) {
+    return {Ints(axes, 1), Ints(axes, 1), Exprs(axes, 0), Exprs(axes, 0)};
+  }
 
   int64_t axes() const { return std::ssize(strides); }
   bool is_padded() const { return before != Exprs(axes(), 0) || after != Exprs(axes(), 0); }

@@ -26,12 +26,17 @@ ir::Function fold_constants(const ir::Function& function, const Evaluator& evalu
   std::vector<ir::Binding> early, late;
   ir::Exprs wanted;
   auto want = [&](const ir::Exprs& atoms) {
-    std::ranges::copy_if(atoms, std::back_inserter(wanted), [&](const ir::Expr& atom) { return foldable.contains(atom) && seen.insert(atom).second; });
+    std::ranges::copy_if(atoms, std::back_inserter(wanted), [&](const ir::Expr& atom) {
+      return foldable.contains(atom) && seen.insert(atom).second;
+    });
   };
   for (const ir::Binding& binding : function.bindings()) {
     const auto* call = binding.value.as<ir::OpCall>();
-    auto is_known = [&](const ir::Expr& arg) { return arg.as<ir::Constant>() != nullptr || foldable.contains(arg); };
-    if (call != nullptr && std::ranges::all_of(call->args, is_known) && has_fixed_attrs(*call) && is_worth_storing(binding)) {
+    auto is_known = [&](const ir::Expr& arg) {
+      return arg.as<ir::Constant>() != nullptr || foldable.contains(arg);
+    };
+    if (call != nullptr && std::ranges::all_of(call->args, is_known) && has_fixed_attrs(*call) &&
+        is_worth_storing(binding)) {
       foldable.insert(binding.var);
       early.push_back(binding);
     } else {

@@ -30,7 +30,8 @@ class Fuser {
       const auto* call = binding.value.as<ir::OpCall>();
       if (call == nullptr) continue;
       for (const ir::Expr& arg : call->args) {
-        if (auto producer = numbers.find(arg); producer != numbers.end()) nodes_[producer->second].users.insert(nodes_.size());
+        if (auto producer = numbers.find(arg); producer != numbers.end())
+          nodes_[producer->second].users.insert(nodes_.size());
       }
       numbers[binding.var] = nodes_.size();
       nodes_.push_back({&binding, call, info_of(binding.var)});
@@ -82,7 +83,8 @@ class Fuser {
   }
 
   size_t buffer_operands(size_t n) const {
-    return std::ranges::count_if(nodes_[n].call->args, [](const ir::Expr& arg) { return !scalar_value(arg); });
+    return std::ranges::count_if(nodes_[n].call->args,
+                                 [](const ir::Expr& arg) { return !scalar_value(arg); });
   }
 
   void start_alone(size_t n) {
@@ -117,32 +119,42 @@ class Fuser {
 
   bool extends(const std::vector<size_t>& run, size_t n, bool is_only_way) const {
     const Node &anchor = nodes_[run[0]], &node = nodes_[n];
-    auto in_run = [&](const ir::Expr& arg) { return std::ranges::any_of(run, [&](size_t m) { return nodes_[m].binding->var == arg; }); };
+    auto in_run = [&](const ir::Expr& arg) {
+      return std::ranges::any_of(run, [&](size_t m) { return nodes_[m].binding->var == arg; });
+    };
     if (std::optional<ops::Reduce> first = match<ops::Reduce>(anchor.call)) {
       // A norm: reductions over the same rows, and arithmetic on the rows and on their totals.
       ir::Dims rows = info_of(anchor.call->args[0]).shape;
-      if (auto again = match<ops::Reduce>(node.call)) return again->axes == first->axes && info_of(node.call->args[0]).shape == rows;
+      if (auto again = match<ops::Reduce>(node.call))
+        return again->axes == first->axes && info_of(node.call->args[0]).shape == rows;
       bool fits = node.info.shape == anchor.info.shape || (node.info.shape == rows && has_many_rows(anchor));
       return node.fusion() == Fusion::Elementwise && fits;
     }
     if (node.fusion() == Fusion::Elementwise) {
-      return std::ranges::all_of(node.call->args, [&](const ir::Expr& arg) { return !in_run(arg) || info_of(arg).shape == node.info.shape; });
+      return std::ranges::all_of(node.call->args, [&](const ir::Expr& arg) {
+        return !in_run(arg) || info_of(arg).shape == node.info.shape;
+      });
     }
-    return anchor.fusion() == Fusion::Contraction && is_only_way && !match<ops::Slice>(node.call) && keeps_vectors(node);
+    return anchor.fusion() == Fusion::Contraction && is_only_way && !match<ops::Slice>(node.call) &&
+           keeps_vectors(node);
   }
 
   /// Threads share out a norm by rows. A lone total is better computed first, and then applied by all.
-  static bool has_many_rows(const Node& reduction) { return reduction.info.count() != 1 || estimate(info_of(reduction.call->args[0]).count()) < 1 << 14; }
+  static bool has_many_rows(const Node& reduction) {
+    return reduction.info.count() != 1 || estimate(info_of(reduction.call->args[0]).count()) < 1 << 14;
+  }
 
   /// Whether a layout operator leaves each vector's worth of the last axis together.
   bool keeps_vectors(const Node& node) const {
-    if (auto transpose = match<ops::Transpose>(node.call)) return transpose->order.empty() || transpose->order.back() == node.info.rank() - 1;
+    if (auto transpose = match<ops::Transpose>(node.call))
+      return transpose->order.empty() || transpose->order.back() == node.info.rank() - 1;
     if (auto slice = match<ops::Slice>(node.call)) return slice->steps.empty() || slice->steps.back() == 1;
     if (!match<ops::Reshape>(node.call)) return false;
     ir::TensorInfo from = info_of(node.call->args[0]);
     if (from.rank() == 0 || node.info.rank() == 0) return false;
     int lanes = target_.lanes(from.dtype);
-    return from.dim(-1) == node.info.dim(-1) || (node.info.dim(-1) % lanes == 0 && from.dim(-1) % node.info.dim(-1) == 0);
+    return from.dim(-1) == node.info.dim(-1) ||
+           (node.info.dim(-1) % lanes == 0 && from.dim(-1) % node.info.dim(-1) == 0);
   }
 
   // ---- Producers ----
@@ -152,7 +164,8 @@ class Fuser {
     if (node.escapes || node.users.empty()) return false;
     size_t group = nodes_[*node.users.begin()].group, view = none;
     const Cluster& cluster = groups_[group];
-    if (cluster.members.size() >= most_nodes || cluster.operands + buffer_operands(n) > most_operands) return false;
+    if (cluster.members.size() >= most_nodes || cluster.operands + buffer_operands(n) > most_operands)
+      return false;
 
     bool in_prologue = false, is_repeated = false;
     for (size_t u : node.users) {
@@ -161,7 +174,9 @@ class Fuser {
       // A value read at two different places would be computed twice.
       bool same_index = user.fusion() == Fusion::Elementwise || match<ops::Reduce>(user.call);
       size_t wanted = same_index ? user.view : nodes_.size() + u;
-      if ((view != none && view != wanted) || (!same_index && std::ranges::count(user.call->args, node.binding->var) > 1)) return false;
+      if ((view != none && view != wanted) ||
+          (!same_index && std::ranges::count(user.call->args, node.binding->var) > 1))
+        return false;
       view = wanted;
       in_prologue = in_prologue || user.in_prologue || user.fusion() == Fusion::Contraction;
       is_repeated = is_repeated || user.is_repeated || repeats(user, node);
@@ -175,28 +190,33 @@ class Fuser {
   }
 
   static bool accepts(const Node& user, const Node& node) {
-    if (user.fusion() == Fusion::Contraction) return match<kernels::PackedMatmul>(user.call) && user.call->args[1] != node.binding->var;
+    if (user.fusion() == Fusion::Contraction)
+      return match<kernels::PackedMatmul>(user.call) && user.call->args[1] != node.binding->var;
     // Nested concatenations would multiply the pieces of a loop.
-    if (match<ops::Concat>(user.call) && match<ops::Concat>(node.call) && node.call->args.size() > 4) return false;
+    if (match<ops::Concat>(user.call) && match<ops::Concat>(node.call) && node.call->args.size() > 4)
+      return false;
     return user.fusion() != Fusion::Opaque;
   }
 
   /// Whether `user` reads elements of `node` several times over.
   static bool repeats(const Node& user, const Node& node) {
     if (user.fusion() == Fusion::Contraction) return false;
-    if (user.fusion() == Fusion::Reduction) return !match<ops::Reduce>(user.call) && !match<ops::Softmax>(user.call);
+    if (user.fusion() == Fusion::Reduction)
+      return !match<ops::Reduce>(user.call) && !match<ops::Softmax>(user.call);
     if (match<ops::Concat>(user.call) || match<ops::Pad>(user.call)) return false;
     return estimate(user.info.count()) > estimate(node.info.count());
   }
 
   /// Whether evaluating it again costs no more than loading it would.
   bool is_cheap(const Node& node) const {
-    return node.call->args.empty() || match<ops::Reshape>(node.call) || match<ops::Broadcast>(node.call) || keeps_vectors(node);
+    return node.call->args.empty() || match<ops::Reshape>(node.call) || match<ops::Broadcast>(node.call) ||
+           keeps_vectors(node);
   }
 
   bool has_few_columns(const Cluster& cluster) const {
     return std::ranges::any_of(cluster.members, [&](size_t n) {
-      return nodes_[n].fusion() == Fusion::Contraction && is_true(nodes_[n].info.dim(-1) <= most_columns_with_prologue);
+      return nodes_[n].fusion() == Fusion::Contraction &&
+             is_true(nodes_[n].info.dim(-1) <= most_columns_with_prologue);
     });
   }
 
@@ -204,12 +224,14 @@ class Fuser {
 
   ir::Function assemble() const {
     std::vector<ir::Binding> bindings;
-    std::ranges::copy_if(function_.bindings(), std::back_inserter(bindings), [](const ir::Binding& binding) { return !binding.var; });
+    std::ranges::copy_if(function_.bindings(), std::back_inserter(bindings),
+                         [](const ir::Binding& binding) { return !binding.var; });
     for (size_t n = 0; n < nodes_.size(); ++n) {
       const std::set<size_t>& members = groups_[nodes_[n].group].members;
       if (n != *members.rbegin()) continue;
       std::vector<ir::Binding> group = map(members, [&](size_t m) { return *nodes_[m].binding; });
-      if (std::ranges::all_of(members, [&](size_t m) { return match<ops::Reshape>(nodes_[m].call).has_value(); })) {
+      if (std::ranges::all_of(members,
+                              [&](size_t m) { return match<ops::Reshape>(nodes_[m].call).has_value(); })) {
         bindings.insert(bindings.end(), group.begin(), group.end());
       } else {
         bindings.push_back({group.back().var, outline(group)});
@@ -250,9 +272,12 @@ ir::Expr outline(const std::vector<ir::Binding>& group) {
   ir::Expr result = bindings.back().var;
   ir::Function function = ir::make_function(std::move(params), std::move(bindings), {result});
   function.fused = true;
-  return ir::Expr::make(ir::Call{ir::Expr::make(std::move(function)), std::move(args)}, group.back().value.origin());
+  return ir::Expr::make(ir::Call{ir::Expr::make(std::move(function)), std::move(args)},
+                        group.back().value.origin());
 }
 
-ir::Function fuse(const ir::Function& function, const Target& target) { return Fuser(function, target).fuse(); }
+ir::Function fuse(const ir::Function& function, const Target& target) {
+  return Fuser(function, target).fuse();
+}
 
 }  // namespace ferrule::passes

@@ -13,8 +13,8 @@ using ops::Values;
 /// One call on its way into a new function.
 struct Site {
   ir::Builder& builder;
-  const ir::OpCall& call;  ///< As it was.
-  Values operands;         ///< As they are now.
+  const ir::OpCall& call;      ///< As it was.
+  Values operands;             ///< As they are now.
   std::vector<bool> sole_use;  ///< For each operand, whether nothing else uses it.
 
   /// The same call on other operands.

@@ -14,12 +14,15 @@ Value select_matmul(const Value& a, const Value& b, const Target& target) {
 }
 
 Value select_conv(const ops::Conv& conv, Value x, const Value& w, const Target& target, bool winograd) {
-  if (kernels::is_depthwise({&ir::op_named(ops::Conv::name), ir::encode_attrs(conv), {x.atom(), w.atom()}})) return call(conv, {x, w});
+  if (kernels::is_depthwise({&ir::op_named(ops::Conv::name), ir::encode_attrs(conv), {x.atom(), w.atom()}}))
+    return call(conv, {x, w});
   if (std::optional<int64_t> tile = winograd ? kernels::choose_winograd_tile(conv, x, w) : std::nullopt) {
-    return kernels::winograd_conv(conv, x, w, *tile, [&](const Value& a, const Value& b) { return select_matmul(a, b, target); });
+    return kernels::winograd_conv(
+        conv, x, w, *tile, [&](const Value& a, const Value& b) { return select_matmul(a, b, target); });
   }
   // One padded copy costs little beside the arithmetic, and frees the inner loops of all conditions.
-  if (conv.is_padded()) x = pad_with_zeros(x, concat(concat({0}, conv.before), {0}), concat(concat({0}, conv.after), {0}));
+  if (conv.is_padded())
+    x = pad_with_zeros(x, concat(concat({0}, conv.before), {0}), concat(concat({0}, conv.after), {0}));
 
   ir::Dim depth = product(sublist(w.shape(), 0, w.rank() - 1));
   if (conv.groups == 1 && product(sublist(w.shape(), 0, conv.axes())) == 1) {
@@ -31,7 +34,8 @@ Value select_conv(const ops::Conv& conv, Value x, const Value& w, const Target& 
     return select_matmul(call(pixels, {x}), reshape(w, {depth, w.dim(-1)}), target);
   }
   Value by_group = swap_axes(reshape(w, {depth, conv.groups, w.dim(-1) / conv.groups}), 0, 1);
-  return call(kernels::PackedConv{conv.strides, conv.dilations, w.shape()}, {x, kernels::pack_panels(by_group, target)});
+  return call(kernels::PackedConv{conv.strides, conv.dilations, w.shape()},
+              {x, kernels::pack_panels(by_group, target)});
 }
 
 }  // namespace
@@ -41,7 +45,8 @@ ir::Function select_kernels(const ir::Function& function, const Target& target, 
     std::optional<ops::Conv> conv = ir::match<ops::Conv>(&site.call);
     if (!conv && !ir::match<ops::Matmul>(&site.call)) return {};
     DType dtype = site.operands[0].dtype();
-    Value a = cast(accumulator_of(dtype), site.operands[0]), b = cast(accumulator_of(dtype), site.operands[1]);
+    Value a = cast(accumulator_of(dtype), site.operands[0]),
+          b = cast(accumulator_of(dtype), site.operands[1]);
     return cast(dtype, conv ? select_conv(*conv, a, b, target, winograd) : select_matmul(a, b, target));
   });
 }

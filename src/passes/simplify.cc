@@ -14,8 +14,10 @@ class Simplifier {
       if (!site.sole_use[i]) shared_.insert(site.operands[i].atom());
     }
     const std::string& name = site.call.op->name;
-    if (auto reshaped = ir::match<ops::Reshape>(&site.call)) return reshape(site.operands[0], reshaped->shape);
-    if (auto conv = ir::match<ops::Conv>(&site.call)) return absorb_padding(*conv, site.operands[0], site.operands[1]);
+    if (auto reshaped = ir::match<ops::Reshape>(&site.call))
+      return reshape(site.operands[0], reshaped->shape);
+    if (auto conv = ir::match<ops::Conv>(&site.call))
+      return absorb_padding(*conv, site.operands[0], site.operands[1]);
     if (name != "mul" && name != "add") return {};
     for (size_t side : {0, 1}) {
       const Value &x = site.operands[side], &constant = site.operands[1 - side];
@@ -43,7 +45,9 @@ class Simplifier {
 
   /// Whether `constant` varies along nothing but the last axis of `x`.
   static bool is_per_channel(const Value& constant, const Value& x) {
-    if (!is_constant(constant) || is_constant(x) || !is_float(x.dtype()) || is_half(x.dtype()) || constant.rank() > x.rank()) return false;
+    if (!is_constant(constant) || is_constant(x) || !is_float(x.dtype()) || is_half(x.dtype()) ||
+        constant.rank() > x.rank())
+      return false;
     return constant.count() == 1 || (constant.count() == constant.dim(-1) && constant.dim(-1) == x.dim(-1));
   }
 
@@ -57,14 +61,17 @@ class Simplifier {
     return std::nullopt;
   }
 
-  static bool has_constant_weights(const Producer& p) { return (p.is(ops::Conv::name) || p.is(ops::Matmul::name)) && is_constant(p.operands[1]); }
+  static bool has_constant_weights(const Producer& p) {
+    return (p.is(ops::Conv::name) || p.is(ops::Matmul::name)) && is_constant(p.operands[1]);
+  }
 
   Value scale(const Value& x, const Value& factor) const {
     if (auto biased = as_biased(x)) return scale(biased->first, factor) + biased->second * factor;
     Producer p = producer(x);
     if (!has_constant_weights(p)) return {};
     Value weights = p.operands[1] * reshape(factor, {factor.count()});
-    return {x.builder(), x.builder().call(*p.call->op, p.call->attrs, {p.operands[0].atom(), weights.atom()})};
+    return {x.builder(),
+            x.builder().call(*p.call->op, p.call->attrs, {p.operands[0].atom(), weights.atom()})};
   }
 
   Value shift(const Value& x, const Value& offset) const {
@@ -75,10 +82,12 @@ class Simplifier {
   static Value absorb_padding(ops::Conv conv, const Value& x, const Value& weights) {
     const ir::OpCall* call = x.builder().definition(x.atom());
     std::optional<ops::Pad> pad = ir::match<ops::Pad>(call);
-    if (!pad || pad->mode != "constant" || scalar_value(call->args[1]) != arith::integer(x.dtype(), 0)) return {};
+    if (!pad || pad->mode != "constant" || scalar_value(call->args[1]) != arith::integer(x.dtype(), 0))
+      return {};
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
       bool is_spatial = axis > 0 && axis <= conv.axes();
-      for (auto [amount, own] : {std::pair(pad->before[axis], &conv.before), std::pair(pad->after[axis], &conv.after)}) {
+      for (auto [amount, own] :
+           {std::pair(pad->before[axis], &conv.before), std::pair(pad->after[axis], &conv.after)}) {
         if (!is_true(is_spatial ? amount >= 0 : eq(amount, 0))) return {};
         if (is_spatial) (*own)[axis - 1] = (*own)[axis - 1] + amount;
       }

@@ -38,19 +38,23 @@ Value stored_for(const Value& value, const Ints& order) {
   Ints back = inverse_permutation(order), moving = back;
   std::erase_if(moving, [&](int64_t axis) { return full.dim(axis) == 1; });
   // Moving only axes of size 1 moves no element.
-  if (!as_transposed(full) && std::ranges::is_sorted(moving)) return reshape(full, permuted(full.shape(), back));
+  if (!as_transposed(full) && std::ranges::is_sorted(moving))
+    return reshape(full, permuted(full.shape(), back));
   return reorder(full, back);
 }
 
 /// The order of the first transposed operand that is at least as large as any other.
 std::optional<Ints> leading_order(const Values& operands, bool by_size) {
   auto weight = [&](const Value& value) {
-    return std::pair(value.rank(), by_size ? std::ranges::count_if(value.shape(), [](const ir::Dim& size) { return size != 1; }) : 0);
+    return std::pair(
+        value.rank(),
+        by_size ? std::ranges::count_if(value.shape(), [](const ir::Dim& size) { return size != 1; }) : 0);
   };
   for (const Value& operand : operands) {
     std::optional<Transposed> view = as_transposed(operand);
     if (!view || operand.builder().is_constant(operand.atom())) continue;
-    if (std::ranges::all_of(operands, [&](const Value& other) { return weight(other) <= weight(operand); })) return view->order;
+    if (std::ranges::all_of(operands, [&](const Value& other) { return weight(other) <= weight(operand); }))
+      return view->order;
   }
   return std::nullopt;
 }
@@ -90,7 +94,9 @@ std::optional<std::vector<AxisGroup>> group_axes(const ir::Dims& from, const ir:
 Value sink_through_reshape(const Value& x, const Transposed& view, const ir::Dims& shape) {
   std::optional<std::vector<AxisGroup>> groups = group_axes(x.shape(), shape);
   if (!groups || x.count() == 0) return {};
-  std::ranges::sort(*groups, {}, [&](const AxisGroup& group) { return std::ranges::max(permuted(view.order, group.from)); });
+  std::ranges::sort(*groups, {}, [&](const AxisGroup& group) {
+    return std::ranges::max(permuted(view.order, group.from));
+  });
   Ints gathered, stored_axes;
   for (const AxisGroup& group : *groups) {
     gathered = concat(gathered, permuted(view.order, group.from));
@@ -113,10 +119,13 @@ Value apply_to_stored(const Site& site, const Transposed& view) {
   if (auto sum = match<ops::Reduce>(op)) return reduce(sum->combine, view.stored, permuted(order, sum->axes));
   if (auto softmax = match<ops::Softmax>(op)) return call(ops::Softmax{order[softmax->axis]}, {view.stored});
   if (auto slice = match<ops::Slice>(op)) {
-    return call(ops::Slice{permuted(slice->starts, back), permuted(slice->sizes, back), permuted(slice->steps, back)}, {view.stored});
+    return call(
+        ops::Slice{permuted(slice->starts, back), permuted(slice->sizes, back), permuted(slice->steps, back)},
+        {view.stored});
   }
   if (auto pad = match<ops::Pad>(op)) {
-    return call(ops::Pad{permuted(pad->before, back), permuted(pad->after, back), pad->mode}, {view.stored, site.operands[1]});
+    return call(ops::Pad{permuted(pad->before, back), permuted(pad->after, back), pad->mode},
+                {view.stored, site.operands[1]});
   }
   if (auto take = match<ops::Take>(op); take && site.operands[1].rank() == 1) {
     return call(ops::Take{order[take->axis]}, {view.stored, site.operands[1]});

@@ -24,7 +24,11 @@ struct Header {
 
 struct Section {
   uint64_t offset = 0, size = 0, checksum = 0;
-  static void fields(auto&& f) { f("offset", &Section::offset); f("size", &Section::size); f("checksum", &Section::checksum); }
+  static void fields(auto&& f) {
+    f("offset", &Section::offset);
+    f("size", &Section::size);
+    f("checksum", &Section::checksum);
+  }
 };
 
 template <class T>
@@ -98,7 +102,9 @@ void save_program(const Program& program, const std::filesystem::path& path) {
 Program load_program(const std::filesystem::path& path, bool verify_weights) {
   Bytes file = read_file(path);
   std::string name = quote(path.native());
-  auto damaged = [&](std::string_view how) { return Error(ErrorKind::Format, "{} is damaged: {}", name, how); };
+  auto damaged = [&](std::string_view how) {
+    return Error(ErrorKind::Format, "{} is damaged: {}", name, how);
+  };
 
   if (file.view.empty()) throw Error(ErrorKind::Format, "{} is empty", name);
   if (!magic.starts_with(file.view.substr(0, magic.size()))) {
@@ -124,11 +130,13 @@ Program load_program(const std::filesystem::path& path, bool verify_weights) {
   if (hash_bytes(index) != header.index_checksum) throw damaged("its program fails its checksum");
   Program program;
   std::vector<Section> sections;
-  if (!decode(index, program) || !decode(index, sections) || sections.empty()) throw damaged("its program is malformed");
+  if (!decode(index, program) || !decode(index, sections) || sections.empty())
+    throw damaged("its program is malformed");
 
   uint64_t end = sizeof header + header.index_size;
   for (const Section& section : sections) {
-    if (section.offset < end || section.offset > file.view.size() || section.size > file.view.size() - section.offset) {
+    if (section.offset < end || section.offset > file.view.size() ||
+        section.size > file.view.size() - section.offset) {
       throw damaged("a section lies outside the file");
     }
     if (file.view.substr(end, section.offset - end).find_first_not_of('\0') != std::string_view::npos) {

@@ -4,7 +4,9 @@
 
 namespace ferrule::runtime {
 
-Error index_error() { return {ErrorKind::Index, "an index is out of range for the tensor that it selects from"}; }
+Error index_error() {
+  return {ErrorKind::Index, "an index is out of range for the tensor that it selects from"};
+}
 
 bool overlap(const Tensor& a, const Tensor& b) {
   auto first = reinterpret_cast<intptr_t>(a.data), second = reinterpret_cast<intptr_t>(b.data);
@@ -18,7 +20,8 @@ std::vector<Tensor> Executor::run(std::span<const Tensor> inputs, const RunOptio
                 ports.outputs.size(), options.out.size());
   }
   for (size_t i = 0; i < options.out.size(); ++i) {
-    auto refuse_overlap = [&](std::span<const Tensor> others, const std::vector<Port>& names, const char* role) {
+    auto refuse_overlap = [&](std::span<const Tensor> others, const std::vector<Port>& names,
+                              const char* role) {
       for (size_t j = 0; j < std::min(others.size(), names.size()); ++j) {
         if (!overlap(options.out[i], others[j])) continue;
         throw Error(ErrorKind::Value, "the array given for output {} shares memory with {} {}",

@@ -2,15 +2,15 @@
 
 #include <chrono>
 
-#include "support/cpu.h"
 #include "runtime/thread_pool.h"
+#include "support/cpu.h"
 #include "support/error.h"
 
 namespace ferrule::runtime {
 namespace {
 
 /// More tasks than threads lets a thread that finishes early take work from a slower one.
-constexpr int64_t tasks_per_thread = 16;
+constexpr int64_t tasks_per_thread = 8;
 
 std::vector<std::string> missing_features(const Program& program) {
   if (program.architecture != host_architecture()) return {program.architecture};
@@ -104,7 +104,8 @@ void GraphExecutor::plan(Frame& frame) const {
     frame.buffer_bytes[launch.buffers.back()] = *bytes;
     if (*bytes == 0) continue;
     if (result.place == Place::Arena) slot_bytes[result.index] = std::max(slot_bytes[result.index], *bytes);
-    frame.scratch_stride = std::max(frame.scratch_stride, round_up(frame.sizes[launch.scratch_bytes], buffer_alignment));
+    frame.scratch_stride =
+        std::max(frame.scratch_stride, round_up(frame.sizes[launch.scratch_bytes], buffer_alignment));
     frame.threaded = frame.threaded || frame.sizes[launch.max_tasks] > 1;
   }
 
@@ -121,7 +122,8 @@ void GraphExecutor::plan(Frame& frame) const {
   }
   frame.scratch = static_cast<char*>(frame.arena.get());
   frame.addresses = map(program_.buffers, [&](const Buffer& buffer) -> void* {
-    if (buffer.place == Place::Constant) return const_cast<char*>(program_.constants[buffer.index].view.data());
+    if (buffer.place == Place::Constant)
+      return const_cast<char*>(program_.constants[buffer.index].view.data());
     return buffer.place == Place::Arena ? frame.scratch + offsets[buffer.index] : nullptr;
   });
   frame.planned_symbols = frame.symbols;
@@ -183,14 +185,16 @@ void GraphExecutor::launch_all(Frame& frame, std::vector<double>* seconds) const
     for (SizeRegister size : launch.sizes) frame.size_arguments.push_back(frame.sizes[size]);
 
     int64_t tasks = std::clamp<int64_t>(frame.sizes[launch.max_tasks], 1, task_limit);
-    int32_t status = team.run(tasks, [kernel = kernels_[launch.kernel], buffers = frame.buffer_arguments.data(),
-                                      sizes = frame.size_arguments.data(), scratch = frame.scratch,
-                                      stride = frame.scratch_stride, tasks](int64_t task, int member) {
-      return kernel(buffers, sizes, scratch + member * stride, task, tasks);
-    });
+    int32_t status =
+        team.run(tasks, [kernel = kernels_[launch.kernel], buffers = frame.buffer_arguments.data(),
+                         sizes = frame.size_arguments.data(), scratch = frame.scratch,
+                         stride = frame.scratch_stride, tasks](int64_t task, int member) {
+          return kernel(buffers, sizes, scratch + member * stride, task, tasks);
+        });
     if (status != 0) throw index_error().at(origin_of(launch, status - 1));
     if (seconds != nullptr) {
-      (*seconds)[&launch - program_.launches.data()] = std::chrono::duration<double>(Clock::now() - start).count();
+      (*seconds)[&launch - program_.launches.data()] =
+          std::chrono::duration<double>(Clock::now() - start).count();
     }
   }
 }

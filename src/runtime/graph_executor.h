@@ -32,7 +32,8 @@ class GraphExecutor final : public Executor {
   std::unique_ptr<Frame> take_frame() const;
   void keep_frame(std::unique_ptr<Frame> frame) const;
   void plan(Frame& frame) const;
-  std::vector<Tensor> place_outputs(const Frame& frame, std::span<const Tensor> inputs, const RunOptions& options) const;
+  std::vector<Tensor> place_outputs(const Frame& frame, std::span<const Tensor> inputs,
+                                    const RunOptions& options) const;
   bool can_reuse(int64_t input, size_t output) const;
   void launch_all(Frame& frame, std::vector<double>* seconds) const;
 

@@ -15,7 +15,8 @@ Library::~Library() { dlclose(handle_); }
 
 KernelFunction Library::kernel(const std::string& symbol) const {
   void* address = dlsym(handle_, symbol.c_str());
-  if (address == nullptr) throw Error(ErrorKind::Format, "the model is damaged: it lacks kernel {}", quote(symbol));
+  if (address == nullptr)
+    throw Error(ErrorKind::Format, "the model is damaged: it lacks kernel {}", quote(symbol));
   return reinterpret_cast<KernelFunction>(address);
 }
 

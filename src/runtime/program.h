@@ -24,7 +24,10 @@ struct Buffer {
   DType dtype = DType::Unknown;
   std::vector<SizeRegister> shape;
   static void fields(auto&& f) {
-    f("place", &Buffer::place); f("index", &Buffer::index); f("dtype", &Buffer::dtype); f("shape", &Buffer::shape);
+    f("place", &Buffer::place);
+    f("index", &Buffer::index);
+    f("dtype", &Buffer::dtype);
+    f("shape", &Buffer::shape);
   }
 };
 
@@ -37,8 +40,12 @@ struct Launch {
   SizeRegister scratch_bytes = 0;    ///< For each thread.
   std::vector<std::string> origins;  ///< Of each fused operator. A kernel's status n blames `origins[n - 1]`.
   static void fields(auto&& f) {
-    f("kernel", &Launch::kernel); f("buffers", &Launch::buffers); f("sizes", &Launch::sizes);
-    f("max_tasks", &Launch::max_tasks); f("scratch_bytes", &Launch::scratch_bytes); f("origins", &Launch::origins);
+    f("kernel", &Launch::kernel);
+    f("buffers", &Launch::buffers);
+    f("sizes", &Launch::sizes);
+    f("max_tasks", &Launch::max_tasks);
+    f("scratch_bytes", &Launch::scratch_bytes);
+    f("origins", &Launch::origins);
   }
 };
 
@@ -46,14 +53,21 @@ struct Launch {
 struct Guard {
   SizeRegister holds = 0;
   std::string message, origin;
-  static void fields(auto&& f) { f("holds", &Guard::holds); f("message", &Guard::message); f("origin", &Guard::origin); }
+  static void fields(auto&& f) {
+    f("holds", &Guard::holds);
+    f("message", &Guard::message);
+    f("origin", &Guard::origin);
+  }
 };
 
 /// An output is a buffer seen with some shape. It is copied unless that buffer is placed in this output.
 struct Result {
   int32_t buffer = 0;
   std::vector<SizeRegister> shape;
-  static void fields(auto&& f) { f("buffer", &Result::buffer); f("shape", &Result::shape); }
+  static void fields(auto&& f) {
+    f("buffer", &Result::buffer);
+    f("shape", &Result::shape);
+  }
 };
 
 /// A compiled model.
@@ -73,10 +87,17 @@ struct Program {
   std::vector<Bytes> constants;
 
   static void fields(auto&& f) {
-    f("target", &Program::target); f("architecture", &Program::architecture); f("features", &Program::features);
-    f("signature", &Program::signature); f("size_registers", &Program::size_registers);
-    f("arena_slots", &Program::arena_slots); f("guards", &Program::guards); f("kernels", &Program::kernels);
-    f("buffers", &Program::buffers); f("launches", &Program::launches); f("results", &Program::results);
+    f("target", &Program::target);
+    f("architecture", &Program::architecture);
+    f("features", &Program::features);
+    f("signature", &Program::signature);
+    f("size_registers", &Program::size_registers);
+    f("arena_slots", &Program::arena_slots);
+    f("guards", &Program::guards);
+    f("kernels", &Program::kernels);
+    f("buffers", &Program::buffers);
+    f("launches", &Program::launches);
+    f("results", &Program::results);
   }
 };
 

@@ -45,8 +45,9 @@ void Signature::bind(std::span<const Tensor> arguments, Ints& values) const {
       } else if (values[dim.symbol] < 0) {
         values[dim.symbol] = size;
       } else if (values[dim.symbol] != size) {
-        throw wrong_shape().note(fmt::format("input {} has {} = {}", quote(first_use(*this, dim.symbol).first->name),
-                                             dim.text, values[dim.symbol]));
+        throw wrong_shape().note(fmt::format("input {} has {} = {}",
+                                             quote(first_use(*this, dim.symbol).first->name), dim.text,
+                                             values[dim.symbol]));
       }
     }
   }
@@ -56,15 +57,16 @@ void Signature::check_destination(size_t index, const Tensor& given, const Ints&
   const Port& port = outputs[index];
   if (given.dtype == port.dtype && given.shape == shape) return;
   throw Error(given.dtype == port.dtype ? ErrorKind::Value : ErrorKind::Type,
-              "output {} is {}{}, but the array given for it is {}{}", quote(port.name), numpy_name(port.dtype),
-              bracketed(shape), numpy_name(given.dtype), bracketed(given.shape));
+              "output {} is {}{}, but the array given for it is {}{}", quote(port.name),
+              numpy_name(port.dtype), bracketed(shape), numpy_name(given.dtype), bracketed(given.shape));
 }
 
 Error Signature::unmet(const std::string& message, const Ints& values) const {
-  return Error(ErrorKind::Value, "{}", message).note("with " + join(iota(0, symbols), ", ", [&](int64_t symbol) {
-           auto [port, dim] = first_use(*this, static_cast<int32_t>(symbol));
-           return fmt::format("{} = {} (from input {})", dim->text, values[symbol], quote(port->name));
-         }));
+  return Error(ErrorKind::Value, "{}", message)
+      .note("with " + join(iota(0, symbols), ", ", [&](int64_t symbol) {
+              auto [port, dim] = first_use(*this, static_cast<int32_t>(symbol));
+              return fmt::format("{} = {} (from input {})", dim->text, values[symbol], quote(port->name));
+            }));
 }
 
 }  // namespace ferrule::runtime

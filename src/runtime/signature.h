@@ -13,14 +13,22 @@ struct Dim {
   int64_t size = -1;    ///< -1 unless fixed.
   int32_t symbol = -1;  ///< For an open dimension of an input: the symbol that it gives a value.
   std::string text;     ///< For an open dimension: its name or formula.
-  static void fields(auto&& f) { f("size", &Dim::size); f("symbol", &Dim::symbol); f("text", &Dim::text); }
+  static void fields(auto&& f) {
+    f("size", &Dim::size);
+    f("symbol", &Dim::symbol);
+    f("text", &Dim::text);
+  }
 };
 
 struct Port {
   std::string name;
   DType dtype = DType::Unknown;
   std::vector<Dim> shape;
-  static void fields(auto&& f) { f("name", &Port::name); f("dtype", &Port::dtype); f("shape", &Port::shape); }
+  static void fields(auto&& f) {
+    f("name", &Port::name);
+    f("dtype", &Port::dtype);
+    f("shape", &Port::shape);
+  }
 };
 
 std::string to_string(const Dim& dim);
@@ -30,7 +38,9 @@ struct Signature {
   std::vector<Port> inputs, outputs;
   int32_t symbols = 0;
   static void fields(auto&& f) {
-    f("inputs", &Signature::inputs); f("outputs", &Signature::outputs); f("symbols", &Signature::symbols);
+    f("inputs", &Signature::inputs);
+    f("outputs", &Signature::outputs);
+    f("symbols", &Signature::symbols);
   }
 
   /// Checks the arguments against `inputs` and sets `values` to the size that each symbol has in them.

@@ -16,7 +16,7 @@ constexpr int64_t huge_page = 2 << 20;
 /// The kernel may promise more than the machine has, and kill the process when it is touched.
 int64_t machine_memory() {
   static const int64_t total = [] {
-    struct sysinfo machine {};
+    struct sysinfo machine{};
     if (sysinfo(&machine) != 0) return INT64_MAX;
     return static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit);
   }();
@@ -31,7 +31,8 @@ std::shared_ptr<void> allocate(int64_t bytes) {
   int64_t alignment = huge ? huge_page : buffer_alignment;
   void* block = nullptr;
   if (bytes > machine_memory() || posix_memalign(&block, alignment, std::max<int64_t>(bytes, 1)) != 0) {
-    throw Error(ErrorKind::Memory, "out of memory: cannot allocate {}", format_bytes(static_cast<double>(bytes)));
+    throw Error(ErrorKind::Memory, "out of memory: cannot allocate {}",
+                format_bytes(static_cast<double>(bytes)));
   }
   if (huge) madvise(block, bytes, MADV_HUGEPAGE);
   return {block, std::free};
@@ -81,7 +82,9 @@ Tensor Tensor::gather(DType dtype, Ints shape, const void* first, const Ints& st
   return dense;
 }
 
-int64_t Tensor::count() const { return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
+int64_t Tensor::count() const {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
 
 void Tensor::copy_from(const void* elements) const {
   if (count() > 0) std::memmove(data, elements, byte_count());

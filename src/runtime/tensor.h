@@ -35,7 +35,9 @@ struct Tensor {
 
   int64_t count() const;
   int64_t byte_count() const { return count() * byte_size(dtype); }
-  std::string_view bytes() const { return {static_cast<const char*>(data), static_cast<size_t>(byte_count())}; }
+  std::string_view bytes() const {
+    return {static_cast<const char*>(data), static_cast<size_t>(byte_count())};
+  }
   void* element(int64_t i) const { return static_cast<char*>(data) + i * byte_size(dtype); }
   /// Takes the elements of a tensor of the same size.
   void copy_from(const void* elements) const;

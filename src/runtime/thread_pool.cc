@@ -132,7 +132,8 @@ Team::Member* borrow(std::atomic<Team::Member*>& slot) {
 
 int available_cores() {
   cpu_set_t mask;
-  int64_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
+  int64_t cores =
+      sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
   int64_t quota = 0, period = 0;
   if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
     cores = std::min(cores, ceil_div(quota, period));

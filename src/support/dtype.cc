@@ -17,10 +17,20 @@ struct DTypeInfo {
   int bytes;
 };
 constexpr std::array<DTypeInfo, 14> dtypes = {{
-    {"?", "unknown", 0},  {"bool", "bool", 1},  {"i8", "int8", 1},     {"i16", "int16", 2},
-    {"i32", "int32", 4},  {"i64", "int64", 8},  {"u8", "uint8", 1},    {"u16", "uint16", 2},
-    {"u32", "uint32", 4}, {"u64", "uint64", 8}, {"f16", "float16", 2}, {"bf16", "bfloat16", 2},
-    {"f32", "float32", 4}, {"f64", "float64", 8},
+    {"?", "unknown", 0},
+    {"bool", "bool", 1},
+    {"i8", "int8", 1},
+    {"i16", "int16", 2},
+    {"i32", "int32", 4},
+    {"i64", "int64", 8},
+    {"u8", "uint8", 1},
+    {"u16", "uint16", 2},
+    {"u32", "uint32", 4},
+    {"u64", "uint64", 8},
+    {"f16", "float16", 2},
+    {"bf16", "bfloat16", 2},
+    {"f32", "float32", 4},
+    {"f64", "float64", 8},
 }};
 
 const DTypeInfo& info(DType t) { return dtypes.at(static_cast<size_t>(t)); }
@@ -45,7 +55,8 @@ struct HalfFormat {
     if (std::isinf(value)) return sign | infinity();
     int exponent = value == 0 ? 1 : std::max(std::ilogb(value) + bias, 1);
     // A significand that rounds up to 2 carries into the exponent by itself.
-    auto significand = static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), bias + fraction - exponent)));
+    auto significand =
+        static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), bias + fraction - exponent)));
     return sign | std::min(((exponent - 1) << fraction) + significand, infinity());
   }
 };

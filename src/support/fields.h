@@ -19,7 +19,6 @@ inline constexpr Binds binds;
 struct Label {};
 inline constexpr Label label;
 
-
 /// Calls `visit(name, value, tags...)` for each field of `object`.
 template <class T, class Visit>
 void for_each_field(T& object, Visit&& visit) {
@@ -27,7 +26,9 @@ void for_each_field(T& object, Visit&& visit) {
       [&](const char* name, auto member, auto... tags) { visit(name, object.*member, tags...); });
 }
 
-template <class T> inline constexpr bool is_optional = false;
-template <class T> inline constexpr bool is_optional<std::optional<T>> = true;
+template <class T>
+inline constexpr bool is_optional = false;
+template <class T>
+inline constexpr bool is_optional<std::optional<T>> = true;
 
 }  // namespace ferrule

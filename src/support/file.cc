@@ -59,7 +59,7 @@ std::string Descriptor::read_all() const {
 
 Bytes read_file(const std::filesystem::path& path) {
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  struct stat status {};
+  struct stat status{};
   if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_to("read", path);
   if (S_ISDIR(status.st_mode)) fail_to("read", path, EISDIR);
   if (S_ISFIFO(status.st_mode)) return Bytes::from(file.read_all());
@@ -71,7 +71,7 @@ Bytes read_file(const std::filesystem::path& path) {
 }
 
 AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
-  struct stat status {};
+  struct stat status{};
   bool exists = stat(path.c_str(), &status) == 0;
   if (exists && !S_ISREG(status.st_mode)) {  // A device or a pipe is written to, never replaced.
     file_ = Descriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));

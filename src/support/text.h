@@ -48,9 +48,10 @@ std::string format_bytes(double bytes);
 
 /// Whatever has a `to_string` in its own namespace can be formatted.
 template <class T>
-  requires(!std::convertible_to<T, fmt::string_view> && !std::is_arithmetic_v<T>) && requires(const T& value) {
-    { to_string(value) } -> std::same_as<std::string>;
-  }
+  requires(!std::convertible_to<T, fmt::string_view> && !std::is_arithmetic_v<T>) &&
+          requires(const T& value) {
+            { to_string(value) } -> std::same_as<std::string>;
+          }
 struct fmt::formatter<T> : fmt::formatter<fmt::string_view> {
   auto format(const T& value, format_context& context) const {
     return formatter<string_view>::format(to_string(value), context);

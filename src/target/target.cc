@@ -54,14 +54,15 @@ Target Target::named(std::string_view name) {
   if (name == "x86-64-v4") return describe(name, "x86_64", v4);
   if (name == "aarch64") return describe(name, "aarch64", {"neon"});
   bool is_gpu = name == "cuda" || name == "vulkan";
-  throw Error(is_gpu ? ErrorKind::Unsupported : ErrorKind::Value, "{} target {}", is_gpu ? "there is no back end for" : "unknown", quote(name))
+  throw Error(is_gpu ? ErrorKind::Unsupported : ErrorKind::Value, "{} target {}",
+              is_gpu ? "there is no back end for" : "unknown", quote(name))
       .hint("the targets are cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4 and aarch64");
 }
 
 std::string to_string(const Target& t) {
-  return fmt::format("{}: {} {} tuned for {}; {} vectors of {} bytes; FMA {}x{}; {} loads; L2 {}", t.name, t.architecture,
-                     bracketed(t.features), t.tune, t.vector_registers, t.vector_bytes, t.fma_ports, t.fma_latency,
-                     t.load_ports, t.l2_bytes);
+  return fmt::format("{}: {} {} tuned for {}; {} vectors of {} bytes; FMA {}x{}; {} loads; L2 {}", t.name,
+                     t.architecture, bracketed(t.features), t.tune, t.vector_registers, t.vector_bytes,
+                     t.fma_ports, t.fma_latency, t.load_ports, t.l2_bytes);
 }
 
 }  // namespace ferrule

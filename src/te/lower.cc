@@ -10,7 +10,9 @@ namespace {
 
 using arith::Op;
 
-Exprs reduction_axes(const Expr& reduction) { return sublist(reduction->args, 1, std::ssize(reduction->args)); }
+Exprs reduction_axes(const Expr& reduction) {
+  return sublist(reduction->args, 1, std::ssize(reduction->args));
+}
 
 bool mentions_any(const Expr& e, const Exprs& vars) {
   return std::ranges::any_of(vars, [&](const Expr& var) { return mentions(e, var); });
@@ -46,13 +48,17 @@ class Lowering {
       if (!chunked) return emit_nest(assignment.with_axes(0, axes.size(), {}, index), arith::boolean(true));
       Expr extent = axes.back()->extent, piece = index.back(), start = piece * schedule_.chunk;
       auto emit_piece = [&](const Expr& length) {
-        strip_mine(b_, length, schedule_.lanes, schedule_.vectors, [&](const Expr& position, const Expr& mask) {
-          index.back() = start + position;
-          emit_nest(assignment.with_axes(0, axes.size(), {}, index), mask);
-        });
+        strip_mine(b_, length, schedule_.lanes, schedule_.vectors,
+                   [&](const Expr& position, const Expr& mask) {
+                     index.back() = start + position;
+                     emit_nest(assignment.with_axes(0, axes.size(), {}, index), mask);
+                   });
       };
-      if (!is_const(extent)) return emit_piece(b_.let_index("length", min(extent - start, schedule_.chunk), schedule_.chunk + 1));
-      b_.when(piece < extent / schedule_.chunk, [&] { emit_piece(schedule_.chunk); }, [&] { emit_piece(extent % schedule_.chunk); });
+      if (!is_const(extent))
+        return emit_piece(b_.let_index("length", min(extent - start, schedule_.chunk), schedule_.chunk + 1));
+      b_.when(
+          piece < extent / schedule_.chunk, [&] { emit_piece(schedule_.chunk); },
+          [&] { emit_piece(extent % schedule_.chunk); });
     });
   }
 
@@ -62,14 +68,17 @@ class Lowering {
     if (rest.axes.empty()) return b_.store(rest.buffer, rest.offset, rest.value, mask);
     const Expr& axis = rest.axes[0];
     if (axis != schedule_.vector_axis) {
-      return b_.loop("i", axis->extent, [&](const Expr& i) { emit_nest(rest.with_axes(0, 1, {}, {i}), mask); });
+      return b_.loop("i", axis->extent,
+                     [&](const Expr& i) { emit_nest(rest.with_axes(0, 1, {}, {i}), mask); });
     }
     // Between two cuts every such condition is a constant, and simplifies away.
     Expr begin = 0;
-    for (const Expr& end : concat(map(find_cuts(rest.value, axis), [](int64_t cut) { return Expr(cut); }), {axis->extent})) {
-      strip_mine(b_, end - begin, schedule_.lanes, schedule_.vectors, [&](const Expr& position, const Expr& active) {
-        emit_nest(rest.with_axes(0, 1, {}, {begin + position}), active);
-      });
+    for (const Expr& end :
+         concat(map(find_cuts(rest.value, axis), [](int64_t cut) { return Expr(cut); }), {axis->extent})) {
+      strip_mine(b_, end - begin, schedule_.lanes, schedule_.vectors,
+                 [&](const Expr& position, const Expr& active) {
+                   emit_nest(rest.with_axes(0, 1, {}, {begin + position}), active);
+                 });
       begin = end;
     }
   }
@@ -81,7 +90,8 @@ class Lowering {
       for (const Expr& reduction : reductions) inner_axes = concat(inner_axes, reduction_axes(reduction));
       auto is_ready = [&](const Expr& reduction) { return !uses_freely(reduction, inner_axes); };
       auto ready = std::ranges::find_if(reductions, [&](const Expr& reduction) {
-        return is_ready(reduction) && std::ranges::none_of(find_all(reduction->args[0], Op::Reduce), is_ready);
+        return is_ready(reduction) &&
+               std::ranges::none_of(find_all(reduction->args[0], Op::Reduce), is_ready);
       });
       if (ready == reductions.end()) return value;
       arith::Substitution results;
@@ -105,13 +115,17 @@ class Lowering {
   };
 
   /// Finds the costly terms, such as a softmax's exponentials, that the last loop would compute again.
-  std::vector<KeptRow> keep_costly_rows(const Expr& reduction, const Expr& value, const Exprs& unbound, arith::Substitution& reads) {
+  std::vector<KeptRow> keep_costly_rows(const Expr& reduction, const Expr& value, const Exprs& unbound,
+                                        arith::Substitution& reads) {
     Exprs axes = reduction_axes(reduction);
-    if (axes.size() != 1 || unbound.size() != 1 || axes[0]->extent != unbound[0]->extent || reduction->lanes > 1) return {};
+    if (axes.size() != 1 || unbound.size() != 1 || axes[0]->extent != unbound[0]->extent ||
+        reduction->lanes > 1)
+      return {};
     std::vector<KeptRow> kept;
     visit(reduction->args[0], [&](const Expr& term) {
       if (term->op == Op::If || term->op == Op::Reduce) return false;  // Not evaluated at every position.
-      if (!is_costly(term->op) || !mentions(term, axes[0]) || !find_all(term, Op::Reduce).empty()) return true;
+      if (!is_costly(term->op) || !mentions(term, axes[0]) || !find_all(term, Op::Reduce).empty())
+        return true;
       Expr again = substitute(term, axes[0], unbound[0]);
       if (!mentions(value, again)) return true;
       kept.push_back({term, b_.scratch("row", term->dtype, axes[0]->extent)});
@@ -145,12 +159,15 @@ class Lowering {
 
     Exprs extents = map(axes, [](const Expr& axis) { return axis->extent; });
     if (!along_lanes) {
-      b_.nest(extents, [&](const Exprs& index) { accumulate(index, reduction->lanes > 1 ? mask : arith::boolean(true)); });
+      b_.nest(extents, [&](const Exprs& index) {
+        accumulate(index, reduction->lanes > 1 ? mask : arith::boolean(true));
+      });
       return totals.begin()->second;
     }
     b_.nest(sublist(extents, 0, std::ssize(extents) - 1), [&](const Exprs& outer) {
-      strip_mine(b_, extents.back(), schedule_.lanes, schedule_.vectors,
-                 [&](const Expr& position, const Expr& active) { accumulate(concat(outer, {position}), active); });
+      strip_mine(
+          b_, extents.back(), schedule_.lanes, schedule_.vectors,
+          [&](const Expr& position, const Expr& active) { accumulate(concat(outer, {position}), active); });
     });
     Expr result;
     for (const auto& [lanes, total] : totals) {
@@ -165,7 +182,8 @@ class Lowering {
     loop::Kernel unused;
     loop::Builder rehearsal(unused);
     std::set<int> used;
-    strip_mine(rehearsal, extent, schedule_.lanes, schedule_.vectors, [&](const Expr& position, const Expr&) { used.insert(position->lanes); });
+    strip_mine(rehearsal, extent, schedule_.lanes, schedule_.vectors,
+               [&](const Expr& position, const Expr&) { used.insert(position->lanes); });
     return used;
   }
 
@@ -184,7 +202,8 @@ Assignment Assignment::of(const Tensor& tensor, const Expr& buffer) {
   return {axes, buffer, flatten(index, definition.shape), inline_reads(tensor(index))};
 }
 
-Assignment Assignment::with_axes(size_t first, size_t count, const Exprs& replacements, const Exprs& old_values) const {
+Assignment Assignment::with_axes(size_t first, size_t count, const Exprs& replacements,
+                                 const Exprs& old_values) const {
   auto begin = static_cast<int64_t>(first), end = static_cast<int64_t>(first + count);
   arith::Substitution change = pair_up(sublist(axes, begin, end), old_values);
   return {concat(concat(sublist(axes, 0, begin), replacements), sublist(axes, end, std::ssize(axes))), buffer,

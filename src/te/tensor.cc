@@ -16,7 +16,8 @@ Exprs fresh_axes(const char* name, const Exprs& shape) {
 Expr pick(const Exprs& elements, const Expr& position, int64_t begin, int64_t end) {
   if (end - begin == 1) return elements[begin];
   int64_t middle = (begin + end) / 2;
-  return select(position < middle, pick(elements, position, begin, middle), pick(elements, position, middle, end));
+  return select(position < middle, pick(elements, position, begin, middle),
+                pick(elements, position, middle, end));
 }
 
 Expr inline_memoized(const Expr& e, arith::Substitution& done) {
@@ -35,7 +36,9 @@ Expr Tensor::operator()(const Index& index) const {
   return arith::read(self_, dtype(), index);
 }
 
-Expr Tensor::broadcast(const Index& index, const Exprs& result) const { return (*this)(broadcast_index(shape(), index, result)); }
+Expr Tensor::broadcast(const Index& index, const Exprs& result) const {
+  return (*this)(broadcast_index(shape(), index, result));
+}
 
 Index broadcast_index(const Exprs& shape, const Index& index, const Exprs& result) {
   size_t skipped = result.size() - shape.size();
@@ -61,7 +64,8 @@ Tensor placeholder(const Expr& buffer, Exprs shape) {
 
 Tensor literal(DType dtype, Exprs shape, const Exprs& elements) {
   return compute(shape, [&](const Index& i) {
-    return elements.empty() ? arith::integer(dtype, 0) : pick(elements, flatten(i, shape), 0, std::ssize(elements));
+    return elements.empty() ? arith::integer(dtype, 0)
+                            : pick(elements, flatten(i, shape), 0, std::ssize(elements));
   });
 }
 
@@ -75,7 +79,8 @@ Expr reduce(Op combine, const Exprs& extents, const std::function<Expr(const Ind
   Expr body = term(axes);
   std::erase(axes, 0);
   bool widens = combine == Op::Add || combine == Op::Mul;
-  return cast(body->dtype, arith::reduce(combine, widens ? cast(accumulator_of(body->dtype), body) : body, axes));
+  return cast(body->dtype,
+              arith::reduce(combine, widens ? cast(accumulator_of(body->dtype), body) : body, axes));
 }
 
 Expr inline_reads(const Expr& e) {
@@ -93,7 +98,8 @@ std::optional<Exprs> evaluate(const Tensor& tensor) {
     if (terms > most_terms) return e;
     auto combine = static_cast<Op>(e->value);
     Expr total = identity_of(combine, e->dtype);
-    for (int64_t k = 0; k < terms; ++k) total = apply(combine, {total, substitute(e->args[0], pair_up(axes, unflatten(k, extents)))});
+    for (int64_t k = 0; k < terms; ++k)
+      total = apply(combine, {total, substitute(e->args[0], pair_up(axes, unflatten(k, extents)))});
     return total;
   };
   int64_t count = as_int(product(tensor.shape())).value_or(INT64_MAX);
@@ -102,7 +108,9 @@ std::optional<Exprs> evaluate(const Tensor& tensor) {
   for (int64_t i = 0; i < count; ++i) {
     Expr element = rewrite(inline_reads(tensor(unflatten(i, tensor.shape()))), unroll);
     bool settled = true;
-    visit(element, [&](const Expr& e) { return settled = settled && e->op != Op::Reduce && e->op != Op::Checked && e->op != Op::Load; });
+    visit(element, [&](const Expr& e) {
+      return settled = settled && e->op != Op::Reduce && e->op != Op::Checked && e->op != Op::Load;
+    });
     if (!settled) return std::nullopt;
     elements.push_back(element);
   }

@@ -25,7 +25,9 @@ class Graph:
     def input(self, array, shape=None, name=None):
         name = name or f"x{len(self.inputs)}"
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
-        self.inputs.append(helper.make_tensor_value_info(name, element, array.shape if shape is None else shape))
+        self.inputs.append(
+            helper.make_tensor_value_info(name, element, array.shape if shape is None else shape)
+        )
         self.feeds[name] = array
         return name
 
@@ -41,7 +43,9 @@ class Graph:
         def add(*operands, outputs=1, name=None, **attributes):
             names = [f"t{len(self.nodes)}" + (f"_{i}" if i else "") for i in range(outputs)]
             inputs = [self.weight(operand) for operand in operands]
-            self.nodes.append(helper.make_node(op, inputs, names, name or f"{op}{len(self.nodes)}", **attributes))
+            self.nodes.append(
+                helper.make_node(op, inputs, names, name or f"{op}{len(self.nodes)}", **attributes)
+            )
             return names[0] if outputs == 1 else names
 
         return add
@@ -93,4 +97,8 @@ def dense_layer(width=8, seed=0):
     kernel, pixels, mask = (rng.integers(-4, 5, (rows, width)).astype(np.float32) for rows in (width, 3, 3))
     g = Graph()
     total = g.Add(g.input(pixels, ["batch", width], "pixels"), g.input(mask, ["batch", width], "mask"))
-    return g.model(g.Relu(g.MatMul(total, kernel))), g.feeds, lambda pixels, mask: np.maximum((pixels + mask) @ kernel, 0)
+    return (
+        g.model(g.Relu(g.MatMul(total, kernel))),
+        g.feeds,
+        lambda pixels, mask: np.maximum((pixels + mask) @ kernel, 0),
+    )

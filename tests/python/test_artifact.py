@@ -89,10 +89,14 @@ def test_other_targets_run_here_or_are_refused_by_feature(tmp_path, rng, target)
     source = g.model(g.Softmax(g.Cast(g.Cast(g.Floor(g.Sin(y)), to=10), to=1)))
     ferrule.compile(source, target=target).save(tmp_path / "m.frl")
     with open("/proc/cpuinfo") as cpu:
-        needed = {"x86-64-v2": "popcnt", "x86-64-v3": "avx2", "x86-64-v4": "avx512f", "aarch64": "aarch64"}[target]
+        needed = {"x86-64-v2": "popcnt", "x86-64-v3": "avx2", "x86-64-v4": "avx512f", "aarch64": "aarch64"}[
+            target
+        ]
         runs_here = needed in cpu.read().split()
     if runs_here:
-        np.testing.assert_allclose(ferrule.load(tmp_path / "m.frl").run(g.feeds), ferrule.compile(source).run(g.feeds), rtol=1e-5)
+        np.testing.assert_allclose(
+            ferrule.load(tmp_path / "m.frl").run(g.feeds), ferrule.compile(source).run(g.feeds), rtol=1e-5
+        )
     else:
         with pytest.raises(ferrule.UnsupportedError, match=f"lacks.*{needed}"):
             ferrule.load(tmp_path / "m.frl")

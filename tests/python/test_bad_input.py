@@ -42,14 +42,21 @@ def test_every_truncation_is_refused():
 
 def test_damaged_models_never_crash(rng):
     g = Graph()
-    y = g.Conv(g.input(normal(rng, 1, 2, 5, 5), ["n", 2, 5, 5]), normal(rng, 2, 2, 2, 2), pads=[1, 0, 1, 0], strides=[1, 2])
+    y = g.Conv(
+        g.input(normal(rng, 1, 2, 5, 5), ["n", 2, 5, 5]),
+        normal(rng, 2, 2, 2, 2),
+        pads=[1, 0, 1, 0],
+        strides=[1, 2],
+    )
     y = g.Pad(g.MaxPool(y, kernel_shape=[2, 1]), [0, 0, 1, 0] * 2, mode="reflect")
     y = g.Gather(g.Transpose(g.Slice(y, [1], [9], [2], [2]), perm=[0, 2, 1, 3]), [1, -1], axis=1)
     whole = g.model(g.Softmax(g.Concat(g.Reshape(y, [0, -1]), g.Flatten("x0"), axis=1))).SerializeToString()
     refused = 0
     for at in range(len(whole)):
         try:
-            ferrule.compile(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :], cache=False).run(g.feeds)
+            ferrule.compile(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :], cache=False).run(
+                g.feeds
+            )
         except ferrule.InternalError:
             raise
         except ferrule.Error:
@@ -60,7 +67,9 @@ def test_damaged_models_never_crash(rng):
 def test_all_unsupported_operators_are_listed_at_once():
     g = Graph()
     y = g.Frobnicate(g.Quux(g.Relu(g.Frobnicate(g.input(X), name="first")), domain="my.ops"))
-    with pytest.raises(NotImplementedError, match=r'(?s)2 unsupported.*"Frobnicate", "my.ops.Quux".*"first".*1 more'):
+    with pytest.raises(
+        NotImplementedError, match=r'(?s)2 unsupported.*"Frobnicate", "my.ops.Quux".*"first".*1 more'
+    ):
         ferrule.compile(g.model(y))
 
 
@@ -76,7 +85,11 @@ def test_all_unsupported_operators_are_listed_at_once():
         (lambda g, x: g.Relu(x, slope=0.1, name="it"), NotImplementedError, 'attribute "slope"'),
         (lambda g, x: g.Gather(x, 2, name="it"), ValueError, "index 2 is out of range"),
         (lambda g, x: g.Gather(x, [0, 2], name="it"), IndexError, "out of range"),
-        (lambda g, x: g.Reshape(x, g.input(np.array([6])), name="it"), NotImplementedError, "depends on data"),
+        (
+            lambda g, x: g.Reshape(x, g.input(np.array([6])), name="it"),
+            NotImplementedError,
+            "depends on data",
+        ),
         (lambda g, x: g.Cast(x, to=8, name="it"), NotImplementedError, "string"),
         (lambda g, x: g.Expand(x, [2**40, 2**40, 1, 1], name="it"), ferrule.Error, "too large"),
     ],
@@ -105,7 +118,12 @@ def test_broken_wiring():
 
 @pytest.mark.parametrize(
     ("location", "size", "message"),
-    [("data/w.bin", 256, None), ("w.bin", None, "No such file"), ("w.bin", 99, "truncated"), ("../w.bin", 256, "outside")],
+    [
+        ("data/w.bin", 256, None),
+        ("w.bin", None, "No such file"),
+        ("w.bin", 99, "truncated"),
+        ("../w.bin", 256, "outside"),
+    ],
 )
 def test_external_data(tmp_path, location, size, message):
     model, feeds, reference = dense_layer()
@@ -116,7 +134,11 @@ def test_external_data(tmp_path, location, size, message):
     onnx.external_data_helper.set_external_data(kernel, location, offset=3, length=256)
     kernel.ClearField("raw_data")
     (tmp_path / "model" / "m").write_bytes(model.SerializeToString())
-    with pytest.raises(ferrule.Error, match=f'initializer "w0".*{message}') if message else contextlib.nullcontext():
+    with (
+        pytest.raises(ferrule.Error, match=f'initializer "w0".*{message}')
+        if message
+        else contextlib.nullcontext()
+    ):
         assert_array_equal(ferrule.compile(tmp_path / "model" / "m")(*feeds.values()), reference(**feeds))
 
 
@@ -126,7 +148,10 @@ def test_external_data(tmp_path, location, size, message):
     [
         ({"mask": None}, "missing input 'mask'"),
         ({"labels": X}, "no input 'labels'"),
-        ({"mask": np.zeros((3, 7), np.float32)}, r'"mask" has shape \[3, 7\], but the model takes \[batch, 8\]'),
+        (
+            {"mask": np.zeros((3, 7), np.float32)},
+            r'"mask" has shape \[3, 7\], but the model takes \[batch, 8\]',
+        ),
         ({"mask": np.zeros((1, 8), np.float32)}, '"pixels" has batch = 3'),
         ({"mask": np.zeros((3, 8))}, '"mask" has dtype float64, but the model takes float32'),
         ({"mask": np.zeros((3, 8), complex)}, "'mask' has dtype complex128"),

@@ -46,7 +46,9 @@ def test_inspect_and_bench():
     description = ferrule("inspect", "fixed.frl", "--kernels")
     assert '"mask": float32[5, 8]' in description
     assert 'node "Relu2"' in description
-    report = ferrule("bench", "m.onnx", "--input", "mask=mask.npy", "--seconds", "0", "--kernels", "--threads", "1")
+    report = ferrule(
+        "bench", "m.onnx", "--input", "mask=mask.npy", "--seconds", "0", "--kernels", "--threads", "1"
+    )
     assert '"pixels": float32[3, 8]' in report
     assert "packed_matmul" in report
     assert "over 3 runs on 1 thread" in report
@@ -79,14 +81,18 @@ def test_a_write_that_fails_keeps_the_earlier_file():
     onnx.save(dense_layer(256)[0], "large.onnx")
     Path("m.frl").write_text("earlier")
     before = set(Path().iterdir())
-    assert "m.frl" in ferrule("compile", "large.onnx", "-o", "m.frl", "--no-cache", status=1, preexec_fn=limit_file_size)
+    assert "m.frl" in ferrule(
+        "compile", "large.onnx", "-o", "m.frl", "--no-cache", status=1, preexec_fn=limit_file_size
+    )
     assert Path("m.frl").read_text() == "earlier"
     assert set(Path().iterdir()) == before
 
 
 def test_names_cannot_reach_the_terminal_as_escapes():
     g = Graph()
-    onnx.save(g.model(g.Neg(g.input(np.zeros(1, np.float32), ["\x1b[2J"], "\x1b[31m"), name="\x1b[0m")), "m.onnx")
+    onnx.save(
+        g.model(g.Neg(g.input(np.zeros(1, np.float32), ["\x1b[2J"], "\x1b[31m"), name="\x1b[0m")), "m.onnx"
+    )
     for flags in (["--kernels"], ["--ir", "imported"]):
         assert "\x1b" not in ferrule("inspect", "m.onnx", *flags)
     np.save("x.npy", np.zeros((2, 2), np.float32))

@@ -25,7 +25,9 @@ def test_a_ladder_of_diamonds(other):
     y, want = g.input(x), x
     for step in range(100):
         order = [[1, 2, 3, 0], [1, 0, 2, 3]][step % 2]
-        side, value = (g.Neg(y), -want) if other == "Neg" else (g.Transpose(y, perm=order), want.transpose(order))
+        side, value = (
+            (g.Neg(y), -want) if other == "Neg" else (g.Transpose(y, perm=order), want.transpose(order))
+        )
         y, want = g.Max(g.Add(y, "x0"), side), np.maximum(want + x, value)
     assert_array_equal(ferrule.compile(g.model(y))(x), want)
 
@@ -34,7 +36,10 @@ def test_a_ladder_of_shape_arithmetic():
     g, want = Graph(), 4
     size = g.Shape(g.input(X, ["n"]))
     for _ in range(200):
-        size, want = g.Mod(g.Add(g.Mul(size, size), g.Div(size, [3])), [1009]), (want * want + want // 3) % 1009
+        size, want = (
+            g.Mod(g.Add(g.Mul(size, size), g.Div(size, [3])), [1009]),
+            (want * want + want // 3) % 1009,
+        )
     assert ferrule.compile(g.model(size))(X) == [want]
 
 
@@ -50,7 +55,9 @@ def test_nodes_in_any_order_with_any_names():
     names = ['a "b"', "a/b:0", "a_b_0", "two\nlines", "{0} %s */", "权重"]
     g = Graph()
     g.input(X, name=names[0])
-    g.nodes = [onnx.helper.make_node("Add", [a, names[0]], [b]) for a, b in zip(names, names[1:], strict=False)][::-1]
+    g.nodes = [
+        onnx.helper.make_node("Add", [a, names[0]], [b]) for a, b in zip(names, names[1:], strict=False)
+    ][::-1]
     assert_array_equal(ferrule.compile(g.model(names[-1])).run(g.feeds), [X * len(names)])
 
 
@@ -64,21 +71,37 @@ def test_shape_arithmetic_stays_symbolic(rng):
     padded = g.Pad(x, g.Concat([0, 0, 0, 0, 0], g.Unsqueeze(g.Mod(g.Neg(length), 7), [0]), axis=0))
     windows = g.Reshape(padded, [0, 0, -1, 7])
     mask = g.Trilu(g.ConstantOfShape(g.Expand(length, [2]), value=onnx.numpy_helper.from_array(X[:1])))
-    check(g, rows, windows, mask, g.Range(length, 0, -3), feeds=[{"x0": normal(rng, b, 6, n)} for b, n in [(1, 2), (3, 7), (1, 45)]])
+    check(
+        g,
+        rows,
+        windows,
+        mask,
+        g.Range(length, 0, -3),
+        feeds=[{"x0": normal(rng, b, 6, n)} for b, n in [(1, 2), (3, 7), (1, 45)]],
+    )
 
 
 def test_a_branch_on_known_shapes_and_a_sequence(rng):
     def branch(op):
-        return onnx.helper.make_graph([onnx.helper.make_node(op, ["x0"], [op])], op, [], [onnx.helper.make_tensor_value_info(op, 1, None)])
+        return onnx.helper.make_graph(
+            [onnx.helper.make_node(op, ["x0"], [op])],
+            op,
+            [],
+            [onnx.helper.make_tensor_value_info(op, 1, None)],
+        )
 
     g = Graph()
     x = g.input(normal(rng, 4, 3), ["n", 3])
     y = g.If(g.Equal(g.Shape(x, start=1), [3]), then_branch=branch("Neg"), else_branch=branch("Abs"))
     columns = g.SplitToSequence(y, axis=1, keepdims=0)
-    check(g, g.ConcatFromSequence(g.SequenceInsert(columns, g.SequenceAt(columns, -2), 0), axis=0, new_axis=1))
+    check(
+        g, g.ConcatFromSequence(g.SequenceInsert(columns, g.SequenceAt(columns, -2), 0), axis=0, new_axis=1)
+    )
 
 
-@pytest.mark.parametrize("equation", ["bhid,bhjd->bhij", "bhid,bhjd->b", "...ij,...kj", "bhij,bhkj->khbi", "bhii,bhjk->bijk"])
+@pytest.mark.parametrize(
+    "equation", ["bhid,bhjd->bhij", "bhid,bhjd->b", "...ij,...kj", "bhij,bhkj->khbi", "bhii,bhjk->bijk"]
+)
 def test_einsum(rng, equation):
     g = Graph()
     y = g.Einsum(g.input(normal(rng, 2, 3, 5, 5)), g.input(normal(rng, 2, 3, 7, 5)), equation=equation)

@@ -7,7 +7,18 @@ import pytest
 import ferrule
 from graphs import Graph, assert_close, check, normal, run_peer
 
-MATMUL_SIZES = [(0, 4, 5), (3, 0, 5), (3, 4, 0), (1, 1, 1), (1, 257, 131), (7, 13, 1), (49, 31, 24), (97, 5, 67), (211, 130, 33), (20, 700, 300)]
+MATMUL_SIZES = [
+    (0, 4, 5),
+    (3, 0, 5),
+    (3, 4, 0),
+    (1, 1, 1),
+    (1, 257, 131),
+    (7, 13, 1),
+    (49, 31, 24),
+    (97, 5, 67),
+    (211, 130, 33),
+    (20, 700, 300),
+]
 
 
 @pytest.mark.parametrize(("m", "k", "n"), MATMUL_SIZES)
@@ -27,11 +38,24 @@ def test_one_matmul_kernel_serves_every_size(target, rng):
 
 @pytest.mark.parametrize(
     ("a", "b"),
-    [((2, 3, 7, 5), (2, 3, 5, 19)), ((3, 1, 4, 5), (2, 5, 3)), ((5,), (2, 5, 3)), ((2, 4, 5), (5,)), ((5,), (5,)), ((4, 5), (3, 1, 5, 2)), ((0, 4, 5), (1, 5, 2))],
+    [
+        ((2, 3, 7, 5), (2, 3, 5, 19)),
+        ((3, 1, 4, 5), (2, 5, 3)),
+        ((5,), (2, 5, 3)),
+        ((2, 4, 5), (5,)),
+        ((5,), (5,)),
+        ((4, 5), (3, 1, 5, 2)),
+        ((0, 4, 5), (1, 5, 2)),
+    ],
 )
 def test_batched_matmul_broadcasts(target, rng, a, b):
     g = Graph()
-    check(g, g.MatMul(g.input(normal(rng, *a)), g.input(normal(rng, *b))), target=target, want=lambda a, b: [a @ b])
+    check(
+        g,
+        g.MatMul(g.input(normal(rng, *a)), g.input(normal(rng, *b))),
+        target=target,
+        want=lambda a, b: [a @ b],
+    )
 
 
 @pytest.mark.parametrize("rows", [1, 53, 1201])
@@ -48,8 +72,15 @@ def test_matmul_prologue(target, rng, rows):
 )
 def test_matmul_dtypes(rng, dtype, tolerance):
     g = Graph()
-    y = g.MatMul(g.input((9 * normal(rng, 13, 29)).astype(dtype)), g.input((9 * normal(rng, 29, 21)).astype(dtype)))
-    check(g, y, want=lambda a, b: [(a.astype(np.float64) @ b.astype(np.float64)).astype(dtype)], tolerance=tolerance)
+    y = g.MatMul(
+        g.input((9 * normal(rng, 13, 29)).astype(dtype)), g.input((9 * normal(rng, 29, 21)).astype(dtype))
+    )
+    check(
+        g,
+        y,
+        want=lambda a, b: [(a.astype(np.float64) @ b.astype(np.float64)).astype(dtype)],
+        tolerance=tolerance,
+    )
 
 
 CONVOLUTIONS = {
@@ -69,9 +100,17 @@ CONVOLUTIONS = {
     "grouped pointwise": ((1, 32, 5, 5), (64, 8, 1, 1), {"group": 4}),
     "depth multiplier": ((1, 7, 9, 8), (14, 1, 3, 3), {"group": 7}),
     "depthwise": ((2, 19, 13, 23), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1]}),
-    "depthwise strided": ((1, 32, 15, 14), (32, 1, 5, 5), {"group": 32, "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+    "depthwise strided": (
+        (1, 32, 15, 14),
+        (32, 1, 5, 5),
+        {"group": 32, "strides": [2, 2], "auto_pad": "SAME_UPPER"},
+    ),
     "depthwise wider than its input": ((1, 9, 2, 3), (9, 1, 7, 7), {"group": 9, "pads": [3, 3, 3, 3]}),
-    "depthwise dilated": ((1, 8, 11, 31), (8, 1, 3, 3), {"group": 8, "dilations": [3, 2], "pads": [3, 2, 3, 2]}),
+    "depthwise dilated": (
+        (1, 8, 11, 31),
+        (8, 1, 3, 3),
+        {"group": 8, "dilations": [3, 2], "pads": [3, 2, 3, 2]},
+    ),
     "depthwise 1-D": ((1, 67, 1009), (67, 1, 31), {"group": 67, "pads": [30, 0]}),
     "depthwise 3-D": ((1, 5, 4, 5, 11), (5, 1, 3, 2, 3), {"group": 5, "pads": [1, 0, 1, 1, 1, 1]}),
     "1-D": ((2, 7, 53), (11, 7, 5), {"strides": [3], "pads": [2, 1]}),
@@ -94,7 +133,9 @@ def test_without_winograd_an_infinity_reaches_only_its_own_windows(rng):
     assert_close(ferrule.compile(model, winograd=False).run(g.feeds), run_peer(model, g.feeds))
 
 
-@pytest.mark.parametrize("case", ["pointwise strided", "stem", "3x3 wide", "grouped", "depthwise", "depthwise strided"])
+@pytest.mark.parametrize(
+    "case", ["pointwise strided", "stem", "3x3 wide", "grouped", "depthwise", "depthwise strided"]
+)
 def test_convolution_of_any_size(target, rng, case):
     shape, weights, attributes = CONVOLUTIONS[case]
     g = Graph()
@@ -107,7 +148,11 @@ def test_convolution_of_any_size(target, rng, case):
     ("shape", "weights", "attributes"),
     [
         ((2, 5, 7, 6), (5, 9, 2, 2), {"strides": [2, 2]}),
-        ((1, 6, 5, 7), (6, 5, 3, 4), {"strides": [2, 3], "pads": [1, 0, 1, 2], "output_padding": [1, 2], "group": 2}),
+        (
+            (1, 6, 5, 7),
+            (6, 5, 3, 4),
+            {"strides": [2, 3], "pads": [1, 0, 1, 2], "output_padding": [1, 2], "group": 2},
+        ),
         ((1, 3, 11), (3, 4, 3), {"strides": [4], "dilations": [3]}),
         ((1, 4, 3, 3), (4, 1, 1, 1), {"strides": [3, 2], "group": 4}),
     ],
@@ -117,7 +162,9 @@ def test_transposed_convolution(rng, shape, weights, attributes):
     check(g, g.ConvTranspose(g.input(normal(rng, *shape)), normal(rng, *weights), **attributes))
 
 
-@pytest.mark.parametrize(("op", "extra"), [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})])
+@pytest.mark.parametrize(
+    ("op", "extra"), [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})]
+)
 @pytest.mark.parametrize(
     ("shape", "attributes"),
     [
@@ -153,7 +200,13 @@ def layer_norm(x):
 def test_softmax(target, rng, shape, axis):
     g, sizes = Graph(), [shape] if shape in ROWS else ROWS
     y = g.Softmax(g.input(30 * normal(rng, *sizes[0]), shape), axis=axis)
-    check(g, y, target=target, want=lambda x: [softmax(x, axis)], feeds=[{"x0": normal(rng, *s)} for s in sizes[1:]])
+    check(
+        g,
+        y,
+        target=target,
+        want=lambda x: [softmax(x, axis)],
+        feeds=[{"x0": normal(rng, *s)} for s in sizes[1:]],
+    )
 
 
 @pytest.mark.parametrize("shape", ROWS)
@@ -169,16 +222,26 @@ def test_reductions(target, rng, shape, axes):
     g, axis = Graph(), tuple(axes)
     sizes = [(2, 3, 41), (1, 1, 1), (0, 2, 3), (37, 5, 8)] if "a" in shape else [shape]
     x = g.input(normal(rng, *sizes[0]), shape)
-    outputs = g.ReduceSum(x, axes, keepdims=0), g.ReduceMax(x, axes), g.ReduceMin(g.Cast(g.Mul(x, 99.0), to=6), axes)
+    outputs = (
+        g.ReduceSum(x, axes, keepdims=0),
+        g.ReduceMax(x, axes),
+        g.ReduceMin(g.Cast(g.Mul(x, 99.0), to=6), axes),
+    )
 
     def want(x):
         whole = (x * 99).astype(np.int32)
-        return x.sum(axis), x.max(axis, keepdims=True, initial=-np.inf), whole.min(axis, keepdims=True, initial=2**31 - 1)
+        return (
+            x.sum(axis),
+            x.max(axis, keepdims=True, initial=-np.inf),
+            whole.min(axis, keepdims=True, initial=2**31 - 1),
+        )
 
     check(g, *outputs, target=target, want=want, feeds=[{"x0": normal(rng, *s)} for s in sizes[1:]])
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (1,), (19,), (3, 1, 67), (5, 4099), (100_003,), ("n",), ("n", "m")])
+@pytest.mark.parametrize(
+    "shape", [(), (0,), (1,), (19,), (3, 1, 67), (5, 4099), (100_003,), ("n",), ("n", "m")]
+)
 def test_elementwise_chain(target, rng, shape):
     g = Graph()
     sizes = [(n,) * len(shape) for n in (5, 0, 1, 8, 211)] if "n" in shape else [shape]
@@ -191,7 +254,13 @@ def test_sizes_that_may_broadcast(target, rng):
     g = Graph()
     y = g.Sub(g.input(normal(rng, 3, 19), [None, None]), g.input(normal(rng, 3, 19), [None, None]))
     pairs = [((1, 19), (3, 1)), ((3, 1), (1, 1)), ((0, 1), (1, 9)), ((1, 1), (4, 33))]
-    check(g, y, target=target, want=lambda a, b: [a - b], feeds=[{"x0": normal(rng, *a), "x1": normal(rng, *b)} for a, b in pairs])
+    check(
+        g,
+        y,
+        target=target,
+        want=lambda a, b: [a - b],
+        feeds=[{"x0": normal(rng, *a), "x1": normal(rng, *b)} for a, b in pairs],
+    )
 
 
 @pytest.mark.parametrize(("heads", "size"), [(3, 32), (2, 20), (1, 7)])
@@ -209,4 +278,9 @@ def test_attention_of_any_length(target, rng, heads, size):
 
     scores = g.Add(g.Div(g.MatMul(project([0, 2, 1, 3]), project([0, 2, 3, 1])), size**0.5), mask)
     mixed = g.Transpose(g.MatMul(g.Softmax(scores), project([0, 2, 1, 3])), perm=[0, 2, 1, 3])
-    check(g, g.Reshape(mixed, g.Shape(x)), target=target, feeds=[feed(1, 1), feed(3, 17), feed(1, 64), feed(1, 131)])
+    check(
+        g,
+        g.Reshape(mixed, g.Shape(x)),
+        target=target,
+        feeds=[feed(1, 1), feed(3, 17), feed(1, 64), feed(1, 131)],
+    )

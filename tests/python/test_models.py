@@ -22,7 +22,9 @@ def test_image_classifier(target, name):
 
 def test_minilm_compiled_once_for_every_size(target):
     sizes = [(batch, length) for batch in (1, 3) for length in (1, 17, 128)]
-    assert_matches(zoo.minilm(), [zoo.tokens(length, batch, segments=True) for batch, length in sizes], target=target)
+    assert_matches(
+        zoo.minilm(), [zoo.tokens(length, batch, segments=True) for batch, length in sizes], target=target
+    )
 
 
 def test_resnet50_freed_from_its_exported_size():
@@ -35,7 +37,13 @@ def test_resnet50_freed_from_its_exported_size():
         assert relative_error(model.run(feeds)[0], run_peer(source, feeds)[0]) <= TOLERANCE
 
 
-TRANSFORMER = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 72, "vocab_size": 1000}
+TRANSFORMER = {
+    "hidden_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 72,
+    "vocab_size": 1000,
+}
 SMALL = {
     "bert": TRANSFORMER,
     "llama": TRANSFORMER | {"num_key_value_heads": 2},
@@ -45,7 +53,13 @@ SMALL = {
 
 @pytest.mark.parametrize(
     ("family", "opset", "dynamo"),
-    [("bert", 14, False), ("bert", 18, True), ("llama", 23, True), ("convnext", 11, False), ("convnext", 21, True)],
+    [
+        ("bert", 14, False),
+        ("bert", 18, True),
+        ("llama", 23, True),
+        ("convnext", 11, False),
+        ("convnext", 21, True),
+    ],
 )
 def test_both_of_pytorchs_exporters(tmp_path, family, opset, dynamo):
     if family == "convnext":

@@ -10,7 +10,9 @@ from onnx import TensorProto
 import ferrule
 from graphs import Graph, check
 
-SPECIAL = np.float32([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-40, 1, -1, 88.7, 88.8, -103.9, -104, -200, 3e38, -3e38])
+SPECIAL = np.float32(
+    [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-40, 1, -1, 88.7, 88.8, -103.9, -104, -200, 3e38, -3e38]
+)
 
 
 def run(op, *arrays, **attributes):
@@ -41,7 +43,10 @@ def test_saturation_is_exact(op):
     np.testing.assert_array_equal(run(op, np.concatenate([x, -x])), [1] * 4 + [-1] * 4)
 
 
-@pytest.mark.parametrize(("op", "reference"), [("Max", np.maximum), ("Min", np.minimum), ("Div", np.divide), ("Less", np.less), ("Equal", np.equal)])
+@pytest.mark.parametrize(
+    ("op", "reference"),
+    [("Max", np.maximum), ("Min", np.minimum), ("Div", np.divide), ("Less", np.less), ("Equal", np.equal)],
+)
 def test_special_values_pairwise(op, reference):
     a, b = np.meshgrid(SPECIAL, SPECIAL)
     with np.errstate(all="ignore"):
@@ -54,7 +59,12 @@ def test_nan_survives_relu_and_reductions():
     np.testing.assert_array_equal(run("Relu", x), x)
     assert np.isnan(run("ReduceMax", x[:1])).all()
     g = Graph()
-    check(g, g.ReduceMax(g.input(x), [1]), g.ReduceMin("x0", [0]), want=lambda x: [x.max(1, keepdims=True), x.min(0, keepdims=True)])
+    check(
+        g,
+        g.ReduceMax(g.input(x), [1]),
+        g.ReduceMin("x0", [0]),
+        want=lambda x: [x.max(1, keepdims=True), x.min(0, keepdims=True)],
+    )
 
 
 @pytest.mark.parametrize("exponent", [0.0, 0.5, -1.0, 2.0, 3.0, 2.5])
@@ -66,15 +76,21 @@ def test_powers_of_special_values(exponent):
     np.testing.assert_allclose(got, want, rtol=3e-7)  # Two roundings, for the cube.
 
 
-@pytest.mark.parametrize(("dtype", "code"), [(np.float16, TensorProto.FLOAT16), (ml_dtypes.bfloat16, TensorProto.BFLOAT16)])
+@pytest.mark.parametrize(
+    ("dtype", "code"), [(np.float16, TensorProto.FLOAT16), (ml_dtypes.bfloat16, TensorProto.BFLOAT16)]
+)
 def test_half_conversions_are_exact(dtype, code):
     halves = np.arange(2**16, dtype=np.uint16).view(dtype)
     with np.errstate(all="ignore"):
         wide = halves.astype(np.float32)
         np.testing.assert_array_equal(run("Cast", halves, to=TensorProto.FLOAT), wide)
         ties = ((wide[:-1].astype(np.float64) + wide[1:]) / 2).astype(np.float32)
-        x = np.concatenate([SPECIAL, np.float32([65519, 65520]), wide, ties, np.nextafter(ties, np.float32(0))])
-        np.testing.assert_array_equal(run("Cast", x, to=code).astype(np.float32), x.astype(dtype).astype(np.float32))
+        x = np.concatenate(
+            [SPECIAL, np.float32([65519, 65520]), wide, ties, np.nextafter(ties, np.float32(0))]
+        )
+        np.testing.assert_array_equal(
+            run("Cast", x, to=code).astype(np.float32), x.astype(dtype).astype(np.float32)
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint8, np.uint64])
@@ -83,7 +99,13 @@ def test_integer_arithmetic_at_the_limits(dtype):
     values = [v for v in (limits.min, limits.min + 1, -7, -1, 0, 1, 2, 7, limits.max) if v >= limits.min]
     a, b = np.meshgrid(np.array(values, dtype), np.array(values, dtype))
     with np.errstate(all="ignore"):
-        for op, want in [("Add", a + b), ("Sub", a - b), ("Mul", a * b), ("Max", np.maximum(a, b)), ("Less", a < b)]:
+        for op, want in [
+            ("Add", a + b),
+            ("Sub", a - b),
+            ("Mul", a * b),
+            ("Max", np.maximum(a, b)),
+            ("Less", a < b),
+        ]:
             np.testing.assert_array_equal(run(op, a, b), want, strict=True)
         defined = b != 0  # The rest must only not trap.
         np.testing.assert_array_equal(run("Mod", a, b)[defined], np.mod(a, b)[defined])
@@ -95,4 +117,9 @@ def test_arithmetic_on_positions_wraps_like_any_other():
     g, factor = Graph(), 6364136223846793005
     x = g.input(np.zeros(100, np.float32), ["n"])
     hashed = g.Mul(g.Range(0, g.Squeeze(g.Shape(x)), 1), factor)
-    check(g, g.Less(hashed, 0), g.Mod(hashed, 7), want=lambda x: [np.arange(100) * factor < 0, np.arange(100) * factor % 7])
+    check(
+        g,
+        g.Less(hashed, 0),
+        g.Mod(hashed, 7),
+        want=lambda x: [np.arange(100) * factor < 0, np.arange(100) * factor % 7],
+    )

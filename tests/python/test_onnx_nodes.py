@@ -72,4 +72,6 @@ def test_node(name):
         else:
             # ONNX's own runner gives bfloat16 the same allowance.
             rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
-            np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol=rtol, atol=case.atol)
+            np.testing.assert_allclose(
+                got.astype(np.float64), want.astype(np.float64), rtol=rtol, atol=case.atol
+            )

@@ -74,7 +74,9 @@ class RandomGraph:
     def add_slice(self, x, shape):
         axis, step = self.axis(shape), self.pick([1, 1, 2, -1, -3])
         start = int(self.rng.integers(-shape[axis], shape[axis]))
-        return self.g.Slice(x, [start], [self.pick([2**63 - 1, -1, 9]) if step > 0 else -(2**63)], [axis], [step])
+        return self.g.Slice(
+            x, [start], [self.pick([2**63 - 1, -1, 9]) if step > 0 else -(2**63)], [axis], [step]
+        )
 
     def add_concat(self, x, shape):
         axis = self.axis(shape)
@@ -87,7 +89,9 @@ class RandomGraph:
         return self.g.Pad(x, pads, self.pick([0.0, 1.5]), mode=mode)
 
     def add_expand(self, x, shape):
-        return self.g.Expand(x, [self.pick([1, 3])] + [self.pick([1, 9]) if size == 1 else 1 for size in shape])
+        return self.g.Expand(
+            x, [self.pick([1, 3])] + [self.pick([1, 9]) if size == 1 else 1 for size in shape]
+        )
 
     def add_gather(self, x, shape):
         axis = self.axis(shape)
@@ -98,7 +102,9 @@ class RandomGraph:
         axes = list({self.axis(shape), self.axis(shape)})
         if self.chance(0.5):
             return self.g.Sub(x, getattr(self.g, self.pick(["ReduceMean", "ReduceMax"]))(x, axes))
-        return getattr(self.g, self.pick(["ReduceMean", "ReduceMin", "ReduceL2"]))(x, axes, keepdims=self.pick([0, 1]))
+        return getattr(self.g, self.pick(["ReduceMean", "ReduceMin", "ReduceL2"]))(
+            x, axes, keepdims=self.pick([0, 1])
+        )
 
     def add_softmax(self, x, shape):
         return getattr(self.g, self.pick(["Softmax", "LogSoftmax"]))(x, axis=self.axis(shape))
@@ -115,7 +121,9 @@ class RandomGraph:
 
     def add_matmul(self, x, shape):
         batch = [self.pick([size, 1]) for size in shape[:-2]] if self.chance(0.4) else []
-        return self.g.Mul(self.g.MatMul(x, self.operand([*batch, shape[-1], self.pick(SIZES)])), shape[-1] ** -0.5)
+        return self.g.Mul(
+            self.g.MatMul(x, self.operand([*batch, shape[-1], self.pick(SIZES)])), shape[-1] ** -0.5
+        )
 
     def window(self, shape):
         pads = [self.pick([0, 1]) for _ in shape[2:] * 2]
@@ -129,19 +137,25 @@ class RandomGraph:
         groups = self.pick([1, 1, shape[1], math.gcd(shape[1], 4)])
         filters = groups * (1 if groups == shape[1] > 1 else self.pick(SIZES[:9]))
         weights = normal(self.rng, filters, shape[1] // groups, *window)
-        return self.g.Conv(x, weights / weights[0].size ** 0.5, normal(self.rng, filters), group=groups, **attributes)
+        return self.g.Conv(
+            x, weights / weights[0].size ** 0.5, normal(self.rng, filters), group=groups, **attributes
+        )
 
     def add_pool(self, x, shape):
         if len(shape) < 3:
             return None
         window, attributes = self.window(shape)
-        attributes["pads"] = [min(pad, size - 1) for pad, size in zip(attributes["pads"], window * 2, strict=True)]
+        attributes["pads"] = [
+            min(pad, size - 1) for pad, size in zip(attributes["pads"], window * 2, strict=True)
+        ]
         return getattr(self.g, self.pick(["MaxPool", "AveragePool"]))(x, kernel_shape=window, **attributes)
 
     def add_resize(self, x, shape):
         if len(shape) != 4:
             return None
-        return self.g.Resize(x, "", np.float32([1, 1, 2, self.pick([1, 1.5, 2])]), mode=self.pick(["nearest", "linear"]))
+        return self.g.Resize(
+            x, "", np.float32([1, 1, 2, self.pick([1, 1.5, 2])]), mode=self.pick(["nearest", "linear"])
+        )
 
 
 def pytest_generate_tests(metafunc):

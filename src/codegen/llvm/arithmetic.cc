@@ -12,7 +12,9 @@ using arith::Op;
 using llvm::Value;
 namespace Intrinsic = llvm::Intrinsic;
 
-Value* integer_like(Value* model, int64_t value) { return llvm::ConstantInt::get(model->getType(), value, true); }
+Value* integer_like(Value* model, int64_t value) {
+  return llvm::ConstantInt::get(model->getType(), value, true);
+}
 
 /// Calls the C library's function of the same name, lane by lane.
 Value* call_libm(llvm::IRBuilder<>& ir, Op op, llvm::ArrayRef<Value*> operands) {
@@ -69,7 +71,8 @@ Value* divide(llvm::IRBuilder<>& ir, const arith::Expr& e, Value* a, Value* b) {
   Value* quotient = ir.CreateSelect(negates, ir.CreateNeg(a), ir.CreateSDiv(a, b));
   Value* remainder = ir.CreateSRem(a, b);
   if (e->op == Op::Div || e->op == Op::Rem) return wants_quotient ? quotient : remainder;
-  Value* rounded_up = ir.CreateAnd(ir.CreateICmpNE(remainder, zero), ir.CreateICmpSLT(ir.CreateXor(remainder, b), zero));
+  Value* rounded_up =
+      ir.CreateAnd(ir.CreateICmpNE(remainder, zero), ir.CreateICmpSLT(ir.CreateXor(remainder, b), zero));
   return wants_quotient ? ir.CreateSub(quotient, ir.CreateZExt(rounded_up, a->getType()))
                         : ir.CreateAdd(remainder, ir.CreateSelect(rounded_up, b, zero));
 }
@@ -79,7 +82,8 @@ Value* shift(llvm::IRBuilder<>& ir, Op op, DType dtype, Value* a, Value* count) 
   Value* most = integer_like(a, 8 * byte_size(dtype) - 1);
   Value* fits = ir.CreateICmpULE(count, most);
   if (op == Op::Shr && is_signed(dtype)) return ir.CreateAShr(a, ir.CreateSelect(fits, count, most));
-  return ir.CreateSelect(fits, op == Op::Shl ? ir.CreateShl(a, count) : ir.CreateLShr(a, count), integer_like(a, 0));
+  return ir.CreateSelect(fits, op == Op::Shl ? ir.CreateShl(a, count) : ir.CreateLShr(a, count),
+                         integer_like(a, 0));
 }
 
 Value* integer_arithmetic(llvm::IRBuilder<>& ir, const arith::Expr& e, llvm::ArrayRef<Value*> x) {
@@ -87,7 +91,8 @@ Value* integer_arithmetic(llvm::IRBuilder<>& ir, const arith::Expr& e, llvm::Arr
   switch (e->op) {
     case Op::Sub: return ir.CreateSub(x[0], x[1]);
     case Op::Neg: return ir.CreateNeg(x[0]);
-    case Op::Abs: return is_signed(dtype) ? ir.CreateBinaryIntrinsic(Intrinsic::abs, x[0], ir.getFalse()) : x[0];
+    case Op::Abs:
+      return is_signed(dtype) ? ir.CreateBinaryIntrinsic(Intrinsic::abs, x[0], ir.getFalse()) : x[0];
     case Op::Fma: return ir.CreateAdd(ir.CreateMul(x[0], x[1]), x[2]);
     case Op::Div:
     case Op::Rem:
@@ -111,8 +116,10 @@ Value* integer_arithmetic(llvm::IRBuilder<>& ir, const arith::Expr& e, llvm::Arr
 Value* emit_combine(llvm::IRBuilder<>& ir, Op op, DType dtype, Value* a, Value* b) {
   if (op == Op::Add) return is_float(dtype) ? ir.CreateFAdd(a, b) : ir.CreateAdd(a, b);
   if (op == Op::Mul) return is_float(dtype) ? ir.CreateFMul(a, b) : ir.CreateMul(a, b);
-  if (is_signed(dtype)) return ir.CreateBinaryIntrinsic(op == Op::Min ? Intrinsic::smin : Intrinsic::smax, a, b);
-  if (!is_float(dtype)) return ir.CreateBinaryIntrinsic(op == Op::Min ? Intrinsic::umin : Intrinsic::umax, a, b);
+  if (is_signed(dtype))
+    return ir.CreateBinaryIntrinsic(op == Op::Min ? Intrinsic::smin : Intrinsic::smax, a, b);
+  if (!is_float(dtype))
+    return ir.CreateBinaryIntrinsic(op == Op::Min ? Intrinsic::umin : Intrinsic::umax, a, b);
   // The first select is one instruction and keeps a NaN in `a`. The second folds away for a constant `b`.
   if (llvm::isa<llvm::Constant>(a)) std::swap(a, b);
   Value* chosen = ir.CreateSelect(op == Op::Min ? ir.CreateFCmpOLT(b, a) : ir.CreateFCmpOGT(b, a), b, a);
@@ -125,7 +132,8 @@ Value* emit_arithmetic(llvm::IRBuilder<>& ir, const arith::Expr& e, llvm::ArrayR
     for (Value* next : operands.drop_front()) total = emit_combine(ir, e->op, e->dtype, total, next);
     return total;
   }
-  return is_float(e->args[0]->dtype) ? float_arithmetic(ir, e->op, operands) : integer_arithmetic(ir, e, operands);
+  return is_float(e->args[0]->dtype) ? float_arithmetic(ir, e->op, operands)
+                                     : integer_arithmetic(ir, e, operands);
 }
 
 Value* emit_cast(llvm::IRBuilder<>& ir, DType from, DType to, Value* value, llvm::Type* type) {

@@ -7,7 +7,8 @@
 namespace ferrule::codegen {
 
 /// An element-wise operation on `dtype` operands of one width. `e` says what is known about them.
-llvm::Value* emit_arithmetic(llvm::IRBuilder<>& ir, const arith::Expr& e, llvm::ArrayRef<llvm::Value*> operands);
+llvm::Value* emit_arithmetic(llvm::IRBuilder<>& ir, const arith::Expr& e,
+                             llvm::ArrayRef<llvm::Value*> operands);
 
 /// Add, Mul, Min or Max.
 llvm::Value* emit_combine(llvm::IRBuilder<>& ir, arith::Op op, DType dtype, llvm::Value* a, llvm::Value* b);

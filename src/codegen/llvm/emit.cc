@@ -68,7 +68,8 @@ class KernelEmitter {
     if (!is_on_stack(array)) {
       return values_.bind(array.buffer, ir_.CreatePtrAdd(memory, values_.value(scratch_offset(kernel_, i))));
     }
-    llvm::AllocaInst* slot = values_.stack_slot(llvm::ArrayType::get(values_.memory_type(array.buffer->dtype), array.count->value));
+    llvm::AllocaInst* slot = values_.stack_slot(
+        llvm::ArrayType::get(values_.memory_type(array.buffer->dtype), array.count->value));
     slot->setAlignment(llvm::Align(64));
     values_.bind(array.buffer, slot);
   }
@@ -84,10 +85,13 @@ class KernelEmitter {
     Value *begin = values_.value(loop.begin), *end = values_.value(loop.end);
     if (loop.kind == loop::LoopKind::Parallel) {
       Value* count = ir_.CreateSub(end, begin);
-      auto share = [&](Value* task) { return ir_.CreateAdd(begin, ir_.CreateSDiv(ir_.CreateMul(count, task), tasks_)); };
+      auto share = [&](Value* task) {
+        return ir_.CreateAdd(begin, ir_.CreateSDiv(ir_.CreateMul(count, task), tasks_));
+      };
       std::tie(begin, end) = std::pair{share(task_), share(ir_.CreateAdd(task_, ir_.getInt64(1)))};
     }
-    llvm::BasicBlock *before = ir_.GetInsertBlock(), *body = values_.new_block("loop"), *after = values_.new_block("done");
+    llvm::BasicBlock *before = ir_.GetInsertBlock(), *body = values_.new_block("loop"),
+                     *after = values_.new_block("done");
     ir_.CreateCondBr(ir_.CreateICmpSLT(begin, end), body, after);
     ir_.SetInsertPoint(body);
     llvm::PHINode* var = ir_.CreatePHI(ir_.getInt64Ty(), 2, loop.var->name);
@@ -102,7 +106,8 @@ class KernelEmitter {
 
   void emit(const loop::Branch& branch) {
     Value* condition = values_.value(branch.condition);
-    llvm::BasicBlock *taken = values_.new_block("then"), *other = values_.new_block("else"), *after = values_.new_block("merge");
+    llvm::BasicBlock *taken = values_.new_block("then"), *other = values_.new_block("else"),
+                     *after = values_.new_block("merge");
     ir_.CreateCondBr(condition, taken, other);
     for (auto [block, body] : {std::pair(taken, &branch.then_body), std::pair(other, &branch.else_body)}) {
       ir_.SetInsertPoint(block);

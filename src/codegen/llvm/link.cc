@@ -32,7 +32,8 @@ std::string run_lld(const std::vector<std::string>& arguments) {
   std::lock_guard lock(fork_safe_mutex<lld::Result>());
   // The output is a pipe because for a file LLD installs signal handlers, which would replace the host's.
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw Error(ErrorKind::File, "cannot link the kernels: too many open files");
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    throw Error(ErrorKind::File, "cannot link the kernels: too many open files");
   Descriptor reader(ends[0]);
   std::future<std::string> output = std::async(std::launch::async, [&] { return reader.read_all(); });
 
@@ -41,8 +42,10 @@ std::string run_lld(const std::vector<std::string>& arguments) {
   lld::Result result{};
   {
     Descriptor writer(ends[1]);
-    std::vector<std::string> words = concat({"ld.lld", "-shared", "--threads=1", "-z", "noexecstack", "-o", writer.path()}, arguments);
-    result = lld::lldMain(map(words, [](const std::string& word) { return word.c_str(); }), log, log, {{lld::Gnu, &lld::elf::link}});
+    std::vector<std::string> words =
+        concat({"ld.lld", "-shared", "--threads=1", "-z", "noexecstack", "-o", writer.path()}, arguments);
+    result = lld::lldMain(map(words, [](const std::string& word) { return word.c_str(); }), log, log,
+                          {{lld::Gnu, &lld::elf::link}});
   }
   if (result.retCode != 0) throw Error(ErrorKind::Internal, "cannot link the kernels: {}", messages);
   return output.get();

@@ -18,7 +18,8 @@ namespace ferrule::codegen {
 namespace {
 
 /// The generators have already tiled, unrolled and vectorised. O3 would double the time and gain nothing.
-constexpr const char* pipeline = "sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,loop-mssa(licm),simplifycfg";
+constexpr const char* pipeline =
+    "sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,loop-mssa(licm),simplifycfg";
 
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -46,20 +47,25 @@ void initialize_llvm() {
 class ObjectWriter {
  public:
   explicit ObjectWriter(Target target)
-      : target_(std::move(target)), triple_(target_.architecture + "-unknown-linux-gnu"), machine_(nullptr, LLVMDisposeTargetMachine) {
+      : target_(std::move(target)),
+        triple_(target_.architecture + "-unknown-linux-gnu"),
+        machine_(nullptr, LLVMDisposeTargetMachine) {
     if (target_.tune == "host") target_.tune = take_message(LLVMGetHostCPUName());
     LLVMTargetRef backend = nullptr;
     FERRULE_ASSERT(LLVMGetTargetFromTriple(triple_.c_str(), &backend, nullptr) == 0);
-    std::string features = join(target_.features, ",", [](const std::string& feature) { return "+" + feature; });
+    std::string features =
+        join(target_.features, ",", [](const std::string& feature) { return "+" + feature; });
     if (features.find("avx512f") != std::string::npos) features += ",+evex512";
-    machine_.reset(LLVMCreateTargetMachine(backend, triple_.c_str(), target_.architecture == "x86_64" ? "x86-64" : "generic",
-                                           features.c_str(), LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall));
+    machine_.reset(LLVMCreateTargetMachine(
+        backend, triple_.c_str(), target_.architecture == "x86_64" ? "x86-64" : "generic", features.c_str(),
+        LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall));
   }
 
   /// With no kernel, the object is empty.
   std::string write(loop::Kernel* kernel) const {
     Owned<LLVMOpaqueContext> context(LLVMContextCreate(), LLVMContextDispose);
-    Owned<LLVMOpaqueModule> module(LLVMModuleCreateWithNameInContext("kernel", context.get()), LLVMDisposeModule);
+    Owned<LLVMOpaqueModule> module(LLVMModuleCreateWithNameInContext("kernel", context.get()),
+                                   LLVMDisposeModule);
     Owned<LLVMOpaqueTargetData> layout(LLVMCreateTargetDataLayout(machine_.get()), LLVMDisposeTargetData);
     LLVMSetTarget(module.get(), triple_.c_str());
     LLVMSetModuleDataLayout(module.get(), layout.get());
@@ -75,10 +81,12 @@ class ObjectWriter {
       if (failed != 0) throw Error(ErrorKind::Internal, "internal error: LLVM refused a kernel: {}", reason);
     };
     require(LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message));
-    Owned<LLVMOpaquePassBuilderOptions> options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
+    Owned<LLVMOpaquePassBuilderOptions> options(LLVMCreatePassBuilderOptions(),
+                                                LLVMDisposePassBuilderOptions);
     FERRULE_ASSERT(LLVMRunPasses(module.get(), pipeline, machine_.get(), options.get()) == nullptr);
     LLVMMemoryBufferRef buffer = nullptr;
-    require(LLVMTargetMachineEmitToMemoryBuffer(machine_.get(), module.get(), LLVMObjectFile, &message, &buffer));
+    require(
+        LLVMTargetMachineEmitToMemoryBuffer(machine_.get(), module.get(), LLVMObjectFile, &message, &buffer));
     Owned<LLVMOpaqueMemoryBuffer> object(buffer, LLVMDisposeMemoryBuffer);
     return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
   }
@@ -110,7 +118,8 @@ std::string compile_native(std::vector<loop::Kernel> kernels, const Target& targ
     }
   };
   std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min<size_t>(threads, kernels.size() / 2)) helpers.push_back(std::async(std::launch::async, work, false));
+  while (helpers.size() + 1 < std::min<size_t>(threads, kernels.size() / 2))
+    helpers.push_back(std::async(std::launch::async, work, false));
   work(true);
   for (std::future<void>& helper : helpers) helper.get();
   return link_shared_object(objects, ObjectWriter(target).write(nullptr));

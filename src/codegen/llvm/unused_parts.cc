@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#define FERRULE_NO_BACKEND(name)                       \
+#define FERRULE_NO_BACKEND(name)                        \
   extern "C" void LLVMInitialize##name##TargetInfo() {} \
   extern "C" void LLVMInitialize##name##Target() {}     \
   extern "C" void LLVMInitialize##name##TargetMC() {}   \
@@ -37,4 +37,6 @@ struct NoPlugin {
   void (*register_callbacks)();
 };
 
-NoPlugin getPollyPluginInfo() { return {}; }  // NOLINT(readability-identifier-naming, misc-use-internal-linkage)
+NoPlugin getPollyPluginInfo() {
+  return {};
+}  // NOLINT(readability-identifier-naming, misc-use-internal-linkage)

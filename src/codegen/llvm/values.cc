@@ -71,7 +71,8 @@ Value* ValueEmitter::compute(const Expr& e) {
     case Op::Lane: return ir_.CreateStepVector(result);
     case Op::Cast: return emit_cast(ir_, args[0]->dtype, e->dtype, value(args[0]), result);
     case Op::Bitcast: return ir_.CreateBitCast(value(args[0]), result);
-    case Op::Select: return ir_.CreateSelect(value(args[0]), value(args[1], e->lanes), value(args[2], e->lanes));
+    case Op::Select:
+      return ir_.CreateSelect(value(args[0]), value(args[1], e->lanes), value(args[2], e->lanes));
     case Op::If: return lazy_choice(e);
     case Op::Checked: return checked_index(e);
     case Op::ReduceLanes: return across_lanes(e);
@@ -110,8 +111,10 @@ Value* ValueEmitter::conditionally(const Expr& e, int lanes, Value* mask) {
   return result;
 }
 
-Value* ValueEmitter::branch(Value* condition, llvm::function_ref<Value*()> then_value, llvm::function_ref<Value*()> else_value) {
-  llvm::BasicBlock *then_block = new_block("then"), *else_block = new_block("else"), *after = new_block("merge");
+Value* ValueEmitter::branch(Value* condition, llvm::function_ref<Value*()> then_value,
+                            llvm::function_ref<Value*()> else_value) {
+  llvm::BasicBlock *then_block = new_block("then"), *else_block = new_block("else"),
+                   *after = new_block("merge");
   ir_.CreateCondBr(condition, then_block, else_block);
   auto arm = [&](llvm::BasicBlock* block, llvm::function_ref<Value*()> emit) {
     auto known_outside = known_;
@@ -132,7 +135,8 @@ Value* ValueEmitter::branch(Value* condition, llvm::function_ref<Value*()> then_
 Value* ValueEmitter::lazy_choice(const Expr& e) {
   Value* condition = value(e->args[0]);
   if (e->args[0]->lanes == 1) {
-    return branch(condition, [&] { return value(e->args[1], e->lanes); }, [&] { return value(e->args[2], e->lanes); });
+    return branch(
+        condition, [&] { return value(e->args[1], e->lanes); }, [&] { return value(e->args[2], e->lanes); });
   }
   Value* then_value = conditionally(e->args[1], e->lanes, condition);
   Value* else_value = conditionally(e->args[2], e->lanes, ir_.CreateNot(condition));
@@ -142,7 +146,10 @@ Value* ValueEmitter::lazy_choice(const Expr& e) {
 Value* ValueEmitter::checked_index(const Expr& e) {
   Value* index = value(e->args[0], e->lanes);
   Value* outside = ir_.CreateICmpUGE(index, value(e->args[1], e->lanes));
-  if (mask_ != nullptr) outside = ir_.CreateAnd(mask_, splat(outside, static_cast<int>(llvm::cast<llvm::FixedVectorType>(mask_->getType())->getNumElements())));
+  if (mask_ != nullptr)
+    outside = ir_.CreateAnd(
+        mask_, splat(outside, static_cast<int>(
+                                  llvm::cast<llvm::FixedVectorType>(mask_->getType())->getNumElements())));
   if (outside->getType()->isVectorTy()) outside = ir_.CreateOrReduce(outside);
   llvm::BasicBlock *failed = new_block("out_of_range"), *passed = new_block("in_range");
   ir_.CreateCondBr(outside, failed, passed, llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights());
@@ -182,10 +189,12 @@ Value* ValueEmitter::load_scalar(const Expr& buffer, const Expr& index) {
   Value* pointer = address(buffer, index);
   if (mask_ == nullptr) return ir_.CreateLoad(element, pointer);
   // With no lane active the address may be anything, so read a harmless one.
-  return ir_.CreateFreeze(ir_.CreateLoad(element, ir_.CreateSelect(ir_.CreateOrReduce(mask_), pointer, stack_slot(element))));
+  return ir_.CreateFreeze(
+      ir_.CreateLoad(element, ir_.CreateSelect(ir_.CreateOrReduce(mask_), pointer, stack_slot(element))));
 }
 
-Value* ValueEmitter::load_strided(const Expr& buffer, const Expr& index, const Expr& base, const Expr& stride) {
+Value* ValueEmitter::load_strided(const Expr& buffer, const Expr& index, const Expr& base,
+                                  const Expr& stride) {
   llvm::Type* vector = llvm::FixedVectorType::get(memory_type(buffer->dtype), index->lanes);
   llvm::Align align(byte_size(buffer->dtype));
   Value* zeros = llvm::Constant::getNullValue(vector);
@@ -197,8 +206,10 @@ Value* ValueEmitter::load_strided(const Expr& buffer, const Expr& index, const E
   auto load_each = [&] {
     Value *offsets = stride.defined() ? nullptr : value(index), *lanes = zeros;
     for (int lane = 0; lane < index->lanes; ++lane) {
-      Value* pointer = stride.defined() ? ir_.CreateGEP(vector->getScalarType(), address(buffer, base), value(stride * lane))
-                                        : ir_.CreateGEP(vector->getScalarType(), value(buffer), ir_.CreateExtractElement(offsets, lane));
+      Value* pointer = stride.defined() ? ir_.CreateGEP(vector->getScalarType(), address(buffer, base),
+                                                        value(stride * lane))
+                                        : ir_.CreateGEP(vector->getScalarType(), value(buffer),
+                                                        ir_.CreateExtractElement(offsets, lane));
       lanes = ir_.CreateInsertElement(lanes, ir_.CreateLoad(vector->getScalarType(), pointer), lane);
     }
     return lanes;
@@ -214,9 +225,11 @@ Value* ValueEmitter::load(const Expr& buffer, const Expr& index) {
   if (!line) return load_strided(buffer, index, {}, {});
   auto with_stride = [&](const Expr& stride) { return load_strided(buffer, index, line->base, stride); };
   // A size that may be broadcast gives a stride of 0 or 1.
-  if (is_const(line->stride) || line->stride->bounds.lo < 0 || line->stride->bounds.hi > 1) return with_stride(line->stride);
-  return branch(value(eq(line->stride, 1)), [&] { return with_stride(1); },
-                [&] { return splat(load_scalar(buffer, line->base), index->lanes); });
+  if (is_const(line->stride) || line->stride->bounds.lo < 0 || line->stride->bounds.hi > 1)
+    return with_stride(line->stride);
+  return branch(
+      value(eq(line->stride, 1)), [&] { return with_stride(1); },
+      [&] { return splat(load_scalar(buffer, line->base), index->lanes); });
 }
 
 void ValueEmitter::store(const Expr& buffer, const Expr& index, const Expr& value, const Expr& mask) {

@@ -12,9 +12,11 @@ namespace {
 const std::map<std::string_view, Converter>& converters() {
   static const auto table = [] {
     std::map<std::string_view, Converter> all;
-    for (auto family : {elementwise_converters, shape_converters, indexing_converters, reduction_converters, linear_converters,
-                        window_converters, resize_converters, norm_converters, attention_converters, structure_converters}) {
-      for (const Converter& converter : family()) FERRULE_ASSERT(all.emplace(converter.name, converter).second);
+    for (auto family : {elementwise_converters, shape_converters, indexing_converters, reduction_converters,
+                        linear_converters, window_converters, resize_converters, norm_converters,
+                        attention_converters, structure_converters}) {
+      for (const Converter& converter : family())
+        FERRULE_ASSERT(all.emplace(converter.name, converter).second);
     }
     return all;
   }();
@@ -28,28 +30,35 @@ Names output_names(const GraphProto& graph) {
 class GraphImporter {
  public:
   GraphImporter(const Source& source, int64_t opset)
-      : file_(source.path.empty() ? "" : source.name()), tensors_(source),
-        around_{builder_, tensors_, opset, [this](std::string_view encoded) { return import_subgraph(decode_graph(encoded)); }} {}
+      : file_(source.path.empty() ? "" : source.name()),
+        tensors_(source),
+        around_{builder_, tensors_, opset,
+                [this](std::string_view encoded) { return import_subgraph(decode_graph(encoded)); }} {}
 
   ir::Function import_main(const GraphProto& graph, const ImportOptions& options) {
-    Names outputs = options.outputs.empty() ? output_names(graph) : Names(options.outputs.begin(), options.outputs.end());
+    Names outputs =
+        options.outputs.empty() ? output_names(graph) : Names(options.outputs.begin(), options.outputs.end());
     if (outputs.empty()) throw Error(ErrorKind::Format, "the graph has no outputs");
     open_scope(graph);
     // An input that has an initializer is a weight.
     std::vector<ValueInfoProto> inputs = graph.inputs;
     std::erase_if(inputs, [&](const ValueInfoProto& input) { return is_defined(input.name); });
     for (const ValueInfoProto& input : inputs) {
-      if (!scopes_.back().items.emplace(input.name, Item()).second) throw Error(ErrorKind::Format, "input {} is declared twice", quote(input.name));
+      if (!scopes_.back().items.emplace(input.name, Item()).second)
+        throw Error(ErrorKind::Format, "input {} is declared twice", quote(input.name));
     }
     std::vector<const NodeProto*> nodes = nodes_for(graph, outputs);
     refuse_unsupported(nodes);
 
-    ir::Exprs params = declare_inputs(map(inputs, [this](const ValueInfoProto& input) { return input_spec(input); }), options.shapes);
-    for (size_t i = 0; i < inputs.size(); ++i) scopes_.back().items[inputs[i].name] = Value(builder_, params[i]);
+    ir::Exprs params = declare_inputs(
+        map(inputs, [this](const ValueInfoProto& input) { return input_spec(input); }), options.shapes);
+    for (size_t i = 0; i < inputs.size(); ++i)
+      scopes_.back().items[inputs[i].name] = Value(builder_, params[i]);
     for (const NodeProto* node : nodes) convert(*node);
     ir::Exprs results = map(outputs, [&](std::string_view name) {
       if (Value tensor = lookup(name).tensor) return tensor.atom();
-      throw Error(ErrorKind::Unsupported, "output {} is a sequence, and only tensors can be outputs", quote(name));
+      throw Error(ErrorKind::Unsupported, "output {} is a sequence, and only tensors can be outputs",
+                  quote(name));
     });
     return builder_.finish(params, results, {outputs.begin(), outputs.end()});
   }
@@ -61,15 +70,19 @@ class GraphImporter {
   };
 
   void open_scope(const GraphProto& graph) {
-    if (graph.has_sparse_initializers) throw Error(ErrorKind::Unsupported, "sparse initializers are not supported");
+    if (graph.has_sparse_initializers)
+      throw Error(ErrorKind::Unsupported, "sparse initializers are not supported");
     Scope& scope = scopes_.emplace_back();
     for (const TensorProto& tensor : graph.initializers) {
-      if (!scope.initializers.emplace(tensor.name, &tensor).second) throw Error(ErrorKind::Format, "initializer {} is defined twice", quote(tensor.name));
+      if (!scope.initializers.emplace(tensor.name, &tensor).second)
+        throw Error(ErrorKind::Format, "initializer {} is defined twice", quote(tensor.name));
     }
   }
 
   bool is_defined(std::string_view name) const {
-    return std::ranges::any_of(scopes_, [&](const Scope& scope) { return scope.items.contains(name) || scope.initializers.contains(name); });
+    return std::ranges::any_of(scopes_, [&](const Scope& scope) {
+      return scope.items.contains(name) || scope.initializers.contains(name);
+    });
   }
 
   std::vector<const NodeProto*> nodes_for(const GraphProto& graph, const Names& outputs) const {
@@ -82,12 +95,14 @@ class GraphImporter {
       if (auto item = scope->items.find(name); item != scope->items.end()) return item->second;
       if (!scope->initializers.contains(name)) continue;
       try {
-        return scope->items[name] = Value(builder_, ir::make_constant(tensors_.read(*scope->initializers[name])));
+        return scope->items[name] =
+                   Value(builder_, ir::make_constant(tensors_.read(*scope->initializers[name])));
       } catch (const Error& cause) {
         throw Error(cause.kind(), "initializer {}: {}", quote(name), cause.what());
       }
     }
-    throw Error(ErrorKind::Unsupported, "tensor {} is an optional output that Ferrule does not compute", quote(name));
+    throw Error(ErrorKind::Unsupported, "tensor {} is an optional output that Ferrule does not compute",
+                quote(name));
   }
 
   InputSpec input_spec(const ValueInfoProto& input) const {
@@ -101,7 +116,10 @@ class GraphImporter {
 
   const Converter* converter_for(const NodeProto& node) const {
     auto found = converters().find(node.op_type);
-    return is_standard_domain(node.domain) && found != converters().end() && found->second.first_opset <= around_.opset ? &found->second : nullptr;
+    return is_standard_domain(node.domain) && found != converters().end() &&
+                   found->second.first_opset <= around_.opset
+               ? &found->second
+               : nullptr;
   }
 
   struct Sighting {
@@ -111,8 +129,10 @@ class GraphImporter {
 
   void find_unsupported(const NodeProto& node, int depth, std::map<std::string, Sighting>& found) const {
     if (converter_for(node) == nullptr) {
-      std::string name = quote(is_standard_domain(node.domain) ? node.op_type : fmt::format("{}.{}", node.domain, node.op_type));
-      if (is_standard_domain(node.domain) && converters().contains(node.op_type)) name += fmt::format(" at opset {}", around_.opset);
+      std::string name = quote(
+          is_standard_domain(node.domain) ? node.op_type : fmt::format("{}.{}", node.domain, node.op_type));
+      if (is_standard_domain(node.domain) && converters().contains(node.op_type))
+        name += fmt::format(" at opset {}", around_.opset);
       if (Sighting& sighting = found[name]; sighting.count++ == 0) sighting.first = describe(node);
     }
     for (const GraphProto& graph : subgraphs_of(node, depth + 1)) {
@@ -124,9 +144,12 @@ class GraphImporter {
     std::map<std::string, Sighting> found;
     for (const NodeProto* node : nodes) find_unsupported(*node, 0, found);
     if (found.empty()) return;
-    Error error(ErrorKind::Unsupported, "the model uses {} unsupported operator{}: {}", found.size(), found.size() == 1 ? "" : "s",
+    Error error(ErrorKind::Unsupported, "the model uses {} unsupported operator{}: {}", found.size(),
+                found.size() == 1 ? "" : "s",
                 join(found, ", ", [](const auto& entry) { return entry.first; }));
-    for (const auto& [name, seen] : found) error.note(fmt::format("{}: {}{}", name, seen.first, seen.count > 1 ? fmt::format(" and {} more", seen.count - 1) : ""));
+    for (const auto& [name, seen] : found)
+      error.note(fmt::format("{}: {}{}", name, seen.first,
+                             seen.count > 1 ? fmt::format(" and {} more", seen.count - 1) : ""));
     throw error.hint("outputs= or --output-name compiles the part of a model that comes before them");
   }
 
@@ -138,7 +161,8 @@ class GraphImporter {
       Items results = converter_for(proto)->convert(node);
       node.require_all_read();
       for (size_t i = 0; i < std::min(results.size(), proto.outputs.size()); ++i) {
-        if (node.wants_output(i) && (results[i].tensor || results[i].sequence)) scopes_.back().items[proto.outputs[i]] = results[i];
+        if (node.wants_output(i) && (results[i].tensor || results[i].sequence))
+          scopes_.back().items[proto.outputs[i]] = results[i];
       }
     } catch (Error& error) {
       throw error.at(origin);
@@ -163,17 +187,21 @@ class GraphImporter {
 }  // namespace
 
 ir::Module import_onnx(const Source& source, const ImportOptions& options) {
-  auto malformed = [&](std::string_view how) { return Error(ErrorKind::Format, "{} is truncated, damaged or not an ONNX model: {}", source.name(), how); };
+  auto malformed = [&](std::string_view how) {
+    return Error(ErrorKind::Format, "{} is truncated, damaged or not an ONNX model: {}", source.name(), how);
+  };
   try {
     ModelProto model = decode_model(source.content.view);
     if (!model.graph) throw malformed("it holds no graph");
     GraphProto graph = decode_graph(*model.graph);
-    bool is_standard = std::ranges::any_of(graph.nodes, [](const NodeProto& node) { return is_standard_domain(node.domain); });
+    bool is_standard = std::ranges::any_of(
+        graph.nodes, [](const NodeProto& node) { return is_standard_domain(node.domain); });
     if (!model.opset && (is_standard || graph.nodes.empty())) throw malformed("it names no opset");
     int64_t opset = model.opset.value_or(newest_opset);
     try {
       if (opset < oldest_opset || opset > newest_opset) {
-        throw Error(ErrorKind::Unsupported, "the model has opset {}, and Ferrule reads {} to {}", opset, oldest_opset, newest_opset)
+        throw Error(ErrorKind::Unsupported, "the model has opset {}, and Ferrule reads {} to {}", opset,
+                    oldest_opset, newest_opset)
             .hint("onnx.version_converter changes a model's opset");
       }
       return {{{"main", ir::Expr::make(GraphImporter(source, opset).import_main(graph, options))}}};

@@ -10,7 +10,8 @@ const Item& Node::item(size_t i) const {
 }
 
 Value Node::input(size_t i) const {
-  if (!item(i).tensor) throw Error(ErrorKind::Type, "{}: input {} must be a tensor, not a sequence", op_type(), i);
+  if (!item(i).tensor)
+    throw Error(ErrorKind::Type, "{}: input {} must be a tensor, not a sequence", op_type(), i);
   return item(i).tensor;
 }
 
@@ -25,23 +26,28 @@ Values Node::sequence(size_t i) const {
 
 Dims Node::known(size_t i, std::string_view role) const {
   if (std::optional<Dims> elements = builder().contents(input(i).atom())) return *elements;
-  throw Error(ErrorKind::Unsupported, "{}: its {} (input {}, {}) depends on data, and must be known while compiling", op_type(), role, i, quote(proto_.inputs[i]))
+  throw Error(ErrorKind::Unsupported,
+              "{}: its {} (input {}, {}) depends on data, and must be known while compiling", op_type(), role,
+              i, quote(proto_.inputs[i]))
       .hint("constants and arithmetic on shapes are known");
 }
 
 Dims Node::sizes(size_t i, std::string_view role) const {
-  if (!is_integer(input(i).dtype())) throw Error(ErrorKind::Type, "{}: its {} must be integers, not {}", op_type(), role, input(i).dtype());
+  if (!is_integer(input(i).dtype()))
+    throw Error(ErrorKind::Type, "{}: its {} must be integers, not {}", op_type(), role, input(i).dtype());
   return map(known(i, role), [](const Dim& element) { return cast(DType::I64, element); });
 }
 
 Dim Node::known_scalar(size_t i, std::string_view role) const {
-  if (input(i).count() != 1) throw error("its {} must be one number, not {}", role, bracketed(input(i).shape()));
+  if (input(i).count() != 1)
+    throw error("its {} must be one number, not {}", role, bracketed(input(i).shape()));
   return known(i, role)[0];
 }
 
 Ints Node::integers(size_t i, std::string_view role) const {
   if (std::optional<Ints> fixed = ir::to_ints(sizes(i, role))) return *fixed;
-  throw Error(ErrorKind::Unsupported, "{}: its {} must be fixed, but is {}", op_type(), role, bracketed(sizes(i, role)))
+  throw Error(ErrorKind::Unsupported, "{}: its {} must be fixed, but is {}", op_type(), role,
+              bracketed(sizes(i, role)))
       .hint("fix the input shapes, with shapes= or --shape");
 }
 
@@ -64,7 +70,8 @@ const AttributeProto* Node::find(std::string_view name, AttributeProto::Type typ
     if (required) throw error("attribute {} is missing", name);
     return nullptr;
   }
-  if (attribute->type != type) throw Error(ErrorKind::Type, "{}: attribute {} has the wrong type", op_type(), name);
+  if (attribute->type != type)
+    throw Error(ErrorKind::Type, "{}: attribute {} has the wrong type", op_type(), name);
   read_[attribute - proto_.attributes.begin()] = true;
   return &*attribute;
 }
@@ -86,7 +93,8 @@ std::string Node::string_attr(std::string_view name, std::optional<std::string> 
 
 std::string Node::choice(std::string_view name, const std::vector<std::string>& choices) {
   std::string chosen = string_attr(name, choices[0]);
-  if (!contains(choices, chosen)) throw unsupported(fmt::format("{} {}", name, quote(chosen))).hint("it may be " + join(choices));
+  if (!contains(choices, chosen))
+    throw unsupported(fmt::format("{} {}", name, quote(chosen))).hint("it may be " + join(choices));
   return chosen;
 }
 
@@ -95,22 +103,29 @@ Ints Node::ints_attr(std::string_view name, std::optional<Ints> absent) {
   return attribute != nullptr ? attribute->integers : std::move(absent).value_or(Ints());
 }
 
-std::vector<double> Node::floats_attr(std::string_view name) { return find(name, AttributeProto::Floats, true)->floats; }
-
-Value Node::tensor_attr(std::string_view name) {
-  return {builder(), ir::make_constant(around_.tensors.read(decode_tensor(find(name, AttributeProto::Tensor, true)->bytes)))};
+std::vector<double> Node::floats_attr(std::string_view name) {
+  return find(name, AttributeProto::Floats, true)->floats;
 }
 
-Items Node::inline_graph(std::string_view name) { return around_.import_subgraph(find(name, AttributeProto::Graph, true)->bytes); }
+Value Node::tensor_attr(std::string_view name) {
+  return {builder(), ir::make_constant(around_.tensors.read(
+                         decode_tensor(find(name, AttributeProto::Tensor, true)->bytes)))};
+}
+
+Items Node::inline_graph(std::string_view name) {
+  return around_.import_subgraph(find(name, AttributeProto::Graph, true)->bytes);
+}
 
 int64_t Node::axis(int64_t axis, int64_t rank) {
-  if (axis < -rank || axis >= rank) throw Error(ErrorKind::Value, "axis {} is out of range for rank {}", axis, rank);
+  if (axis < -rank || axis >= rank)
+    throw Error(ErrorKind::Value, "axis {} is out of range for rank {}", axis, rank);
   return axis < 0 ? axis + rank : axis;
 }
 
 Ints Node::axes(const Ints& axes, int64_t rank) {
   Ints resolved = map(axes, [&](int64_t one) { return axis(one, rank); });
-  if (std::set(resolved.begin(), resolved.end()).size() != axes.size()) throw Error(ErrorKind::Value, "the axes {} name one twice", bracketed(axes));
+  if (std::set(resolved.begin(), resolved.end()).size() != axes.size())
+    throw Error(ErrorKind::Value, "the axes {} name one twice", bracketed(axes));
   return resolved;
 }
 
@@ -120,7 +135,11 @@ Value Node::values(DType dtype, Ints shape, Dims elements) const {
 
 void Node::require_rank(const Value& x, int64_t least, int64_t most) const {
   if (x.rank() >= least && x.rank() <= most) return;
-  throw error("an input of shape {} should have {} {} axes", bracketed(x.shape()), least == most ? "exactly" : x.rank() < least ? "at least" : "at most", x.rank() < least ? least : most);
+  throw error("an input of shape {} should have {} {} axes", bracketed(x.shape()),
+              least == most      ? "exactly"
+              : x.rank() < least ? "at least"
+                                 : "at most",
+              x.rank() < least ? least : most);
 }
 
 void Node::require_all_read() const {

@@ -86,7 +86,9 @@ class Node {
   Error error(fmt::format_string<Args...> format, Args&&... args) const {
     return Error(ErrorKind::Value, "{}: {}", op_type(), fmt::format(format, std::forward<Args>(args)...));
   }
-  Error unsupported(std::string_view what) const { return {ErrorKind::Unsupported, "{}: {} is not supported", op_type(), what}; }
+  Error unsupported(std::string_view what) const {
+    return {ErrorKind::Unsupported, "{}: {} is not supported", op_type(), what};
+  }
   void require_rank(const Value& x, int64_t least, int64_t most = ir::max_rank) const;
 
   void require_all_read() const;
@@ -106,7 +108,9 @@ class Converter {
   /// `convert` returns a `Value`, or `Items`.
   template <class Convert>
   Converter(std::string_view name, int64_t first_opset, Convert convert)
-      : name(name), first_opset(first_opset), convert([convert](Node& node) { return Items{convert(node)}; }) {}
+      : name(name),
+        first_opset(first_opset),
+        convert([convert](Node& node) { return Items{convert(node)}; }) {}
 
   std::string_view name;
   int64_t first_opset;

@@ -30,7 +30,9 @@ Value multiply_heads(const Value& a, const Value& b) {
 /// What to add to the scores: 0 where attending is allowed and -infinity where not, plus any float mask.
 Value attention_bias(Node& n, const Value& scores, const Dim& past_length) {
   Value bias, forbidden = scores.scalar(-INFINITY);
-  auto allow_only = [&](const Value& allowed) { bias = where(allowed, bias ? bias : scores.scalar(0.0), forbidden); };
+  auto allow_only = [&](const Value& allowed) {
+    bias = where(allowed, bias ? bias : scores.scalar(0.0), forbidden);
+  };
   Value keys = ops::positions(n.builder(), scores.dim(3), 3, 4), first_query = n.scalar(past_length);
   if (n.has_input(3)) {
     Value mask = n.input(3);
@@ -56,7 +58,8 @@ Value attention_bias(Node& n, const Value& scores, const Dim& past_length) {
 
 Items attention(Node& n) {
   n.ignore("softmax_precision");  // A softmax is never narrower than f32.
-  Value q = by_head(n, n.input(0), "q_num_heads"), k = by_head(n, n.input(1), "kv_num_heads"), v = by_head(n, n.input(2), "kv_num_heads");
+  Value q = by_head(n, n.input(0), "q_num_heads"), k = by_head(n, n.input(1), "kv_num_heads"),
+        v = by_head(n, n.input(2), "kv_num_heads");
   Dim new_keys = k.dim(2);
   if (n.has_input(4)) k = concatenate({n.input(4), k}, 2);
   if (n.has_input(5)) v = concatenate({n.input(5), v}, 2);
@@ -69,12 +72,14 @@ Items attention(Node& n) {
   Value bias = attention_bias(n, capped, k.dim(2) - new_keys), scores = bias ? capped + bias : capped;
   Value weights = call(ops::Softmax{3}, {scores});
   // A query that may attend to nothing gives zeros.
-  if (bias) weights = where(equal(reduce("max", bias, {bias.rank() - 1}), -INFINITY), weights.scalar(0.0), weights);
+  if (bias)
+    weights = where(equal(reduce("max", bias, {bias.rank() - 1}), -INFINITY), weights.scalar(0.0), weights);
 
   Values stages = {raw, capped, scores, weights};
   int64_t shown = n.int_attr("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) throw n.error("qk_matmul_output_mode must be 0 to 3");
-  return {laid_out_like(n.input(0), cast(q.dtype(), multiply_heads(weights, wide(v)))), k, v, cast(q.dtype(), stages[shown])};
+  return {laid_out_like(n.input(0), cast(q.dtype(), multiply_heads(weights, wide(v)))), k, v,
+          cast(q.dtype(), stages[shown])};
 }
 
 Value rotary_embedding(Node& n) {
@@ -88,15 +93,19 @@ Value rotary_embedding(Node& n) {
   };
   Value cos = table(1), sin = table(2);
   bool interleaved = n.flag("interleaved");
-  Value re = slice_axis(x, 3, 0, half, interleaved ? 2 : 1), im = slice_axis(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
+  Value re = slice_axis(x, 3, 0, half, interleaved ? 2 : 1),
+        im = slice_axis(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
   Values parts = {cos * re - sin * im, sin * re + cos * im};
-  if (interleaved) parts = map(parts, [](const Value& part) { return reshape(part, concat(part.shape(), {1})); });
+  if (interleaved)
+    parts = map(parts, [](const Value& part) { return reshape(part, concat(part.shape(), {1})); });
   Value turned = reshape(concatenate(parts, interleaved ? 4 : 3), with_entry(x.shape(), 3, rotated));
   return laid_out_like(n.input(0), concatenate({turned, slice_axis(x, 3, rotated, x.dim(3) - rotated)}, 3));
 }
 
 }  // namespace
 
-Converters attention_converters() { return {{"Attention", 23, attention}, {"RotaryEmbedding", 23, rotary_embedding}}; }
+Converters attention_converters() {
+  return {{"Attention", 23, attention}, {"RotaryEmbedding", 23, rotary_embedding}};
+}
 
 }  // namespace ferrule::import::onnx

@@ -15,7 +15,8 @@ auto reversed(const char* op) {
 }
 
 Value fold_inputs(const char* op, const Values& inputs) {
-  return std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0], [&](const Value& a, const Value& b) { return call(op, {a, b}); });
+  return std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0],
+                         [&](const Value& a, const Value& b) { return call(op, {a, b}); });
 }
 
 auto variadic(const char* op) {
@@ -37,12 +38,15 @@ auto rounding(const char* op) {
 }
 
 Value sigmoid(const Value& x) { return 1 / (1 + call("exp", {-x})); }
-Value hard_sigmoid(const Value& x, double alpha, double beta) { return minimum(maximum(x * alpha + beta, 0), 1); }
+Value hard_sigmoid(const Value& x, double alpha, double beta) {
+  return minimum(maximum(x * alpha + beta, 0), 1);
+}
 Value softplus(const Value& x) { return maximum(x, 0) + call("log1p", {call("exp", {-call("abs", {x})})}); }
 Value elu(const Value& x, double alpha) { return where(x < 0, alpha * (call("exp", {x}) - 1), x); }
 
 Value gelu(Node& n, const Value& x) {
-  if (n.choice("approximate", {"none", "tanh"}) == "none") return 0.5 * x * (1 + call("erf", {x * (std::numbers::sqrt2 / 2)}));
+  if (n.choice("approximate", {"none", "tanh"}) == "none")
+    return 0.5 * x * (1 + call("erf", {x * (std::numbers::sqrt2 / 2)}));
   return 0.5 * x * (1 + call("tanh", {std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)}));
 }
 
@@ -63,7 +67,8 @@ Value power(Node& n) {
   // A small fixed power of an integer stays exact, and stays a formula that shapes can use.
   std::optional<Dim> fixed = exponent.rank() == 0 ? scalar_value(exponent.atom()) : std::nullopt;
   double times = fixed ? as_real(*fixed).value_or(0) : 0;
-  if (times >= 1 && times <= 8 && times == std::floor(times)) return fold_inputs("mul", Values(static_cast<size_t>(times), base));
+  if (times >= 1 && times <= 8 && times == std::floor(times))
+    return fold_inputs("mul", Values(static_cast<size_t>(times), base));
   return cast(base.dtype(), call("pow", {cast(DType::F64, base), cast(DType::F64, exponent)}));
 }
 
@@ -73,7 +78,8 @@ Value modulo(Node& n) {
   if (!is_float(a.dtype())) return call("floormod", {a, b});
   Value remainder = call("rem", {a, b});
   Value wraps = call("and", {call("not", {equal(remainder, 0)}), call("xor", {remainder < 0, b < 0})});
-  return where(wraps, remainder + b, where(equal(remainder, 0), where(b < 0, b.scalar(-0.0), b.scalar(0.0)), remainder));
+  return where(wraps, remainder + b,
+               where(equal(remainder, 0), where(b < 0, b.scalar(-0.0), b.scalar(0.0)), remainder));
 }
 
 Value sign(Node& n) {
@@ -83,8 +89,10 @@ Value sign(Node& n) {
 
 Value is_inf(Node& n) {
   Value x = n.input(0);
-  Value positive = call("and", {equal(x, INFINITY), n.scalar(arith::boolean(n.flag("detect_positive", true)))});
-  Value negative = call("and", {equal(x, -INFINITY), n.scalar(arith::boolean(n.flag("detect_negative", true)))});
+  Value positive =
+      call("and", {equal(x, INFINITY), n.scalar(arith::boolean(n.flag("detect_positive", true)))});
+  Value negative =
+      call("and", {equal(x, -INFINITY), n.scalar(arith::boolean(n.flag("detect_negative", true)))});
   return call("or", {positive, negative});
 }
 
@@ -114,7 +122,10 @@ Converters elementwise_converters() {
       {"Asinh", 9, direct("asinh")},
       {"Atan", 7, direct("atan")},
       {"Atanh", 9, direct("atanh")},
-      {"BitShift", 11, [](Node& n) { return call(n.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? "shl" : "shr", n.inputs()); }},
+      {"BitShift", 11,
+       [](Node& n) {
+         return call(n.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? "shl" : "shr", n.inputs());
+       }},
       {"BitwiseAnd", 18, direct("and")},
       {"BitwiseNot", 18, direct("not")},
       {"BitwiseOr", 18, direct("or")},
@@ -139,16 +150,20 @@ Converters elementwise_converters() {
       {"Gelu", 20, activation(gelu)},
       {"Greater", 7, reversed("lt")},
       {"GreaterOrEqual", 12, reversed("le")},
-      {"HardSigmoid", 6, activation([](Node& n, const Value& x) { return hard_sigmoid(x, n.float_attr("alpha", 0.2), n.float_attr("beta", 0.5)); })},
+      {"HardSigmoid", 6, activation([](Node& n, const Value& x) {
+         return hard_sigmoid(x, n.float_attr("alpha", 0.2), n.float_attr("beta", 0.5));
+       })},
       {"HardSwish", 14, activation([](Node&, const Value& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); })},
       {"IsInf", 10, is_inf},
       {"IsNaN", 9, [](Node& n) { return is_nan(n.input(0)); }},
-      {"LeakyRelu", 6, activation([](Node& n, const Value& x) { return where(x < 0, x * n.float_attr("alpha", 0.01), x); })},
+      {"LeakyRelu", 6,
+       activation([](Node& n, const Value& x) { return where(x < 0, x * n.float_attr("alpha", 0.01), x); })},
       {"Less", 7, direct("lt")},
       {"LessOrEqual", 12, direct("le")},
       {"Log", 6, direct("log")},
       {"Max", 6, variadic("max")},
-      {"Mean", 6, [](Node& n) { return fold_inputs("add", n.inputs()) / static_cast<double>(n.inputs().size()); }},
+      {"Mean", 6,
+       [](Node& n) { return fold_inputs("add", n.inputs()) / static_cast<double>(n.inputs().size()); }},
       {"Min", 6, variadic("min")},
       {"Mish", 18, activation([](Node&, const Value& x) {
          // tanh(log(1 + e)) as a ratio, which needs one exponential. Past 20 it has long been 1.
@@ -165,8 +180,11 @@ Converters elementwise_converters() {
       {"Reciprocal", 6, [](Node& n) { return 1 / n.input(0); }},
       {"Relu", 6, [](Node& n) { return maximum(n.input(0), 0); }},
       {"Round", 11, rounding("round")},
-      {"Selu", 6, activation([](Node& n, const Value& x) { return n.float_attr("gamma", 1.0507009873554805) * elu(x, n.float_attr("alpha", 1.6732632423543772)); })},
-      {"Shrink", 9, [](Node& n) {
+      {"Selu", 6, activation([](Node& n, const Value& x) {
+         return n.float_attr("gamma", 1.0507009873554805) * elu(x, n.float_attr("alpha", 1.6732632423543772));
+       })},
+      {"Shrink", 9,
+       [](Node& n) {
          Value x = n.input(0);
          double bias = n.float_attr("bias", 0), lambda = n.float_attr("lambd", 0.5);
          return where(x < -lambda, x + bias, where(lambda < x, x - bias, x.scalar(0.0)));
@@ -180,10 +198,14 @@ Converters elementwise_converters() {
       {"Sqrt", 6, direct("sqrt")},
       {"Sub", 7, direct("sub")},
       {"Sum", 6, variadic("add")},
-      {"Swish", 24, activation([](Node& n, const Value& x) { return x * sigmoid(x * n.float_attr("alpha", 1)); })},
+      {"Swish", 24,
+       activation([](Node& n, const Value& x) { return x * sigmoid(x * n.float_attr("alpha", 1)); })},
       {"Tan", 7, direct("tan")},
       {"Tanh", 6, direct("tanh")},
-      {"ThresholdedRelu", 10, [](Node& n) { return where(n.float_attr("alpha", 1) < n.input(0), n.input(0), n.input(0).scalar(0.0)); }},
+      {"ThresholdedRelu", 10,
+       [](Node& n) {
+         return where(n.float_attr("alpha", 1) < n.input(0), n.input(0), n.input(0).scalar(0.0));
+       }},
       {"Where", 9, direct("where")},
       {"Xor", 7, direct("xor")},
   };

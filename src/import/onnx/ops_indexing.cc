@@ -29,7 +29,8 @@ Value slice(Node& n) {
     int64_t step = std::clamp<int64_t>(steps[i], -(int64_t{1} << 40), int64_t{1} << 40);
     const Dim& size = x.dim(axes[i]);
     Dim last = step > 0 ? size : size - 1;
-    Dim start = slice_bound(starts[i], size, min(0, last), last), end = slice_bound(ends[i], size, step > 0 ? 0 : -1, last);
+    Dim start = slice_bound(starts[i], size, min(0, last), last),
+        end = slice_bound(ends[i], size, step > 0 ? 0 : -1, last);
     op.starts[axes[i]] = start;
     op.sizes[axes[i]] = max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0);
     op.steps[axes[i]] = step;
@@ -41,22 +42,29 @@ Value gather(Node& n) {
   Value x = n.input(0), indices = n.input(1);
   int64_t axis = Node::axis(n.int_attr("axis", 0), x.rank());
   // One known index is a slice, which other passes see through.
-  std::optional<Dims> known = indices.count() == 1 && is_signed(indices.dtype()) ? n.builder().contents(indices.atom()) : std::nullopt;
+  std::optional<Dims> known = indices.count() == 1 && is_signed(indices.dtype())
+                                  ? n.builder().contents(indices.atom())
+                                  : std::nullopt;
   if (!known) return call(ops::Take{axis}, {x, indices});
   Dim index = cast(DType::I64, (*known)[0]);
   const Dim& size = x.dim(axis);
-  n.builder().require(-size <= index && index < size, fmt::format("Gather: index {} is out of range for an axis of size {}", index, size));
+  n.builder().require(-size <= index && index < size,
+                      fmt::format("Gather: index {} is out of range for an axis of size {}", index, size));
   Value one = slice_axis(x, axis, select(index < 0, index + size, index), 1);
-  return reshape(one, concat(concat(sublist(x.shape(), 0, axis), indices.shape()), sublist(x.shape(), axis + 1, x.rank())));
+  return reshape(one, concat(concat(sublist(x.shape(), 0, axis), indices.shape()),
+                             sublist(x.shape(), axis + 1, x.rank())));
 }
 
 Value scatter(Node& n, const Value& coordinates) {
   Value x = n.input(0), updates = n.input(2);
   std::string reduction = n.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
-  if (reduction != "mean") return call(ops::ScatterNd{reduction == "none" ? "" : reduction}, {x, coordinates, updates});
+  if (reduction != "mean")
+    return call(ops::ScatterNd{reduction == "none" ? "" : reduction}, {x, coordinates, updates});
   DType wide = is_float(x.dtype()) ? DType::F64 : DType::I64;
-  Value sums = call(ops::ScatterNd{"add"}, {cast(wide, x), coordinates, cast(wide, updates)}), one = sums.scalar(1.0);
-  Value counts = call(ops::ScatterNd{"add"}, {broadcast(one, x.shape()), coordinates, broadcast(one, updates.shape())});
+  Value sums = call(ops::ScatterNd{"add"}, {cast(wide, x), coordinates, cast(wide, updates)}),
+        one = sums.scalar(1.0);
+  Value counts =
+      call(ops::ScatterNd{"add"}, {broadcast(one, x.shape()), coordinates, broadcast(one, updates.shape())});
   return cast(x.dtype(), call(is_float(wide) ? "div" : "floordiv", {sums, counts}));
 }
 
@@ -66,7 +74,8 @@ Value scatter_elements(Node& n) {
   n.require_rank(indices, x.rank(), x.rank());
   int64_t axis = Node::axis(n.int_attr("axis", 0), x.rank());
   Values coordinates = map(iota(0, x.rank()), [&](int64_t i) {
-    Value along = i == axis ? indices : Value(n.builder(), n.builder().call(ops::Iota{indices.shape(), i}, {}));
+    Value along =
+        i == axis ? indices : Value(n.builder(), n.builder().call(ops::Iota{indices.shape(), i}, {}));
     return reshape(along, concat(indices.shape(), {1}));
   });
   return scatter(n, concatenate(coordinates, x.rank()));
@@ -79,7 +88,8 @@ Value one_hot(Node& n) {
   Dims shape = indices.shape();
   shape.insert(shape.begin() + axis, 1);
   Value wanted = reshape(where(indices < 0, indices + n.scalar(depth), indices), shape);
-  return where(equal(wanted, ops::positions(n.builder(), depth, axis, wanted.rank())), slice_axis(choices, 0, 1, 1), slice_axis(choices, 0, 0, 1));
+  return where(equal(wanted, ops::positions(n.builder(), depth, axis, wanted.rank())),
+               slice_axis(choices, 0, 1, 1), slice_axis(choices, 0, 0, 1));
 }
 
 Items top_k(Node& n) {
@@ -96,7 +106,10 @@ Items top_k(Node& n) {
 Converters indexing_converters() {
   return {
       {"Gather", 1, gather},
-      {"GatherElements", 11, [](Node& n) { return call(ops::TakeAlong{Node::axis(n.int_attr("axis", 0), n.input(0).rank())}, n.inputs()); }},
+      {"GatherElements", 11,
+       [](Node& n) {
+         return call(ops::TakeAlong{Node::axis(n.int_attr("axis", 0), n.input(0).rank())}, n.inputs());
+       }},
       {"GatherND", 11, [](Node& n) { return call(ops::GatherNd{n.int_attr("batch_dims", 0)}, n.inputs()); }},
       {"OneHot", 9, one_hot},
       {"Scatter", 9, scatter_elements},

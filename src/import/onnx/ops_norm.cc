@@ -19,12 +19,15 @@ Standardized standardize(Node& n, const Value& input, const Ints& axes) {
   return {cast(input.dtype(), centred * inverse), average, inverse};
 }
 
-Ints trailing_axes(Node& n) { return iota(Node::axis(n.int_attr("axis", -1), n.input(0).rank()), n.input(0).rank()); }
+Ints trailing_axes(Node& n) {
+  return iota(Node::axis(n.int_attr("axis", -1), n.input(0).rank()), n.input(0).rank());
+}
 
 /// Input `i`, which has one value for each channel of the first input.
 Value per_channel(Node& n, size_t i) {
   Value x = n.input(0);
-  return along_axis(reshape(n.input(i), {x.rank() > 1 ? x.dim(1) : 1}), std::min<int64_t>(1, x.rank() - 1), x.rank());
+  return along_axis(reshape(n.input(i), {x.rank() > 1 ? x.dim(1) : 1}), std::min<int64_t>(1, x.rank() - 1),
+                    x.rank());
 }
 
 Value batch_norm(Node& n) {
@@ -53,7 +56,8 @@ Value rms_norm(Node& n) {
 
 Value instance_norm(Node& n) {
   n.require_rank(n.input(0), 3);
-  return standardize(n, n.input(0), iota(2, n.input(0).rank())).values * per_channel(n, 1) + per_channel(n, 2);
+  return standardize(n, n.input(0), iota(2, n.input(0).rank())).values * per_channel(n, 1) +
+         per_channel(n, 2);
 }
 
 Value group_norm(Node& n) {
@@ -63,8 +67,11 @@ Value group_norm(Node& n) {
   if (groups < 1) throw n.error("num_groups must be at least 1");
   Value grouped = reshape(x, concat({x.dim(0), groups, x.dim(1) / groups}, sublist(x.shape(), 2, x.rank())));
   // Before opset 21 the scale and bias are for whole groups.
-  auto parameter = [&](size_t i) { return reshape(n.input(i), concat({groups, n.opset() < 21 ? 1 : grouped.dim(2)}, Dims(x.rank() - 2, 1))); };
-  return reshape(standardize(n, grouped, iota(2, grouped.rank())).values * parameter(1) + parameter(2), x.shape());
+  auto parameter = [&](size_t i) {
+    return reshape(n.input(i), concat({groups, n.opset() < 21 ? 1 : grouped.dim(2)}, Dims(x.rank() - 2, 1)));
+  };
+  return reshape(standardize(n, grouped, iota(2, grouped.rank())).values * parameter(1) + parameter(2),
+                 x.shape());
 }
 
 Value lp_norm(Node& n) {

@@ -36,7 +36,8 @@ Value position_of(const char* extreme, const Value& x, int64_t axis, bool last) 
   x.builder().require(0 < x.dim(axis), "an empty axis has no largest or smallest element");
   Value found = call("or", {equal(x, reduce(extreme, x, {axis})), is_nan(x)});
   Value positions = ops::positions(x.builder(), x.dim(axis), axis, x.rank());
-  return reduce(last ? "max" : "min", where(found, positions, positions.scalar(last ? 0 : x.dim(axis))), {axis});
+  return reduce(last ? "max" : "min", where(found, positions, positions.scalar(last ? 0 : x.dim(axis))),
+                {axis});
 }
 
 auto arg_extreme(const char* extreme) {
@@ -53,7 +54,10 @@ auto over_rows(Formula formula) {
   return [formula](Node& n) {
     Value x = n.input(0);
     int64_t axis = Node::axis(n.int_attr("axis", n.opset() < 13 ? 1 : -1), x.rank());
-    Value rows = n.opset() < 13 ? reshape(x, concat(sublist(x.shape(), 0, axis), {product(sublist(x.shape(), axis, x.rank()))})) : x;
+    Value rows =
+        n.opset() < 13
+            ? reshape(x, concat(sublist(x.shape(), 0, axis), {product(sublist(x.shape(), axis, x.rank()))}))
+            : x;
     return reshape(formula(rows, axis), x.shape());
   };
 }
@@ -67,7 +71,8 @@ Value log_softmax(const Value& input, int64_t axis) {
 }
 
 Value hardmax(const Value& x, int64_t axis) {
-  return cast(x.dtype(), equal(ops::positions(x.builder(), x.dim(axis), axis, x.rank()), position_of("max", x, axis, false)));
+  return cast(x.dtype(), equal(ops::positions(x.builder(), x.dim(axis), axis, x.rank()),
+                               position_of("max", x, axis, false)));
 }
 
 auto running(const char* op, double identity) {
@@ -76,7 +81,9 @@ auto running(const char* op, double identity) {
     n.known_scalar(1, "axis");
     int64_t axis = Node::axis(n.integers(1, "axis")[0], x.rank());
     const Dim size = x.dim(axis);
-    auto flip = [&](const Value& v) { return n.flag("reverse") ? slice_axis(v, axis, size - 1, size, -1) : v; };
+    auto flip = [&](const Value& v) {
+      return n.flag("reverse") ? slice_axis(v, axis, size - 1, size, -1) : v;
+    };
     x = flip(x);
     if (n.flag("exclusive")) {
       Value first = broadcast(x.scalar(identity), with_entry(x.shape(), axis, 1));
@@ -96,16 +103,22 @@ Converters reduction_converters() {
       {"CumSum", 11, running("add", 0)},
       {"Hardmax", 1, over_rows(hardmax)},
       {"LogSoftmax", 1, over_rows(log_softmax)},
-      {"ReduceL1", 1, reduction([](const Value& x, const Ints& axes) { return reduce("add", call("abs", {x}), axes); })},
-      {"ReduceL2", 1, reduction([](const Value& x, const Ints& axes) { return call("sqrt", {as_float(reduce("add", x * x, axes))}); })},
-      {"ReduceLogSum", 1, reduction([](const Value& x, const Ints& axes) { return call("log", {as_float(reduce("add", x, axes))}); })},
+      {"ReduceL1", 1,
+       reduction([](const Value& x, const Ints& axes) { return reduce("add", call("abs", {x}), axes); })},
+      {"ReduceL2", 1, reduction([](const Value& x, const Ints& axes) {
+         return call("sqrt", {as_float(reduce("add", x * x, axes))});
+       })},
+      {"ReduceLogSum", 1, reduction([](const Value& x, const Ints& axes) {
+         return call("log", {as_float(reduce("add", x, axes))});
+       })},
       {"ReduceLogSumExp", 1, reduction(log_sum_exp)},
       {"ReduceMax", 1, combining("max")},
       {"ReduceMean", 1, reduction(ops::mean)},
       {"ReduceMin", 1, combining("min")},
       {"ReduceProd", 1, combining("mul")},
       {"ReduceSum", 1, combining("add")},
-      {"ReduceSumSquare", 1, reduction([](const Value& x, const Ints& axes) { return reduce("add", x * x, axes); })},
+      {"ReduceSumSquare", 1,
+       reduction([](const Value& x, const Ints& axes) { return reduce("add", x * x, axes); })},
       {"Softmax", 1, over_rows([](const Value& x, int64_t axis) { return call(ops::Softmax{axis}, {x}); })},
   };
 }

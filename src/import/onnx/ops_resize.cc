@@ -18,10 +18,18 @@ struct AxisChange {
 class Resizer {
  public:
   explicit Resizer(Node& n)
-      : n_(n), mode_(n.choice("mode", {"nearest", "linear", "cubic"})),
-        transform_(n.opset() < 11 ? "asymmetric" : n.choice("coordinate_transformation_mode", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"})),
-        rounding_(n.opset() < 11 ? "floor" : n.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
-        cubic_a_(n.float_attr("cubic_coeff_a", -0.75)), exclude_outside_(n.flag("exclude_outside")), antialias_(n.flag("antialias")) {
+      : n_(n),
+        mode_(n.choice("mode", {"nearest", "linear", "cubic"})),
+        transform_(n.opset() < 11 ? "asymmetric"
+                                  : n.choice("coordinate_transformation_mode",
+                                             {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                              "align_corners", "asymmetric", "tf_half_pixel_for_nn"})),
+        rounding_(n.opset() < 11 ? "floor"
+                                 : n.choice("nearest_mode",
+                                            {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
+        cubic_a_(n.float_attr("cubic_coeff_a", -0.75)),
+        exclude_outside_(n.flag("exclude_outside")),
+        antialias_(n.flag("antialias")) {
     n.ignore("extrapolation_value");  // It concerns only tf_crop_and_resize.
   }
 
@@ -41,22 +49,27 @@ class Resizer {
     Ints axes = Node::axes(n_.ints_attr("axes", iota(0, x.rank())), x.rank());
     std::string policy = n_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     bool by_sizes = n_.has_input(3) && n_.input(3).count() != 0;
-    Dims given = by_sizes ? n_.sizes(3, "sizes")
-                 : n_.has_attr("scales") ? map(n_.floats_attr("scales"), [](double scale) { return arith::real(DType::F32, scale); })
+    Dims given = by_sizes                ? n_.sizes(3, "sizes")
+                 : n_.has_attr("scales") ? map(n_.floats_attr("scales"),
+                                               [](double scale) { return arith::real(DType::F32, scale); })
                                          : map(n_.known(n_.opset() < 11 ? 1 : 2, "scales"), to_f32);
-    if (given.size() != axes.size()) throw n_.error("{} sizes or scales were given for {} axes", given.size(), axes.size());
+    if (given.size() != axes.size())
+      throw n_.error("{} sizes or scales were given for {} axes", given.size(), axes.size());
 
     std::vector<AxisChange> result;
     for (size_t i = 0; i < axes.size(); ++i) {
       const Dim& old = x.dim(axes[i]);
       if (!by_sizes) n_.builder().require(given[i] > 0, "Resize: scales must be positive");
-      result.push_back(by_sizes ? AxisChange{axes[i], given[i], to_f32(given[i]) / to_f32(old)} : AxisChange{axes[i], scaled(old, given[i]), given[i]});
+      result.push_back(by_sizes ? AxisChange{axes[i], given[i], to_f32(given[i]) / to_f32(old)}
+                                : AxisChange{axes[i], scaled(old, given[i]), given[i]});
     }
     if (!by_sizes || policy == "stretch" || result.empty()) return result;
     Dim common = result[0].scale;
-    for (const AxisChange& change : result) common = policy == "not_larger" ? min(common, change.scale) : max(common, change.scale);
+    for (const AxisChange& change : result)
+      common = policy == "not_larger" ? min(common, change.scale) : max(common, change.scale);
     for (AxisChange& change : result) {
-      change = {change.axis, max(cast(DType::I64, to_f32(x.dim(change.axis)) * common + like(common, 0.5)), 0), common};
+      change = {change.axis,
+                max(cast(DType::I64, to_f32(x.dim(change.axis)) * common + like(common, 0.5)), 0), common};
     }
     return result;
   }
@@ -64,7 +77,8 @@ class Resizer {
   /// Whole factors and their reciprocals keep a symbolic size in integers, where the algebra can follow it.
   static Dim scaled(const Dim& size, const Dim& scale) {
     double in_64ths = as_real(scale).value_or(0.1) * 64;
-    if (in_64ths < 1e6 && in_64ths == static_cast<double>(static_cast<int64_t>(in_64ths))) return size * static_cast<int64_t>(in_64ths) / 64;
+    if (in_64ths < 1e6 && in_64ths == static_cast<double>(static_cast<int64_t>(in_64ths)))
+      return size * static_cast<int64_t>(in_64ths) / 64;
     return max(cast(DType::I64, to_f32(size) * scale), 0);
   }
 
@@ -96,13 +110,15 @@ class Resizer {
   Value filter(const Value& distance) const {
     Value d = call("abs", {distance});
     if (mode_ == "linear") return maximum(1 - d, 0);
-    Value near = ((cubic_a_ + 2) * d - (cubic_a_ + 3)) * d * d + 1, far = (((d - 5) * d + 8) * d - 4) * cubic_a_;
+    Value near = ((cubic_a_ + 2) * d - (cubic_a_ + 3)) * d * d + 1,
+          far = (((d - 5) * d + 8) * d - 4) * cubic_a_;
     return where(d <= 1, near, where(d < 2, far, d.scalar(0.0)));
   }
 
   Value interpolate(const Value& x, const AxisChange& change) const {
     // Antialiasing stretches the filter when shrinking.
-    if (antialias_ && !is_const(change.scale)) throw n_.unsupported("antialiasing with sizes that are not fixed");
+    if (antialias_ && !is_const(change.scale))
+      throw n_.unsupported("antialiasing with sizes that are not fixed");
     double squeeze = antialias_ ? std::min(as_real(change.scale).value_or(1), 1.0) : 1;
     if (squeeze < 1.0 / 256) throw n_.unsupported("antialiasing that shrinks by more than 256");
     auto reach = static_cast<int64_t>(std::ceil((mode_ == "linear" ? 1 : 2) / squeeze));
@@ -111,7 +127,8 @@ class Resizer {
     Values sources, weights;
     for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
       Value source = below + static_cast<double>(tap), weight = filter((source - at) * squeeze);
-      if (exclude_outside_) weight = where(call("and", {0 <= source, source < at.scalar(old)}), weight, at.scalar(0.0));
+      if (exclude_outside_)
+        weight = where(call("and", {0 <= source, source < at.scalar(old)}), weight, at.scalar(0.0));
       sources.push_back(source);
       weights.push_back(weight);
       total = total + weight;

@@ -7,9 +7,13 @@ namespace {
 Value constant(Node& n) {
   if (n.has_attr("value_int")) return n.scalar(n.int_attr("value_int"));
   if (n.has_attr("value_float")) return n.scalar(arith::real(DType::F32, n.float_attr("value_float")));
-  auto vector = [&](DType dtype, const Dims& elements) { return n.values(dtype, {std::ssize(elements)}, elements); };
+  auto vector = [&](DType dtype, const Dims& elements) {
+    return n.values(dtype, {std::ssize(elements)}, elements);
+  };
   if (n.has_attr("value_ints")) return vector(DType::I64, ir::to_dims(n.ints_attr("value_ints")));
-  if (n.has_attr("value_floats")) return vector(DType::F32, map(n.floats_attr("value_floats"), [](double x) { return arith::real(DType::F32, x); }));
+  if (n.has_attr("value_floats"))
+    return vector(DType::F32,
+                  map(n.floats_attr("value_floats"), [](double x) { return arith::real(DType::F32, x); }));
   if (!n.has_attr("value")) n.require_all_read();
   return n.tensor_attr("value");
 }
@@ -30,7 +34,9 @@ Value reshape_to(Node& n) {
   if (!n.flag("allowzero")) {
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       if (shape[axis] != 0) continue;
-      if (axis >= x.rank()) throw n.error("entry {} of the shape is 0, which copies an axis, but the input has only {}", axis, x.rank());
+      if (axis >= x.rank())
+        throw n.error("entry {} of the shape is 0, which copies an axis, but the input has only {}", axis,
+                      x.rank());
       shape[axis] = x.dim(axis);
     }
   }
@@ -57,9 +63,13 @@ Value squeeze(Node& n) {
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (!given && x.dim(axis) == 1) axes.push_back(axis);
     if (contains(axes, axis)) {
-      n.builder().require(eq(x.dim(axis), 1), fmt::format("Squeeze: axis {} has size {}, not 1", axis, x.dim(axis)));
+      n.builder().require(eq(x.dim(axis), 1),
+                          fmt::format("Squeeze: axis {} has size {}, not 1", axis, x.dim(axis)));
     } else if (!given) {
-      n.builder().require(!eq(x.dim(axis), 1), fmt::format("Squeeze: without axes, the result's rank would change when {} is 1; fix that size", x.dim(axis)));
+      n.builder().require(
+          !eq(x.dim(axis), 1),
+          fmt::format("Squeeze: without axes, the result's rank would change when {} is 1; fix that size",
+                      x.dim(axis)));
     }
   }
   return drop_axes(x, axes);
@@ -85,7 +95,8 @@ Value transpose_axes(Node& n) {
 Value tile(Node& n) {
   Value x = n.input(0);
   Dims repeats = n.sizes(1, "repeats"), spread, tiled, merged;
-  if (std::ssize(repeats) != x.rank()) throw n.error("{} repeats were given for {} axes", repeats.size(), x.rank());
+  if (std::ssize(repeats) != x.rank())
+    throw n.error("{} repeats were given for {} axes", repeats.size(), x.rank());
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (repeats[axis] != 1) {
       spread.emplace_back(1);
@@ -103,12 +114,15 @@ Value pad(Node& n) {
   if (n.has_input(2) && n.input(2).count() != 0) fill = reshape(n.input(2), {});
   Dims amounts = n.opset() < 11 ? ir::to_dims(n.ints_attr("pads")) : n.sizes(1, "pads");
   Ints axes = n.has_input(3) ? Node::axes(n.integers(3, "axes"), x.rank()) : iota(0, x.rank());
-  if (amounts.size() != 2 * axes.size()) throw n.error("{} pads were given for {} axes", amounts.size(), axes.size());
-  ops::Pad op{Dims(x.rank(), 0), Dims(x.rank(), 0), n.choice("mode", {"constant", "reflect", "edge", "wrap"})};
+  if (amounts.size() != 2 * axes.size())
+    throw n.error("{} pads were given for {} axes", amounts.size(), axes.size());
+  ops::Pad op{Dims(x.rank(), 0), Dims(x.rank(), 0),
+              n.choice("mode", {"constant", "reflect", "edge", "wrap"})};
   for (size_t i = 0; i < axes.size(); ++i) {
     Dim before = amounts[i], after = amounts[i + axes.size()];
     // What is cropped away is not there to be reflected or wrapped.
-    if (op.mode != "constant") x = slice_axis(x, axes[i], -min(before, 0), x.dim(axes[i]) + min(before, 0) + min(after, 0));
+    if (op.mode != "constant")
+      x = slice_axis(x, axes[i], -min(before, 0), x.dim(axes[i]) + min(before, 0) + min(after, 0));
     op.before[axes[i]] = op.mode == "constant" ? before : max(before, 0);
     op.after[axes[i]] = op.mode == "constant" ? after : max(after, 0);
   }
@@ -117,12 +131,14 @@ Value pad(Node& n) {
 
 Value range(Node& n) {
   n.ignore("stash_type");
-  Dim start = n.known_scalar(0, "start"), limit = n.known_scalar(1, "limit"), delta = n.known_scalar(2, "delta");
+  Dim start = n.known_scalar(0, "start"), limit = n.known_scalar(1, "limit"),
+      delta = n.known_scalar(2, "delta");
   DType dtype = start->dtype, exact = is_float(dtype) ? DType::F64 : DType::I64;
   start = cast(exact, start), limit = cast(exact, limit), delta = cast(exact, delta);
   n.builder().require(!eq(delta, 0), "Range: delta is 0");
-  Dim count = is_float(dtype) ? cast(DType::I64, apply(arith::Op::Ceil, {(limit - start) / delta}))
-                              : select(delta > 0, ceil_div(limit - start, delta), ceil_div(start - limit, -delta));
+  Dim count = is_float(dtype)
+                  ? cast(DType::I64, apply(arith::Op::Ceil, {(limit - start) / delta}))
+                  : select(delta > 0, ceil_div(limit - start, delta), ceil_div(start - limit, -delta));
   Value steps = cast(accumulator_of(dtype), ops::positions(n.builder(), max(count, 0)));
   return cast(dtype, steps * steps.scalar(delta) + steps.scalar(start));
 }
@@ -134,13 +150,15 @@ Value diagonal_numbers(Node& n, const Value& x) {
 }
 
 Value trilu(Node& n) {
-  Value x = n.input(0), diagonals = diagonal_numbers(n, x), k = n.has_input(1) ? reshape(n.input(1), {}) : n.scalar(0);
+  Value x = n.input(0), diagonals = diagonal_numbers(n, x),
+        k = n.has_input(1) ? reshape(n.input(1), {}) : n.scalar(0);
   return where(n.flag("upper", true) ? k <= diagonals : diagonals <= k, x, x.scalar(0.0));
 }
 
 Value eye_like(Node& n) {
   Value x = n.input(0);
-  return cast(n.has_attr("dtype") ? dtype_of(n.int_attr("dtype")) : x.dtype(), equal(diagonal_numbers(n, x), n.scalar(n.int_attr("k", 0))));
+  return cast(n.has_attr("dtype") ? dtype_of(n.int_attr("dtype")) : x.dtype(),
+              equal(diagonal_numbers(n, x), n.scalar(n.int_attr("k", 0))));
 }
 
 Dim block_size(Node& n) {
@@ -151,27 +169,35 @@ Dim block_size(Node& n) {
 
 Value depth_to_space(Node& n) {
   Value x = n.input(0);
-  Dim block = block_size(n), batch = x.dim(0), channels = x.dim(1) / (block * block), height = x.dim(2), width = x.dim(3);
-  Value blocks = n.choice("mode", {"DCR", "CRD"}) == "DCR" ? transpose(reshape(x, {batch, block, block, channels, height, width}), {0, 3, 4, 1, 5, 2})
-                                                           : transpose(reshape(x, {batch, channels, block, block, height, width}), {0, 1, 4, 2, 5, 3});
+  Dim block = block_size(n), batch = x.dim(0), channels = x.dim(1) / (block * block), height = x.dim(2),
+      width = x.dim(3);
+  Value blocks =
+      n.choice("mode", {"DCR", "CRD"}) == "DCR"
+          ? transpose(reshape(x, {batch, block, block, channels, height, width}), {0, 3, 4, 1, 5, 2})
+          : transpose(reshape(x, {batch, channels, block, block, height, width}), {0, 1, 4, 2, 5, 3});
   return reshape(blocks, {batch, channels, height * block, width * block});
 }
 
 Value space_to_depth(Node& n) {
   Value x = n.input(0);
-  Dim block = block_size(n), batch = x.dim(0), channels = x.dim(1), height = x.dim(2) / block, width = x.dim(3) / block;
+  Dim block = block_size(n), batch = x.dim(0), channels = x.dim(1), height = x.dim(2) / block,
+      width = x.dim(3) / block;
   Ints order = n.choice("mode", {"DCR", "CRD"}) == "DCR" ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4};
-  return reshape(transpose(reshape(x, {batch, channels, height, block, width, block}), order), {batch, channels * block * block, height, width});
+  return reshape(transpose(reshape(x, {batch, channels, height, block, width, block}), order),
+                 {batch, channels * block * block, height, width});
 }
 
 }  // namespace
 
 Converters shape_converters() {
   return {
-      {"Concat", 4, [](Node& n) { return concatenate(n.inputs(), Node::axis(n.int_attr("axis"), n.input(0).rank())); }},
+      {"Concat", 4,
+       [](Node& n) { return concatenate(n.inputs(), Node::axis(n.int_attr("axis"), n.input(0).rank())); }},
       {"Constant", 1, constant},
-      {"ConstantOfShape", 9, [](Node& n) {
-         Value fill = n.has_attr("value") ? reshape(n.tensor_attr("value"), {}) : n.scalar(arith::real(DType::F32, 0));
+      {"ConstantOfShape", 9,
+       [](Node& n) {
+         Value fill =
+             n.has_attr("value") ? reshape(n.tensor_attr("value"), {}) : n.scalar(arith::real(DType::F32, 0));
          return broadcast(fill, n.sizes(0, "shape"));
        }},
       {"DepthToSpace", 1, depth_to_space},

@@ -8,7 +8,9 @@ namespace ferrule::import::onnx {
 namespace {
 
 Ints channels_last_order(int64_t rank) { return concat(concat({0}, iota(2, rank)), {1}); }
-Value channels_first(const Value& x) { return transpose(x, inverse_permutation(channels_last_order(x.rank()))); }
+Value channels_first(const Value& x) {
+  return transpose(x, inverse_permutation(channels_last_order(x.rank())));
+}
 
 Value channels_last_input(Node& n) {
   n.require_rank(n.input(0), 3);
@@ -17,8 +19,10 @@ Value channels_last_input(Node& n) {
 
 Ints per_axis(Node& n, const char* name, int64_t count, std::optional<int64_t> absent, int64_t least) {
   Ints values = n.ints_attr(name, absent ? std::optional(Ints(count, *absent)) : std::nullopt);
-  if (std::ssize(values) != count) throw n.error("{} has {} entries, where {} are needed", name, values.size(), count);
-  if (std::ranges::any_of(values, [&](int64_t value) { return value < least || value > INT32_MAX; })) throw n.error("{} cannot be {}", name, bracketed(values));
+  if (std::ssize(values) != count)
+    throw n.error("{} has {} entries, where {} are needed", name, values.size(), count);
+  if (std::ranges::any_of(values, [&](int64_t value) { return value < least || value > INT32_MAX; }))
+    throw n.error("{} cannot be {}", name, bracketed(values));
   return values;
 }
 
@@ -26,7 +30,8 @@ Ints per_axis(Node& n, const char* name, int64_t count, std::optional<int64_t> a
 struct Placement : ops::Sliding {
   std::string auto_pad;
 
-  Placement(Node& n, int64_t axes) : auto_pad(n.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"})) {
+  Placement(Node& n, int64_t axes)
+      : auto_pad(n.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"})) {
     strides = per_axis(n, "strides", axes, 1, 1);
     dilations = per_axis(n, "dilations", axes, 1, 1);
     Dims pads = ir::to_dims(per_axis(n, "pads", 2 * axes, 0, 0));
@@ -48,7 +53,9 @@ Placement place_window(Node& n, const Value& x, const Dims& window) {
   Placement place(n, std::ssize(window));
   for (int64_t axis = 0; place.is_same() && axis < place.axes(); ++axis) {
     const Dim& size = x.dim(axis + 1);
-    place.share_padding(axis, max((ceil_div(size, place.strides[axis]) - 1) * place.strides[axis] + place.span(axis, window[axis]) - size, 0));
+    place.share_padding(axis, max((ceil_div(size, place.strides[axis]) - 1) * place.strides[axis] +
+                                      place.span(axis, window[axis]) - size,
+                                  0));
   }
   return place;
 }
@@ -58,13 +65,17 @@ Dims weights_window(Node& n) {
   Value w = n.input(1);
   n.require_rank(w, n.input(0).rank(), n.input(0).rank());
   Dims window = sublist(w.shape(), 2, w.rank());
-  if (n.has_attr("kernel_shape") && ir::to_dims(n.ints_attr("kernel_shape")) != window && ir::to_ints(window)) {
-    throw n.error("kernel_shape is {}, but the weights have shape {}", bracketed(n.ints_attr("kernel_shape")), bracketed(w.shape()));
+  if (n.has_attr("kernel_shape") && ir::to_dims(n.ints_attr("kernel_shape")) != window &&
+      ir::to_ints(window)) {
+    throw n.error("kernel_shape is {}, but the weights have shape {}", bracketed(n.ints_attr("kernel_shape")),
+                  bracketed(w.shape()));
   }
   return window;
 }
 
-Value finish_conv(Node& n, const Value& y) { return channels_first(n.has_input(2) ? y + reshape(n.input(2), {y.dim(-1)}) : y); }
+Value finish_conv(Node& n, const Value& y) {
+  return channels_first(n.has_input(2) ? y + reshape(n.input(2), {y.dim(-1)}) : y);
+}
 
 Value conv(Node& n) {
   Value x = channels_last_input(n);
@@ -79,7 +90,8 @@ Value transposed_conv(Node& n) {
   if (groups < 1) throw n.error("group must be at least 1");
   Placement place(n, axes);
   Ints extra = per_axis(n, "output_padding", axes, 0, 0), wanted = n.ints_attr("output_shape", Ints());
-  if (!wanted.empty() && std::ssize(wanted) != axes && std::ssize(wanted) != axes + 2) throw n.error("output_shape has {} entries", wanted.size());
+  if (!wanted.empty() && std::ssize(wanted) != axes && std::ssize(wanted) != axes + 2)
+    throw n.error("output_shape has {} entries", wanted.size());
   for (int64_t axis = 0; axis < axes; ++axis) {
     Dim full = (x.dim(axis + 1) - 1) * place.strides[axis] + place.span(axis, window[axis]) + extra[axis];
     if (!wanted.empty()) {
@@ -91,7 +103,8 @@ Value transposed_conv(Node& n) {
     }
     place.after[axis] = place.after[axis] - extra[axis];
   }
-  return finish_conv(n, ops::conv_transpose({place, groups}, x, transpose(n.input(1), concat(iota(2, x.rank()), {0, 1}))));
+  return finish_conv(
+      n, ops::conv_transpose({place, groups}, x, transpose(n.input(1), concat(iota(2, x.rank()), {0, 1}))));
 }
 
 /// A pool as the node describes it, and the padding that the node declared.
@@ -106,7 +119,8 @@ struct Pooling {
     bool rounds_up = n.flag("ceil_mode") && place.auto_pad == "NOTSET";
     for (int64_t axis = 0; rounds_up && axis < place.axes(); ++axis) {
       // Rounding up may add a partial window, but not one that starts in the padding at the end.
-      Dim reach = place.before[axis] + x.dim(axis + 1), span = place.span(axis, window[axis]), stride = place.strides[axis];
+      Dim reach = place.before[axis] + x.dim(axis + 1), span = place.span(axis, window[axis]),
+          stride = place.strides[axis];
       Dim steps = ceil_div(reach + place.after[axis] - span, stride);
       steps = select(steps * stride >= reach, steps - 1, steps);
       place.after[axis] = steps * stride + span - reach;
@@ -128,7 +142,8 @@ Value average_pool(Node& n) {
       count.after[axis] = sum.after[axis] - declared_after[axis];
     }
   }
-  Value divisor = count.is_padded() ? call(count, {broadcast(x.scalar(1.0), extent)}) : x.scalar(product(ir::to_dims(sum.window)));
+  Value divisor = count.is_padded() ? call(count, {broadcast(x.scalar(1.0), extent)})
+                                    : x.scalar(product(ir::to_dims(sum.window)));
   return channels_first(cast(input.dtype(), call(sum, {x}) / divisor));
 }
 
@@ -147,7 +162,8 @@ Value p_norm(Node& n, const Value& x, Sum sum) {
 
 Value lp_pool(Node& n) {
   Value x = channels_last_input(n);
-  return channels_first(p_norm(n, x, [&](const Value& powers) { return call(Pooling(n, x, "add").op, {powers}); }));
+  return channels_first(
+      p_norm(n, x, [&](const Value& powers) { return call(Pooling(n, x, "add").op, {powers}); }));
 }
 
 Ints spatial_axes(Node& n) { return iota(2, n.input(0).rank()); }
@@ -160,7 +176,8 @@ Value local_response_norm(Node& n) {
   ops::Pool window{{{1}, {1}, {(size - 1) / 2}, {size / 2}}, {size}, "add"};
   Value sums = reshape(call(window, {reshape(x * x, {x.count() / x.dim(-1), x.dim(-1), 1})}), x.shape());
   Value base = n.float_attr("bias", 1) + n.float_attr("alpha", 1e-4) / static_cast<double>(size) * sums;
-  return channels_first(cast(input.dtype(), x * call("exp", {call("log", {base}) * -n.float_attr("beta", 0.75)})));
+  return channels_first(
+      cast(input.dtype(), x * call("exp", {call("log", {base}) * -n.float_attr("beta", 0.75)})));
 }
 
 }  // namespace
@@ -171,7 +188,10 @@ Converters window_converters() {
       {"Conv", 1, conv},
       {"ConvTranspose", 1, transposed_conv},
       {"GlobalAveragePool", 1, [](Node& n) { return mean(n.input(0), spatial_axes(n)); }},
-      {"GlobalLpPool", 2, [](Node& n) { return p_norm(n, n.input(0), [&](const Value& x) { return reduce("add", x, spatial_axes(n)); }); }},
+      {"GlobalLpPool", 2,
+       [](Node& n) {
+         return p_norm(n, n.input(0), [&](const Value& x) { return reduce("add", x, spatial_axes(n)); });
+       }},
       {"GlobalMaxPool", 1, [](Node& n) { return reduce("max", n.input(0), spatial_axes(n)); }},
       {"LRN", 1, local_response_norm},
       {"LpPool", 2, lp_pool},

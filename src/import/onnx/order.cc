@@ -18,7 +18,8 @@ Names dependencies(const NodeProto& node, int depth) {
       own.insert(inner.outputs.begin(), inner.outputs.end());
       std::ranges::copy(dependencies(inner, depth + 1), std::back_inserter(used));
     }
-    std::ranges::copy_if(used, std::back_inserter(names), [&](std::string_view name) { return !own.contains(name); });
+    std::ranges::copy_if(used, std::back_inserter(names),
+                         [&](std::string_view name) { return !own.contains(name); });
   }
   std::erase(names, "");
   return names;
@@ -26,11 +27,13 @@ Names dependencies(const NodeProto& node, int depth) {
 
 class NodeSorter {
  public:
-  NodeSorter(const GraphProto& graph, const std::function<bool(std::string_view)>& is_given) : is_given_(is_given) {
+  NodeSorter(const GraphProto& graph, const std::function<bool(std::string_view)>& is_given)
+      : is_given_(is_given) {
     for (const NodeProto& node : graph.nodes) {
       for (std::string_view name : node.outputs) {
         if (name.empty() || (!is_given(name) && producers_.emplace(name, &node).second)) continue;
-        throw Error(ErrorKind::Format, "tensor {} is defined twice, the second time by {}", quote(name), describe(node));
+        throw Error(ErrorKind::Format, "tensor {} is defined twice, the second time by {}", quote(name),
+                    describe(node));
       }
     }
   }
@@ -39,7 +42,8 @@ class NodeSorter {
   const NodeProto* producer(std::string_view name, const NodeProto* user) const {
     if (auto found = producers_.find(name); found != producers_.end()) return found->second;
     if (is_given_(name)) return nullptr;
-    if (user == nullptr) throw Error(ErrorKind::Value, "the model has no tensor named {} to give as an output", quote(name));
+    if (user == nullptr)
+      throw Error(ErrorKind::Value, "the model has no tensor named {} to give as an output", quote(name));
     throw Error(ErrorKind::Format, "{} reads tensor {}, which nothing defines", describe(*user), quote(name));
   }
 
@@ -51,7 +55,9 @@ class NodeSorter {
     auto enter = [&](const NodeProto* node) {
       if (node == nullptr) return;
       auto [state, is_new] = finished.try_emplace(node, false);
-      if (!is_new && !state->second) throw Error(ErrorKind::Format, "the graph has a cycle: {} depends on its own result", describe(*node));
+      if (!is_new && !state->second)
+        throw Error(ErrorKind::Format, "the graph has a cycle: {} depends on its own result",
+                    describe(*node));
       if (is_new) path.emplace_back(node, dependencies(*node, 0));
     };
     for (const NodeProto* root : roots) {
@@ -89,15 +95,18 @@ std::vector<GraphProto> subgraphs_of(const NodeProto& node, int depth) {
   std::vector<GraphProto> graphs;
   for (const AttributeProto& attribute : node.attributes) {
     if (attribute.type != AttributeProto::Graph) continue;
-    if (depth > most_depth) throw Error(ErrorKind::Unsupported, "subgraphs are nested more than {} deep", most_depth);
+    if (depth > most_depth)
+      throw Error(ErrorKind::Unsupported, "subgraphs are nested more than {} deep", most_depth);
     graphs.push_back(decode_graph(attribute.bytes));
   }
   return graphs;
 }
 
-std::vector<const NodeProto*> needed_nodes(const GraphProto& graph, const Names& outputs, const std::function<bool(std::string_view)>& is_given) {
+std::vector<const NodeProto*> needed_nodes(const GraphProto& graph, const Names& outputs,
+                                           const std::function<bool(std::string_view)>& is_given) {
   NodeSorter sorter(graph, is_given);
-  std::vector<const NodeProto*> needed = sorter.sort(map(outputs, [&](std::string_view name) { return sorter.producer(name, nullptr); }));
+  std::vector<const NodeProto*> needed =
+      sorter.sort(map(outputs, [&](std::string_view name) { return sorter.producer(name, nullptr); }));
   std::ranges::sort(needed);  // Back into the file's order, which is the one that its author thought in.
   return sorter.sort(needed);
 }

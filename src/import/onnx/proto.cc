@@ -31,12 +31,14 @@ class Fields {
   }
 
   void append_floats(std::vector<double>& values) {
-    if (reader_.wire_type() != pbf_wire_type::length_delimited) return values.push_back(as(pbf_wire_type::fixed32).get_float());
+    if (reader_.wire_type() != pbf_wire_type::length_delimited)
+      return values.push_back(as(pbf_wire_type::fixed32).get_float());
     for (float value : reader_.get_packed_float()) values.push_back(value);
   }
 
   void append_doubles(std::vector<double>& values) {
-    if (reader_.wire_type() != pbf_wire_type::length_delimited) return values.push_back(as(pbf_wire_type::fixed64).get_double());
+    if (reader_.wire_type() != pbf_wire_type::length_delimited)
+      return values.push_back(as(pbf_wire_type::fixed64).get_double());
     for (double value : reader_.get_packed_double()) values.push_back(value);
   }
 
@@ -69,7 +71,10 @@ AttributeProto decode_attribute(std::string_view bytes) {
       case 4:
       case 5:
       case 6: attribute.bytes = f.bytes(); break;
-      case 20: attribute.type = static_cast<AttributeProto::Type>(std::min<uint64_t>(f.integer(), AttributeProto::Other)); break;
+      case 20:
+        attribute.type =
+            static_cast<AttributeProto::Type>(std::min<uint64_t>(f.integer(), AttributeProto::Other));
+        break;
       default: f.skip();
     }
   }

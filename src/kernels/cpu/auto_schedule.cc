@@ -15,7 +15,8 @@ Exprs divisions_of(const Assignment& work, const Expr& axis) {
   Exprs found;
   for (const Expr& root : {work.offset, work.value}) {
     visit(root, [&](const Expr& e) {
-      if ((e->op == Op::FloorDiv || e->op == Op::FloorMod) && is_index(e) && mentions(e, axis)) found.push_back(e);
+      if ((e->op == Op::FloorDiv || e->op == Op::FloorMod) && is_index(e) && mentions(e, axis))
+        found.push_back(e);
       return true;
     });
   }
@@ -75,7 +76,8 @@ Expr total_instructions(const Assignment& work, const Exprs& reductions) {
 
 int vector_lanes(const Assignment& work, const Target& target) {
   bool has_floats = false;
-  visit(work.value, [&](const Expr& e) { return !(has_floats = has_floats || accumulator_of(e->dtype) == DType::F32); });
+  visit(work.value,
+        [&](const Expr& e) { return !(has_floats = has_floats || accumulator_of(e->dtype) == DType::F32); });
   return target.lanes(has_floats ? DType::F32 : work.value->dtype);
 }
 
@@ -107,13 +109,15 @@ void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Th
   int64_t body = instruction_count(work.value);
   schedule.vectors = !reductions.empty() && body < 24 ? 4 : body < 24 ? 2 : 1;
 
-  // The last axis is the contiguous one. It gives way only to a reduction that has a contiguous axis of its own.
+  // The last axis is the contiguous one. It gives way only to a reduction that has a contiguous axis of its
+  // own.
   if (!work.axes.empty()) schedule.vector_axis = work.axes.back();
   auto feeds_reduction = [&](const Expr& axis) {
     return std::ranges::any_of(reductions, [&](const Expr& reduction) { return mentions(reduction, axis); });
   };
   for (const Expr& reduction : reductions) {
-    if (schedule.vector_axis.defined() && mentions(reduction, schedule.vector_axis) && te::reduces_along_lanes(reduction, schedule.lanes)) {
+    if (schedule.vector_axis.defined() && mentions(reduction, schedule.vector_axis) &&
+        te::reduces_along_lanes(reduction, schedule.lanes)) {
       schedule.vector_axis = {};
     }
   }

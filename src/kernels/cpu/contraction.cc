@@ -20,8 +20,8 @@ int64_t most_rows(int64_t vectors, const Target& target) {
 /// For one step of the depth, whichever is slowest: the FMAs, the loads, or one sum's latency.
 double cycles_per_step(int64_t rows, int64_t vectors, const Target& target) {
   // A tile that only just covers the latency falls behind at every hiccup.
-  return std::max({static_cast<double>(rows * vectors) / target.fma_ports, static_cast<double>(rows + vectors) / target.load_ports,
-                   target.fma_latency * 1.1});
+  return std::max({static_cast<double>(rows * vectors) / target.fma_ports,
+                   static_cast<double>(rows + vectors) / target.load_ports, target.fma_latency * 1.1});
 }
 
 /// Divides `total` things into `parts` runs whose lengths differ by at most one, longer ones first.
@@ -38,8 +38,15 @@ struct EvenSplit {
 class ContractionWriter {
  public:
   ContractionWriter(loop::Builder& b, const Contraction& c, const Group& group, const Target& target)
-      : b_(b), c_(c), group_(group), target_(target), dtype_(c.panels.dtype()), lanes_(target.lanes(dtype_)),
-        width_(c.panels.dim(-1)->value), depth_(product(c.depth)), height_(most_rows(ceil_div(width_, lanes_), target)) {}
+      : b_(b),
+        c_(c),
+        group_(group),
+        target_(target),
+        dtype_(c.panels.dtype()),
+        lanes_(target.lanes(dtype_)),
+        width_(c.panels.dim(-1)->value),
+        depth_(product(c.depth)),
+        height_(most_rows(ceil_div(width_, lanes_), target)) {}
 
   void write() {
     Expr tiles = ceil_div(c_.rows, height_), panels = c_.panels.dim(-3);
@@ -53,7 +60,8 @@ class ContractionWriter {
     }
 
     // Panels are innermost: a block of rows stays in the cache while the panels pass by.
-    Expr cycles = product(c_.batch) * tiles * panels * (depth_ + 16) * static_cast<int64_t>(cycles_per_step(height_, ceil_div(width_, lanes_), target_));
+    Expr cycles = product(c_.batch) * tiles * panels * (depth_ + 16) *
+                  static_cast<int64_t>(cycles_per_step(height_, ceil_div(width_, lanes_), target_));
     Exprs outer = concat(c_.batch, {blocks});
     b_.parallel(concat(outer, {panels}), cycles, [&](const Index& item) {
       batch_ = sublist(item, 0, std::ssize(c_.batch));
@@ -65,7 +73,8 @@ class ContractionWriter {
         first_staged_ = b_.let_index("first_staged", rows_of_tile.start(first_tile), c_.rows);
         Expr number = flatten(sublist(item, 0, std::ssize(outer)), outer);
         b_.when(!eq(staged_block, number), [&] {
-          stage_left(b_.let_index("count", rows_of_tile.start(first_tile + tile_count) - first_staged_, c_.rows + 1));
+          stage_left(b_.let_index("count", rows_of_tile.start(first_tile + tile_count) - first_staged_,
+                                  c_.rows + 1));
           b_.assign(staged_block, number);
         });
       }
@@ -83,11 +92,14 @@ class ContractionWriter {
   /// many threads. But panels too large for the cache are fetched again for each block, so those get few.
   Expr block_count(const Expr& tiles, const Expr& panels) const {
     constexpr int64_t many_items = 32, tiles_per_fetch = 24;
-    int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(depth_), columns = estimate(c_.columns);
+    int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(depth_),
+            columns = estimate(c_.columns);
     // Windows overlap, so a row brings in only its innermost run.
-    int64_t fitting = budget / std::max<int64_t>(estimate(c_.depth.back()) + std::min(columns, 4 * depth), 1) / height_;
+    int64_t fitting =
+        budget / std::max<int64_t>(estimate(c_.depth.back()) + std::min(columns, 4 * depth), 1) / height_;
     int64_t per_block = std::max(fitting, depth * columns > budget ? tiles_per_fetch : 4);
-    return min(max(ceil_div(tiles, per_block), ceil_div(many_items, max(product(c_.batch) * panels, 1))), tiles);
+    return min(max(ceil_div(tiles, per_block), ceil_div(many_items, max(product(c_.batch) * panels, 1))),
+               tiles);
   }
 
   bool reads_left_in_place() const {
@@ -96,7 +108,8 @@ class ContractionWriter {
     Expr element = te::inline_reads(c_.left(batch, index_var("row", c_.rows), k));
     if (element->op != arith::Op::Load) return false;
     std::optional<arith::Linear> line = linear_in(element->args[1], k.back());
-    return line && (line->stride == 1 || c_.depth.back() == 1) && find_all(element, arith::Op::Checked).empty();
+    return line && (line->stride == 1 || c_.depth.back() == 1) &&
+           find_all(element, arith::Op::Checked).empty();
   }
 
   void stage_left(const Expr& count) {
@@ -128,9 +141,12 @@ class ContractionWriter {
   void multiply_any_height(const Ints& heights, const Expr& row, const Expr& count, const Expr& tile) {
     int64_t next = heights.size() > 1 ? heights[1] : heights[0] - 1;
     // A tile that may be taller than needed repeats its last row.
-    auto multiply_first = [&] { multiply(heights[0], row, next == heights[0] - 1 ? Expr(next) : count - 1, tile); };
+    auto multiply_first = [&] {
+      multiply(heights[0], row, next == heights[0] - 1 ? Expr(next) : count - 1, tile);
+    };
     if (heights.size() == 1) return multiply_first();
-    b_.when(count > next, multiply_first, [&] { multiply_any_height(sublist(heights, 1, std::ssize(heights)), row, count, tile); });
+    b_.when(count > next, multiply_first,
+            [&] { multiply_any_height(sublist(heights, 1, std::ssize(heights)), row, count, tile); });
   }
 
   /// The columns of each vector in a row of `count` columns.
@@ -145,10 +161,12 @@ class ContractionWriter {
     Exprs columns = vectors_across(width_), rows, sums;
     for (int64_t r = 0; r < height; ++r) {
       rows.push_back(first_row + min(r, last));
-      for (const Expr& column : columns) sums.push_back(b_.local("sum", arith::integer(dtype_, 0), column->lanes));
+      for (const Expr& column : columns)
+        sums.push_back(b_.local("sum", arith::integer(dtype_, 0), column->lanes));
     }
     auto step = [&](const Index& k) {
-      Exprs weights = map(columns, [&](const Expr& column) { return b_.let("weight", right(flatten(k, c_.depth), column)); });
+      Exprs weights = map(
+          columns, [&](const Expr& column) { return b_.let("weight", right(flatten(k, c_.depth), column)); });
       auto sum = sums.begin();
       for (const Expr& row : rows) {
         Expr element = b_.let("element", left(row, k));
@@ -161,21 +179,28 @@ class ContractionWriter {
     const Expr& inner = c_.depth.back();
     b_.nest(sublist(c_.depth, 0, std::ssize(c_.depth) - 1), [&](const Index& outer) {
       b_.loop("k", inner / depth_unroll, [&](const Expr& k) {
-        prefetch_next_panel(flatten(concat(outer, {k * depth_unroll}), c_.depth), tile);
+        prefetch_next_panel(flatten(concat(outer, {k}),
+                                    with_entry(c_.depth, std::ssize(outer), ceil_div(inner, depth_unroll))),
+                            tile);
         for (int64_t u = 0; u < depth_unroll; ++u) step(concat(outer, {k * depth_unroll + u}));
       });
-      b_.loop("k", inner / depth_unroll * depth_unroll, inner, [&](const Expr& k) { step(concat(outer, {k})); });
+      b_.loop("k", inner / depth_unroll * depth_unroll, inner,
+              [&](const Expr& k) { step(concat(outer, {k})); });
     });
-    for (int64_t i = 0; i < std::ssize(sums); ++i) b_.store(sums_, i / std::ssize(columns) * width_ + columns[i % std::ssize(columns)], sums[i]);
+    for (int64_t i = 0; i < std::ssize(sums); ++i)
+      b_.store(sums_, i / std::ssize(columns) * width_ + columns[i % std::ssize(columns)], sums[i]);
   }
 
-  /// Weights come from main memory. Each of a block's first tiles fetches a share of the next panel, one
-  /// line per unrolled step, so that the transfer hides behind the arithmetic.
-  void prefetch_next_panel(const Expr& k, const Expr& tile) {
-    if (estimate(depth_ * c_.columns) * byte_size(dtype_) < target_.l2_bytes / 8) return;
-    int64_t line = cache_line / byte_size(dtype_), shares = ceil_div(depth_unroll * width_, line);
-    Expr here = right(k, 0);
-    b_.prefetch(here->args[0], here->args[1] + depth_ * width_ + min(tile, shares - 1) * line);
+  /// Weights come from main memory. Each of a block's first tiles fetches a consecutive share of the next
+  /// panel, a line or so for each unrolled step, so that the transfer hides behind the arithmetic.
+  void prefetch_next_panel(const Expr& step_in_tile, const Expr& tile) {
+    if (estimate(product(c_.panels.shape())) * byte_size(dtype_) < target_.l2_bytes / 8) return;
+    int64_t line = cache_line / byte_size(dtype_), consumed = ceil_div(depth_unroll * width_, line);
+    int64_t lines = ceil_div(consumed, ceil_div(as_int(c_.rows).value_or(INT32_MAX), height_));
+    Expr panel = right(0, 0), steps = ceil_div(depth_, depth_unroll);
+    Expr step = min(tile, ceil_div(consumed, lines) - 1) * steps + step_in_tile;
+    for (int64_t i = 0; i < lines; ++i)
+      b_.prefetch(panel->args[0], panel->args[1] + depth_ * width_ + (step * lines + i) * line);
   }
 
   /// The epilogue reads the sums back in a loop over rows, so its code appears once for all heights.
@@ -184,13 +209,16 @@ class ContractionWriter {
       b_.loop("r", count, [&](const Expr& r) {
         Expr row = b_.let_index("row", first_row + r, c_.rows);
         for (const Expr& column : vectors_across(columns)) {
-          group_.finish(b_, c_.position(batch_, row, panel_ * width_ + column), load(sums_, r * width_ + column), column < limit);
+          group_.finish(b_, c_.position(batch_, row, panel_ * width_ + column),
+                        load(sums_, r * width_ + column), column < limit);
         }
       });
     };
     Expr ragged = c_.columns % width_;
     if (ragged == 0) return finish(width_, width_);
-    b_.when(panel_ < c_.columns / width_, [&] { finish(width_, width_); }, [&] { finish(as_int(ragged).value_or(width_), ragged); });
+    b_.when(
+        panel_ < c_.columns / width_, [&] { finish(width_, width_); },
+        [&] { finish(as_int(ragged).value_or(width_), ragged); });
   }
 
   loop::Builder& b_;
@@ -214,14 +242,16 @@ int64_t choose_panel_width(const Expr& columns, DType dtype, const Target& targe
   int64_t lanes = target.lanes(dtype), count = std::max<int64_t>(estimate(columns), 1);
   auto cost = [&](int64_t vectors) {
     int64_t rows = most_rows(vectors, target);
-    double cycles = cycles_per_step(rows, vectors, target) * static_cast<double>(ceil_div(count, vectors * lanes)) / static_cast<double>(rows);
+    double cycles = cycles_per_step(rows, vectors, target) *
+                    static_cast<double>(ceil_div(count, vectors * lanes)) / static_cast<double>(rows);
     // Between near equals, prefer the tile that streams less of the panel for each FMA.
     return cycles * (1 + 0.25 / static_cast<double>(rows) + 0.05 / static_cast<double>(vectors));
   };
   return lanes * std::ranges::min(iota(1, 5), {}, cost);
 }
 
-void generate_contraction(loop::Builder& b, const Contraction& contraction, const Group& group, const Target& target) {
+void generate_contraction(loop::Builder& b, const Contraction& contraction, const Group& group,
+                          const Target& target) {
   ContractionWriter(b, contraction, group, target).write();
 }
 

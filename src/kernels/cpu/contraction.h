@@ -32,6 +32,7 @@ struct Contraction {
   std::function<Index(const Index& batch, const Expr& row, const Expr& column)> position;
 };
 
-void generate_contraction(loop::Builder& b, const Contraction& contraction, const Group& group, const Target& target);
+void generate_contraction(loop::Builder& b, const Contraction& contraction, const Group& group,
+                          const Target& target);
 
 }  // namespace ferrule::kernels

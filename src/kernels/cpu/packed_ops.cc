@@ -50,9 +50,9 @@ ir::TensorInfo PackedMatmul::infer(ir::TypeContext& ctx) const {
 }
 
 te::Tensor PackedMatmul::compute(const te::Tensors& x, const Exprs& result) const {
-  te::Tensor unpacked = te::compute(concat(drop_last(x[1].shape(), 3), {x[1].dim(-2), columns[0]}), [&](const Index& i) {
-    return panel_element(x[1], drop_last(i, 2), i[i.size() - 2], i.back());
-  });
+  te::Tensor unpacked = te::compute(
+      concat(drop_last(x[1].shape(), 3), {x[1].dim(-2), columns[0]}),
+      [&](const Index& i) { return panel_element(x[1], drop_last(i, 2), i[i.size() - 2], i.back()); });
   return ops::Matmul().compute({x[0], unpacked}, result);
 }
 
@@ -63,7 +63,8 @@ void PackedMatmul::generate(loop::Builder& b, const Group& group, const Target& 
   // The axes along which the panels stay the same all count as rows, which makes one tall matrix of many.
   panel_batch = concat(Exprs(outer.size() - 1 - panel_batch.size(), 1), panel_batch);
   while (!panel_batch.empty() && panel_batch.back() == 1) panel_batch.pop_back();
-  Exprs batch = sublist(outer, 0, std::ssize(panel_batch)), row_shape = sublist(outer, std::ssize(batch), std::ssize(outer));
+  Exprs batch = sublist(outer, 0, std::ssize(panel_batch)),
+        row_shape = sublist(outer, std::ssize(batch), std::ssize(outer));
 
   Contraction contraction{batch, product(row_shape), columns[0], {panels.dim(-2)}, {}, panels};
   contraction.position = [&](const Index& i, const Expr& row, const Expr& column) {
@@ -95,7 +96,8 @@ ir::TensorInfo PackedConv::infer(ir::TypeContext& ctx) const {
 te::Tensor PackedConv::compute(const te::Tensors& x, const Exprs& result) const {
   Expr filters = weights.back() / x[1].dim(0);
   te::Tensor unpacked = te::compute(weights, [&](const Index& i) {
-    return panel_element(x[1], {i.back() / filters}, flatten(drop_last(i, 1), drop_last(weights, 1)), i.back() % filters);
+    return panel_element(x[1], {i.back() / filters}, flatten(drop_last(i, 1), drop_last(weights, 1)),
+                         i.back() % filters);
   });
   return plain(x[1].dim(0)).compute({x[0], unpacked}, result);
 }

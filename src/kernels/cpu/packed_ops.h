@@ -31,7 +31,11 @@ struct PackedConv {
   static constexpr ir::Fusion fusion = ir::Fusion::Contraction;
   Ints strides, dilations;
   Exprs weights;  ///< Their shape before packing.
-  static void fields(auto&& f) { f("strides", &PackedConv::strides); f("dilations", &PackedConv::dilations); f("weights", &PackedConv::weights); }
+  static void fields(auto&& f) {
+    f("strides", &PackedConv::strides);
+    f("dilations", &PackedConv::dilations);
+    f("weights", &PackedConv::weights);
+  }
 
   ir::TensorInfo infer(ir::TypeContext& ctx) const;
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;

@@ -11,8 +11,10 @@
 
 namespace ferrule::kernels {
 
-/// The side m of the tile that makes this convolution cheapest, or nothing if the direct way is about as good.
-std::optional<int64_t> choose_winograd_tile(const ops::Conv& conv, const ops::Value& x, const ops::Value& weights);
+/// The side m of the tile that makes this convolution cheapest, or nothing if the direct way is about as
+/// good.
+std::optional<int64_t> choose_winograd_tile(const ops::Conv& conv, const ops::Value& x,
+                                            const ops::Value& weights);
 
 /// The convolution, with `multiply` for its matmul.
 ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::Value& weights, int64_t tile,
@@ -25,14 +27,19 @@ struct WinogradInput {
   int64_t tile = 0;
   Exprs before;  ///< Padding, for the two spatial axes.
   Exprs tiles;   ///< How many, along each.
-  static void fields(auto&& f) { f("tile", &WinogradInput::tile); f("before", &WinogradInput::before); f("tiles", &WinogradInput::tiles); }
+  static void fields(auto&& f) {
+    f("tile", &WinogradInput::tile);
+    f("before", &WinogradInput::before);
+    f("tiles", &WinogradInput::tiles);
+  }
 
   ir::TensorInfo infer(ir::TypeContext& ctx) const;
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
 
  private:
-  Expr patch_element(const te::Tensor& x, const Index& patch, const Expr& row, const Expr& column, const Expr& channel) const;
+  Expr patch_element(const te::Tensor& x, const Index& patch, const Expr& row, const Expr& column,
+                     const Expr& channel) const;
 };
 
 /// From [batch, tile row, tile column, component, channel] to [batch, height, width, channel].
@@ -41,7 +48,10 @@ struct WinogradOutput {
   static constexpr ir::Fusion fusion = ir::Fusion::Contraction;
   int64_t tile = 0;
   Exprs size;  ///< The height and width.
-  static void fields(auto&& f) { f("tile", &WinogradOutput::tile); f("size", &WinogradOutput::size); }
+  static void fields(auto&& f) {
+    f("tile", &WinogradOutput::tile);
+    f("size", &WinogradOutput::size);
+  }
 
   ir::TensorInfo infer(ir::TypeContext& ctx) const;
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;

@@ -1,0 +1,110 @@
+#include "programs.h"
+
+namespace ferrule::testing {
+namespace {
+
+ir::Function unchanged(const ir::Function& function) { return function; }
+
+TEST(Normalize, InlinesCallsAndDropsWhatChangesNothing) {
+  expect_pass(unchanged, R"((%x: f32[n, 4]) {
+      %unused = exp(%x)
+      %pair = @both(slice(%x, starts=[0, 0], sizes=[n, 4], steps=[1, 1]))
+      return add(%pair[0], %pair[1])
+    }
+    fn @both(%v: f32[a, b]) { return reshape(%v, shape=[a * b]), reshape(mul(%v, f32[]{1}), shape=[b * a]) })",
+              "(%x: f32[n, 4]) { %flat = reshape(%x, shape=[4 * n]) return add(%flat, %flat) }");
+}
+
+TEST(Normalize, EvaluatesArithmeticOnShapes) {
+  expect_pass(unchanged, R"((%x: f32[n, m]) {
+      %sizes = concat(values(shape=[2], elements=[n, m]), i64[1]{3})
+      return reduce(take(%sizes, i64[2]{-1, 1}), combine="mul", axes=[0])
+    })",
+              "(%x: f32[n, m]) { return values(shape=[1], elements=[3 * m]) }");
+}
+
+TEST(SinkTransposes, CancelsThroughANetwork) {
+  expect_pass(passes::sink_transposes, R"((%x: f32[n, 5, 7, 8], %bias: f32[8, 1, 1]) {
+      %first = transpose(%x, order=[0, 3, 1, 2])
+      %joined = concat(add(%first, %bias), %first, axis=1)
+      return transpose(reshape(softmax(%joined, axis=1), shape=[n, 16, 35]), order=[0, 2, 1])
+    })",
+              R"((%x: f32[n, 5, 7, 8], %bias: f32[8, 1, 1]) {
+      %shift = reshape(%bias, shape=[1, 1, 1, 8])
+      return reshape(softmax(concat(add(%x, %shift), %x, axis=3), axis=3), shape=[n, 35, 16])
+    })");
+}
+
+TEST(SinkTransposes, LeavesTheLargerOperandInPlace) {
+  std::string program = "(%x: f32[4, 5, 6], %y: f32[6, 5]) { return add(%x, transpose(%y, order=[1, 0])) }";
+  expect_pass(passes::sink_transposes, program, program);
+}
+
+constexpr const char* window = "strides=[1], dilations=[1]";
+
+TEST(Simplify, FoldsBatchNormAndPaddingIntoAConvolution) {
+  expect_pass(passes::simplify,
+              fmt::format(R"((%x: f32[n, 9, 1]) {{
+      %padded = pad(%x, f32[]{{0}}, before=[0, 1, 0], after=[0, 2, 0])
+      %y = add(conv(%padded, f32[2, 1, 2]{{1, 2, 3, 4}}, {}, before=[1], after=[0]), f32[2]{{1, 2}})
+      return add(mul(%y, f32[2]{{10, 100}}), f32[2]{{5, 5}})
+    }})",
+                          window),
+              fmt::format(R"((%x: f32[n, 9, 1]) {{
+      return add(conv(%x, f32[2, 1, 2]{{10, 200, 30, 400}}, {}, before=[2], after=[2]), f32[2]{{15, 205}})
+    }})",
+                          window));
+}
+
+TEST(Simplify, LeavesAProductThatIsUsedTwice) {
+  std::string program = "(%x: f32[n, 1]) { %y = matmul(%x, f32[1, 2]{1, 2}) return mul(%y, f32[]{3}), %y }";
+  expect_pass(passes::simplify, program, program);
+}
+
+/// The operators of each kernel, after the whole pipeline.
+std::vector<std::string> kernels_of(const std::string& text) {
+  std::vector<std::string> kernels;
+  ir::Function optimized = driver::optimize(flat(text), {Target::named("x86-64-v3")});
+  for (const ir::Binding& binding : optimized.bindings()) {
+    if (const auto* call = binding.value.as<ir::Call>()) {
+      kernels.push_back(join(call->callee.get<ir::Function>().bindings(), " ", [](const ir::Binding& inner) {
+        return inner.value.get<ir::OpCall>().op->name;
+      }));
+    }
+  }
+  return kernels;
+}
+
+using Kernels = std::vector<std::string>;
+
+TEST(Pipeline, WeightsArePackedOnceAndDiamondsJoinTheEpilogue) {
+  EXPECT_EQ(kernels_of(R"((%x: f32[n, 64]) {
+      %y = matmul(%x, cast(iota(shape=[64, 40], axis=1), to=f32))
+      return reshape(mul(%y, tanh(%y)), shape=[n, 5, 8])
+    })"),
+            Kernels{"packed_matmul tanh mul reshape"});
+}
+
+TEST(Pipeline, ANormWrittenOutIsOneKernel) {
+  EXPECT_EQ(kernels_of(R"((%x: f32[n, 64], %skip: f32[n, 64]) {
+      %y = add(%x, %skip)
+      %centred = sub(%y, reduce(%y, axes=[1]))
+      return div(%centred, sqrt(reduce(mul(%centred, %centred), axes=[1])))
+    })"),
+            Kernels{"add reduce sub mul reduce sqrt div"});
+}
+
+TEST(Pipeline, WorkIsNotRepeated) {
+  EXPECT_EQ(kernels_of("(%x: f32[9]) { %y = exp(%x) return add(%y, slice(%y, starts=[8], sizes=[9], steps=[-1])) }"),
+            (Kernels{"exp", "slice add"}));
+  EXPECT_EQ(kernels_of("(%x: f32[9, 9], %row: f32[9]) { return add(%x, exp(%row)) }"),
+            (Kernels{"exp", "add"}));
+}
+
+TEST(Pipeline, AHugeBroadcastIsNotStored) {
+  EXPECT_EQ(kernels_of("(%x: f32[1]) { return add(%x, broadcast(f32[2]{1, 2}, shape=[99999999, 2])) }"),
+            Kernels{"broadcast add"});
+}
+
+}  // namespace
+}  // namespace ferrule::testing
