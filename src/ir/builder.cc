@@ -128,8 +128,8 @@ Expr Builder::bind(OpCall call, const TensorInfo& result) {
     constant_.insert(var);
   }
   by_hash_.emplace(hash_of(call), var);
+  positions_.emplace(var, bindings_.size());
   bindings_.push_back({var, Expr::make(std::move(call), origin_)});
-  definitions_.emplace(var, bindings_.back().value);
   return var;
 }
 
@@ -145,8 +145,13 @@ void Builder::require(const Dim& condition, const std::string& message) {
 }
 
 const OpCall* Builder::definition(const Expr& atom) const {
-  auto found = definitions_.find(atom);
-  return found == definitions_.end() ? nullptr : found->second.as<OpCall>();
+  int64_t at = position(atom);
+  return at < 0 ? nullptr : bindings_[at].value.as<OpCall>();
+}
+
+int64_t Builder::position(const Expr& atom) const {
+  auto found = positions_.find(atom);
+  return found == positions_.end() ? -1 : found->second;
 }
 
 std::optional<Dims> Builder::contents(const Expr& atom) const {

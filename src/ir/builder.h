@@ -36,6 +36,8 @@ class Builder {
 
   /// The call that gives `atom`, if one does.
   const OpCall* definition(const Expr& atom) const;
+  /// How many bindings come before that call; -1 if there is none.
+  int64_t position(const Expr& atom) const;
   /// The elements of a small tensor, if they are known.
   std::optional<Dims> contents(const Expr& atom) const;
   /// Whether `atom` depends on constants alone, and so can be computed while compiling.
@@ -53,7 +55,7 @@ class Builder {
 
   Origin origin_;
   std::vector<Binding> bindings_;
-  std::unordered_map<Expr, Expr> definitions_;
+  std::unordered_map<Expr, int64_t> positions_;
   std::unordered_multimap<uint64_t, Expr> by_hash_;
   std::unordered_map<std::string, Expr> small_constants_;
   std::unordered_set<Expr> constant_;

@@ -64,6 +64,7 @@ class Fuser {
     /// Nodes with the same view are evaluated at the same index. It is named by the node that set it.
     size_t view = none;
     bool in_prologue = false;  ///< Feeds its group's contraction.
+    bool in_norm = false;  ///< Is evaluated in each of several passes over a row.
     bool is_repeated = false;  ///< Each element is evaluated more than once, for a broadcast or a window.
 
     Fusion fusion() const { return call->op->fusion; }
@@ -167,7 +168,7 @@ class Fuser {
     if (cluster.members.size() >= most_nodes || cluster.operands + buffer_operands(n) > most_operands)
       return false;
 
-    bool in_prologue = false, is_repeated = false;
+    bool in_prologue = false, in_norm = false, is_repeated = false;
     for (size_t u : node.users) {
       const Node& user = nodes_[u];
       if (user.group != group || !accepts(user, node)) return false;
@@ -179,11 +180,13 @@ class Fuser {
         return false;
       view = wanted;
       in_prologue = in_prologue || user.in_prologue || user.fusion() == Fusion::Contraction;
-      is_repeated = is_repeated || user.is_repeated || repeats(user, node);
+      in_norm = in_norm || user.in_norm || match<ops::Softmax>(user.call) || (match<ops::Reduce>(user.call) && node.users.size() > 1);
+ is_repeated = is_repeated || user.is_repeated || repeats(user, node);
     }
-    if (is_repeated && !is_cheap(node)) return false;
+    if ((is_repeated || (in_norm && match<ops::Transpose>(node.call))) && !is_cheap(node)) return false;
     if (in_prologue && !keeps_vectors(node) && !has_few_columns(cluster)) return false;
     node.in_prologue = in_prologue;
+ node.in_norm = in_norm;
     node.is_repeated = is_repeated;
     add(n, group, view);
     return true;

@@ -33,7 +33,7 @@ Value reorder(const Value& value, const Ints& order) {
 
 /// What to store so that transposing it by `order` gives `value`.
 Value stored_for(const Value& value, const Ints& order) {
-  if (value.count() == 1 && value.rank() == 0) return value;
+  if (value.rank() == 0) return value;
   Value full = with_rank(value, std::ssize(order));
   Ints back = inverse_permutation(order), moving = back;
   std::erase_if(moving, [&](int64_t axis) { return full.dim(axis) == 1; });
@@ -43,20 +43,22 @@ Value stored_for(const Value& value, const Ints& order) {
   return reorder(full, back);
 }
 
-/// The order of the first transposed operand that is at least as large as any other.
-std::optional<Ints> leading_order(const Values& operands, bool by_size) {
-  auto weight = [&](const Value& value) {
-    return std::pair(
-        value.rank(),
-        by_size ? std::ranges::count_if(value.shape(), [](const ir::Dim& size) { return size != 1; }) : 0);
-  };
-  for (const Value& operand : operands) {
-    std::optional<Transposed> view = as_transposed(operand);
-    if (!view || operand.builder().is_constant(operand.atom())) continue;
-    if (std::ranges::all_of(operands, [&](const Value& other) { return weight(other) <= weight(operand); }))
-      return view->order;
+/// When the elements of `value` were computed, whatever has moved them since.
+int64_t computed_at(const Value& value) {
+  ir::Expr atom = value.atom();
+  for (const ir::OpCall* call = nullptr; match<ops::Transpose>(call = value.builder().definition(atom)) || match<ops::Reshape>(call);) {
+    atom = call->args[0];
   }
-  return std::nullopt;
+  return value.builder().position(atom);
+}
+
+/// The operand whose layout the others should take: the largest, and of those the last to be computed. So
+/// a residual stream follows its branches, be they convolutions or matmuls, and is transposed only once.
+Value leading_operand(const Values& operands) {
+  return std::ranges::max(operands, {}, [](const Value& value) {
+    auto long_axes = std::ranges::count_if(value.shape(), [](const ir::Dim& size) { return size != 1; });
+    return std::tuple(!value.builder().is_constant(value.atom()), value.rank(), long_axes, computed_at(value));
+  });
 }
 
 /// A run of consecutive axes before a reshape, and the run that holds the same elements after it.
@@ -141,10 +143,12 @@ Value sink(const Site& site) {
 
   std::optional<ops::Concat> joined = match<ops::Concat>(op);
   if (joined || (op->op->fusion == ir::Fusion::Elementwise && !match<ops::Broadcast>(op))) {
-    std::optional<Ints> order = leading_order(site.operands, !joined);
-    if (!order) return {};
-    Values stored = map(site.operands, [&](const Value& operand) { return stored_for(operand, *order); });
-    return transpose(joined ? concatenate(stored, (*order)[joined->axis]) : site.repeat(stored), *order);
+    Value leader = leading_operand(site.operands);
+    std::optional<Transposed> view = as_transposed(leader);
+    bool has_all_axes = std::ranges::all_of(site.operands, [&](const Value& other) { return other.rank() <= leader.rank(); });
+    if (!view || !has_all_axes || site.builder.is_constant(leader.atom())) return {};
+    Values stored = map(site.operands, [&](const Value& operand) { return stored_for(operand, view->order); });
+    return transpose(joined ? concatenate(stored, view->order[joined->axis]) : site.repeat(stored), view->order);
   }
 
   std::optional<Transposed> view = as_transposed(x);

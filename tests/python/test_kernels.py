@@ -216,6 +216,15 @@ def test_layer_norm(target, rng, shape):
     check(g, y, target=target, want=lambda x: [layer_norm(x + 3) * scale + bias])
 
 
+@pytest.mark.parametrize(("channels", "groups"), [(1, 1), (30, 1), (30, 6), (30, 30)])
+def test_group_norm_in_both_spellings(target, rng, channels, groups):
+    g = Graph(opset=21)
+    x = g.Conv(g.input(normal(rng, 2, 3, 7, 5), ["n", 3, "h", 5]), normal(rng, channels, 3, 1, 1))
+    grouped = g.InstanceNormalization(g.Reshape(x, [0, groups, -1]), *normal(rng, 2, groups))
+    direct = g.GroupNormalization(x, *normal(rng, 2, channels), num_groups=groups)
+    check(g, g.Reshape(grouped, g.Shape(x)), direct, target=target)
+
+
 @pytest.mark.parametrize("axes", [[0], [1], [2], [0, 2], [1, 2], [0, 1, 2]])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 0, 5), (7, 13, 67), (67, 41, 3), ("a", "b", "c")])
 def test_reductions(target, rng, shape, axes):

@@ -2,6 +2,7 @@
 // kernel of either.
 
 #include "import/onnx/node.h"
+#include "ops/layout.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -30,15 +31,26 @@ Value per_channel(Node& n, size_t i) {
                     x.rank());
 }
 
-Value batch_norm(Node& n) {
-  n.ignore("momentum");
-  if (n.flag("training_mode") || n.wants_output(1)) throw n.unsupported("training mode");
+/// Training mode uses the batch's own statistics, which is how PyTorch exports weight standardisation.
+Items batch_norm(Node& n) {
+  double momentum = n.float_attr("momentum", 0.9);
   if (!n.flag("spatial", true)) throw n.unsupported("spatial = 0");
   n.require_rank(n.input(0), 1);
   Value x = widened(n.input(0));
   auto parameter = [&](size_t i) { return cast(x.dtype(), per_channel(n, i)); };
-  Value scale = parameter(1) / call("sqrt", {parameter(4) + n.float_attr("epsilon", 1e-5)});
-  return cast(n.input(0).dtype(), x * scale + (parameter(2) - parameter(3) * scale));
+  Value average = parameter(3), variance = parameter(4);
+  bool is_training = n.flag("training_mode", n.wants_output(1));
+  if (is_training) {
+    Ints axes = concat({0}, iota(2, x.rank()));
+    average = mean(x, axes);
+    variance = mean((x - average) * (x - average), axes);
+  }
+  Value scale = parameter(1) / call("sqrt", {variance + n.float_attr("epsilon", 1e-5)});
+  if (!is_training) return {cast(n.input(0).dtype(), x * scale + (parameter(2) - average * scale))};
+  auto running = [&](size_t i, const Value& current) {
+    return cast(n.input(i).dtype(), reshape(parameter(i) * momentum + current * (1 - momentum), n.input(i).shape()));
+  };
+  return {cast(n.input(0).dtype(), (x - average) * scale + parameter(2)), running(3, average), running(4, variance)};
 }
 
 Items layer_norm(Node& n) {
@@ -54,24 +66,47 @@ Value rms_norm(Node& n) {
   return cast(n.input(1).dtype(), x * inverse) * n.input(1);
 }
 
+/// One value for each group, repeated for each of the `channels` along axis 1.
+Value for_each_channel(const Value& by_group, const Dim& channels, int64_t rank) {
+  Dim batch = by_group.dim(0), groups = by_group.dim(1);
+  return reshape(broadcast(by_group, {batch, groups, channels / groups}), concat({batch, channels}, Dims(rank - 2, 1)));
+}
+
+/// Averages each channel first and each group after. The large tensor is never reshaped, so it can stay
+/// channels-last. The scale and bias are for each group, or for each channel.
+Value normalize_groups(Node& n, const Value& input, const Dim& groups) {
+  n.ignore("stash_type");
+  Value x = widened(input);
+  auto group_mean = [&](const Value& v) {
+    Value by_channel = reshape(mean(v, iota(2, x.rank())), {x.dim(0), groups, x.dim(1) / groups});
+    return for_each_channel(mean(by_channel, {2}), x.dim(1), x.rank());
+  };
+  auto parameter = [&](size_t i) {
+    if (n.input(i).count() != x.dim(1)) return for_each_channel(reshape(n.input(i), {1, groups, 1}), x.dim(1), x.rank());
+    return along_axis(n.input(i), 1, x.rank());
+  };
+  Value average = group_mean(x);
+  Value inverse = 1 / call("sqrt", {group_mean((x - average) * (x - average)) + n.float_attr("epsilon", 1e-5)});
+  return cast(input.dtype(), (x - average) * inverse) * parameter(1) + parameter(2);
+}
+
 Value instance_norm(Node& n) {
-  n.require_rank(n.input(0), 3);
-  return standardize(n, n.input(0), iota(2, n.input(0).rank())).values * per_channel(n, 1) +
-         per_channel(n, 2);
+  Value x = n.input(0);
+  n.require_rank(x, 3);
+  // PyTorch exports a group norm as this, after a reshape to [batch, groups, rest].
+  if (const ir::OpCall* before = n.builder().definition(x.atom()); ir::match<ops::Reshape>(before)) {
+    Value whole(n.builder(), before->args[0]);
+    if (whole.rank() >= 3 && whole.dim(0) == x.dim(0) && is_true(x.dim(1) > 0) && whole.dim(1) % x.dim(1) == 0) {
+      return reshape(normalize_groups(n, whole, x.dim(1)), x.shape());
+    }
+  }
+  return standardize(n, x, iota(2, x.rank())).values * per_channel(n, 1) + per_channel(n, 2);
 }
 
 Value group_norm(Node& n) {
-  Value x = n.input(0);
-  n.require_rank(x, 2);
-  int64_t groups = n.int_attr("num_groups");
-  if (groups < 1) throw n.error("num_groups must be at least 1");
-  Value grouped = reshape(x, concat({x.dim(0), groups, x.dim(1) / groups}, sublist(x.shape(), 2, x.rank())));
-  // Before opset 21 the scale and bias are for whole groups.
-  auto parameter = [&](size_t i) {
-    return reshape(n.input(i), concat({groups, n.opset() < 21 ? 1 : grouped.dim(2)}, Dims(x.rank() - 2, 1)));
-  };
-  return reshape(standardize(n, grouped, iota(2, grouped.rank())).values * parameter(1) + parameter(2),
-                 x.shape());
+  n.require_rank(n.input(0), 2);
+  if (n.int_attr("num_groups") < 1) throw n.error("num_groups must be at least 1");
+  return normalize_groups(n, n.input(0), n.int_attr("num_groups"));
 }
 
 Value lp_norm(Node& n) {
