@@ -49,7 +49,8 @@ def homemade(folder: Path) -> tuple[Path, Encoder]:
     """Random word vectors through a random layer. It can tell only which words two sentences share."""
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["" : 20]>
-        words (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, length, 256] y) {
+        words (int64[batch, length] input_ids, int64[batch, length] attention_mask)
+            => (float[batch, length, 256] y) {
             vectors = Gather(table, input_ids)
             hidden = MatMul(vectors, up)
             active = Gelu(hidden)

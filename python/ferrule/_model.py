@@ -1,7 +1,7 @@
 """A compiled model, and how arrays get to it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -25,6 +25,10 @@ class Port(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
 
 
 def _from_python(value: Any, port: Port) -> NDArray[Any]:
@@ -100,12 +104,13 @@ class Model:
         """
         if not isinstance(inputs, Mapping):
             raise InvalidTypeError(
-                f"run takes a dict of inputs by name, not a {type_name(inputs)}; call the model to pass them by position"
+                f"run takes a dict of inputs by name, not a {type_name(inputs)}; "
+                "call the model to pass them by position"
             )
         if inputs.keys() != self._positions.keys():
             self._check_names(list(inputs))
             missing = [name for name in self._positions if name not in inputs]
-            raise InvalidValueError(f"missing input {', '.join(map(repr, missing))}")
+            raise InvalidValueError(f"missing input {_listed(missing)}")
         donated = [] if donate is None else self._check_names(as_names(donate, "donate"))
         return self._run([inputs[name] for name in self._positions], self._destinations(out), donated)
 
@@ -113,7 +118,8 @@ class Model:
         """Runs the model on inputs given by position. Returns one array, or a tuple of several."""
         if len(inputs) != len(self._inputs):
             raise InvalidTypeError(
-                f"the model takes {len(self._inputs)} inputs ({self._input_names()}) but was given {len(inputs)}"
+                f"the model takes {len(self._inputs)} inputs ({_listed(self._positions)}) "
+                f"but was given {len(inputs)}"
             )
         results = self._run(inputs, [], ())
         return results[0] if len(results) == 1 else tuple(results)
@@ -149,9 +155,6 @@ class Model:
     def _check_names(self, names: Sequence[str]) -> list[int]:
         if unknown := [name for name in names if name not in self._positions]:
             raise InvalidValueError(
-                f"the model has no input {', '.join(map(repr, unknown))}; its inputs are {self._input_names()}"
+                f"the model has no input {_listed(unknown)}; its inputs are {_listed(self._positions)}"
             )
         return [self._positions[name] for name in names]
-
-    def _input_names(self) -> str:
-        return ", ".join(map(repr, self._positions))

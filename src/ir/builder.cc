@@ -9,9 +9,6 @@
 namespace ferrule::ir {
 namespace {
 
-/// Shapes, axes and pads fit; weights do not.
-constexpr int64_t small_count = 2 * max_rank;
-
 uint64_t hash_of(const OpCall& call) {
   uint64_t hash = std::hash<const void*>()(call.op);
   for (const Expr& arg : call.args) hash = hash_combine(hash, std::hash<Expr>()(arg));
@@ -154,12 +151,12 @@ int64_t Builder::position(const Expr& atom) const {
   return found == positions_.end() ? -1 : found->second;
 }
 
-std::optional<Dims> Builder::contents(const Expr& atom) const {
+std::optional<Dims> Builder::contents(const Expr& atom, int64_t most) const {
   if (std::optional<Values> symbolic = match<Values>(definition(atom))) {
     return map(symbolic->elements, [&](const Dim& element) { return cast(symbolic->dtype, element); });
   }
   const auto* constant = atom.as<Constant>();
-  if (constant == nullptr || constant->value.count() > small_count) return std::nullopt;
+  if (constant == nullptr || constant->value.count() > most) return std::nullopt;
   const runtime::Tensor& tensor = constant->value;
   return map(iota(0, tensor.count()),
              [&](int64_t i) { return arith::read_constant(tensor.dtype, tensor.element(i)); });

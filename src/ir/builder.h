@@ -14,6 +14,9 @@ namespace ferrule::ir {
 /// sizes and all. That last rule is what resolves `Shape -> Gather -> Concat -> Reshape` chains.
 class Builder {
  public:
+  /// Shapes, axes and pads fit; weights do not.
+  static constexpr int64_t small_count = 2 * max_rank;
+
   /// The origin of what is added from here on.
   void set_origin(Origin origin) { origin_ = std::move(origin); }
   const Origin& origin() const { return origin_; }
@@ -38,8 +41,8 @@ class Builder {
   const OpCall* definition(const Expr& atom) const;
   /// How many bindings come before that call; -1 if there is none.
   int64_t position(const Expr& atom) const;
-  /// The elements of a small tensor, if they are known.
-  std::optional<Dims> contents(const Expr& atom) const;
+  /// The elements of a tensor, if they are known and few.
+  std::optional<Dims> contents(const Expr& atom, int64_t most = small_count) const;
   /// Whether `atom` depends on constants alone, and so can be computed while compiling.
   bool is_constant(const Expr& atom) const {
     return atom.as<Constant>() != nullptr || constant_.contains(atom);

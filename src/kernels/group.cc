@@ -65,6 +65,12 @@ void Group::complete(Formulas& formulas) const {
   }
 }
 
+bool Group::transposes() const {
+  return std::any_of(anchor_, &function_.bindings().back() + 1, [](const ir::Binding& binding) {
+    return ir::match<ops::Transpose>(binding.value.as<ir::OpCall>()).has_value();
+  });
+}
+
 void Group::finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const {
   // Follow the elements to the result. Fusion has seen to it that every path moves them the same way.
   ir::Expr carrier = anchor_->var;

@@ -26,6 +26,9 @@ class Group {
   const te::Tensor& result() const { return formulas_.at(result_); }
   const Expr& out() const { return out_; }
 
+  /// Whether the operators after the anchor store its elements in another order.
+  bool transposes() const;
+
   /// Given the anchor's elements at `index`, applies the operators after it and stores what they give.
   void finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const;
 

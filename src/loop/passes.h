@@ -4,10 +4,6 @@
 
 namespace ferrule::loop {
 
-/// Moves divisions by symbolic sizes out of the loops that do not affect them. LLVM will not, since it takes
-/// them to be able to trap.
-void hoist_divisions(Kernel& kernel);
-
 /// Leaves no 16-bit float in the kernel: they are stored as u16 and computed in f32, rounding after each
 /// operation. The conversions are inline, as LLVM would call helpers that the system libraries lack.
 void lower_half_floats(Kernel& kernel);

@@ -28,6 +28,12 @@ Value swap_axes(const Value& x, int64_t a, int64_t b) {
   return transpose(x, order);
 }
 
+Value channels_last(const Value& x) { return transpose(x, concat(concat({0}, iota(2, x.rank())), {1})); }
+
+Value channels_first(const Value& x) {
+  return transpose(x, concat({0, x.rank() - 1}, iota(1, x.rank() - 1)));
+}
+
 Value broadcast(const Value& x, ir::Dims shape) { return call(Broadcast{std::move(shape)}, {x}); }
 
 Value with_rank(const Value& x, int64_t rank) {
@@ -59,6 +65,14 @@ Value pad_with_zeros(const Value& x, ir::Dims before, ir::Dims after) {
 Value pad_axis(const Value& x, int64_t axis, const ir::Dim& before, const ir::Dim& after) {
   Exprs none(x.rank(), 0);
   return pad_with_zeros(x, with_entry(none, axis, before), with_entry(none, axis, after));
+}
+
+Value dilate(const Value& x, int64_t axis, int64_t dilation) {
+  Exprs spread = x.shape();
+  spread.insert(spread.begin() + axis + 1, 1);
+  Value spaced = reshape(pad_axis(reshape(x, spread), axis + 1, 0, dilation - 1),
+                         with_entry(x.shape(), axis, x.dim(axis) * dilation));
+  return slice_axis(spaced, axis, 0, (x.dim(axis) - 1) * dilation + 1);
 }
 
 Value concatenate(Values parts, int64_t axis) {

@@ -70,6 +70,9 @@ Value cast(DType dtype, const Value& x);
 Value reshape(const Value& x, ir::Dims shape);
 Value transpose(const Value& x, Ints order);
 Value swap_axes(const Value& x, int64_t a, int64_t b);
+/// From [batch, channel, spatial axes...] to [batch, spatial axes..., channel], and back.
+Value channels_last(const Value& x);
+Value channels_first(const Value& x);
 Value broadcast(const Value& x, ir::Dims shape);
 /// Adds leading axes of size 1, up to `rank`.
 Value with_rank(const Value& x, int64_t rank);
@@ -80,6 +83,8 @@ Value drop_axes(const Value& x, const Ints& axes);
 Value slice_axis(const Value& x, int64_t axis, const ir::Dim& start, const ir::Dim& size, int64_t step = 1);
 Value pad_with_zeros(const Value& x, ir::Dims before, ir::Dims after);
 Value pad_axis(const Value& x, int64_t axis, const ir::Dim& before, const ir::Dim& after);
+/// Puts `dilation - 1` zeros between the elements along `axis`.
+Value dilate(const Value& x, int64_t axis, int64_t dilation);
 /// Takes any number of parts.
 Value concatenate(Values parts, int64_t axis);
 /// The i64 positions 0 .. size - 1, laid along `axis` of a tensor of rank `rank`.

@@ -1,18 +1,6 @@
 #include "ops/conv_transpose.h"
 
 namespace ferrule::ops {
-namespace {
-
-/// Puts `dilation - 1` zeros between the elements along `axis`.
-Value dilate(const Value& x, int64_t axis, int64_t dilation) {
-  Exprs spread = x.shape();
-  spread.insert(spread.begin() + axis + 1, 1);
-  Value spaced = reshape(pad_axis(reshape(x, spread), axis + 1, 0, dilation - 1),
-                         with_entry(x.shape(), axis, x.dim(axis) * dilation));
-  return slice_axis(spaced, axis, 0, (x.dim(axis) - 1) * dilation + 1);
-}
-
-}  // namespace
 
 Value conv_transpose(const Conv& conv, const Value& x, Value weights) {
   int64_t axes = conv.axes();

@@ -64,7 +64,7 @@ class Fuser {
     /// Nodes with the same view are evaluated at the same index. It is named by the node that set it.
     size_t view = none;
     bool in_prologue = false;  ///< Feeds its group's contraction.
-    bool in_norm = false;  ///< Is evaluated in each of several passes over a row.
+    bool in_norm = false;      ///< Is evaluated in each of several passes over a row.
     bool is_repeated = false;  ///< Each element is evaluated more than once, for a broadcast or a window.
 
     Fusion fusion() const { return call->op->fusion; }
@@ -180,13 +180,14 @@ class Fuser {
         return false;
       view = wanted;
       in_prologue = in_prologue || user.in_prologue || user.fusion() == Fusion::Contraction;
-      in_norm = in_norm || user.in_norm || match<ops::Softmax>(user.call) || (match<ops::Reduce>(user.call) && node.users.size() > 1);
- is_repeated = is_repeated || user.is_repeated || repeats(user, node);
+      in_norm = in_norm || user.in_norm || match<ops::Softmax>(user.call) ||
+                (match<ops::Reduce>(user.call) && node.users.size() > 1);
+      is_repeated = is_repeated || user.is_repeated || repeats(user, node);
     }
     if ((is_repeated || (in_norm && match<ops::Transpose>(node.call))) && !is_cheap(node)) return false;
     if (in_prologue && !keeps_vectors(node) && !has_few_columns(cluster)) return false;
     node.in_prologue = in_prologue;
- node.in_norm = in_norm;
+    node.in_norm = in_norm;
     node.is_repeated = is_repeated;
     add(n, group, view);
     return true;

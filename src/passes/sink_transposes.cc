@@ -46,7 +46,8 @@ Value stored_for(const Value& value, const Ints& order) {
 /// When the elements of `value` were computed, whatever has moved them since.
 int64_t computed_at(const Value& value) {
   ir::Expr atom = value.atom();
-  for (const ir::OpCall* call = nullptr; match<ops::Transpose>(call = value.builder().definition(atom)) || match<ops::Reshape>(call);) {
+  for (const ir::OpCall* call = nullptr;
+       match<ops::Transpose>(call = value.builder().definition(atom)) || match<ops::Reshape>(call);) {
     atom = call->args[0];
   }
   return value.builder().position(atom);
@@ -57,7 +58,8 @@ int64_t computed_at(const Value& value) {
 Value leading_operand(const Values& operands) {
   return std::ranges::max(operands, {}, [](const Value& value) {
     auto long_axes = std::ranges::count_if(value.shape(), [](const ir::Dim& size) { return size != 1; });
-    return std::tuple(!value.builder().is_constant(value.atom()), value.rank(), long_axes, computed_at(value));
+    return std::tuple(!value.builder().is_constant(value.atom()), value.rank(), long_axes,
+                      computed_at(value));
   });
 }
 
@@ -145,10 +147,13 @@ Value sink(const Site& site) {
   if (joined || (op->op->fusion == ir::Fusion::Elementwise && !match<ops::Broadcast>(op))) {
     Value leader = leading_operand(site.operands);
     std::optional<Transposed> view = as_transposed(leader);
-    bool has_all_axes = std::ranges::all_of(site.operands, [&](const Value& other) { return other.rank() <= leader.rank(); });
+    bool has_all_axes =
+        std::ranges::all_of(site.operands, [&](const Value& other) { return other.rank() <= leader.rank(); });
     if (!view || !has_all_axes || site.builder.is_constant(leader.atom())) return {};
-    Values stored = map(site.operands, [&](const Value& operand) { return stored_for(operand, view->order); });
-    return transpose(joined ? concatenate(stored, view->order[joined->axis]) : site.repeat(stored), view->order);
+    Values stored =
+        map(site.operands, [&](const Value& operand) { return stored_for(operand, view->order); });
+    return transpose(joined ? concatenate(stored, view->order[joined->axis]) : site.repeat(stored),
+                     view->order);
   }
 
   std::optional<Transposed> view = as_transposed(x);

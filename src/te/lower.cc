@@ -40,19 +40,25 @@ class Lowering {
   void lower(const Assignment& assignment) {
     if (schedule_.parallel_axes == 0) return emit_nest(assignment, arith::boolean(true));
     Exprs axes = sublist(assignment.axes, 0, static_cast<int64_t>(schedule_.parallel_axes));
-    bool chunked = axes.back() == schedule_.vector_axis;
+    bool chunked = schedule_.chunk > 0;
     Exprs shape = map(axes, [](const Expr& axis) { return axis->extent; });
     if (chunked) shape.back() = ceil_div(shape.back(), schedule_.chunk);
 
-    b_.parallel(shape, schedule_.cycles, [&](Exprs index) {
+    b_.parallel(shape, schedule_.cycles, [&](const Exprs& index) {
       if (!chunked) return emit_nest(assignment.with_axes(0, axes.size(), {}, index), arith::boolean(true));
       Expr extent = axes.back()->extent, piece = index.back(), start = piece * schedule_.chunk;
+      auto emit_at = [&](const Expr& position, const Expr& mask) {
+        emit_nest(
+            assignment.with_axes(0, axes.size(), {}, with_entry(index, std::ssize(index) - 1, position)),
+            mask);
+      };
+      if (axes.back() != schedule_.vector_axis) {
+        return b_.loop("i", start, min(start + schedule_.chunk, extent),
+                       [&](const Expr& i) { emit_at(i, arith::boolean(true)); });
+      }
       auto emit_piece = [&](const Expr& length) {
         strip_mine(b_, length, schedule_.lanes, schedule_.vectors,
-                   [&](const Expr& position, const Expr& mask) {
-                     index.back() = start + position;
-                     emit_nest(assignment.with_axes(0, axes.size(), {}, index), mask);
-                   });
+                   [&](const Expr& position, const Expr& mask) { emit_at(start + position, mask); });
       };
       if (!is_const(extent))
         return emit_piece(b_.let_index("length", min(extent - start, schedule_.chunk), schedule_.chunk + 1));

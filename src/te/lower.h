@@ -25,8 +25,9 @@ struct Schedule {
   Expr vector_axis;  ///< The axis that runs along the lanes. Without one, only reductions use vectors.
 
   size_t parallel_axes = 0;  ///< How many of the outer axes are spread over threads.
-  int64_t chunk = 0;         ///< If the vector axis is among those, the length of its pieces.
-  Expr cycles = 0;           ///< An estimate for the whole.
+  int64_t chunk =
+      0;            ///< If set, the last of those is shared out in pieces this long. The vector axis must be.
+  Expr cycles = 0;  ///< An estimate for the whole.
 };
 
 /// Writes the loops. Each reduction is computed as far out as its variables allow, so a softmax or a

@@ -2,7 +2,6 @@
 #include "driver/plan_memory.h"
 #include "kernels/cpu/contraction.h"
 #include "kernels/generate.h"
-#include "loop/passes.h"
 #include "programs.h"
 #include "runtime/thread_pool.h"
 
@@ -37,23 +36,6 @@ TEST(Schedule, ConcatenationNeedsNoConditions) {
   std::string loops =
       loops_of("(%a: f32[n, 19], %b: f32[n, 5]) { return concat(%a, %b, axis=1) }", "x86-64-v3");
   EXPECT_EQ(occurrences(loops, "if"), 0U) << loops;
-}
-
-TEST(HoistDivisions, MovesOnlyWhatTheLoopLeavesAlone) {
-  loop::Kernel kernel{"k", {arith::data_var("out", DType::I64)}, {arith::size_var("n")}};
-  loop::Builder b(kernel);
-  const arith::Expr& n = kernel.sizes[0];
-  b.nest({100, 7}, [&](const arith::Exprs& i) { b.store(kernel.buffers[0], i[1], i[0] / n + i[1] % n); });
-  loop::hoist_divisions(kernel);
-  EXPECT_EQ(to_string(kernel), R"(kernel k(out: i64; n: i64) {
-  for i in 0 .. 100 {
-    hoisted = i / n
-    for i.2 in 0 .. 7 {
-      out[i.2] = i.2 % n + hoisted
-    }
-  }
-}
-)");
 }
 
 TEST(Tiling, PanelsFitTheRegistersAndTheColumns) {

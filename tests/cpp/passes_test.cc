@@ -95,7 +95,8 @@ TEST(Pipeline, ANormWrittenOutIsOneKernel) {
 }
 
 TEST(Pipeline, WorkIsNotRepeated) {
-  EXPECT_EQ(kernels_of("(%x: f32[9]) { %y = exp(%x) return add(%y, slice(%y, starts=[8], sizes=[9], steps=[-1])) }"),
+  EXPECT_EQ(kernels_of(
+                "(%x: f32[9]) { %y = exp(%x) return add(%y, slice(%y, starts=[8], sizes=[9], steps=[-1])) }"),
             (Kernels{"exp", "slice add"}));
   EXPECT_EQ(kernels_of("(%x: f32[9, 9], %row: f32[9]) { return add(%x, exp(%row)) }"),
             (Kernels{"exp", "add"}));

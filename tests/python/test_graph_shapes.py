@@ -1,5 +1,7 @@
 """Graphs that are long, wide or oddly wired, and shape arithmetic."""
 
+from itertools import pairwise
+
 import numpy as np
 import onnx
 import pytest
@@ -55,9 +57,7 @@ def test_nodes_in_any_order_with_any_names():
     names = ['a "b"', "a/b:0", "a_b_0", "two\nlines", "{0} %s */", "权重"]
     g = Graph()
     g.input(X, name=names[0])
-    g.nodes = [
-        onnx.helper.make_node("Add", [a, names[0]], [b]) for a, b in zip(names, names[1:], strict=False)
-    ][::-1]
+    g.nodes = [onnx.helper.make_node("Add", [a, names[0]], [b]) for a, b in pairwise(names)][::-1]
     assert_array_equal(ferrule.compile(g.model(names[-1])).run(g.feeds), [X * len(names)])
 
 

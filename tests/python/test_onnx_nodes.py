@@ -13,10 +13,28 @@ from graphs import run_peer
 
 # The inputs that decide a shape. The cases feed them, and here they become constants.
 STRUCTURAL = {
-    "ConstantOfShape": [0], "CumProd": [1], "CumSum": [1], "Dropout": [2], "Expand": [1], "If": [0], "OneHot": [1],
-    "Pad": [1, 3], "Range": [0, 1, 2], "Reshape": [1], "Resize": [1, 2, 3], "SequenceAt": [1], "Slice": [1, 2, 3, 4],
-    "Split": [1], "SplitToSequence": [1], "Squeeze": [1], "Tile": [1], "TopK": [1], "Unsqueeze": [1], "Upsample": [1],
-}  # fmt: skip
+    "Col2Im": [1, 2],
+    "ConstantOfShape": [0],
+    "CumProd": [1],
+    "CumSum": [1],
+    "Dropout": [2],
+    "Expand": [1],
+    "If": [0],
+    "OneHot": [1],
+    "Pad": [1, 3],
+    "Range": [0, 1, 2],
+    "Reshape": [1],
+    "Resize": [1, 2, 3],
+    "SequenceAt": [1],
+    "Slice": [1, 2, 3, 4],
+    "Split": [1],
+    "SplitToSequence": [1],
+    "Squeeze": [1],
+    "Tile": [1],
+    "TopK": [1],
+    "Unsqueeze": [1],
+    "Upsample": [1],
+}
 
 # What the importer refuses by name, as docs/onnx.md says.
 REFUSED = ("training mode", "tf_crop_and_resize", "optional output", "element type", "the model has opset")

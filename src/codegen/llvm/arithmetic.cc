@@ -64,7 +64,9 @@ Value* divide(llvm::IRBuilder<>& ir, const arith::Expr& e, Value* a, Value* b) {
   Value *zero = integer_like(a, 0), *one = integer_like(a, 1);
   if (!is_signed(e->dtype) || (e->args[0]->bounds.lo >= 0 && e->args[1]->bounds.lo >= 0)) {
     b = ir.CreateSelect(ir.CreateICmpEQ(b, zero), one, b);
-    return wants_quotient ? ir.CreateUDiv(a, b) : ir.CreateURem(a, b);
+    Value* result = wants_quotient ? ir.CreateUDiv(a, b) : ir.CreateURem(a, b);
+    // The freeze hides it from loop strength reduction, which would rebuild it in the innermost loop.
+    return is_const(e->args[1]) ? result : ir.CreateFreeze(result);
   }
   Value* negates = ir.CreateICmpEQ(b, integer_like(b, -1));
   b = ir.CreateSelect(ir.CreateOr(negates, ir.CreateICmpEQ(b, zero)), one, b);

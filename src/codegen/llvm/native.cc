@@ -70,7 +70,6 @@ class ObjectWriter {
     LLVMSetTarget(module.get(), triple_.c_str());
     LLVMSetModuleDataLayout(module.get(), layout.get());
     if (kernel != nullptr) {
-      loop::hoist_divisions(*kernel);
       loop::lower_half_floats(*kernel);
       loop::expand_math(*kernel);
       emit_kernel(*reinterpret_cast<llvm::Module*>(module.get()), *kernel, target_);

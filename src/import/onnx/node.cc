@@ -25,7 +25,7 @@ Values Node::sequence(size_t i) const {
 }
 
 Dims Node::known(size_t i, std::string_view role) const {
-  if (std::optional<Dims> elements = builder().contents(input(i).atom())) return *elements;
+  if (std::optional<Dims> elements = builder().contents(input(i).atom(), /*most=*/1 << 16)) return *elements;
   throw Error(ErrorKind::Unsupported,
               "{}: its {} (input {}, {}) depends on data, and must be known while compiling", op_type(), role,
               i, quote(proto_.inputs[i]))

@@ -48,9 +48,11 @@ Items batch_norm(Node& n) {
   Value scale = parameter(1) / call("sqrt", {variance + n.float_attr("epsilon", 1e-5)});
   if (!is_training) return {cast(n.input(0).dtype(), x * scale + (parameter(2) - average * scale))};
   auto running = [&](size_t i, const Value& current) {
-    return cast(n.input(i).dtype(), reshape(parameter(i) * momentum + current * (1 - momentum), n.input(i).shape()));
+    return cast(n.input(i).dtype(),
+                reshape(parameter(i) * momentum + current * (1 - momentum), n.input(i).shape()));
   };
-  return {cast(n.input(0).dtype(), (x - average) * scale + parameter(2)), running(3, average), running(4, variance)};
+  return {cast(n.input(0).dtype(), (x - average) * scale + parameter(2)), running(3, average),
+          running(4, variance)};
 }
 
 Items layer_norm(Node& n) {
@@ -69,7 +71,8 @@ Value rms_norm(Node& n) {
 /// One value for each group, repeated for each of the `channels` along axis 1.
 Value for_each_channel(const Value& by_group, const Dim& channels, int64_t rank) {
   Dim batch = by_group.dim(0), groups = by_group.dim(1);
-  return reshape(broadcast(by_group, {batch, groups, channels / groups}), concat({batch, channels}, Dims(rank - 2, 1)));
+  return reshape(broadcast(by_group, {batch, groups, channels / groups}),
+                 concat({batch, channels}, Dims(rank - 2, 1)));
 }
 
 /// Averages each channel first and each group after. The large tensor is never reshaped, so it can stay
@@ -82,11 +85,13 @@ Value normalize_groups(Node& n, const Value& input, const Dim& groups) {
     return for_each_channel(mean(by_channel, {2}), x.dim(1), x.rank());
   };
   auto parameter = [&](size_t i) {
-    if (n.input(i).count() != x.dim(1)) return for_each_channel(reshape(n.input(i), {1, groups, 1}), x.dim(1), x.rank());
+    if (n.input(i).count() != x.dim(1))
+      return for_each_channel(reshape(n.input(i), {1, groups, 1}), x.dim(1), x.rank());
     return along_axis(n.input(i), 1, x.rank());
   };
   Value average = group_mean(x);
-  Value inverse = 1 / call("sqrt", {group_mean((x - average) * (x - average)) + n.float_attr("epsilon", 1e-5)});
+  Value inverse =
+      1 / call("sqrt", {group_mean((x - average) * (x - average)) + n.float_attr("epsilon", 1e-5)});
   return cast(input.dtype(), (x - average) * inverse) * parameter(1) + parameter(2);
 }
 
@@ -96,7 +101,8 @@ Value instance_norm(Node& n) {
   // PyTorch exports a group norm as this, after a reshape to [batch, groups, rest].
   if (const ir::OpCall* before = n.builder().definition(x.atom()); ir::match<ops::Reshape>(before)) {
     Value whole(n.builder(), before->args[0]);
-    if (whole.rank() >= 3 && whole.dim(0) == x.dim(0) && is_true(x.dim(1) > 0) && whole.dim(1) % x.dim(1) == 0) {
+    if (whole.rank() >= 3 && whole.dim(0) == x.dim(0) && is_true(x.dim(1) > 0) &&
+        whole.dim(1) % x.dim(1) == 0) {
       return reshape(normalize_groups(n, whole, x.dim(1)), x.shape());
     }
   }

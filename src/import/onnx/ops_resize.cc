@@ -9,6 +9,20 @@ namespace {
 
 Dim to_f32(const Dim& x) { return cast(DType::F32, x); }
 
+/// The weight of a sample at `distance`: a triangle, or Keys' cubic with parameter `a`.
+Value tap_weight(bool is_cubic, double a, const Value& distance) {
+  Value d = call("abs", {distance});
+  if (!is_cubic) return maximum(1 - d, 0);
+  Value near = ((a + 2) * d - (a + 3)) * d * d + 1, far = (((d - 5) * d + 8) * d - 4) * a;
+  return where(d <= 1, near, where(d < 2, far, d.scalar(0.0)));
+}
+
+/// Whole-numbered `positions` as indices into an axis of `size`, moved inside it where they are not.
+Value clamped_indices(const Value& positions, const Dim& size) {
+  Value indices = cast(DType::I64, positions);
+  return minimum(maximum(indices, 0), indices.scalar(size - 1));
+}
+
 struct AxisChange {
   int64_t axis;
   Dim size;   ///< The new one.
@@ -95,8 +109,7 @@ class Resizer {
   }
 
   static Value take_clamped(const Value& x, int64_t axis, const Value& positions) {
-    Value indices = cast(DType::I64, positions);
-    return call(ops::Take{axis}, {x, minimum(maximum(indices, 0), indices.scalar(x.dim(axis) - 1))});
+    return call(ops::Take{axis}, {x, clamped_indices(positions, x.dim(axis))});
   }
 
   Value nearest(const Value& x, const AxisChange& change) const {
@@ -105,14 +118,6 @@ class Resizer {
     if (rounding_ == "round_prefer_ceil") return take_clamped(x, change.axis, call("floor", {at + 0.5}));
     bool rounds_up = rounding_ == "ceil" || (n_.opset() < 11 && as_real(change.scale) < 1);
     return take_clamped(x, change.axis, call(rounds_up ? "ceil" : "floor", {at}));
-  }
-
-  Value filter(const Value& distance) const {
-    Value d = call("abs", {distance});
-    if (mode_ == "linear") return maximum(1 - d, 0);
-    Value near = ((cubic_a_ + 2) * d - (cubic_a_ + 3)) * d * d + 1,
-          far = (((d - 5) * d + 8) * d - 4) * cubic_a_;
-    return where(d <= 1, near, where(d < 2, far, d.scalar(0.0)));
   }
 
   Value interpolate(const Value& x, const AxisChange& change) const {
@@ -126,7 +131,8 @@ class Resizer {
     Value at = coordinates(old, change), below = call("floor", {at}), total = at.scalar(0.0);
     Values sources, weights;
     for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
-      Value source = below + static_cast<double>(tap), weight = filter((source - at) * squeeze);
+      Value source = below + static_cast<double>(tap),
+            weight = tap_weight(mode_ == "cubic", cubic_a_, (source - at) * squeeze);
       if (exclude_outside_)
         weight = where(call("and", {0 <= source, source < at.scalar(old)}), weight, at.scalar(0.0));
       sources.push_back(source);
@@ -148,11 +154,77 @@ class Resizer {
   bool exclude_outside_, antialias_;
 };
 
+/// Unlike a resize, each output has a place of its own, so the axes cannot be done one by one.
+class GridSampler {
+ public:
+  explicit GridSampler(Node& n)
+      : n_(n),
+        mode_(n.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"})),
+        padding_(n.choice("padding_mode", {"zeros", "border", "reflection"})),
+        aligns_corners_(n.flag("align_corners")) {}
+
+  Value sample() {
+    Value input = n_.input(0), grid = cast(accumulator_of(n_.input(1).dtype()), n_.input(1));
+    n_.require_rank(input, 3, 5);
+    n_.require_rank(grid, input.rank(), input.rank());
+    if (grid.dim(-1) != input.rank() - 2)
+      throw n_.error("the grid must end in {} coordinates", input.rank() - 2);
+    x_ = channels_last(mode_ == "nearest" ? input : cast(grid.dtype(), input));
+    for (int64_t axis = 0; axis < input.rank() - 2; ++axis) {  // The grid lists the last axis first.
+      Value unit = (slice_axis(grid, grid.rank() - 1, grid.dim(-1) - 1 - axis, 1) + 1) / 2;
+      const Dim& size = x_.dim(axis + 1);
+      places_.push_back(aligns_corners_ ? unit * unit.scalar(size - 1) : unit * unit.scalar(size) - 0.5);
+    }
+    return channels_first(cast(input.dtype(), interpolate({}, n_.scalar(arith::boolean(true)))));
+  }
+
+ private:
+  Value reflected(const Value& position, const Dim& size) const {
+    if (padding_ != "reflection") return position;
+    double margin = aligns_corners_ ? 0 : 0.5;
+    Value span = position.scalar(aligns_corners_ ? max(size - 1, 1) : size);
+    return span - call("abs", {call("rem", {call("abs", {position + margin}), span * 2}) - span}) - margin;
+  }
+
+  /// Sums over the taps of the axes that `indices` does not settle yet.
+  Value interpolate(const Values& indices, const Value& inside) const {
+    size_t axis = indices.size();
+    if (axis == places_.size()) {
+      return where(inside, call(ops::GatherNd{1}, {x_, concatenate(indices, x_.rank() - 1)}), x_.scalar(0.0));
+    }
+    const Dim& size = x_.dim(static_cast<int64_t>(axis) + 1);
+    auto at = [&](const Value& position) {
+      Value fits = padding_ == "zeros"
+                       ? call("and", {inside, call("and", {0 <= position, position < position.scalar(size)})})
+                       : inside;
+      return interpolate(concat(indices, {clamped_indices(position, size)}), fits);
+    };
+    const Value& place = places_[axis];
+    if (mode_ == "nearest") return at(call("round", {reflected(place, size)}));
+    bool is_cubic = mode_.ends_with("cubic");
+    Value sum;
+    for (int64_t tap : is_cubic ? iota(-1, 3) : iota(0, 2)) {
+      Value position = call("floor", {place}) + static_cast<double>(tap);
+      Value term = at(reflected(position, size)) * tap_weight(is_cubic, -0.75, position - place);
+      sum = sum ? sum + term : term;
+    }
+    return sum;
+  }
+
+  Node& n_;
+  std::string mode_, padding_;
+  bool aligns_corners_;
+  Value x_;
+  Values places_;
+};
+
 }  // namespace
 
 Converters resize_converters() {
   auto resize = [](Node& n) { return Resizer(n).resize(); };
-  return {{"Resize", 10, resize}, {"Upsample", 7, resize}};
+  return {{"GridSample", 16, [](Node& n) { return GridSampler(n).sample(); }},
+          {"Resize", 10, resize},
+          {"Upsample", 7, resize}};
 }
 
 }  // namespace ferrule::import::onnx

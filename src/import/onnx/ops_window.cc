@@ -1,20 +1,16 @@
 // ONNX puts channels first and Ferrule's operators put them last, so each converter transposes on the way
 // in and out. `sink_transposes` then cancels the pairs.
 
+#include "arith/rewrite.h"
 #include "import/onnx/node.h"
 #include "ops/conv_transpose.h"
 
 namespace ferrule::import::onnx {
 namespace {
 
-Ints channels_last_order(int64_t rank) { return concat(concat({0}, iota(2, rank)), {1}); }
-Value channels_first(const Value& x) {
-  return transpose(x, inverse_permutation(channels_last_order(x.rank())));
-}
-
 Value channels_last_input(Node& n) {
   n.require_rank(n.input(0), 3);
-  return transpose(n.input(0), channels_last_order(n.input(0).rank()));
+  return channels_last(n.input(0));
 }
 
 Ints per_axis(Node& n, const char* name, int64_t count, std::optional<int64_t> absent, int64_t least) {
@@ -166,6 +162,35 @@ Value lp_pool(Node& n) {
       p_norm(n, x, [&](const Value& powers) { return call(Pooling(n, x, "add").op, {powers}); }));
 }
 
+/// Adds each tap's plane of values, spread out by the stride, at that tap's place in the image.
+Value columns_to_image(Node& n) {
+  Value x = n.input(0);
+  n.require_rank(x, 3, 3);
+  Dims image = n.sizes(1, "image_shape"), window = ir::to_dims(n.integers(2, "block_shape")), blocks;
+  if (image.size() != window.size()) throw n.error("image_shape and block_shape differ in length");
+  if (!is_true(0 < product(window) && product(window) <= 4096))
+    throw n.unsupported("an empty or very large block");
+  Placement place(n, std::ssize(image));
+  for (int64_t axis = 0; axis < place.axes(); ++axis) {
+    blocks.push_back((place.before[axis] + image[axis] + place.after[axis] - place.span(axis, window[axis])) /
+                         place.strides[axis] +
+                     1);
+  }
+  Dims planes = {x.dim(0), x.dim(1) / product(window)};
+  x = reshape(x, concat(concat(planes, {product(window)}), blocks));
+  Value sum;
+  for (int64_t tap = 0; tap < product(window)->value; ++tap) {
+    Value plane = drop_axes(slice_axis(x, 2, tap, 1), {2});
+    for (int64_t axis = 0; axis < place.axes(); ++axis) {
+      plane = dilate(plane, axis + 2, place.strides[axis]);
+      Dim start = unflatten(tap, window)[axis] * place.dilations[axis] - place.before[axis];
+      plane = pad_axis(plane, axis + 2, start, image[axis] - start - plane.dim(axis + 2));
+    }
+    sum = sum ? sum + plane : plane;
+  }
+  return sum;
+}
+
 Ints spatial_axes(Node& n) { return iota(2, n.input(0).rank()); }
 
 /// The window runs across channels, so they become the spatial axis of a pool.
@@ -185,6 +210,7 @@ Value local_response_norm(Node& n) {
 Converters window_converters() {
   return {
       {"AveragePool", 7, average_pool},
+      {"Col2Im", 18, columns_to_image},
       {"Conv", 1, conv},
       {"ConvTranspose", 1, transposed_conv},
       {"GlobalAveragePool", 1, [](Node& n) { return mean(n.input(0), spatial_axes(n)); }},

@@ -10,6 +10,8 @@ using arith::Exprs;
 using arith::Op;
 using te::Assignment;
 
+Expr extent_of(const Expr& axis) { return axis->extent; }
+
 /// The divisions and remainders of indices that vary with `axis`.
 Exprs divisions_of(const Assignment& work, const Expr& axis) {
   Exprs found;
@@ -63,7 +65,6 @@ int64_t instruction_count(const Expr& e) {
 }
 
 Expr total_instructions(const Assignment& work, const Exprs& reductions) {
-  auto extent_of = [](const Expr& axis) { return axis->extent; };
   Expr total = product(map(work.axes, extent_of)) * instruction_count(work.value);
   for (const Expr& reduction : reductions) {
     Exprs axes = work.axes;
@@ -83,19 +84,25 @@ int vector_lanes(const Assignment& work, const Target& target) {
 
 /// Takes outer axes until there are surely enough pieces, but none beyond `limit`.
 void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, te::Schedule& schedule) {
-  constexpr int64_t enough = 32, long_row = 2048;
+  constexpr int64_t enough = 32, piece_size = 1024;
   int64_t pieces = 1;
-  for (size_t& count = schedule.parallel_axes; count < limit && pieces < enough;) {
-    const Expr& axis = work.axes[count];
-    if (axis == schedule.vector_axis) {
-      schedule.chunk = reduces ? int64_t{schedule.lanes} * schedule.vectors : long_row / 2;
-      // A short row is not worth cutting, nor one that is probably among many.
-      if (reduces || (estimate(axis->extent) >= long_row && pieces < 8) || count == 0) ++count;
+  size_t& count = schedule.parallel_axes;
+  for (; count < limit && pieces < enough && work.axes[count] != schedule.vector_axis; ++count) {
+    pieces *= as_int(work.axes[count]->extent).value_or(1);  // A symbolic size, such as a batch, is often 1.
+  }
+  if (count < limit && pieces < enough) {
+    // The vector axis is next. A short row is not worth cutting, nor one of several.
+    if (reduces || count == 0 || (estimate(work.axes[count]->extent) >= 2 * piece_size && pieces < 8)) {
+      schedule.chunk = reduces ? int64_t{schedule.lanes} * schedule.vectors : piece_size;
+      ++count;
       return;
     }
-    pieces *= as_int(axis->extent).value_or(1);  // A symbolic size, such as a batch, is often 1.
-    ++count;
   }
+  // Finding a piece's place takes a division for each axis, which a few elements would not repay.
+  int64_t inner = estimate(
+      product(map(sublist(work.axes, static_cast<int64_t>(count), std::ssize(work.axes)), extent_of)));
+  if (!reduces && count > 1 && inner < piece_size / 8)
+    schedule.chunk = piece_size / std::max<int64_t>(inner, 1);
 }
 
 }  // namespace

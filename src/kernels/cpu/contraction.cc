@@ -150,15 +150,15 @@ class ContractionWriter {
   }
 
   /// The columns of each vector in a row of `count` columns.
-  Exprs vectors_across(int64_t count) const {
-    return map(iota(0, ceil_div(count, lanes_)), [&](int64_t v) {
-      return v * lanes_ + arith::lane_index(static_cast<int>(std::min(lanes_, count - v * lanes_)));
+  static Exprs vectors_across(int64_t count, int64_t lanes) {
+    return map(iota(0, ceil_div(count, lanes)), [&](int64_t v) {
+      return v * lanes + arith::lane_index(static_cast<int>(std::min(lanes, count - v * lanes)));
     });
   }
 
   /// Leaves the products of `height` rows and the current panel in `sums_`.
   void multiply(int64_t height, const Expr& first_row, const Expr& last, const Expr& tile) {
-    Exprs columns = vectors_across(width_), rows, sums;
+    Exprs columns = vectors_across(width_, lanes_), rows, sums;
     for (int64_t r = 0; r < height; ++r) {
       rows.push_back(first_row + min(r, last));
       for (const Expr& column : columns)
@@ -205,10 +205,12 @@ class ContractionWriter {
 
   /// The epilogue reads the sums back in a loop over rows, so its code appears once for all heights.
   void finish_tile(const Expr& first_row, const Expr& count) {
+    // One wide vector interleaves the long chains of an activation. A transpose may split a row finer.
+    int64_t lanes = group_.transposes() ? lanes_ : width_;
     auto finish = [&](int64_t columns, const Expr& limit) {
       b_.loop("r", count, [&](const Expr& r) {
         Expr row = b_.let_index("row", first_row + r, c_.rows);
-        for (const Expr& column : vectors_across(columns)) {
+        for (const Expr& column : vectors_across(columns, lanes)) {
           group_.finish(b_, c_.position(batch_, row, panel_ * width_ + column),
                         load(sums_, r * width_ + column), column < limit);
         }

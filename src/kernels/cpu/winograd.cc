@@ -134,7 +134,9 @@ std::optional<int64_t> choose_winograd_tile(const ops::Conv& conv, const ops::Va
   auto typical = [](const Expr& size) { return static_cast<double>(estimate(size)); };
   double channels = typical(weights.dim(2)), filters = typical(weights.dim(3)),
          batch = as_real(x.dim(0)).value_or(1);
-  Exprs size = result_size(conv, x);
+  // Deep in a network, a symbolic size is a small fraction of the input's. Guess no less than is usual there.
+  Exprs size =
+      map(result_size(conv, x), [](const Expr& side) { return is_const(side) ? side : max(side, 14); });
   auto tiles = [&](int64_t tile) {
     return batch * typical(ceil_div(size[0], tile) * ceil_div(size[1], tile));
   };
