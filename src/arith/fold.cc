@@ -114,7 +114,7 @@ Expr::Expr(int64_t value) : Expr(intern({.value = value})) {}
 Expr identity_of(Op op, DType dtype) {
   if (op == Op::Add || op == Op::Mul) return integer(dtype, op == Op::Add ? 0 : 1);
   FERRULE_ASSERT(op == Op::Min || op == Op::Max);
-  if (is_float(dtype)) return real(dtype, op == Op::Min ? INFINITY : -INFINITY);
+  if (is_float(dtype)) return real(dtype, op == Op::Min ? HUGE_VAL : -HUGE_VAL);
   int64_t lowest = is_signed(dtype) ? INT64_MIN >> (64 - 8 * byte_size(dtype)) : 0;
   return integer(dtype, op == Op::Min ? ~lowest : lowest);
 }

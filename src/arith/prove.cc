@@ -1,7 +1,7 @@
 // Proves inequalities by replacing one atom at a time with a symbolic bound on it, until intervals settle
 // the matter. Intervals alone cannot see that `i < n` for `i` in [0, n).
 
-#include <algorithm>
+#include <ranges>
 
 #include "arith/polynomial.h"
 
@@ -15,9 +15,9 @@ class Prover {
     if (bounds.lo >= 0) return true;
     if (bounds.hi < 0 || !p.valid() || --fuel_ < 0) return false;
     // The newest atom goes first: bounds mention only older variables.
-    for (auto term = p.terms().rbegin(); term != p.terms().rend(); ++term) {
-      for (auto atom = term->atoms.rbegin(); atom != term->atoms.rend(); ++atom) {
-        if (std::optional<bool> proved = eliminate(p, *atom)) return *proved;
+    for (const Polynomial::Term& term : std::views::reverse(p.terms())) {
+      for (const Expr& atom : std::views::reverse(term.atoms)) {
+        if (std::optional<bool> proved = eliminate(p, atom)) return *proved;
       }
     }
     return false;

@@ -1,5 +1,6 @@
 #include "arith/rewrite.h"
 
+#include <ranges>
 #include <unordered_set>
 
 #include "support/error.h"
@@ -26,7 +27,7 @@ void visit(const Expr& e, const std::function<bool(const Expr&)>& enter) {
     const Expr& next = *pending.back();
     pending.pop_back();
     if (!seen.insert(&*next).second || !enter(next)) continue;
-    for (auto arg = next->args.rbegin(); arg != next->args.rend(); ++arg) pending.push_back(&*arg);
+    for (const Expr& arg : std::views::reverse(next->args)) pending.push_back(&arg);
   }
 }
 

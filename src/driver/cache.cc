@@ -79,8 +79,8 @@ void CacheEntry::store(const runtime::Program& program) const {
       fs::permissions(path_.parent_path(), fs::perms::owner_all);
     runtime::save_program(program, path_);
     trim_cache(path_.parent_path());
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): a full or read-only disk costs only time.
+  } catch (const std::exception&) {
+    return;  // A full or read-only disk costs only time.
   }
 }
 

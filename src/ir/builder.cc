@@ -22,8 +22,8 @@ uint64_t hash_of(const OpCall& call) {
 
 /// Whether writing out `dim` takes few enough words. Sharing can make that exponential in its size.
 bool is_brief(const Dim& dim, int& budget) {
-  return --budget > 0 &&
-         std::ranges::all_of(dim->args, [&](const Dim& arg) { return is_brief(arg, budget); });
+  --budget;
+  return budget > 0 && std::ranges::all_of(dim->args, [&](const Dim& arg) { return is_brief(arg, budget); });
 }
 
 }  // namespace

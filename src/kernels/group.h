@@ -17,7 +17,9 @@ class Group {
   Group(const ir::Function& function, loop::Kernel& kernel);
 
   /// The call that decides the kernel's shape, if it is a contraction or opaque; else null.
-  const ir::OpCall* anchor() const { return anchor_ ? &anchor_->value.get<ir::OpCall>() : nullptr; }
+  const ir::OpCall* anchor() const {
+    return anchor_ != nullptr ? &anchor_->value.get<ir::OpCall>() : nullptr;
+  }
   Exprs anchor_shape() const { return info_of(anchor_->var).shape; }
   /// With whatever was fused before the anchor.
   te::Tensors anchor_operands() const { return tensors_of(anchor()->args, formulas_); }

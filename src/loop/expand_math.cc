@@ -50,8 +50,8 @@ Expr log_f32(const Expr& x) {
   Expr series = horner(r, {-0.499999881, 0.333333254, -0.250015825, 0.200019732, -0.166090831, 0.14181827,
                            -0.132429838, 0.12904419, -0.0762176961});
   Expr result = fma(n, f32(ln2_high), fma(r * r, series, n * f32(ln2_low)) + r);
-  Expr special = select(eq(x, f32(0)), f32(-INFINITY), select(x < f32(0), f32(NAN), x));
-  return select(f32(0) < x && x < f32(INFINITY), result, special);
+  Expr special = select(eq(x, f32(0)), f32(-HUGE_VAL), select(x < f32(0), f32(std::nan("")), x));
+  return select(f32(0) < x && x < f32(HUGE_VAL), result, special);
 }
 
 /// x P(x^2) / Q(x^2), for an odd function that has rounded to 1 by x = `limit`. Both fits keep rising
@@ -75,7 +75,7 @@ Expr erf_f32(const Expr& x) {
 
 std::optional<Expr> simple_power(const Expr& x, double exponent) {
   if (exponent == 0.5)
-    return select(eq(x, like(x, -INFINITY)), like(x, INFINITY), apply(Op::Abs, {apply(Op::Sqrt, {x})}));
+    return select(eq(x, like(x, -HUGE_VAL)), like(x, HUGE_VAL), apply(Op::Abs, {apply(Op::Sqrt, {x})}));
   if (exponent == -1) return like(x, 1) / x;
   if (exponent < 0 || exponent > 4 || exponent != std::floor(exponent)) return std::nullopt;
   Expr power = like(x, 1);
@@ -84,7 +84,8 @@ std::optional<Expr> simple_power(const Expr& x, double exponent) {
 }
 
 Expr expand(const Expr& e) {
-  if (e->op == Op::Pow) return simple_power(e->args[0], as_real(e->args[1]).value_or(NAN)).value_or(e);
+  if (e->op == Op::Pow)
+    return simple_power(e->args[0], as_real(e->args[1]).value_or(std::nan(""))).value_or(e);
   if (e->dtype != DType::F32) return e;
   switch (e->op) {
     case Op::Exp: return exp_f32(e->args[0]);

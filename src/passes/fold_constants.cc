@@ -48,8 +48,9 @@ ir::Function fold_constants(const ir::Function& function, const Evaluator& evalu
   if (wanted.empty()) return function;
 
   std::vector<runtime::Tensor> tensors = evaluate(ir::make_function({}, std::move(early), wanted));
-  std::vector<ir::Binding> bindings;
-  for (size_t i = 0; i < wanted.size(); ++i) bindings.push_back({wanted[i], ir::make_constant(tensors[i])});
+  std::vector<ir::Binding> bindings = map(iota(0, std::ssize(wanted)), [&](int64_t i) {
+    return ir::Binding{wanted[i], ir::make_constant(tensors[i])};
+  });
   ir::Function folded = ir::make_function(function.params, concat(bindings, late), function.results());
   folded.result_names = function.result_names;
   return normalize({{{"main", ir::Expr::make(std::move(folded))}}});

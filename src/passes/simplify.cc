@@ -86,7 +86,7 @@ class Simplifier {
       return {};
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
       bool is_spatial = axis > 0 && axis <= conv.axes();
-      for (auto [amount, own] :
+      for (const auto& [amount, own] :
            {std::pair(pad->before[axis], &conv.before), std::pair(pad->after[axis], &conv.after)}) {
         if (!is_true(is_spatial ? amount >= 0 : eq(amount, 0))) return {};
         if (is_spatial) (*own)[axis - 1] = (*own)[axis - 1] + amount;

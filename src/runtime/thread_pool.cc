@@ -23,7 +23,7 @@ constexpr int max_threads = 1024;
 /// Long enough to bridge a serial kernel or the gap between two runs, short enough to waste little.
 constexpr std::chrono::microseconds spin_time{1000};
 
-enum State : uint32_t { Idle, Asleep, Offered, Running };
+enum State : uint8_t { Idle, Asleep, Offered, Running };
 
 /// Waits a moment. Now and then it yields, in case the thread being waited for needs this core.
 void relax(unsigned round) {
@@ -87,7 +87,8 @@ struct alignas(128) Team::Member {
         if (round % 64 != 63 || std::chrono::steady_clock::now() < deadline) continue;
         uint32_t expected = Idle;
         if (!state.compare_exchange_strong(expected, Asleep)) continue;
-        while (state.load() == Asleep) syscall(SYS_futex, &state, FUTEX_WAIT_PRIVATE, Asleep, nullptr);
+        while (state.load() == Asleep)
+          syscall(SYS_futex, &state, FUTEX_WAIT_PRIVATE, uint32_t{Asleep}, nullptr);
         deadline = std::chrono::steady_clock::now() + spin_time;
       }
       uint32_t expected = Offered;

@@ -46,7 +46,8 @@ class Lowering {
 
     b_.parallel(shape, schedule_.cycles, [&](const Exprs& index) {
       if (!chunked) return emit_nest(assignment.with_axes(0, axes.size(), {}, index), arith::boolean(true));
-      Expr extent = axes.back()->extent, piece = index.back(), start = piece * schedule_.chunk;
+      const Expr& piece = index.back();
+      Expr extent = axes.back()->extent, start = piece * schedule_.chunk;
       auto emit_at = [&](const Expr& position, const Expr& mask) {
         emit_nest(
             assignment.with_axes(0, axes.size(), {}, with_entry(index, std::ssize(index) - 1, position)),

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "driver/pipeline.h"
+#include "ir/op.h"
 #include "ir/structural.h"
 #include "ir/text.h"
 #include "passes/passes.h"

@@ -67,6 +67,16 @@ def test_nan_survives_relu_and_reductions():
     )
 
 
+def test_a_very_long_sum_stays_accurate(rng):
+    g = Graph()
+    x = g.input(rng.uniform(5, 6, (2**22, 4)).astype(np.float32))
+
+    def want(x):
+        return [x.sum(axis, np.float64, keepdims=True).astype(np.float32) for axis in (0, None)]
+
+    check(g, g.ReduceSum(x, [0]), g.ReduceSum(x), want=want)
+
+
 @pytest.mark.parametrize("exponent", [0.0, 0.5, -1.0, 2.0, 3.0, 2.5])
 def test_powers_of_special_values(exponent):
     g = Graph()

@@ -21,6 +21,7 @@ class KernelEmitter {
     llvm::Type *pointer = ir_.getPtrTy(), *size = ir_.getInt64Ty();
     llvm::Function* entry = begin_function(kernel_.name, {pointer, pointer, pointer, size, size});
     std::vector<Value*> arguments;
+    arguments.reserve(kernel_.buffers.size() + kernel_.sizes.size() + 3);
     for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
       arguments.push_back(ir_.CreateLoad(pointer, ir_.CreateConstGEP1_64(pointer, entry->getArg(0), i)));
     }

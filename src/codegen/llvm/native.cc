@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <future>
+#include <utility>
 
 #include "codegen/llvm/emit.h"
 #include "codegen/llvm/link.h"

@@ -37,6 +37,5 @@ struct NoPlugin {
   void (*register_callbacks)();
 };
 
-NoPlugin getPollyPluginInfo() {
-  return {};
-}  // NOLINT(readability-identifier-naming, misc-use-internal-linkage)
+// NOLINTNEXTLINE(readability-identifier-naming)
+NoPlugin getPollyPluginInfo() { return {}; }

@@ -3,6 +3,7 @@
 #include <llvm/IR/MDBuilder.h>
 
 #include <bit>
+#include <numeric>
 
 #include "arith/rewrite.h"
 #include "codegen/llvm/arithmetic.h"

@@ -1,6 +1,7 @@
 #include "import/onnx/import.h"
 
 #include <protozero/exception.hpp>
+#include <ranges>
 #include <unordered_map>
 
 #include "import/onnx/node.h"
@@ -91,12 +92,12 @@ class GraphImporter {
 
   Item lookup(std::string_view name) {
     if (name.empty()) return {};
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (auto item = scope->items.find(name); item != scope->items.end()) return item->second;
-      if (!scope->initializers.contains(name)) continue;
+    for (Scope& scope : std::views::reverse(scopes_)) {
+      if (auto item = scope.items.find(name); item != scope.items.end()) return item->second;
+      if (!scope.initializers.contains(name)) continue;
       try {
-        return scope->items[name] =
-                   Value(builder_, ir::make_constant(tensors_.read(*scope->initializers[name])));
+        return scope.items[name] =
+                   Value(builder_, ir::make_constant(tensors_.read(*scope.initializers[name])));
       } catch (const Error& cause) {
         throw Error(cause.kind(), "initializer {}: {}", quote(name), cause.what());
       }

@@ -29,7 +29,7 @@ Value multiply_heads(const Value& a, const Value& b) {
 
 /// What to add to the scores: 0 where attending is allowed and -infinity where not, plus any float mask.
 Value attention_bias(Node& n, const Value& scores, const Dim& past_length) {
-  Value bias, forbidden = scores.scalar(-INFINITY);
+  Value bias, forbidden = scores.scalar(-HUGE_VAL);
   auto allow_only = [&](const Value& allowed) {
     bias = where(allowed, bias ? bias : scores.scalar(0.0), forbidden);
   };
@@ -73,7 +73,7 @@ Items attention(Node& n) {
   Value weights = call(ops::Softmax{3}, {scores});
   // A query that may attend to nothing gives zeros.
   if (bias)
-    weights = where(equal(reduce("max", bias, {bias.rank() - 1}), -INFINITY), weights.scalar(0.0), weights);
+    weights = where(equal(reduce("max", bias, {bias.rank() - 1}), -HUGE_VAL), weights.scalar(0.0), weights);
 
   Values stages = {raw, capped, scores, weights};
   int64_t shown = n.int_attr("qk_matmul_output_mode", 0);

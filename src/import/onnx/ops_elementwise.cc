@@ -90,9 +90,9 @@ Value sign(Node& n) {
 Value is_inf(Node& n) {
   Value x = n.input(0);
   Value positive =
-      call("and", {equal(x, INFINITY), n.scalar(arith::boolean(n.flag("detect_positive", true)))});
+      call("and", {equal(x, HUGE_VAL), n.scalar(arith::boolean(n.flag("detect_positive", true)))});
   Value negative =
-      call("and", {equal(x, -INFINITY), n.scalar(arith::boolean(n.flag("detect_negative", true)))});
+      call("and", {equal(x, -HUGE_VAL), n.scalar(arith::boolean(n.flag("detect_negative", true)))});
   return call("or", {positive, negative});
 }
 

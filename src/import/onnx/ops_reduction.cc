@@ -27,7 +27,7 @@ Value as_float(const Value& x) { return is_float(x.dtype()) ? x : cast(DType::F6
 
 Value log_sum_exp(const Value& input, const Ints& axes) {
   Value x = as_float(input), peak = reduce("max", x, axes);
-  peak = where(call("abs", {peak}) < INFINITY, peak, peak.scalar(0.0));
+  peak = where(call("abs", {peak}) < HUGE_VAL, peak, peak.scalar(0.0));
   return call("log", {reduce("add", call("exp", {x - peak}), axes)}) + peak;
 }
 

@@ -119,7 +119,7 @@ Value pad(Node& n) {
   ops::Pad op{Dims(x.rank(), 0), Dims(x.rank(), 0),
               n.choice("mode", {"constant", "reflect", "edge", "wrap"})};
   for (size_t i = 0; i < axes.size(); ++i) {
-    Dim before = amounts[i], after = amounts[i + axes.size()];
+    const Dim &before = amounts[i], &after = amounts[i + axes.size()];
     // What is cropped away is not there to be reflected or wrapped.
     if (op.mode != "constant")
       x = slice_axis(x, axes[i], -min(before, 0), x.dim(axes[i]) + min(before, 0) + min(after, 0));
