@@ -4,6 +4,7 @@
 #include "ir/op.h"
 #include "ir/parse_scalar.h"
 #include "ir/text.h"
+#include "ir/values_op.h"
 #include "support/overloaded.h"
 
 namespace ferrule::ir {
@@ -43,10 +44,15 @@ class TextParser {
     return *named;
   }
 
-  Dims dims() {
+  Dims dims(bool of_any_dtype = false) {
     Dims sizes;
     lexer_.expect("[");
-    scalars_.list("]", [&] { sizes.push_back(scalars_.expression()); });
+    scalars_.list("]", [&] {
+      Token start = lexer_.peek();
+      DType type = sizes.emplace_back(scalars_.expression())->dtype;
+      if (type != DType::I64 && !of_any_dtype)
+        throw lexer_.error(start, fmt::format("a size must be an i64, not {}", type));
+    });
     return sizes;
   }
 
@@ -190,20 +196,20 @@ class TextParser {
                                                   quote(attribute.text), bracketed(op->attr_names)));
       }
       lexer_.take();
-      read_attr(call.attrs[known - op->attr_names.begin()]);
+      read_attr(*op, call.attrs[known - op->attr_names.begin()]);
     });
     return Expr::make(std::move(call), lexer_.origin(name));
   }
 
   /// The default value says what to expect.
-  void read_attr(Attr& attr) {
+  void read_attr(const OpDef& op, Attr& attr) {
     std::visit(Overloaded{[&](bool& value) { value = is_true(scalars_.literal(DType::Bool)); },
                           [&](int64_t& value) { value = integer(); },
                           [&](std::string& value) {
                             value = lexer_.expect(TokenKind::String, "text in quotes").text;
                           },
                           [&](DType& value) { value = dtype(); }, [&](Ints& value) { value = integers(); },
-                          [&](Dims& value) { value = dims(); }},
+                          [&](Dims& value) { value = dims(op.name == Values::name); }},
                attr);
   }
 

@@ -28,6 +28,8 @@ TEST(Text, ErrorsGiveLineAndColumn) {
             "matmul: the inner dimensions differ: 3 vs 4\n  at line 3, column 10\n"
             "  operand 0: f32[n, 3]\n  operand 1: f32[4, 5]");
   EXPECT_TRUE(error("() { return " + std::string(100000, '(')).starts_with("this is nested more than"));
+  EXPECT_EQ(error("(%x: f32[true]) { return %x }"),
+            "a size must be an i64, not bool\n  at line 2, column 18");
   EXPECT_TRUE(error("() { return @main() }").starts_with("calls are nested more than"));
   EXPECT_TRUE(error_of([] { ir::parse_text("ferrule 2"); }).starts_with("this text has format version 2"));
 }

@@ -10,7 +10,9 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
-from graphs import Graph, dense_layer
+from ferrule import compile
+from graphs import Graph, assert_close, dense_layer, run_peer
+from test_random_graphs import TOLERANCE, RandomGraph
 
 COMMAND = Path(sys.executable).with_name("ferrule")
 INPUTS = ["--input", "pixels=pixels.npy", "--input", "mask=mask.npy"]
@@ -39,6 +41,15 @@ def test_compile_and_run(want, model):
     ferrule("run", model, *INPUTS, "-o", "out.npz")
     assert_array_equal(np.load("out.npz")["t2"], want, strict=True)
     assert f"{want[0, 0]} {want[0, 1]}" in ferrule("run", model, *INPUTS)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_printed_graphs_compile_to_the_same_result(seed):
+    graph = RandomGraph(seed)
+    model = graph.g.model(*graph.outputs)
+    onnx.save(model, "m.onnx")
+    text = ferrule("inspect", "m.onnx", "--ir", ["imported", "optimized"][seed % 2], "--weights")
+    assert_close(compile(text.encode()).run(graph.g.feeds), run_peer(model, graph.g.feeds), TOLERANCE)
 
 
 def test_inspect_and_bench():

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphs import TARGETS, Graph, check, normal, run_peer
 
+TOLERANCE = 2e-4  # Rounding errors compound over up to 17 operators.
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 35]
 
 
@@ -165,5 +166,4 @@ def pytest_generate_tests(metafunc):
 
 def test_random_graph(seed):
     graph = RandomGraph(seed)
-    # Rounding errors compound over up to 17 operators.
-    check(graph.g, *graph.outputs, target=TARGETS[seed % len(TARGETS)], tolerance=2e-4)
+    check(graph.g, *graph.outputs, target=TARGETS[seed % len(TARGETS)], tolerance=TOLERANCE)
