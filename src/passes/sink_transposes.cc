@@ -45,12 +45,11 @@ Value stored_for(const Value& value, const Ints& order) {
 
 /// When the elements of `value` were computed, whatever has moved them since.
 int64_t computed_at(const Value& value) {
-  ir::Expr atom = value.atom();
-  for (const ir::OpCall* call = nullptr;
-       match<ops::Transpose>(call = value.builder().definition(atom)) || match<ops::Reshape>(call);) {
+  for (ir::Expr atom = value.atom();;) {
+    const ir::OpCall* call = value.builder().definition(atom);
+    if (!match<ops::Transpose>(call) && !match<ops::Reshape>(call)) return value.builder().position(atom);
     atom = call->args[0];
   }
-  return value.builder().position(atom);
 }
 
 /// The operand whose layout the others should take: the largest, and of those the last to be computed. So

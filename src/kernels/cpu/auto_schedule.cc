@@ -90,13 +90,13 @@ void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, te
   for (; count < limit && pieces < enough && work.axes[count] != schedule.vector_axis; ++count) {
     pieces *= as_int(work.axes[count]->extent).value_or(1);  // A symbolic size, such as a batch, is often 1.
   }
-  if (count < limit && pieces < enough) {
-    // The vector axis is next. A short row is not worth cutting, nor one of several.
-    if (reduces || count == 0 || (estimate(work.axes[count]->extent) >= 2 * piece_size && pieces < 8)) {
-      schedule.chunk = reduces ? int64_t{schedule.lanes} * schedule.vectors : piece_size;
-      ++count;
-      return;
-    }
+  // A short row is not worth cutting, nor one of several.
+  bool reached_vector_axis = count < limit && pieces < enough;
+  if (reached_vector_axis &&
+      (reduces || count == 0 || (estimate(work.axes[count]->extent) >= 2 * piece_size && pieces < 8))) {
+    schedule.chunk = reduces ? int64_t{schedule.lanes} * schedule.vectors : piece_size;
+    ++count;
+    return;
   }
   // Finding a piece's place takes a division for each axis, which a few elements would not repay.
   int64_t inner = estimate(
