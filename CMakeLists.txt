@@ -21,7 +21,7 @@ find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
 add_library(ferrule_common INTERFACE)
-target_include_directories(ferrule_common INTERFACE src)
+target_include_directories(ferrule_common INTERFACE include src)
 target_link_libraries(ferrule_common INTERFACE fmt::fmt Threads::Threads)
 target_compile_options(ferrule_common INTERFACE -Wall -Wextra -Wno-missing-field-initializers
                        -fno-semantic-interposition -ffunction-sections)
@@ -76,4 +76,8 @@ if(FERRULE_TESTS)
   add_executable(ferrule_tests ${test_sources})
   target_compile_options(ferrule_tests PRIVATE -O0)
   target_link_libraries(ferrule_tests PRIVATE ferrule GTest::gtest_main)
+
+  # The plugin is built on its own. This is never built, and only shows it to the linter.
+  add_library(plugin_example OBJECT EXCLUDE_FROM_ALL examples/plugin/histogram.cc)
+  target_include_directories(plugin_example PRIVATE include)
 endif()

@@ -21,8 +21,8 @@ PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fer
 def add_with_includes(file: Path, found: dict[Path, bytes]) -> dict[Path, bytes]:
     if file not in found and file.exists():
         found[file] = file.read_bytes()
-        for name in re.findall(rb'^#include "(.+)"', found[file], re.MULTILINE):
-            for folder in (ROOT / "src", file.parent):
+        for name in re.findall(rb'^#include ["<](.+)[">]', found[file], re.MULTILINE):
+            for folder in (ROOT / "src", ROOT / "include", file.parent):
                 add_with_includes(folder / name.decode(), found)
     return found
 

@@ -1,5 +1,6 @@
 """Ferrule compiles a trained model into one file of native code."""
 
+from ferrule import ir, ops
 from ferrule._compile import compile, load
 from ferrule._core import version as __version__
 from ferrule._errors import (
@@ -14,20 +15,40 @@ from ferrule._errors import (
     UnsupportedError,
 )
 from ferrule._model import Model, Port
+from ferrule._registry import (
+    function_names,
+    get_function,
+    load_plugin,
+    register_function,
+    unregister_function,
+)
+from ferrule._values import Data, Function, Object, Ref, register_object
 
 __all__ = [
+    "Data",
     "Error",
     "FileError",
     "FormatError",
+    "Function",
     "InternalError",
     "InvalidTypeError",
     "InvalidValueError",
     "Model",
+    "Object",
     "OutOfMemoryError",
     "OutOfRangeError",
     "Port",
+    "Ref",
     "UnsupportedError",
     "__version__",
     "compile",
+    "function_names",
+    "get_function",
+    "ir",
     "load",
+    "load_plugin",
+    "ops",
+    "register_function",
+    "register_object",
+    "unregister_function",
 ]

@@ -1,22 +1,22 @@
 #pragma once
 
-#include <nanobind/nanobind.h>
-
+#include "bindings/python.h"
 #include "runtime/tensor.h"
 
 namespace ferrule::bindings {
 
-namespace nb = nanobind;
-
 enum class Access : uint8_t { Read, Write };
 
-/// Sees a Python array as a tensor, and keeps it alive. `dtype` is given for a numpy array, and is Unknown
-/// for anything else, which must offer DLPack. For reading, an array that is not dense is copied; for
-/// writing, it is an error. `role` and `name` are for messages. The result must be released under the GIL.
-runtime::Tensor borrow_array(nb::handle array, DType dtype, Access access, const char* role,
-                             const std::string& name);
+/// Sees a numpy array, or anything with DLPack or `__array__`, as a tensor, and keeps it alive. For reading,
+/// an array that is not dense is copied; for writing, it is an error. The tensor is `borrowed` unless it is
+/// such a copy or is for writing. Nothing if the object is no array.
+std::optional<runtime::Tensor> borrow_array(nb::handle object, Access access);
 
-/// A numpy array that takes over the tensor's memory. A bfloat16 comes as uint16.
+/// A numpy array that takes over the tensor's memory.
 nb::object to_numpy(runtime::Tensor tensor);
+
+/// From whatever numpy takes as a dtype, or a name of the text form. `None` is the unknown dtype.
+DType to_dtype(nb::handle object);
+nb::object from_dtype(DType dtype);
 
 }  // namespace ferrule::bindings

@@ -2,12 +2,13 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/arrays.h"
+#include "bindings/fields.h"
+#include "bindings/values.h"
 #include "driver/compile.h"
 #include "import/onnx/import.h"
 
@@ -15,12 +16,11 @@ namespace ferrule::bindings {
 namespace {
 
 using runtime::Executor;
-using runtime::Tensor;
 
-/// Names in a model need not be UTF-8.
-nb::object to_str(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-}
+/// The executor is C++'s to own, since closures keep it alive.
+struct Model {
+  std::shared_ptr<Executor> executor;
+};
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   auto raise = [](ErrorKind kind, std::string_view message) {
@@ -36,82 +36,122 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+void check_signals() {
+  nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 nb::list describe_ports(const std::vector<runtime::Port>& ports) {
   nb::list result;
   for (const runtime::Port& port : ports) {
     nb::list shape;
     for (const runtime::Dim& dim : port.shape)
       shape.append(dim.size >= 0 ? nb::int_(dim.size) : to_str(dim.text));
-    result.append(nb::make_tuple(to_str(port.name), to_str(numpy_name(port.dtype)), nb::tuple(shape)));
+    result.append(
+        nb::make_tuple(to_str(port.name), from_dtype(port.is_tensor() ? port.dtype : DType::Unknown),
+                       port.kind == runtime::PortKind::Tensor ? nb::object(nb::tuple(shape)) : nb::none(),
+                       to_str(port.type), port.is_tensor()));
   }
   return result;
 }
 
-/// `source` is a path, or a serialised model.
-std::unique_ptr<Executor> compile(nb::handle source, std::string target, std::string executor,
-                                  import::ShapeSpecs shapes, std::vector<std::string> outputs,
-                                  int64_t threads, bool cache, bool winograd) {
-  import::Source model;
+/// A path, a serialised model, or a module.
+import::Source to_source(nb::handle source) {
   if (nb::isinstance<nb::bytes>(source)) {
     auto bytes = nb::borrow<nb::bytes>(source);
-    model.content = Bytes::from({bytes.c_str(), bytes.size()});
-  } else {
-    model = import::Source::from_file(nb::cast<std::filesystem::path>(source));
+    return {Bytes::from({bytes.c_str(), bytes.size()})};
   }
-  auto check_signals = [] {
-    nb::gil_scoped_acquire held;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  };
-  nb::gil_scoped_release released;
-  return driver::compile(model, {{std::move(shapes), std::move(outputs)},
-                                 std::move(target),
-                                 std::move(executor),
-                                 threads,
-                                 cache,
-                                 winograd,
-                                 check_signals});
+  if (nb::isinstance<nb::str>(source))
+    return import::Source::from_file(nb::cast<std::filesystem::path>(source));
+  return {.module = expect<ir::Module>(to_node(source), "the source")};
 }
 
-/// Each entry of `inputs` and `out` is an array and the number of its dtype. An output that lies in a given
-/// array comes back as that array.
-nb::list run(const Executor& model, const nb::list& inputs, const nb::list& out, const Ints& donated) {
-  auto borrow = [](const nb::list& entries, size_t i, Access access, const char* role,
-                   const std::vector<runtime::Port>& ports) {
-    return borrow_array(entries[i][0], static_cast<DType>(nb::cast<int>(entries[i][1])), access, role,
-                        ports.at(i).name);
-  };
-  std::vector<Tensor> arguments, destinations, results;
+driver::CompileOptions make_options(std::string target, std::string executor, import::ShapeSpecs shapes,
+                                    std::vector<std::string> outputs, std::string entry, int64_t threads,
+                                    bool cache, bool winograd) {
+  return {{std::move(shapes), std::move(outputs), std::move(entry)},
+          std::move(target),
+          std::move(executor),
+          threads,
+          cache,
+          winograd,
+          check_signals};
+}
+
+Model compile(nb::handle source, const driver::CompileOptions& options) {
+  import::Source model = to_source(source);
+  nb::gil_scoped_release released;
+  return {driver::compile(model, options)};
+}
+
+nb::object lower(nb::handle source, const driver::CompileOptions& options, bool optimizes) {
+  driver::Stage stage = optimizes ? driver::Stage::Optimized : driver::Stage::Imported;
+  return wrap_node(ir::Ref::make(driver::lower(to_source(source), options, stage)));
+}
+
+runtime::Tensor writable(nb::handle array) {
+  if (std::optional<runtime::Tensor> tensor = borrow_array(array, Access::Write)) return std::move(*tensor);
+  throw Error(ErrorKind::Type, "it must be an array, not {}", type_name_of(array));
+}
+
+template <class Convert>
+auto about(const char* role, const runtime::Port& port, Convert convert) {
+  try {
+    return convert();
+  } catch (const Error& error) {
+    throw error.within(fmt::format("{} {}", role, quote(port.name)));
+  }
+}
+
+/// The result, unless it went into the arrays of `out`.
+nb::object run(const Model& model, const nb::list& inputs, const nb::list& out, const Ints& donated) {
+  const runtime::Signature& ports = model.executor->signature();
+  Lender lender;
+  runtime::pool::Vector<runtime::Value> arguments;
+  std::vector<runtime::Tensor> destinations;
   for (size_t i = 0; i < inputs.size(); ++i) {
     bool is_donated = contains(donated, static_cast<int64_t>(i));
-    arguments.push_back(borrow(inputs, i, is_donated ? Access::Write : Access::Read,
-                               is_donated ? "donated input" : "input", model.signature().inputs));
+    arguments.push_back(about(is_donated ? "donated input" : "input", ports.inputs.at(i), [&] {
+      return is_donated ? to_value(writable(inputs[i])) : lender.lend(inputs[i]);
+    }));
   }
   for (size_t i = 0; i < out.size(); ++i)
-    destinations.push_back(borrow(out, i, Access::Write, "the array for output", model.signature().outputs));
+    destinations.push_back(
+        about("the array for output", ports.outputs.at(i), [&] { return writable(out[i]); }));
+  runtime::Value result;
   {
     nb::gil_scoped_release released;
-    results = model.run(arguments, {destinations, donated});
+    result = model.executor->run(arguments, {destinations, donated});
   }
-  nb::list arrays;
-  for (size_t i = 0; i < results.size(); ++i)
-    arrays.append(destinations.empty() ? to_numpy(std::move(results[i])) : nb::object(out[i][0]));
-  return arrays;
+  arguments.clear();
+  return destinations.empty() ? to_python(std::move(result)) : nb::none();
 }
 
 void define_module(nb::module_& m) {
   nb::set_leak_warnings(false);  // Models that are still alive at exit are no leak.
   nb::register_exception_translator(translate_error);
+  runtime::set_interrupt_check(check_signals);
   m.attr("version") = FERRULE_VERSION;
-  m.def("dtype_number",
-        [](const std::string& name) { return static_cast<int>(parse_dtype(name).value_or(DType::Unknown)); });
+  define_values(m);
+  define_ir(m);
   m.def("onnx_operators", import::onnx::supported_operators);
+  nb::class_<driver::CompileOptions>(m, "Options");  // NOLINT(bugprone-unused-raii): making it registers it.
+  m.def("make_options", make_options);
   m.def("compile", compile);
-  m.def("load", driver::load, nb::call_guard<nb::gil_scoped_release>());
-  nb::class_<Executor>(m, "Executor")
-      .def("inputs", [](const Executor& model) { return describe_ports(model.signature().inputs); })
-      .def("outputs", [](const Executor& model) { return describe_ports(model.signature().outputs); })
+  m.def("lower", lower);
+  m.def("load", [](const std::filesystem::path& path, int64_t threads, bool verify) {
+    nb::gil_scoped_release released;
+    return Model{driver::load(path, threads, verify)};
+  });
+  nb::class_<Model>(m, "Executor")
+      .def("inputs", [](const Model& model) { return describe_ports(model.executor->signature().inputs); })
+      .def("outputs", [](const Model& model) { return describe_ports(model.executor->signature().outputs); })
+      .def("returns_tuple", [](const Model& model) { return model.executor->signature().returns_tuple; })
       .def("run", run)
-      .def("save", driver::save, nb::call_guard<nb::gil_scoped_release>());
+      .def("save", [](const Model& model, const std::filesystem::path& path) {
+        nb::gil_scoped_release released;
+        driver::save(*model.executor, path);
+      });
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "arith/print.h"
 #include "cli/npy.h"
+#include "ir/text.h"
 #include "runtime/artifact.h"
 #include "runtime/thread_pool.h"
 
@@ -14,6 +15,7 @@ namespace {
 using runtime::Executor;
 using runtime::Port;
 using runtime::Tensor;
+using runtime::Value;
 
 import::ShapeSpecs parse_shapes(const std::vector<std::string>& flags) {
   import::ShapeSpecs shapes;
@@ -53,13 +55,14 @@ bool is_compiled(const import::Source& source) {
   return runtime::is_artifact(source.content.view) || source.path.extension() == ".frl";
 }
 
-std::unique_ptr<Executor> open_model(const Arguments& arguments) {
+std::shared_ptr<Executor> open_model(const Arguments& arguments) {
   auto source = import::Source::from_file(arguments.model);
   if (!is_compiled(source)) return driver::compile(source, options_of(arguments));
   const driver::CompileOptions& options = arguments.options;
-  if (options.target != "cpu" || options.executor != "auto" || !options.outputs.empty()) {
+  if (options.target != "cpu" || options.executor != "auto" || !options.outputs.empty() ||
+      options.entry != "main") {
     throw Error(ErrorKind::Value,
-                "{} is already compiled, so --target, --executor and --output-name cannot apply",
+                "{} is already compiled, so --target, --executor, --entry and --output-name cannot apply",
                 source.name());
   }
   return driver::load(source.path, options.threads, /*verify_weights=*/true);
@@ -77,6 +80,12 @@ std::string input_names(const std::vector<Port>& ports) {
 
 /// The arrays given with --input, in the model's order. Those not given have no dtype.
 std::vector<Tensor> read_inputs(const Arguments& arguments, const std::vector<Port>& ports) {
+  for (const Port& port : ports) {
+    if (port.kind != runtime::PortKind::Other || port.type.starts_with("'")) continue;
+    throw Error(ErrorKind::Unsupported, "input {} is {}, and the command passes only tensors",
+                quote(port.name), port.type)
+        .hint("call the model from Python");
+  }
   std::vector<Tensor> arrays(ports.size());
   for (const std::string& flag : arguments.inputs) {
     // Both a name and a path may hold "=", so look for a name that the model has.
@@ -113,7 +122,7 @@ void complete_inputs(std::vector<Tensor>& arrays, const runtime::Signature& sign
                      import::ShapeSpecs shapes) {
   const std::vector<Port>& ports = signature.inputs;
   std::vector<std::optional<Ints>> known(ports.size());
-  Ints symbols(signature.symbols, 1);
+  Ints symbols(signature.symbols.size(), 1);
   for (size_t i = 0; i < ports.size(); ++i) {
     if (auto given = shapes.extract(ports[i].name)) {
       known[i] = map(given.mapped(), [](const import::DimSpec& dim) {
@@ -131,16 +140,34 @@ void complete_inputs(std::vector<Tensor>& arrays, const runtime::Signature& sign
                 quote(shapes.begin()->first), input_names(ports));
   for (size_t i = 0; i < ports.size(); ++i) {
     Ints shape = map(ports[i].shape, [&](const runtime::Dim& dim) {
-      return dim.symbol < 0 ? dim.size : symbols[dim.symbol];
+      return dim.size >= 0 ? dim.size : dim.symbol < 0 ? 1 : symbols[dim.symbol];
     });
-    if (arrays[i].dtype == DType::Unknown)
-      arrays[i] = made_up_input(ports[i].dtype, known[i].value_or(shape));
+    if (arrays[i].dtype != DType::Unknown) continue;
+    if (ports[i].dtype == DType::Unknown || (ports[i].kind != runtime::PortKind::Tensor && !known[i]))
+      throw Error(ErrorKind::Value, "input {} is {}, which cannot be made up", quote(ports[i].name),
+                  ports[i].type)
+          .hint("give it as --input NAME=FILE.npy");
+    arrays[i] = made_up_input(ports[i].dtype, known[i].value_or(shape));
   }
 }
 
-template <class Shape>
-void print_port(const char* role, const Port& port, const Shape& shape) {
-  fmt::print("{:<9}{}: {}{}\n", role, quote(port.name), numpy_name(port.dtype), bracketed(shape));
+void print_line(const char* role, const Port& port, const std::string& type) {
+  fmt::print("{:<9}{}: {}\n", role, quote(port.name), type);
+}
+
+void print_port(const char* role, const Port& port) {
+  bool is_plain = port.kind == runtime::PortKind::Tensor && port.dtype != DType::Unknown;
+  print_line(role, port, is_plain ? std::string(numpy_name(port.dtype)) + bracketed(port.shape) : port.type);
+}
+
+void print_array(const char* role, const Port& port, const Tensor& array) {
+  print_line(role, port, std::string(numpy_name(array.dtype)) + bracketed(array.shape));
+}
+
+Value run_on(const Executor& model, const std::vector<Tensor>& inputs,
+             const runtime::RunOptions& options = {}) {
+  std::vector<Value> arguments = map(inputs, runtime::to_value);
+  return model.run(arguments, options);
 }
 
 double median(std::vector<double> samples) {
@@ -165,7 +192,7 @@ void run_command(const Arguments& arguments) {
     throw Error(ErrorKind::Value, "{} is already compiled, so --shape cannot apply", quote(arguments.model));
   }
   refuse_to_overwrite(arguments.output, arguments.model);
-  std::unique_ptr<Executor> model = open_model(arguments);
+  std::shared_ptr<Executor> model = open_model(arguments);
   const runtime::Signature& signature = model->signature();
   std::vector<Tensor> inputs = read_inputs(arguments, signature.inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -173,13 +200,19 @@ void run_command(const Arguments& arguments) {
     throw Error(ErrorKind::Value, "missing input {}", quote(signature.inputs[i].name))
         .hint("give it as --input NAME=FILE.npy");
   }
-  std::vector<Tensor> outputs = model->run(inputs);
+  Value result = run_on(*model, inputs);
+  std::vector<Tensor> outputs = map(signature.outputs_of(result), [](const Value& output) {
+    if (output.is_tensor()) return to_tensor(output);
+    throw Error(ErrorKind::Unsupported, "an output is {}, and the command gives only tensors",
+                describe(output))
+        .hint("call the model from Python");
+  });
   if (!arguments.output.empty())
     return write_npz(arguments.output, map(signature.outputs, [](const Port& port) { return port.name; }),
                      outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& array = outputs[i];
-    print_port("output", signature.outputs[i], array.shape);
+    print_array("output", signature.outputs[i], array);
     auto element = [&](int64_t k) { return literal(arith::read_constant(array.dtype, array.element(k))); };
     fmt::print("{:<9}{}{}\n", "", join(iota(0, std::min<int64_t>(array.count(), 8)), " ", element),
                array.count() > 8 ? " ..." : "");
@@ -191,27 +224,27 @@ void bench_command(const Arguments& arguments) {
   auto seconds_since = [](Clock::time_point start) {
     return std::chrono::duration<double>(Clock::now() - start).count();
   };
-  std::unique_ptr<Executor> model = open_model(arguments);
+  std::shared_ptr<Executor> model = open_model(arguments);
   std::vector<Tensor> inputs = read_inputs(arguments, model->signature().inputs);
   complete_inputs(inputs, model->signature(), parse_shapes(arguments.shapes));
-  model->run(inputs);  // The first run pages in the weights and the arena.
-  for (size_t i = 0; i < inputs.size(); ++i)
-    print_port("input", model->signature().inputs[i], inputs[i].shape);
+  run_on(*model, inputs);  // The first run pages in the weights and the arena.
+  for (size_t i = 0; i < inputs.size(); ++i) print_array("input", model->signature().inputs[i], inputs[i]);
 
   std::vector<double> runs, launches;
   std::vector<std::vector<double>> by_launch;
   for (Clock::time_point begin = Clock::now();
        runs.size() < 3 || (seconds_since(begin) < arguments.seconds && runs.size() < 1000000);) {
     Clock::time_point start = Clock::now();
-    model->run(inputs, {.launch_seconds = arguments.kernels ? &launches : nullptr});
+    run_on(*model, inputs, {.launch_seconds = arguments.kernels ? &launches : nullptr});
     runs.push_back(seconds_since(start));
     by_launch.resize(launches.size());
     for (size_t i = 0; i < launches.size(); ++i) by_launch[i].push_back(launches[i]);
   }
+  auto timed = by_launch.empty() ? std::vector<const runtime::Launch*>() : model->program().all_launches();
   for (size_t i = 0; i < by_launch.size(); ++i) {
-    const runtime::Launch& launch = model->program()->launches[i];
+    const runtime::Launch& launch = *timed[i];
     fmt::print("{:>10.1f} us  {:<48} {}\n", median(by_launch[i]) * 1e6,
-               model->program()->kernels[launch.kernel], launch.origins.back());
+               model->program().kernels[launch.kernel], launch.origins.back());
   }
   fmt::print("median {:.3f} ms, fastest {:.3f} ms, over {} runs on {} threads\n", median(runs) * 1e3,
              std::ranges::min(runs) * 1e3, runs.size(), runtime::resolve_threads(arguments.options.threads));
@@ -223,24 +256,27 @@ void inspect_command(const Arguments& arguments) {
     if (is_compiled(source))
       throw Error(ErrorKind::Value, "{} is compiled and holds no graph", source.name())
           .hint("inspect its source model");
-    return fmt::print("{}",
-                      show_ir(source, options_of(arguments),
-                              arguments.ir == "imported" ? driver::Stage::Imported : driver::Stage::Optimized,
-                              arguments.weights ? ir::Weights::Written : ir::Weights::Elided));
+    driver::Stage stage = arguments.ir == "imported" ? driver::Stage::Imported : driver::Stage::Optimized;
+    return fmt::print("{}", to_text(lower(source, options_of(arguments), stage),
+                                    arguments.weights ? ir::Weights::Written : ir::Weights::Elided));
   }
   runtime::Program program = is_compiled(source) ? runtime::load_program(source.path)
-                                                 : *driver::compile(source, options_of(arguments))->program();
-  for (const Port& port : program.signature.inputs) print_port("input", port, port.shape);
-  for (const Port& port : program.signature.outputs) print_port("output", port, port.shape);
+                                                 : driver::compile(source, options_of(arguments))->program();
+  for (const Port& port : program.signature.inputs) print_port("input", port);
+  for (const Port& port : program.signature.outputs) print_port("output", port);
   size_t weights = 0;
   for (const Bytes& constant : program.constants) weights += constant.view.size();
   fmt::print("target   {}: {} with {}\n", program.target, program.architecture, join(program.features));
-  fmt::print("kernels  {} in {} of code, launched {} times a run\n", program.kernels.size(),
-             format_bytes(static_cast<double>(program.code.view.size())), program.launches.size());
+  fmt::print("executor {}\n", program.is_graph()
+                                  ? "graph"
+                                  : fmt::format("vm, with {} routines and {} regions",
+                                                program.bytecode.routines.size(), program.regions.size()));
+  fmt::print("kernels  {} in {} of code, in {} launches\n", program.kernels.size(),
+             format_bytes(static_cast<double>(program.code.view.size())), program.all_launches().size());
   fmt::print("weights  {}\n", format_bytes(static_cast<double>(weights)));
   if (!arguments.kernels) return;
-  for (const runtime::Launch& launch : program.launches)
-    fmt::print("launch   {:<48} {}\n", program.kernels[launch.kernel], launch.origins.back());
+  for (const runtime::Launch* launch : program.all_launches())
+    fmt::print("launch   {:<48} {}\n", program.kernels[launch->kernel], launch->origins.back());
 }
 
 }  // namespace ferrule::cli

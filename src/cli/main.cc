@@ -14,7 +14,8 @@ struct CommandLine {
     CLI::App* sub = app.add_subcommand(name, description)->callback([this, command] { command(arguments); });
     driver::CompileOptions& options = arguments.options;
     sub->add_option("model", arguments.model,
-                    command == compile_command ? "An ONNX or text IR file" : "A .frl, ONNX or text IR file")
+                    command == compile_command ? "An ONNX file, or a module as text or JSON"
+                                               : "A .frl or ONNX file, or a module as text or JSON")
         ->required();
     sub->add_option("--target", options.target,
                     "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64");
@@ -23,13 +24,18 @@ struct CommandLine {
     sub->add_option("--output-name", options.outputs,
                     "Compute this tensor of the source, not its own outputs")
         ->allow_extra_args(false);
+    sub->add_option("--entry", options.entry, "The function to compile, in a text or JSON module");
+    sub->add_option("--executor", options.executor, "auto, graph, vm or debug");
     sub->add_flag("!--no-cache", options.cache, "Neither use nor keep a cached compile");
     sub->add_flag("!--no-winograd", options.winograd, "Compute every convolution the direct way");
     if (command != run_command && command != bench_command) return sub;
     sub->add_option("--input", arguments.inputs, "An input and its array: x=x.npy")->allow_extra_args(false);
     sub->add_option("--threads", options.threads, "Default: the cores that this process may use")
         ->check(CLI::Range(1, 1024));
-    sub->add_option("--executor", options.executor, "auto, graph or debug");
+    sub->add_option_function<std::vector<std::string>>(
+           "--plugin", [](const auto& paths) { std::ranges::for_each(paths, runtime::load_plugin); },
+           "A library that registers functions which the model calls")
+        ->allow_extra_args(false);
     return sub;
   }
 

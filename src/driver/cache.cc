@@ -50,11 +50,12 @@ void trim_cache(const fs::path& folder) {
 
 }  // namespace
 
-CacheEntry::CacheEntry(const ir::Function& function, const Context& context) {
+CacheEntry::CacheEntry(const ir::Module& module, Form form, const Context& context) {
   fs::path folder = cache_folder();
   if (folder.empty() || compiler_identity.empty()) return;
-  std::string key = fingerprint(ir::Expr::make(function), /*labelled=*/true) +
-                    fmt::format("{} {} {}", context.target, context.winograd, compiler_identity);
+  std::string key =
+      fingerprint(ir::Ref::make(module), /*labelled=*/true) +
+      fmt::format("{} {} {} {}", form == Form::Graph, context.target, context.winograd, compiler_identity);
   path_ = folder / fmt::format("{}{:016x}{:016x}.frl", entry_prefix, hash_bytes(key, 0), hash_bytes(key, 1));
 }
 

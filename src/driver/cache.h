@@ -3,17 +3,17 @@
 #include <filesystem>
 #include <optional>
 
-#include "driver/kernel_set.h"
+#include "driver/pipeline.h"
 
 namespace ferrule::driver {
 
 /// One program's place in the user's cache folder: $FERRULE_CACHE, or `ferrule` in $XDG_CACHE_HOME or
-/// ~/.cache. The key covers the whole function with its weights and names, the options and this build of
+/// ~/.cache. The key covers the whole module with its weights and names, the options and this build of
 /// Ferrule. Entries are artifacts, so a damaged one is noticed. The cache is an economy only: whatever goes
 /// wrong with it, the compile goes on.
 class CacheEntry {
  public:
-  CacheEntry(const ir::Function& function, const Context& context);
+  CacheEntry(const ir::Module& module, Form form, const Context& context);
 
   std::optional<runtime::Program> load() const;
   /// Also drops the entries used longest ago, to keep the folder under its limit.

@@ -2,15 +2,17 @@
 
 #include "driver/cache.h"
 #include "driver/debug_executor.h"
-#include "driver/emit_program.h"
+#include "driver/open_executor.h"
 #include "driver/pipeline.h"
 #include "passes/passes.h"
 #include "runtime/artifact.h"
-#include "runtime/graph_executor.h"
+#include "runtime/machine.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::driver {
 namespace {
+
+using SharedExecutor = std::shared_ptr<runtime::Executor>;
 
 Context make_context(const CompileOptions& options) {
   auto terminal = std::make_shared<TerminalProgress>();
@@ -22,44 +24,85 @@ Context make_context(const CompileOptions& options) {
           options.winograd};
 }
 
-ir::Function read_main(const import::Source& source, const CompileOptions& options) {
-  return passes::normalize(import_model(source, options));
-}
-
-void check_executor(const CompileOptions& options) {
-  if (options.executor != "auto" && options.executor != "graph" && options.executor != "debug") {
-    throw Error(options.executor == "vm" ? ErrorKind::Unsupported : ErrorKind::Value,
-                "there is no executor {}", quote(options.executor))
-        .hint("the executors are auto, graph and debug");
+void check_options(const CompileOptions& options) {
+  runtime::resolve_threads(options.threads);
+  Target::named(options.target);
+  if (!contains(std::array{"auto", "graph", "vm", "debug"}, options.executor)) {
+    throw Error(ErrorKind::Value, "there is no executor {}", quote(options.executor))
+        .hint("the executors are auto, graph, vm and debug");
   }
   if (options.executor == "debug" && options.target != "cpu")
     throw Error(ErrorKind::Value, "the debug executor runs only on target cpu");
 }
 
-}  // namespace
-
-std::unique_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options) {
-  int threads = runtime::resolve_threads(options.threads);
-  Context context = make_context(options);
-  check_executor(options);
-  ir::Function function = read_main(source, options);
-  if (options.executor == "debug") return make_debug_executor(function, context);
-
-  std::optional<CacheEntry> entry;
-  if (options.cache && std::getenv("FERRULE_DUMP") == nullptr) entry.emplace(function, context);
-  std::optional<runtime::Program> program = entry ? entry->load() : std::nullopt;
-  if (!program) {
-    function = optimize(std::move(function), context);
-    program = emit_program(function, context);
-    if (entry) entry->store(*program);
+/// Null for what `graph` can do: operators, and taking tuples apart and putting them together.
+const char* beyond_graph(const ir::Binding& binding) {
+  switch (binding.value.kind()) {
+    case ir::NodeKind::OpCall:
+    case ir::NodeKind::Require:
+    case ir::NodeKind::Tuple: return nullptr;
+    case ir::NodeKind::Var: return binding.var.as<ir::TuplePattern>() != nullptr ? nullptr : "data types";
+    case ir::NodeKind::Narrow:
+      return binding.value.get<ir::Narrow>().type.as<ir::ShapeType>() != nullptr ? "sizes that depend on data"
+                                                                                 : nullptr;
+    case ir::NodeKind::Extern: return "registered functions";
+    case ir::NodeKind::Array: return "arrays";
+    case ir::NodeKind::Construct: return "data types";
+    case ir::NodeKind::RefNew:
+    case ir::NodeKind::RefRead:
+    case ir::NodeKind::RefWrite: return "references";
+    default: return "control flow";
   }
-  return std::make_unique<runtime::GraphExecutor>(std::move(*program), threads);
 }
 
-std::unique_ptr<runtime::Executor> load(const std::filesystem::path& path, int64_t threads,
-                                        bool verify_weights) {
-  auto model = std::make_unique<runtime::GraphExecutor>(runtime::load_program(path, verify_weights),
-                                                        runtime::resolve_threads(threads));
+Form choose_form(const ir::Function& main, const std::string& executor) {
+  for (const ir::Binding& binding : main.bindings()) {
+    if (const char* feature = executor == "graph" ? beyond_graph(binding) : nullptr) {
+      throw Error(ErrorKind::Value, "the program has {}, which the graph executor cannot run", feature)
+          .at(binding.value.origin())
+          .hint("use the executor vm, or auto");
+    }
+  }
+  return executor != "vm" && passes::is_dataflow(main) ? Form::Graph : Form::Bytecode;
+}
+
+SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry,
+                              const CompileOptions& options) {
+  Context context = make_context(options);
+  ir::Module module = passes::normalize(types, entry);
+  types = ir::TypeChecker({});  // It holds every weight, and passes free those that they replace.
+  if (options.executor == "debug") return make_debug_executor(module, context);
+
+  Form form = choose_form(module.main(), options.executor);
+  std::optional<CacheEntry> cached;
+  if (options.cache && std::getenv("FERRULE_DUMP") == nullptr) cached.emplace(module, form, context);
+  std::optional<runtime::Program> program = cached ? cached->load() : std::nullopt;
+  if (!program) {
+    program = emit_program(optimize(std::move(module), form, context), form, context);
+    if (cached) cached->store(*program);
+  }
+  return std::make_shared<runtime::Machine>(std::move(*program), runtime::resolve_threads(options.threads));
+}
+
+}  // namespace
+
+SharedExecutor compile(const import::Source& source, const CompileOptions& options) {
+  check_options(options);
+  import::Imported program = import_model(source, options);
+  ir::TypeChecker types(std::move(program.module));
+  types.check_all();
+  const ir::Definition& entry = types.definition(program.entry);
+  if (!is_open_entry(entry)) return compile_closed(types, program.entry, options);
+  return make_open_executor({types.module(), program.entry}, entry,
+                            [options](const import::Imported& closed) {
+                              ir::TypeChecker closed_types(closed.module);
+                              return compile_closed(closed_types, closed.entry, options);
+                            });
+}
+
+SharedExecutor load(const std::filesystem::path& path, int64_t threads, bool verify_weights) {
+  auto model = std::make_shared<runtime::Machine>(runtime::load_program(path, verify_weights),
+                                                  runtime::resolve_threads(threads));
   try {
     model->require_runnable();
   } catch (Error& error) {
@@ -69,17 +112,17 @@ std::unique_ptr<runtime::Executor> load(const std::filesystem::path& path, int64
 }
 
 void save(const runtime::Executor& model, const std::filesystem::path& path) {
-  if (model.program() == nullptr)
-    throw Error(ErrorKind::Value, "a model on the debug executor cannot be saved")
-        .hint("compile it with executor graph");
-  runtime::save_program(*model.program(), path);
+  runtime::save_program(model.program(), path);
 }
 
-std::string show_ir(const import::Source& source, const CompileOptions& options, Stage stage,
-                    ir::Weights weights) {
-  ir::Function function = read_main(source, options);
-  if (stage == Stage::Optimized) function = optimize(std::move(function), make_context(options));
-  return to_text(as_module(std::move(function)), weights);
+ir::Module lower(const import::Source& source, const CompileOptions& options, Stage stage) {
+  check_options(options);
+  import::Imported program = import_model(source, options);
+  ir::TypeChecker types(std::move(program.module));
+  ir::Module module = passes::normalize(types, program.entry);
+  if (stage == Stage::Imported) return module;
+  Form form = choose_form(module.main(), options.executor);
+  return optimize(std::move(module), form, make_context(options));
 }
 
 }  // namespace ferrule::driver

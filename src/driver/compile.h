@@ -2,14 +2,13 @@
 
 #include "driver/progress.h"
 #include "import/source.h"
-#include "ir/text.h"
 #include "runtime/executor.h"
 
 namespace ferrule::driver {
 
 struct CompileOptions : import::ImportOptions {
   std::string target = "cpu";
-  std::string executor = "auto";  ///< Or `graph` or `debug`.
+  std::string executor = "auto";  ///< Or `graph`, `vm` or `debug`.
   int64_t threads = 0;            ///< For running; 0 is every core that this process may use.
   bool cache = true;
   bool winograd = true;
@@ -18,18 +17,17 @@ struct CompileOptions : import::ImportOptions {
 };
 
 /// A long compile shows its progress if standard error is a terminal.
-std::unique_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options);
+std::shared_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options);
 
 /// Throws unless this CPU can run the artifact.
-std::unique_ptr<runtime::Executor> load(const std::filesystem::path& path, int64_t threads,
+std::shared_ptr<runtime::Executor> load(const std::filesystem::path& path, int64_t threads,
                                         bool verify_weights);
 
 void save(const runtime::Executor& model, const std::filesystem::path& path);
 
 enum class Stage : uint8_t { Imported, Optimized };
 
-/// The model in the text form.
-std::string show_ir(const import::Source& source, const CompileOptions& options, Stage stage,
-                    ir::Weights weights);
+/// The normalised module, or what the passes make of it.
+ir::Module lower(const import::Source& source, const CompileOptions& options, Stage stage);
 
 }  // namespace ferrule::driver

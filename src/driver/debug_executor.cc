@@ -1,109 +1,287 @@
 #include "driver/debug_executor.h"
 
-#include "arith/rewrite.h"
+#include "driver/interface.h"
+#include "driver/kernel_set.h"
+#include "ir/walk.h"
 #include "kernels/generate.h"
 #include "passes/passes.h"
+#include "runtime/constructors.h"
 #include "runtime/library.h"
 
 namespace ferrule::driver {
 namespace {
 
-using runtime::Tensor;
+using ir::Expr;
+using ir::NodeKind;
+using runtime::Value;
+
+/// The values and sizes of one call.
+struct Locals {
+  std::unordered_map<Expr, Value> values;
+  arith::Substitution sizes;
+
+  int64_t evaluate(const ir::Dim& size) const { return substitute(size, sizes)->value; }
+  Ints evaluate(const ir::Dims& dims) const {
+    return map(dims, [this](const ir::Dim& size) { return evaluate(size); });
+  }
+
+  Value operator[](const Expr& atom) const {
+    if (const auto* tuple = atom.as<ir::Tuple>()) {
+      std::vector<Value> items = (*this)[tuple->items];
+      return Value::tuple(items);
+    }
+    if (atom.as<ir::Constant>() == nullptr) return values.at(atom);
+    runtime::Tensor constant = atom.get<ir::Constant>().value;
+    constant.borrowed = true;
+    return to_value(std::move(constant));
+  }
+  std::vector<Value> operator[](const ir::Exprs& atoms) const {
+    return map(atoms, [this](const Expr& atom) { return (*this)[atom]; });
+  }
+
+  Value narrow(Value value, const ir::Type& type) {
+    ir::Dims symbols;
+    runtime::Port port = make_port("", type, symbols);
+    Ints known =
+        map(symbols, [this](const ir::Dim& size) { return sizes.contains(size) ? evaluate(size) : -1; });
+    port.admit(value, known);
+    sizes.merge(pair_up(symbols, ir::to_dims(known)));
+    return value;
+  }
+};
+
+/// A block in progress. Its branches share its locals.
+struct Activation {
+  const ir::Let* let;
+  std::shared_ptr<Locals> locals;
+  size_t next = 0;
+};
 
 class DebugExecutor final : public runtime::Executor {
  public:
-  DebugExecutor(const ir::Function& function, const Context& context)
-      : function_(function), interface_(function), kernels_(kernels::generate_plain) {
-    for (const ir::Binding& binding : function.bindings()) {
-      Step& step = steps_.emplace_back(Step{binding});
-      if (!binding.var) continue;
-      step.binding.value = passes::outline({binding});
-      step.kernel = kernels_.add(step.binding.value);
-      for (const ir::Expr& arg : arguments_of(step.binding.value)) last_use_[arg] = steps_.size() - 1;
-    }
-    for (const ir::Expr& result : function.results()) last_use_[result] = steps_.size();
+  DebugExecutor(const ir::Module& module, const Context& context)
+      : module_(module),
+        interface_(module.main()),
+        constructor_list_(list_constructors(module)),
+        constructors_(constructor_list_),
+        kernels_(kernels::generate_plain) {
+    walk(ir::Ref::make(module), [this](const ir::Ref& node) {
+      if (const auto* let = node.as<ir::Let>()) prepare(*let);
+      return !is_type(node.kind());
+    });
     library_ = std::make_unique<runtime::Library>(kernels_.compile(context).view);
   }
 
   const runtime::Signature& signature() const override { return interface_.signature; }
-  const runtime::Program* program() const override { return nullptr; }
+  const runtime::Program& program() const override {
+    throw Error(ErrorKind::Value, "a model on the debug executor cannot be saved")
+        .hint("compile it with executor auto");
+  }
 
  private:
+  /// What is worked out beforehand for a binding.
   struct Step {
-    ir::Binding binding;
-    int32_t kernel = -1;
+    ir::Exprs operands;  ///< Of a kernel, or the variables that a closure captures.
+    KernelCall kernel;
+    ir::Exprs dying;  ///< The variables of its block that nothing after it needs.
   };
 
-  struct Run {
+  struct Closure final : runtime::FunctionObject {
+    Closure(const DebugExecutor& executor, Expr function, Expr var, Locals captured)
+        : executor(executor.shared_from_this(), &executor),
+          function(std::move(function)),
+          var(std::move(var)),
+          captured(std::move(captured)) {}
+    Value call(const Value& self, std::span<Value> args) const override {
+      return executor->run_block(start(self, args));
+    }
+
+    Activation start(const Value& self, std::span<Value> args) const {
+      const auto& source = function.get<ir::Function>();
+      runtime::detail::require_arity(args.size(), source.params.size());
+      auto locals = std::make_shared<Locals>(captured);
+      if (var) locals->values[var] = self;
+      for (size_t i = 0; i < args.size(); ++i) {
+        const Expr& param = source.params[i];
+        const ir::Type& type = param.get<ir::Var>().type;
+        try {
+          locals->values[param] =
+              type.as<ir::TensorType>() != nullptr ? locals->narrow(args[i], type) : args[i];
+        } catch (Error& error) {
+          throw error.at(param.origin());
+        }
+      }
+      return {&source.body.get<ir::Let>(), locals};
+    }
+
+    std::shared_ptr<const DebugExecutor> executor;
+    Expr function, var;
+    Locals captured;
+  };
+
+  void prepare(const ir::Let& let) {
+    std::unordered_map<Expr, const ir::Binding*> last_use;
+    for (const ir::Binding& binding : let.bindings) {
+      Step& step = steps_[&binding];
+      if (binding.value.as<ir::OpCall>() != nullptr) {
+        Expr call = passes::outline({binding});
+        step = {arguments_of(call), kernels_.add(call)};
+      } else if (binding.value.as<ir::Function>() != nullptr) {
+        step.operands = free_variables(binding.value).values;
+        std::erase(step.operands, binding.var);
+      }
+      for_each_use(binding.value, [&](const Expr& var) {
+        if (auto own = last_use.find(var); own != last_use.end()) own->second = &binding;
+      });
+      for (const Expr& var : variables_of(binding.var)) last_use[var] = &binding;
+    }
+    for_each_use(let.body, [&](const Expr& var) { last_use.erase(var); });
+    for (const auto& [var, binding] : last_use) steps_[binding].dying.push_back(var);
+  }
+
+  Value execute(std::span<Value> inputs, const runtime::RunOptions& /*options*/) const override {
     Ints symbols;
-    arith::Substitution sizes;
-    std::unordered_map<ir::Expr, Tensor> values;
+    signature().bind(inputs, symbols);
+    return global("main").call(inputs);
+  }
 
-    int64_t evaluate(const ir::Dim& size) const { return substitute(size, sizes)->value; }
-    Ints evaluate(const ir::Dims& dims) const {
-      return map(dims, [this](const ir::Dim& size) { return evaluate(size); });
-    }
-    const Tensor& value(const ir::Expr& atom) const {
-      return atom.as<ir::Constant>() != nullptr ? atom.get<ir::Constant>().value : values.at(atom);
-    }
-  };
+  Value global(const std::string& name) const {
+    return Value::make<Closure>(*this, module_.functions.at(name), Expr(), Locals());
+  }
 
-  std::vector<Tensor> execute(std::span<const Tensor> inputs,
-                              const runtime::RunOptions& options) const override {
-    Run run;
-    signature().bind(inputs, run.symbols);
-    run.sizes = pair_up(interface_.symbols, ir::to_dims(run.symbols));
-    for (size_t i = 0; i < inputs.size(); ++i) run.values[function_.params[i]] = inputs[i];
-    for (size_t i = 0; i < steps_.size(); ++i) {
+  /// Blocks in progress are on a stack of its own, as in the virtual machine.
+  Value run_block(Activation first) const {
+    constexpr size_t most_blocks = 1 << 22;
+    runtime::InterruptTimer timer;
+    std::vector<Activation> stack = {std::move(first)};
+    while (true) {
+      timer.tick();
+      Activation& top = stack.back();
+      if (top.next == top.let->bindings.size()) {
+        Value result = (*top.locals)[top.let->body];
+        stack.pop_back();
+        if (stack.empty()) return result;
+        complete(stack.back(), result);
+        continue;
+      }
+      const ir::Binding& binding = top.let->bindings[top.next];
       try {
-        perform(steps_[i], run);
+        std::variant<Value, Activation> outcome = perform(binding, top.locals);
+        if (const auto* value = std::get_if<Value>(&outcome)) {
+          complete(top, *value);
+          continue;
+        }
+        if (&binding == &top.let->bindings.back() && binding.var == top.let->body) stack.pop_back();
+        if (stack.size() == most_blocks)
+          throw Error(ErrorKind::Memory, "the stack is full after {} nested calls", stack.size());
+        stack.push_back(std::get<Activation>(std::move(outcome)));
       } catch (Error& error) {
-        throw error.at(steps_[i].binding.value.origin());
-      }
-      for (const ir::Expr& arg : arguments_of(steps_[i].binding.value)) {
-        if (last_use_.at(arg) == i) run.values.erase(arg);
+        throw error.at((binding.value.as<ir::Var>() != nullptr ? binding.var : binding.value).origin());
       }
     }
-    return map(iota(0, std::ssize(function_.results())), [&](int64_t i) {
-      const Tensor& value = run.value(function_.results()[i]);
-      if (!options.out.empty()) signature().check_destination(i, options.out[i], value.shape);
-      Tensor output = options.out.empty() ? Tensor::empty(value.dtype, value.shape) : options.out[i];
-      output.copy_from(value.data);
-      return output;
-    });
   }
 
-  void perform(const Step& step, Run& run) const {
-    if (const auto* check = step.binding.value.as<ir::Require>()) {
-      if (run.evaluate(check->condition) == 0) throw signature().unmet(check->message, run.symbols);
-      return;
+  void complete(Activation& block, const Value& value) const {
+    const ir::Binding& binding = block.let->bindings[block.next++];
+    matches(binding.var, value, *block.locals);
+    for (const Expr& var : steps_.at(&binding).dying) block.locals->values.erase(var);
+  }
+
+  bool matches(const ir::Pattern& pattern, const Value& value, Locals& locals) const {
+    auto all_match = [&](const std::vector<ir::Pattern>& parts, std::span<const Value> items) {
+      return std::ranges::equal(parts, items, [&](const ir::Pattern& part, const Value& item) {
+        return matches(part, item, locals);
+      });
+    };
+    if (const auto* tuple = pattern.as<ir::TuplePattern>())
+      return all_match(tuple->items, expect_tuple(value, tuple->items.size()));
+    if (const auto* data = pattern.as<ir::ConstructorPattern>()) {
+      return constructors_.made(constructor_number(constructor_list_, data->constructor), value) &&
+             all_match(data->args, value.items());
     }
-    ir::TensorInfo info = info_of(step.binding.var);
-    Tensor result = run.values[step.binding.var] = Tensor::empty(info.dtype, run.evaluate(info.shape));
-    if (result.count() == 0) return;
-    const loop::Kernel& kernel = kernels_.kernels()[step.kernel];
-    std::vector<void*> buffers = concat(
-        map(arguments_of(step.binding.value), [&](const ir::Expr& arg) { return run.value(arg).data; }),
-        {result.data});
-    std::shared_ptr<void> scratch =
-        runtime::allocate(run.evaluate(scratch_offset(kernel, kernel.scratch.size())));
-    if (library_->kernel(kernel.name)(buffers.data(), run.evaluate(kernel.sizes).data(), scratch.get(), 0,
-                                      1) != 0)
+    if (pattern.as<ir::Var>() != nullptr) locals.values[pattern] = value;
+    return true;
+  }
+
+  /// The binding's value, or the block that will give it.
+  std::variant<Value, Activation> perform(const ir::Binding& binding,
+                                          const std::shared_ptr<Locals>& shared) const {
+    const Expr& e = binding.value;
+    Locals& locals = *shared;
+    std::vector<Value> x =
+        locals[e.kind() == NodeKind::OpCall || e.kind() == NodeKind::Function ? steps_.at(&binding).operands
+                                                                              : operands_of(e)];
+    switch (e.kind()) {
+      case NodeKind::Global: return global(e.get<ir::Global>().name);
+      case NodeKind::Extern: return runtime::get_function(e.get<ir::Extern>().name);
+      case NodeKind::OpCall: return run_kernel(binding, x, locals);
+      case NodeKind::Call: {
+        const auto* closure = dynamic_cast<const Closure*>(x[0].object());
+        std::span<Value> args = std::span(x).subspan(1);
+        if (closure == nullptr || closure->executor.get() != this) return x[0].call(args);
+        return closure->start(x[0], args);
+      }
+      case NodeKind::Array: return Value::array(x);
+      case NodeKind::If: {
+        const auto& choice = e.get<ir::If>();
+        return Activation{&(expect_condition(x[0]) ? choice.then_branch : choice.else_branch).get<ir::Let>(),
+                          shared};
+      }
+      case NodeKind::Function: {
+        Locals captured{{}, locals.sizes};
+        for (size_t i = 0; i < x.size(); ++i) captured.values[steps_.at(&binding).operands[i]] = x[i];
+        return Value::make<Closure>(*this, e, binding.var, std::move(captured));
+      }
+      case NodeKind::Construct: return Value::construct(e.get<ir::Construct>().constructor, x);
+      case NodeKind::Match:
+        for (const ir::Clause& clause : e.get<ir::Match>().clauses) {
+          if (matches(clause.pattern, x[0], locals)) return Activation{&clause.body.get<ir::Let>(), shared};
+        }
+        throw runtime::no_match(x[0]);
+      case NodeKind::RefNew: return Value::make<runtime::RefObject>(x[0]);
+      case NodeKind::RefRead: return expect<runtime::RefObject>(x[0], "a reference").read();
+      case NodeKind::RefWrite: return expect<runtime::RefObject>(x[0], "a reference").exchange(x[1]);
+      case NodeKind::Narrow: return locals.narrow(x[0], e.get<ir::Narrow>().type);
+      case NodeKind::Require: return require(e.get<ir::Require>(), locals);
+      default: return locals[e];
+    }
+  }
+
+  Value require(const ir::Require& check, const Locals& locals) const {
+    if (locals.evaluate(check.condition) != 0) return {};
+    ir::Dims symbols = find_all(check.condition, arith::Op::Var);
+    throw unmet(check.message, map(symbols, [this](const ir::Dim& size) { return interface_.name_of(size); }),
+                locals.evaluate(symbols));
+  }
+
+  Value run_kernel(const ir::Binding& binding, const std::vector<Value>& operands,
+                   const Locals& locals) const {
+    ir::TensorInfo info = info_of(binding.var);
+    Value result = Value::tensor(info.dtype, locals.evaluate(info.shape));
+    if (byte_count(result) == 0) return result;
+    const KernelCall& call = steps_.at(&binding).kernel;
+    std::vector<void*> buffers =
+        concat(map(operands, [](const Value& x) { return x.data(); }), {result.data()});
+    std::shared_ptr<void> scratch = runtime::allocate(locals.evaluate(call.scratch_bytes));
+    runtime::KernelFunction kernel = library_->kernel(kernels_.kernels()[call.kernel].name);
+    if (kernel(buffers.data(), locals.evaluate(call.sizes).data(), scratch.get(), 0, 1) != 0)
       throw runtime::index_error();
+    return result;
   }
 
-  ir::Function function_;
+  ir::Module module_;
   Interface interface_;
+  std::vector<runtime::Constructor> constructor_list_;
+  runtime::Constructors constructors_;
   KernelSet kernels_;
-  std::vector<Step> steps_;
-  std::unordered_map<ir::Expr, size_t> last_use_;
+  std::unordered_map<const ir::Binding*, Step> steps_;
   std::unique_ptr<runtime::Library> library_;
 };
 
 }  // namespace
 
-std::unique_ptr<runtime::Executor> make_debug_executor(const ir::Function& function, const Context& context) {
-  return std::make_unique<DebugExecutor>(function, context);
+std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module, const Context& context) {
+  return std::make_shared<DebugExecutor>(module, context);
 }
 
 }  // namespace ferrule::driver

@@ -1,12 +1,13 @@
 #pragma once
 
-#include "driver/kernel_set.h"
+#include "driver/context.h"
+#include "ir/expr.h"
 #include "runtime/executor.h"
 
 namespace ferrule::driver {
 
-/// Walks a flat function and runs each operator alone, as plain loops on one thread. No pass, schedule or
-/// kernel generator takes part, so it is the reference against which those are checked.
-std::unique_ptr<runtime::Executor> make_debug_executor(const ir::Function& function, const Context& context);
+/// Walks a normalised module and runs each operator alone, as plain loops on one thread. No other pass, no
+/// schedule, kernel generator or bytecode takes part, so it is the reference against which those are checked.
+std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module, const Context& context);
 
 }  // namespace ferrule::driver

@@ -2,13 +2,15 @@
 
 #include <cstdio>
 
-#include "driver/emit_program.h"
+#include "driver/emit_bytecode.h"
 #include "ir/text.h"
 #include "passes/passes.h"
-#include "runtime/graph_executor.h"
+#include "runtime/machine.h"
 
 namespace ferrule::driver {
 namespace {
+
+using Functions = std::vector<ir::Function>;
 
 /// Compiles a function of constants for this machine, whatever the target, and runs it. The results share
 /// one block, so that small weights lie in huge pages too.
@@ -16,10 +18,11 @@ std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, co
   Context host{Target::named("cpu"), outer.threads, [&](std::string_view, size_t done, size_t total) {
                  outer.progress("preparing weights", done, total);
                }};
-  runtime::GraphExecutor executor(
-      emit_program(
-          passes::fuse(passes::select_kernels(function, host.target, /*winograd=*/false), host.target), host),
-      host.threads);
+  ir::Function fused =
+      passes::fuse(passes::select_kernels(function, host.target, /*winograd=*/false), host.target);
+  ProgramWriter writer(fused, host);
+  writer.copies_borrowed_constants = false;
+  writer.add_region(fused, {});
 
   std::vector<runtime::Tensor> results;
   Ints offsets = {0};
@@ -32,35 +35,58 @@ std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, co
     results[i].data = static_cast<char*>(block.get()) + offsets[i];
     results[i].owner = block;
   }
-  return executor.run({}, {.out = results});
+  runtime::Machine(writer.finish(), host.threads).run({}, {.out = results});
+  return results;
+}
+
+void dump_after(const char* pass, const ir::Module& module) {
+  if (!wants_dump(pass)) return;
+  ir::Weights weights = wants_dump("weights") ? ir::Weights::Written : ir::Weights::Elided;
+  std::fputs(fmt::format("# after {}\n{}", pass, to_text(module, weights)).c_str(), stderr);
+}
+
+/// Runs a pass on all the dataflow functions of the module at once.
+ir::Module apply_pass(const ir::Module& module, Form form,
+                      const std::function<Functions(const Functions&)>& pass) {
+  if (form == Form::Graph) return as_module(pass({module.main()})[0]);
+  Functions regions;
+  passes::map_regions(module, [&](const ir::Function& region) { return regions.emplace_back(region); });
+  regions = pass(regions);
+  auto next = regions.begin();
+  return passes::map_regions(module, [&](const ir::Function&) { return std::move(*next++); });
 }
 
 }  // namespace
 
-ir::Module as_module(ir::Function function) { return {{{"main", ir::Expr::make(std::move(function))}}}; }
-
-ir::Function optimize(ir::Function function, const Context& context) {
+ir::Module optimize(ir::Module module, Form form, const Context& context) {
   using ir::Function;
+  auto each = [](auto pass) { return [pass](const Functions& functions) { return map(functions, pass); }; };
   auto evaluate = [&](const Function& constants) { return evaluate_constants(constants, context); };
-  const std::vector<std::pair<const char*, std::function<Function(const Function&)>>> pipeline = {
-      {"sink_transposes", passes::sink_transposes},
-      {"simplify", passes::simplify},
+  const std::vector<std::pair<const char*, std::function<Functions(const Functions&)>>> pipeline = {
+      {"sink_transposes", each(passes::sink_transposes)},
+      {"simplify", each(passes::simplify)},
       {"select_kernels",
-       [&](const Function& f) { return passes::select_kernels(f, context.target, context.winograd); }},
-      {"fold_constants", [&](const Function& f) { return passes::fold_constants(f, evaluate); }},
-      {"fuse", [&](const Function& f) { return passes::fuse(f, context.target); }},
+       each([&](const Function& f) { return passes::select_kernels(f, context.target, context.winograd); })},
+      {"fold_constants", [&](const Functions& all) { return passes::fold_constants(all, evaluate); }},
+      {"fuse", each([&](const Function& f) { return passes::fuse(f, context.target); })},
   };
+  dump_after("normalize", module);
+  if (form == Form::Bytecode) dump_after("outline_regions", module = passes::outline_regions(module));
   for (const auto& [name, pass] : pipeline) {
     context.progress(name, 0, 0);
-    function = pass(function);
-    if (wants_dump(name))
-      std::fputs(fmt::format("# after {}\n{}", name,
-                             to_text(as_module(function),
-                                     wants_dump("weights") ? ir::Weights::Written : ir::Weights::Elided))
-                     .c_str(),
-                 stderr);
+    dump_after(name, module = apply_pass(module, form, pass));
   }
-  return function;
+  return module;
+}
+
+runtime::Program emit_program(const ir::Module& module, Form form, const Context& context) {
+  ProgramWriter writer(module.main(), context);
+  if (form == Form::Graph) {
+    writer.add_region(module.main(), writer.interface.symbols);
+  } else {
+    emit_bytecode(module, writer);
+  }
+  return writer.finish();
 }
 
 }  // namespace ferrule::driver

@@ -1,13 +1,21 @@
 #pragma once
 
-#include "driver/kernel_set.h"
+#include "driver/context.h"
+#include "ir/expr.h"
+#include "runtime/program.h"
 
 namespace ferrule::driver {
 
-/// Takes a flat function through every graph pass, to fused groups.
-ir::Function optimize(ir::Function function, const Context& context);
+/// What a Program is made of.
+enum class Form : uint8_t {
+  Graph,     ///< One region. The module's `main` must be dataflow.
+  Bytecode,  ///< Routines, and a region for each stretch of tensor code.
+};
 
-/// A module with this one function as its `main`.
-ir::Module as_module(ir::Function function);
+/// Takes a normalised module through every graph pass, to fused groups.
+ir::Module optimize(ir::Module module, Form form, const Context& context);
+
+/// For an optimised module.
+runtime::Program emit_program(const ir::Module& module, Form form, const Context& context);
 
 }  // namespace ferrule::driver

@@ -4,24 +4,24 @@
 
 namespace ferrule::driver {
 
-void plan_memory(runtime::Program& program, const Ints& typical_bytes) {
-  std::vector<const runtime::Launch*> last_use(program.buffers.size());
-  for (const runtime::Launch& launch : program.launches) {
+void plan_memory(runtime::Region& region, const Ints& typical_bytes) {
+  std::vector<const runtime::Launch*> last_use(region.buffers.size());
+  for (const runtime::Launch& launch : region.launches) {
     for (int32_t buffer : launch.buffers) last_use[buffer] = &launch;
   }
-  for (const runtime::Result& result : program.results) last_use[result.buffer] = nullptr;
+  for (const runtime::Result& result : region.results) last_use[result.buffer] = nullptr;
 
   Ints slot_bytes;
   std::multimap<int64_t, int32_t>
       free_slots;  // By size. Among equals the latest comes first: it is still cached.
-  for (const runtime::Launch& launch : program.launches) {
+  for (const runtime::Launch& launch : region.launches) {
     int32_t written = launch.buffers.back();
-    if (runtime::Buffer& buffer = program.buffers[written]; buffer.place == runtime::Place::Arena) {
+    if (runtime::Buffer& buffer = region.buffers[written]; buffer.place == runtime::Place::Arena) {
       // The smallest slot that fits, or else the largest, which then grows.
       auto chosen = free_slots.lower_bound(typical_bytes[written]);
       if (chosen == free_slots.end() && !free_slots.empty()) --chosen;
       if (chosen == free_slots.end()) {
-        buffer.index = program.arena_slots++;
+        buffer.index = region.arena_slots++;
         slot_bytes.push_back(0);
       } else {
         buffer.index = free_slots.extract(chosen).mapped();
@@ -29,7 +29,7 @@ void plan_memory(runtime::Program& program, const Ints& typical_bytes) {
       slot_bytes[buffer.index] = std::max(slot_bytes[buffer.index], typical_bytes[written]);
     }
     for (int32_t used : launch.buffers) {
-      const runtime::Buffer& buffer = program.buffers[used];
+      const runtime::Buffer& buffer = region.buffers[used];
       if (buffer.place != runtime::Place::Arena || last_use[used] != &launch) continue;
       last_use[used] = nullptr;
       free_slots.emplace_hint(free_slots.lower_bound(slot_bytes[buffer.index]), slot_bytes[buffer.index],

@@ -62,4 +62,18 @@ ir::Exprs declare_inputs(const std::vector<InputSpec>& inputs, const ShapeSpecs&
   });
 }
 
+Imported with_params(Imported program, const ir::Exprs& params) {
+  ir::Function function = program.module.function(program.entry);
+  ir::Let start{{}, function.body};
+  for (size_t i = 0; i < params.size(); ++i) {
+    if (params[i] != function.params[i]) start.bindings.push_back({function.params[i], params[i]});
+  }
+  function.params = params;
+  function.type_params.clear();
+  function.body = ir::Expr::make(std::move(start));
+  ir::Expr node = ir::Expr::make(std::move(function), program.module.functions[program.entry].origin());
+  while (!program.module.functions.try_emplace(program.entry, node).second) program.entry += "_";
+  return program;
+}
+
 }  // namespace ferrule::import

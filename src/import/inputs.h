@@ -14,4 +14,8 @@ struct InputSpec {
 /// `overrides` fixes it in every input.
 ir::Exprs declare_inputs(const std::vector<InputSpec>& inputs, const ShapeSpecs& overrides);
 
+/// Adds a new entry point, which does the same for arguments of more precise types. Recursive calls still
+/// go to the old one.
+Imported with_params(Imported program, const ir::Exprs& params);
+
 }  // namespace ferrule::import

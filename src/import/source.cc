@@ -4,6 +4,7 @@
 
 #include "import/inputs.h"
 #include "import/onnx/import.h"
+#include "ir/json.h"
 #include "ir/text.h"
 #include "runtime/artifact.h"
 
@@ -49,34 +50,55 @@ void refuse_foreign(const Source& source) {
   }
 }
 
-/// A new `main` with the given shapes, which calls the old one.
-ir::Module with_shapes(ir::Module module, const ShapeSpecs& shapes) {
-  const ir::Function old = module.main();
-  std::vector<InputSpec> inputs = map(old.params, [](const ir::Expr& param) {
-    ir::TensorInfo info = info_of(param);
-    return InputSpec{param.get<ir::Var>().name, info.dtype, map(info.shape, [](const ir::Dim& dim) {
-                       return is_const(dim) ? DimSpec(dim->value) : DimSpec(dim->name);
-                     })};
-  });
-  std::string inner = "main";
-  while (module.functions.contains(inner)) inner += "_";
-  ir::Exprs params = declare_inputs(inputs, shapes);
-  ir::Function main{params, ir::Expr::make(ir::Call{ir::Expr::make(ir::Global{inner}), params}),
-                    old.result_names};
-  module.functions[inner] = std::exchange(module.functions["main"], ir::Expr::make(std::move(main)));
-  return module;
+Imported with_shapes(const Imported& program, const ShapeSpecs& shapes) {
+  ir::Exprs params = program.module.function(program.entry).params;
+  std::vector<InputSpec> inputs;
+  std::vector<ir::Expr*> places;
+  for (ir::Expr& param : params) {
+    const auto& [name, type] = expect<ir::Var>(param, "a parameter");
+    const auto* tensor = type.as<ir::TensorType>();
+    bool has_dims = tensor != nullptr && tensor->dims;
+    if (!has_dims && !shapes.contains(name)) continue;
+    places.push_back(&param);
+    inputs.push_back({name, tensor != nullptr ? tensor->dtype : DType::Unknown});
+    if (!has_dims) continue;
+    inputs.back().shape = map(*tensor->dims, [](const ir::Dim& dim) {
+      return is_const(dim) ? DimSpec(dim->value) : DimSpec(dim == ir::any_size() ? "" : dim->name);
+    });
+  }
+  ir::Exprs declared = declare_inputs(inputs, shapes);
+  for (size_t i = 0; i < places.size(); ++i) *places[i] = declared[i];
+  return with_params(program, params);
+}
+
+/// Nothing if the source is not in one of the IR's own forms.
+std::optional<ir::Module> read_module(const Source& source) {
+  if (source.module) return source.module;
+  refuse_foreign(source);
+  std::string file = source.path.empty() ? "" : source.name();
+  if (ir::is_text_form(source.content.view)) return ir::parse_text(source.content.view, file);
+  if (!ir::is_json_form(source.content.view)) return std::nullopt;
+  try {
+    ir::Document document = ir::from_json(source.content.view);
+    const ir::Ref* node = std::get_if<ir::Ref>(&document.content);
+    if (node != nullptr && node->as<ir::Module>() != nullptr) return node->get<ir::Module>();
+    throw Error(ErrorKind::Format, "the JSON does not hold a module");
+  } catch (Error& error) {
+    throw error.at({file, ""});
+  }
 }
 
 }  // namespace
 
-ir::Module import_model(const Source& source, const ImportOptions& options) {
-  refuse_foreign(source);
-  if (!ir::is_text_form(source.content.view)) return onnx::import_onnx(source, options);
-  if (!options.outputs.empty())
-    throw Error(ErrorKind::Unsupported, "outputs cannot be chosen for the text form")
-        .hint("edit its return line");
-  ir::Module module = ir::parse_text(source.content.view, source.path.empty() ? "" : source.name());
-  return options.shapes.empty() ? module : with_shapes(std::move(module), options.shapes);
+Imported import_model(const Source& source, const ImportOptions& options) {
+  std::optional<ir::Module> module = read_module(source);
+  if (!module) return {onnx::import_onnx(source, options), options.entry};
+  if (!options.outputs.empty()) {
+    throw Error(ErrorKind::Unsupported, "outputs cannot be chosen for a program in Ferrule's own language")
+        .hint("change what its function returns");
+  }
+  Imported program{std::move(*module), options.entry};
+  return options.shapes.empty() ? program : with_shapes(program, options.shapes);
 }
 
 }  // namespace ferrule::import

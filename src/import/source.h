@@ -12,7 +12,8 @@ namespace ferrule::import {
 /// A model as the user has it.
 struct Source {
   Bytes content;
-  std::filesystem::path path;  ///< Empty for a model in memory.
+  std::filesystem::path path;        ///< Empty for a model in memory.
+  std::optional<ir::Module> module;  ///< In place of any content.
 
   static Source from_file(const std::filesystem::path& path) { return {read_file(path), path}; }
   /// How to refer to it in a message.
@@ -26,9 +27,15 @@ using ShapeSpecs = std::map<std::string, std::vector<DimSpec>>;
 struct ImportOptions {
   ShapeSpecs shapes;                 ///< By input name; these replace what the model declares.
   std::vector<std::string> outputs;  ///< Any tensors of the source; empty for its own outputs.
+  std::string entry = "main";        ///< Which function of a module to compile.
+};
+
+struct Imported {
+  ir::Module module;
+  std::string entry = "main";
 };
 
 /// Tells the format by the content. For a file that is no model, the error says what it seems to be.
-ir::Module import_model(const Source& source, const ImportOptions& options);
+Imported import_model(const Source& source, const ImportOptions& options);
 
 }  // namespace ferrule::import

@@ -4,6 +4,8 @@
 
 #include "ir/structural.h"
 #include "ir/values_op.h"
+#include "ir/walk.h"
+#include "runtime/objects.h"
 #include "support/hash.h"
 
 namespace ferrule::ir {
@@ -26,36 +28,65 @@ bool is_brief(const Dim& dim, int& budget) {
   return budget > 0 && std::ranges::all_of(dim->args, [&](const Dim& arg) { return is_brief(arg, budget); });
 }
 
-}  // namespace
-
-Expr Builder::call(const OpDef& op, Attrs attrs, Exprs args) {
-  // Equal small constants become one node, so that equal calls on them are seen to be equal.
-  for (Expr& arg : args) {
-    const auto* constant = arg.as<Constant>();
-    if (constant != nullptr && constant->value.count() <= 8)
-      arg = small_constants_.try_emplace(fingerprint(arg), arg).first->second;
-  }
-  OpCall call{&op, std::move(attrs), std::move(args)};
-  for (auto [at, end] = by_hash_.equal_range(hash_of(call)); at != end; ++at) {
-    const OpCall& earlier = *definition(at->second);
-    if (earlier.op == call.op && earlier.args == call.args && earlier.attrs == call.attrs) return at->second;
-  }
-  TensorInfo result = infer(call);
-  if (Expr known = shortcut(call, result)) return known;
-  return bind(std::move(call), result);
+Error in_call_of(const OpDef& op, const Error& cause, const Exprs& operands) {
+  Error error = cause.within(op.name);
+  for (size_t i = 0; i < std::min<size_t>(operands.size(), 8); ++i)
+    error.note(fmt::format("operand {}: {}", i, info_of(operands[i])));
+  return error;
 }
 
-TensorInfo Builder::infer(const OpCall& call) {
+bool can_be_dropped(const Expr& value) {
+  constexpr std::array pure = {NodeKind::Var,   NodeKind::Global, NodeKind::Extern,   NodeKind::OpCall,
+                               NodeKind::Tuple, NodeKind::Array,  NodeKind::Function, NodeKind::Construct};
+  return contains(pure, value.kind());
+}
+
+}  // namespace
+
+Expr make_constant(const Number& number, DType dtype) {
+  const Dim& given = number.value;
+  if (!is_const(given)) throw Error(ErrorKind::Value, "a number must be a constant, and {} is not", given);
+  runtime::Value value = given->dtype == DType::Bool ? runtime::Value(is_true(given))
+                         : is_float(given->dtype)    ? runtime::Value(as_real(given).value_or(0))
+                                                     : runtime::Value(given->value);
+  return make_constant(to_tensor(convert_number(value, dtype)));
+}
+
+OpCall settle(OpCall call) {
   const OpDef& op = *call.op;
-  std::vector<TensorInfo> operands;
-  try {
-    if (call.args.size() < op.min_operands || call.args.size() > op.max_operands) {
-      throw Error(ErrorKind::Type, "{} operands were given, where {} {} needed", call.args.size(),
-                  op.min_operands == op.max_operands ? "" : "at least", op.min_operands);
+  op.require_form(call.attrs, call.args.size());
+  auto is_number = [](const Expr& arg) { return arg.as<Number>() != nullptr; };
+  if (std::ranges::any_of(call.args, is_number)) {
+    // With no tensor beside them, integers follow a float.
+    DType beside = DType::Unknown;
+    for (const Expr& arg : call.args) {
+      if (is_number(arg) && is_float(arg.get<Number>().value->dtype)) beside = DType::F32;
     }
-    operands = map(call.args, info_of);
-    TypeContext ctx(operands);
-    TensorInfo result = op.infer(call.attrs, ctx);
+    for (const Expr& arg : call.args) {
+      if (!is_number(arg) && info_of(arg).dtype != DType::Bool) beside = info_of(arg).dtype;
+    }
+    for (Expr& arg : call.args) {
+      if (!is_number(arg)) continue;
+      bool adapts = op.fusion == Fusion::Elementwise && arg.get<Number>().value->dtype != DType::Bool;
+      try {
+        arg = make_constant(arg.get<Number>(), adapts ? beside : DType::Unknown);
+      } catch (const Error& cause) {
+        throw in_call_of(op, cause, {});
+      }
+    }
+  }
+  for (size_t i = 0; i < op.attrs.size() && !call.args.empty(); ++i) {
+    auto* axis = std::get_if<int64_t>(&call.attrs[i]);
+    if (axis == nullptr || *axis >= 0 || op.attrs[i].name != "axis") continue;
+    if (int64_t rank = info_of(call.args[0]).rank(); *axis >= -rank) *axis += rank;
+  }
+  return call;
+}
+
+TensorInfo apply_rule(const OpCall& call, std::vector<Require>& deferred) {
+  TypeContext ctx(map(call.args, info_of));
+  try {
+    TensorInfo result = call.op->infer(call.attrs, ctx);
     if (result.rank() > max_rank)
       throw ctx.error("the result has {} axes, and the limit is {}", result.rank(), max_rank);
     for (const Dim& size : result.shape) {
@@ -70,13 +101,43 @@ TensorInfo Builder::infer(const OpCall& call) {
         sizes && !runtime::dense_bytes(result.dtype, *sizes)) {
       throw Error(ErrorKind::Memory, "the result, {}, is too large for any memory", result);
     }
-    for (const Require& check : ctx.deferred()) require(check.condition, op.name + ": " + check.message);
+    deferred = ctx.deferred();
     return result;
   } catch (const Error& cause) {
-    Error error(cause.kind(), "{}: {}", op.name, cause.what());
-    for (size_t i = 0; i < std::min<size_t>(operands.size(), 8); ++i)
-      error.note(fmt::format("operand {}: {}", i, operands[i]));
-    throw error.at(origin_);
+    throw in_call_of(*call.op, cause, call.args);
+  }
+}
+
+Expr Builder::call(const OpDef& op, Attrs attrs, Exprs args) try {
+  OpCall call = settle({&op, std::move(attrs), std::move(args)});
+  if (op.expand) return expand(call);
+  // Equal small constants become one node, so that equal calls on them are seen to be equal.
+  for (Expr& arg : call.args) {
+    const auto* constant = arg.as<Constant>();
+    if (constant != nullptr && constant->value.count() <= 8)
+      arg = small_constants_.try_emplace(fingerprint(arg), arg).first->second;
+  }
+  for (auto [at, end] = by_hash_.equal_range(hash_of(call)); at != end; ++at) {
+    const OpCall* earlier = definition(at->second);  // Null if its block has ended.
+    if (earlier != nullptr && earlier->op == call.op && earlier->args == call.args &&
+        earlier->attrs == call.attrs)
+      return at->second;
+  }
+  std::vector<Require> deferred;
+  TensorInfo result = apply_rule(call, deferred);
+  for (const Require& check : deferred) require(check.condition, op.name + ": " + check.message);
+  if (Expr known = shortcut(call, result)) return known;
+  return bind_call(std::move(call), result);
+} catch (Error& error) {
+  throw error.at(origin_);
+}
+
+Expr Builder::expand(const OpCall& call) {
+  try {
+    Exprs results = call.op->expand(call.attrs, *this, call.args);
+    return results.size() == 1 ? results[0] : Expr::make(Tuple{std::move(results)});
+  } catch (const Error& cause) {
+    throw cause.within(call.op->name);
   }
 }
 
@@ -118,7 +179,7 @@ Expr Builder::shortcut(const OpCall& call, const TensorInfo& result) {
   return te::inline_reads(formula(axes)) == te::inline_reads(operands[0](axes)) ? call.args[0] : Expr();
 }
 
-Expr Builder::bind(OpCall call, const TensorInfo& result) {
+Expr Builder::bind_call(OpCall call, const TensorInfo& result) {
   Expr var = make_var("", result, origin_);
   if (has_fixed_attrs(call) &&
       std::ranges::all_of(call.args, [&](const Expr& arg) { return is_constant(arg); })) {
@@ -139,6 +200,34 @@ void Builder::require(const Dim& condition, const std::string& message) {
   if (is_false(condition)) throw Error(ErrorKind::Value, "{}", message).at(origin_);
   if (is_true(condition) || !required_.insert(condition).second) return;
   bindings_.push_back({{}, Expr::make(Require{condition, message}, origin_)});
+}
+
+Dims Builder::read_sizes(const Expr& atom) {
+  TensorInfo info = info_of(atom);
+  std::optional<int64_t> count = as_int(info.count());
+  if (!is_integer(info.dtype) || !count || *count > small_count)
+    throw Error(ErrorKind::Type, "sizes must be a few integers, not {}", info).at(origin_);
+  std::optional<Dims> known = contents(atom);
+  if (known &&
+      std::ranges::all_of(*known, [](const Dim& size) { return is_true(cast(DType::I64, size) >= 0); }))
+    return map(*known, [](const Dim& size) { return cast(DType::I64, size); });
+  Dims sizes = map(iota(0, *count), [](int64_t) { return arith::size_var("size"); });
+  bind(Narrow{atom, Type::make(ShapeType{sizes, *count})});
+  return sizes;
+}
+
+Expr Builder::block(const std::function<Expr()>& write) {
+  size_t first = bindings_.size();
+  Origin outer = origin_;
+  Expr result = write();
+  Expr let = Expr::make(Let{needed_for(first, {result}), result});
+  for (const Binding& binding : std::span(bindings_).subspan(first)) {
+    if (const auto* check = binding.value.as<Require>()) required_.erase(check->condition);
+    positions_.erase(binding.var);
+  }
+  bindings_.resize(first);
+  origin_ = outer;
+  return let;
 }
 
 const OpCall* Builder::definition(const Expr& atom) const {
@@ -162,18 +251,30 @@ std::optional<Dims> Builder::contents(const Expr& atom, int64_t most) const {
              [&](int64_t i) { return arith::read_constant(tensor.dtype, tensor.element(i)); });
 }
 
-Function Builder::finish(Exprs params, Exprs results, std::vector<std::string> result_names) const {
-  std::unordered_set<Expr> needed(results.begin(), results.end());
+std::vector<Binding> Builder::needed_for(size_t first, const Exprs& results) const {
+  std::unordered_set<Expr> needed;
+  auto need = [&](const Expr& var) { needed.insert(var); };
+  for (const Expr& result : results) for_each_use(result, need);
   std::vector<Binding> kept;
-  for (const Binding& binding : std::views::reverse(bindings_)) {
-    if (binding.var && !needed.contains(binding.var)) continue;
+  for (const Binding& binding : std::views::reverse(std::span(bindings_).subspan(first))) {
+    bool is_used =
+        std::ranges::any_of(variables_of(binding.var), [&](const Expr& var) { return needed.contains(var); });
+    if (!is_used && can_be_dropped(binding.value)) continue;
     kept.push_back(binding);
-    needed.insert(arguments_of(binding.value).begin(), arguments_of(binding.value).end());
+    for_each_use(binding.value, need);
   }
   std::ranges::reverse(kept);
-  Function function = make_function(std::move(params), std::move(kept), std::move(results));
+  return kept;
+}
+
+Function Builder::finish(Exprs params, const Exprs& results, std::vector<std::string> result_names) const {
+  Function function = make_function(std::move(params), needed_for(0, results), results);
   function.result_names = std::move(result_names);
   return function;
+}
+
+Function Builder::finish(const Function& like, const Exprs& results) const {
+  return with_body(like, needed_for(0, results), results);
 }
 
 }  // namespace ferrule::ir

@@ -7,6 +7,15 @@
 
 namespace ferrule::ir {
 
+/// Makes the numbers among the arguments into constants, and counts `axis` from the front.
+OpCall settle(OpCall call);
+
+/// The result of a settled call that is no composite. What could not be proved goes into `deferred`.
+TensorInfo apply_rule(const OpCall& call, std::vector<Require>& deferred);
+
+/// `number` as a scalar of `dtype`, or if that is unknown, of its own. Throws if it does not fit.
+Expr make_constant(const Number& number, DType dtype = DType::Unknown);
+
 /// Writes a flat function one call at a time, inferring each type as it goes.
 ///
 /// A call may add nothing. One that was made before gives the earlier result, one that changes nothing
@@ -21,11 +30,12 @@ class Builder {
   void set_origin(Origin origin) { origin_ = std::move(origin); }
   const Origin& origin() const { return origin_; }
 
+  /// The arguments are tensors or numbers. A composite with several results gives a `Tuple` of atoms.
   Expr call(const OpDef& op, Attrs attrs, Exprs args);
   /// For an operator without attributes.
   Expr call(std::string_view name, Exprs args) { return call(op_named(name), {}, std::move(args)); }
   template <class Op>
-    requires std::is_class_v<Op> && requires { Op::fusion; }
+    requires std::is_class_v<Op> && requires { Op::name; }
   Expr call(const Op& op, Exprs args) {
     return call(op_named(Op::name), encode_attrs(op), std::move(args));
   }
@@ -36,6 +46,21 @@ class Builder {
 
   /// Throws if `condition` is false, and checks it at run time if it may be.
   void require(const Dim& condition, const std::string& message);
+
+  /// The elements of an integer tensor of fixed shape, as sizes. Those that depend on data are new symbols.
+  Dims read_sizes(const Expr& atom);
+
+  /// Binds something other than an operator call. The second form makes an untyped variable for it.
+  void bind(Pattern pattern, Expr value) { bindings_.push_back({std::move(pattern), std::move(value)}); }
+  template <class Node>
+  Expr bind(Node value) {
+    Expr var = Expr::make(Var{}, origin_);
+    bind(var, Expr::make(std::move(value), origin_));
+    return var;
+  }
+
+  /// The `Let` of what `write` adds and returns, for a branch or a closure. It sees what came before it.
+  Expr block(const std::function<Expr()>& write);
 
   /// The call that gives `atom`, if one does.
   const OpCall* definition(const Expr& atom) const;
@@ -49,12 +74,15 @@ class Builder {
   }
 
   /// The function of `params` that gives `results`, without the calls that they do not need.
-  Function finish(Exprs params, Exprs results, std::vector<std::string> result_names) const;
+  Function finish(Exprs params, const Exprs& results, std::vector<std::string> result_names) const;
+  /// The same, for new results in the place of those of a dataflow function.
+  Function finish(const Function& like, const Exprs& results) const;
 
  private:
-  TensorInfo infer(const OpCall& call);
+  Expr expand(const OpCall& call);
+  std::vector<Binding> needed_for(size_t first, const Exprs& results) const;
   Expr shortcut(const OpCall& call, const TensorInfo& result);
-  Expr bind(OpCall call, const TensorInfo& result);
+  Expr bind_call(OpCall call, const TensorInfo& result);
 
   Origin origin_;
   std::vector<Binding> bindings_;

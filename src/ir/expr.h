@@ -2,12 +2,12 @@
 
 // The expressions of the graph IR, a typed functional language.
 //
-// A function is *flat* when its body is one `Let`, each bound value is a `Require` or a call whose
-// arguments are atoms (variables and constants), and the `Let` gives a tuple of atoms. `normalize` and
-// `Builder` produce flat functions, and the other passes require them.
+// A function is *flat* when its body is a `Let`, all operands are atoms (variables and constants), and the
+// same holds in every branch and closure within. It is *dataflow* when, besides, each bound value is an
+// operator call or a `Require`, and it gives a tensor or a tuple of them. Most passes work on those.
 
 #include <map>
-#include <variant>
+#include <span>
 
 #include "ir/type.h"
 #include "runtime/tensor.h"
@@ -16,15 +16,14 @@ namespace ferrule::ir {
 
 struct OpDef;
 
-using Attr = std::variant<bool, int64_t, std::string, DType, Ints, Dims>;
-/// In the order of the operator's `attr_names`.
+/// In the order of the operator's `attrs`.
 using Attrs = std::vector<Attr>;
 
 /// Two variables are the same only if they are the same node.
 struct Var {
   static constexpr NodeKind kind = NodeKind::Var;
   std::string name;
-  Type type;  ///< Null until inferred.
+  Type type;  ///< Null unless annotated.
   static void fields(auto&& f) {
     f("name", &Var::name, label);
     f("type", &Var::type);
@@ -36,6 +35,24 @@ struct Global {
   static constexpr NodeKind kind = NodeKind::Global;
   std::string name;
   static void fields(auto&& f) { f("name", &Global::name); }
+};
+
+/// The function that is registered under `name` when the program runs. Calling it is an effect.
+struct Extern {
+  static constexpr NodeKind kind = NodeKind::Extern;
+  std::string name;
+  Type type;
+  static void fields(auto&& f) {
+    f("name", &Extern::name);
+    f("type", &Extern::type);
+  }
+};
+
+/// A scalar: bool, i64 or f32. But in a call of an element-wise operator it takes its neighbour's dtype.
+struct Number {
+  static constexpr NodeKind kind = NodeKind::Number;
+  Dim value;  ///< A constant: bool, i64 or f64.
+  static void fields(auto&& f) { f("value", &Number::value); }
 };
 
 struct Constant {
@@ -88,8 +105,15 @@ struct Project {
   }
 };
 
+struct Array {
+  static constexpr NodeKind kind = NodeKind::Array;
+  Exprs items;
+  static void fields(auto&& f) { f("items", &Array::items); }
+};
+
+/// A `Function` that is bound to a variable may call itself through it.
 struct Binding {
-  Expr var;  ///< Null when the value is there for its effect alone.
+  Pattern var;  ///< A variable, or a pattern that cannot fail. Null if the value is there for its effect.
   Expr value;
   static void fields(auto&& f) {
     f("var", &Binding::var, binds);
@@ -128,18 +152,24 @@ struct Function {
   bool fused = false;  ///< A flat group of operators with one result, which becomes one kernel.
   Types type_params;
   Type result_type;  ///< Null unless annotated.
+  Types constraints;
   static void fields(auto&& f) {
     f("type_params", &Function::type_params, binds);
     f("params", &Function::params, binds);
     f("result_type", &Function::result_type);
+    f("constraints", &Function::constraints);
     f("body", &Function::body);
     f("result_names", &Function::result_names);
     f("fused", &Function::fused);
   }
 
-  // For a flat function.
+  // For a dataflow function.
   const std::vector<Binding>& bindings() const { return body.get<Let>().bindings; }
-  const Exprs& results() const { return body.get<Let>().body.get<Tuple>().items; }
+  std::span<const Expr> results() const {
+    const Expr& result = body.get<Let>().body;
+    return returns_tuple() ? result.get<Tuple>().items : std::span(&result, 1);
+  }
+  bool returns_tuple() const { return body.get<Let>().body.kind() == NodeKind::Tuple; }
 };
 
 /// Makes a value of an algebraic data type.
@@ -167,7 +197,9 @@ struct Match {
   static constexpr NodeKind kind = NodeKind::Match;
   Expr value;
   std::vector<Clause> clauses;
+  bool partial = false;  ///< The clauses need not cover every value: one that none fits fails the run.
   static void fields(auto&& f) {
+    f("partial", &Match::partial);
     f("value", &Match::value);
     f("clauses", &Match::clauses);
   }
@@ -241,11 +273,21 @@ struct Require {
 };
 
 struct Module {
-  /// Each is a `Function`. The entry point is `main`.
-  std::map<std::string, Expr> functions;
+  static constexpr NodeKind kind = NodeKind::Module;
+  std::map<std::string, Expr> functions;  ///< Each is a `Function`.
+  std::map<std::string, Type> types;      ///< Each is a `TypeDef`.
+  static void fields(auto&& f) {
+    f("types", &Module::types);
+    f("functions", &Module::functions);
+  }
 
-  const Function& main() const;
+  /// Throws if there is none.
+  const Function& function(const std::string& name) const;
+  const Function& main() const { return function("main"); }
 };
+
+/// A module with this one function as its `main`.
+Module as_module(Function function);
 
 /// Calls `visit` with the fields of `node`, whatever its kind.
 template <class Visit>
@@ -258,15 +300,35 @@ void dispatch(const Ref& node, Visit&& visit) {
   }
 }
 
+[[noreturn]] void refuse_node(const Ref& node, std::string_view role, std::string_view wanted);
+
 Expr make_var(std::string name, const TensorInfo& info, Origin origin = {});
 Expr make_constant(runtime::Tensor value);
+/// Nothing unless the bytes fill that shape.
+std::optional<runtime::Tensor> tensor_from_hex(DType dtype, const Ints& shape, std::string_view digits);
 /// A constant with these elements in row-major order.
 Expr make_constant(DType dtype, Ints shape, const Dims& elements);
-/// A flat function.
-Function make_function(Exprs params, std::vector<Binding> bindings, Exprs results);
+/// A dataflow function. It gives a tuple unless there is one result.
+Function make_function(Exprs params, std::vector<Binding> bindings, std::span<const Expr> results);
+
+/// A dataflow function like `old`, with other bindings and results.
+Function with_body(Function old, std::vector<Binding> bindings, std::span<const Expr> results);
+
+/// The fields of `node`, which a user may have built. Throws if it is of another kind, or missing.
+template <class T>
+const T& expect(const Ref& node, std::string_view role) {
+  if (node.as<T>() == nullptr) refuse_node(node, role, to_string(T::kind));
+  return *node.as<T>();
+}
 
 /// Of an atom that is a tensor of known dtype and shape; otherwise throws.
 TensorInfo info_of(const Expr& atom);
+
+/// The variables of a pattern, which may be null.
+Exprs variables_of(const Pattern& pattern);
+
+/// The expressions that are evaluated before `e` itself is: not its branches, body or bindings.
+Exprs operands_of(const Expr& e);
 
 /// The arguments of an `OpCall` or a `Call`; none for anything else.
 const Exprs& arguments_of(const Expr& value);

@@ -11,6 +11,11 @@ std::string to_string(NodeKind kind) {
   return names[static_cast<size_t>(kind)];
 }
 
+const Dim& any_size() {
+  static const Dim any = arith::size_var("?");
+  return any;
+}
+
 Ref::Ref(const Node* node)
     : node_(node, [](const Node* dead) {
         // A node released while another is being destroyed waits its turn, which bounds the stack.

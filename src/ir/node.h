@@ -10,10 +10,12 @@
 // clang-format off
 #define FERRULE_IR_NODES(X)                                                                                   \
   X(TensorType) X(ShapeType) X(TupleType) X(ArrayType) X(RefType) X(FuncType) X(TypeVar) X(DataType)          \
-  X(TypeRelation)                                                                                             \
-  X(Var) X(Global) X(Constant) X(Shape) X(OpCall) X(Call) X(Tuple) X(Project) X(Let) X(If) X(Function)        \
-  X(Construct) X(Match) X(RefNew) X(RefRead) X(RefWrite) X(Narrow) X(Require)                                 \
-  X(WildcardPattern) X(TuplePattern) X(ConstructorPattern)
+  X(TypeRelation) X(TypeDef)                                                                                  \
+  X(Var) X(Global) X(Extern) X(Constant) X(Number) X(Shape)                                                   \
+  X(OpCall) X(Call) X(Tuple) X(Project) X(Array) X(Let) X(If) X(Function) X(Construct) X(Match)               \
+  X(RefNew) X(RefRead) X(RefWrite) X(Narrow) X(Require)                                                       \
+  X(WildcardPattern) X(TuplePattern) X(ConstructorPattern)                                                    \
+  X(Module)
 // clang-format on
 
 namespace ferrule::ir {
@@ -30,12 +32,20 @@ enum class NodeKind : uint8_t {
 
 std::string to_string(NodeKind kind);
 
+constexpr bool is_type(NodeKind kind) { return kind < NodeKind::Var; }
+constexpr bool is_expression(NodeKind kind) { return kind >= NodeKind::Var && kind <= NodeKind::Require; }
+/// Whether it does something with other expressions. Such a node is evaluated once, however often it is used.
+constexpr bool is_compound(NodeKind kind) { return kind >= NodeKind::OpCall && kind <= NodeKind::Require; }
+
+/// The dimension `?`, of which nothing is known. It belongs in types alone, and never in a formula.
+const Dim& any_size();
+
 /// A shared, immutable node of the graph IR. `==` is identity. Releasing a long chain does not recurse.
 class Ref {
  public:
   Ref() = default;
 
-  /// Keeps the fields as given and checks nothing: `normalize` does.
+  /// Keeps the fields as given and checks nothing: type inference does.
   template <class T>
   static Ref make(T fields, Origin origin = {}) {
     return Ref(new Holder<T>(std::move(fields), std::move(origin)));

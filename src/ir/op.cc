@@ -27,6 +27,31 @@ bool register_op(OpDef op) {
   return true;
 }
 
+std::vector<std::string> op_names() {
+  return map(op_registry(), [](const auto& entry) { return entry.first; });
+}
+
+size_t OpDef::attr_position(std::string_view attribute) const {
+  auto found = std::ranges::find(attrs, attribute, &AttrSpec::name);
+  if (found != attrs.end()) return found - attrs.begin();
+  throw Error(ErrorKind::Type, "{} has no attribute {}; it has [{}]", name, quote(attribute),
+              join(attrs, ", ", [](const AttrSpec& spec) { return spec.name; }));
+}
+
+void OpDef::require_form(const Attrs& given, size_t operands) const {
+  if (operands < min_operands || operands > max_operands) {
+    throw Error(ErrorKind::Type, "{} takes {}{} operand{}, but was given {}", name, min_operands,
+                min_operands == max_operands ? "" : fmt::format(" to {}", max_operands),
+                max_operands == 1 ? "" : "s", operands);
+  }
+  if (given.size() != attrs.size())
+    throw Error(ErrorKind::Type, "{} has {} attributes, but was given {}", name, attrs.size(), given.size());
+  for (size_t i = 0; i < attrs.size(); ++i) {
+    if (!attrs[i].admits(given[i]))
+      throw Error(ErrorKind::Type, "{}: attribute {} has the wrong type", name, attrs[i].name);
+  }
+}
+
 void TypeContext::defer(const Dim& condition, std::string message) {
   if (is_false(condition)) throw error("{}", message);
   deferred_.push_back({condition, std::move(message)});

@@ -48,7 +48,6 @@ class TypeContext {
   DType common_dtype(size_t first = 0) const;
   void require_dtype(bool holds, size_t operand, std::string_view wanted) const;
   void require_rank(size_t operand, int64_t at_least) const;
-  /// Axes count from 0. Importers resolve negative ones.
   void require_axis(int64_t axis, int64_t rank) const;
   /// That a list attribute has one entry for each of `count` axes.
   void require_length(size_t length, int64_t count, std::string_view attribute) const;
@@ -62,30 +61,64 @@ class TypeContext {
   std::vector<Require> deferred_;
 };
 
+class Builder;
+
+struct AttrSpec {
+  std::string name;
+  Attr fallback;  ///< If this is the empty alternative, the attribute may be left open.
+  Attr example;   ///< Fixes its type.
+
+  bool admits(const Attr& value) const {
+    return value.index() == example.index() || value.index() == fallback.index();
+  }
+};
+
 struct OpDef {
   std::string name;
   size_t min_operands = 1, max_operands = 1;
   Fusion fusion = Fusion::Opaque;
-  std::vector<std::string> attr_names;
-  Attrs defaults;  ///< These also fix each attribute's type.
+  /// An integer called `axis` counts, if negative, from the last axis of the first operand.
+  std::vector<AttrSpec> attrs;
 
   std::function<TensorInfo(const Attrs&, TypeContext&)> infer;
   /// The result as a formula. An opaque operator has `emit` instead, which fills `out` with loops.
   std::function<te::Tensor(const Attrs&, const te::Tensors& operands, const Dims& shape)> compute;
   std::function<void(const Attrs&, loop::Builder&, const te::Tensors& operands, const Dim& out)> emit;
+  /// A composite has this in place of those three. It writes calls of other operators, whose rules make up
+  /// its own. Several results come as a tuple.
+  std::function<Exprs(const Attrs&, Builder&, const Exprs& operands)> expand;
+
+  Attrs defaults() const {
+    return map(attrs, [](const AttrSpec& spec) { return spec.fallback; });
+  }
+  /// Throws, listing those that there are, if there is no such attribute.
+  size_t attr_position(std::string_view attribute) const;
+  /// Checks the number of operands and the attributes' types.
+  void require_form(const Attrs& given, size_t operands) const;
 };
 
 /// Null if there is no such operator.
 const OpDef* find_op(std::string_view name);
 const OpDef& op_named(std::string_view name);
 bool register_op(OpDef op);
+std::vector<std::string> op_names();
 
-// An operator with attributes is a struct with `name`, `fusion`, `fields`, `infer`, and `compute` or `emit`.
+// An operator with attributes is a struct with `name` and `fields`, and then either `expand`, or `fusion`,
+// `infer`, and `compute` or `emit`.
+
+template <class T>
+Attr encode_attr(const T& value) {
+  if constexpr (is_optional<T>) {
+    return value ? Attr(*value) : Attr();
+  } else {
+    return value;
+  }
+}
 
 template <class Op>
 Attrs encode_attrs(const Op& op) {
   Attrs attrs;
-  for_each_field(op, [&](const char*, const auto& value) { attrs.emplace_back(value); });
+  for_each_field(op, [&](const char*, const auto& value) { attrs.push_back(encode_attr(value)); });
   return attrs;
 }
 
@@ -93,7 +126,14 @@ template <class Op>
 Op decode_attrs(const Attrs& attrs) {
   Op op;
   size_t next = 0;
-  for_each_field(op, [&]<class T>(const char*, T& value) { value = std::get<T>(attrs[next++]); });
+  for_each_field(op, [&]<class T>(const char*, T& value) {
+    const Attr& attr = attrs[next++];
+    if constexpr (!is_optional<T>) {
+      value = std::get<T>(attr);
+    } else if (attr.index() != 0) {
+      value = std::get<typename T::value_type>(attr);
+    }
+  });
   return op;
 }
 
@@ -107,13 +147,23 @@ std::optional<Op> match(const OpCall* call) {
 template <class Op>
 OpDef describe_op(size_t min_operands, size_t max_operands) {
   const Op defaults{};
-  OpDef def{Op::name, min_operands, max_operands, Op::fusion, {}, encode_attrs(defaults)};
-  for_each_field(defaults, [&](const char* name, const auto&) { def.attr_names.emplace_back(name); });
-  def.infer = [](const Attrs& attrs, TypeContext& ctx) { return decode_attrs<Op>(attrs).infer(ctx); };
-  if constexpr (Op::fusion == Fusion::Opaque) {
-    def.emit = [](const Attrs& attrs, auto&... rest) { decode_attrs<Op>(attrs).emit(rest...); };
+  OpDef def{Op::name, min_operands, max_operands};
+  for_each_field(defaults, [&]<class T>(const char* name, const T& value) {
+    AttrSpec& spec = def.attrs.emplace_back(AttrSpec{name, encode_attr(value), encode_attr(value)});
+    if constexpr (is_optional<T>) spec.example = typename T::value_type();
+  });
+  if constexpr (requires { &Op::expand; }) {
+    def.expand = [](const Attrs& attrs, auto&... rest) { return decode_attrs<Op>(attrs).expand(rest...); };
   } else {
-    def.compute = [](const Attrs& attrs, auto&... rest) { return decode_attrs<Op>(attrs).compute(rest...); };
+    def.fusion = Op::fusion;
+    def.infer = [](const Attrs& attrs, TypeContext& ctx) { return decode_attrs<Op>(attrs).infer(ctx); };
+    if constexpr (Op::fusion == Fusion::Opaque) {
+      def.emit = [](const Attrs& attrs, auto&... rest) { decode_attrs<Op>(attrs).emit(rest...); };
+    } else {
+      def.compute = [](const Attrs& attrs, auto&... rest) {
+        return decode_attrs<Op>(attrs).compute(rest...);
+      };
+    }
   }
   return def;
 }

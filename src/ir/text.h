@@ -13,12 +13,25 @@ enum class Weights : uint8_t {
   Elided,   ///< Large constants show only their types.
 };
 
+/// Of a module, an expression, a type or a pattern. It parses back as an equal node.
+std::string to_text(const Ref& node, Weights weights = Weights::Written);
 std::string to_text(const Module& module, Weights weights = Weights::Written);
+std::string to_text(const Dim& scalar);
+
+/// For people: with no header, and no large constants.
+std::string to_string(const Ref& node);
+/// The same for several types, whose variables get names that tell them apart.
+std::vector<std::string> to_strings(const Types& types);
 
 /// Whether `content` starts like the text form.
 bool is_text_form(std::string_view content);
 
-/// Errors give the line and column in `file`. Types are not checked: `normalize` does that.
+/// Errors give the line and column in `file`. Types are not checked: `TypeChecker` does that.
+std::variant<Ref, Dim> parse_any(std::string_view text, const std::string& file = "");
+/// The same, for a text that must hold a module.
 Module parse_text(std::string_view text, const std::string& file = "");
+
+/// What `use prelude` adds to a module, in the text form.
+extern const std::string_view prelude_text;
 
 }  // namespace ferrule::ir

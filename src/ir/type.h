@@ -1,10 +1,24 @@
 #pragma once
 
 #include <optional>
+#include <variant>
 
 #include "ir/node.h"
+#include "support/lists.h"
 
 namespace ferrule::ir {
+
+/// An attribute of an operator or a relation. The first alternative is for one that is left open.
+using Attr = std::variant<std::monostate, bool, int64_t, double, std::string, DType, Ints, Dims>;
+
+struct NamedAttr {
+  std::string name;
+  Attr value;
+  static void fields(auto&& f) {
+    f("name", &NamedAttr::name);
+    f("value", &NamedAttr::value);
+  }
+};
 
 /// A tensor. It knows its shape if it has `dims`, holds it in `shape_var`, knows only `rank`, or nothing.
 struct TensorType {
@@ -12,14 +26,16 @@ struct TensorType {
   DType dtype = DType::Unknown;
   std::optional<Dims> dims;
   int64_t rank = -1;
-  Expr shape_var;
+  Ref shape_var;       ///< A variable that holds a shape, or a type parameter of kind Shape.
   std::string device;  ///< Empty for any.
+  Type dtype_var;      ///< A type parameter of kind BaseType.
   static void fields(auto&& f) {
     f("dtype", &TensorType::dtype);
     f("dims", &TensorType::dims);
     f("rank", &TensorType::rank);
     f("shape_var", &TensorType::shape_var);
     f("device", &TensorType::device);
+    f("dtype_var", &TensorType::dtype_var);
   }
 };
 
@@ -58,8 +74,10 @@ struct FuncType {
   Types type_params, params;
   Type result;
   Types constraints;
+  Dims size_params;  ///< The sizes that each call binds anew.
   static void fields(auto&& f) {
     f("type_params", &FuncType::type_params, binds);
+    f("size_params", &FuncType::size_params, binds);
     f("params", &FuncType::params);
     f("result", &FuncType::result);
     f("constraints", &FuncType::constraints);
@@ -68,6 +86,9 @@ struct FuncType {
 
 /// What a type parameter may stand for.
 enum class Kind : uint8_t { Type, Shape, ShapeVar, BaseType, Constraint };
+
+std::string to_string(Kind kind);
+std::optional<Kind> parse_kind(std::string_view name);
 
 /// A type parameter. Two are the same only if they are the same node.
 struct TypeVar {
@@ -97,10 +118,32 @@ struct TypeRelation {
   std::string name;
   Types args;
   int64_t inputs = 0;
+  std::vector<NamedAttr> attrs;
   static void fields(auto&& f) {
     f("name", &TypeRelation::name);
     f("args", &TypeRelation::args);
     f("inputs", &TypeRelation::inputs);
+    f("attrs", &TypeRelation::attrs);
+  }
+};
+
+struct Constructor {
+  std::string name;
+  Types params;
+  static void fields(auto&& f) {
+    f("name", &Constructor::name);
+    f("params", &Constructor::params);
+  }
+};
+
+/// An algebraic data type. With no constructors it is opaque: only registered functions make its values.
+struct TypeDef {
+  static constexpr NodeKind kind = NodeKind::TypeDef;
+  Types type_params;
+  std::vector<Constructor> constructors;
+  static void fields(auto&& f) {
+    f("type_params", &TypeDef::type_params, binds);
+    f("constructors", &TypeDef::constructors);
   }
 };
 

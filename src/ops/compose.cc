@@ -1,7 +1,10 @@
 #include "ops/compose.h"
 
+#include <set>
+
 #include "ops/elementwise.h"
 #include "ops/layout.h"
+#include "ops/order.h"
 #include "ops/reduce.h"
 
 namespace ferrule::ops {
@@ -11,6 +14,23 @@ ir::Exprs atoms_of(const Values& values) {
 }
 
 Value cast(DType dtype, const Value& x) { return x.dtype() == dtype ? x : call(Cast{dtype}, {x}); }
+
+int64_t resolve_axis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank)
+    throw Error(ErrorKind::Value, "axis {} is out of range for rank {}", axis, rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+Ints resolve_axes(const Ints& axes, int64_t rank) {
+  Ints resolved = map(axes, [&](int64_t one) { return resolve_axis(one, rank); });
+  if (std::set(resolved.begin(), resolved.end()).size() != axes.size())
+    throw Error(ErrorKind::Value, "the axes {} name one twice", bracketed(axes));
+  return resolved;
+}
+
+Value shape_of(const Value& x) {
+  return {x.builder(), x.builder().values(DType::I64, {x.rank()}, x.shape())};
+}
 
 Value reshape(const Value& x, ir::Dims shape) {
   if (x.shape() == shape) return x;
@@ -99,6 +119,26 @@ Value reduce(const std::string& combine, const Value& x, Ints axes) {
 Value mean(const Value& x, const Ints& axes) {
   Value total = reduce("add", cast(accumulator_of(x.dtype()), x), axes);
   return cast(x.dtype(), total / total.scalar(product(permuted(x.shape(), axes))));
+}
+
+Value running_totals(const std::string& combine, const Value& x, int64_t axis, bool exclusive) {
+  if (!exclusive) return call(Scan{combine, axis}, {x});
+  Value first =
+      broadcast(x.scalar(identity_of(combiner_named(combine), x.dtype())), with_entry(x.shape(), axis, 1));
+  return call(Scan{combine, axis}, {slice_axis(concatenate({first, x}, axis), axis, 0, x.dim(axis))});
+}
+
+Value nonzero(const Value& x) {
+  ir::Builder& b = x.builder();
+  Value is_zero = reshape(equal(x, 0), {x.count()});
+  Value found = reduce("add", cast(DType::I64, call("not", {is_zero})), {0});
+  ir::Dim count = b.read_sizes(found.atom())[0];
+  // A stable sort puts them first, in their order.
+  Value offsets = reshape(slice_axis(call(Argsort{}, {is_zero}), 0, 0, count), {count, 1});
+  Exprs strides =
+      map(iota(0, x.rank()), [&](int64_t axis) { return product(sublist(x.shape(), axis + 1, x.rank())); });
+  return call("floormod",
+              {call("floordiv", {offsets, {b, b.values(DType::I64, {x.rank()}, strides)}}), shape_of(x)});
 }
 
 }  // namespace ferrule::ops

@@ -56,8 +56,8 @@ FERRULE_BINARY(operator/, "div")
 FERRULE_BINARY(operator<, "lt")
 FERRULE_BINARY(operator<=, "le")
 FERRULE_BINARY(equal, "eq")
-FERRULE_BINARY(minimum, "min")
-FERRULE_BINARY(maximum, "max")
+FERRULE_BINARY(minimum, "minimum")
+FERRULE_BINARY(maximum, "maximum")
 #undef FERRULE_BINARY
 
 inline Value operator-(const Value& x) { return call("neg", {x}); }
@@ -67,6 +67,12 @@ inline Value where(const Value& condition, const Value& a, const Value& b) {
 inline Value is_nan(const Value& x) { return call("not", {equal(x, x)}); }
 Value cast(DType dtype, const Value& x);
 
+/// Counts a negative axis from the end, and checks the range. No axis may be named twice.
+int64_t resolve_axis(int64_t axis, int64_t rank);
+Ints resolve_axes(const Ints& axes, int64_t rank);
+
+/// The sizes of `x`, as a vector of i64.
+Value shape_of(const Value& x);
 Value reshape(const Value& x, ir::Dims shape);
 Value transpose(const Value& x, Ints order);
 Value swap_axes(const Value& x, int64_t a, int64_t b);
@@ -93,5 +99,10 @@ Value positions(ir::Builder& builder, const ir::Dim& size, int64_t axis = 0, int
 /// Keeps the reduced axes, which may come in any order.
 Value reduce(const std::string& combine, const Value& x, Ints axes);
 Value mean(const Value& x, const Ints& axes);
+/// With `exclusive`, each total leaves out its own element.
+Value running_totals(const std::string& combine, const Value& x, int64_t axis, bool exclusive);
+
+/// The coordinates of the elements that are not zero, a row for each. How many is a new size.
+Value nonzero(const Value& x);
 
 }  // namespace ferrule::ops

@@ -40,7 +40,9 @@ void define_elementwise(Domain domain, size_t operands, std::initializer_list<Op
 [[maybe_unused]] const bool elementwise_defined = [] {
   define_elementwise(numbers, 1, {Op::Neg, Op::Abs});
   define_elementwise(numbers, 2, {Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Rem});
-  define_elementwise(anything, 2, {Op::Min, Op::Max, Op::Eq, Op::Lt, Op::Le});
+  define_elementwise(anything, 2, {Op::Eq, Op::Lt, Op::Le});
+  define_elementwise("minimum", Op::Min, 2, anything);
+  define_elementwise("maximum", Op::Max, 2, anything);
   define_elementwise(integers, 2, {Op::FloorDiv, Op::FloorMod, Op::Shl, Op::Shr});
   define_elementwise(bits, 1, {Op::Not});
   define_elementwise(bits, 2, {Op::And, Op::Or, Op::Xor});

@@ -1,7 +1,7 @@
 #pragma once
 
-// Besides `cast` and `where`, each arithmetic operation of `arith` is a broadcasting operator of the same
-// name: `add`, `exp`, `lt`. See the table in elementwise.cc.
+// Besides `cast` and `where`, each arithmetic operation of `arith` is a broadcasting operator, mostly of the
+// same name: `add`, `exp`, `lt`. See the table in elementwise.cc.
 
 #include "ops/common.h"
 

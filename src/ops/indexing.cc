@@ -55,8 +55,8 @@ TensorInfo GatherNd::infer(TypeContext& ctx) const {
   ctx.require_axis(batch, ctx[1].rank());
   int64_t depth = as_int(ctx[1].dim(-1)).value_or(-1);
   if (depth < 0 || batch + depth > ctx[0].rank()) {
-    throw ctx.error("the last axis of the indices must have a fixed size of at most {}",
-                    ctx[0].rank() - batch);
+    throw Error(depth < 0 ? ErrorKind::Unsupported : ErrorKind::Value,
+                "the last axis of the indices must have a fixed size of at most {}", ctx[0].rank() - batch);
   }
   for (int64_t i = 0; i < batch; ++i) ctx.unify(ctx[0].dim(i), ctx[1].dim(i), "the batch sizes");
   return {ctx[0].dtype, concat(sublist(ctx[1].shape, 0, ctx[1].rank() - 1),

@@ -1,5 +1,3 @@
-#include <unordered_set>
-
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -21,39 +19,48 @@ bool is_worth_storing(const ir::Binding& binding) {
 
 }  // namespace
 
-ir::Function fold_constants(const ir::Function& function, const Evaluator& evaluate) {
-  std::unordered_set<ir::Expr> foldable, seen;
-  std::vector<ir::Binding> early, late;
+std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functions,
+                                         const Evaluator& evaluate) {
+  // One builder for all, so that equal work on equal constants is one call.
+  ir::Builder early;
+  std::unordered_map<ir::Expr, ir::Expr> foldable;
+  std::unordered_map<ir::Expr, size_t> positions;
   ir::Exprs wanted;
-  auto want = [&](const ir::Exprs& atoms) {
-    std::ranges::copy_if(atoms, std::back_inserter(wanted), [&](const ir::Expr& atom) {
-      return foldable.contains(atom) && seen.insert(atom).second;
-    });
-  };
-  for (const ir::Binding& binding : function.bindings()) {
-    const auto* call = binding.value.as<ir::OpCall>();
-    auto is_known = [&](const ir::Expr& arg) {
-      return arg.as<ir::Constant>() != nullptr || foldable.contains(arg);
-    };
-    if (call != nullptr && std::ranges::all_of(call->args, is_known) && has_fixed_attrs(*call) &&
-        is_worth_storing(binding)) {
-      foldable.insert(binding.var);
-      early.push_back(binding);
-    } else {
-      want(arguments_of(binding.value));
-      late.push_back(binding);
+  auto want = [&](std::span<const ir::Expr> atoms) {
+    for (const ir::Expr& atom : atoms) {
+      auto found = foldable.find(atom);
+      if (found != foldable.end() && positions.try_emplace(found->second, wanted.size()).second)
+        wanted.push_back(found->second);
     }
+  };
+  auto early_form = [&](const ir::Expr& arg) {
+    auto found = foldable.find(arg);
+    return found != foldable.end() ? found->second : arg.as<ir::Constant>() != nullptr ? arg : ir::Expr();
+  };
+  for (const ir::Function& function : functions) {
+    for (const ir::Binding& binding : function.bindings()) {
+      const auto* call = binding.value.as<ir::OpCall>();
+      ir::Exprs args = map(arguments_of(binding.value), early_form);
+      if (call != nullptr && !contains(args, ir::Expr()) && has_fixed_attrs(*call) &&
+          is_worth_storing(binding)) {
+        early.set_origin(binding.value.origin());
+        foldable[binding.var] = early.call(*call->op, call->attrs, args);
+      } else {
+        want(arguments_of(binding.value));
+      }
+    }
+    want(function.results());
   }
-  want(function.results());
-  if (wanted.empty()) return function;
+  if (wanted.empty()) return functions;
 
-  std::vector<runtime::Tensor> tensors = evaluate(ir::make_function({}, std::move(early), wanted));
-  std::vector<ir::Binding> bindings = map(iota(0, std::ssize(wanted)), [&](int64_t i) {
-    return ir::Binding{wanted[i], ir::make_constant(tensors[i])};
+  ir::Exprs constants = map(evaluate(early.finish({}, wanted, {})),
+                            [](const runtime::Tensor& tensor) { return ir::make_constant(tensor); });
+  return map(functions, [&](const ir::Function& function) {
+    return rewrite_calls(function, [&](const Site& site) {
+      auto folded = positions.find(early_form(site.var));
+      return folded != positions.end() ? Value(site.builder, constants[folded->second]) : Value();
+    });
   });
-  ir::Function folded = ir::make_function(function.params, concat(bindings, late), function.results());
-  folded.result_names = function.result_names;
-  return normalize({{{"main", ir::Expr::make(std::move(folded))}}});
 }
 
 }  // namespace ferrule::passes

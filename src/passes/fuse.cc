@@ -241,9 +241,7 @@ class Fuser {
         bindings.push_back({group.back().var, outline(group)});
       }
     }
-    ir::Function fused = ir::make_function(function_.params, std::move(bindings), function_.results());
-    fused.result_names = function_.result_names;
-    return fused;
+    return with_body(function_, std::move(bindings), function_.results());
   }
 
   const ir::Function& function_;
@@ -274,7 +272,7 @@ ir::Expr outline(const std::vector<ir::Binding>& group) {
     bindings.push_back({var, ir::Expr::make(std::move(call), binding.value.origin())});
   }
   ir::Expr result = bindings.back().var;
-  ir::Function function = ir::make_function(std::move(params), std::move(bindings), {result});
+  ir::Function function = ir::make_function(std::move(params), std::move(bindings), {&result, 1});
   function.fused = true;
   return ir::Expr::make(ir::Call{ir::Expr::make(std::move(function)), std::move(args)},
                         group.back().value.origin());

@@ -1,189 +1,433 @@
-#include <unordered_map>
+// A partial evaluator over flat, well-typed code. It does what it can while compiling, and writes the rest.
 
-#include "arith/rewrite.h"
-#include "ir/builder.h"
+#include <deque>
+
+#include "ir/structural.h"
+#include "passes/known.h"
 #include "passes/passes.h"
+#include "support/stack.h"
 
 namespace ferrule::passes {
 namespace {
 
 using ir::Expr;
+using ir::NodeKind;
 
-/// Evaluates a program as far as tensors allow: what is left is the operator calls, in order. A value here
-/// is an atom, a tuple of values, or a function.
-class Flattener {
+/// The functions of the normalised module: a generic one once for each use of it that needs other code.
+class Specialisations {
  public:
-  explicit Flattener(const ir::Module& module) : module_(module) {}
+  struct Request {
+    std::string name;
+    Expr function;
+    ir::TypeSubstitution types;
+  };
 
-  ir::Function flatten() {
-    const ir::Function& main = module_.main();
-    Scope scope;
-    for (const Expr& param : main.params) {
-      if (!param.get<ir::Var>().type)
-        throw Error(ErrorKind::Type, "input {} needs a type", quote(param.get<ir::Var>().name))
-            .at(param.origin());
-      scope.values[param] = param;
+  explicit Specialisations(ir::TypeChecker& checker) : checker(checker) {}
+
+  std::string name_for(const Callable& callable) {
+    const ir::Definition& definition = checker.definition(callable.global);
+    Request request{callable.global, callable.function};
+    ir::Types arguments;
+    for (const ir::Type& param : definition.type.get<ir::FuncType>().type_params) {
+      auto given = callable.environment.types.find(param);
+      if (!definition.needs_specialising() || given == callable.environment.types.end()) continue;
+      // The caller's sizes mean nothing inside.
+      arguments.push_back(request.types[param] =
+                              forget_sizes(given->second, [](const ir::Dim&) { return false; }));
     }
-    ir::Exprs results;
-    collect(evaluate(main.body, scope), results);
-    return builder_.finish(main.params, results, main.result_names);
+    auto [at, is_new] =
+        names_.try_emplace({callable.global, fingerprint(ir::Type::make(ir::TupleType{arguments}))});
+    if (!is_new) return at->second;
+    for (size_t n = names_.size(); !taken_.insert(request.name).second; ++n)
+      request.name = fmt::format("{}_{}", callable.global, n);
+    at->second = request.name;
+    waiting.push_back(std::move(request));
+    return at->second;
+  }
+
+  ir::TypeChecker& checker;
+  std::deque<Request> waiting;
+  /// How many more bindings may be inlined. Calls that fan out would otherwise grow without bound.
+  int64_t budget = 200000;
+
+ private:
+  std::map<std::pair<std::string, std::string>, std::string> names_;
+  std::set<std::string> taken_ = {"main"};
+};
+
+class Normalizer {
+ public:
+  explicit Normalizer(Specialisations& module) : module_(module), typing_(module.checker.typing()) {}
+
+  ir::Function entry(const Expr& source, const ir::Type& type) {
+    ir::Type result_type;
+    Environment& environment = environments_.emplace_back();
+    ir::Function main = function(source, environment, [&](const Known& result) {
+      result_type = type_of(result, environment.resolve(type.get<ir::FuncType>().result));
+      return open_deeply(result);
+    });
+    main.result_names = source.get<ir::Function>().result_names;
+    if (!is_dataflow(main)) main.result_type = result_type;
+    return main;
+  }
+
+  ir::Function global(const Specialisations::Request& request) {
+    return function(request.function, environments_.emplace_back(Environment{.types = request.types}));
   }
 
  private:
-  struct Scope {
-    std::unordered_map<Expr, Expr> values;  ///< Of variables, and of shared expressions.
-    arith::Substitution sizes;
-  };
+  ir::Builder& builder() { return residual_.builder; }
 
-  static constexpr int most_depth = 200;
+  // ---- Values that must exist at run time ----
 
-  static void collect(const Expr& value, ir::Exprs& tensors) {
-    if (const auto* tuple = value.as<ir::Tuple>()) {
-      for (const Expr& item : tuple->items) collect(item, tensors);
-    } else {
-      info_of(value);  // Throws unless it is a tensor.
-      tensors.push_back(value);
+  Expr atom_of(const Known& given) {
+    require_stack();
+    Known value = residual_.latest(given);
+    if (const auto* checked = value->as<Checked>()) return checked->atom;
+    if (const auto* opaque = value->as<Opaque>()) return opaque->var;
+    if (const auto* tuple = value->as<Items>()) {
+      Expr var = builder().bind(ir::Tuple{atoms_of(tuple->items)});
+      residual_.remember(value, known(Opaque{var}));
+      return var;
     }
+    const Callable& callable = *value->as<Callable>();
+    if (!callable.var) return builder().bind(ir::Global{module_.name_for(callable)});
+    Expr var = Expr::make(ir::Var{callable.var.get<ir::Var>().name}, callable.function.origin());
+    Environment& environment = environments_.emplace_back(callable.environment);
+    environment.values[callable.var] = residual_.remember(value, known(Opaque{var}));
+    builder().bind(var, Expr::make(function(callable.function, environment), callable.function.origin()));
+    return var;
   }
 
-  /// Visits operands with a stack of its own, so a long chain of nested calls does not recurse.
-  Expr evaluate(const Expr& root, Scope& scope) {
-    ir::Exprs pending = {root};
-    while (!pending.empty()) {
-      Expr next = pending.back();
-      size_t waiting = pending.size();
-      if (!scope.values.contains(next)) {
-        ir::Exprs operands = operands_of(next);
-        std::copy_if(operands.rbegin(), operands.rend(), std::back_inserter(pending),
-                     [&](const Expr& e) { return !scope.values.contains(e); });
-        if (pending.size() > waiting) continue;
+  ir::Exprs atoms_of(const std::vector<Known>& values) {
+    return map(values, [this](const Known& value) { return atom_of(value); });
+  }
+
+  Expr result_of(const Known& value) {
+    const auto* tuple = value->as<Items>();
+    return tuple != nullptr ? Expr::make(ir::Tuple{atoms_of(tuple->items)}) : atom_of(value);
+  }
+
+  ir::Function function(const Expr& node, Environment& environment,
+                        const std::function<Known(const Known&)>& finish = nullptr) {
+    const auto& source = node.get<ir::Function>();
+    ir::Function written;
+    written.body = residual_.block([&] {
+      std::vector<Known> args;
+      for (const Expr& var : source.params) {
+        builder().set_origin(var.origin());
+        auto [param, value] = residual_.parameter(var, inferred(var, environment), environment);
+        written.params.push_back(param);
+        args.push_back(value);
+      }
+      Known result = enter(source, args, environment);
+      builder().set_origin(node.origin());
+      return result_of(finish ? finish(result) : result);
+    });
+    return written;
+  }
+
+  /// What the caller of the whole program gets has been checked against its type.
+  Known open_deeply(const Known& value) {
+    require_stack();
+    const auto* opaque = value->as<Opaque>();
+    if (value->as<Items>() != nullptr || (opaque != nullptr && opaque->type.as<ir::TupleType>() != nullptr))
+      return known(
+          Items{map(residual_.items(value), [this](const Known& item) { return open_deeply(item); })});
+    const auto* tensor = opaque != nullptr ? opaque->type.as<ir::TensorType>() : nullptr;
+    Environment none;
+    return tensor != nullptr ? residual_.open(value, ir::Type::make(ir::TensorType{}), none) : value;
+  }
+
+  /// `inferred`, made more precise where the value says more.
+  static ir::Type type_of(const Known& value, const ir::Type& inferred) {
+    if (const auto* checked = value->as<Checked>(); checked != nullptr && !checked->is_shape)
+      return info_of(checked->atom).type();
+    if (const auto* opaque = value->as<Opaque>(); opaque != nullptr && opaque->type) return opaque->type;
+    const auto* tuple = value->as<Items>();
+    if (tuple == nullptr) return inferred;
+    const auto* items = inferred.as<ir::TupleType>();
+    return ir::Type::make(ir::TupleType{map(iota(0, std::ssize(tuple->items)), [&](int64_t i) {
+      return type_of(tuple->items[i], items != nullptr ? items->items[i] : ir::Type::make(ir::TypeVar{}));
+    })});
+  }
+
+  // ---- Evaluation ----
+
+  ir::Type inferred(const Expr& var, const Environment& environment) const {
+    return environment.resolve(typing_.types.at(var));
+  }
+
+  static Known value_of(const Expr& atom, const Environment& environment) {
+    if (const auto* number = atom.as<ir::Number>()) return known(Checked{make_constant(*number)});
+    return atom.as<ir::Constant>() != nullptr ? known(Checked{atom}) : environment[atom];
+  }
+
+  static std::vector<Known> values_of(const ir::Exprs& atoms, const Environment& environment) {
+    return map(atoms, [&](const Expr& atom) { return value_of(atom, environment); });
+  }
+
+  /// Binds all the variables, and then checks them against their annotations.
+  void define(const ir::Exprs& vars, const std::vector<Known>& values, Environment& environment) {
+    auto for_each_annotated = [&](auto step) {
+      for (const Expr& var : vars) {
+        if (!var.get<ir::Var>().type) continue;
+        builder().set_origin(var.origin());
         try {
-          Expr value = reduce(next, map(operands, [&](const Expr& e) { return scope.values.at(e); }), scope);
-          scope.values[next] = value;
+          step(environment.values[var], var.get<ir::Var>());
         } catch (Error& error) {
-          throw error.at(next.origin());
+          throw error.at(var.origin());
         }
       }
-      pending.pop_back();
-    }
-    return scope.values.at(root);
+    };
+    for (size_t i = 0; i < vars.size(); ++i) environment.values[vars[i]] = values[i];
+    for_each_annotated(
+        [&](Known& value, const ir::Var& var) { value = residual_.open(value, var.type, environment); });
+    for_each_annotated([&](const Known& value, const ir::Var& var) {
+      residual_.compare(value, var.type, environment, "%" + printable(var.name));
+    });
   }
 
-  static ir::Exprs operands_of(const Expr& e) {
-    if (const auto* call = e.as<ir::Call>()) return concat({call->callee}, call->args);
-    if (const auto* tuple = e.as<ir::Tuple>()) return tuple->items;
-    if (const auto* item = e.as<ir::Project>()) return {item->tuple};
-    return arguments_of(e);
+  Known enter(const ir::Function& source, const std::vector<Known>& args, Environment& environment) {
+    define(source.params, args, environment);
+    Known result = evaluate_block(source.body, environment);
+    if (!source.result_type) return result;
+    // An opaque result is checked where it is used, so a call in tail position stays there. A size that
+    // only the result has is one that the caller cannot know.
+    Environment ending = environment.child();
+    ir::Type declared =
+        forget_sizes(source.result_type, [&](const ir::Dim& size) { return ending.sizes.contains(size); });
+    residual_.compare(result, declared, ending, "the result");
+    return result;
   }
 
-  Expr reduce(const Expr& e, const ir::Exprs& operands, Scope& scope) {
-    builder_.set_origin(e.origin());
-    switch (e.kind()) {
-      case ir::NodeKind::Constant:
-      case ir::NodeKind::Function: return e;
-      case ir::NodeKind::Var:
-        throw Error(ErrorKind::Value, "variable {} is not in scope", quote(e.get<ir::Var>().name));
-      case ir::NodeKind::Global: return global(e.get<ir::Global>().name);
-      case ir::NodeKind::Tuple: return Expr::make(ir::Tuple{operands});
-      case ir::NodeKind::Project: return project(operands[0], e.get<ir::Project>().index);
-      case ir::NodeKind::OpCall: return call_op(e.get<ir::OpCall>(), operands, scope);
-      case ir::NodeKind::Call:
-        return inline_call(operands[0], sublist(operands, 1, std::ssize(operands)), scope);
-      case ir::NodeKind::Let: return evaluate_let(e.get<ir::Let>(), scope);
-      case ir::NodeKind::Require:
-        builder_.require(substitute(e.get<ir::Require>().condition, scope.sizes),
-                         e.get<ir::Require>().message);
-        return Expr::make(ir::Tuple{});
-      default:
-        throw Error(ErrorKind::Unsupported, "only dataflow graphs compile, and this program has a {}",
-                    e.kind());
-    }
-  }
-
-  Expr global(const std::string& name) const {
-    auto found = module_.functions.find(name);
-    if (found == module_.functions.end())
-      throw Error(ErrorKind::Value, "there is no function {}", quote(name));
-    return found->second;
-  }
-
-  static Expr project(const Expr& value, int64_t index) {
-    const auto* tuple = value.as<ir::Tuple>();
-    if (tuple == nullptr || index < 0 || index >= std::ssize(tuple->items))
-      throw Error(ErrorKind::Type, "this value is not a tuple with an item {}", index);
-    return tuple->items[index];
-  }
-
-  Expr call_op(const ir::OpCall& call, const ir::Exprs& operands, const Scope& scope) {
-    ir::Attrs attrs = call.attrs;
-    for (ir::Attr& attr : attrs) {
-      if (auto* dims = std::get_if<ir::Dims>(&attr))
-        *dims = map(*dims, [&](const ir::Dim& dim) { return substitute(dim, scope.sizes); });
-    }
-    return builder_.call(*call.op, std::move(attrs), operands);
-  }
-
-  Expr evaluate_let(const ir::Let& let, Scope& scope) {
+  Known evaluate_block(const Expr& block, Environment& environment) {
+    require_stack();
+    const auto& let = block.get<ir::Let>();
     for (const ir::Binding& binding : let.bindings) {
-      Expr value = evaluate(binding.value, scope);
-      if (binding.var) define(binding.var, value, scope);
+      const Origin& origin = (is_compound(binding.value.kind()) ? binding.value : binding.var).origin();
+      try {
+        builder().set_origin(origin);
+        destructure(binding.var, evaluate(binding, environment), environment);
+      } catch (Error& error) {
+        throw error.at(origin);
+      }
     }
-    return evaluate(let.body, scope);
+    return value_of(let.body, environment);
   }
 
-  /// Checks `value` against the variable's annotation, if it has one.
-  void define(const Expr& var, const Expr& value, Scope& scope) {
-    scope.values[var] = value;
-    if (!var.get<ir::Var>().type) return;
-    builder_.set_origin(var.origin());
-    ir::TensorInfo declared = info_of(var), actual = info_of(value);
-    std::string mismatch = fmt::format("{} is declared as {}, but its value is {}",
-                                       quote(var.get<ir::Var>().name), declared, actual);
-    if (declared.dtype != actual.dtype || declared.rank() != actual.rank())
-      throw Error(ErrorKind::Type, "{}", mismatch).at(var.origin());
-    for (int64_t axis = 0; axis < declared.rank(); ++axis) {
-      builder_.require(eq(substitute(declared.dim(axis), scope.sizes), actual.dim(axis)), mismatch);
+  void destructure(const ir::Pattern& pattern, const Known& value, Environment& environment) {
+    if (pattern.as<ir::Var>() != nullptr) return define({pattern}, {value}, environment);
+    if (const auto* tuple = pattern.as<ir::TuplePattern>()) {
+      std::vector<Known> items = residual_.items(value, tuple->items.size());
+      for (size_t i = 0; i < items.size(); ++i) destructure(tuple->items[i], items[i], environment);
+    } else if (pattern.as<ir::ConstructorPattern>() != nullptr) {
+      Expr whole = atom_of(value);
+      std::vector<Known> fields;
+      builder().bind(copy_pattern(pattern, fields, environment), whole);
+      define(variables_of(pattern), fields, environment);
     }
   }
 
-  Expr inline_call(const Expr& callee, const ir::Exprs& args, const Scope& caller) {
-    const auto* function = callee.as<ir::Function>();
-    if (function == nullptr) throw Error(ErrorKind::Type, "only a function can be called");
-    if (function->params.size() != args.size())
-      throw Error(ErrorKind::Type, "the function takes {} arguments, but was given {}",
-                  function->params.size(), args.size());
-    if (++depth_ > most_depth)
-      throw Error(ErrorKind::Unsupported, "calls are nested more than {} deep; recursion does not compile",
-                  most_depth);
+  /// With new variables, whose values are added to `fields`.
+  ir::Pattern copy_pattern(const ir::Pattern& pattern, std::vector<Known>& fields,
+                           const Environment& environment) {
+    auto copy_all = [&](const std::vector<ir::Pattern>& parts) {
+      return map(parts, [&](const ir::Pattern& part) { return copy_pattern(part, fields, environment); });
+    };
+    if (const auto* tuple = pattern.as<ir::TuplePattern>())
+      return ir::Pattern::make(ir::TuplePattern{copy_all(tuple->items)}, pattern.origin());
+    if (const auto* data = pattern.as<ir::ConstructorPattern>())
+      return ir::Pattern::make(ir::ConstructorPattern{data->constructor, copy_all(data->args)},
+                               pattern.origin());
+    if (pattern.as<ir::Var>() == nullptr) return pattern;
+    Expr var = Expr::make(ir::Var{pattern.get<ir::Var>().name}, pattern.origin());
+    fields.push_back(known(Opaque{var, inferred(pattern, environment)}));
+    return var;
+  }
 
-    // A function of the module has sizes of its own. Any other sees those of the place where it stands.
-    bool is_global =
-        std::ranges::any_of(module_.functions, [&](const auto& entry) { return entry.second == callee; });
-    Scope scope = is_global ? Scope() : function->fused ? Scope{{}, caller.sizes} : caller;
-    for (size_t i = 0; i < args.size(); ++i) {
-      if (is_global && function->params[i].get<ir::Var>().type)
-        bind_sizes(info_of(function->params[i]).shape, info_of(args[i]).shape, scope);
+  Known evaluate(const ir::Binding& binding, Environment& environment) {
+    const Expr& e = binding.value;
+    auto value = [&](const Expr& atom) { return value_of(atom, environment); };
+    auto atom = [&](const Expr& operand) { return atom_of(value(operand)); };
+    auto atoms = [&](const ir::Exprs& operands) { return atoms_of(values_of(operands, environment)); };
+    auto at_run_time = [&](auto node) {
+      builder().set_origin(e.origin());
+      return known(Opaque{builder().bind(std::move(node)), inferred(binding.var, environment)});
+    };
+    switch (e.kind()) {
+      case NodeKind::Var: return instantiate(value(e), binding.var, environment);
+      case NodeKind::Global: {
+        const std::string& name = e.get<ir::Global>().name;
+        // Within a group, a function's type parameters are its caller's.
+        Callable callable{module_.checker.definition(name).function, name, {}, {.types = environment.types}};
+        return instantiate(known(std::move(callable)), binding.var, environment);
+      }
+      case NodeKind::Function: return known(Callable{e, "", binding.var, environment.child()});
+      case NodeKind::Extern:
+        return at_run_time(ir::Extern{e.get<ir::Extern>().name, inferred(binding.var, environment)});
+      case NodeKind::Shape: {
+        ir::Dims dims =
+            map(e.get<ir::Shape>().dims, [&](const ir::Dim& dim) { return environment.evaluate(dim); });
+        for (const ir::Dim& dim : dims) builder().require(dim >= 0, "a shape cannot have a negative size");
+        return known(Checked{builder().values(DType::I64, {std::ssize(dims)}, dims), true});
+      }
+      case NodeKind::OpCall: return call_op(e.get<ir::OpCall>(), environment);
+      case NodeKind::Call: {
+        Known callee = value(e.get<ir::Call>().callee);
+        std::vector<Known> args = values_of(e.get<ir::Call>().args, environment);
+        if (const auto* callable = callee->as<Callable>(); callable != nullptr && should_inline(*callable))
+          return enter(callable->function.get<ir::Function>(), args,
+                       environments_.emplace_back(callable->environment));
+        return at_run_time(ir::Call{atom_of(callee), atoms_of(args)});
+      }
+      case NodeKind::Tuple: return known(Items{values_of(e.get<ir::Tuple>().items, environment)});
+      case NodeKind::Project:
+        return residual_.items(value(e.get<ir::Project>().tuple)).at(e.get<ir::Project>().index);
+      case NodeKind::Array: return at_run_time(ir::Array{atoms(e.get<ir::Array>().items)});
+      case NodeKind::If: {
+        const auto& choice = e.get<ir::If>();
+        if (std::optional<bool> holds = decide(value(choice.condition))) {
+          return evaluate_block(*holds ? choice.then_branch : choice.else_branch,
+                                environments_.emplace_back(environment.child()));
+        }
+        return at_run_time(ir::If{atom(choice.condition), branch(choice.then_branch, environment),
+                                  branch(choice.else_branch, environment)});
+      }
+      case NodeKind::Construct:
+        return at_run_time(
+            ir::Construct{e.get<ir::Construct>().constructor, atoms(e.get<ir::Construct>().args)});
+      case NodeKind::Match: {
+        const auto& match = e.get<ir::Match>();
+        return at_run_time(ir::Match{
+            atom(match.value),
+            map(match.clauses, [&](const ir::Clause& c) { return clause(c, environment); }), match.partial});
+      }
+      case NodeKind::RefNew: return at_run_time(ir::RefNew{atom(e.get<ir::RefNew>().value)});
+      case NodeKind::RefRead: return at_run_time(ir::RefRead{atom(e.get<ir::RefRead>().ref)});
+      case NodeKind::RefWrite:
+        at_run_time(ir::RefWrite{atom(e.get<ir::RefWrite>().ref), atom(e.get<ir::RefWrite>().value)});
+        return known(Items{});
+      case NodeKind::Narrow: {
+        const auto& narrow = e.get<ir::Narrow>();
+        Known opened = residual_.open(value(narrow.value), narrow.type, environment);
+        residual_.compare(opened, narrow.type, environment, "narrow");
+        return opened;
+      }
+      case NodeKind::Require:
+        builder().require(environment.evaluate(e.get<ir::Require>().condition),
+                          printable(e.get<ir::Require>().message));
+        return known(Items{});
+      default: return value(e);
     }
-    for (size_t i = 0; i < args.size(); ++i) define(function->params[i], args[i], scope);
-    Expr result = evaluate(function->body, scope);
-    --depth_;
+  }
+
+  Known instantiate(const Known& value, const Expr& var, const Environment& environment) const {
+    auto instance = typing_.instances.find(var);
+    if (instance == typing_.instances.end() || value->as<Callable>() == nullptr) return value;
+    Callable callable = *value->as<Callable>();
+    for (const auto& [param, type] : instance->second)
+      callable.environment.types[param] = environment.resolve(type);
+    return known(std::move(callable));
+  }
+
+  bool should_inline(const Callable& callable) {
+    bool is_recursive = callable.var ? typing_.recursive.contains(callable.var)
+                                     : module_.checker.definition(callable.global).is_recursive;
+    if (is_recursive || module_.budget < 0) return false;
+    // A function that stands where it is called is written out once either way.
+    if (!callable.var || !callable.var.get<ir::Var>().name.empty() || inlined_[callable.function]++ > 0)
+      module_.budget -= cost_of_inlining(callable.function.get<ir::Function>());
+    return true;
+  }
+
+  /// Inlining is for the sake of fusion, which a branch cuts short.
+  static int64_t cost_of_inlining(const ir::Function& function) {
+    constexpr int64_t per_branch = 100;
+    return 1 + std::ssize(function.bindings()) +
+           per_branch * std::ranges::count_if(function.bindings(), [](const ir::Binding& binding) {
+             return binding.value.kind() == NodeKind::If || binding.value.kind() == NodeKind::Match;
+           });
+  }
+
+  Known call_op(const ir::OpCall& call, const Environment& environment) {
+    ir::Attrs attrs = map(call.attrs, [&](const ir::Attr& attr) {
+      return ir::map_dims(attr, [&](const ir::Dim& dim) { return environment.evaluate(dim); });
+    });
+    ir::Exprs args = map(call.args, [&](const Expr& arg) {
+      return arg.as<ir::Var>() != nullptr ? residual_.tensor(environment[arg]) : arg;
+    });
+    Expr result = builder().call(*call.op, std::move(attrs), std::move(args));
     const auto* tuple = result.as<ir::Tuple>();
-    return tuple != nullptr && tuple->items.size() == 1 ? tuple->items[0] : result;
+    if (tuple == nullptr) return known(Checked{result});
+    return known(Items{map(tuple->items, [](const Expr& item) { return known(Checked{item}); })});
   }
 
-  static void bind_sizes(const ir::Dims& declared, const ir::Dims& actual, Scope& scope) {
-    for (size_t axis = 0; axis < std::min(declared.size(), actual.size()); ++axis) {
-      if (declared[axis]->op == arith::Op::Var) scope.sizes.emplace(declared[axis], actual[axis]);
-    }
+  std::optional<bool> decide(const Known& condition) {
+    const auto* checked = condition->as<Checked>();
+    std::optional<ir::Dim> constant = checked != nullptr ? scalar_value(checked->atom) : std::nullopt;
+    return constant && (*constant)->dtype == DType::Bool ? std::optional(is_true(*constant)) : std::nullopt;
   }
 
-  const ir::Module& module_;
-  ir::Builder builder_;
-  int depth_ = 0;
+  Expr branch(const Expr& block, const Environment& outer,
+              const std::function<void(Environment&)>& start = nullptr) {
+    return residual_.block([&] {
+      Environment& environment = environments_.emplace_back(outer.child());
+      if (start) start(environment);
+      return result_of(evaluate_block(block, environment));
+    });
+  }
+
+  ir::Clause clause(const ir::Clause& source, const Environment& outer) {
+    std::vector<Known> fields;
+    return {copy_pattern(source.pattern, fields, outer),
+            branch(source.body, outer, [&](Environment& environment) {
+              define(variables_of(source.pattern), fields, environment);
+            })};
+  }
+
+  Specialisations& module_;
+  const ir::Typing& typing_;
+  Residual residual_;
+  std::deque<Environment> environments_;  ///< Closures point into these.
+  std::unordered_map<Expr, int> inlined_;
 };
+
+bool is_checked_tensor(const Expr& atom) {
+  const auto* var = atom.as<ir::Var>();
+  const auto* type = var != nullptr ? var->type.as<ir::TensorType>() : nullptr;
+  return atom.as<ir::Constant>() != nullptr ||
+         (type != nullptr && type->dims && type->dtype != DType::Unknown);
+}
 
 }  // namespace
 
-ir::Function normalize(const ir::Module& module) { return Flattener(module).flatten(); }
+ir::Module normalize(ir::TypeChecker& types, const std::string& entry) {
+  types.check_all();
+  const ir::Definition& main = types.definition(entry);
+  Specialisations functions(types);
+  ir::Module module{.types = types.module().types};
+  module.functions["main"] =
+      Expr::make(Normalizer(functions).entry(main.function, main.type), main.function.origin());
+  for (; !functions.waiting.empty(); functions.waiting.pop_front()) {
+    const Specialisations::Request& request = functions.waiting.front();
+    module.functions[request.name] =
+        Expr::make(Normalizer(functions).global(request), request.function.origin());
+  }
+  return module;
+}
+
+ir::Module normalize(const ir::Module& module) {
+  ir::TypeChecker types(module);
+  return normalize(types, "main");
+}
+
+bool is_dataflow(const ir::Function& function) {
+  return std::ranges::all_of(function.params, is_checked_tensor) &&
+         std::ranges::all_of(function.results(), is_checked_tensor) &&
+         std::ranges::all_of(function.bindings(), [](const ir::Binding& binding) {
+           return binding.value.kind() == NodeKind::OpCall || binding.value.kind() == NodeKind::Require;
+         });
+}
 
 }  // namespace ferrule::passes

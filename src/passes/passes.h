@@ -1,17 +1,36 @@
 #pragma once
 
-// Graph-to-graph passes. All but `normalize` take a flat function, and all give one.
+// Graph-to-graph passes. `normalize` and `outline_regions` see a whole program, and the rest take and give
+// dataflow functions.
 
 #include <functional>
 
-#include "ir/expr.h"
+#include "ir/types/checker.h"
 #include "target/target.h"
 
 namespace ferrule::passes {
 
-/// Flattens `main`, inferring and checking every type. Calls to other functions are inlined, and tuples
-/// are taken apart.
-ir::Function normalize(const ir::Module& module);
+/// What is left to do at run time, as a module whose `main` is `entry`. Calls that do not recurse are
+/// inlined, tuples that are made and taken apart in one place vanish, composites are expanded, and generic
+/// functions that call operators are specialised. The result is flat, and in it:
+///
+/// - every operand of an operator is a constant, a call's result, a parameter or the result of a `Narrow`,
+///   so its dtype and shape are sure. Other variables have no type, unless they are parameters;
+/// - each size is bound once, by a parameter or a `Narrow` that has it as a whole dimension;
+/// - a block may give a `Tuple` of atoms, and there are no projections, numbers or shapes.
+ir::Module normalize(ir::TypeChecker& types, const std::string& entry);
+ir::Module normalize(const ir::Module& module);
+
+/// Whether a normalised function is dataflow, with tensors for all its parameters and results.
+bool is_dataflow(const ir::Function& function);
+
+/// Gathers the operator calls of a normalised module into *regions*: calls of dataflow functions that stand
+/// where they are called. Each is as long as it can be without crossing a call, a branch or a write.
+ir::Module outline_regions(const ir::Module& module);
+
+/// Replaces each region of such a module, in a fixed order.
+ir::Module map_regions(const ir::Module& module,
+                       const std::function<ir::Function(const ir::Function&)>& change);
 
 /// Moves transposes toward the results, through every operator that can work in any order of axes, until
 /// they meet their inverses. Convolutions are channels-last, so whole networks end up that way.
@@ -28,9 +47,10 @@ ir::Function select_kernels(const ir::Function& function, const Target& target, 
 /// Runs a function that has no parameters.
 using Evaluator = std::function<std::vector<runtime::Tensor>(const ir::Function&)>;
 
-/// Computes everything that depends on constants alone, in one call of `evaluate`. A result that would be
-/// far larger than what it is made from is left for run time.
-ir::Function fold_constants(const ir::Function& function, const Evaluator& evaluate);
+/// Computes everything that depends on constants alone, in one call of `evaluate`, and once for all the
+/// functions that need it. A result that would be far larger than what it is made from is left for run time.
+std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functions,
+                                         const Evaluator& evaluate);
 
 /// Groups operators into fused functions, one for each kernel. Afterwards the only operator outside a
 /// fused function is `reshape`, which needs no kernel.

@@ -23,13 +23,13 @@ ir::Function rewrite_calls(const ir::Function& function, const std::function<Val
       continue;
     }
     const auto& call = binding.value.get<ir::OpCall>();
-    Site site{builder, call,
+    Site site{builder, binding.var, call,
               map(call.args, [&](const ir::Expr& arg) { return Value(builder, current(arg)); }),
               map(call.args, [&](const ir::Expr& arg) { return uses[arg] == 1; })};
     Value replacement = change(site);
     renamed[binding.var] = (replacement ? replacement : site.repeat(site.operands)).atom();
   }
-  return builder.finish(function.params, map(function.results(), current), function.result_names);
+  return builder.finish(function, map(function.results(), current));
 }
 
 }  // namespace ferrule::passes

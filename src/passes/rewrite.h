@@ -13,7 +13,8 @@ using ops::Values;
 /// One call on its way into a new function.
 struct Site {
   ir::Builder& builder;
-  const ir::OpCall& call;      ///< As it was.
+  const ir::Expr& var;  ///< As it was, and so is the call.
+  const ir::OpCall& call;
   Values operands;             ///< As they are now.
   std::vector<bool> sole_use;  ///< For each operand, whether nothing else uses it.
 
@@ -21,7 +22,7 @@ struct Site {
   Value repeat(const Values& on) const { return {builder, builder.call(*call.op, call.attrs, atoms_of(on))}; }
 };
 
-/// Rebuilds a flat function call by call. `change` gives a call's replacement, or nothing to keep it.
+/// Rebuilds a dataflow function call by call. `change` gives a call's replacement, or nothing to keep it.
 ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change);
 
 /// How often each atom is an argument or a result.

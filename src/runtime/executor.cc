@@ -1,37 +1,66 @@
 #include "runtime/executor.h"
 
-#include "support/error.h"
+#include <ctime>
 
 namespace ferrule::runtime {
+namespace {
+
+std::atomic<void (*)()> interrupt_check;
+
+void refuse_overlap(const Signature& ports, std::span<const Value> out, std::span<const Value> inputs) {
+  for (size_t i = 0; i < out.size(); ++i) {
+    auto compare = [&](std::span<const Value> others, const std::vector<Port>& names, const char* role) {
+      for (size_t j = 0; j < std::min(others.size(), names.size()); ++j) {
+        if (!overlap(out[i], others[j])) continue;
+        throw Error(ErrorKind::Value, "the array given for output {} shares memory with {} {}",
+                    quote(ports.outputs[i].name), role, quote(names[j].name));
+      }
+    };
+    compare(inputs, ports.inputs, "input");
+    compare(out.first(i), ports.outputs, "output");
+  }
+}
+
+}  // namespace
 
 Error index_error() {
   return {ErrorKind::Index, "an index is out of range for the tensor that it selects from"};
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  auto first = reinterpret_cast<intptr_t>(a.data), second = reinterpret_cast<intptr_t>(b.data);
-  return std::max(first, second) < std::min(first + a.byte_count(), second + b.byte_count());
+bool overlap(const Value& a, const Value& b) {
+  if (!a.is_tensor() || !b.is_tensor()) return false;
+  auto first = reinterpret_cast<intptr_t>(a.data()), second = reinterpret_cast<intptr_t>(b.data());
+  return std::max(first, second) < std::min(first + byte_count(a), second + byte_count(b));
 }
 
-std::vector<Tensor> Executor::run(std::span<const Tensor> inputs, const RunOptions& options) const {
+Value Executor::run(std::span<Value> inputs, const RunOptions& options) const {
+  if (options.out.empty()) return execute(inputs, options);
   const Signature& ports = signature();
-  if (!options.out.empty() && options.out.size() != ports.outputs.size()) {
+  if (options.out.size() != ports.outputs.size()) {
     throw Error(ErrorKind::Value, "the model has {} outputs, but {} arrays were given for them",
                 ports.outputs.size(), options.out.size());
   }
-  for (size_t i = 0; i < options.out.size(); ++i) {
-    auto refuse_overlap = [&](std::span<const Tensor> others, const std::vector<Port>& names,
-                              const char* role) {
-      for (size_t j = 0; j < std::min(others.size(), names.size()); ++j) {
-        if (!overlap(options.out[i], others[j])) continue;
-        throw Error(ErrorKind::Value, "the array given for output {} shares memory with {} {}",
-                    quote(ports.outputs[i].name), role, quote(names[j].name));
-      }
-    };
-    refuse_overlap(inputs, ports.inputs, "input");
-    refuse_overlap(options.out.first(i), ports.outputs, "output");
+  refuse_overlap(ports, map(options.out, to_value), inputs);
+  Value result = execute(inputs, options);
+  std::span<const Value> outputs = ports.outputs_of(result);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    ports.check_destination(i, options.out[i], outputs[i].dtype(), outputs[i].shape());
+    if (outputs[i].data() != options.out[i].data) options.out[i].copy_from(outputs[i].data());
   }
-  return execute(inputs, options);
+  return result;
+}
+
+void set_interrupt_check(void (*check)()) { interrupt_check = check; }
+
+void InterruptTimer::check() {
+  constexpr int64_t milliseconds_between = 50;
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
+  if (now < due_) return;
+  // The first tick only starts the clock, so a short run never pays for a check.
+  bool started = std::exchange(due_, now + milliseconds_between) != 0;
+  if (auto* call = interrupt_check.load(); call != nullptr && started) call();
 }
 
 }  // namespace ferrule::runtime

@@ -12,12 +12,13 @@ struct RunOptions {
   std::span<const Tensor> out;
   /// Inputs whose memory the run may overwrite and hand back as an output.
   std::span<const int64_t> donated;
-  /// If set, receives the seconds that each launch took.
+  /// If set, receives the seconds spent in each launch of each region.
   std::vector<double>* launch_seconds = nullptr;
 };
 
-/// A model that is ready to run. It is immutable, so any number of threads may run it at once.
-class Executor {
+/// A model that is ready to run. It is immutable, so any number of threads may run it at once. The closures
+/// that it returns keep it alive, so it must be owned by a `shared_ptr`.
+class Executor : public std::enable_shared_from_this<Executor> {
  public:
   Executor() = default;
   Executor(const Executor&) = delete;
@@ -25,19 +26,37 @@ class Executor {
   virtual ~Executor() = default;
 
   virtual const Signature& signature() const = 0;
-  /// What `save_program` takes; null for an executor that interprets.
-  virtual const Program* program() const = 0;
+  /// What `save_program` takes. An executor that has none throws, saying why.
+  virtual const Program& program() const = 0;
 
-  std::vector<Tensor> run(std::span<const Tensor> inputs, const RunOptions& options = {}) const;
+  /// May move from `inputs`. `Signature::outputs_of` takes the result apart.
+  Value run(std::span<Value> inputs, const RunOptions& options = {}) const;
 
  protected:
-  /// `options.out` is empty, or has one tensor for each output, none overlapping another or an input.
-  virtual std::vector<Tensor> execute(std::span<const Tensor> inputs, const RunOptions& options) const = 0;
+  /// `options.out` is empty, or has one tensor for each output, none overlapping another or an input. It is
+  /// only an offer: `run` copies any output that was computed elsewhere.
+  virtual Value execute(std::span<Value> inputs, const RunOptions& options) const = 0;
 };
 
 /// What a kernel means by a status other than 0.
 Error index_error();
 
-bool overlap(const Tensor& a, const Tensor& b);
+bool overlap(const Value& a, const Value& b);
+
+/// Sets what a long run calls every few hundredths of a second. It may throw to stop the run.
+void set_interrupt_check(void (*check)());
+
+/// Spaces out those calls.
+class InterruptTimer {
+ public:
+  void tick() {
+    if (++ticks_ % 64 == 0) check();
+  }
+
+ private:
+  void check();
+  uint32_t ticks_ = 0;
+  int64_t due_ = 0;
+};
 
 }  // namespace ferrule::runtime

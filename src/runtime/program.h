@@ -3,17 +3,16 @@
 #include <string>
 #include <vector>
 
-#include "runtime/signature.h"
+#include "runtime/bytecode.h"
 #include "support/file.h"
 
 // The order and types of the fields in this file are the artifact format: see runtime/artifact.h.
 
 namespace ferrule::runtime {
 
-/// The number of a size register. When a run meets new input shapes, the kernel `size_kernel` computes
-/// all registers from the signature's symbols, so the runtime needs no expression evaluator.
+/// The number of a size register. When a region meets new sizes, a kernel computes all its registers from
+/// its symbols, so the runtime needs no expression evaluator.
 using SizeRegister = int32_t;
-inline constexpr const char* size_kernel = "sizes";
 
 enum class Place : uint8_t { Input, Constant, Arena, Output };
 
@@ -70,17 +69,36 @@ struct Result {
   }
 };
 
+/// Straight-line tensor code: launches in order, with their memory planned.
+struct Region {
+  std::vector<SizeName> symbols;
+  Ints sizes;                ///< The registers. Those that are fixed hold their values.
+  int32_t size_kernel = -1;  ///< Computes the others, if there are any.
+  int32_t arena_slots = 0;
+  std::vector<Guard> guards;
+  std::vector<Buffer> buffers;
+  std::vector<Launch> launches;
+  std::vector<Result> results;
+  static void fields(auto&& f) {
+    f("symbols", &Region::symbols);
+    f("sizes", &Region::sizes);
+    f("size_kernel", &Region::size_kernel);
+    f("arena_slots", &Region::arena_slots);
+    f("guards", &Region::guards);
+    f("buffers", &Region::buffers);
+    f("launches", &Region::launches);
+    f("results", &Region::results);
+  }
+};
+
 /// A compiled model.
 struct Program {
   std::string target, architecture;
   std::vector<std::string> features;  ///< What the CPU must have.
   Signature signature;
-  int32_t size_registers = 0, arena_slots = 0;
-  std::vector<Guard> guards;
   std::vector<std::string> kernels;  ///< Symbols in `code`.
-  std::vector<Buffer> buffers;
-  std::vector<Launch> launches;
-  std::vector<Result> results;
+  std::vector<Region> regions;
+  Bytecode bytecode;
 
   // Stored in sections of their own, so that they can be mapped.
   Bytes code;  ///< An ELF shared object.
@@ -91,13 +109,20 @@ struct Program {
     f("architecture", &Program::architecture);
     f("features", &Program::features);
     f("signature", &Program::signature);
-    f("size_registers", &Program::size_registers);
-    f("arena_slots", &Program::arena_slots);
-    f("guards", &Program::guards);
     f("kernels", &Program::kernels);
-    f("buffers", &Program::buffers);
-    f("launches", &Program::launches);
-    f("results", &Program::results);
+    f("regions", &Program::regions);
+    f("bytecode", &Program::bytecode);
+  }
+
+  /// A graph has no bytecode. It is one region, whose inputs, symbols and results are the signature's.
+  bool is_graph() const { return bytecode.routines.empty(); }
+
+  std::vector<const Launch*> all_launches() const {
+    std::vector<const Launch*> all;
+    for (const Region& region : regions) {
+      for (const Launch& launch : region.launches) all.push_back(&launch);
+    }
+    return all;
   }
 };
 

@@ -3,15 +3,16 @@
 #include <string>
 #include <vector>
 
-#include "runtime/tensor.h"
-#include "support/error.h"
+#include "runtime/objects.h"
+
+// The order and types of the fields in this file are part of the artifact format.
 
 namespace ferrule::runtime {
 
-/// One dimension of an input or output: fixed, or known only when the model runs.
+/// One dimension of a tensor: fixed, or known only when the model runs.
 struct Dim {
   int64_t size = -1;    ///< -1 unless fixed.
-  int32_t symbol = -1;  ///< For an open dimension of an input: the symbol that it gives a value.
+  int32_t symbol = -1;  ///< The symbol that it gives a value, or must agree with.
   std::string text;     ///< For an open dimension: its name or formula.
   static void fields(auto&& f) {
     f("size", &Dim::size);
@@ -20,37 +21,71 @@ struct Dim {
   }
 };
 
+std::string to_string(const Dim& dim);
+
+enum class PortKind : uint8_t {
+  Tensor,
+  UnrankedTensor,
+  Shape,  ///< A tensor of integers. It is its elements that `shape` describes.
+  Other,
+};
+
+/// What is expected of an input, an output, or a value whose type is narrowed.
 struct Port {
   std::string name;
+  std::string type;  ///< In the text form.
+  PortKind kind = PortKind::Other;
   DType dtype = DType::Unknown;
   std::vector<Dim> shape;
   static void fields(auto&& f) {
     f("name", &Port::name);
+    f("type", &Port::type);
+    f("kind", &Port::kind);
     f("dtype", &Port::dtype);
     f("shape", &Port::shape);
   }
+
+  bool is_tensor() const { return kind == PortKind::Tensor || kind == PortKind::UnrankedTensor; }
+
+  /// Throws unless `value` fits, and gives sizes to those `symbols` that are still -1. A number becomes a
+  /// scalar.
+  void admit(Value& value, std::span<int64_t> symbols) const;
 };
 
-std::string to_string(const Dim& dim);
+/// How to speak of a symbolic size.
+struct SizeName {
+  std::string name;
+  std::string input;  ///< The first input that has it as a dimension, if any does.
+  static void fields(auto&& f) {
+    f("name", &SizeName::name);
+    f("input", &SizeName::input);
+  }
+};
+
+/// The error for a requirement that these sizes do not meet.
+Error unmet(const std::string& message, std::span<const SizeName> names, std::span<const int64_t> sizes);
 
 /// What a model takes and gives.
 struct Signature {
   std::vector<Port> inputs, outputs;
-  int32_t symbols = 0;
+  bool returns_tuple = false;  ///< Whether the outputs are the items of the result, or the result itself.
+  std::vector<SizeName> symbols;
   static void fields(auto&& f) {
     f("inputs", &Signature::inputs);
     f("outputs", &Signature::outputs);
+    f("returns_tuple", &Signature::returns_tuple);
     f("symbols", &Signature::symbols);
   }
 
   /// Checks the arguments against `inputs` and sets `values` to the size that each symbol has in them.
-  void bind(std::span<const Tensor> arguments, Ints& values) const;
+  void bind(std::span<Value> arguments, Ints& values) const;
 
-  /// Checks that `given` can receive output `index`, whose shape is `shape` in this run.
-  void check_destination(size_t index, const Tensor& given, const Ints& shape) const;
+  /// The parts of a run's result, one for each output.
+  std::span<const Value> outputs_of(const Value& result) const;
 
-  /// The error for a requirement that these values of the symbols do not meet.
-  Error unmet(const std::string& message, const Ints& values) const;
+  /// Checks that `given` can receive output `index`, which has this dtype and shape in this run.
+  void check_destination(size_t index, const Tensor& given, DType dtype,
+                         std::span<const int64_t> shape) const;
 };
 
 }  // namespace ferrule::runtime

@@ -1,42 +1,10 @@
 #include "runtime/tensor.h"
 
-#include <sys/mman.h>
-#include <sys/sysinfo.h>
-
-#include <cstdlib>
 #include <cstring>
 
 #include "support/error.h"
 
 namespace ferrule::runtime {
-namespace {
-
-constexpr int64_t huge_page = 2 << 20;
-
-/// The kernel may promise more than the machine has, and kill the process when it is touched.
-int64_t machine_memory() {
-  static const int64_t total = [] {
-    struct sysinfo machine{};
-    if (sysinfo(&machine) != 0) return INT64_MAX;
-    return static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit);
-  }();
-  return total;
-}
-
-}  // namespace
-
-std::shared_ptr<void> allocate(int64_t bytes) {
-  // A small block is not worth rounding up to huge pages.
-  bool huge = bytes >= huge_page;
-  int64_t alignment = huge ? huge_page : buffer_alignment;
-  void* block = nullptr;
-  if (bytes > machine_memory() || posix_memalign(&block, alignment, std::max<int64_t>(bytes, 1)) != 0) {
-    throw Error(ErrorKind::Memory, "out of memory: cannot allocate {}",
-                format_bytes(static_cast<double>(bytes)));
-  }
-  if (huge) madvise(block, bytes, MADV_HUGEPAGE);
-  return {block, std::free};
-}
 
 std::optional<int64_t> dense_bytes(DType dtype, std::span<const int64_t> shape) {
   constexpr int64_t limit = int64_t{1} << 56;

@@ -5,16 +5,11 @@
 #include <span>
 #include <string_view>
 
+#include "runtime/memory.h"
 #include "support/dtype.h"
 #include "support/lists.h"
 
 namespace ferrule::runtime {
-
-/// Every buffer that Ferrule allocates starts on a cache line.
-inline constexpr int64_t buffer_alignment = 64;
-
-/// Uninitialised memory. Large blocks ask for huge pages. Throws `ErrorKind::Memory`.
-std::shared_ptr<void> allocate(int64_t bytes);
 
 /// The size of a dense tensor, unless a dimension is negative or the product is absurd.
 std::optional<int64_t> dense_bytes(DType dtype, std::span<const int64_t> shape);
@@ -25,7 +20,7 @@ struct Tensor {
   Ints shape;
   void* data = nullptr;
   std::shared_ptr<const void> owner;  ///< Keeps `data` alive; null when the caller does.
-  bool borrowed = false;              ///< Lies in a file that someone else may change later.
+  bool borrowed = false;              ///< Lies in a file or array that someone else may change later.
 
   static Tensor empty(DType dtype, Ints shape);
   /// A read-only view of `bytes`, or a copy where they are misaligned.

@@ -103,12 +103,12 @@ namespace {
 
 /// Workers are never destroyed: they may be spinning while the process exits. The pool takes no lock,
 /// so a fork cannot catch it holding one.
-std::array<std::atomic<Team::Member*>, max_threads> pool;
+std::array<std::atomic<Team::Member*>, max_threads> worker_slots;
 
 /// Borrows the worker in a slot, starting it if there is none. Null if it is taken or cannot be had.
 Team::Member* borrow(std::atomic<Team::Member*>& slot) {
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
-    for (auto& worker : pool) worker = nullptr;
+    for (auto& worker : worker_slots) worker = nullptr;
   });
   Team::Member* worker = slot.load();
   if (worker != nullptr) return worker->borrowed.exchange(true) ? nullptr : worker;
@@ -154,7 +154,7 @@ Team::Team(int threads) {
   static const int cores = available_cores();
   // Concurrent teams share the workers rather than oversubscribe the machine.
   for (int slot = 0; slot < std::max(threads, cores) - 1 && size_ < threads; ++slot) {
-    if (Member* worker = borrow(pool[slot])) {
+    if (Member* worker = borrow(worker_slots[slot])) {
       worker->link = std::exchange(workers_, worker);
       ++size_;
     }

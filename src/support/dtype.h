@@ -5,25 +5,9 @@
 #include <string>
 #include <string_view>
 
-namespace ferrule {
+#include "ferrule/dtype.h"
 
-/// The type of one element. The numbers are part of the artifact format. A bool takes one byte.
-enum class DType : uint8_t {
-  Unknown = 0,
-  Bool = 1,
-  I8 = 2,
-  I16 = 3,
-  I32 = 4,
-  I64 = 5,
-  U8 = 6,
-  U16 = 7,
-  U32 = 8,
-  U64 = 9,
-  F16 = 10,
-  BF16 = 11,
-  F32 = 12,
-  F64 = 13,
-};
+namespace ferrule {
 
 constexpr bool is_signed(DType t) { return t >= DType::I8 && t <= DType::I64; }
 constexpr bool is_unsigned(DType t) { return t >= DType::U8 && t <= DType::U64; }
@@ -33,8 +17,6 @@ constexpr bool is_half(DType t) { return t == DType::F16 || t == DType::BF16; }
 
 /// The type in which sums and products of `t` are carried.
 constexpr DType accumulator_of(DType t) { return is_half(t) ? DType::F32 : t; }
-
-int byte_size(DType t);
 
 /// The short name of the text form: `f32`.
 std::string to_string(DType t);

@@ -18,12 +18,20 @@ Error& Error::at(const Origin& origin) {
   return *this;
 }
 
+Error Error::within(std::string_view context) const {
+  Error outer = *this;
+  outer.text_.insert(0, fmt::format("{}: ", context));
+  return outer;
+}
+
 Error& Error::note(std::string_view line) {
   text_.append("\n  ").append(line);
   return *this;
 }
 
 Error& Error::hint(std::string_view advice) { return note(fmt::format("hint: {}", advice)); }
+
+void fail(ErrorKind kind, std::string_view message) { throw Error(kind, "{}", message); }
 
 void fail_assertion(const char* condition, const char* file, int line) {
   throw Error(ErrorKind::Internal, "internal error: `{}` fails at {}:{}; this is a bug in Ferrule", condition,

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "ferrule/error.h"
 #include "support/text.h"
 
 namespace ferrule {
@@ -17,22 +18,10 @@ class Origin {
   Origin(std::string file, std::string place);
 
   explicit operator bool() const { return parts_ != nullptr; }
-  std::string place() const { return parts_ ? parts_->second : ""; }
   friend std::string to_string(const Origin& origin);
 
  private:
   std::shared_ptr<const std::pair<std::string, std::string>> parts_;
-};
-
-enum class ErrorKind : uint8_t {
-  Value,        ///< A wrong shape, name, attribute or option.
-  Type,         ///< A wrong dtype or kind of value.
-  Index,        ///< An index that came from data is out of range.
-  Unsupported,  ///< Valid, but beyond what Ferrule does.
-  Format,       ///< A damaged or foreign model or artifact.
-  File,         ///< The system refused to read or write.
-  Memory,
-  Internal,  ///< A bug in Ferrule.
 };
 
 /// Says what went wrong, where, and what would work.
@@ -47,6 +36,8 @@ class Error : public std::exception {
 
   /// Names the place, unless an inner handler already has.
   Error& at(const Origin& origin);
+  /// The same error, with `context` and a colon before its message.
+  Error within(std::string_view context) const;
   Error& note(std::string_view line);
   Error& hint(std::string_view advice);
 

@@ -27,6 +27,9 @@ void for_each_field(T& object, Visit&& visit) {
 }
 
 template <class T>
+concept has_fields = requires { &T::template fields<void (&)(const char*, ...)>; };
+
+template <class T>
 inline constexpr bool is_optional = false;
 template <class T>
 inline constexpr bool is_optional<std::optional<T>> = true;

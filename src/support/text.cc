@@ -1,5 +1,7 @@
 #include "support/text.h"
 
+#include <charconv>
+
 #include <array>
 #include <cstdint>
 
@@ -57,6 +59,26 @@ std::string quote(std::string_view text) {
     escaped += c;
   }
   return '"' + printable(escaped) + '"';
+}
+
+std::string to_hex(std::string_view bytes) {
+  std::string digits;
+  digits.reserve(2 * bytes.size());
+  for (char byte : bytes) {
+    for (int shift : {4, 0}) digits += "0123456789abcdef"[byte >> shift & 15];
+  }
+  return digits;
+}
+
+std::optional<std::string> from_hex(std::string_view digits) {
+  if (digits.size() % 2 != 0) return std::nullopt;
+  std::string bytes(digits.size() / 2, '\0');
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    const char* pair = &digits[2 * i];
+    if (std::from_chars(pair, pair + 2, reinterpret_cast<uint8_t&>(bytes[i]), 16).ptr != pair + 2)
+      return std::nullopt;
+  }
+  return bytes;
 }
 
 std::string format_bytes(double bytes) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <concepts>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -38,6 +39,11 @@ std::string quote(std::string_view text);
 
 /// The text with control characters and bytes that are not UTF-8 written as `\xNN`.
 std::string printable(std::string_view text);
+
+/// Two digits for each byte.
+std::string to_hex(std::string_view bytes);
+/// Nothing if `digits` is not such a text.
+std::optional<std::string> from_hex(std::string_view digits);
 
 bool is_utf8(std::string_view text);
 

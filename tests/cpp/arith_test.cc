@@ -4,7 +4,7 @@
 
 #include "arith/print.h"
 #include "arith/rewrite.h"
-#include "ir/parse_scalar.h"
+#include "ir/text/parse_scalar.h"
 
 namespace ferrule::arith {
 namespace {

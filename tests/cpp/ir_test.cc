@@ -7,13 +7,13 @@ namespace {
 TEST(Text, PrintsWhatItParses) {
   std::string text = R"(ferrule 1
 
-fn @main(%"a/b:0": f32[batch, $"past + 1"], %i: i32[2]) {
+fn @main(%"a/b:0": f32[batch, $"past + 1"], %i: i32[2]) as "two\x0alines" {
   %0: f32[batch, 2] = take(%"a/b:0", %i, axis=1)
-  %1: f32[batch, 2] = max(%0, f32[2]{-inf, 0.1})
+  %1: f32[batch, 2] = maximum(%0, f32[2]{-inf, 0.1})
   require(batch <= 9, "say \"when\"")
   %2: f32[batch * 2] = reshape(%1, shape=[batch * 2])
   %3: f32[batch * 2 + i64(sqrt(f32(batch)))] = pad(%2, f32[]{-0.0}, before=[0], after=[i64(sqrt(f32(batch)))])
-  return %3 as "two\x0alines", u8[17]{"000102030405060708090a0b0c0d0e0fff"}
+  return (%3, u8[17]{"000102030405060708090a0b0c0d0e0fff"})
 }
 )";
   EXPECT_EQ(to_text(ir::parse_text(text)), text);
@@ -27,10 +27,9 @@ TEST(Text, ErrorsGiveLineAndColumn) {
   EXPECT_EQ(error("(%a: f32[n, 3], %b: f32[4, 5]) {\n  return matmul(%a, %b)\n}"),
             "matmul: the inner dimensions differ: 3 vs 4\n  at line 3, column 10\n"
             "  operand 0: f32[n, 3]\n  operand 1: f32[4, 5]");
-  EXPECT_TRUE(error("() { return " + std::string(100000, '(')).starts_with("this is nested more than"));
+  EXPECT_TRUE(error("() { return " + std::string(100000, '(')).starts_with("this is nested too deep"));
   EXPECT_EQ(error("(%x: f32[true]) { return %x }"),
             "a size must be an i64, not bool\n  at line 2, column 18");
-  EXPECT_TRUE(error("() { return @main() }").starts_with("calls are nested more than"));
   EXPECT_TRUE(error_of([] { ir::parse_text("ferrule 2"); }).starts_with("this text has format version 2"));
 }
 
@@ -63,7 +62,7 @@ TEST(Ir, DeeplyNestedCallsNeedNoStack) {
   ir::Expr x = ir::make_var("x", {DType::F32, {4}}), y = x;
   for (int i = 0; i < 100000; ++i) y = ir::Expr::make(ir::OpCall{&ir::op_named("sub"), {}, {y, x}});
   EXPECT_FALSE(structural_equal(y, y.get<ir::OpCall>().args[0]));
-  EXPECT_EQ(passes::normalize(driver::as_module({{x}, y})).bindings().size(), 100000U);
+  EXPECT_EQ(passes::normalize(ir::as_module({{x}, y})).main().bindings().size(), 100000U);
 }
 
 }  // namespace

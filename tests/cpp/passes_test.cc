@@ -40,6 +40,30 @@ TEST(SinkTransposes, LeavesTheLargerOperandInPlace) {
   expect_pass(passes::sink_transposes, program, program);
 }
 
+/// The module after `outline_regions`, against one that has only been parsed.
+void expect_regions(const std::string& before, const std::string& after) {
+  ir::Module got = passes::outline_regions(passes::normalize(ir::parse_text("ferrule 1 fn @main" + before)));
+  EXPECT_TRUE(structural_equal(got.main().body, ir::parse_text("ferrule 1 fn @main" + after).main().body))
+      << to_text(got);
+}
+
+TEST(OutlineRegions, OperatorsWaitUntilTheyAreNeededButNotPastAWrite) {
+  expect_regions(R"((%x: f32[2], %r: ref[f32[2]]) {
+      %a = neg(%x)
+      %b = add(%a, read(%r))
+      write(%r, %x)
+      return exp(%b)
+    })",
+                 R"((%x: f32[2], %r: ref[f32[2]]) {
+      %held = read(%r)
+      %y: f32[2] = narrow(%held, f32[2])
+      %b: f32[2] = fn(%p: f32[2], %q: f32[2]) { %a: f32[2] = neg(%p)  %c: f32[2] = add(%a, %q)  return %c }(%x, %y)
+      %done = write(%r, %x)
+      %e: f32[2] = fn(%p: f32[2]) { %c: f32[2] = exp(%p)  return %c }(%b)
+      return %e
+    })");
+}
+
 constexpr const char* window = "strides=[1], dilations=[1]";
 
 TEST(Simplify, FoldsBatchNormAndPaddingIntoAConvolution) {
@@ -64,7 +88,8 @@ TEST(Simplify, LeavesAProductThatIsUsedTwice) {
 /// The operators of each kernel, after the whole pipeline.
 std::vector<std::string> kernels_of(const std::string& text) {
   std::vector<std::string> kernels;
-  ir::Function optimized = driver::optimize(flat(text), {Target::named("x86-64-v3")});
+  ir::Function optimized =
+      driver::optimize(as_module(flat(text)), driver::Form::Graph, {Target::named("x86-64-v3")}).main();
   for (const ir::Binding& binding : optimized.bindings()) {
     if (const auto* call = binding.value.as<ir::Call>()) {
       kernels.push_back(join(call->callee.get<ir::Function>().bindings(), " ", [](const ir::Binding& inner) {

@@ -12,10 +12,10 @@ namespace ferrule::testing {
 
 /// The flat function for `fn @main` followed by `text`.
 inline ir::Function flat(const std::string& text) {
-  return passes::normalize(ir::parse_text("ferrule 1\nfn @main" + text));
+  return passes::normalize(ir::parse_text("ferrule 1\nfn @main" + text)).main();
 }
 
-inline std::string show(const ir::Function& function) { return to_text(driver::as_module(function)); }
+inline std::string show(const ir::Function& function) { return to_text(ir::as_module(function)); }
 
 /// Compares structurally, and shows both sides on failure.
 template <class Pass>

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 
+import ferrule
 from graphs import TARGETS
+from programs import parse
 
 
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=150, help="how many random graphs to check")
+    parser.addoption("--programs", type=int, default=100, help="how many random programs to check")
     parser.addoption("--first-graph", type=int, default=0, help="the first random graph's number")
 
 
@@ -23,3 +26,20 @@ def rng():
 @pytest.fixture(params=TARGETS)
 def target(request):
     return request.param
+
+
+@pytest.fixture(params=["debug", "vm", "saved"])
+def build(request, tmp_path):
+    """Compiles a module, or a text that may use the prelude, for each way of running control flow."""
+
+    def compile_program(source, **options):
+        executor = "debug" if request.param == "debug" else "vm"
+        model = ferrule.compile(
+            parse(source) if isinstance(source, str) else source, executor=executor, **options
+        )
+        if request.param != "saved":
+            return model
+        model.save(tmp_path / "saved.frl")
+        return ferrule.load(tmp_path / "saved.frl")
+
+    return compile_program

@@ -79,7 +79,7 @@ def test_all_unsupported_operators_are_listed_at_once():
         (lambda g, x: g.MatMul(x, X, name="it"), ValueError, "inner dimensions differ: 3 vs 2"),
         (lambda g, x: g.Add(x, X.T, name="it"), ValueError, "do not broadcast"),
         (lambda g, x: g.Add(x, [1], name="it"), TypeError, "f32 vs i64"),
-        (lambda g, x: g.Add(x, name="it"), TypeError, "1 operands were given"),
+        (lambda g, x: g.Add(x, name="it"), TypeError, "takes 2 operands, but was given 1"),
         (lambda g, x: g.Reshape(x, [4, -1], name="it"), ValueError, "cannot reshape"),
         (lambda g, x: g.Softmax(x, axis=2, name="it"), ValueError, "axis 2 is out of range"),
         (lambda g, x: g.Relu(x, slope=0.1, name="it"), NotImplementedError, 'attribute "slope"'),
@@ -154,7 +154,7 @@ def test_external_data(tmp_path, location, size, message):
         ),
         ({"mask": np.zeros((1, 8), np.float32)}, '"pixels" has batch = 3'),
         ({"mask": np.zeros((3, 8))}, '"mask" has dtype float64, but the model takes float32'),
-        ({"mask": np.zeros((3, 8), complex)}, "'mask' has dtype complex128"),
+        ({"mask": np.zeros((3, 8), complex)}, '"mask": it has dtype complex128'),
         ({"mask": "text"}, "'mask' must be an array"),
     ],
 )

@@ -1,7 +1,5 @@
 #include "import/onnx/node.h"
 
-#include <set>
-
 namespace ferrule::import::onnx {
 
 const Item& Node::item(size_t i) const {
@@ -114,19 +112,6 @@ Value Node::tensor_attr(std::string_view name) {
 
 Items Node::inline_graph(std::string_view name) {
   return around_.import_subgraph(find(name, AttributeProto::Graph, true)->bytes);
-}
-
-int64_t Node::axis(int64_t axis, int64_t rank) {
-  if (axis < -rank || axis >= rank)
-    throw Error(ErrorKind::Value, "axis {} is out of range for rank {}", axis, rank);
-  return axis < 0 ? axis + rank : axis;
-}
-
-Ints Node::axes(const Ints& axes, int64_t rank) {
-  Ints resolved = map(axes, [&](int64_t one) { return axis(one, rank); });
-  if (std::set(resolved.begin(), resolved.end()).size() != axes.size())
-    throw Error(ErrorKind::Value, "the axes {} name one twice", bracketed(axes));
-  return resolved;
 }
 
 Value Node::values(DType dtype, Ints shape, Dims elements) const {

@@ -11,6 +11,8 @@ using ir::Dim;
 using ir::Dims;
 using ops::call;
 using ops::concatenate;
+using ops::resolve_axes;
+using ops::resolve_axis;
 using ops::Value;
 using ops::Values;
 
@@ -74,10 +76,6 @@ class Node {
   Items inline_graph(std::string_view name);
   /// For an attribute that has no bearing on the result.
   void ignore(std::string_view name);
-
-  /// Resolves a negative axis, and checks the range.
-  static int64_t axis(int64_t axis, int64_t rank);
-  static Ints axes(const Ints& axes, int64_t rank);
 
   Value values(DType dtype, Ints shape, Dims elements) const;
   Value scalar(const Dim& value) const { return values(value->dtype, {}, {value}); }

@@ -37,7 +37,7 @@ auto rounding(const char* op) {
   return [op](Node& n) { return is_float(n.input(0).dtype()) ? call(op, {n.input(0)}) : n.input(0); };
 }
 
-Value sigmoid(const Value& x) { return 1 / (1 + call("exp", {-x})); }
+Value sigmoid(const Value& x) { return call("sigmoid", {x}); }
 Value hard_sigmoid(const Value& x, double alpha, double beta) {
   return minimum(maximum(x * alpha + beta, 0), 1);
 }
@@ -53,8 +53,8 @@ Value gelu(Node& n, const Value& x) {
 Value clip(Node& n) {
   Value x = n.input(0);
   auto bound = [&](const char* op, size_t input) {
-    if (n.has_attr(op)) x = call(op[1] == 'i' ? "max" : "min", {x, x.scalar(n.float_attr(op))});
-    if (n.has_input(input)) x = call(op[1] == 'i' ? "max" : "min", {x, reshape(n.input(input), {})});
+    if (n.has_attr(op)) x = call(op[1] == 'i' ? "maximum" : "minimum", {x, x.scalar(n.float_attr(op))});
+    if (n.has_input(input)) x = call(op[1] == 'i' ? "maximum" : "minimum", {x, reshape(n.input(input), {})});
   };
   bound("min", 1);
   bound("max", 2);
@@ -161,10 +161,10 @@ Converters elementwise_converters() {
       {"Less", 7, direct("lt")},
       {"LessOrEqual", 12, direct("le")},
       {"Log", 6, direct("log")},
-      {"Max", 6, variadic("max")},
+      {"Max", 6, variadic("maximum")},
       {"Mean", 6,
        [](Node& n) { return fold_inputs("add", n.inputs()) / static_cast<double>(n.inputs().size()); }},
-      {"Min", 6, variadic("min")},
+      {"Min", 6, variadic("minimum")},
       {"Mish", 18, activation([](Node&, const Value& x) {
          // tanh(log(1 + e)) as a ratio, which needs one exponential. Past 20 it has long been 1.
          Value e = call("exp", {minimum(x, 20)}), rise = e * (e + 2);

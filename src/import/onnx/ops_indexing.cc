@@ -18,7 +18,7 @@ Value slice(Node& n) {
   Value x = n.input(0);
   Dims starts = n.opset() < 10 ? ir::to_dims(n.ints_attr("starts")) : n.sizes(1, "starts");
   Dims ends = n.opset() < 10 ? ir::to_dims(n.ints_attr("ends")) : n.sizes(2, "ends");
-  Ints axes = Node::axes(n.attr_or_input("axes", 3).value_or(iota(0, std::ssize(starts))), x.rank());
+  Ints axes = resolve_axes(n.attr_or_input("axes", 3).value_or(iota(0, std::ssize(starts))), x.rank());
   Ints steps = n.has_input(4) ? n.integers(4, "steps") : Ints(starts.size(), 1);
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
     throw n.error("starts, ends, axes and steps differ in length");
@@ -40,7 +40,7 @@ Value slice(Node& n) {
 
 Value gather(Node& n) {
   Value x = n.input(0), indices = n.input(1);
-  int64_t axis = Node::axis(n.int_attr("axis", 0), x.rank());
+  int64_t axis = resolve_axis(n.int_attr("axis", 0), x.rank());
   // One known index is a slice, which other passes see through.
   std::optional<Dims> known = indices.count() == 1 && is_signed(indices.dtype())
                                   ? n.builder().contents(indices.atom())
@@ -72,7 +72,7 @@ Value scatter(Node& n, const Value& coordinates) {
 Value scatter_elements(Node& n) {
   Value x = n.input(0), indices = cast(DType::I64, n.input(1));
   n.require_rank(indices, x.rank(), x.rank());
-  int64_t axis = Node::axis(n.int_attr("axis", 0), x.rank());
+  int64_t axis = resolve_axis(n.int_attr("axis", 0), x.rank());
   Values coordinates = map(iota(0, x.rank()), [&](int64_t i) {
     Value along =
         i == axis ? indices : Value(n.builder(), n.builder().call(ops::Iota{indices.shape(), i}, {}));
@@ -84,7 +84,7 @@ Value scatter_elements(Node& n) {
 Value one_hot(Node& n) {
   Value indices = cast(DType::I64, n.input(0)), choices = reshape(n.input(2), {2});
   Dim depth = cast(DType::I64, n.known_scalar(1, "depth"));
-  int64_t axis = Node::axis(n.int_attr("axis", -1), indices.rank() + 1);
+  int64_t axis = resolve_axis(n.int_attr("axis", -1), indices.rank() + 1);
   Dims shape = indices.shape();
   shape.insert(shape.begin() + axis, 1);
   Value wanted = reshape(where(indices < 0, indices + n.scalar(depth), indices), shape);
@@ -94,7 +94,7 @@ Value one_hot(Node& n) {
 
 Items top_k(Node& n) {
   Value x = n.input(0);
-  int64_t axis = Node::axis(n.int_attr("axis", -1), x.rank());
+  int64_t axis = resolve_axis(n.int_attr("axis", -1), x.rank());
   Dim k = n.opset() < 10 ? n.int_attr("k") : cast(DType::I64, n.known_scalar(1, "k"));
   n.ignore("sorted");  // Sorted is one of the orders that "unsorted" allows.
   Value chosen = slice_axis(call(ops::Argsort{axis, n.flag("largest", true)}, {x}), axis, 0, k);
@@ -108,7 +108,7 @@ Converters indexing_converters() {
       {"Gather", 1, gather},
       {"GatherElements", 11,
        [](Node& n) {
-         return call(ops::TakeAlong{Node::axis(n.int_attr("axis", 0), n.input(0).rank())}, n.inputs());
+         return call(ops::TakeAlong{resolve_axis(n.int_attr("axis", 0), n.input(0).rank())}, n.inputs());
        }},
       {"GatherND", 11, [](Node& n) { return call(ops::GatherNd{n.int_attr("batch_dims", 0)}, n.inputs()); }},
       {"OneHot", 9, one_hot},

@@ -21,7 +21,7 @@ Standardized standardize(Node& n, const Value& input, const Ints& axes) {
 }
 
 Ints trailing_axes(Node& n) {
-  return iota(Node::axis(n.int_attr("axis", -1), n.input(0).rank()), n.input(0).rank());
+  return iota(resolve_axis(n.int_attr("axis", -1), n.input(0).rank()), n.input(0).rank());
 }
 
 /// Input `i`, which has one value for each channel of the first input.
@@ -117,7 +117,7 @@ Value group_norm(Node& n) {
 
 Value lp_norm(Node& n) {
   Value x = n.input(0);
-  Ints axes = {Node::axis(n.int_attr("axis", -1), x.rank())};
+  Ints axes = {resolve_axis(n.int_attr("axis", -1), x.rank())};
   int64_t p = n.int_attr("p", 2);
   if (p != 1 && p != 2) throw n.error("p must be 1 or 2, not {}", p);
   Value norm = p == 1 ? reduce("add", call("abs", {x}), axes) : call("sqrt", {reduce("add", x * x, axes)});
@@ -125,7 +125,7 @@ Value lp_norm(Node& n) {
 }
 
 Value mean_variance_norm(Node& n) {
-  Ints axes = Node::axes(n.ints_attr("axes", Ints{0, 2, 3}), n.input(0).rank());
+  Ints axes = resolve_axes(n.ints_attr("axes", Ints{0, 2, 3}), n.input(0).rank());
   Value centred = n.input(0) - mean(n.input(0), axes);
   return centred / (call("sqrt", {mean(centred * centred, axes)}) + n.float_attr("epsilon", 1e-9));
 }

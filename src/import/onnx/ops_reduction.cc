@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "import/onnx/node.h"
-#include "ops/order.h"
 #include "ops/reduce.h"
 
 namespace ferrule::import::onnx {
@@ -12,7 +11,7 @@ template <class Formula>
 auto reduction(Formula formula) {
   return [formula](Node& n) {
     Value x = n.input(0);
-    Ints axes = Node::axes(n.attr_or_input("axes", 1).value_or(Ints()), x.rank());
+    Ints axes = resolve_axes(n.attr_or_input("axes", 1).value_or(Ints()), x.rank());
     if (!n.flag("noop_with_empty_axes") && axes.empty()) axes = iota(0, x.rank());
     Value result = cast(x.dtype(), formula(cast(accumulator_of(x.dtype()), x), axes));
     return n.flag("keepdims", true) ? result : drop_axes(result, axes);
@@ -42,7 +41,7 @@ Value position_of(const char* extreme, const Value& x, int64_t axis, bool last) 
 
 auto arg_extreme(const char* extreme) {
   return [extreme](Node& n) {
-    int64_t axis = Node::axis(n.int_attr("axis", 0), n.input(0).rank());
+    int64_t axis = resolve_axis(n.int_attr("axis", 0), n.input(0).rank());
     Value position = position_of(extreme, n.input(0), axis, n.flag("select_last_index"));
     return n.flag("keepdims", true) ? position : drop_axes(position, {axis});
   };
@@ -53,7 +52,7 @@ template <class Formula>
 auto over_rows(Formula formula) {
   return [formula](Node& n) {
     Value x = n.input(0);
-    int64_t axis = Node::axis(n.int_attr("axis", n.opset() < 13 ? 1 : -1), x.rank());
+    int64_t axis = resolve_axis(n.int_attr("axis", n.opset() < 13 ? 1 : -1), x.rank());
     Value rows =
         n.opset() < 13
             ? reshape(x, concat(sublist(x.shape(), 0, axis), {product(sublist(x.shape(), axis, x.rank()))}))
@@ -75,21 +74,16 @@ Value hardmax(const Value& x, int64_t axis) {
                                position_of("max", x, axis, false)));
 }
 
-auto running(const char* op, double identity) {
+auto running(const char* op) {
   return [=](Node& n) {
     Value x = n.input(0);
     n.known_scalar(1, "axis");
-    int64_t axis = Node::axis(n.integers(1, "axis")[0], x.rank());
+    int64_t axis = resolve_axis(n.integers(1, "axis")[0], x.rank());
     const Dim size = x.dim(axis);
     auto flip = [&](const Value& v) {
       return n.flag("reverse") ? slice_axis(v, axis, size - 1, size, -1) : v;
     };
-    x = flip(x);
-    if (n.flag("exclusive")) {
-      Value first = broadcast(x.scalar(identity), with_entry(x.shape(), axis, 1));
-      x = slice_axis(concatenate({first, x}, axis), axis, 0, size);
-    }
-    return flip(call(ops::Scan{op, axis}, {x}));
+    return flip(running_totals(op, flip(x), axis, n.flag("exclusive")));
   };
 }
 
@@ -99,8 +93,8 @@ Converters reduction_converters() {
   return {
       {"ArgMax", 1, arg_extreme("max")},
       {"ArgMin", 1, arg_extreme("min")},
-      {"CumProd", 26, running("mul", 1)},
-      {"CumSum", 11, running("add", 0)},
+      {"CumProd", 26, running("mul")},
+      {"CumSum", 11, running("add")},
       {"Hardmax", 1, over_rows(hardmax)},
       {"LogSoftmax", 1, over_rows(log_softmax)},
       {"ReduceL1", 1,

@@ -60,7 +60,7 @@ class Resizer {
  private:
   std::vector<AxisChange> changes() {
     Value x = n_.input(0);
-    Ints axes = Node::axes(n_.ints_attr("axes", iota(0, x.rank())), x.rank());
+    Ints axes = resolve_axes(n_.ints_attr("axes", iota(0, x.rank())), x.rank());
     std::string policy = n_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     bool by_sizes = n_.has_input(3) && n_.input(3).count() != 0;
     Dims given = by_sizes                ? n_.sizes(3, "sizes")

@@ -52,14 +52,14 @@ Value reshape_to(Node& n) {
 Value flatten(Node& n) {
   Value x = n.input(0);
   int64_t axis = n.int_attr("axis", 1);
-  if (axis != x.rank()) axis = Node::axis(axis, x.rank());
+  if (axis != x.rank()) axis = resolve_axis(axis, x.rank());
   return reshape(x, {product(sublist(x.shape(), 0, axis)), product(sublist(x.shape(), axis, x.rank()))});
 }
 
 Value squeeze(Node& n) {
   Value x = n.input(0);
   std::optional<Ints> given = n.attr_or_input("axes", 1);
-  Ints axes = Node::axes(given.value_or(Ints()), x.rank());
+  Ints axes = resolve_axes(given.value_or(Ints()), x.rank());
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (!given && x.dim(axis) == 1) axes.push_back(axis);
     if (contains(axes, axis)) {
@@ -79,7 +79,7 @@ Value unsqueeze(Node& n) {
   Value x = n.input(0);
   std::optional<Ints> given = n.attr_or_input("axes", 1);
   if (!given) throw n.error("its axes are missing");
-  Ints axes = Node::axes(*given, x.rank() + std::ssize(*given));
+  Ints axes = resolve_axes(*given, x.rank() + std::ssize(*given));
   std::ranges::sort(axes);
   Dims shape = x.shape();
   for (int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
@@ -113,7 +113,7 @@ Value pad(Node& n) {
   Value x = n.input(0), fill = x.scalar(n.float_attr("value", 0));
   if (n.has_input(2) && n.input(2).count() != 0) fill = reshape(n.input(2), {});
   Dims amounts = n.opset() < 11 ? ir::to_dims(n.ints_attr("pads")) : n.sizes(1, "pads");
-  Ints axes = n.has_input(3) ? Node::axes(n.integers(3, "axes"), x.rank()) : iota(0, x.rank());
+  Ints axes = n.has_input(3) ? resolve_axes(n.integers(3, "axes"), x.rank()) : iota(0, x.rank());
   if (amounts.size() != 2 * axes.size())
     throw n.error("{} pads were given for {} axes", amounts.size(), axes.size());
   ops::Pad op{Dims(x.rank(), 0), Dims(x.rank(), 0),
@@ -192,7 +192,7 @@ Value space_to_depth(Node& n) {
 Converters shape_converters() {
   return {
       {"Concat", 4,
-       [](Node& n) { return concatenate(n.inputs(), Node::axis(n.int_attr("axis"), n.input(0).rank())); }},
+       [](Node& n) { return concatenate(n.inputs(), resolve_axis(n.int_attr("axis"), n.input(0).rank())); }},
       {"Constant", 1, constant},
       {"ConstantOfShape", 9,
        [](Node& n) {

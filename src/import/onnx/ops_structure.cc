@@ -24,7 +24,8 @@ Dims pieces_of(const Dim& total, const Dim& size, int64_t count) {
 
 Items split(Node& n) {
   Value x = n.input(0);
-  int64_t axis = Node::axis(n.int_attr("axis", 0), x.rank()), count = static_cast<int64_t>(n.output_count());
+  int64_t axis = resolve_axis(n.int_attr("axis", 0), x.rank()),
+          count = static_cast<int64_t>(n.output_count());
   Dims sizes = n.has_input(1) ? n.sizes(1, "split") : ir::to_dims(n.ints_attr("split", Ints()));
   if (sizes.empty())
     sizes = n.has_attr("num_outputs") ? pieces_of(x.dim(axis), ceil_div(x.dim(axis), count), count)
@@ -37,7 +38,7 @@ Items split(Node& n) {
 
 Item split_to_sequence(Node& n) {
   Value x = n.input(0);
-  int64_t axis = Node::axis(n.int_attr("axis", 0), x.rank());
+  int64_t axis = resolve_axis(n.int_attr("axis", 0), x.rank());
   bool keeps_axis = n.flag("keepdims", true) || n.has_input(1);
   Dims sizes = n.has_input(1) ? n.sizes(1, "split") : Dims{1};
   if (!n.has_input(1) || n.input(1).rank() == 0) {
@@ -72,7 +73,7 @@ Value concat_from_sequence(Node& n) {
   Values items = n.sequence(0);
   if (items.empty()) throw n.error("the sequence is empty");
   bool stacks = n.flag("new_axis");
-  int64_t rank = items[0].rank(), axis = Node::axis(n.int_attr("axis"), rank + (stacks ? 1 : 0));
+  int64_t rank = items[0].rank(), axis = resolve_axis(n.int_attr("axis"), rank + (stacks ? 1 : 0));
   for (Value& item : items) {
     n.require_rank(item, rank, rank);
     if (stacks)

@@ -1,0 +1,28 @@
+#pragma once
+
+// Converts the fields of IR nodes, by their C++ types. Lists and structs are tuples in Python.
+
+#include "bindings/arrays.h"
+#include "ir/json.h"
+#include "ir/op.h"
+
+namespace ferrule::bindings {
+
+/// The package's class for that kind of node; `None` for null.
+nb::object wrap_node(const ir::Ref& node);
+/// A Python number for a bool, i64 or f64 constant, `None` for `?`, and otherwise a `Scalar`.
+nb::object wrap_dim(const ir::Dim& dim);
+
+ir::Ref to_node(nb::handle object);
+/// A name stands for the same size wherever it is used.
+ir::Dim to_dim(nb::handle object);
+ir::Attr to_attr(nb::handle object, const ir::OpDef& op, const ir::AttrSpec& spec);
+
+ir::Ref make_node(const std::string& kind, const nb::dict& fields, const Origin& origin);
+nb::object field_of(const ir::Ref& node, const std::string& name);
+nb::object from_attr(const ir::Attr& attr);
+
+ir::Document to_document(nb::handle object);
+nb::object from_document(const ir::Document& document);
+
+}  // namespace ferrule::bindings

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "driver/progress.h"
+#include "target/target.h"
+
+namespace ferrule::driver {
+
+/// What every stage of one compile shares.
+struct Context {
+  Target target;
+  int threads = 1;  ///< For compiling.
+  Progress progress = [](std::string_view, size_t, size_t) {};
+  bool winograd = true;
+};
+
+/// Whether the variable FERRULE_DUMP, a list with commas, holds `stage` or `all`.
+bool wants_dump(std::string_view stage);
+
+}  // namespace ferrule::driver

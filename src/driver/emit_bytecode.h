@@ -1,0 +1,10 @@
+#pragma once
+
+#include "driver/program_writer.h"
+
+namespace ferrule::driver {
+
+/// Adds the routines and regions of a module whose regions have been outlined and fused.
+void emit_bytecode(const ir::Module& module, ProgramWriter& writer);
+
+}  // namespace ferrule::driver

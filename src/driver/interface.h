@@ -1,0 +1,31 @@
+#pragma once
+
+// Types, as the runtime checks them.
+
+#include "ir/expr.h"
+#include "runtime/bytecode.h"
+
+namespace ferrule::driver {
+
+/// The names among the type's dimensions are numbered by their places in `symbols`, to which new ones are
+/// added. Formulas are shown, and not checked.
+runtime::Port make_port(std::string name, const ir::Type& type, ir::Dims& symbols);
+
+/// The signature of an entry point, and its symbolic sizes in the signature's numbering.
+struct Interface {
+  runtime::Signature signature;
+  ir::Dims symbols;
+
+  /// For a normalised function.
+  explicit Interface(const ir::Function& function);
+  Interface(const ir::Function& function, const ir::FuncType& type);
+
+  /// Says which input gives the size, if one does.
+  runtime::SizeName name_of(const ir::Dim& size) const;
+};
+
+/// Those of all the module's data types.
+std::vector<runtime::Constructor> list_constructors(const ir::Module& module);
+int32_t constructor_number(const std::vector<runtime::Constructor>& list, const std::string& name);
+
+}  // namespace ferrule::driver

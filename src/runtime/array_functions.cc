@@ -1,0 +1,102 @@
+// The operations on arrays are registered functions, which the prelude gives types. Those that change an
+// array do so in place when nothing else refers to it, and otherwise copy it first.
+
+#include <cstring>
+
+#include "runtime/objects.h"
+
+namespace ferrule::runtime {
+namespace {
+
+const pool::Vector<Value>& items_of(const Value& array) {
+  return expect<ArrayObject>(array, "an array").items;
+}
+
+pool::Vector<Value>& unshare(Value& array) {
+  if (!array.is_unique()) {
+    pool::Vector<Value> copy = items_of(array);
+    array = Value::array(copy);
+  }
+  return expect<ArrayObject>(array, "an array").items;
+}
+
+/// A negative index counts from the end.
+int64_t position_in(const Value& array, int64_t index) {
+  int64_t length = std::ssize(items_of(array));
+  if (index < -length || index >= length)
+    throw Error(ErrorKind::Index, "index {} is out of range for an array of {} items", index, length);
+  return index < 0 ? index + length : index;
+}
+
+Value array_fill(int64_t length, const Value& item) {
+  if (length < 0 || length > int64_t{1} << 48)
+    throw Error(ErrorKind::Value, "an array cannot have {} items", length);
+  Value array = Value::array({});
+  unshare(array).assign(length, item);
+  return array;
+}
+
+Value array_length(const Value& array) { return convert_number(items_of(array).size(), DType::I64); }
+
+Value array_get(const Value& array, int64_t index) { return items_of(array)[position_in(array, index)]; }
+
+Value array_set(Value array, int64_t index, Value item) {
+  int64_t position = position_in(array, index);
+  unshare(array)[position] = std::move(item);
+  return array;
+}
+
+Value array_push(Value array, Value item) {
+  unshare(array).push_back(std::move(item));
+  return array;
+}
+
+Value array_pop(Value array) {
+  position_in(array, -1);
+  unshare(array).pop_back();
+  return array;
+}
+
+Value array_stack(const Value& array) {
+  const pool::Vector<Value>& items = items_of(array);
+  if (items.empty()) throw Error(ErrorKind::Value, "an empty array cannot be stacked: it has no shape");
+  pool::Vector<int64_t> shape = {std::ssize(items)};
+  shape.insert(shape.end(), items[0].shape().begin(), items[0].shape().end());
+  Value stacked = Value::tensor(items[0].dtype(), shape);
+  int64_t bytes = byte_count(items[0]);
+  for (int64_t i = 0; i < std::ssize(items); ++i) {
+    if (items[i].dtype() != items[0].dtype() || !std::ranges::equal(items[i].shape(), items[0].shape())) {
+      throw Error(ErrorKind::Value, "cannot stack: item 0 is {}, but item {} is {}", describe(items[0]), i,
+                  describe(items[i]));
+    }
+    std::memcpy(static_cast<char*>(stacked.data()) + i * bytes, items[i].data(), bytes);
+  }
+  return stacked;
+}
+
+Value array_unstack(const Value& tensor) {
+  if (tensor.shape().empty()) tensor.refuse("a tensor with at least one axis");
+  Value array = array_fill(tensor.shape()[0], {});
+  const char* next = static_cast<const char*>(tensor.data());
+  for (Value& item : unshare(array)) {
+    item = Value::tensor(tensor.dtype(), tensor.shape().subspan(1));
+    std::memcpy(item.data(), next, byte_count(item));
+    next += byte_count(item);
+  }
+  return array;
+}
+
+[[maybe_unused]] const bool array_functions_registered = [] {
+  register_function("ferrule.array_fill", make_function(array_fill));
+  register_function("ferrule.array_length", make_function(array_length));
+  register_function("ferrule.array_get", make_function(array_get));
+  register_function("ferrule.array_set", make_function(array_set));
+  register_function("ferrule.array_push", make_function(array_push));
+  register_function("ferrule.array_pop", make_function(array_pop));
+  register_function("ferrule.array_stack", make_function(array_stack));
+  register_function("ferrule.array_unstack", make_function(array_unstack));
+  return true;
+}();
+
+}  // namespace
+}  // namespace ferrule::runtime

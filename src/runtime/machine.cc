@@ -1,0 +1,78 @@
+#include "runtime/machine.h"
+
+#include "runtime/thread_pool.h"
+#include "support/cpu.h"
+
+namespace ferrule::runtime {
+namespace {
+
+std::vector<std::string> missing_features(const Program& program) {
+  if (program.architecture != host_architecture()) return {program.architecture};
+  std::vector<std::string> missing = program.features;
+  std::erase_if(missing, [](const std::string& feature) { return contains(host_features(), feature); });
+  return missing;
+}
+
+/// A scalar goes into the value itself, where using it touches no shared count.
+Value load_literal(const Literal& literal, const Bytes& bytes) {
+  if (!literal.shape.empty())
+    return to_value(Tensor::view(literal.dtype, literal.shape, bytes.view, bytes.owner));
+  Value scalar = Value::tensor(literal.dtype, {});
+  bytes.view.copy(static_cast<char*>(scalar.data()), byte_size(literal.dtype));
+  return scalar;
+}
+
+}  // namespace
+
+Machine::Machine(Program program, int threads)
+    : program_(std::move(program)),
+      threads_(resolve_threads(threads)),
+      constructors_(program_.bytecode.constructors) {
+  if (!missing_features(program_).empty()) return;
+  const Library& library = library_.emplace(program_.code.view);
+  kernels_ = map(program_.kernels, [&](const std::string& symbol) { return library.kernel(symbol); });
+  literals_ = map(program_.bytecode.literals, [&](const Literal& literal) {
+    return load_literal(literal, program_.constants[literal.constant]);
+  });
+  externs_ = map(program_.bytecode.externs, [](const std::string& name) { return RegistryEntry(name); });
+}
+
+Machine::~Machine() {
+  for (auto& state : idle_states_) delete state.load();
+}
+
+void Machine::require_runnable() const {
+  if (library_) return;
+  throw Error(ErrorKind::Unsupported, "the model was compiled for target {}, and this CPU lacks {}",
+              quote(program_.target), join(missing_features(program_)))
+      .hint("compile it again for this machine");
+}
+
+Machine::Lease Machine::lease_state() const {
+  for (auto& slot : idle_states_) {
+    if (State* state = slot.exchange(nullptr)) return {state, {this}};
+  }
+  return {new State{Workspace(program_, kernels_, threads_)}, {this}};
+}
+
+void Machine::Recycle::operator()(State* state) const {
+  state->workspace.launch_seconds = nullptr;
+  for (auto& slot : machine->idle_states_) {
+    state = slot.exchange(state);
+    if (state == nullptr) return;
+  }
+  delete state;
+}
+
+Value Machine::execute(std::span<Value> inputs, const RunOptions& options) const {
+  require_runnable();
+  Lease state = lease_state();
+  signature().bind(inputs, state->symbols);
+  if (options.launch_seconds != nullptr) {
+    options.launch_seconds->assign(program_.all_launches().size(), 0);
+    state->workspace.launch_seconds = options.launch_seconds;
+  }
+  return program_.is_graph() ? run_graph(*state, inputs, options) : run_routine(*state, 0, {}, inputs);
+}
+
+}  // namespace ferrule::runtime

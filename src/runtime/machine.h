@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <optional>
+
+#include "runtime/constructors.h"
+#include "runtime/executor.h"
+#include "runtime/registry.h"
+#include "runtime/workspace.h"
+
+namespace ferrule::runtime {
+
+/// A Program, loaded. It is the `graph` executor if the program is a single region (graph.cc), and the `vm`
+/// executor if it has bytecode (interpreter.cc).
+class Machine final : public Executor {
+ public:
+  /// A program for another CPU can be held, inspected and saved; running it is an error.
+  Machine(Program program, int threads);
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+  ~Machine() override;
+
+  const Signature& signature() const override { return program_.signature; }
+  const Program& program() const override { return program_; }
+
+  /// Throws, naming what this CPU lacks, unless it can run the program.
+  void require_runnable() const;
+
+ private:
+  class Interpreter;
+
+  /// A call in progress: where its registers start, and the instruction that it has reached.
+  struct Frame {
+    const Routine* routine;
+    const Instruction* at;
+    size_t base;
+  };
+
+  /// The memory of one run. It is kept for the next, which then need not allocate.
+  struct State {
+    Workspace workspace;
+    Ints symbols;
+    std::vector<void*> addresses;
+    std::vector<Value> registers, arguments;
+    std::vector<Frame> frames;
+  };
+  struct Recycle {
+    const Machine* machine;
+    void operator()(State* state) const;
+  };
+  using Lease = std::unique_ptr<State, Recycle>;
+
+  Value execute(std::span<Value> inputs, const RunOptions& options) const override;
+  Lease lease_state() const;
+  Value run_graph(State& state, std::span<Value> inputs, const RunOptions& options) const;
+  Value run_routine(State& state, int32_t routine, const Value& closure, std::span<Value> args) const;
+
+  Program program_;
+  int threads_;
+  std::optional<Library> library_;
+  std::vector<KernelFunction> kernels_;
+  std::vector<Value> literals_;
+  Constructors constructors_;
+  std::vector<RegistryEntry> externs_;
+  /// Taken and returned without a lock, so that a fork cannot catch one held.
+  mutable std::array<std::atomic<State*>, 32> idle_states_{};
+};
+
+}  // namespace ferrule::runtime

@@ -1,0 +1,118 @@
+#include "runtime/memory.h"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <utility>
+
+#include "support/error.h"
+
+namespace ferrule::runtime {
+namespace {
+
+constexpr size_t huge_page = 2 << 20, small_block = 256;
+
+/// The kernel may promise more than the machine has, and kill the process when it is touched.
+size_t machine_memory() {
+  static const size_t total = [] {
+    struct sysinfo machine{};
+    return sysinfo(&machine) != 0 ? SIZE_MAX : (machine.totalram + machine.totalswap) * machine.mem_unit;
+  }();
+  return total;
+}
+
+void* from_system(size_t bytes, size_t alignment) {
+  // A small block is not worth rounding up to huge pages.
+  bool huge = bytes >= huge_page;
+  void* block = nullptr;
+  if (bytes > machine_memory() || posix_memalign(&block, huge ? huge_page : alignment, bytes) != 0) {
+    throw Error(ErrorKind::Memory, "out of memory: cannot allocate {}",
+                format_bytes(static_cast<double>(bytes)));
+  }
+  if (huge) madvise(block, bytes, MADV_HUGEPAGE);
+  return block;
+}
+
+/// Sizes go up in steps of 16 bytes at first, and then in four steps for each doubling.
+struct SizeClass {
+  size_t number, bytes;
+
+  static SizeClass of(size_t wanted) {
+    size_t last = std::max<size_t>(wanted, 1) - 1;
+    size_t shift = std::max<size_t>(std::bit_width(last), 7) - 3, steps = last >> shift;
+    return {4 * (shift - 4) + steps, (steps + 1) << shift};
+  }
+};
+
+/// Has no destructor, so values that other thread-locals hold can still be freed as the thread ends.
+struct FreeLists {
+  struct Block {
+    Block* next;
+    size_t bytes;
+  };
+  std::array<Block*, 256> heads;
+  size_t kept, idle_limit;
+  int busy;
+
+  void trim() {
+    for (size_t number = heads.size(); number-- > 0 && kept > idle_limit;) {
+      while (heads[number] != nullptr && kept > idle_limit) {
+        Block* block = std::exchange(heads[number], heads[number]->next);
+        kept -= block->bytes;
+        std::free(block);
+      }
+    }
+  }
+};
+thread_local FreeLists free_lists;
+
+/// A thread keeps nothing while idle until it has arranged to give it all back at its end.
+void start_keeping() {
+  struct Lifetime {
+    Lifetime() { free_lists.idle_limit = 64 << 20; }
+    Lifetime(const Lifetime&) = delete;
+    Lifetime& operator=(const Lifetime&) = delete;
+    ~Lifetime() {
+      free_lists.idle_limit = 0;
+      free_lists.trim();
+    }
+  };
+  thread_local Lifetime lifetime;
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(int64_t bytes) {
+  return {from_system(std::max<int64_t>(bytes, 1), buffer_alignment), std::free};
+}
+
+void* pool::allocate(size_t bytes) {
+  SizeClass size = SizeClass::of(bytes);
+  FreeLists& lists = free_lists;
+  if (FreeLists::Block* block = lists.heads[size.number]) {
+    lists.heads[size.number] = block->next;
+    lists.kept -= size.bytes;
+    return block;
+  }
+  start_keeping();
+  return from_system(size.bytes, size.bytes <= small_block ? alignof(std::max_align_t) : buffer_alignment);
+}
+
+void pool::free(void* block, size_t bytes) noexcept {
+  SizeClass size = SizeClass::of(bytes);
+  FreeLists& lists = free_lists;
+  if (lists.busy == 0 && lists.kept + size.bytes > lists.idle_limit) return std::free(block);
+  lists.heads[size.number] = new (block) FreeLists::Block{lists.heads[size.number], size.bytes};
+  lists.kept += size.bytes;
+}
+
+pool::KeepAll::KeepAll() { ++free_lists.busy; }
+
+pool::KeepAll::~KeepAll() {
+  if (--free_lists.busy == 0) free_lists.trim();
+}
+
+}  // namespace ferrule::runtime

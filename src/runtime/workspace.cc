@@ -1,0 +1,145 @@
+#include "runtime/workspace.h"
+
+#include <chrono>
+#include <cstring>
+
+#include "runtime/executor.h"
+#include "runtime/thread_pool.h"
+
+namespace ferrule::runtime {
+namespace {
+
+/// More tasks than threads lets a thread that finishes early take work from a slower one.
+constexpr int64_t tasks_per_thread = 8;
+
+Origin origin_of(const Launch& launch, size_t op) {
+  return op < launch.origins.size() ? Origin("", launch.origins[op]) : Origin();
+}
+
+}  // namespace
+
+Workspace::Workspace(const Program& program, std::span<const KernelFunction> kernels, int threads)
+    : program_(program), kernels_(kernels), threads_(threads) {
+  size_t launches = 0;
+  plans_ = map(program.regions, [&](const Region& region) {
+    return Plan{.region = &region,
+                .first_launch = std::exchange(launches, launches + region.launches.size()),
+                .sizes = region.sizes};
+  });
+}
+
+std::span<const int64_t> Workspace::read(const std::vector<SizeRegister>& registers) {
+  read_sizes_.clear();
+  for (SizeRegister r : registers) read_sizes_.push_back(plan_->sizes[r]);
+  return read_sizes_;
+}
+
+std::span<const int64_t> Workspace::result_shape(size_t result) {
+  return read(plan_->region->results[result].shape);
+}
+
+DType Workspace::result_dtype(size_t result) const {
+  return plan_->region->buffers[plan_->region->results[result].buffer].dtype;
+}
+
+void Workspace::enter(int32_t region, std::span<const int64_t> symbols) {
+  plan_ = &plans_[region];
+  if (!plan_->is_valid || !std::ranges::equal(plan_->symbols, symbols)) {
+    plan_->is_valid = false;
+    plan_->symbols.assign(symbols.begin(), symbols.end());
+    compute_sizes();
+    lay_out();
+    plan_->is_valid = true;
+  }
+  if (plan_->arena_bytes <= arena_bytes_) return;
+  // Some slack spares a loop whose tensors keep growing from coming here each time.
+  int64_t bytes = std::max(plan_->arena_bytes, std::exchange(arena_bytes_, -1) / 4 * 5);
+  arena_.reset();  // Never hold both arenas.
+  arena_ = allocate(bytes);
+  arena_bytes_ = bytes;
+}
+
+void Workspace::compute_sizes() {
+  const Region& region = *plan_->region;
+  void* registers = plan_->sizes.data();
+  if (region.size_kernel >= 0) kernels_[region.size_kernel](&registers, plan_->symbols.data(), nullptr, 0, 1);
+  for (const Guard& guard : region.guards) {
+    if (plan_->sizes[guard.holds] == 0)
+      throw unmet(guard.message, region.symbols, plan_->symbols).at({"", guard.origin});
+  }
+}
+
+void Workspace::lay_out() {
+  Plan& plan = *plan_;
+  const Region& region = *plan.region;
+  plan.buffer_bytes.assign(region.buffers.size(), 0);
+  plan.slot_offsets.assign(region.arena_slots, 0);  // They hold the slots' sizes at first.
+  plan.scratch_stride = 0;
+  plan.is_threaded = false;
+  for (const Launch& launch : region.launches) {
+    const Buffer& result = region.buffers[launch.buffers.back()];
+    std::optional<int64_t> bytes = dense_bytes(result.dtype, read(result.shape));
+    if (!bytes) {
+      throw Error(ErrorKind::Memory, "cannot allocate a tensor of shape {}", bracketed(read(result.shape)))
+          .at(origin_of(launch, launch.origins.size() - 1));
+    }
+    plan.buffer_bytes[launch.buffers.back()] = *bytes;
+    if (*bytes == 0) continue;
+    if (result.place == Place::Arena)
+      plan.slot_offsets[result.index] = std::max(plan.slot_offsets[result.index], *bytes);
+    plan.scratch_stride =
+        std::max(plan.scratch_stride, round_up(plan.sizes[launch.scratch_bytes], buffer_alignment));
+    plan.is_threaded = plan.is_threaded || plan.sizes[launch.max_tasks] > 1;
+  }
+  plan.arena_bytes = plan.scratch_stride * threads_;
+  for (int64_t& slot : plan.slot_offsets) {
+    int64_t bytes = std::exchange(slot, plan.arena_bytes);
+    plan.arena_bytes = std::min(plan.arena_bytes + round_up(bytes, buffer_alignment), INT64_MAX / 2);
+  }
+}
+
+void Workspace::run(std::span<void* const> inputs, std::span<void* const> outputs) {
+  using Clock = std::chrono::steady_clock;
+  const Plan& plan = *plan_;
+  const Region& region = *plan.region;
+  char* arena = static_cast<char*>(arena_.get());
+  auto address_of = [&](int32_t number) -> void* {
+    const Buffer& buffer = region.buffers[number];
+    switch (buffer.place) {
+      case Place::Input: return inputs[buffer.index];
+      case Place::Output: return outputs[buffer.index];
+      case Place::Constant: return const_cast<char*>(program_.constants[buffer.index].view.data());
+      default: return arena + plan.slot_offsets[buffer.index];
+    }
+  };
+
+  Team team(plan.is_threaded ? threads_ : 1);
+  int64_t task_limit = team.size() == 1 ? 1 : team.size() * tasks_per_thread;
+  for (const Launch& launch : region.launches) {
+    if (plan.buffer_bytes[launch.buffers.back()] == 0) continue;
+    Clock::time_point start = launch_seconds != nullptr ? Clock::now() : Clock::time_point();
+    addresses_.clear();
+    for (int32_t buffer : launch.buffers) addresses_.push_back(address_of(buffer));
+    int64_t tasks = std::clamp<int64_t>(plan.sizes[launch.max_tasks], 1, task_limit);
+    auto task = [kernel = kernels_[launch.kernel], buffers = addresses_.data(),
+                 sizes = read(launch.sizes).data(), arena, stride = plan.scratch_stride,
+                 tasks](int64_t number, int member) {
+      return kernel(buffers, sizes, arena + member * stride, number, tasks);
+    };
+    int32_t status = tasks == 1 ? task(0, 0) : team.run(tasks, task);
+    if (status != 0) throw index_error().at(origin_of(launch, status - 1));
+    if (launch_seconds != nullptr) {
+      (*launch_seconds)[plan.first_launch + (&launch - region.launches.data())] +=
+          std::chrono::duration<double>(Clock::now() - start).count();
+    }
+  }
+
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const void* computed = address_of(region.results[i].buffer);
+    if (computed == outputs[i]) continue;
+    if (int64_t bytes = dense_bytes(result_dtype(i), result_shape(i)).value_or(0); bytes > 0)
+      std::memmove(outputs[i], computed, bytes);
+  }
+}
+
+}  // namespace ferrule::runtime
