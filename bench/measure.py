@@ -1,4 +1,4 @@
-"""How Ferrule is compared with ONNX Runtime: same file, inputs and threads, in alternating bursts."""
+"""How Ferrule is compared with a peer: same model, inputs and threads, in alternating bursts."""
 
 import statistics
 import time

@@ -1,4 +1,4 @@
-"""Times Ferrule beside ONNX Runtime. Run it as `./dev bench`, with nothing else running."""
+"""Times Ferrule beside its peers. Run it as `./dev bench`, with nothing else running."""
 
 import argparse
 import math
@@ -20,6 +20,8 @@ import onnxruntime
 import ferrule
 import measure
 import zoo
+
+TREES = "tree_lstm"
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -109,27 +111,43 @@ def bench(name: str, threads: int, rounds: int, peak: float, folder: Path) -> fl
     return result.speedup
 
 
+def bench_models(names: list[str], threads: int, rounds: int, folder: Path) -> None:
+    peak = fma_peak(threads, folder)
+    print(
+        f"Ferrule {ferrule.__version__} / ONNX Runtime {onnxruntime.__version__}, f32, "
+        f"{threads} threads, FMA peak {peak / 1e9:.0f} GFLOP/s\n\n"
+        "| Model | Input | Ferrule, ms | ONNX Runtime, ms | Speed-up (95%) | Share of peak "
+        "| Peak memory, MiB | Compile, s | Error |\n" + "|---" * 9 + "|"
+    )
+    speedups = [bench(name, threads, rounds, peak, folder) for name in names]
+    print(f"\nGeometric mean {statistics.geometric_mean(speedups):.2f}x, lowest {min(speedups):.2f}x")
+
+
+def bench_trees(threads: int, rounds: int, folder: Path) -> None:
+    import trees  # PyTorch's threads stay out of the other measurements.
+
+    trees.bench(threads, rounds, folder)
+
+
 def main() -> None:
+    everything = [*zoo.ALL, TREES]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"any of {', '.join(zoo.ALL)}; default: the first three")
+    parser.add_argument(
+        "models", nargs="*", help=f"any of {', '.join(everything)}; default: the first three and the last"
+    )
     parser.add_argument("--all", action="store_true", help="every model")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=21, help="pairs of bursts for each model")
     arguments = parser.parse_args()
-    names = arguments.models or list(zoo.ALL if arguments.all else zoo.HEADLINE)
-    if unknown := [name for name in names if name not in zoo.ALL]:
+    names = arguments.models or (everything if arguments.all else [*zoo.HEADLINE, TREES])
+    if unknown := [name for name in names if name not in everything]:
         parser.error(f"no such model: {', '.join(unknown)}")
 
     with tempfile.TemporaryDirectory() as folder:
-        peak = fma_peak(arguments.threads, Path(folder))
-        print(
-            f"Ferrule {ferrule.__version__} / ONNX Runtime {onnxruntime.__version__}, f32, "
-            f"{arguments.threads} threads, FMA peak {peak / 1e9:.0f} GFLOP/s\n\n"
-            "| Model | Input | Ferrule, ms | ONNX Runtime, ms | Speed-up (95%) | Share of peak "
-            "| Peak memory, MiB | Compile, s | Error |\n" + "|---" * 9 + "|"
-        )
-        speedups = [bench(name, arguments.threads, arguments.rounds, peak, Path(folder)) for name in names]
-    print(f"\nGeometric mean {statistics.geometric_mean(speedups):.2f}x, lowest {min(speedups):.2f}x")
+        if models := [name for name in names if name != TREES]:
+            bench_models(models, arguments.threads, arguments.rounds, Path(folder))
+        if TREES in names:
+            bench_trees(arguments.threads, arguments.rounds, Path(folder))
 
 
 if __name__ == "__main__":
