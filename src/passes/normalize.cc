@@ -20,13 +20,14 @@ class Specialisations {
     std::string name;
     Expr function;
     ir::TypeSubstitution types;
+    ir::Exprs weights;  ///< For each parameter, null, or the constant that takes its place.
   };
 
   explicit Specialisations(ir::TypeChecker& checker) : checker(checker) {}
 
-  std::string name_for(const Callable& callable) {
+  std::string name_for(const Callable& callable, const ir::Exprs& weights = {}) {
     const ir::Definition& definition = checker.definition(callable.global);
-    Request request{callable.global, callable.function};
+    Request request{callable.global, callable.function, {}, weights};
     ir::Types arguments;
     for (const ir::Type& param : definition.type.get<ir::FuncType>().type_params) {
       auto given = callable.environment.types.find(param);
@@ -35,14 +36,35 @@ class Specialisations {
       arguments.push_back(request.types[param] =
                               forget_sizes(given->second, [](const ir::Dim&) { return false; }));
     }
-    auto [at, is_new] =
-        names_.try_emplace({callable.global, fingerprint(ir::Type::make(ir::TupleType{arguments}))});
+    std::string key = fingerprint(ir::Type::make(ir::TupleType{arguments}));
+    for (size_t i = 0; i < weights.size(); ++i)
+      key += weights[i] ? fmt::format("{}:{}", i, weights[i].identity()) : "";
+    auto [at, is_new] = names_.try_emplace({callable.global, key});
     if (!is_new) return at->second;
     for (size_t n = names_.size(); !taken_.insert(request.name).second; ++n)
       request.name = fmt::format("{}_{}", callable.global, n);
     at->second = request.name;
     waiting.push_back(std::move(request));
     return at->second;
+  }
+
+  /// The large constants among a call's arguments that the function only hands on, as a loop does with its
+  /// weights. Inside a copy of the function that is made for them, they can be folded and packed.
+  static ir::Exprs weights_among(const Callable& callable, const std::vector<Known>& args) {
+    return map(iota(0, std::ssize(args)), [&](int64_t i) {
+      const auto* checked = args[i]->as<Checked>();
+      const auto* constant = checked != nullptr ? checked->atom.as<ir::Constant>() : nullptr;
+      // Smaller ones are computed while normalising, so there might be no end of them.
+      if (constant == nullptr || constant->value.count() <= ir::Builder::small_count) return Expr();
+      bool is_handed_on = false;
+      walk(callable.function, [&](const ir::Ref& node) {
+        const auto* call = node.as<ir::Call>();
+        is_handed_on |=
+            call != nullptr && contains(call->args, callable.function.get<ir::Function>().params[i]);
+        return is_compound(node.kind());
+      });
+      return is_handed_on ? checked->atom : Expr();
+    });
   }
 
   ir::TypeChecker& checker;
@@ -72,7 +94,8 @@ class Normalizer {
   }
 
   ir::Function global(const Specialisations::Request& request) {
-    return function(request.function, environments_.emplace_back(Environment{.types = request.types}));
+    return function(request.function, environments_.emplace_back(Environment{.types = request.types}),
+                    nullptr, request.weights);
   }
 
  private:
@@ -109,12 +132,17 @@ class Normalizer {
   }
 
   ir::Function function(const Expr& node, Environment& environment,
-                        const std::function<Known(const Known&)>& finish = nullptr) {
+                        const std::function<Known(const Known&)>& finish = nullptr,
+                        const ir::Exprs& weights = {}) {
     const auto& source = node.get<ir::Function>();
     ir::Function written;
     written.body = residual_.block([&] {
       std::vector<Known> args;
       for (const Expr& var : source.params) {
+        if (args.size() < weights.size() && weights[args.size()]) {
+          args.push_back(known(Checked{weights[args.size()]}));
+          continue;
+        }
         builder().set_origin(var.origin());
         auto [param, value] = residual_.parameter(var, inferred(var, environment), environment);
         written.params.push_back(param);
@@ -276,10 +304,10 @@ class Normalizer {
       case NodeKind::Call: {
         Known callee = value(e.get<ir::Call>().callee);
         std::vector<Known> args = values_of(e.get<ir::Call>().args, environment);
-        if (const auto* callable = callee->as<Callable>(); callable != nullptr && should_inline(*callable))
-          return enter(callable->function.get<ir::Function>(), args,
-                       environments_.emplace_back(callable->environment));
-        return at_run_time(ir::Call{atom_of(callee), atoms_of(args)});
+        const auto* callable = callee->as<Callable>();
+        if (callable == nullptr || !should_inline(*callable)) return at_run_time(call_later(callee, args));
+        return enter(callable->function.get<ir::Function>(), args,
+                     environments_.emplace_back(callable->environment));
       }
       case NodeKind::Tuple: return known(Items{values_of(e.get<ir::Tuple>().items, environment)});
       case NodeKind::Project:
@@ -329,6 +357,17 @@ class Normalizer {
     for (const auto& [param, type] : instance->second)
       callable.environment.types[param] = environment.resolve(type);
     return known(std::move(callable));
+  }
+
+  ir::Call call_later(const Known& callee, const std::vector<Known>& args) {
+    const auto* callable = callee->as<Callable>();
+    if (callable == nullptr || callable->var) return {atom_of(callee), atoms_of(args)};
+    ir::Exprs weights = Specialisations::weights_among(*callable, args);
+    ir::Call call{builder().bind(ir::Global{module_.name_for(*callable, weights)})};
+    for (size_t i = 0; i < args.size(); ++i) {
+      if (!weights[i]) call.args.push_back(atom_of(args[i]));
+    }
+    return call;
   }
 
   bool should_inline(const Callable& callable) {

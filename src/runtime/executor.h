@@ -50,7 +50,7 @@ void set_interrupt_check(void (*check)());
 class InterruptTimer {
  public:
   void tick() {
-    if (++ticks_ % 64 == 0) check();
+    if (++ticks_ % 8 == 0) check();
   }
 
  private:

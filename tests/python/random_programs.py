@@ -337,14 +337,14 @@ class Generator:
                 read = lambda i: ir.Let(
                     [(None, ir.Narrow(i % 5, ir.ShapeType([count])))],
                     ir.Narrow(ops.cast(ops.iota([count]), "f32"), LEAVES["ragged"]),
-                )  # noqa: E731
+                )
                 return lift(read, lambda i: np.arange(i % 5, dtype=np.float32), sub("int"))
             case ("tuple", *items), _:
                 return lift(lambda *xs: ir.Tuple(xs), lambda *xs: xs, *map(sub, items))
             case ("list", item), 0 | 1:
                 make = lambda *xs: functools.reduce(
                     lambda t, x: ir.Construct("Cons", [x, t]), xs[::-1], self.empty("Nil", type)
-                )  # noqa: E731
+                )
                 return lift(
                     make, lambda *xs: list(xs), *(sub(item) for _ in range(self.random.randint(0, 3)))
                 )

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 import ferrule
-from ferrule import _core
+from ferrule import _core, ir
 from graphs import Graph, assert_close, normal
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +23,49 @@ def first_block(page, language):
 def test_the_operator_list_is_the_importers():
     listed = re.search(r"## Operators\n(.*?)\n##", (ROOT / "docs/onnx.md").read_text(), re.DOTALL)[1]
     assert re.findall(r"\w+", listed) == _core.onnx_operators()
+
+
+def test_the_languages_operators_and_prelude_are_listed():
+    rows = re.findall(r"^\| `([\w ]+)` \|(.*)\|$", (ROOT / "docs/operators.md").read_text(), re.MULTILINE)
+    listed = {op: re.findall(r"`(\w+)`", attrs) for names, attrs in rows for op in names.split()}
+    assert sorted(listed) == _core.op_names()
+    for op, attrs in listed.items():
+        assert attrs == list(_core.describe_op(op)[2]) or op.startswith(("packed", "winograd"))
+    table = re.search(r"\| For \| Definitions.*?\n\n", (ROOT / "docs/language.md").read_text(), re.DOTALL)[0]
+    assert sorted(re.findall(r"`([a-z]\w+)`", table)) == sorted(ir.prelude().functions)
+
+
+@pytest.mark.parametrize("page", ["docs/language.md", "docs/extending.md"])
+def test_the_examples_hold(page):
+    blocks, names = re.findall("```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
+    assert blocks
+    for block in blocks:
+        assert "assert " in block
+        exec(block, names)
+
+
+def test_the_plugin_in_the_docs(tmp_path):
+    (tmp_path / "demo.cc").write_text(first_block("docs/extending.md", "cpp"))
+    flags = [
+        "-std=c++20",
+        "-shared",
+        "-fPIC",
+        f"-I{ROOT}/include",
+        f"-L{ROOT}/build/lib",
+        "-lferrule_runtime",
+    ]
+    subprocess.run(["c++", "demo.cc", *flags, "-o", "demo.so"], cwd=tmp_path, check=True)
+    ferrule.load_plugin(tmp_path / "demo.so")
+    counter = ferrule.get_function("demo.make")()
+    assert [ferrule.get_function("demo.add")(counter, n) for n in (2, 3)] == [2, 5]
+
+
+def test_the_json_example():
+    n = ir.size("n")
+    loaded = ir.from_json(first_block("docs/text-form.md", "json"))
+    assert ir.to_json(loaded).count('"n"') == 1
+    assert loaded["shape"].dims == (loaded["size"],)
+    assert ir.structural_equal(loaded["shape"], ir.ShapeType([n]), pair_free=True)
 
 
 def test_the_text_form_example(rng):

@@ -226,6 +226,16 @@ def test_a_recurrent_network_over_an_array(build, rng):
         assert_close(model(xs, w, states[0]), [states[-1], np.stack(states[1:])])
 
 
+def test_constant_weights_that_a_loop_hands_on_are_packed_while_compiling(build, rng):
+    a, b, x = normal(rng, 9, 9), normal(rng, 9, 9), normal(rng, 2, 9)
+    loop = parse("""fn @loop(%w, %other, %h, %n) {
+        return if eq(%n, 0) { %h } else { @loop(%other, %w, tanh(matmul(%h, %w)), sub(%n, 1)) } }""")
+    h = ir.Var("h", ir.TensorType(x.shape, "f32"))
+    module = loop | ir.Module({"main": ir.Function([h], ir.Global("loop")(a, b, h, 3))})
+    assert_close([build(module)(x)], [np.tanh(np.tanh(np.tanh(x @ a) @ b) @ a)])
+    assert "transpose" not in str(ir.optimize(module))
+
+
 NUMBERS = [3, 1, 4, 1, 5]
 PRELUDE_CASES = {
     "@id(%xs)": NUMBERS,

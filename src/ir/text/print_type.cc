@@ -9,8 +9,12 @@ namespace ferrule::ir {
 
 const std::string& Names::of(const void* thing, const std::string& wanted) {
   auto [at, is_new] = names_.try_emplace(thing, wanted);
-  while (is_new && (at->second.empty() || !taken_.insert(at->second).second))
-    at->second = (wanted.empty() ? stem_ : wanted + "_") + std::to_string(next_++);
+  while (is_new && (at->second.empty() || !taken_.insert(at->second).second)) {
+    bool takes_letter = wanted.empty() && !letters_.empty();
+    at->second = takes_letter ? std::string(1, letters_[0])
+                              : wanted + (wanted.empty() ? "" : "_") + std::to_string(next_++);
+    letters_.remove_prefix(takes_letter ? 1 : 0);
+  }
   return at->second;
 }
 

@@ -11,12 +11,12 @@ namespace ferrule::ir {
 /// Gives each thing a name of its own, staying close to the one that it asks for.
 class Names {
  public:
-  /// What has no name gets this and a number.
-  explicit Names(std::string stem = "") : stem_(std::move(stem)) {}
+  /// What has no name gets one of `letters`, or when they run out, a number.
+  explicit Names(std::string_view letters = "") : letters_(letters) {}
   const std::string& of(const void* thing, const std::string& wanted);
 
  private:
-  std::string stem_;
+  std::string_view letters_;
   std::unordered_map<const void*, std::string> names_;
   std::unordered_set<std::string> taken_;
   int64_t next_ = 0;
@@ -53,7 +53,7 @@ class TypePrinter {
   std::string relation(const TypeRelation& relation);
 
   std::function<std::string(const Expr&)> variable_;
-  Names sizes_{"n"}, type_vars_{"t"};
+  Names sizes_{"nmk"}, type_vars_{"abcdefghijklmnopqrstuvwxyz"};
   int64_t parts_ = 0;
   int depth_ = 0;
 };
