@@ -25,9 +25,8 @@ def bench(threads: int, rounds: int, folder: Path) -> None:
     print(
         f"\nTreeLSTM beside PyTorch {torch.__version__} eager, {threads} threads, "
         f"compiled once in {time.perf_counter() - start:.1f} s\n\n"
-        "| Nodes | Most children | Ferrule, ms | PyTorch, ms | Speed-up (95%) | Making the input, ms | Error |\n"
-        + "|---" * 7
-        + "|"
+        "| Nodes | Most children | Ferrule, ms | PyTorch, ms | Speed-up (95%) "
+        "| Making the input, ms | Error |\n" + "|---" * 7 + "|"
     )
     model = ferrule.load(folder / "tree.frl", threads)
     speedups = []

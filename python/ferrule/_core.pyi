@@ -3,8 +3,8 @@ from typing import Any
 
 import numpy as np
 
-# Name, dtype, shape, the type as text, and whether it is a tensor.
-_Port = tuple[str, np.dtype[Any] | None, tuple[int | str, ...] | None, str, bool]
+# Name, dtype, shape, the type as text, and its kind.
+_Port = tuple[str, np.dtype[Any] | None, tuple[int | str, ...], str, int]
 
 version: str
 prelude_text: str

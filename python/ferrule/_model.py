@@ -11,7 +11,8 @@ from ferrule._arguments import as_names, as_path, type_name
 from ferrule._arrays import from_numbers
 from ferrule._errors import InvalidTypeError, InvalidValueError
 
-_INT64 = np.dtype(np.int64)
+# As PortKind in runtime/signature.h.
+_TENSOR, _UNRANKED_TENSOR, _SHAPE, _OTHER, _ARRAY_OF_TENSORS = range(5)
 
 
 class Port(NamedTuple):
@@ -25,6 +26,15 @@ class Port(NamedTuple):
     shape: tuple[int | str, ...] | None
 
 
+def _port(name: str, dtype: np.dtype[Any] | None, shape: tuple[int | str, ...], _: str, kind: int) -> Port:
+    return Port(name, dtype if kind <= _UNRANKED_TENSOR else None, shape if kind == _TENSOR else None)
+
+
+def _as_tensor(value: Any, dtype: np.dtype[Any] | None, name: str) -> Any:
+    is_array = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+    return value if is_array else from_numbers(value, dtype, f"input {name!r}")
+
+
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
 
@@ -34,16 +44,11 @@ class Model:
 
     def __init__(self, executor: _core.Executor) -> None:
         self._executor = executor
-        self._inputs = tuple(Port(*port[:3]) for port in executor.inputs())
-        self._outputs = tuple(Port(*port[:3]) for port in executor.outputs())
+        self._inputs = tuple(_port(*port) for port in executor.inputs())
+        self._outputs = tuple(_port(*port) for port in executor.outputs())
         self._returns_tuple = executor.returns_tuple()
         self._positions = {port.name: i for i, port in enumerate(self._inputs)}
-        # The inputs for which a list or tuple of numbers is one tensor.
-        self._tensors = [
-            (i, dtype if is_tensor else _INT64)
-            for i, (_, dtype, _, text, is_tensor) in enumerate(executor.inputs())
-            if is_tensor or text.startswith("shape[")
-        ]
+        self._kinds = [(name, dtype, kind) for name, dtype, _, _, kind in executor.inputs()]
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -98,17 +103,19 @@ class Model:
         def show(ports: list[Any]) -> str:
             return ", ".join(
                 f"{name}: {text}"
-                if dtype is None or shape is None
+                if dtype is None or kind != _TENSOR
                 else f"{name}: {dtype}[{', '.join(map(str, shape))}]"
-                for name, dtype, shape, text, _ in ports
+                for name, dtype, shape, text, kind in ports
             )
 
         return f"<ferrule.Model ({show(self._executor.inputs())}) -> ({show(self._executor.outputs())})>"
 
     def _run(self, inputs: list[Any], out: list[Any], donated: Sequence[int]) -> Any:
-        for i, dtype in self._tensors:
-            if not hasattr(inputs[i], "__array__") and not hasattr(inputs[i], "__dlpack__"):
-                inputs[i] = from_numbers(inputs[i], dtype, f"input {self._inputs[i].name!r}")
+        for i, (name, dtype, kind) in enumerate(self._kinds):
+            if kind <= _SHAPE:
+                inputs[i] = _as_tensor(inputs[i], dtype, name)
+            elif kind == _ARRAY_OF_TENSORS and isinstance(inputs[i], list):
+                inputs[i] = [_as_tensor(item, dtype, name) for item in inputs[i]]
         return self._executor.run(inputs, out, donated)
 
     def _destinations(self, out: Any) -> list[Any]:

@@ -47,6 +47,9 @@ class Data(Object):
     def fields(self) -> tuple[Any, ...]:
         return self._handle.fields()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Data, (self.constructor, *self.fields)
+
     def __repr__(self) -> str:
         return self._show(depth=8)
 

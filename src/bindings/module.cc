@@ -47,10 +47,8 @@ nb::list describe_ports(const std::vector<runtime::Port>& ports) {
     nb::list shape;
     for (const runtime::Dim& dim : port.shape)
       shape.append(dim.size >= 0 ? nb::int_(dim.size) : to_str(dim.text));
-    result.append(
-        nb::make_tuple(to_str(port.name), from_dtype(port.is_tensor() ? port.dtype : DType::Unknown),
-                       port.kind == runtime::PortKind::Tensor ? nb::object(nb::tuple(shape)) : nb::none(),
-                       to_str(port.type), port.is_tensor()));
+    result.append(nb::make_tuple(to_str(port.name), from_dtype(port.dtype), nb::tuple(shape),
+                                 to_str(port.type), static_cast<int>(port.kind)));
   }
   return result;
 }

@@ -81,7 +81,7 @@ std::string input_names(const std::vector<Port>& ports) {
 /// The arrays given with --input, in the model's order. Those not given have no dtype.
 std::vector<Tensor> read_inputs(const Arguments& arguments, const std::vector<Port>& ports) {
   for (const Port& port : ports) {
-    if (port.kind != runtime::PortKind::Other || port.type.starts_with("'")) continue;
+    if (port.kind < runtime::PortKind::Other || port.type.starts_with("'")) continue;
     throw Error(ErrorKind::Unsupported, "input {} is {}, and the command passes only tensors",
                 quote(port.name), port.type)
         .hint("call the model from Python");

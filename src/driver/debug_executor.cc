@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "runtime/constructors.h"
 #include "runtime/library.h"
+#include "support/stack.h"
 
 namespace ferrule::driver {
 namespace {
@@ -66,7 +67,7 @@ class DebugExecutor final : public runtime::Executor {
         constructors_(constructor_list_),
         kernels_(kernels::generate_plain) {
     walk(ir::Ref::make(module), [this](const ir::Ref& node) {
-      if (const auto* let = node.as<ir::Let>()) prepare(*let);
+      if (const auto* function = node.as<ir::Function>()) prepare(*function);
       return !is_type(node.kind());
     });
     library_ = std::make_unique<runtime::Library>(kernels_.compile(context).view);
@@ -81,9 +82,9 @@ class DebugExecutor final : public runtime::Executor {
  private:
   /// What is worked out beforehand for a binding.
   struct Step {
-    ir::Exprs operands;  ///< Of a kernel, or the variables that a closure captures.
+    ir::Exprs operands;  ///< For a closure, the variables that it captures.
     KernelCall kernel;
-    ir::Exprs dying;  ///< The variables of its block that nothing after it needs.
+    ir::Exprs dying;  ///< The variables that nothing after it in the function mentions.
   };
 
   struct Closure final : runtime::FunctionObject {
@@ -106,7 +107,7 @@ class DebugExecutor final : public runtime::Executor {
         const ir::Type& type = param.get<ir::Var>().type;
         try {
           locals->values[param] =
-              type.as<ir::TensorType>() != nullptr ? locals->narrow(args[i], type) : args[i];
+              type.as<ir::TensorType>() != nullptr ? locals->narrow(args[i], type) : std::move(args[i]);
         } catch (Error& error) {
           throw error.at(param.origin());
         }
@@ -119,24 +120,37 @@ class DebugExecutor final : public runtime::Executor {
     Locals captured;
   };
 
-  void prepare(const ir::Let& let) {
-    std::unordered_map<Expr, const ir::Binding*> last_use;
-    for (const ir::Binding& binding : let.bindings) {
+  using LastUses = std::unordered_map<Expr, const ir::Binding*>;
+
+  void prepare(const ir::Function& function) {
+    LastUses last_uses;
+    prepare(function.body, last_uses);
+    for (const auto& [var, binding] : last_uses) {
+      if (binding != nullptr) steps_[binding].dying.push_back(var);
+    }
+  }
+
+  void prepare(const Expr& block, LastUses& last_uses) {
+    require_stack();
+    for (const ir::Binding& binding : block.get<ir::Let>().bindings) {
+      const Expr& e = binding.value;
       Step& step = steps_[&binding];
-      if (binding.value.as<ir::OpCall>() != nullptr) {
+      step.operands = e.as<ir::Var>() != nullptr ? ir::Exprs{e} : operands_of(e);
+      if (e.as<ir::OpCall>() != nullptr) {
         Expr call = passes::outline({binding});
         step = {arguments_of(call), kernels_.add(call)};
-      } else if (binding.value.as<ir::Function>() != nullptr) {
-        step.operands = free_variables(binding.value).values;
+      } else if (e.as<ir::Function>() != nullptr) {
+        step.operands = free_variables(e).values;
         std::erase(step.operands, binding.var);
       }
-      for_each_use(binding.value, [&](const Expr& var) {
-        if (auto own = last_use.find(var); own != last_use.end()) own->second = &binding;
-      });
-      for (const Expr& var : variables_of(binding.var)) last_use[var] = &binding;
+      for (const Expr& operand : step.operands) last_uses[operand] = &binding;
+      if (const auto* choice = e.as<ir::If>()) {
+        for (const Expr& branch : {choice->then_branch, choice->else_branch}) prepare(branch, last_uses);
+      } else if (const auto* match = e.as<ir::Match>()) {
+        for (const ir::Clause& clause : match->clauses) prepare(clause.body, last_uses);
+      }
     }
-    for_each_use(let.body, [&](const Expr& var) { last_use.erase(var); });
-    for (const auto& [var, binding] : last_use) steps_[binding].dying.push_back(var);
+    for_each_use(block.get<ir::Let>().body, [&](const Expr& var) { last_uses[var] = nullptr; });
   }
 
   Value execute(std::span<Value> inputs, const runtime::RunOptions& /*options*/) const override {
@@ -182,9 +196,7 @@ class DebugExecutor final : public runtime::Executor {
   }
 
   void complete(Activation& block, const Value& value) const {
-    const ir::Binding& binding = block.let->bindings[block.next++];
-    matches(binding.var, value, *block.locals);
-    for (const Expr& var : steps_.at(&binding).dying) block.locals->values.erase(var);
+    matches(block.let->bindings[block.next++].var, value, *block.locals);
   }
 
   bool matches(const ir::Pattern& pattern, const Value& value, Locals& locals) const {
@@ -208,9 +220,9 @@ class DebugExecutor final : public runtime::Executor {
                                           const std::shared_ptr<Locals>& shared) const {
     const Expr& e = binding.value;
     Locals& locals = *shared;
-    std::vector<Value> x =
-        locals[e.kind() == NodeKind::OpCall || e.kind() == NodeKind::Function ? steps_.at(&binding).operands
-                                                                              : operands_of(e)];
+    const Step& step = steps_.at(&binding);
+    std::vector<Value> x = locals[step.operands];
+    for (const Expr& var : step.dying) locals.values.erase(var);
     switch (e.kind()) {
       case NodeKind::Global: return global(e.get<ir::Global>().name);
       case NodeKind::Extern: return runtime::get_function(e.get<ir::Extern>().name);
@@ -229,7 +241,7 @@ class DebugExecutor final : public runtime::Executor {
       }
       case NodeKind::Function: {
         Locals captured{{}, locals.sizes};
-        for (size_t i = 0; i < x.size(); ++i) captured.values[steps_.at(&binding).operands[i]] = x[i];
+        for (size_t i = 0; i < x.size(); ++i) captured.values[step.operands[i]] = x[i];
         return Value::make<Closure>(*this, e, binding.var, std::move(captured));
       }
       case NodeKind::Construct: return Value::construct(e.get<ir::Construct>().constructor, x);
@@ -243,7 +255,8 @@ class DebugExecutor final : public runtime::Executor {
       case NodeKind::RefWrite: return expect<runtime::RefObject>(x[0], "a reference").exchange(x[1]);
       case NodeKind::Narrow: return locals.narrow(x[0], e.get<ir::Narrow>().type);
       case NodeKind::Require: return require(e.get<ir::Require>(), locals);
-      default: return locals[e];
+      case NodeKind::Tuple: return Value::tuple(x);
+      default: return x[0];
     }
   }
 

@@ -26,6 +26,11 @@ runtime::Port make_port(std::string name, const ir::Type& type, ir::Dims& symbol
   runtime::Port port{std::move(name)};
   if (tensor == nullptr && (shape == nullptr || shape->rank < 0)) {
     port.type = to_string(type);
+    const auto* array = type.as<ir::ArrayType>();
+    if (const auto* element = array != nullptr ? array->element.as<ir::TensorType>() : nullptr) {
+      port.kind = runtime::PortKind::ArrayOfTensors;
+      port.dtype = element->dtype;
+    }
     return port;
   }
   auto [dims, rank] = tensor != nullptr ? ir::ShapeType{tensor->dims, tensor->rank} : *shape;

@@ -7,6 +7,7 @@
 #include "ir/walk.h"
 #include "runtime/objects.h"
 #include "support/hash.h"
+#include "support/scope_exit.h"
 
 namespace ferrule::ir {
 namespace {
@@ -198,8 +199,12 @@ Expr Builder::values(DType dtype, Ints shape, Dims elements) {
 
 void Builder::require(const Dim& condition, const std::string& message) {
   if (is_false(condition)) throw Error(ErrorKind::Value, "{}", message).at(origin_);
-  if (is_true(condition) || !required_.insert(condition).second) return;
-  bindings_.push_back({{}, Expr::make(Require{condition, message}, origin_)});
+  require_later({condition, message});
+}
+
+void Builder::require_later(const Require& check) {
+  if (is_true(check.condition) || !required_.insert(check.condition).second) return;
+  bindings_.push_back({{}, Expr::make(check, origin_)});
 }
 
 Dims Builder::read_sizes(const Expr& atom) {
@@ -218,16 +223,16 @@ Dims Builder::read_sizes(const Expr& atom) {
 
 Expr Builder::block(const std::function<Expr()>& write) {
   size_t first = bindings_.size();
-  Origin outer = origin_;
+  ScopeExit close([&, outer = origin_] {
+    for (const Binding& binding : std::span(bindings_).subspan(first)) {
+      if (const auto* check = binding.value.as<Require>()) required_.erase(check->condition);
+      positions_.erase(binding.var);
+    }
+    bindings_.resize(first);
+    origin_ = outer;
+  });
   Expr result = write();
-  Expr let = Expr::make(Let{needed_for(first, {result}), result});
-  for (const Binding& binding : std::span(bindings_).subspan(first)) {
-    if (const auto* check = binding.value.as<Require>()) required_.erase(check->condition);
-    positions_.erase(binding.var);
-  }
-  bindings_.resize(first);
-  origin_ = outer;
-  return let;
+  return Expr::make(Let{needed_for(first, {result}), result});
 }
 
 const OpCall* Builder::definition(const Expr& atom) const {

@@ -46,6 +46,8 @@ class Builder {
 
   /// Throws if `condition` is false, and checks it at run time if it may be.
   void require(const Dim& condition, const std::string& message);
+  /// Leaves it for run time even if it is false.
+  void require_later(const Require& check);
 
   /// The elements of an integer tensor of fixed shape, as sizes. Those that depend on data are new symbols.
   Dims read_sizes(const Expr& atom);

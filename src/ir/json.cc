@@ -151,9 +151,9 @@ class JsonReader {
   }
 
  private:
-  static const Json& list(const Json& json) {
+  static const Json::array_t& list(const Json& json) {
     if (!json.is_array()) throw malformed("a list is missing");
-    return json;
+    return json.get_ref<const Json::array_t&>();
   }
 
   template <class T>
@@ -163,7 +163,7 @@ class JsonReader {
     return value;
   }
 
-  void read_scalars(const Json& entries) {
+  void read_scalars(const Json::array_t& entries) {
     std::multimap<int64_t, size_t> by_age;
     for (size_t i = 0; i < entries.size(); ++i) {
       if (entries[i].at("op") == "var") by_age.emplace(get<int64_t>(entries[i].at("age")), i);

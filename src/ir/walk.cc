@@ -56,7 +56,8 @@ class TypeRewriter {
 
  private:
   void count(int64_t parts) {
-    if ((parts_ += parts) > 1 << 20) throw Error(ErrorKind::Unsupported, "a type has over a million parts");
+    parts_ += parts;
+    if (parts_ > 1 << 20) throw Error(ErrorKind::Unsupported, "a type has over a million parts");
   }
 
   Ref variable(const Ref& var) {

@@ -3,6 +3,7 @@
 namespace ferrule::ops {
 
 TensorInfo Reshape::infer(TypeContext& ctx) const {
+  if (contains(shape, -1)) throw ctx.error("a size cannot be -1; write its formula, such as n * m");
   ctx.require(eq(ctx[0].count(), product(shape)), "cannot reshape {} to {}: the numbers of elements differ",
               bracketed(ctx[0].shape), bracketed(shape));
   return {ctx[0].dtype, shape};

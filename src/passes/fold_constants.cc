@@ -53,8 +53,17 @@ std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functi
   }
   if (wanted.empty()) return functions;
 
-  ir::Exprs constants = map(evaluate(early.finish({}, wanted, {})),
-                            [](const runtime::Tensor& tensor) { return ir::make_constant(tensor); });
+  ir::Exprs constants;
+  try {
+    constants = map(evaluate(early.finish({}, wanted, {})),
+                    [](const runtime::Tensor& tensor) { return ir::make_constant(tensor); });
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Index) throw;
+    // The function at fault may be a branch that is never taken. It is left to fail at run time.
+    if (functions.size() == 1) return functions;
+    return map(functions,
+               [&](const ir::Function& function) { return fold_constants({function}, evaluate)[0]; });
+  }
   return map(functions, [&](const ir::Function& function) {
     return rewrite_calls(function, [&](const Site& site) {
       auto folded = positions.find(early_form(site.var));

@@ -2,6 +2,7 @@
 
 #include "ir/text.h"
 #include "ops/layout.h"
+#include "support/scope_exit.h"
 #include "support/stack.h"
 
 namespace ferrule::passes {
@@ -25,7 +26,9 @@ void bind_names(const ir::Dims& declared, const ir::Dims& actual, Environment& e
 }
 
 Error too_vague(const char* what, const ir::Type& type) {
-  return Error(ErrorKind::Type, "{} must be known here, but its type is only {}", what, type)
+  // If nothing has decided a type, as with the items of an empty list, there may well be no such value.
+  return Error(type.as<ir::TypeVar>() != nullptr ? ErrorKind::Value : ErrorKind::Type,
+               "{} must be known here, but its type is only {}", what, type)
       .hint("annotate it, or narrow it");
 }
 
@@ -38,6 +41,10 @@ const Known& Environment::operator[](const ir::Expr& var) const {
   throw Error(ErrorKind::Value, "variable {} is not in scope", quote(var.get<ir::Var>().name));
 }
 
+void Environment::add_types(ir::TypeSubstitution arguments) {
+  types = std::make_shared<const TypeArguments>(TypeArguments{std::move(arguments), types});
+}
+
 ir::Dim Environment::resolve(const ir::Dim& dim) const {
   return ir::replace_sizes(dim, [this](const ir::Dim& size) {
     auto found = sizes.find(size);
@@ -47,8 +54,10 @@ ir::Dim Environment::resolve(const ir::Dim& dim) const {
 
 ir::Type Environment::resolve(const ir::Type& type) const {
   auto variable = [this](const ir::Ref& var) {
-    auto found = types.find(var);
-    return found != types.end() ? found->second : var;
+    for (const TypeArguments* level = types.get(); level != nullptr; level = level->outer.get()) {
+      if (auto found = level->own.find(var); found != level->own.end()) return found->second;
+    }
+    return var;
   };
   return rewrite_type(type, {variable, [this](const ir::Dim& dim) { return resolve(dim); }});
 }
@@ -57,16 +66,38 @@ ir::Dim Environment::evaluate(const ir::Dim& dim) const {
   if (ir::Dim resolved = resolve(dim); resolved != any_size()) return resolved;
   ir::Dims names = find_all(dim, arith::Op::Var);
   throw Error(
-      ErrorKind::Value, "size {} is not bound here",
+      ErrorKind::Type, "size {} is not bound here",
       quote((*std::ranges::find_if(names, [this](const ir::Dim& n) { return !sizes.contains(n); }))->name))
       .hint("a size must be a whole dimension of a parameter, an annotation or a narrow");
 }
 
 ir::Expr Residual::block(const std::function<ir::Expr()>& write) {
   size_t outer = remembered_.size();
-  ir::Expr let = builder.block(write);
-  for (; remembered_.size() > outer; remembered_.pop_back()) forms_.erase(remembered_.back());
-  return let;
+  ScopeExit forget([&] {
+    for (; remembered_.size() > outer; remembered_.pop_back()) forms_.erase(remembered_.back());
+  });
+  return builder.block(write);
+}
+
+Origin Residual::locate(const Origin& origin) {
+  builder.set_origin(!call_site ? origin
+                     : origin   ? Origin("", fmt::format("{}, called at {}", origin, call_site))
+                                : call_site);
+  return builder.origin();
+}
+
+ir::Expr Residual::branch(const std::function<ir::Expr()>& write) {
+  return block([&] {
+    try {
+      return write();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::Value) throw;
+      builder.set_origin({});
+      builder.require_later({arith::boolean(false), error.what()});
+      // A match with no clauses never gives a value, and so has any type.
+      return builder.bind(ir::Match{builder.bind(ir::Tuple{}), {}, true});
+    }
+  });
 }
 
 Known Residual::latest(const Known& value) const {

@@ -12,15 +12,23 @@ namespace ferrule::passes {
 struct KnownValue;
 using Known = std::shared_ptr<const KnownValue>;
 
+/// What type parameters stand for: those of one generic function, and then those of the functions around it.
+struct TypeArguments {
+  ir::TypeSubstitution own;
+  std::shared_ptr<const TypeArguments> outer;
+};
+
 /// The variables, sizes and type parameters of the source, as the code being written knows them.
 struct Environment {
   const Environment* parent = nullptr;
   std::unordered_map<ir::Expr, Known> values;
   arith::Substitution sizes;
-  ir::TypeSubstitution types;
+  std::shared_ptr<const TypeArguments> types;
 
   Environment child() const { return {this, {}, sizes, types}; }
   const Known& operator[](const ir::Expr& var) const;
+
+  void add_types(ir::TypeSubstitution arguments);
 
   /// A size that is not bound here becomes `?`.
   ir::Dim resolve(const ir::Dim& dim) const;
@@ -72,7 +80,14 @@ class Residual {
  public:
   ir::Builder builder;
 
+  /// The outermost call that is being inlined, if any.
+  Origin call_site;
+  /// The origin of what is added from here on. The result names `call_site` too.
+  Origin locate(const Origin& origin);
+
   ir::Expr block(const std::function<ir::Expr()>& write);
+  /// The same for a branch. What is sure to fail in it fails at run time, since it may never be taken.
+  ir::Expr branch(const std::function<ir::Expr()>& write);
 
   /// The latest form of a value, and how to record a new one.
   Known latest(const Known& value) const;

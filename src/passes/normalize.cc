@@ -2,9 +2,9 @@
 
 #include <deque>
 
-#include "ir/structural.h"
-#include "passes/known.h"
 #include "passes/passes.h"
+#include "passes/specialisations.h"
+#include "support/scope_exit.h"
 #include "support/stack.h"
 
 namespace ferrule::passes {
@@ -13,73 +13,10 @@ namespace {
 using ir::Expr;
 using ir::NodeKind;
 
-/// The functions of the normalised module: a generic one once for each use of it that needs other code.
-class Specialisations {
- public:
-  struct Request {
-    std::string name;
-    Expr function;
-    ir::TypeSubstitution types;
-    ir::Exprs weights;  ///< For each parameter, null, or the constant that takes its place.
-  };
-
-  explicit Specialisations(ir::TypeChecker& checker) : checker(checker) {}
-
-  std::string name_for(const Callable& callable, const ir::Exprs& weights = {}) {
-    const ir::Definition& definition = checker.definition(callable.global);
-    Request request{callable.global, callable.function, {}, weights};
-    ir::Types arguments;
-    for (const ir::Type& param : definition.type.get<ir::FuncType>().type_params) {
-      auto given = callable.environment.types.find(param);
-      if (!definition.needs_specialising() || given == callable.environment.types.end()) continue;
-      // The caller's sizes mean nothing inside.
-      arguments.push_back(request.types[param] =
-                              forget_sizes(given->second, [](const ir::Dim&) { return false; }));
-    }
-    std::string key = fingerprint(ir::Type::make(ir::TupleType{arguments}));
-    for (size_t i = 0; i < weights.size(); ++i)
-      key += weights[i] ? fmt::format("{}:{}", i, weights[i].identity()) : "";
-    auto [at, is_new] = names_.try_emplace({callable.global, key});
-    if (!is_new) return at->second;
-    for (size_t n = names_.size(); !taken_.insert(request.name).second; ++n)
-      request.name = fmt::format("{}_{}", callable.global, n);
-    at->second = request.name;
-    waiting.push_back(std::move(request));
-    return at->second;
-  }
-
-  /// The large constants among a call's arguments that the function only hands on, as a loop does with its
-  /// weights. Inside a copy of the function that is made for them, they can be folded and packed.
-  static ir::Exprs weights_among(const Callable& callable, const std::vector<Known>& args) {
-    return map(iota(0, std::ssize(args)), [&](int64_t i) {
-      const auto* checked = args[i]->as<Checked>();
-      const auto* constant = checked != nullptr ? checked->atom.as<ir::Constant>() : nullptr;
-      // Smaller ones are computed while normalising, so there might be no end of them.
-      if (constant == nullptr || constant->value.count() <= ir::Builder::small_count) return Expr();
-      bool is_handed_on = false;
-      walk(callable.function, [&](const ir::Ref& node) {
-        const auto* call = node.as<ir::Call>();
-        is_handed_on |=
-            call != nullptr && contains(call->args, callable.function.get<ir::Function>().params[i]);
-        return is_compound(node.kind());
-      });
-      return is_handed_on ? checked->atom : Expr();
-    });
-  }
-
-  ir::TypeChecker& checker;
-  std::deque<Request> waiting;
-  /// How many more bindings may be inlined. Calls that fan out would otherwise grow without bound.
-  int64_t budget = 200000;
-
- private:
-  std::map<std::pair<std::string, std::string>, std::string> names_;
-  std::set<std::string> taken_ = {"main"};
-};
-
 class Normalizer {
  public:
-  explicit Normalizer(Specialisations& module) : module_(module), typing_(module.checker.typing()) {}
+  Normalizer(ir::TypeChecker& checker, Specialisations& functions)
+      : checker_(checker), functions_(functions) {}
 
   ir::Function entry(const Expr& source, const ir::Type& type) {
     ir::Type result_type;
@@ -94,8 +31,9 @@ class Normalizer {
   }
 
   ir::Function global(const Specialisations::Request& request) {
-    return function(request.function, environments_.emplace_back(Environment{.types = request.types}),
-                    nullptr, request.weights);
+    Environment& environment = environments_.emplace_back();
+    environment.add_types(request.types);
+    return function(request.function, environment, nullptr, request.weights);
   }
 
  private:
@@ -114,7 +52,8 @@ class Normalizer {
       return var;
     }
     const Callable& callable = *value->as<Callable>();
-    if (!callable.var) return builder().bind(ir::Global{module_.name_for(callable)});
+    if (!callable.var) return builder().bind(ir::Global{functions_.name_for(callable)});
+    functions_.count_copy(callable.function);
     Expr var = Expr::make(ir::Var{callable.var.get<ir::Var>().name}, callable.function.origin());
     Environment& environment = environments_.emplace_back(callable.environment);
     environment.values[callable.var] = residual_.remember(value, known(Opaque{var}));
@@ -155,7 +94,8 @@ class Normalizer {
     return written;
   }
 
-  /// What the caller of the whole program gets has been checked against its type.
+  /// Checks the tensors in a value now. That is for what comes from a registered function, or goes to the
+  /// caller.
   Known open_deeply(const Known& value) {
     require_stack();
     const auto* opaque = value->as<Opaque>();
@@ -183,7 +123,7 @@ class Normalizer {
   // ---- Evaluation ----
 
   ir::Type inferred(const Expr& var, const Environment& environment) const {
-    return environment.resolve(typing_.types.at(var));
+    return environment.resolve(checker_.typing().types.at(var));
   }
 
   static Known value_of(const Expr& atom, const Environment& environment) {
@@ -200,11 +140,11 @@ class Normalizer {
     auto for_each_annotated = [&](auto step) {
       for (const Expr& var : vars) {
         if (!var.get<ir::Var>().type) continue;
-        builder().set_origin(var.origin());
+        Origin origin = residual_.locate(var.origin());
         try {
           step(environment.values[var], var.get<ir::Var>());
         } catch (Error& error) {
-          throw error.at(var.origin());
+          throw error.at(origin);
         }
       }
     };
@@ -222,10 +162,9 @@ class Normalizer {
     if (!source.result_type) return result;
     // An opaque result is checked where it is used, so a call in tail position stays there. A size that
     // only the result has is one that the caller cannot know.
-    Environment ending = environment.child();
-    ir::Type declared =
-        forget_sizes(source.result_type, [&](const ir::Dim& size) { return ending.sizes.contains(size); });
-    residual_.compare(result, declared, ending, "the result");
+    ir::Type declared = forget_sizes(source.result_type,
+                                     [&](const ir::Dim& size) { return environment.sizes.contains(size); });
+    residual_.compare(result, declared, environment, "the result");
     return result;
   }
 
@@ -233,9 +172,9 @@ class Normalizer {
     require_stack();
     const auto& let = block.get<ir::Let>();
     for (const ir::Binding& binding : let.bindings) {
-      const Origin& origin = (is_compound(binding.value.kind()) ? binding.value : binding.var).origin();
+      Origin origin =
+          residual_.locate((is_compound(binding.value.kind()) ? binding.value : binding.var).origin());
       try {
-        builder().set_origin(origin);
         destructure(binding.var, evaluate(binding, environment), environment);
       } catch (Error& error) {
         throw error.at(origin);
@@ -280,7 +219,7 @@ class Normalizer {
     auto atom = [&](const Expr& operand) { return atom_of(value(operand)); };
     auto atoms = [&](const ir::Exprs& operands) { return atoms_of(values_of(operands, environment)); };
     auto at_run_time = [&](auto node) {
-      builder().set_origin(e.origin());
+      residual_.locate(e.origin());
       return known(Opaque{builder().bind(std::move(node)), inferred(binding.var, environment)});
     };
     switch (e.kind()) {
@@ -288,12 +227,15 @@ class Normalizer {
       case NodeKind::Global: {
         const std::string& name = e.get<ir::Global>().name;
         // Within a group, a function's type parameters are its caller's.
-        Callable callable{module_.checker.definition(name).function, name, {}, {.types = environment.types}};
+        Callable callable{checker_.definition(name).function, name, {}, {.types = environment.types}};
         return instantiate(known(std::move(callable)), binding.var, environment);
       }
-      case NodeKind::Function: return known(Callable{e, "", binding.var, environment.child()});
+      case NodeKind::Function: return closure(binding, environment);
       case NodeKind::Extern:
-        return at_run_time(ir::Extern{e.get<ir::Extern>().name, inferred(binding.var, environment)});
+        return *externs_
+                    .insert(
+                        at_run_time(ir::Extern{e.get<ir::Extern>().name, inferred(binding.var, environment)}))
+                    .first;
       case NodeKind::Shape: {
         ir::Dims dims =
             map(e.get<ir::Shape>().dims, [&](const ir::Dim& dim) { return environment.evaluate(dim); });
@@ -305,9 +247,9 @@ class Normalizer {
         Known callee = value(e.get<ir::Call>().callee);
         std::vector<Known> args = values_of(e.get<ir::Call>().args, environment);
         const auto* callable = callee->as<Callable>();
-        if (callable == nullptr || !should_inline(*callable)) return at_run_time(call_later(callee, args));
-        return enter(callable->function.get<ir::Function>(), args,
-                     environments_.emplace_back(callable->environment));
+        if (callable != nullptr && functions_.allows_inlining(*callable)) return inline_call(*callable, args);
+        Known result = at_run_time(call_later(callee, args));
+        return externs_.contains(callee) ? open_deeply(result) : result;
       }
       case NodeKind::Tuple: return known(Items{values_of(e.get<ir::Tuple>().items, environment)});
       case NodeKind::Project:
@@ -351,42 +293,40 @@ class Normalizer {
   }
 
   Known instantiate(const Known& value, const Expr& var, const Environment& environment) const {
-    auto instance = typing_.instances.find(var);
-    if (instance == typing_.instances.end() || value->as<Callable>() == nullptr) return value;
+    auto instance = checker_.typing().instances.find(var);
+    if (instance == checker_.typing().instances.end() || value->as<Callable>() == nullptr) return value;
     Callable callable = *value->as<Callable>();
-    for (const auto& [param, type] : instance->second)
-      callable.environment.types[param] = environment.resolve(type);
+    ir::TypeSubstitution arguments = instance->second;
+    for (auto& [param, type] : arguments) type = environment.resolve(type);
+    callable.environment.add_types(std::move(arguments));
     return known(std::move(callable));
+  }
+
+  /// One that will not be inlined, and is the same code for every use, is written here, once.
+  Known closure(const ir::Binding& binding, const Environment& environment) {
+    Known value = known(Callable{binding.value, "", binding.var, environment.child()});
+    const ir::Typing& typing = checker_.typing();
+    bool is_fixed = typing.recursive.contains(binding.var) &&
+                    typing.types.at(binding.var).get<ir::FuncType>().constraints.empty();
+    return is_fixed ? known(Opaque{atom_of(value)}) : value;
+  }
+
+  Known inline_call(const Callable& callable, const std::vector<Known>& args) {
+    ScopeExit restore([&, outer = residual_.call_site] { residual_.call_site = outer; });
+    if (!residual_.call_site && !callable.var) residual_.call_site = builder().origin();
+    return enter(callable.function.get<ir::Function>(), args,
+                 environments_.emplace_back(callable.environment));
   }
 
   ir::Call call_later(const Known& callee, const std::vector<Known>& args) {
     const auto* callable = callee->as<Callable>();
     if (callable == nullptr || callable->var) return {atom_of(callee), atoms_of(args)};
     ir::Exprs weights = Specialisations::weights_among(*callable, args);
-    ir::Call call{builder().bind(ir::Global{module_.name_for(*callable, weights)})};
+    ir::Call call{builder().bind(ir::Global{functions_.name_for(*callable, weights)})};
     for (size_t i = 0; i < args.size(); ++i) {
       if (!weights[i]) call.args.push_back(atom_of(args[i]));
     }
     return call;
-  }
-
-  bool should_inline(const Callable& callable) {
-    bool is_recursive = callable.var ? typing_.recursive.contains(callable.var)
-                                     : module_.checker.definition(callable.global).is_recursive;
-    if (is_recursive || module_.budget < 0) return false;
-    // A function that stands where it is called is written out once either way.
-    if (!callable.var || !callable.var.get<ir::Var>().name.empty() || inlined_[callable.function]++ > 0)
-      module_.budget -= cost_of_inlining(callable.function.get<ir::Function>());
-    return true;
-  }
-
-  /// Inlining is for the sake of fusion, which a branch cuts short.
-  static int64_t cost_of_inlining(const ir::Function& function) {
-    constexpr int64_t per_branch = 100;
-    return 1 + std::ssize(function.bindings()) +
-           per_branch * std::ranges::count_if(function.bindings(), [](const ir::Binding& binding) {
-             return binding.value.kind() == NodeKind::If || binding.value.kind() == NodeKind::Match;
-           });
   }
 
   Known call_op(const ir::OpCall& call, const Environment& environment) {
@@ -410,7 +350,7 @@ class Normalizer {
 
   Expr branch(const Expr& block, const Environment& outer,
               const std::function<void(Environment&)>& start = nullptr) {
-    return residual_.block([&] {
+    return residual_.branch([&] {
       Environment& environment = environments_.emplace_back(outer.child());
       if (start) start(environment);
       return result_of(evaluate_block(block, environment));
@@ -425,11 +365,11 @@ class Normalizer {
             })};
   }
 
-  Specialisations& module_;
-  const ir::Typing& typing_;
+  ir::TypeChecker& checker_;
+  Specialisations& functions_;
   Residual residual_;
+  std::unordered_set<Known> externs_;
   std::deque<Environment> environments_;  ///< Closures point into these.
-  std::unordered_map<Expr, int> inlined_;
 };
 
 bool is_checked_tensor(const Expr& atom) {
@@ -447,11 +387,10 @@ ir::Module normalize(ir::TypeChecker& types, const std::string& entry) {
   Specialisations functions(types);
   ir::Module module{.types = types.module().types};
   module.functions["main"] =
-      Expr::make(Normalizer(functions).entry(main.function, main.type), main.function.origin());
-  for (; !functions.waiting.empty(); functions.waiting.pop_front()) {
-    const Specialisations::Request& request = functions.waiting.front();
-    module.functions[request.name] =
-        Expr::make(Normalizer(functions).global(request), request.function.origin());
+      Expr::make(Normalizer(types, functions).entry(main.function, main.type), main.function.origin());
+  while (std::optional<Specialisations::Request> request = functions.next_request()) {
+    module.functions[request->name] =
+        Expr::make(Normalizer(types, functions).global(*request), request->function.origin());
   }
   return module;
 }

@@ -119,7 +119,7 @@ class RegionOutliner {
     for (const Binding& member : concat(constants_for(members), members)) {
       builder.set_origin(member.value.origin());
       if (const auto* check = member.value.as<ir::Require>()) {
-        builder.require(check->condition, check->message);
+        builder.require_later(*check);
         continue;
       }
       const auto& call = member.value.get<ir::OpCall>();

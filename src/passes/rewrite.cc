@@ -19,7 +19,7 @@ ir::Function rewrite_calls(const ir::Function& function, const std::function<Val
   for (const ir::Binding& binding : function.bindings()) {
     builder.set_origin(binding.value.origin());
     if (const auto* check = binding.value.as<ir::Require>()) {
-      builder.require(check->condition, check->message);
+      builder.require_later(*check);
       continue;
     }
     const auto& call = binding.value.get<ir::OpCall>();

@@ -58,7 +58,13 @@ Value array_pop(Value array) {
 }
 
 Value array_stack(const Value& array) {
-  const pool::Vector<Value>& items = items_of(array);
+  pool::Vector<Value> items = items_of(array);
+  // Numbers follow any tensor among them.
+  auto tensor = std::ranges::find_if(items, &Value::is_tensor);
+  DType dtype = tensor != items.end() ? tensor->dtype() : DType::Unknown;
+  for (Value& item : items) {
+    if (item.kind() == ValueKind::Number) item = convert_number(item, dtype);
+  }
   if (items.empty()) throw Error(ErrorKind::Value, "an empty array cannot be stacked: it has no shape");
   pool::Vector<int64_t> shape = {std::ssize(items)};
   shape.insert(shape.end(), items[0].shape().begin(), items[0].shape().end());

@@ -53,7 +53,7 @@ struct Misfit {
 std::string to_string(const Dim& dim) { return dim.size >= 0 ? std::to_string(dim.size) : dim.text; }
 
 void Port::admit(Value& value, std::span<int64_t> symbols) const {
-  if (kind == PortKind::Other) return;
+  if (kind >= PortKind::Other) return;
   if (value.kind() == ValueKind::Number) value = convert_number(value, dtype);
   if (!value.is_tensor()) value.refuse(type);
   if (kind == PortKind::Shape) return admit_sizes(*this, value, symbols);

@@ -28,6 +28,7 @@ enum class PortKind : uint8_t {
   UnrankedTensor,
   Shape,  ///< A tensor of integers. It is its elements that `shape` describes.
   Other,
+  ArrayOfTensors,  ///< Of `dtype`. Like anything but a tensor or a shape, it is checked as it is used.
 };
 
 /// What is expected of an input, an output, or a value whose type is narrowed.

@@ -21,7 +21,7 @@ inline Ints iota(int64_t begin, int64_t end) {
 }
 
 template <class Range, class Function>
-auto map(const Range& items, Function function) {
+auto map(const Range& items, const Function& function) {
   std::vector<std::decay_t<decltype(function(*std::begin(items)))>> results;
   results.reserve(std::size(items));
   for (const auto& item : items) results.push_back(function(item));

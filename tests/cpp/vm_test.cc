@@ -37,9 +37,9 @@ namespace {
 using runtime::make_function;
 using runtime::Value;
 
-std::shared_ptr<runtime::Executor> compile_vm(const std::string& text) {
+std::shared_ptr<runtime::Executor> compile_vm(const std::string& text, const char* executor = "vm") {
   driver::CompileOptions options;
-  options.executor = "vm";
+  options.executor = executor;
   options.cache = false;
   return driver::compile({Bytes::from("ferrule 1 use prelude " + text)}, options);
 }
@@ -68,7 +68,7 @@ TEST(Vm, ALoopInItsSteadyStateDoesNotCallTheSystemAllocator) {
   EXPECT_EQ(counts[rounds], counts[warm]);
 }
 
-TEST(Vm, AnUnsharedArrayIsUpdatedInPlace) {
+void expect_updates_in_place(const char* executor) {
   std::vector<const void*> seen;
   Value look = make_function([&](Value array) {
     seen.push_back(array.items().data());
@@ -78,7 +78,8 @@ TEST(Vm, AnUnsharedArrayIsUpdatedInPlace) {
       %step = fn(%s) { return add(%s[0], 1), %look(@array_set(%s[1], %s[0], %s[0])) }
       (_, %done) = @while(fn(%s) { return lt(%s[0], 50) }, %step, (0, %look(@array_fill(50, 0))))
       return %look(@array_set(%done, 0, 7)), %done
-    })");
+    })",
+                          executor);
   Value result = run_with(*model, {look});
   ASSERT_EQ(seen.size(), 52U);
   EXPECT_EQ(std::ranges::count(seen, seen[0]), 51);
@@ -86,6 +87,10 @@ TEST(Vm, AnUnsharedArrayIsUpdatedInPlace) {
   EXPECT_EQ(result.items()[1].items()[0].to_integer(), 0);
   EXPECT_EQ(result.items()[1].items()[49].to_integer(), 49);
 }
+
+TEST(Vm, AnUnsharedArrayIsUpdatedInPlace) { expect_updates_in_place("vm"); }
+
+TEST(Debug, AnUnsharedArrayIsUpdatedInPlace) { expect_updates_in_place("debug"); }
 
 TEST(Vm, TailCallsNeedNoStack) {
   auto model = compile_vm(R"(

@@ -69,6 +69,16 @@ def constant(value):
     return ir.Constant(value), lambda _: value
 
 
+def positions(i):
+    """A vector whose size comes from data."""
+    count = ir.size("count", fresh=True)
+    return ir.Let([(None, ir.Narrow(i % 5, ir.ShapeType([count])))], ops.cast(ops.iota([count]), "f32"))
+
+
+def prepend(items, rest):
+    return ir.Construct("Cons", [items[0], prepend(items[1:], rest)]) if items else rest
+
+
 class Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -333,21 +343,12 @@ class Generator:
                     sub("vector"),
                 )
             case "ragged", _:
-                count = ir.size("count", fresh=True)
-                read = lambda i: ir.Let(
-                    [(None, ir.Narrow(i % 5, ir.ShapeType([count])))],
-                    ir.Narrow(ops.cast(ops.iota([count]), "f32"), LEAVES["ragged"]),
-                )
-                return lift(read, lambda i: np.arange(i % 5, dtype=np.float32), sub("int"))
+                return lift(positions, lambda i: np.arange(i % 5, dtype=np.float32), sub("int"))
             case ("tuple", *items), _:
                 return lift(lambda *xs: ir.Tuple(xs), lambda *xs: xs, *map(sub, items))
             case ("list", item), 0 | 1:
-                make = lambda *xs: functools.reduce(
-                    lambda t, x: ir.Construct("Cons", [x, t]), xs[::-1], self.empty("Nil", type)
-                )
-                return lift(
-                    make, lambda *xs: list(xs), *(sub(item) for _ in range(self.random.randint(0, 3)))
-                )
+                items = [sub(item) for _ in range(self.random.randint(0, 3))]
+                return lift(lambda *xs: prepend(xs, self.empty("Nil", type)), lambda *xs: list(xs), *items)
             case ("list", item), 2:
                 other = self.type(1)
                 return lift(

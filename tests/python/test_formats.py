@@ -236,7 +236,8 @@ def test_a_later_version_is_refused():
 
 DAMAGED = """
     type Box<'a> { Box('a, f32[?]) }
-    fn @f<'a>(%b: Box['a], %s: shape[k]) { Box(_, %v) = %b  return slice(%v, starts=[0], sizes=[k / 2], steps=[1]) }
+    fn @f<'a>(%b: Box['a], %s: shape[k]) {
+      Box(_, %v) = %b  return slice(%v, starts=[0], sizes=[k / 2], steps=[1]) }
     fn @main(%x: f32[n], %c: bool[]) {
       %r = ref([%x])
       %g = fn(%i: i8[]) { return if %c { %g(sub(%i, 1)) } else { match (%i, 2.0) { (_, %y) => %y } } }

@@ -1,5 +1,6 @@
 """What programs compute, under the debug executor, the virtual machine, and a saved file."""
 
+import itertools
 import signal
 import threading
 
@@ -37,7 +38,8 @@ def test_a_condition_may_have_any_shape_with_one_element(build):
 def test_closures_capture_values_and_sizes(build, rng):
     make = build("""fn @main(%x: f32[n]) {
         %doubled = add(%x, %x)
-        return fn(%k: f32[]) { return fn(%y: f32[m]) { return reshape(concat(mul(%doubled, %k), %y), shape=[1, n + m]) } }
+        return fn(%k: f32[]) { return fn(%y: f32[m]) {
+            return reshape(concat(mul(%doubled, %k), %y), shape=[1, n + m]) } }
     }""")
     x, y = normal(rng, 3), normal(rng, 5)
     first, second = make(x), make(y)
@@ -69,7 +71,7 @@ def test_effects_keep_their_order_and_number(build):
 def test_a_failed_requirement_stops_later_effects(build):
     model = build("""fn @main(%cell: ref[i64[]], %x: f32[n]) {
         write(%cell, 1)
-        require(n < 3, "too long")
+        require(3 > n && n >= 0, "too long")
         write(%cell, 2)
         return () }""")
     cell = ferrule.Ref(0)
@@ -109,7 +111,8 @@ def test_a_partial_match_fails_by_name(build):
 
 def test_generic_functions_are_specialised_for_each_use(build, rng):
     model = build("""
-        fn @total(%start, %items) { return match %items { Nil => %start, Cons(%x, %rest) => add(%x, @total(%start, %rest)) } }
+        fn @total(%start, %items) {
+          return match %items { Nil => %start, Cons(%x, %rest) => add(%x, @total(%start, %rest)) } }
         fn @main(%a: f32[n, 2], %b: i8[]) {
           %square = fn(%x) { return mul(%x, %x) }
           return @total(%a, @map(%square, Cons(%a, Nil))), @total(%b, @map(%square, Cons(%b, Cons(%b, Nil))))
@@ -130,8 +133,10 @@ def test_shapes_may_change_as_a_loop_goes(build, rng):
     model = build("""
         fn @grow(%x: f32[n, 2], %k: i64[]) {
           return if eq(%k, 0) { %x } else { @grow(concat(%x, sum(%x, axis=0, keepdims=true)), sub(%k, 1)) } }
-        fn @join(%xs: List[f32[?, 2]]) { return match %xs { Nil => f32[0, 2]{}, Cons(%x, %rest) => concat(%x, @join(%rest)) } }
-        fn @main(%x: f32[m, 2], %k: i64[]) { return neg(@join(Cons(@grow(%x, %k), Cons(f32[1, 2]{7, 8}, Nil)))) }""")
+        fn @join(%xs: List[f32[?, 2]]) {
+          return match %xs { Nil => f32[0, 2]{}, Cons(%x, %rest) => concat(%x, @join(%rest)) } }
+        fn @main(%x: f32[m, 2], %k: i64[]) {
+          return neg(@join(Cons(@grow(%x, %k), Cons(f32[1, 2]{7, 8}, Nil)))) }""")
     for rows, steps in ((0, 0), (1, 1), (3, 5)):
         x = want = normal(rng, rows, 2)
         for _ in range(steps):
@@ -151,6 +156,53 @@ def test_sizes_that_vary_need_no_annotation(build):
     assert plain(model([1], 2)) == ([-1, 0, 0], [-1, -1, -1, 0], [-1] * 4)
 
 
+def test_a_functions_own_sizes_stay_inside_it(build):
+    model = build("""
+        fn @before(%x: f32[n], %last, %k: i64[]) {
+          return if eq(%k, 0) { sum(%last) } else { @before(concat(%x, %x), %x, sub(%k, 1)) } }
+        fn @flip(%v: f32[k]) { return neg(%v) }
+        fn @clip(%v: f32[k]) { return relu(%v) }
+        fn @main(%x: f32[n], %y: f32[m], %c: bool[]) {
+          %all = ref([])
+          %first = fn(%v: f32[k]) {
+            write(%all, @array_push(read(%all), %v))
+            return neg(@array_get(read(%all), 0))
+          }
+          %chosen = if %c { @flip } else { @clip }
+          %listed = @head(Cons(@flip, Nil))
+          return @before(%x, %x, 2), @map(%first, Cons(%x, Cons(%y, Nil))),
+                 neg(%chosen(%x)), neg(%chosen(%y)), neg(%listed(%x)), neg(%listed(%y))
+        }""")
+    assert plain(model([1, 2], [5], True)) == (6, [[-1, -2]] * 2, [1, 2], [5], [1, 2], [5])
+
+
+def test_what_is_sure_to_fail_in_a_branch_fails_only_if_that_is_taken(build):
+    model = build("""
+        fn @peak(%cache: f32[t], %i: i64[]) { return if eq(%i, 1) { max(%cache) } else { 0.0 } }
+        fn @biased(%bias, %x) { return match %bias { None => %x, Some(%b) => add(%x, %b) } }
+        fn @main(%i: i64[]) {
+          return if eq(%i, 2) { take(f32[2]{1, 2}, 5) } else { @biased(None, @peak(f32[0]{}, %i)) } }""")
+    assert model(0) == 0
+    with pytest.raises(ValueError, match=r"axis 0 is empty.*\n  at line 2, column \d+, called at line 5"):
+        model(1)
+    with pytest.raises(IndexError, match="at line 5"):
+        model(2)
+
+
+def test_code_grows_in_step_with_closures_that_use_one_another():
+    def chain(count, annotation):
+        lines = "".join(
+            f"%f{i + 1} = fn(%v{annotation}, %k: i64[]) {{ return if eq(%k, 0) {{ neg(%f{i}(%v, 0)) }} "
+            f"else {{ %f{i + 1}(neg(%f{i}(%v, %k)), sub(%k, 1)) }} }}\n"
+            for i in range(count)
+        )
+        return parse(f"fn @main(%x: f32[2]) {{ %f0 = fn(%v, %k) {{ %v }} {lines} return %f{count}(%x, 0) }}")
+
+    assert len(str(ir.normalize(chain(41, ": f32[2]"))).splitlines()) < 41 * 30
+    assert plain(ferrule.compile(chain(41, ": f32[2]"))([1, 2])) == [-1, -2]
+    assert plain(ferrule.compile(chain(3, ""))([1, 2])) == [-1, -2]
+
+
 @pytest.mark.parametrize("shape", [(0,), (), (9,), (3, 0, 2), (4, 1, 5)])
 def test_nonzero(build, rng, shape):
     x = ir.Var("x", ir.TensorType([f"d{i}" for i in range(len(shape))], "float32"))
@@ -166,7 +218,8 @@ def test_nonzero(build, rng, shape):
 def test_a_size_may_come_from_data(build):
     model = build("""fn @main(%x: f32[n], %sizes: i32[2]) {
         narrow(%sizes, shape[start, count])
-        return mul(slice(%x, starts=[start], sizes=[count], steps=[1]), cast(iota(shape=[count]), to=f32)) }""")
+        return mul(slice(%x, starts=[start], sizes=[count], steps=[1]),
+                   cast(iota(shape=[count]), to=f32)) }""")
     assert plain(model([1, 2, 3, 4, 5], [1, 3])) == [0, 3, 8]
     assert plain(model([1, 2], [2, 0])) == []
     with pytest.raises(ValueError, match="not all within"):
@@ -201,7 +254,8 @@ def test_sizes_that_types_could_not_compare_are_checked(build):
 def test_arrays_are_values(build):
     model = build("""fn @main(%xs: array[i64[]]) {
         %changed = @array_set(%xs, -1, 9)
-        return %xs, @array_push(%changed, @array_length(%xs)), @array_pop(%changed), @array_get(%xs, 0), @array_fill(2, (1, 2.5)) }""")
+        return %xs, @array_push(%changed, @array_length(%xs)), @array_pop(%changed),
+               @array_get(%xs, 0), @array_fill(2, (1, 2.5)) }""")
     assert plain(model([1, 2])) == ([1, 2], [1, 9, 2], [1], 1, [(1, 2.5)] * 2)
     with pytest.raises(IndexError, match="index -1 is out of range for an array of 0 items"):
         model([])
@@ -253,7 +307,7 @@ PRELUDE_CASES = {
     "@filter(fn(%x) { return ne(%x, 1) }, %xs)": [3, 4, 5],
     "@find(fn(%x) { return gt(%x, 3) }, %xs)": ("Some", 4),
     "@value_or(@option_map(fn(%x) { return neg(%x) }, @find(fn(%x) { return gt(%x, 8) }, %xs)), 6)": 6,
-    "@zip(%xs, @tail(%xs))": list(zip(NUMBERS, NUMBERS[1:], strict=False)),
+    "@zip(%xs, @tail(%xs))": list(itertools.pairwise(NUMBERS)),
     "@map_accuml(fn(%s, %x) { return add(%s, %x), %s }, 0, %xs)": (14, [0, 3, 4, 8, 9]),
     "@map_accumr(fn(%s, %x) { return add(%s, %x), %s }, 0, %xs)": (14, [11, 10, 6, 5, 0]),
     "@unfold(fn(%n) { return if eq(%n, 0) { None } else { Some((floordiv(%n, 2), %n)) } }, 11)": [
@@ -359,7 +413,8 @@ def test_the_graph_executor_points_to_vm(body, feature):
 
 
 def test_the_graph_executor_takes_what_resolves_while_compiling():
-    text = "fn @main(%x: f32[2]) { return if lt(1, 2) { @compose(fn(%y) { return neg(%y) }, @id)(%x) } else { %x } }"
+    text = """fn @main(%x: f32[2]) {
+        return if lt(1, 2) { @compose(fn(%y) { return neg(%y) }, @id)(%x) } else { %x } }"""
     assert plain(ferrule.compile(parse(text), executor="graph")([1, -2])) == [-1, 2]
 
 

@@ -36,7 +36,7 @@ def test_names_are_taken_replaced_and_freed(register):
     assert ferrule.get_function("test.join")([1, 2, 3]) == 3
     ferrule.unregister_function("test.join")
     assert "test.join" not in ferrule.function_names()
-    with pytest.raises(ValueError, match='no function is registered as "test.join"'):
+    with pytest.raises(ValueError, match=r'no function is registered as "test\.join"'):
         ferrule.get_function("test.join")
     with pytest.raises(TypeError, match="cannot be called"):
         register("test.three", 3)
@@ -62,13 +62,19 @@ UNIQUE = """fn @main(%x: f32[n]) {
 def test_a_program_calls_what_is_registered_when_it_runs(build, register, rng):
     model, x, log = build(UNIQUE), normal(rng, 20), []
     register("test.log", log.append)
-    with pytest.raises(ValueError, match='no function is registered as "test.unique"\n  at line 3'):
+    with pytest.raises(ValueError, match=r'no function is registered as "test\.unique"\n  at line 3'):
         model(x)
     register("test.unique", np.unique)
     assert_close([model(x), *log], [2 * np.unique(x.round()), x, x, np.unique(x.round())])
     register("test.unique", lambda x: x.astype(np.float64), replace=True)
     with pytest.raises(TypeError, match=r"expected f32\[.*\], but got f64\[20\]"):
         model(x)
+
+
+def test_a_result_is_checked_even_if_it_is_only_passed_on(build, register):
+    register("test.text", lambda: (1, "one"))
+    with pytest.raises(TypeError, match=r"expected f32\[2\], but got a string"):
+        build('fn @main() { return Some(extern("test.text", fn() -> (i8[], f32[2]))()) }')()
 
 
 def test_an_exception_crosses_intact(build, register):

@@ -40,7 +40,7 @@ MATRIX = ir.TensorType((4, 7), "float32")
         ),
         ("(%x: f32[2, 5]) { return @array_stack(@array_unstack(%x)) }", "fn(f32[2, 5]) -> f32[?, 5]"),
         (
-            "(%xs: List[f32[2]]) { return match %xs { Nil => f32[0]{}, Cons(%x, %t) => concat(%x, @f(%t)) } }",
+            "(%l: List[f32[2]]) { return match %l { Nil => f32[0]{}, Cons(%x, %t) => concat(%x, @f(%t)) } }",
             "fn(List[f32[2]]) -> f32[?]",
         ),
         (
@@ -79,6 +79,7 @@ def test_functions_that_call_one_another_are_generalised_together():
         ("[%x, i64[2]{1, 2}]", TypeError, ["expected f32[2], but got i64[2]"]),
         ("@length(%x)", TypeError, ["argument 0 of @length", "expected List['a], but got f32[2]"]),
         ("Cons(1, Cons(%x, Nil))", TypeError, ["argument 1 of Cons", "List[i64[]], but got List[f32[2]]"]),
+        ("fn(%a: f32[k], %b: f32[k]) { return %a }(%x, f32[1]{0})", TypeError, ["f32[2], but got f32[1]"]),
         ("@id(1, 2)", TypeError, ["@id takes 1 arguments, but was given 2"]),
         ("%x(1)", TypeError, ["expected fn(", "but got f32[2]"]),
         ("read(%x)", TypeError, ["expected ref[", "but got f32[2]"]),
@@ -216,7 +217,7 @@ def test_named_relations_are_solved_at_each_call():
     assert result("Broadcast", None, "bool[5, 1]", "bool[3]") == parse_type("bool[5, 3]")
     assert result("Identity", None, "(i8[2],)", "(i8[2],)") == parse_type("(i8[2],)")
     assert result("concat", {"axis": 1}, "f32[2, 3]", "f32[2, 4]") == parse_type("f32[2, 7]")
-    with pytest.raises(ValueError, match="Broadcast: shapes .* do not broadcast"):
+    with pytest.raises(ValueError, match=r"Broadcast: shapes .* do not broadcast"):
         result("Broadcast", None, "f32[2]", "f32[3]")
     with pytest.raises(TypeError, match=r"Identity: expected f32\[3\], but got f32\[2\]"):
         result("Identity", None, "f32[2]", "f32[3]")

@@ -1,6 +1,7 @@
 """Values cross between Python and programs."""
 
 import gc
+import pickle
 
 import ml_dtypes
 import numpy as np
@@ -66,6 +67,18 @@ def test_one_polymorphic_function_takes_every_kind_of_value(build, rng):
     ]
 
 
+def test_numbers_in_an_array_take_its_dtype(build):
+    model = build("fn @main(%xs: array[f16[]]) { return @array_stack(%xs) }")
+    assert_close([model([1, 2.5])], [np.float16([1, 2.5])])
+
+
+def test_data_values_pickle():
+    assert plain(pickle.loads(pickle.dumps(to_list([np.int8([1]), (2, Data("None"))])))) == [
+        [1],
+        (2, ("None",)),
+    ]
+
+
 def test_references_are_shared_with_python(build):
     bump = build("fn @main(%cell: ref[f32[2]]) { write(%cell, add(read(%cell), 1))  return ref(%cell) }")
     cell = Ref(np.float32([1, 2]))
@@ -89,7 +102,8 @@ def test_a_closure_keeps_its_state_and_its_program(build):
 
 def test_functions_go_in_from_python_and_from_other_programs(build):
     apply = build(
-        "fn @main(%f: fn(f32[]) -> f32[], %xs: List[f32[]]) { return @map(fn(%x) { return neg(%f(%x)) }, %xs) }"
+        """fn @main(%f: fn(f32[]) -> f32[], %xs: List[f32[]]) {
+        return @map(fn(%x) { return neg(%f(%x)) }, %xs) }"""
     )
     for executor in ("vm", "debug"):
         square = ferrule.compile(

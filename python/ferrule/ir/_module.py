@@ -39,6 +39,6 @@ class Module(Node):
         return Module(self.functions | other.functions, self.types | other.types)
 
     def check(self) -> dict[str, FuncType]:
-        """Infers the type of each function. An ill-typed one is an error that gives the types and the place."""
+        """Infers the type of each function. An ill-typed one is an error, with both types and the place."""
         checker = _core.TypeChecker(self)
         return {name: checker.type_of(Global(name)) for name in self.functions}

@@ -133,7 +133,7 @@ void Lexer::advance() {
   } else {
     token_.kind = TokenKind::Symbol;
     token_.text = first;
-    for (std::string_view symbol : {"==", "<=", "&&", "||", "->", "=>", "..."}) {
+    for (std::string_view symbol : {"==", "<=", ">=", "&&", "||", "->", "=>", "..."}) {
       if (rest_.starts_with(symbol)) token_.text = symbol;
     }
     rest_.remove_prefix(token_.text.size());

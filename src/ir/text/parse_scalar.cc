@@ -16,13 +16,16 @@ struct Infix {
   std::string_view symbol;
   Op op;
   size_t level;  ///< Higher binds tighter.
+  bool swaps = false;
 };
-constexpr std::array<Infix, 10> infixes = {{
+constexpr std::array<Infix, 12> infixes = {{
     {"||", Op::Or, 0},
     {"&&", Op::And, 1},
     {"==", Op::Eq, 2},
     {"<", Op::Lt, 2},
     {"<=", Op::Le, 2},
+    {">", Op::Lt, 2, true},
+    {">=", Op::Le, 2, true},
     {"+", Op::Add, 3},
     {"-", Op::Sub, 3},
     {"*", Op::Mul, 4},
@@ -76,7 +79,8 @@ Dim ScalarParser::binary(size_t level) {
         infixes, [&](const Infix& i) { return i.level == level && lexer_.at(i.symbol); });
     if (infix == infixes.end()) return left;
     Token symbol = lexer_.take();
-    left = apply_at(symbol, name_of(infix->op), {left, binary(level + 1)});
+    Dim right = binary(level + 1);
+    left = apply_at(symbol, name_of(infix->op), infix->swaps ? Dims{right, left} : Dims{left, right});
   }
 }
 

@@ -132,8 +132,9 @@ ShapeType TypeParser::shape(Ref* variable) {
   bool has_variable =
       variable != nullptr && (first.kind == TokenKind::Local || first.kind == TokenKind::TypeVar ||
                               (first.kind == TokenKind::Symbol && first.text == "^"));
-  if (!has_variable && !(first.kind == TokenKind::Symbol && first.text == "...") &&
-      !(first.text == "rank" && ahead.at("="))) {
+  bool is_open =
+      (first.kind == TokenKind::Symbol && first.text == "...") || (first.text == "rank" && ahead.at("="));
+  if (!has_variable && !is_open) {
     Dims sizes = dims();
     return {sizes, std::ssize(sizes)};
   }

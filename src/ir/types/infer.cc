@@ -74,22 +74,17 @@ class Inference {
     Scope scope;
   };
 
-  /// Where the values of several branches meet.
-  struct Join {
-    Types inputs;
-    Dims hidden;  ///< The sizes that the branches bound.
-  };
-
   // ---- Functions ----
 
   Types infer_functions(std::vector<Member>& members, bool is_recursive) {
     require_stack();
     Scope outer = scope_;
-    size_t mark = solver_.waiting();
+    size_t mark = solver_.waiting(), outer_sizes = unifier_.declared_sizes();
     unifier_.descend();
     for (Member& member : members) {
-      located(member.function,
-              [&] { *member.type = declare(member.function.get<Function>(), is_recursive); });
+      located(member.function, [&] { *member.type = declare(member.function.get<Function>()); });
+      // A recursive call may change the sizes, so what is inferred must not depend on them.
+      if (is_recursive) unifier_.backdate(*member.type, outer_sizes);
       member.scope = std::exchange(scope_, outer);
     }
     for (Member& member : members) {
@@ -113,17 +108,15 @@ class Inference {
   }
 
   /// The type that a function has within its own group: generic in its sizes alone.
-  Type declare(const Function& function, bool is_recursive) {
+  Type declare(const Function& function) {
     for (const Type& param : function.type_params)
       scope_.type_vars[param] = unifier_.unknown(expect<TypeVar>(param, "a type parameter"), &function);
     FuncType type;
     for (const Expr& param : function.params)
       type.params.push_back(typing_.types[param] = annotation(param.get<Var>().type));
     type.size_params = new_sizes(Type::make(TupleType{type.params}));
-    scope_.sizes = concat(std::move(scope_.sizes), type.size_params);
-    // A recursive call may change the sizes, so an inferred result must not depend on them.
-    type.result = function.result_type ? without_new_sizes(annotation(function.result_type))
-                                       : unifier_.unknown_without(is_recursive ? type.size_params : Dims());
+    bring_into_scope(type.size_params);
+    type.result = without_new_sizes(annotation(function.result_type));
     for (const Type& constraint : function.constraints)
       unifier_.obligations.push_back(annotation(constraint, Kind::Constraint));
     solver_.collect_obligations({});
@@ -131,9 +124,7 @@ class Inference {
   }
 
   void infer_body(const Member& member) {
-    Join result;
-    add_branch(result, member.function.get<Function>().body);
-    Type body = result.hidden.empty() ? result.inputs[0] : join(result, "");
+    Type body = infer_let(member.function.get<Function>().body.get<Let>());
     flow(body, member.type->get<FuncType>().result, "the result of " + member.name);
   }
 
@@ -209,6 +200,10 @@ class Inference {
     return found;
   }
 
+  void bring_into_scope(const Dims& sizes) {
+    for (const Dim& size : sizes) unifier_.declare_size(scope_.sizes.emplace_back(size));
+  }
+
   Type without_new_sizes(const Type& type) const {
     return forget_sizes(type, [this](const Dim& size) { return contains(scope_.sizes, size); });
   }
@@ -221,7 +216,7 @@ class Inference {
     } catch (const Error& error) {
       throw error.within(what());
     }
-    scope_.sizes = concat(std::move(scope_.sizes), new_sizes(declared));
+    bring_into_scope(new_sizes(declared));
     return completed(declared, unifier_.resolve(actual));
   }
 
@@ -287,12 +282,12 @@ class Inference {
         return solver_.relate(std::string(item_relation), {type_of(e.get<Project>().tuple)},
                               {{"index", e.get<Project>().index}}, e.origin());
       case NodeKind::Array:
-        return Type::make(ArrayType{join({types_of(e.get<Array>().items)}, "the items differ")});
+        return Type::make(ArrayType{join(types_of(e.get<Array>().items), "the items differ")});
       case NodeKind::If: return infer_if(e);
       case NodeKind::Function: return infer_closure(binding);
       case NodeKind::Construct: return infer_construct(e.get<Construct>());
       case NodeKind::Match: return infer_match(e);
-      case NodeKind::RefNew: return Type::make(RefType{join({{type_of(e.get<RefNew>().value)}}, "")});
+      case NodeKind::RefNew: return Type::make(RefType{join({type_of(e.get<RefNew>().value)}, "")});
       case NodeKind::RefRead: return content_of(e.get<RefRead>().ref);
       case NodeKind::RefWrite:
         flow(type_of(e.get<RefWrite>().value), content_of(e.get<RefWrite>().ref), "the value written");
@@ -330,6 +325,7 @@ class Inference {
       throw Error(ErrorKind::Type, "{} takes {} arguments, but was given {}", name, callee.params.size(),
                   args.size());
     }
+    unifier_.start_call();
     // Functions go last: by then it is known what they will be given.
     Ints order = iota(0, std::ssize(args));
     std::ranges::stable_partition(order,
@@ -384,24 +380,24 @@ class Inference {
       return ascribe(type_of(narrow.value), narrow.type, [] { return "narrow"; });
     Type shape = annotation(narrow.type);
     solver_.relate("Sizes", {type_of(narrow.value), shape}, {}, origin);
-    scope_.sizes = concat(std::move(scope_.sizes), new_sizes(shape));
+    bring_into_scope(new_sizes(shape));
     return shape;
   }
 
   // ---- Branches ----
 
-  Type join(const Join& branches, std::string_view what) {
-    Type result = unifier_.unknown_without(branches.hidden);
-    for (const Type& input : branches.inputs) flow(input, result, what);
+  Type join(const Types& types, std::string_view what) {
+    Type result = unifier_.unknown();
+    for (const Type& type : types) flow(type, result, what);
     return result;
   }
 
-  /// The sizes that a branch binds stay inside it.
-  void add_branch(Join& join, const Expr& body, const std::function<void()>& start = nullptr) {
-    auto outer = std::ssize(scope_.sizes);
+  /// The sizes that a branch binds stay inside it: `result` is older than they are.
+  void infer_branch(const Expr& body, const Type& result, std::string_view what,
+                    const std::function<void()>& start = nullptr) {
+    size_t outer = scope_.sizes.size();
     if (start) start();
-    join.inputs.push_back(infer_let(body.get<Let>()));
-    join.hidden = concat(std::move(join.hidden), sublist(scope_.sizes, outer, std::ssize(scope_.sizes)));
+    flow(infer_let(body.get<Let>()), result, what);
     scope_.sizes.resize(outer);
   }
 
@@ -416,20 +412,21 @@ class Inference {
     flow(condition,
          tensor != nullptr && has_one ? Type::make(TensorType{DType::Bool}) : TensorInfo{DType::Bool}.type(),
          "the condition");
-    Join branches;
-    add_branch(branches, branch.then_branch);
-    add_branch(branches, branch.else_branch);
-    return join(branches, "the branches differ");
+    Type result = unifier_.unknown();
+    for (const Expr& body : {branch.then_branch, branch.else_branch})
+      infer_branch(body, result, "the branches differ");
+    return result;
   }
 
   Type infer_match(const Expr& e) {
     const auto& match = e.get<Match>();
-    Join clauses;
+    Type result = unifier_.unknown();
     for (const Clause& clause : match.clauses)
-      add_branch(clauses, clause.body, [&] { infer_pattern(clause.pattern, type_of(match.value)); });
+      infer_branch(clause.body, result, "the clauses differ",
+                   [&] { infer_pattern(clause.pattern, type_of(match.value)); });
     if (!match.partial)
       require_exhaustive(map(match.clauses, [](const Clause& clause) { return clause.pattern; }));
-    return join(clauses, "the clauses differ");
+    return result;
   }
 
   void require_exhaustive(const std::vector<Pattern>& patterns) const {

@@ -17,34 +17,33 @@ Type shape_part(const TensorType& tensor) {
                                                    : Type::make(ShapeType{tensor.dims, tensor.rank});
 }
 
-/// The parts of a type that widen with it.
+/// `type`, knowing no more of its sizes than the same type did in an earlier attempt.
+Type loosened(const Type& type, const Type& hint);
+
 template <class Node>
-auto widening_parts(Node& node) {
-  if constexpr (std::same_as<Node, TupleType>) return std::span(node.items);
-  if constexpr (std::same_as<Node, DataType>) return std::span(node.args);
-  if constexpr (std::same_as<Node, ArrayType>) return std::span(&node.element, 1);
-  if constexpr (std::same_as<Node, FuncType>) return std::span(&node.result, 1);
+Type loosened_node(Node node, const Node& hint) {
+  if constexpr (requires { node.dims; }) {
+    if (!hint.dims || hint.rank != node.rank) node.dims.reset();
+    if (hint.rank < 0) node.rank = -1;
+    for (int64_t axis = 0; node.dims && axis < node.rank; ++axis) {
+      if ((*hint.dims)[axis] == any_size()) (*node.dims)[axis] = any_size();
+    }
+  } else {
+    Node::fields([&]<class Field>(const char*, Field Node::* member, auto...) {
+      if constexpr (std::same_as<Field, Type>) node.*member = loosened(node.*member, hint.*member);
+      if constexpr (std::same_as<Field, Types>)
+        std::ranges::transform(node.*member, hint.*member, (node.*member).begin(), loosened);
+    });
+  }
+  return Type::make(std::move(node));
 }
 
-/// `type`, knowing no more of its sizes than the same type did in an earlier attempt.
 Type loosened(const Type& type, const Type& hint) {
-  if (!type || !hint || type.kind() != hint.kind()) return type;
+  if (!type || !hint || type.kind() != hint.kind() || type.kind() == NodeKind::TypeVar) return type;
   require_stack();
   Type result = type;
-  dispatch(type, [&]<class Node>(Node node) {
-    Node earlier = hint.get<Node>();
-    if constexpr (std::same_as<Node, TensorType> || std::same_as<Node, ShapeType>) {
-      if (!earlier.dims || earlier.rank != node.rank) node.dims.reset();
-      if (earlier.rank < 0) node.rank = -1;
-      for (int64_t axis = 0; node.dims && axis < node.rank; ++axis) {
-        if ((*earlier.dims)[axis] == any_size()) (*node.dims)[axis] = any_size();
-      }
-      result = Type::make(std::move(node));
-    } else if constexpr (!std::is_void_v<decltype(widening_parts(node))>) {
-      std::ranges::transform(widening_parts(node), widening_parts(earlier), widening_parts(node).begin(),
-                             loosened);
-      result = Type::make(std::move(node));
-    }
+  dispatch(type, [&]<class Node>(const Node& node) {
+    if constexpr (is_type(Node::kind)) result = loosened_node(node, hint.get<Node>());
   });
   return result;
 }
@@ -55,14 +54,12 @@ Type loosened(const Type& type, const Type& hint) {
 
 Type Unifier::unknown(TypeVar like, const void* owner) {
   Type var = Type::make(std::move(like));
-  unknowns_.emplace(var, Unknown{{}, unknowns_.size(), level_, owner});
+  unknowns_.emplace(var, Unknown{{}, unknowns_.size(), level_, owner, declared_sizes_});
   return var;
 }
 
-Type Unifier::unknown_without(Dims hidden) {
-  Type var = unknown();
-  unknowns_.at(var).hidden = std::move(hidden);
-  return var;
+void Unifier::backdate(const Type& type, size_t declared_sizes) {
+  adopt_parts({.level = level_, .visible_sizes = declared_sizes}, type);
 }
 
 Type Unifier::representative(Type type) const {
@@ -88,9 +85,9 @@ Dim Unifier::resolve(const Dim& dim) const {
   if (sizes_.empty()) return dim;
   return replace_sizes(dim, [this](const Dim& size) {
     auto found = sizes_.find(size);
-    if (found == sizes_.end() || !found->second.defined()) return size;
+    if (found == sizes_.end() || !found->second.value.defined()) return size;
     require_stack();
-    return resolve(found->second);
+    return resolve(found->second.value);
   });
 }
 
@@ -135,7 +132,10 @@ Type Unifier::instantiate(const Type& type, TypeSubstitution* arguments) {
   TypeSubstitution types;
   arith::Substitution sizes;
   for (const Type& param : scheme->type_params) types[param] = unknown(param.get<TypeVar>());
-  for (const Dim& size : scheme->size_params) sizes_[sizes[size] = arith::size_var(size->name)] = Dim();
+  for (const Dim& size : scheme->size_params) {
+    UnknownSize fresh{hints_.sizes.contains(sizes_.size()) ? any_size() : Dim(), sizes_.size()};
+    sizes_[sizes[size] = arith::size_var(size->name)] = fresh;
+  }
   FuncType instance = substitute(type, types, sizes).get<FuncType>();
   obligations = concat(std::move(obligations), instance.constraints);
   if (arguments != nullptr) *arguments = std::move(types);
@@ -151,10 +151,31 @@ void Unifier::adopt_parts(const Unknown& whole, const Type& value) {
     if (part == nullptr) return var;
     if (part == &whole) throw Clash{"the type would have to contain itself"};
     part->level = std::min(part->level, whole.level);
-    if (!part->value) part->hidden = concat(std::move(part->hidden), whole.hidden);
+    if (part->visible_sizes > whole.visible_sizes) {
+      part->visible_sizes = whole.visible_sizes;
+      hide_sizes(*part);
+    }
     return part->value ? part->value : var;
   };
   rewrite_type(value, {.variable = adopt, .descends = true});
+}
+
+void Unifier::hide_sizes(Unknown& unknown) {
+  if (unknown.visible_sizes == declared_sizes_) return;
+  auto is_hidden = [&](const Dim& size) {
+    auto declared = declared_at_.find(size);
+    return declared != declared_at_.end() && declared->second > unknown.visible_sizes;
+  };
+  Type shown = rewrite_type(
+      unknown.value, {.dim = [&](const Dim& dim) {
+        return std::ranges::any_of(find_all(resolve(dim), arith::Op::Var), is_hidden) ? any_size() : dim;
+      }});
+  if (std::exchange(unknown.value, shown) != shown) note_widened(unknown);
+}
+
+void Unifier::note_widened(Unknown& unknown) {
+  is_void_ = is_void_ || unknown.was_read;
+  hints_.types[unknown.number] = resolve(unknown.value);
 }
 
 /// From now on `to` speaks for both. Both are representatives.
@@ -165,9 +186,6 @@ void Unifier::link(const Type& from, const Type& to) {
     throw Clash{fmt::format("{} is a parameter, and must stand for any type", from)};
   adopt_parts(first, to);
   first.value = to;
-  if (!second.value || first.hidden.empty()) return;
-  second.hidden = concat(std::move(second.hidden), first.hidden);
-  absorb(second, Type(second.value));
 }
 
 void Unifier::bind(const Type& var, const Type& value) {
@@ -175,31 +193,37 @@ void Unifier::bind(const Type& var, const Type& value) {
   if (unknown.owner != nullptr)
     throw Clash{fmt::format("{} is a parameter, and must stand for any type", var)};
   adopt_parts(unknown, value);
-  auto hint = hints_.find(unknown.number);
-  unknown.value = hint != hints_.end() ? loosened(value, hint->second) : value;
-  if (!unknown.hidden.empty()) absorb(unknown, value);
+  auto hint = hints_.types.find(unknown.number);
+  unknown.value = hint != hints_.types.end() ? loosened(value, hint->second) : value;
+  hide_sizes(unknown);
 }
 
 void Unifier::absorb(Unknown& into, const Type& actual) {
-  Type narrower = into.value, given = actual;
-  if (!into.hidden.empty())
-    given = forget_sizes(resolve(given), [&](const Dim& size) { return !contains(into.hidden, size); });
+  Type narrower = into.value;
   bool outer = std::exchange(has_widened_, false);
-  into.value = unify(given, narrower, Fit::Widens);
+  into.value = unify(actual, narrower, Fit::Widens);
   if (into.value != narrower) adopt_parts(into, into.value);
-  if (!std::exchange(has_widened_, outer)) return;
-  is_void_ = is_void_ || into.was_read;
-  hints_[into.number] = resolve(into.value);
+  if (std::exchange(has_widened_, outer)) note_widened(into);
 }
 
 bool Unifier::bind_size(const Dim& actual, const Dim& expected) {
   auto try_to_bind = [this](const Dim& size, const Dim& value) {
     auto found = sizes_.find(size);
     if (found == sizes_.end() || mentions(value, size)) return false;
-    found->second = value;
+    found->second = {value, found->second.number, calls_};
     return true;
   };
   return try_to_bind(expected, actual) || (expected != any_size() && try_to_bind(actual, expected));
+}
+
+bool Unifier::widen_size(const Dim& size) {
+  auto found = sizes_.find(size);
+  if (found == sizes_.end()) return false;
+  if (widen_size(found->second.value)) return true;
+  if (found->second.bound_in == calls_) return false;
+  found->second.value = any_size();
+  hints_.sizes.insert(found->second.number);
+  return is_void_ = true;
 }
 
 ShapeType Unifier::unify_shapes(const ShapeType& actual, ShapeType expected, Fit fit) {
@@ -212,6 +236,7 @@ ShapeType Unifier::unify_shapes(const ShapeType& actual, ShapeType expected, Fit
   for (int64_t axis = 0; axis < actual.rank; ++axis) {
     Dim a = resolve((*actual.dims)[axis]), b = resolve((*expected.dims)[axis]);
     if (a == b || b == any_size() || bind_size(a, b)) continue;
+    if (fit == Fit::Fixed && widen_size((*expected.dims)[axis])) continue;
     if (fit == Fit::Widens) {
       (*expected.dims)[axis] = any_size();
       has_widened_ = true;

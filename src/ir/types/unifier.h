@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "ir/walk.h"
 
 namespace ferrule::ir {
@@ -13,15 +15,26 @@ namespace ferrule::ir {
 class Unifier {
  public:
   /// By the order in which unknowns are made, which does not depend on sizes.
-  using Hints = std::unordered_map<size_t, Type>;
+  struct Hints {
+    std::unordered_map<size_t, Type> types;
+    std::unordered_set<size_t> sizes;
+  };
 
   explicit Unifier(Hints& hints) : hints_(hints) {}
   bool is_void() const { return is_void_; }
 
   /// One with an `owner` is a declared parameter of that function, and must stay open.
   Type unknown(TypeVar like = {}, const void* owner = nullptr);
-  /// One that takes these sizes for `?`, because it is seen where they are not in scope.
-  Type unknown_without(Dims hidden);
+
+  /// An unknown takes for `?` any size that was declared after it was made, since it may be seen where that
+  /// size is not in scope, or has another value.
+  void declare_size(const Dim& size) { declared_at_[size] = ++declared_sizes_; }
+  size_t declared_sizes() const { return declared_sizes_; }
+  /// Does the same for the unknowns in `type`, as if they had been made when that many sizes were declared.
+  void backdate(const Type& type, size_t declared_sizes);
+
+  /// A size parameter must agree with all the arguments of one call, but may widen from call to call.
+  void start_call() { ++calls_; }
 
   /// Unknowns made at a deeper level can be generalised, unless they get tied to an outer one.
   void descend() { ++level_; }
@@ -52,8 +65,13 @@ class Unifier {
     size_t number = 0;
     int level = 0;
     const void* owner = nullptr;
-    Dims hidden;
+    size_t visible_sizes = 0;
     bool was_read = false;
+  };
+  struct UnknownSize {
+    Dim value;  ///< Undefined while it is open.
+    size_t number = 0;
+    int64_t bound_in = 0;  ///< The call.
   };
   struct Clash {
     std::string reason;
@@ -70,6 +88,8 @@ class Unifier {
   void bind(const Type& var, const Type& value);
   void absorb(Unknown& into, const Type& actual);
   void adopt_parts(const Unknown& whole, const Type& value);
+  void hide_sizes(Unknown& unknown);
+  void note_widened(Unknown& unknown);
 
   // These return what `expected` must become.
   Type unify(const Type& actual, const Type& expected, Fit fit);
@@ -83,10 +103,15 @@ class Unifier {
   void tie(const Type& a, const Type& b);
   /// Binds an unknown size on either side, if there is one.
   bool bind_size(const Dim& actual, const Dim& expected);
+  /// Makes `?` of `size`, if it is a parameter that an earlier call bound.
+  bool widen_size(const Dim& size);
 
   Hints& hints_;
   std::unordered_map<Type, Unknown> unknowns_;
-  std::unordered_map<Dim, Dim> sizes_;  ///< Undefined while unknown.
+  std::unordered_map<Dim, UnknownSize> sizes_;
+  std::unordered_map<Dim, size_t> declared_at_;
+  size_t declared_sizes_ = 0;
+  int64_t calls_ = 0;
   int level_ = 0;
   bool is_void_ = false;
   bool has_widened_ = false;  ///< Whether the innermost `absorb` in progress has made a `?`.
