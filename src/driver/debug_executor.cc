@@ -1,5 +1,7 @@
 #include "driver/debug_executor.h"
 
+#include <ranges>
+
 #include "driver/interface.h"
 #include "driver/kernel_set.h"
 #include "ir/walk.h"
@@ -67,7 +69,7 @@ class DebugExecutor final : public runtime::Executor {
         constructors_(constructor_list_),
         kernels_(kernels::generate_plain) {
     walk(ir::Ref::make(module), [this](const ir::Ref& node) {
-      if (const auto* function = node.as<ir::Function>()) prepare(*function);
+      if (const auto* function = node.as<ir::Function>()) prepare(function->body, {});
       return !is_type(node.kind());
     });
     library_ = std::make_unique<runtime::Library>(kernels_.compile(context).view);
@@ -84,7 +86,7 @@ class DebugExecutor final : public runtime::Executor {
   struct Step {
     ir::Exprs operands;  ///< For a closure, the variables that it captures.
     KernelCall kernel;
-    ir::Exprs dying;  ///< The variables that nothing after it in the function mentions.
+    ir::Exprs dying;  ///< The operands that nothing after it needs.
   };
 
   struct Closure final : runtime::FunctionObject {
@@ -120,20 +122,24 @@ class DebugExecutor final : public runtime::Executor {
     Locals captured;
   };
 
-  using LastUses = std::unordered_map<Expr, const ir::Binding*>;
+  using Live = std::unordered_set<Expr>;
 
-  void prepare(const ir::Function& function) {
-    LastUses last_uses;
-    prepare(function.body, last_uses);
-    for (const auto& [var, binding] : last_uses) {
-      if (binding != nullptr) steps_[binding].dying.push_back(var);
-    }
-  }
-
-  void prepare(const Expr& block, LastUses& last_uses) {
+  /// From the variables that are needed after a block, to those that are needed before it.
+  Live prepare(const Expr& block, Live live) {
     require_stack();
-    for (const ir::Binding& binding : block.get<ir::Let>().bindings) {
+    for_each_use(block.get<ir::Let>().body, [&](const Expr& var) { live.insert(var); });
+    for (const ir::Binding& binding : std::views::reverse(block.get<ir::Let>().bindings)) {
       const Expr& e = binding.value;
+      for (const Expr& var : variables_of(binding.var)) live.erase(var);
+      Live in_branches;
+      if (const auto* choice = e.as<ir::If>()) {
+        for (const Expr& branch : {choice->then_branch, choice->else_branch})
+          in_branches.merge(prepare(branch, live));
+      } else if (const auto* match = e.as<ir::Match>()) {
+        for (const ir::Clause& clause : match->clauses) in_branches.merge(prepare(clause.body, live));
+      }
+      live.merge(in_branches);
+
       Step& step = steps_[&binding];
       step.operands = e.as<ir::Var>() != nullptr ? ir::Exprs{e} : operands_of(e);
       if (e.as<ir::OpCall>() != nullptr) {
@@ -143,14 +149,11 @@ class DebugExecutor final : public runtime::Executor {
         step.operands = free_variables(e).values;
         std::erase(step.operands, binding.var);
       }
-      for (const Expr& operand : step.operands) last_uses[operand] = &binding;
-      if (const auto* choice = e.as<ir::If>()) {
-        for (const Expr& branch : {choice->then_branch, choice->else_branch}) prepare(branch, last_uses);
-      } else if (const auto* match = e.as<ir::Match>()) {
-        for (const ir::Clause& clause : match->clauses) prepare(clause.body, last_uses);
+      for (const Expr& operand : step.operands) {
+        if (operand.as<ir::Var>() != nullptr && live.insert(operand).second) step.dying.push_back(operand);
       }
     }
-    for_each_use(block.get<ir::Let>().body, [&](const Expr& var) { last_uses[var] = nullptr; });
+    return live;
   }
 
   Value execute(std::span<Value> inputs, const runtime::RunOptions& /*options*/) const override {
