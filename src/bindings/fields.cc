@@ -99,8 +99,8 @@ struct Reader {
     T fields;
     if constexpr (std::same_as<T, ir::OpCall>) {
       std::string name = from_str(given["op"]);
-      if ((fields.op = ir::find_op(name)) == nullptr)
-        throw Error(ErrorKind::Value, "there is no operator {}", quote(name));
+      fields.op = ir::find_op(name);
+      if (fields.op == nullptr) throw Error(ErrorKind::Value, "there is no operator {}", quote(name));
       fields.attrs = fields.op->defaults();
       for (auto [key, value] : nb::cast<nb::dict>(given["attrs"])) {
         size_t position = fields.op->attr_position(from_str(key));

@@ -113,6 +113,7 @@ nb::object run(const Model& model, const nb::list& inputs, const nb::list& out, 
       return is_donated ? to_value(writable(inputs[i])) : lender.lend(inputs[i]);
     }));
   }
+  destinations.reserve(out.size());
   for (size_t i = 0; i < out.size(); ++i)
     destinations.push_back(
         about("the array for output", ports.outputs.at(i), [&] { return writable(out[i]); }));

@@ -124,3 +124,21 @@ def test_a_long_compile_shows_progress_only_on_a_terminal():
         assert b"ferrule: " in os.read(screen, 100)
         process.kill()
     os.close(screen)
+
+
+def test_a_program_with_control_flow():
+    Path("p.txt").write_text("""ferrule 1 use prelude
+        fn @halve(%x: f32[?], %n: i64[]) as "y" { return @iterate(fn(%v) { return div(%v, 2) }, %n, %x) }
+        fn @listed(%n: i64[]) { return @range(0, %n) }""")
+    np.save("x.npy", np.float32([8, 24]))
+    np.save("n.npy", np.int64(3))
+    ferrule("compile", "p.txt", "--entry", "halve")
+    ferrule("run", "p.frl", "--input", "x=x.npy", "--input", "n=n.npy", "-o", "out.npz")
+    assert_array_equal(np.load("out.npz")["y"], np.float32([1, 3]), strict=True)
+    assert "executor vm" in ferrule("inspect", "p.frl")
+    assert "_div" in ferrule("bench", "p.frl", "--input", "n=n.npy", "--seconds", "0", "--kernels")
+    assert "use the executor vm" in ferrule(
+        "compile", "p.txt", "--entry", "halve", "--executor", "graph", status=1
+    )
+    assert "gives only tensors" in ferrule("run", "p.txt", "--entry", "listed", "--input", "n.npy", status=1)
+    assert "passes only tensors" in ferrule("run", "p.txt", "--entry", "length", status=1)

@@ -55,6 +55,12 @@ def test_a_closure_may_call_itself(build):
     assert power(1.5, 9) == 1.5**9
 
 
+def test_a_closure_needs_no_name_to_call_itself(build):
+    go, k, n = ir.Var(), ir.Var(), ir.Var("n", ir.TensorType((), "int64"))
+    total = ir.Function([k], ir.If(k <= 0, 0, k + go(k - 1)))
+    assert build(ir.Function([n], ir.Let([(go, total)], go(n))))(100) == 5050
+
+
 def test_effects_keep_their_order_and_number(build):
     model = build("""fn @main(%x: i64[]) {
         %log = ref(%x)

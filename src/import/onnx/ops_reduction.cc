@@ -79,7 +79,7 @@ auto running(const char* op) {
     Value x = n.input(0);
     n.known_scalar(1, "axis");
     int64_t axis = resolve_axis(n.integers(1, "axis")[0], x.rank());
-    const Dim size = x.dim(axis);
+    const Dim& size = x.dim(axis);
     auto flip = [&](const Value& v) {
       return n.flag("reverse") ? slice_axis(v, axis, size - 1, size, -1) : v;
     };

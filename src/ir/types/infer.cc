@@ -131,8 +131,7 @@ class Inference {
   Type infer_closure(const Binding& binding) {
     const std::string& name = binding.var.get<Var>().name;
     bool is_recursive = false;
-    if (!name.empty())
-      for_each_use(binding.value, [&](const Expr& var) { is_recursive |= var == binding.var; });
+    for_each_use(binding.value, [&](const Expr& var) { is_recursive |= var == binding.var; });
     if (is_recursive) typing_.recursive.insert(binding.var);
     std::vector<Member> self = {
         {binding.value, name.empty() ? "the function" : "%" + printable(name), &typing_.types[binding.var]}};
