@@ -81,7 +81,7 @@ std::optional<runtime::Tensor> borrow_array(nb::handle object, Access access) {
   int number = nb::cast<int>(found[1]);
   if (number < 0) {
     throw Error(ErrorKind::Type, "it has dtype {}, which Ferrule does not support",
-                printable(from_str(nb::str(found[0].attr("dtype")))));
+                printable(from_str(found[0].attr("dtype").attr("__str__")())));
   }
   auto dtype = static_cast<DType>(number);
   Strided view = dtype == DType::Unknown ? from_dlpack(found[0], access) : from_buffer(found[0], dtype);
