@@ -47,6 +47,7 @@ target_link_libraries(ferrule_runtime PRIVATE ${CMAKE_DL_LIBS})
 
 add_library(ferrule SHARED)
 add_layers(ferrule arith target loop te ir ops kernels passes codegen import driver)
+set_target_properties(ferrule_import_layer PROPERTIES UNITY_BUILD_BATCH_SIZE 8)  # Too large for one file.
 target_link_libraries(ferrule_codegen_layer PRIVATE ferrule_llvm)
 target_link_libraries(ferrule PUBLIC ferrule_runtime PRIVATE ferrule_llvm)
 

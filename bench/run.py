@@ -22,6 +22,7 @@ import measure
 import zoo
 
 TREES = "tree_lstm"
+TENSORFLOW = ["inception_v3", "keras_mobilenet_v2", "resnet50_v2", "lstm_loop"]
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -129,23 +130,34 @@ def bench_trees(threads: int, rounds: int, folder: Path) -> None:
     trees.bench(threads, rounds, folder)
 
 
+def bench_tensorflow(names: list[str], threads: int, rounds: int, folder: Path) -> None:
+    import tf_bench
+
+    tf_bench.bench(names, threads, rounds, folder)
+
+
 def main() -> None:
-    everything = [*zoo.ALL, TREES]
+    everything = [*zoo.ALL, *TENSORFLOW, TREES]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument(
-        "models", nargs="*", help=f"any of {', '.join(everything)}; default: the first three and the last"
+        "models",
+        nargs="*",
+        help=f"any of {', '.join(everything)}; default: the first three and the last five",
     )
     parser.add_argument("--all", action="store_true", help="every model")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=21, help="pairs of bursts for each model")
     arguments = parser.parse_args()
-    names = arguments.models or (everything if arguments.all else [*zoo.HEADLINE, TREES])
+    names = arguments.models or (everything if arguments.all else [*zoo.HEADLINE, *TENSORFLOW, TREES])
     if unknown := [name for name in names if name not in everything]:
         parser.error(f"no such model: {', '.join(unknown)}")
 
     with tempfile.TemporaryDirectory() as folder:
-        if models := [name for name in names if name != TREES]:
+        if models := [name for name in names if name in zoo.ALL]:
             bench_models(models, arguments.threads, arguments.rounds, Path(folder))
+        if models := [name for name in names if name in TENSORFLOW]:
+            sys.stdout.flush()
+            in_fresh_process(bench_tensorflow, models, arguments.threads, arguments.rounds, Path(folder))
         if TREES in names:
             bench_trees(arguments.threads, arguments.rounds, Path(folder))
 

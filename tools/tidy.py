@@ -47,7 +47,9 @@ def check(entry: dict[str, str], build: str, settings: bytes) -> bool:
 def main(build: str) -> int:
     PASSES.mkdir(parents=True, exist_ok=True)
     settings = subprocess.check_output([TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
-    settings += (ROOT / "tools" / "pins.txt").read_bytes()  # nanobind's headers come from there.
+    settings += re.findall(rb"nanobind==.*", (ROOT / "tools" / "pins.txt").read_bytes())[
+        0
+    ]  # For its headers.
     entries = json.loads(Path(build, "compile_commands.json").read_text())
     ours = [
         entry

@@ -4,13 +4,18 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ferrule import _core, ir
+from ferrule import _core, _tensorflow, ir
 from ferrule._arguments import as_names, as_path, as_shapes, as_text, as_threads, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ferrule._model import Model
 
 
-def _path_or_content(source: Any) -> str | bytes | ir.Module:
+def _is_from(source: Any, *packages: str) -> bool:
+    return any(base.__module__.partition(".")[0] in packages for base in type(source).__mro__)
+
+
+def _path_or_content(source: Any) -> str | bytes | ir.Module | None:
+    """None for anything else."""
     if isinstance(source, ir.Module):
         return source
     if isinstance(source, ir.Function):
@@ -19,19 +24,23 @@ def _path_or_content(source: Any) -> str | bytes | ir.Module:
         return as_path(source, "the source")
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
-    if type_name(source) == "ModelProto":
-        try:
-            return bytes(source.SerializeToString())
-        except Exception as error:  # Protobuf refuses a message of 2 GiB or more.
-            raise InvalidValueError(
-                f"the model cannot be serialised ({error}); save it with external data and compile its path"
-            ) from error
-    packages = {base.__module__.partition(".")[0] for base in type(source).__mro__}
-    if packages & {"torch", "tensorflow", "keras"}:
-        raise UnsupportedError(f"a {type_name(source)} cannot be compiled directly; export it to ONNX")
-    raise InvalidTypeError(
-        f"the source must be a path, bytes, an onnx.ModelProto or an ir.Module, not {type_name(source)}"
-    )
+    if hasattr(source, "as_graph_def"):
+        source = source.as_graph_def()
+    if type_name(source) not in ("ModelProto", "GraphDef", "MetaGraphDef"):
+        return None
+    try:
+        return bytes(source.SerializeToString())
+    except Exception as error:  # Protobuf refuses a message of 2 GiB or more.
+        raise InvalidValueError(
+            f"the model cannot be serialised ({error}); save it with external data and compile its path"
+        ) from error
+
+
+def _tensor_names(names: Sequence[str] | None, role: str) -> list[str]:
+    checked = [] if names is None else as_names(names, role)
+    if names is not None and not checked:
+        raise InvalidValueError(f"{role} is empty; leave it out for the model's own {role}")
+    return checked
 
 
 def compile(
@@ -40,42 +49,58 @@ def compile(
     executor: str = "auto",
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     outputs: Sequence[str] | None = None,
-    example_inputs: None = None,
+    example_inputs: Any = None,
     threads: int | None = None,
     cache: bool = True,
     *,
     winograd: bool = True,
     entry: str = "main",
+    inputs: Sequence[str] | None = None,
+    signature: str | None = None,
 ) -> Model:
     """Compiles a model to native code.
 
     Args:
-        source: The path of an ONNX file or of a module as text or JSON, the bytes of one, an
-            `onnx.ModelProto`, an `ir.Module` or an `ir.Function`.
+        source: The path of an ONNX file, a TensorFlow graph or SavedModel folder, or a module as text or
+            JSON. Or the bytes of such a file, an `onnx.ModelProto`, a `GraphDef`, a TensorFlow function, a
+            Keras model, an `ir.Module` or an `ir.Function`.
         target: "cpu" for this machine, or "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
         executor: "graph" for a model with no control flow, "vm" for any, or "auto" to choose. "debug" runs
             each operator alone, unoptimised.
         shapes: For some inputs, a size or a name for each dimension: `{"x": (1, 3, "h", "w")}`.
         outputs: Any tensors of the source to compute, in place of its own outputs.
-        example_inputs: Only for sources that need tracing. ONNX and modules do not.
+        example_inputs: Arrays or `tf.TensorSpec`s, for a function or Keras model that declares no inputs.
         threads: How many threads a run uses. The default is every core that this process may use.
         cache: Whether to reuse an earlier compile from the user's cache folder, and to keep this one.
         winograd: Whether 3x3 convolutions may use Winograd's algorithm. It is faster, but it rounds a
             little more, enlarges their weights, and spreads a NaN or infinity over a 4x4 tile as NaN.
         entry: Which function of a module to compile.
+        inputs: Any tensors of a TensorFlow graph to feed. What leads only to them is left out.
+        signature: Which signature of a SavedModel to compile.
     """
-    content = _path_or_content(source)
-    if example_inputs is not None:
-        raise InvalidValueError("this source needs no example_inputs; use shapes= to fix its dimensions")
-    names = [] if outputs is None else as_names(outputs, "outputs")
-    if outputs is not None and not names:
-        raise InvalidValueError("outputs is empty; leave it out for the model's own outputs")
+    if signature is not None:
+        signature = as_text(signature, "signature")
+    content: object = _path_or_content(source)
+    if content is not None:
+        if example_inputs is not None:
+            raise InvalidValueError("this source needs no example_inputs; use shapes= to fix its dimensions")
+    elif _is_from(source, "tensorflow", "keras", "tf_keras"):
+        content, signature = _tensorflow.trace(source, example_inputs, signature), None
+    elif _is_from(source, "torch"):
+        raise UnsupportedError(f"a {type_name(source)} cannot be compiled directly; export it to ONNX")
+    else:
+        raise InvalidTypeError(
+            "the source must be a path, bytes, an onnx.ModelProto, a TensorFlow graph or function, "
+            f"a Keras model or an ir.Module, not {type_name(source)}"
+        )
     options = _core.make_options(
         as_text(target, "target"),
         as_text(executor, "executor"),
         {} if shapes is None else as_shapes(shapes),
-        names,
+        _tensor_names(outputs, "outputs"),
         as_text(entry, "entry"),
+        _tensor_names(inputs, "inputs"),
+        signature or "",
         as_threads(threads),
         bool(cache),
         bool(winograd),

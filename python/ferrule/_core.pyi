@@ -3,8 +3,8 @@ from typing import Any
 
 import numpy as np
 
-# Name, dtype, shape, the type as text, and its kind.
-_Port = tuple[str, np.dtype[Any] | None, tuple[int | str, ...], str, int]
+# Name, dtype, shape, the type as text, its kind, and whether it may be left out.
+_Port = tuple[str, np.dtype[Any] | None, tuple[int | str, ...], str, int, bool]
 
 version: str
 prelude_text: str
@@ -21,12 +21,15 @@ class Executor:
     def save(self, path: str, /) -> None: ...
 
 def onnx_operators() -> list[str]: ...
+def tensorflow_operators() -> list[str]: ...
 def make_options(
     target: str,
     executor: str,
     shapes: dict[str, list[int | str]],
     outputs: list[str],
     entry: str,
+    inputs: list[str],
+    signature: str,
     threads: int,
     cache: bool,
     winograd: bool,

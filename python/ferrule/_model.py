@@ -44,15 +44,21 @@ class Model:
 
     def __init__(self, executor: _core.Executor) -> None:
         self._executor = executor
-        self._inputs = tuple(_port(*port) for port in executor.inputs())
-        self._outputs = tuple(_port(*port) for port in executor.outputs())
+        self._inputs = tuple(_port(*port[:5]) for port in executor.inputs())
+        self._outputs = tuple(_port(*port[:5]) for port in executor.outputs())
         self._returns_tuple = executor.returns_tuple()
         self._positions = {port.name: i for i, port in enumerate(self._inputs)}
-        self._kinds = [(name, dtype, kind) for name, dtype, _, _, kind in executor.inputs()]
+        self._kinds = [(name, dtype, kind) for name, dtype, _, _, kind, _ in executor.inputs()]
+        self._left_out = {name: None for name, *_, is_optional in executor.inputs() if is_optional}
 
     @property
     def inputs(self) -> tuple[Port, ...]:
         return self._inputs
+
+    @property
+    def optional_inputs(self) -> tuple[str, ...]:
+        """The names of the inputs that have a default, and so may be left out. They come last."""
+        return tuple(self._left_out)
 
     @property
     def outputs(self) -> tuple[Port, ...]:
@@ -78,9 +84,7 @@ class Model:
                 "call the model to pass them by position"
             )
         if inputs.keys() != self._positions.keys():
-            self._check_names(list(inputs))
-            missing = [name for name in self._positions if name not in inputs]
-            raise InvalidValueError(f"missing input {_listed(missing)}")
+            inputs = self._complete(inputs)
         donated = [] if donate is None else self._check_names(as_names(donate, "donate"))
         destinations = self._destinations(out)
         result = self._run([inputs[name] for name in self._positions], destinations, donated)
@@ -88,12 +92,13 @@ class Model:
 
     def __call__(self, *inputs: Any) -> Any:
         """Runs the model on inputs given by position. Returns its one output, or a tuple of them."""
-        if len(inputs) != len(self._inputs):
+        absent = len(self._inputs) - len(inputs)
+        if not 0 <= absent <= len(self._left_out):
             raise InvalidTypeError(
                 f"the model takes {len(self._inputs)} inputs ({_listed(self._positions)}) "
                 f"but was given {len(inputs)}"
             )
-        return self._run(list(inputs), [], ())
+        return self._run([*inputs, *[None] * absent], [], ())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model as one `.frl` file. On failure, whatever `path` held is still there."""
@@ -105,13 +110,15 @@ class Model:
                 f"{name}: {text}"
                 if dtype is None or kind != _TENSOR
                 else f"{name}: {dtype}[{', '.join(map(str, shape))}]"
-                for name, dtype, shape, text, kind in ports
+                for name, dtype, shape, text, kind, _ in ports
             )
 
         return f"<ferrule.Model ({show(self._executor.inputs())}) -> ({show(self._executor.outputs())})>"
 
     def _run(self, inputs: list[Any], out: list[Any], donated: Sequence[int]) -> Any:
         for i, (name, dtype, kind) in enumerate(self._kinds):
+            if inputs[i] is None and name in self._left_out:
+                continue
             if kind <= _SHAPE:
                 inputs[i] = _as_tensor(inputs[i], dtype, name)
             elif kind == _ARRAY_OF_TENSORS and isinstance(inputs[i], list):
@@ -127,6 +134,22 @@ class Model:
                 f"the model has {len(self._outputs)} outputs, but out has {len(arrays)} arrays"
             )
         return arrays
+
+    def _complete(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Adds the inputs that are left out. TensorFlow's `x:0` is the same tensor as `x`."""
+
+        def own_name(name: Any) -> Any:
+            spellings = (name, f"{name}:0", str(name).removesuffix(":0"))
+            return next((s for s in spellings if s in self._positions), name)
+
+        given = {own_name(name): value for name, value in inputs.items()}
+        self._check_names(list(given))
+        if len(given) != len(inputs):
+            raise InvalidValueError(f"an input is given twice, among {_listed(inputs)}")
+        complete = self._left_out | given
+        if missing := [name for name in self._positions if name not in complete]:
+            raise InvalidValueError(f"missing input {_listed(missing)}")
+        return complete
 
     def _check_names(self, names: Sequence[str]) -> list[int]:
         if unknown := [name for name in names if name not in self._positions]:

@@ -37,7 +37,10 @@ std::optional<double> fold_real(Op op, double a, double b, double c) {
     case Op::Log: return std::log(a);
     case Op::Tanh: return std::tanh(a);
     case Op::Erf: return std::erf(a);
+    case Op::Erfc: return std::erfc(a);
+    case Op::Lgamma: return std::lgamma(a);
     case Op::Pow: return std::pow(a, b);
+    case Op::Atan2: return std::atan2(a, b);
     case Op::Sin: return std::sin(a);
     case Op::Cos: return std::cos(a);
     case Op::Tan: return std::tan(a);

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
@@ -11,6 +12,7 @@
 #include "bindings/values.h"
 #include "driver/compile.h"
 #include "import/onnx/import.h"
+#include "import/tensorflow/import.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -48,13 +50,20 @@ nb::list describe_ports(const std::vector<runtime::Port>& ports) {
     for (const runtime::Dim& dim : port.shape)
       shape.append(dim.size >= 0 ? nb::int_(dim.size) : to_str(dim.text));
     result.append(nb::make_tuple(to_str(port.name), from_dtype(port.dtype), nb::tuple(shape),
-                                 to_str(port.type), static_cast<int>(port.kind)));
+                                 to_str(port.type), static_cast<int>(port.kind), port.is_optional()));
   }
   return result;
 }
 
-/// A path, a serialised model, or a module.
+/// A path, a serialised model, a module, or the tuple that `_tensorflow.py` makes of a function.
 import::Source to_source(nb::handle source) {
+  if (nb::isinstance<nb::tuple>(source)) {
+    import::Source graph = to_source(source[0]);
+    graph.traced = {nb::cast<import::NamedTensors>(source[1]), nb::cast<import::NamedTensors>(source[2])};
+    for (auto [name, array] : nb::cast<nb::dict>(source[3]))
+      graph.traced->captures[from_str(name)] = borrow_array(array, Access::Read).value();
+    return graph;
+  }
   if (nb::isinstance<nb::bytes>(source)) {
     auto bytes = nb::borrow<nb::bytes>(source);
     return {Bytes::from({bytes.c_str(), bytes.size()})};
@@ -65,9 +74,10 @@ import::Source to_source(nb::handle source) {
 }
 
 driver::CompileOptions make_options(std::string target, std::string executor, import::ShapeSpecs shapes,
-                                    std::vector<std::string> outputs, std::string entry, int64_t threads,
+                                    std::vector<std::string> outputs, std::string entry,
+                                    std::vector<std::string> inputs, std::string signature, int64_t threads,
                                     bool cache, bool winograd) {
-  return {{std::move(shapes), std::move(outputs), std::move(entry)},
+  return {{std::move(shapes), std::move(outputs), std::move(entry), std::move(inputs), std::move(signature)},
           std::move(target),
           std::move(executor),
           threads,
@@ -134,6 +144,7 @@ void define_module(nb::module_& m) {
   define_values(m);
   define_ir(m);
   m.def("onnx_operators", import::onnx::supported_operators);
+  m.def("tensorflow_operators", import::tensorflow::supported_operators);
   nb::class_<driver::CompileOptions>(m, "Options");  // NOLINT(bugprone-unused-raii): making it registers it.
   m.def("make_options", make_options);
   m.def("compile", compile);

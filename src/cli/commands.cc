@@ -5,6 +5,7 @@
 
 #include "arith/print.h"
 #include "cli/npy.h"
+#include "import/tensorflow/formats.h"
 #include "ir/text.h"
 #include "runtime/artifact.h"
 #include "runtime/thread_pool.h"
@@ -60,9 +61,10 @@ std::shared_ptr<Executor> open_model(const Arguments& arguments) {
   if (!is_compiled(source)) return driver::compile(source, options_of(arguments));
   const driver::CompileOptions& options = arguments.options;
   if (options.target != "cpu" || options.executor != "auto" || !options.outputs.empty() ||
-      options.entry != "main") {
+      options.entry != "main" || !options.inputs.empty() || !options.signature.empty()) {
     throw Error(ErrorKind::Value,
-                "{} is already compiled, so --target, --executor, --entry and --output-name cannot apply",
+                "{} is already compiled, so --target, --executor, --entry, --signature, --input-name and "
+                "--output-name cannot apply",
                 source.name());
   }
   return driver::load(source.path, options.threads, /*verify_weights=*/true);
@@ -142,7 +144,7 @@ void complete_inputs(std::vector<Tensor>& arrays, const runtime::Signature& sign
     Ints shape = map(ports[i].shape, [&](const runtime::Dim& dim) {
       return dim.size >= 0 ? dim.size : dim.symbol < 0 ? 1 : symbols[dim.symbol];
     });
-    if (arrays[i].dtype != DType::Unknown) continue;
+    if (arrays[i].dtype != DType::Unknown || (ports[i].is_optional() && !known[i])) continue;
     if (ports[i].dtype == DType::Unknown || (ports[i].kind != runtime::PortKind::Tensor && !known[i]))
       throw Error(ErrorKind::Value, "input {} is {}, which cannot be made up", quote(ports[i].name),
                   ports[i].type)
@@ -157,16 +159,20 @@ void print_line(const char* role, const Port& port, const std::string& type) {
 
 void print_port(const char* role, const Port& port) {
   bool is_plain = port.kind == runtime::PortKind::Tensor && port.dtype != DType::Unknown;
-  print_line(role, port, is_plain ? std::string(numpy_name(port.dtype)) + bracketed(port.shape) : port.type);
+  std::string type = is_plain ? std::string(numpy_name(port.dtype)) + bracketed(port.shape) : port.type;
+  print_line(role, port, port.is_optional() ? type + ", optional" : type);
 }
 
 void print_array(const char* role, const Port& port, const Tensor& array) {
-  print_line(role, port, std::string(numpy_name(array.dtype)) + bracketed(array.shape));
+  print_line(role, port,
+             array.dtype == DType::Unknown ? "its default"
+                                           : std::string(numpy_name(array.dtype)) + bracketed(array.shape));
 }
 
 Value run_on(const Executor& model, const std::vector<Tensor>& inputs,
              const runtime::RunOptions& options = {}) {
-  std::vector<Value> arguments = map(inputs, runtime::to_value);
+  std::vector<Value> arguments = map(
+      inputs, [](const Tensor& input) { return input.dtype == DType::Unknown ? Value() : to_value(input); });
   return model.run(arguments, options);
 }
 
@@ -178,12 +184,12 @@ double median(std::vector<double> samples) {
 }  // namespace
 
 void compile_command(const Arguments& arguments) {
-  std::string output =
-      arguments.output.empty()
-          ? std::filesystem::path(arguments.model).filename().replace_extension(".frl").native()
-          : arguments.output;
   auto source = import::Source::from_file(arguments.model);
-  refuse_to_overwrite(output, arguments.model);
+  // A SavedModel is named after its folder.
+  std::filesystem::path name =
+      source.path == arguments.model ? source.path.stem() : canonical(source.path.parent_path()).filename();
+  std::string output = arguments.output.empty() ? name.native() + ".frl" : arguments.output;
+  refuse_to_overwrite(output, source.path);
   driver::save(*driver::compile(source, options_of(arguments)), output);
 }
 
@@ -191,12 +197,12 @@ void run_command(const Arguments& arguments) {
   if (!arguments.shapes.empty() && is_compiled(import::Source::from_file(arguments.model))) {
     throw Error(ErrorKind::Value, "{} is already compiled, so --shape cannot apply", quote(arguments.model));
   }
-  refuse_to_overwrite(arguments.output, arguments.model);
+  refuse_to_overwrite(arguments.output, import::tensorflow::graph_file(arguments.model));
   std::shared_ptr<Executor> model = open_model(arguments);
   const runtime::Signature& signature = model->signature();
   std::vector<Tensor> inputs = read_inputs(arguments, signature.inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].dtype != DType::Unknown) continue;
+    if (inputs[i].dtype != DType::Unknown || signature.inputs[i].is_optional()) continue;
     throw Error(ErrorKind::Value, "missing input {}", quote(signature.inputs[i].name))
         .hint("give it as --input NAME=FILE.npy");
   }

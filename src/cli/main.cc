@@ -14,8 +14,8 @@ struct CommandLine {
     CLI::App* sub = app.add_subcommand(name, description)->callback([this, command] { command(arguments); });
     driver::CompileOptions& options = arguments.options;
     sub->add_option("model", arguments.model,
-                    command == compile_command ? "An ONNX file, or a module as text or JSON"
-                                               : "A .frl or ONNX file, or a module as text or JSON")
+                    std::string(command == compile_command ? "An" : "A .frl file, an") +
+                        " ONNX file, a TensorFlow graph or SavedModel folder, or a module as text or JSON")
         ->required();
     sub->add_option("--target", options.target,
                     "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64");
@@ -24,6 +24,10 @@ struct CommandLine {
     sub->add_option("--output-name", options.outputs,
                     "Compute this tensor of the source, not its own outputs")
         ->allow_extra_args(false);
+    sub->add_option("--input-name", options.inputs,
+                    "Feed this tensor of a TensorFlow graph, and drop what leads to it")
+        ->allow_extra_args(false);
+    sub->add_option("--signature", options.signature, "The signature to compile, in a SavedModel");
     sub->add_option("--entry", options.entry, "The function to compile, in a text or JSON module");
     sub->add_option("--executor", options.executor, "auto, graph, vm or debug");
     sub->add_flag("!--no-cache", options.cache, "Neither use nor keep a cached compile");

@@ -2,6 +2,7 @@
 
 #include "driver/cache.h"
 #include "driver/debug_executor.h"
+#include "driver/interface.h"
 #include "driver/open_executor.h"
 #include "driver/pipeline.h"
 #include "passes/passes.h"
@@ -66,12 +67,19 @@ Form choose_form(const ir::Function& main, const std::string& executor) {
   return executor != "vm" && passes::is_dataflow(main) ? Form::Graph : Form::Bytecode;
 }
 
-SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry,
+import::Imported import_source(const import::Source& source, const CompileOptions& options) {
+  check_options(options);
+  return import_model(source, options, [&](const ir::Function& constants) {
+    return evaluate_constants(constants, make_context(options));
+  });
+}
+
+SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry, const Ints& optional_inputs,
                               const CompileOptions& options) {
   Context context = make_context(options);
   ir::Module module = passes::normalize(types, entry);
   types = ir::TypeChecker({});  // It holds every weight, and passes free those that they replace.
-  if (options.executor == "debug") return make_debug_executor(module, context);
+  if (options.executor == "debug") return make_debug_executor(module, optional_inputs, context);
 
   Form form = choose_form(module.main(), options.executor);
   std::optional<CacheEntry> cached;
@@ -81,22 +89,22 @@ SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry,
     program = emit_program(optimize(std::move(module), form, context), form, context);
     if (cached) cached->store(*program);
   }
+  mark_optional(program->signature, optional_inputs);
   return std::make_shared<runtime::Machine>(std::move(*program), runtime::resolve_threads(options.threads));
 }
 
 }  // namespace
 
 SharedExecutor compile(const import::Source& source, const CompileOptions& options) {
-  check_options(options);
-  import::Imported program = import_model(source, options);
+  import::Imported program = import_source(source, options);
   ir::TypeChecker types(std::move(program.module));
   types.check_all();
   const ir::Definition& entry = types.definition(program.entry);
-  if (!is_open_entry(entry)) return compile_closed(types, program.entry, options);
+  if (!is_open_entry(entry)) return compile_closed(types, program.entry, program.optional_inputs, options);
   return make_open_executor({types.module(), program.entry}, entry,
                             [options](const import::Imported& closed) {
                               ir::TypeChecker closed_types(closed.module);
-                              return compile_closed(closed_types, closed.entry, options);
+                              return compile_closed(closed_types, closed.entry, {}, options);
                             });
 }
 
@@ -116,8 +124,7 @@ void save(const runtime::Executor& model, const std::filesystem::path& path) {
 }
 
 ir::Module lower(const import::Source& source, const CompileOptions& options, Stage stage) {
-  check_options(options);
-  import::Imported program = import_model(source, options);
+  import::Imported program = import_source(source, options);
   ir::TypeChecker types(std::move(program.module));
   ir::Module module = passes::normalize(types, program.entry);
   if (stage == Stage::Imported) return module;

@@ -62,12 +62,13 @@ struct Activation {
 
 class DebugExecutor final : public runtime::Executor {
  public:
-  DebugExecutor(const ir::Module& module, const Context& context)
+  DebugExecutor(const ir::Module& module, const Ints& optional_inputs, const Context& context)
       : module_(module),
         interface_(module.main()),
         constructor_list_(list_constructors(module)),
         constructors_(constructor_list_),
         kernels_(kernels::generate_plain) {
+    mark_optional(interface_.signature, optional_inputs);
     walk(ir::Ref::make(module), [this](const ir::Ref& node) {
       if (const auto* function = node.as<ir::Function>()) prepare(function->body, {});
       return !is_type(node.kind());
@@ -296,8 +297,9 @@ class DebugExecutor final : public runtime::Executor {
 
 }  // namespace
 
-std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module, const Context& context) {
-  return std::make_shared<DebugExecutor>(module, context);
+std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module, const Ints& optional_inputs,
+                                                       const Context& context) {
+  return std::make_shared<DebugExecutor>(module, optional_inputs, context);
 }
 
 }  // namespace ferrule::driver

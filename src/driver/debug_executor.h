@@ -8,6 +8,7 @@ namespace ferrule::driver {
 
 /// Walks a normalised module and runs each operator alone, as plain loops on one thread. No other pass, no
 /// schedule, kernel generator or bytecode takes part, so it is the reference against which those are checked.
-std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module, const Context& context);
+std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module, const Ints& optional_inputs,
+                                                       const Context& context);
 
 }  // namespace ferrule::driver

@@ -86,6 +86,15 @@ runtime::SizeName Interface::name_of(const ir::Dim& size) const {
   return found != symbols.end() ? signature.symbols[found - symbols.begin()] : runtime::SizeName{size->name};
 }
 
+void mark_optional(runtime::Signature& signature, const Ints& inputs) {
+  for (int64_t i : inputs) {
+    runtime::Port& port = signature.inputs[i];
+    port.presence = port.shape[0].symbol;
+    port.shape.erase(port.shape.begin());
+    port.type = to_string(port.dtype) + bracketed(port.shape);
+  }
+}
+
 std::vector<runtime::Constructor> list_constructors(const ir::Module& module) {
   std::vector<runtime::Constructor> list;
   for (const auto& [name, type] : module.types) {

@@ -24,6 +24,9 @@ struct Interface {
   runtime::SizeName name_of(const ir::Dim& size) const;
 };
 
+/// Shows these inputs as ones that may be left out: see `import::Imported`.
+void mark_optional(runtime::Signature& signature, const Ints& inputs);
+
 /// Those of all the module's data types.
 std::vector<runtime::Constructor> list_constructors(const ir::Module& module);
 int32_t constructor_number(const std::vector<runtime::Constructor>& list, const std::string& name);

@@ -12,8 +12,26 @@ namespace {
 
 using Functions = std::vector<ir::Function>;
 
-/// Compiles a function of constants for this machine, whatever the target, and runs it. The results share
-/// one block, so that small weights lie in huge pages too.
+void dump_after(const char* pass, const ir::Module& module) {
+  if (!wants_dump(pass)) return;
+  ir::Weights weights = wants_dump("weights") ? ir::Weights::Written : ir::Weights::Elided;
+  std::fputs(fmt::format("# after {}\n{}", pass, to_text(module, weights)).c_str(), stderr);
+}
+
+/// Runs a pass on all the dataflow functions of the module at once.
+ir::Module apply_pass(const ir::Module& module, Form form,
+                      const std::function<Functions(const Functions&)>& pass) {
+  if (form == Form::Graph) return as_module(pass({module.main()})[0]);
+  Functions regions;
+  passes::map_regions(module, [&](const ir::Function& region) { return regions.emplace_back(region); });
+  regions = pass(regions);
+  auto next = regions.begin();
+  return passes::map_regions(module, [&](const ir::Function&) { return std::move(*next++); });
+}
+
+}  // namespace
+
+// The results share one block, so that small weights lie in huge pages too.
 std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, const Context& outer) {
   Context host{Target::named("cpu"), outer.threads, [&](std::string_view, size_t done, size_t total) {
                  outer.progress("preparing weights", done, total);
@@ -38,25 +56,6 @@ std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, co
   runtime::Machine(writer.finish(), host.threads).run({}, {.out = results});
   return results;
 }
-
-void dump_after(const char* pass, const ir::Module& module) {
-  if (!wants_dump(pass)) return;
-  ir::Weights weights = wants_dump("weights") ? ir::Weights::Written : ir::Weights::Elided;
-  std::fputs(fmt::format("# after {}\n{}", pass, to_text(module, weights)).c_str(), stderr);
-}
-
-/// Runs a pass on all the dataflow functions of the module at once.
-ir::Module apply_pass(const ir::Module& module, Form form,
-                      const std::function<Functions(const Functions&)>& pass) {
-  if (form == Form::Graph) return as_module(pass({module.main()})[0]);
-  Functions regions;
-  passes::map_regions(module, [&](const ir::Function& region) { return regions.emplace_back(region); });
-  regions = pass(regions);
-  auto next = regions.begin();
-  return passes::map_regions(module, [&](const ir::Function&) { return std::move(*next++); });
-}
-
-}  // namespace
 
 ir::Module optimize(ir::Module module, Form form, const Context& context) {
   using ir::Function;

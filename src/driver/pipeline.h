@@ -12,6 +12,9 @@ enum class Form : uint8_t {
   Bytecode,  ///< Routines, and a region for each stretch of tensor code.
 };
 
+/// Compiles a function of constants for this machine, whatever the target, and runs it.
+std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, const Context& outer);
+
 /// Takes a normalised module through every graph pass, to fused groups.
 ir::Module optimize(ir::Module module, Form form, const Context& context);
 

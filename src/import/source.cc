@@ -4,6 +4,8 @@
 
 #include "import/inputs.h"
 #include "import/onnx/import.h"
+#include "import/tensorflow/formats.h"
+#include "import/tensorflow/import.h"
 #include "ir/json.h"
 #include "ir/text.h"
 #include "runtime/artifact.h"
@@ -19,20 +21,24 @@ struct ForeignFormat {
 };
 
 constexpr std::string_view export_advice = "export the model to ONNX",
+                           keras_advice =
+                               "open it with keras.models.load_model, and compile that model or the "
+                               "SavedModel folder that its export() writes",
                            download_advice = "the download fetched a page, not the model";
-constexpr std::array<ForeignFormat, 13> foreign_formats = {{
+constexpr std::array<ForeignFormat, 14> foreign_formats = {{
     {0, "version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"},
     {0, "<!DOCTYPE", "an HTML page", download_advice},
     {0, "<!doctype", "an HTML page", download_advice},
     {0, "<html", "an HTML page", download_advice},
-    {0, "PK\x03\x04", "a zip archive, such as a PyTorch or Keras file",
-     "unpack it, or export the model to ONNX"},
+    {30, "metadata.json", "a .keras archive", keras_advice},
+    {0, "PK\x03\x04", "a zip archive, such as a PyTorch file", "unpack it, or export the model to ONNX"},
     {0, "\x1F\x8B", "a gzip archive", "unpack it first"},
-    {0, "\x89HDF", "an HDF5 file, such as a Keras model", export_advice},
+    {0, "\x89HDF", "an HDF5 file, such as a Keras .h5 model", keras_advice},
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_advice},
     {0, "\x93NUMPY", "a numpy array", "arrays are inputs, not models"},
     {0, "GGUF", "a GGUF model", export_advice},
-    {4, "TFL3", "a TensorFlow Lite model", export_advice},
+    {4, "TFL3", "a TensorFlow Lite (.tflite) model",
+     "compile the SavedModel or frozen graph that it was converted from, or convert it to ONNX with tf2onnx"},
     {4, "ORTM", "a model in ONNX Runtime's own format", "use the ONNX file that it was made from"},
     {5, "\0\0\0{\""sv, "a safetensors file, which holds weights but no graph", export_advice},
 }};
@@ -90,8 +96,19 @@ std::optional<ir::Module> read_module(const Source& source) {
 
 }  // namespace
 
-Imported import_model(const Source& source, const ImportOptions& options) {
+Source Source::from_file(const std::filesystem::path& path) {
+  std::filesystem::path file = tensorflow::graph_file(path);
+  return {read_file(file), file};
+}
+
+Imported import_model(const Source& source, const ImportOptions& options, const ir::Evaluator& evaluate) {
   std::optional<ir::Module> module = read_module(source);
+  if (!module && tensorflow::format_of(source))
+    return tensorflow::import_tensorflow(source, options, evaluate);
+  if (!options.inputs.empty() || !options.signature.empty()) {
+    throw Error(ErrorKind::Value, "{} can be chosen only for a TensorFlow model, and {} is none",
+                options.inputs.empty() ? "a signature" : "inputs", source.name());
+  }
   if (!module) return {onnx::import_onnx(source, options), options.entry};
   if (!options.outputs.empty()) {
     throw Error(ErrorKind::Unsupported, "outputs cannot be chosen for a program in Ferrule's own language")

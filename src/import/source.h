@@ -4,18 +4,29 @@
 #include <map>
 #include <variant>
 
-#include "ir/expr.h"
+#include "ir/builder.h"
 #include "support/file.h"
 
 namespace ferrule::import {
+
+/// A name for users, and the tensor of a graph that it stands for.
+using NamedTensors = std::vector<std::pair<std::string, std::string>>;
+
+/// What a TensorFlow function in memory has besides its graph.
+struct TracedFunction {
+  NamedTensors inputs, outputs;
+  std::map<std::string, runtime::Tensor> captures;  ///< The values of placeholders, by name.
+};
 
 /// A model as the user has it.
 struct Source {
   Bytes content;
   std::filesystem::path path;        ///< Empty for a model in memory.
   std::optional<ir::Module> module;  ///< In place of any content.
+  std::optional<TracedFunction> traced;
 
-  static Source from_file(const std::filesystem::path& path) { return {read_file(path), path}; }
+  /// A SavedModel's folder stands for the graph file in it.
+  static Source from_file(const std::filesystem::path& path);
   /// How to refer to it in a message.
   std::string name() const { return path.empty() ? "the model" : quote(path.native()); }
 };
@@ -28,14 +39,19 @@ struct ImportOptions {
   ShapeSpecs shapes;                 ///< By input name; these replace what the model declares.
   std::vector<std::string> outputs;  ///< Any tensors of the source; empty for its own outputs.
   std::string entry = "main";        ///< Which function of a module to compile.
+  std::vector<std::string> inputs;   ///< Any tensors of a TensorFlow graph; empty for its own inputs.
+  std::string signature;             ///< Which one of a SavedModel; empty for its default.
 };
 
 struct Imported {
   ir::Module module;
   std::string entry = "main";
+  /// The inputs that may be left out. Each has an extra first axis, whose size is 1 or, if it was left out,
+  /// 0.
+  Ints optional_inputs;
 };
 
 /// Tells the format by the content. For a file that is no model, the error says what it seems to be.
-Imported import_model(const Source& source, const ImportOptions& options);
+Imported import_model(const Source& source, const ImportOptions& options, const ir::Evaluator& evaluate);
 
 }  // namespace ferrule::import

@@ -207,18 +207,34 @@ void Builder::require_later(const Require& check) {
   bindings_.push_back({{}, Expr::make(check, origin_)});
 }
 
+Expr Builder::compute_now(const Expr& atom) {
+  if (!evaluate_ || !constant_.contains(atom)) return atom;
+  if (auto known = computed_.find(atom); known != computed_.end()) return known->second;
+  std::map<int64_t, Binding> needed;
+  for (Exprs pending = {atom}; !pending.empty();) {
+    int64_t at = position(pending.back());
+    pending.pop_back();
+    if (at >= 0 && needed.emplace(at, bindings_[at]).second)
+      pending = concat(std::move(pending), arguments_of(bindings_[at].value));
+  }
+  Function function =
+      make_function({}, map(needed, [](const auto& entry) { return entry.second; }), {&atom, 1});
+  return computed_[atom] = make_constant(evaluate_(function)[0]);
+}
+
 Dims Builder::read_sizes(const Expr& atom) {
+  if (auto earlier = sizes_read_.find(atom); earlier != sizes_read_.end()) return earlier->second;
   TensorInfo info = info_of(atom);
   std::optional<int64_t> count = as_int(info.count());
   if (!is_integer(info.dtype) || !count || *count > small_count)
     throw Error(ErrorKind::Type, "sizes must be a few integers, not {}", info).at(origin_);
-  std::optional<Dims> known = contents(atom);
+  std::optional<Dims> known = contents(compute_now(atom));
   if (known &&
       std::ranges::all_of(*known, [](const Dim& size) { return is_true(cast(DType::I64, size) >= 0); }))
     return map(*known, [](const Dim& size) { return cast(DType::I64, size); });
   Dims sizes = map(iota(0, *count), [](int64_t) { return arith::size_var("size"); });
   bind(Narrow{atom, Type::make(ShapeType{sizes, *count})});
-  return sizes;
+  return sizes_read_[atom] = sizes;
 }
 
 Expr Builder::block(const std::function<Expr()>& write) {
@@ -226,6 +242,7 @@ Expr Builder::block(const std::function<Expr()>& write) {
   ScopeExit close([&, outer = origin_] {
     for (const Binding& binding : std::span(bindings_).subspan(first)) {
       if (const auto* check = binding.value.as<Require>()) required_.erase(check->condition);
+      if (const auto* narrow = binding.value.as<Narrow>()) sizes_read_.erase(narrow->value);
       positions_.erase(binding.var);
     }
     bindings_.resize(first);
@@ -233,6 +250,14 @@ Expr Builder::block(const std::function<Expr()>& write) {
   });
   Expr result = write();
   return Expr::make(Let{needed_for(first, {result}), result});
+}
+
+Expr Builder::fail_later(const Error& error) {
+  if (error.kind() != ErrorKind::Value) throw Error(error);
+  set_origin({});
+  require_later({arith::boolean(false), error.what()});
+  // A match with no clauses never gives a value, and so has any type.
+  return bind(Match{bind(Tuple{}), {}, true});
 }
 
 const OpCall* Builder::definition(const Expr& atom) const {

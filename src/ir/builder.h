@@ -16,6 +16,9 @@ TensorInfo apply_rule(const OpCall& call, std::vector<Require>& deferred);
 /// `number` as a scalar of `dtype`, or if that is unknown, of its own. Throws if it does not fit.
 Expr make_constant(const Number& number, DType dtype = DType::Unknown);
 
+/// Runs a function that has no parameters.
+using Evaluator = std::function<std::vector<runtime::Tensor>(const Function&)>;
+
 /// Writes a flat function one call at a time, inferring each type as it goes.
 ///
 /// A call may add nothing. One that was made before gives the earlier result, one that changes nothing
@@ -25,6 +28,9 @@ class Builder {
  public:
   /// Shapes, axes and pads fit; weights do not.
   static constexpr int64_t small_count = 2 * max_rank;
+
+  Builder() = default;
+  explicit Builder(Evaluator evaluate) : evaluate_(std::move(evaluate)) {}
 
   /// The origin of what is added from here on.
   void set_origin(Origin origin) { origin_ = std::move(origin); }
@@ -49,6 +55,8 @@ class Builder {
   /// Leaves it for run time even if it is false.
   void require_later(const Require& check);
 
+  /// If `atom` depends on constants alone and there is an evaluator, its value. Otherwise `atom`.
+  Expr compute_now(const Expr& atom);
   /// The elements of an integer tensor of fixed shape, as sizes. Those that depend on data are new symbols.
   Dims read_sizes(const Expr& atom);
 
@@ -63,6 +71,9 @@ class Builder {
 
   /// The `Let` of what `write` adds and returns, for a branch or a closure. It sees what came before it.
   Expr block(const std::function<Expr()>& write);
+  /// What a branch gives in which `error` was found: it fails at run time, since it may never be taken.
+  /// Throws `error` unless it is about values.
+  Expr fail_later(const Error& error);
 
   /// The call that gives `atom`, if one does.
   const OpCall* definition(const Expr& atom) const;
@@ -86,6 +97,7 @@ class Builder {
   Expr shortcut(const OpCall& call, const TensorInfo& result);
   Expr bind_call(OpCall call, const TensorInfo& result);
 
+  Evaluator evaluate_;
   Origin origin_;
   std::vector<Binding> bindings_;
   std::unordered_map<Expr, int64_t> positions_;
@@ -93,6 +105,8 @@ class Builder {
   std::unordered_map<std::string, Expr> small_constants_;
   std::unordered_set<Expr> constant_;
   std::unordered_set<Dim> required_;
+  std::unordered_map<Expr, Expr> computed_;
+  std::unordered_map<Expr, Dims> sizes_read_;
 };
 
 }  // namespace ferrule::ir

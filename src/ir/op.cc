@@ -8,6 +8,24 @@ std::map<std::string, OpDef, std::less<>>& op_registry() {
   return ops;
 }
 
+/// The size that two unrelated sizes broadcast to: the first, among all that went into either, that is not 1.
+/// Each is listed once and in a fixed order, so broadcasting again and again does not grow the formula.
+Dim first_not_one(const Dim& a, const Dim& b) {
+  Dims sizes;
+  for (Dim rest : {a, b}) {
+    for (; rest->op == arith::Op::Select && rest->args[0] == eq(rest->args[2], 1); rest = Dim(rest->args[1]))
+      sizes.push_back(rest->args[2]);
+    sizes.push_back(rest);
+  }
+  std::ranges::stable_sort(sizes, std::greater(), [](const Dim& size) { return size->newest; });
+  Dims seen = {sizes[0]};
+  Dim size = sizes[0];
+  for (const Dim& next : sizes) {
+    if (!contains(seen, next)) size = select(eq(seen.emplace_back(next), 1), size, next);
+  }
+  return size;
+}
+
 }  // namespace
 
 const OpDef* find_op(std::string_view name) {
@@ -73,7 +91,7 @@ Dims TypeContext::broadcast(const Dims& a, const Dims& b) {
       return other == 1 || (is_const(size) && size != 1) ||
              (other->op == arith::Op::Min && contains(other->args, size));
     };
-    Dim size = decides(x, y) ? x : decides(y, x) ? y : select(eq(x, 1), y, x);
+    Dim size = decides(x, y) ? x : decides(y, x) ? y : first_not_one(x, y);
     require((eq(x, size) || eq(x, 1)) && (eq(y, size) || eq(y, 1)),
             "shapes {} and {} do not broadcast: {} vs {}", bracketed(a), bracketed(b), x, y);
     result[skipped + i] = size;

@@ -73,6 +73,15 @@ Expr erf_f32(const Expr& x) {
                    {1, 0.502076626, 0.114109382, 0.0149692753, 0.00116254343, 3.80917772e-05});
 }
 
+/// erfc(z) = exp(-z^2) t P(t), with t = 2 / (2 + z). The result has rounded to 0 by z = 10.2.
+Expr erfc_f32(const Expr& x) {
+  Expr z = min(apply(Op::Abs, {x}), f32(10.2)), t = f32(2) / (f32(2) + z);
+  Expr series = horner(t - f32(0.5), {0.510791361, 0.687160969, 0.558939219, 0.14574106, -0.171867535,
+                                      -0.103004187, 0.0953277722, 0.0483485907, -0.0591244772});
+  Expr tail = exp_f32(-z * z) * (t * series);
+  return select(x < f32(0), f32(2) - tail, tail);
+}
+
 std::optional<Expr> simple_power(const Expr& x, double exponent) {
   if (exponent == 0.5)
     return select(eq(x, like(x, -HUGE_VAL)), like(x, HUGE_VAL), apply(Op::Abs, {apply(Op::Sqrt, {x})}));
@@ -92,6 +101,7 @@ Expr expand(const Expr& e) {
     case Op::Log: return log_f32(e->args[0]);
     case Op::Tanh: return tanh_f32(e->args[0]);
     case Op::Erf: return erf_f32(e->args[0]);
+    case Op::Erfc: return erfc_f32(e->args[0]);
     default: return e;
   }
 }

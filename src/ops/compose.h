@@ -64,8 +64,19 @@ inline Value operator-(const Value& x) { return call("neg", {x}); }
 inline Value where(const Value& condition, const Value& a, const Value& b) {
   return call("where", {condition, a, b});
 }
-inline Value is_nan(const Value& x) { return call("not", {equal(x, x)}); }
+inline Value logical_not(const Value& x) { return call("not", {x}); }
+inline Value operator&(const Value& a, const Value& b) { return call("and", {a, b}); }
+inline Value operator|(const Value& a, const Value& b) { return call("or", {a, b}); }
+inline Value abs(const Value& x) { return call("abs", {x}); }
+inline Value exp(const Value& x) { return call("exp", {x}); }
+inline Value log(const Value& x) { return call("log", {x}); }
+inline Value sqrt(const Value& x) { return call("sqrt", {x}); }
+inline Value floor(const Value& x) { return call("floor", {x}); }
+inline Value is_nan(const Value& x) { return logical_not(equal(x, x)); }
+inline Value clamp(const Value& x, const Value& lo, const Value& hi) { return minimum(maximum(x, lo), hi); }
 Value cast(DType dtype, const Value& x);
+/// In the dtype in which sums of it are carried.
+inline Value widened(const Value& x) { return cast(accumulator_of(x.dtype()), x); }
 
 /// Counts a negative axis from the end, and checks the range. No axis may be named twice.
 int64_t resolve_axis(int64_t axis, int64_t rank);

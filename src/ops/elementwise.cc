@@ -49,7 +49,8 @@ void define_elementwise(Domain domain, size_t operands, std::initializer_list<Op
   define_elementwise(floats, 1, {Op::Sqrt, Op::Floor, Op::Ceil,  Op::Round, Op::Exp,   Op::Log,   Op::Tanh,
                                  Op::Erf,  Op::Sin,   Op::Cos,   Op::Tan,   Op::Asin,  Op::Acos,  Op::Atan,
                                  Op::Sinh, Op::Cosh,  Op::Asinh, Op::Acosh, Op::Atanh, Op::Log1p, Op::Expm1});
-  define_elementwise(floats, 2, {Op::Pow});
+  define_elementwise(floats, 1, {Op::Erfc, Op::Lgamma});
+  define_elementwise(floats, 2, {Op::Pow, Op::Atan2});
   define_elementwise("where", Op::Select, 3, anything);
   return true;
 }();
@@ -65,6 +66,19 @@ Tensor Cast::compute(const Tensors& x, const Exprs& result) const {
   return te::compute(result, [&](const Index& i) { return cast(to, x[0](i)); });
 }
 
+TensorInfo Bitcast::infer(TypeContext& ctx) const {
+  if (to == DType::Unknown || to == DType::Bool) throw ctx.error("the dtype to cast to must be a number");
+  ctx.require_dtype(byte_size(ctx[0].dtype) == byte_size(to), 0, "as wide as " + to_string(to));
+  return {to, ctx[0].shape};
+}
+
+Tensor Bitcast::compute(const Tensors& x, const Exprs& result) const {
+  return te::compute(result, [&](const Index& i) {
+    return bitcast(to, x[0].dtype() == DType::Bool ? cast(DType::U8, x[0](i)) : x[0](i));
+  });
+}
+
 FERRULE_OP(Cast, 1, 1);
+FERRULE_OP(Bitcast, 1, 1);
 
 }  // namespace ferrule::ops

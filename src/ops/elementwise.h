@@ -1,7 +1,7 @@
 #pragma once
 
-// Besides `cast` and `where`, each arithmetic operation of `arith` is a broadcasting operator, mostly of the
-// same name: `add`, `exp`, `lt`. See the table in elementwise.cc.
+// Besides the casts and `where`, each arithmetic operation of `arith` is a broadcasting operator, mostly of
+// the same name: `add`, `exp`, `lt`. See the table in elementwise.cc.
 
 #include "ops/common.h"
 
@@ -12,6 +12,14 @@ struct Cast {
   static constexpr Fusion fusion = Fusion::Elementwise;
   DType to = DType::Unknown;
   static void fields(auto&& f) { f("to", &Cast::to); }
+
+  TensorInfo infer(TypeContext& ctx) const;
+  Tensor compute(const Tensors& x, const Exprs& result) const;
+};
+
+/// The same bits, as another dtype of the same width.
+struct Bitcast : Cast {
+  static constexpr const char* name = "bitcast";
 
   TensorInfo infer(TypeContext& ctx) const;
   Tensor compute(const Tensors& x, const Exprs& result) const;

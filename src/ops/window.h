@@ -25,6 +25,13 @@ struct Sliding {
   int64_t axes() const { return std::ssize(strides); }
   bool is_padded() const { return before != Exprs(axes(), 0) || after != Exprs(axes(), 0); }
 
+  /// How many positions of `axis` a window of this many taps reaches over.
+  Expr span(int64_t axis, const Expr& window) const { return (window - 1) * dilations[axis] + 1; }
+  /// The padding in all with which an axis of `size` gives `size / stride` results, rounded up.
+  Expr same_padding(int64_t axis, const Expr& size, const Expr& window) const {
+    return max((ceil_div(size, strides[axis]) - 1) * strides[axis] + span(axis, window) - size, 0);
+  }
+
   /// The result's shape for the first operand, with `channels`.
   Exprs slide(TypeContext& ctx, const Exprs& window, const Expr& channels) const;
   /// What tap `k` of the window at `index` reads. The batch and channel entries are kept.

@@ -20,7 +20,7 @@ bool is_worth_storing(const ir::Binding& binding) {
 }  // namespace
 
 std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functions,
-                                         const Evaluator& evaluate) {
+                                         const ir::Evaluator& evaluate) {
   // One builder for all, so that equal work on equal constants is one call.
   ir::Builder early;
   std::unordered_map<ir::Expr, ir::Expr> foldable;

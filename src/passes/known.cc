@@ -91,11 +91,7 @@ ir::Expr Residual::branch(const std::function<ir::Expr()>& write) {
     try {
       return write();
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::Value) throw;
-      builder.set_origin({});
-      builder.require_later({arith::boolean(false), error.what()});
-      // A match with no clauses never gives a value, and so has any type.
-      return builder.bind(ir::Match{builder.bind(ir::Tuple{}), {}, true});
+      return builder.fail_later(error);
     }
   });
 }

@@ -5,6 +5,7 @@
 
 #include <functional>
 
+#include "ir/builder.h"
 #include "ir/types/checker.h"
 #include "target/target.h"
 
@@ -44,13 +45,10 @@ ir::Function simplify(const ir::Function& function);
 /// 3x3 convolutions use that algorithm where it pays.
 ir::Function select_kernels(const ir::Function& function, const Target& target, bool winograd);
 
-/// Runs a function that has no parameters.
-using Evaluator = std::function<std::vector<runtime::Tensor>(const ir::Function&)>;
-
 /// Computes everything that depends on constants alone, in one call of `evaluate`, and once for all the
 /// functions that need it. A result that would be far larger than what it is made from is left for run time.
 std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functions,
-                                         const Evaluator& evaluate);
+                                         const ir::Evaluator& evaluate);
 
 /// Groups operators into fused functions, one for each kernel. Afterwards the only operator outside a
 /// fused function is `reshape`, which needs no kernel.

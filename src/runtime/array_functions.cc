@@ -1,5 +1,8 @@
 // The operations on arrays are registered functions, which the prelude gives types. Those that change an
 // array do so in place when nothing else refers to it, and otherwise copy it first.
+//
+// The `list_` functions are for importers. They work on arrays of tensors in which an item may be unset, and
+// then reads as zeros. A negative index is an error for them.
 
 #include <cstring>
 
@@ -28,11 +31,14 @@ int64_t position_in(const Value& array, int64_t index) {
   return index < 0 ? index + length : index;
 }
 
+int64_t possible_length(int64_t length) {
+  if (length >= 0 && length <= int64_t{1} << 48) return length;
+  throw Error(ErrorKind::Value, "an array cannot have {} items", length);
+}
+
 Value array_fill(int64_t length, const Value& item) {
-  if (length < 0 || length > int64_t{1} << 48)
-    throw Error(ErrorKind::Value, "an array cannot have {} items", length);
   Value array = Value::array({});
-  unshare(array).assign(length, item);
+  unshare(array).assign(possible_length(length), item);
   return array;
 }
 
@@ -92,6 +98,62 @@ Value array_unstack(const Value& tensor) {
   return array;
 }
 
+/// Cuts the list short, or adds unset items.
+Value list_resize(Value list, int64_t length) {
+  unshare(list).resize(possible_length(length));
+  return list;
+}
+
+int64_t list_position(const Value& list, int64_t index) {
+  if (index >= 0 && index < std::ssize(items_of(list))) return index;
+  throw Error(ErrorKind::Index, "index {} is out of range for a list of {} tensors", index,
+              items_of(list).size());
+}
+
+Value list_set(Value list, int64_t index, Value item, bool grows) {
+  if (grows && index >= std::ssize(items_of(list)))
+    list = list_resize(std::move(list), possible_length(index) + 1);
+  index = list_position(list, index);
+  return array_set(std::move(list), index, std::move(item));
+}
+
+/// What an unset item reads as: zeros with the dtype of `like`, and with these sizes. Those that are -1 come
+/// from the items that are set, or are 0 if there are no items at all.
+Value zeros_for(const Value& list, const Value& like, const Value& sizes) {
+  const auto* first = static_cast<const int64_t*>(sizes.data());
+  pool::Vector<int64_t> shape(first, first + byte_count(sizes) / byte_size(DType::I64));
+  if (contains(shape, -1)) {
+    const pool::Vector<Value>& items = items_of(list);
+    if (auto set = std::ranges::find_if(items, &Value::is_tensor); set != items.end()) {
+      shape.assign(set->shape().begin(), set->shape().end());
+    } else if (!items.empty()) {
+      throw Error(ErrorKind::Value, "an item of the list was never set, and its shape is only known as {}",
+                  bracketed(shape));
+    }
+    std::ranges::replace(shape, -1, 0);
+  }
+  Value zeros = Value::tensor(like.dtype(), shape);
+  std::memset(zeros.data(), 0, byte_count(zeros));
+  return zeros;
+}
+
+Value list_get(const Value& list, int64_t index, const Value& like, const Value& sizes) {
+  const Value& item = items_of(list)[list_position(list, index)];
+  return item.is_tensor() ? item : zeros_for(list, like, sizes);
+}
+
+Value list_stack(Value list, const Value& like, const Value& sizes) {
+  if (!items_of(list).empty() && std::ranges::all_of(items_of(list), &Value::is_tensor))
+    return array_stack(list);
+  Value zeros = zeros_for(list, like, sizes);
+  if (items_of(list).empty())
+    return Value::tensor(zeros.dtype(), concat({0}, Ints(zeros.shape().begin(), zeros.shape().end())));
+  for (Value& item : unshare(list)) {
+    if (!item.is_tensor()) item = zeros;
+  }
+  return array_stack(list);
+}
+
 [[maybe_unused]] const bool array_functions_registered = [] {
   register_function("ferrule.array_fill", make_function(array_fill));
   register_function("ferrule.array_length", make_function(array_length));
@@ -101,6 +163,10 @@ Value array_unstack(const Value& tensor) {
   register_function("ferrule.array_pop", make_function(array_pop));
   register_function("ferrule.array_stack", make_function(array_stack));
   register_function("ferrule.array_unstack", make_function(array_unstack));
+  register_function("ferrule.list_resize", make_function(list_resize));
+  register_function("ferrule.list_set", make_function(list_set));
+  register_function("ferrule.list_get", make_function(list_get));
+  register_function("ferrule.list_stack", make_function(list_stack));
   return true;
 }();
 

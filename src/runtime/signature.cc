@@ -48,6 +48,18 @@ struct Misfit {
   }
 };
 
+Value with_presence(const Port& port, Value given, std::span<int64_t> symbols) {
+  Ints shape = {symbols[port.presence] = given.kind() == ValueKind::None ? 0 : 1};
+  for (const Dim& dim : port.shape)
+    shape.push_back(dim.symbol < 0 ? dim.size
+                                   : symbols[dim.symbol] = std::max<int64_t>(symbols[dim.symbol], 0));
+  if (shape[0] == 0) return Value::tensor(port.dtype, shape);
+  Tensor view = to_tensor(std::move(given));
+  view.shape = std::move(shape);
+  view.borrowed = true;
+  return to_value(std::move(view));
+}
+
 }  // namespace
 
 std::string to_string(const Dim& dim) { return dim.size >= 0 ? std::to_string(dim.size) : dim.text; }
@@ -84,7 +96,7 @@ void Signature::bind(std::span<Value> arguments, Ints& values) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = inputs[i];
     Value& given = arguments[i];
-    if (!port.is_tensor()) continue;
+    if (!port.is_tensor() || (port.is_optional() && given.kind() == ValueKind::None)) continue;
     if (!given.is_tensor()) {
       try {
         port.admit(given, values);
@@ -105,6 +117,9 @@ void Signature::bind(std::span<Value> arguments, Ints& values) const {
                              values[dim->symbol]));
     }
     throw Error(error);
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].is_optional()) arguments[i] = with_presence(inputs[i], std::move(arguments[i]), values);
   }
 }
 

@@ -38,14 +38,19 @@ struct Port {
   PortKind kind = PortKind::Other;
   DType dtype = DType::Unknown;
   std::vector<Dim> shape;
+  /// For an input that may be left out, the symbol that is 1 if it was given and otherwise 0. The program
+  /// sees that as the size of an extra first axis.
+  int32_t presence = -1;
   static void fields(auto&& f) {
     f("name", &Port::name);
     f("type", &Port::type);
     f("kind", &Port::kind);
     f("dtype", &Port::dtype);
     f("shape", &Port::shape);
+    f("presence", &Port::presence);
   }
 
+  bool is_optional() const { return presence >= 0; }
   bool is_tensor() const { return kind == PortKind::Tensor || kind == PortKind::UnrankedTensor; }
 
   /// Throws unless `value` fits, and gives sizes to those `symbols` that are still -1. A number becomes a
@@ -78,7 +83,8 @@ struct Signature {
     f("symbols", &Signature::symbols);
   }
 
-  /// Checks the arguments against `inputs` and sets `values` to the size that each symbol has in them.
+  /// Checks the arguments against `inputs` and sets `values` to the size that each symbol has in them. An
+  /// empty value leaves an input out.
   void bind(std::span<Value> arguments, Ints& values) const;
 
   /// The parts of a run's result, one for each output.

@@ -10,7 +10,7 @@ def _lower(module: Module, entry: str, target: str, optimizes: bool) -> Module:
     if not isinstance(module, Module):
         raise InvalidTypeError("expected an ir.Module")
     options = _core.make_options(
-        as_text(target, "target"), "auto", {}, [], as_text(entry, "entry"), 0, False, True
+        as_text(target, "target"), "auto", {}, [], as_text(entry, "entry"), [], "", 0, False, True
     )
     lowered: Module = _core.lower(module, options, optimizes)
     return lowered

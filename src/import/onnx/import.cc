@@ -123,18 +123,13 @@ class GraphImporter {
                : nullptr;
   }
 
-  struct Sighting {
-    int64_t count = 0;
-    std::string first;
-  };
-
-  void find_unsupported(const NodeProto& node, int depth, std::map<std::string, Sighting>& found) const {
+  void find_unsupported(const NodeProto& node, int depth, MissingOperators& found) const {
     if (converter_for(node) == nullptr) {
       std::string name = quote(
           is_standard_domain(node.domain) ? node.op_type : fmt::format("{}.{}", node.domain, node.op_type));
       if (is_standard_domain(node.domain) && converters().contains(node.op_type))
         name += fmt::format(" at opset {}", around_.opset);
-      if (Sighting& sighting = found[name]; sighting.count++ == 0) sighting.first = describe(node);
+      found.add(name, describe(node));
     }
     for (const GraphProto& graph : subgraphs_of(node, depth + 1)) {
       for (const NodeProto& inner : graph.nodes) find_unsupported(inner, depth + 1, found);
@@ -142,16 +137,9 @@ class GraphImporter {
   }
 
   void refuse_unsupported(const std::vector<const NodeProto*>& nodes) const {
-    std::map<std::string, Sighting> found;
+    MissingOperators found;
     for (const NodeProto* node : nodes) find_unsupported(*node, 0, found);
-    if (found.empty()) return;
-    Error error(ErrorKind::Unsupported, "the model uses {} unsupported operator{}: {}", found.size(),
-                found.size() == 1 ? "" : "s",
-                join(found, ", ", [](const auto& entry) { return entry.first; }));
-    for (const auto& [name, seen] : found)
-      error.note(fmt::format("{}: {}{}", name, seen.first,
-                             seen.count > 1 ? fmt::format(" and {} more", seen.count - 1) : ""));
-    throw error.hint("outputs= or --output-name compiles the part of a model that comes before them");
+    if (!found.empty()) throw found.error();
   }
 
   void convert(const NodeProto& proto) {

@@ -42,12 +42,7 @@ Dim Node::known_scalar(size_t i, std::string_view role) const {
   return known(i, role)[0];
 }
 
-Ints Node::integers(size_t i, std::string_view role) const {
-  if (std::optional<Ints> fixed = ir::to_ints(sizes(i, role))) return *fixed;
-  throw Error(ErrorKind::Unsupported, "{}: its {} must be fixed, but is {}", op_type(), role,
-              bracketed(sizes(i, role)))
-      .hint("fix the input shapes, with shapes= or --shape");
-}
+Ints Node::integers(size_t i, std::string_view role) const { return fixed(sizes(i, role), role); }
 
 std::optional<Ints> Node::attr_or_input(std::string_view name, size_t i) {
   if (has_attr(name)) return ints_attr(name);
@@ -90,10 +85,7 @@ std::string Node::string_attr(std::string_view name, std::optional<std::string> 
 }
 
 std::string Node::choice(std::string_view name, const std::vector<std::string>& choices) {
-  std::string chosen = string_attr(name, choices[0]);
-  if (!contains(choices, chosen))
-    throw unsupported(fmt::format("{} {}", name, quote(chosen))).hint("it may be " + join(choices));
-  return chosen;
+  return one_of(name, string_attr(name, choices[0]), choices);
 }
 
 Ints Node::ints_attr(std::string_view name, std::optional<Ints> absent) {
@@ -112,19 +104,6 @@ Value Node::tensor_attr(std::string_view name) {
 
 Items Node::inline_graph(std::string_view name) {
   return around_.import_subgraph(find(name, AttributeProto::Graph, true)->bytes);
-}
-
-Value Node::values(DType dtype, Ints shape, Dims elements) const {
-  return {builder(), builder().values(dtype, std::move(shape), std::move(elements))};
-}
-
-void Node::require_rank(const Value& x, int64_t least, int64_t most) const {
-  if (x.rank() >= least && x.rank() <= most) return;
-  throw error("an input of shape {} should have {} {} axes", bracketed(x.shape()),
-              least == most      ? "exactly"
-              : x.rank() < least ? "at least"
-                                 : "at most",
-              x.rank() < least ? least : most);
 }
 
 void Node::require_all_read() const {

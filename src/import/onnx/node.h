@@ -2,19 +2,10 @@
 
 #include <functional>
 
+#include "import/node.h"
 #include "import/onnx/tensors.h"
-#include "ops/compose.h"
 
 namespace ferrule::import::onnx {
-
-using ir::Dim;
-using ir::Dims;
-using ops::call;
-using ops::concatenate;
-using ops::resolve_axes;
-using ops::resolve_axis;
-using ops::Value;
-using ops::Values;
 
 /// What a name in a graph stands for: a tensor, or a sequence whose length is known while importing.
 struct Item {
@@ -36,14 +27,16 @@ struct Surroundings {
 };
 
 /// A node being converted. It notes which attributes were read, so that none is silently ignored.
-class Node {
+class Node : public SourceNode {
  public:
   Node(const NodeProto& proto, Items inputs, const Surroundings& around)
-      : proto_(proto), inputs_(std::move(inputs)), around_(around), read_(proto.attributes.size()) {}
+      : SourceNode(proto.op_type, around.builder),
+        proto_(proto),
+        inputs_(std::move(inputs)),
+        around_(around),
+        read_(proto.attributes.size()) {}
 
-  std::string_view op_type() const { return proto_.op_type; }
   int64_t opset() const { return around_.opset; }
-  ir::Builder& builder() const { return around_.builder; }
 
   size_t output_count() const { return proto_.outputs.size(); }
   bool wants_output(size_t i) const { return i < output_count() && !proto_.outputs[i].empty(); }
@@ -76,18 +69,6 @@ class Node {
   Items inline_graph(std::string_view name);
   /// For an attribute that has no bearing on the result.
   void ignore(std::string_view name);
-
-  Value values(DType dtype, Ints shape, Dims elements) const;
-  Value scalar(const Dim& value) const { return values(value->dtype, {}, {value}); }
-
-  template <class... Args>
-  Error error(fmt::format_string<Args...> format, Args&&... args) const {
-    return Error(ErrorKind::Value, "{}: {}", op_type(), fmt::format(format, std::forward<Args>(args)...));
-  }
-  Error unsupported(std::string_view what) const {
-    return {ErrorKind::Unsupported, "{}: {} is not supported", op_type(), what};
-  }
-  void require_rank(const Value& x, int64_t least, int64_t most = ir::max_rank) const;
 
   void require_all_read() const;
 

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "import/onnx/node.h"
+#include "ops/formulas.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -14,13 +15,8 @@ auto reversed(const char* op) {
   return [op](Node& n) { return call(op, {n.input(1), n.input(0)}); };
 }
 
-Value fold_inputs(const char* op, const Values& inputs) {
-  return std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0],
-                         [&](const Value& a, const Value& b) { return call(op, {a, b}); });
-}
-
 auto variadic(const char* op) {
-  return [op](Node& n) { return fold_inputs(op, n.inputs()); };
+  return [op](Node& n) { return fold(op, n.inputs()); };
 }
 
 /// A formula of several steps, which a 16-bit float goes through in f32.
@@ -37,12 +33,9 @@ auto rounding(const char* op) {
   return [op](Node& n) { return is_float(n.input(0).dtype()) ? call(op, {n.input(0)}) : n.input(0); };
 }
 
-Value sigmoid(const Value& x) { return call("sigmoid", {x}); }
 Value hard_sigmoid(const Value& x, double alpha, double beta) {
   return minimum(maximum(x * alpha + beta, 0), 1);
 }
-Value softplus(const Value& x) { return maximum(x, 0) + call("log1p", {call("exp", {-call("abs", {x})})}); }
-Value elu(const Value& x, double alpha) { return where(x < 0, alpha * (call("exp", {x}) - 1), x); }
 
 Value gelu(Node& n, const Value& x) {
   if (n.choice("approximate", {"none", "tanh"}) == "none")
@@ -68,24 +61,11 @@ Value power(Node& n) {
   std::optional<Dim> fixed = exponent.rank() == 0 ? scalar_value(exponent.atom()) : std::nullopt;
   double times = fixed ? as_real(*fixed).value_or(0) : 0;
   if (times >= 1 && times <= 8 && times == std::floor(times))
-    return fold_inputs("mul", Values(static_cast<size_t>(times), base));
+    return fold("mul", Values(static_cast<size_t>(times), base));
   return cast(base.dtype(), call("pow", {cast(DType::F64, base), cast(DType::F64, exponent)}));
 }
 
-Value modulo(Node& n) {
-  Value a = n.input(0), b = n.input(1);
-  if (n.flag("fmod")) return call("rem", {a, b});
-  if (!is_float(a.dtype())) return call("floormod", {a, b});
-  Value remainder = call("rem", {a, b});
-  Value wraps = call("and", {call("not", {equal(remainder, 0)}), call("xor", {remainder < 0, b < 0})});
-  return where(wraps, remainder + b,
-               where(equal(remainder, 0), where(b < 0, b.scalar(-0.0), b.scalar(0.0)), remainder));
-}
-
-Value sign(Node& n) {
-  Value x = n.input(0);
-  return where(0 < x, x.scalar(1.0), where(x < 0, x.scalar(-1.0), x));
-}
+Value modulo(Node& n) { return n.flag("fmod") ? call("rem", n.inputs()) : floor_mod(n.input(0), n.input(1)); }
 
 Value is_inf(Node& n) {
   Value x = n.input(0);
@@ -162,8 +142,7 @@ Converters elementwise_converters() {
       {"LessOrEqual", 12, direct("le")},
       {"Log", 6, direct("log")},
       {"Max", 6, variadic("maximum")},
-      {"Mean", 6,
-       [](Node& n) { return fold_inputs("add", n.inputs()) / static_cast<double>(n.inputs().size()); }},
+      {"Mean", 6, [](Node& n) { return fold("add", n.inputs()) / static_cast<double>(n.inputs().size()); }},
       {"Min", 6, variadic("minimum")},
       {"Mish", 18, activation([](Node&, const Value& x) {
          // tanh(log(1 + e)) as a ratio, which needs one exponential. Past 20 it has long been 1.
@@ -181,7 +160,7 @@ Converters elementwise_converters() {
       {"Relu", 6, [](Node& n) { return maximum(n.input(0), 0); }},
       {"Round", 11, rounding("round")},
       {"Selu", 6, activation([](Node& n, const Value& x) {
-         return n.float_attr("gamma", 1.0507009873554805) * elu(x, n.float_attr("alpha", 1.6732632423543772));
+         return n.float_attr("gamma", ops::selu_scale) * elu(x, n.float_attr("alpha", ops::selu_alpha));
        })},
       {"Shrink", 9,
        [](Node& n) {
@@ -190,11 +169,11 @@ Converters elementwise_converters() {
          return where(x < -lambda, x + bias, where(lambda < x, x - bias, x.scalar(0.0)));
        }},
       {"Sigmoid", 6, activation([](Node&, const Value& x) { return sigmoid(x); })},
-      {"Sign", 9, sign},
+      {"Sign", 9, [](Node& n) { return sign(n.input(0)); }},
       {"Sin", 7, direct("sin")},
       {"Sinh", 9, direct("sinh")},
       {"Softplus", 1, activation([](Node&, const Value& x) { return softplus(x); })},
-      {"Softsign", 1, activation([](Node&, const Value& x) { return x / (1 + call("abs", {x})); })},
+      {"Softsign", 1, activation([](Node&, const Value& x) { return softsign(x); })},
       {"Sqrt", 6, direct("sqrt")},
       {"Sub", 7, direct("sub")},
       {"Sum", 6, variadic("add")},

@@ -1,18 +1,11 @@
 #include "import/onnx/node.h"
+#include "ops/arrange.h"
 #include "ops/indexing.h"
 #include "ops/layout.h"
 #include "ops/order.h"
 
 namespace ferrule::import::onnx {
 namespace {
-
-/// A slice's start or end, as a position within [lo, hi].
-Dim slice_bound(const Dim& given, const Dim& size, const Dim& lo, const Dim& hi) {
-  // Exporters write "to the end" as a huge number, which would overflow the arithmetic below.
-  int64_t huge = std::max<int64_t>(as_int(size).value_or(0) + 1, INT32_MAX);
-  if (is_const(given) && (given->value >= huge || given->value <= -huge)) return given->value > 0 ? hi : lo;
-  return min(max(select(given < 0, given + size, given), lo), hi);
-}
 
 Value slice(Node& n) {
   Value x = n.input(0);
@@ -25,15 +18,14 @@ Value slice(Node& n) {
   }
   ops::Slice op = ops::Slice::whole(x.shape());
   for (size_t i = 0; i < axes.size(); ++i) {
-    if (steps[i] == 0) throw n.error("a step is 0");
-    int64_t step = std::clamp<int64_t>(steps[i], -(int64_t{1} << 40), int64_t{1} << 40);
     const Dim& size = x.dim(axes[i]);
-    Dim last = step > 0 ? size : size - 1;
-    Dim start = slice_bound(starts[i], size, min(0, last), last),
-        end = slice_bound(ends[i], size, step > 0 ? 0 : -1, last);
-    op.starts[axes[i]] = start;
-    op.sizes[axes[i]] = max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0);
-    op.steps[axes[i]] = step;
+    // Going backward, ONNX takes a start before the first element for the first element.
+    Dim start = starts[i];
+    if (steps[i] < 0) start = is_index(start) ? max(start, -size) : select(start < 0, 0, start);
+    ops::Span span = ops::span_of(start, ends[i], steps[i], size);
+    op.starts[axes[i]] = span.start;
+    op.sizes[axes[i]] = span.count;
+    op.steps[axes[i]] = span.step;
   }
   return call(op, {x});
 }
@@ -46,11 +38,7 @@ Value gather(Node& n) {
                                   ? n.builder().contents(indices.atom())
                                   : std::nullopt;
   if (!known) return call(ops::Take{axis}, {x, indices});
-  Dim index = cast(DType::I64, (*known)[0]);
-  const Dim& size = x.dim(axis);
-  n.builder().require(-size <= index && index < size,
-                      fmt::format("Gather: index {} is out of range for an axis of size {}", index, size));
-  Value one = slice_axis(x, axis, select(index < 0, index + size, index), 1);
+  Value one = pick(x, axis, cast(DType::I64, (*known)[0]));
   return reshape(one, concat(concat(sublist(x.shape(), 0, axis), indices.shape()),
                              sublist(x.shape(), axis + 1, x.rank())));
 }
@@ -85,9 +73,7 @@ Value one_hot(Node& n) {
   Value indices = cast(DType::I64, n.input(0)), choices = reshape(n.input(2), {2});
   Dim depth = cast(DType::I64, n.known_scalar(1, "depth"));
   int64_t axis = resolve_axis(n.int_attr("axis", -1), indices.rank() + 1);
-  Dims shape = indices.shape();
-  shape.insert(shape.begin() + axis, 1);
-  Value wanted = reshape(where(indices < 0, indices + n.scalar(depth), indices), shape);
+  Value wanted = insert_axis(where(indices < 0, indices + n.scalar(depth), indices), axis);
   return where(equal(wanted, ops::positions(n.builder(), depth, axis, wanted.rank())),
                slice_axis(choices, 0, 1, 1), slice_axis(choices, 0, 0, 1));
 }

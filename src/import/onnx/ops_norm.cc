@@ -7,8 +7,6 @@
 namespace ferrule::import::onnx {
 namespace {
 
-Value widened(const Value& x) { return cast(accumulator_of(x.dtype()), x); }
-
 struct Standardized {
   Value values, mean, inverse_deviation;
 };

@@ -1,6 +1,6 @@
-#include <cmath>
-
 #include "import/onnx/node.h"
+#include "ops/arrange.h"
+#include "ops/formulas.h"
 #include "ops/reduce.h"
 
 namespace ferrule::import::onnx {
@@ -26,17 +26,8 @@ Value as_float(const Value& x) { return is_float(x.dtype()) ? x : cast(DType::F6
 
 Value log_sum_exp(const Value& input, const Ints& axes) {
   Value x = as_float(input), peak = reduce("max", x, axes);
-  peak = where(call("abs", {peak}) < HUGE_VAL, peak, peak.scalar(0.0));
+  peak = where(is_finite(peak), peak, peak.scalar(0.0));
   return call("log", {reduce("add", call("exp", {x - peak}), axes)}) + peak;
-}
-
-/// The first or last position of the extreme along `axis`. As in numpy, NaN is the extreme.
-Value position_of(const char* extreme, const Value& x, int64_t axis, bool last) {
-  x.builder().require(0 < x.dim(axis), "an empty axis has no largest or smallest element");
-  Value found = call("or", {equal(x, reduce(extreme, x, {axis})), is_nan(x)});
-  Value positions = ops::positions(x.builder(), x.dim(axis), axis, x.rank());
-  return reduce(last ? "max" : "min", where(found, positions, positions.scalar(last ? 0 : x.dim(axis))),
-                {axis});
 }
 
 auto arg_extreme(const char* extreme) {
@@ -61,14 +52,6 @@ auto over_rows(Formula formula) {
   };
 }
 
-Value log_softmax(const Value& input, int64_t axis) {
-  Value x = cast(accumulator_of(input.dtype()), input), shifted = x - reduce("max", x, {axis});
-  // The peak's own 1 stays out of the sum, where it would swamp the rest.
-  Value is_peak = equal(shifted, 0), peaks = reduce("add", cast(x.dtype(), is_peak), {axis});
-  Value rest = reduce("add", where(is_peak, x.scalar(0.0), call("exp", {shifted})), {axis}) + (peaks - 1);
-  return cast(input.dtype(), shifted - call("log1p", {rest}));
-}
-
 Value hardmax(const Value& x, int64_t axis) {
   return cast(x.dtype(), equal(ops::positions(x.builder(), x.dim(axis), axis, x.rank()),
                                position_of("max", x, axis, false)));
@@ -79,10 +62,7 @@ auto running(const char* op) {
     Value x = n.input(0);
     n.known_scalar(1, "axis");
     int64_t axis = resolve_axis(n.integers(1, "axis")[0], x.rank());
-    const Dim& size = x.dim(axis);
-    auto flip = [&](const Value& v) {
-      return n.flag("reverse") ? slice_axis(v, axis, size - 1, size, -1) : v;
-    };
+    auto flip = [&](const Value& v) { return n.flag("reverse") ? reverse(v, axis) : v; };
     return flip(running_totals(op, flip(x), axis, n.flag("exclusive")));
   };
 }
@@ -96,7 +76,7 @@ Converters reduction_converters() {
       {"CumProd", 26, running("mul")},
       {"CumSum", 11, running("add")},
       {"Hardmax", 1, over_rows(hardmax)},
-      {"LogSoftmax", 1, over_rows(log_softmax)},
+      {"LogSoftmax", 1, over_rows(ops::log_softmax)},
       {"ReduceL1", 1,
        reduction([](const Value& x, const Ints& axes) { return reduce("add", call("abs", {x}), axes); })},
       {"ReduceL2", 1, reduction([](const Value& x, const Ints& axes) {

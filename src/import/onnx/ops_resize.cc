@@ -2,6 +2,8 @@
 // The positions and weights are ordinary tensors, which fold when the sizes are fixed.
 
 #include "import/onnx/node.h"
+#include "ops/arrange.h"
+#include "ops/formulas.h"
 #include "ops/indexing.h"
 
 namespace ferrule::import::onnx {
@@ -11,16 +13,7 @@ Dim to_f32(const Dim& x) { return cast(DType::F32, x); }
 
 /// The weight of a sample at `distance`: a triangle, or Keys' cubic with parameter `a`.
 Value tap_weight(bool is_cubic, double a, const Value& distance) {
-  Value d = call("abs", {distance});
-  if (!is_cubic) return maximum(1 - d, 0);
-  Value near = ((a + 2) * d - (a + 3)) * d * d + 1, far = (((d - 5) * d + 8) * d - 4) * a;
-  return where(d <= 1, near, where(d < 2, far, d.scalar(0.0)));
-}
-
-/// Whole-numbered `positions` as indices into an axis of `size`, moved inside it where they are not.
-Value clamped_indices(const Value& positions, const Dim& size) {
-  Value indices = cast(DType::I64, positions);
-  return minimum(maximum(indices, 0), indices.scalar(size - 1));
+  return is_cubic ? cubic_weight(distance, a) : maximum(1 - abs(distance), 0);
 }
 
 struct AxisChange {

@@ -1,4 +1,5 @@
 #include "import/onnx/node.h"
+#include "ops/arrange.h"
 #include "ops/layout.h"
 
 namespace ferrule::import::onnx {
@@ -40,13 +41,7 @@ Value reshape_to(Node& n) {
       shape[axis] = x.dim(axis);
     }
   }
-  if (std::ranges::count(shape, -1) > 1) throw n.error("the shape {} has more than one -1", bracketed(shape));
-  if (auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    *open = 1;
-    if (product(shape) == 0) throw n.error("the -1 in a shape with no elements could be any size");
-    *open = x.count() / product(shape);
-  }
-  return reshape(x, shape);
+  return reshape(x, ops::complete_shape(shape, x.count()));
 }
 
 Value flatten(Node& n) {
@@ -54,25 +49,6 @@ Value flatten(Node& n) {
   int64_t axis = n.int_attr("axis", 1);
   if (axis != x.rank()) axis = resolve_axis(axis, x.rank());
   return reshape(x, {product(sublist(x.shape(), 0, axis)), product(sublist(x.shape(), axis, x.rank()))});
-}
-
-Value squeeze(Node& n) {
-  Value x = n.input(0);
-  std::optional<Ints> given = n.attr_or_input("axes", 1);
-  Ints axes = resolve_axes(given.value_or(Ints()), x.rank());
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (!given && x.dim(axis) == 1) axes.push_back(axis);
-    if (contains(axes, axis)) {
-      n.builder().require(eq(x.dim(axis), 1),
-                          fmt::format("Squeeze: axis {} has size {}, not 1", axis, x.dim(axis)));
-    } else if (!given) {
-      n.builder().require(
-          !eq(x.dim(axis), 1),
-          fmt::format("Squeeze: without axes, the result's rank would change when {} is 1; fix that size",
-                      x.dim(axis)));
-    }
-  }
-  return drop_axes(x, axes);
 }
 
 Value unsqueeze(Node& n) {
@@ -90,23 +66,6 @@ Value transpose_axes(Node& n) {
   Ints backwards = iota(0, n.input(0).rank());
   std::ranges::reverse(backwards);
   return transpose(n.input(0), n.ints_attr("perm", backwards));
-}
-
-Value tile(Node& n) {
-  Value x = n.input(0);
-  Dims repeats = n.sizes(1, "repeats"), spread, tiled, merged;
-  if (std::ssize(repeats) != x.rank())
-    throw n.error("{} repeats were given for {} axes", repeats.size(), x.rank());
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (repeats[axis] != 1) {
-      spread.emplace_back(1);
-      tiled.push_back(repeats[axis]);
-    }
-    spread.push_back(x.dim(axis));
-    tiled.push_back(x.dim(axis));
-    merged.push_back(repeats[axis] * x.dim(axis));
-  }
-  return reshape(broadcast(reshape(x, spread), tiled), merged);
 }
 
 Value pad(Node& n) {
@@ -133,20 +92,15 @@ Value range(Node& n) {
   n.ignore("stash_type");
   Dim start = n.known_scalar(0, "start"), limit = n.known_scalar(1, "limit"),
       delta = n.known_scalar(2, "delta");
-  DType dtype = start->dtype, exact = is_float(dtype) ? DType::F64 : DType::I64;
-  start = cast(exact, start), limit = cast(exact, limit), delta = cast(exact, delta);
-  n.builder().require(!eq(delta, 0), "Range: delta is 0");
-  Dim count = is_float(dtype)
-                  ? cast(DType::I64, apply(arith::Op::Ceil, {(limit - start) / delta}))
-                  : select(delta > 0, ceil_div(limit - start, delta), ceil_div(start - limit, -delta));
-  Value steps = cast(accumulator_of(dtype), ops::positions(n.builder(), max(count, 0)));
-  return cast(dtype, steps * steps.scalar(delta) + steps.scalar(start));
+  DType exact = is_float(start->dtype) ? DType::F64 : DType::I64;
+  return progression(
+      n.scalar(start), n.scalar(delta),
+      ops::range_length(n.builder(), cast(exact, start), cast(exact, limit), cast(exact, delta)));
 }
 
-/// Column number minus row number, for matrices of the shape of `x`.
 Value diagonal_numbers(Node& n, const Value& x) {
   n.require_rank(x, 2);
-  return ops::positions(n.builder(), x.dim(-1), 1, 2) - ops::positions(n.builder(), x.dim(-2), 0, 2);
+  return ops::diagonal_numbers(n.builder(), x.dim(-2), x.dim(-1));
 }
 
 Value trilu(Node& n) {
@@ -210,8 +164,8 @@ Converters shape_converters() {
       {"Shape", 1, shape_of},
       {"Size", 1, [](Node& n) { return n.scalar(n.input(0).count()); }},
       {"SpaceToDepth", 1, space_to_depth},
-      {"Squeeze", 1, squeeze},
-      {"Tile", 6, tile},
+      {"Squeeze", 1, [](Node& n) { return squeeze(n.input(0), n.attr_or_input("axes", 1)); }},
+      {"Tile", 6, [](Node& n) { return tile(n.input(0), n.sizes(1, "repeats")); }},
       {"Transpose", 1, transpose_axes},
       {"Trilu", 14, trilu},
       {"Unsqueeze", 1, unsqueeze},

@@ -1,21 +1,12 @@
 // Several results, sequences and branches. All of these are resolved while importing.
 
 #include "import/onnx/node.h"
+#include "ops/arrange.h"
 
 namespace ferrule::import::onnx {
 namespace {
 
 constexpr int64_t most_pieces = 1 << 16;
-
-Values cut(Node& n, const Value& x, int64_t axis, const Dims& sizes) {
-  Dim start = 0;
-  Values pieces = map(
-      sizes, [&](const Dim& size) { return slice_axis(x, axis, std::exchange(start, start + size), size); });
-  n.builder().require(
-      eq(start, x.dim(axis)),
-      fmt::format("{}: the pieces add up to {}, but the axis has size {}", n.op_type(), start, x.dim(axis)));
-  return pieces;
-}
 
 /// `count` pieces of `size`, or less where the axis runs out.
 Dims pieces_of(const Dim& total, const Dim& size, int64_t count) {
@@ -32,7 +23,7 @@ Items split(Node& n) {
                                       : Dims(count, x.dim(axis) / count);
   if (std::ssize(sizes) != count || n.int_attr("num_outputs", count) != count)
     throw n.error("the number of pieces is not its {} outputs", count);
-  Values pieces = cut(n, x, axis, sizes);
+  Values pieces = cut(x, axis, sizes);
   return {pieces.begin(), pieces.end()};
 }
 
@@ -48,7 +39,7 @@ Item split_to_sequence(Node& n) {
       throw n.unsupported("a sequence that is very long, or whose length is not fixed,");
     sizes = pieces_of(x.dim(axis), sizes[0], count);
   }
-  return Item(map(cut(n, x, axis, sizes),
+  return Item(map(cut(x, axis, sizes),
                   [&](const Value& piece) { return keeps_axis ? piece : drop_axes(piece, {axis}); }));
 }
 
@@ -74,13 +65,7 @@ Value concat_from_sequence(Node& n) {
   if (items.empty()) throw n.error("the sequence is empty");
   bool stacks = n.flag("new_axis");
   int64_t rank = items[0].rank(), axis = resolve_axis(n.int_attr("axis"), rank + (stacks ? 1 : 0));
-  for (Value& item : items) {
-    n.require_rank(item, rank, rank);
-    if (stacks)
-      item = reshape(item,
-                     concat(concat(sublist(item.shape(), 0, axis), {1}), sublist(item.shape(), axis, rank)));
-  }
-  return concatenate(items, axis);
+  return stacks ? stack(items, axis) : concatenate(items, axis);
 }
 
 Items branch(Node& n) {

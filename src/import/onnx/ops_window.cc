@@ -4,6 +4,7 @@
 #include "arith/rewrite.h"
 #include "import/onnx/node.h"
 #include "ops/conv_transpose.h"
+#include "ops/formulas.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -37,7 +38,6 @@ struct Placement : ops::Sliding {
   }
 
   bool is_same() const { return auto_pad.starts_with("SAME"); }
-  Dim span(int64_t axis, const Dim& window) const { return (window - 1) * dilations[axis] + 1; }
 
   void share_padding(int64_t axis, const Dim& total) {
     before[axis] = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
@@ -47,12 +47,8 @@ struct Placement : ops::Sliding {
 
 Placement place_window(Node& n, const Value& x, const Dims& window) {
   Placement place(n, std::ssize(window));
-  for (int64_t axis = 0; place.is_same() && axis < place.axes(); ++axis) {
-    const Dim& size = x.dim(axis + 1);
-    place.share_padding(axis, max((ceil_div(size, place.strides[axis]) - 1) * place.strides[axis] +
-                                      place.span(axis, window[axis]) - size,
-                                  0));
-  }
+  for (int64_t axis = 0; place.is_same() && axis < place.axes(); ++axis)
+    place.share_padding(axis, place.same_padding(axis, x.dim(axis + 1), window[axis]));
   return place;
 }
 
@@ -193,16 +189,11 @@ Value columns_to_image(Node& n) {
 
 Ints spatial_axes(Node& n) { return iota(2, n.input(0).rank()); }
 
-/// The window runs across channels, so they become the spatial axis of a pool.
-Value local_response_norm(Node& n) {
-  Value input = channels_last_input(n), x = cast(accumulator_of(input.dtype()), input);
+Value lrn(Node& n) {
   int64_t size = n.int_attr("size");
-  if (size < 1 || size > INT32_MAX) throw n.error("size cannot be {}", size);
-  ops::Pool window{{{1}, {1}, {(size - 1) / 2}, {size / 2}}, {size}, "add"};
-  Value sums = reshape(call(window, {reshape(x * x, {x.count() / x.dim(-1), x.dim(-1), 1})}), x.shape());
-  Value base = n.float_attr("bias", 1) + n.float_attr("alpha", 1e-4) / static_cast<double>(size) * sums;
-  return channels_first(
-      cast(input.dtype(), x * call("exp", {call("log", {base}) * -n.float_attr("beta", 0.75)})));
+  return channels_first(local_response_norm(channels_last_input(n), size, n.float_attr("bias", 1),
+                                            n.float_attr("alpha", 1e-4) / static_cast<double>(size),
+                                            n.float_attr("beta", 0.75)));
 }
 
 }  // namespace
@@ -219,7 +210,7 @@ Converters window_converters() {
          return p_norm(n, n.input(0), [&](const Value& x) { return reduce("add", x, spatial_axes(n)); });
        }},
       {"GlobalMaxPool", 1, [](Node& n) { return reduce("max", n.input(0), spatial_axes(n)); }},
-      {"LRN", 1, local_response_norm},
+      {"LRN", 1, lrn},
       {"LpPool", 2, lp_pool},
       {"MaxPool", 1, max_pool},
   };

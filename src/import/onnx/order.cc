@@ -3,6 +3,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "import/order.h"
+
 namespace ferrule::import::onnx {
 namespace {
 
@@ -47,33 +49,14 @@ class NodeSorter {
     throw Error(ErrorKind::Format, "{} reads tensor {}, which nothing defines", describe(*user), quote(name));
   }
 
-  /// Depth first, with a stack of its own.
-  std::vector<const NodeProto*> sort(const std::vector<const NodeProto*>& roots) const {
-    std::vector<const NodeProto*> order;
-    std::unordered_map<const NodeProto*, bool> finished;
-    std::vector<std::pair<const NodeProto*, Names>> path;
-    auto enter = [&](const NodeProto* node) {
-      if (node == nullptr) return;
-      auto [state, is_new] = finished.try_emplace(node, false);
-      if (!is_new && !state->second)
-        throw Error(ErrorKind::Format, "the graph has a cycle: {} depends on its own result",
-                    describe(*node));
-      if (is_new) path.emplace_back(node, dependencies(*node, 0));
+  std::vector<const NodeProto*> sort(std::vector<const NodeProto*> roots) const {
+    auto producers = [this](const NodeProto& node) {
+      auto found = map(dependencies(node, 0), [&](std::string_view name) { return producer(name, &node); });
+      std::erase(found, nullptr);
+      return found;
     };
-    for (const NodeProto* root : roots) {
-      for (enter(root); !path.empty();) {
-        auto& [node, waiting] = path.back();
-        if (waiting.empty()) {
-          finished[order.emplace_back(node)] = true;
-          path.pop_back();
-        } else {
-          const NodeProto* next = producer(waiting.back(), node);
-          waiting.pop_back();
-          enter(next);
-        }
-      }
-    }
-    return order;
+    std::erase(roots, nullptr);
+    return in_dependency_order(roots, producers);
   }
 
  private:

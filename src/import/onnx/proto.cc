@@ -1,63 +1,9 @@
 #include "import/onnx/proto.h"
 
-#include <cstring>
-#include <protozero/pbf_reader.hpp>
+#include "import/protobuf.h"
 
 namespace ferrule::import::onnx {
 namespace {
-
-using protozero::pbf_wire_type;
-
-/// Steps through a message. Unlike protozero, which asserts, it refuses a field of the wrong wire type.
-class Fields {
- public:
-  explicit Fields(std::string_view message) : reader_(message.data(), message.size()) {}
-
-  bool next() { return reader_.next(); }
-  uint32_t number() const { return reader_.tag(); }
-  void skip() { reader_.skip(); }
-
-  int64_t integer() { return as(pbf_wire_type::varint).get_int64(); }
-
-  std::string_view bytes() {
-    protozero::data_view view = as(pbf_wire_type::length_delimited).get_view();
-    return {view.data(), view.size()};
-  }
-
-  /// A repeated field may come packed, or one value at a time.
-  void append(Ints& values) {
-    if (reader_.wire_type() != pbf_wire_type::length_delimited) return values.push_back(integer());
-    for (int64_t value : reader_.get_packed_int64()) values.push_back(value);
-  }
-
-  void append_floats(std::vector<double>& values) {
-    if (reader_.wire_type() != pbf_wire_type::length_delimited)
-      return values.push_back(as(pbf_wire_type::fixed32).get_float());
-    for (float value : reader_.get_packed_float()) values.push_back(value);
-  }
-
-  void append_doubles(std::vector<double>& values) {
-    if (reader_.wire_type() != pbf_wire_type::length_delimited)
-      return values.push_back(as(pbf_wire_type::fixed64).get_double());
-    for (double value : reader_.get_packed_double()) values.push_back(value);
-  }
-
- private:
-  protozero::pbf_reader& as(pbf_wire_type expected) {
-    if (reader_.wire_type() != expected) throw protozero::unknown_pbf_wire_type_exception();
-    return reader_;
-  }
-
-  protozero::pbf_reader reader_;
-};
-
-/// The field numbered `number`, which is a string or a message.
-std::optional<std::string_view> find_bytes(std::string_view message, uint32_t number) {
-  for (Fields f(message); f.next(); f.skip()) {
-    if (f.number() == number) return f.bytes();
-  }
-  return std::nullopt;
-}
 
 AttributeProto decode_attribute(std::string_view bytes) {
   AttributeProto attribute;
@@ -116,9 +62,7 @@ DimSpec decode_dimension(std::string_view bytes) {
 }
 
 std::vector<DimSpec> decode_shape(std::string_view bytes) {
-  std::vector<DimSpec> shape;
-  for (Fields f(bytes); f.next();) f.number() == 1 ? shape.push_back(decode_dimension(f.bytes())) : f.skip();
-  return shape;
+  return map(find_all_bytes(bytes, 1), decode_dimension);
 }
 
 ValueInfoProto decode_value_info(std::string_view bytes) {
@@ -136,10 +80,7 @@ ValueInfoProto decode_value_info(std::string_view bytes) {
 
 std::optional<int64_t> decode_standard_opset(std::string_view bytes) {
   if (!is_standard_domain(find_bytes(bytes, 1).value_or(""))) return std::nullopt;
-  for (Fields f(bytes); f.next(); f.skip()) {
-    if (f.number() == 2) return f.integer();
-  }
-  return std::nullopt;
+  return find_integer(bytes, 2);
 }
 
 }  // namespace

@@ -1,0 +1,319 @@
+#include "import/tensorflow/import.h"
+
+#include "import/protobuf.h"
+#include "import/tensorflow/formats.h"
+#include "import/tensorflow/ports.h"
+#include "import/tensorflow/translate.h"
+#include "import/tensorflow/weights.h"
+
+namespace ferrule::import::tensorflow {
+namespace {
+
+/// Of several graphs in a SavedModel, the one for serving on any device.
+MetaGraphDef open_meta_graph(const Source& source, Format format) {
+  std::string_view content = source.content.view;
+  if (format != Format::SavedModel)
+    return format == Format::GraphDef ? MetaGraphDef{{}, content} : decode_meta_graph(content);
+  std::vector<MetaGraphDef> graphs = map(find_all_bytes(content, 2), decode_meta_graph);
+  return std::ranges::min(graphs, {}, [](const MetaGraphDef& graph) {
+    return std::pair(!contains(graph.tags, "serve"), graph.tags.size());
+  });
+}
+
+std::optional<SignatureDef> choose_signature(const MetaGraphDef& meta, const ImportOptions& options) {
+  const auto& all = meta.signatures;
+  std::string_view name = !options.signature.empty() ? options.signature
+                          : all.size() == 1          ? all.begin()->first
+                                                     : std::string_view("serving_default");
+  if (auto found = all.find(name); found != all.end()) return found->second;
+  if (options.signature.empty() && (all.empty() || !options.outputs.empty())) return std::nullopt;
+  throw Error(ErrorKind::Value, "the model has no signature {}", quote(name))
+      .hint(all.empty() ? "only a SavedModel has signatures"
+                        : "choose one with signature= or --signature: " +
+                              join(all, ", ", [](const auto& entry) { return quote(entry.first); }));
+}
+
+Edges edges_of(const Ports& ports) {
+  return map(ports, [](const Port& port) { return port.edge; });
+}
+
+bool has_default(const Port& port) { return port.edge.from->op() == "PlaceholderWithDefault"; }
+
+/// What to compile.
+struct Request {
+  Ports inputs;  ///< Besides any placeholders that turn out to be needed.
+  Ports outputs;
+  bool keeps_unused = false;     ///< Whether an input stays even if no output needs it.
+  bool finds_defaults = false;   ///< Whether each placeholder with a default is an input, named or not.
+  bool allows_omitting = false;  ///< Whether an input that has a default may be left out.
+  bool only_tensors = false;     ///< Whether to drop the outputs that are something else.
+};
+
+class Importer {
+ public:
+  Importer(const Source& source, const MetaGraphDef& meta, Format format, const ImportOptions& options,
+           const ir::Evaluator& evaluate)
+      : options_(options),
+        evaluate_(evaluate),
+        file_(source.path.empty() ? "" : source.name()),
+        graph_(decode_graph(meta.graph)),
+        weights_(source.content.owner, {graph_, meta.restore_op, checkpoint_prefix(source, format)}),
+        signature_(choose_signature(meta, options)) {
+    if (!source.traced) return;
+    signature_ = {source.traced->inputs, source.traced->outputs};
+    for (const auto& [name, value] : source.traced->captures)
+      captures_[find_tensor(graph_, name, {})] = ir::make_constant(value);
+  }
+
+  Imported import() {
+    Request request = read_options();
+    try {
+      return compile(request);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::Unsupported || !has_defaults_) throw;
+      // A default may switch off what cannot be compiled, or give an axis. Then it is taken as it is.
+      request.finds_defaults = request.allows_omitting = false;
+      return compile(request);
+    }
+  }
+
+ private:
+  // ---- What the user asks for ----
+
+  Ports ports_of(const NamedTensors& tensors) {
+    return map(tensors, [this](const auto& entry) {
+      if (!entry.second.empty()) return Port{entry.first, find_tensor(graph_, entry.second, {})};
+      throw Error(ErrorKind::Unsupported, "{} is a sparse or ragged tensor, which is not supported",
+                  quote(entry.first));
+    });
+  }
+
+  Request read_options() {
+    Ports own_inputs = signature_ ? ports_of(signature_->inputs) : Ports();
+    Ports own_outputs = signature_ ? ports_of(signature_->outputs) : loose_ends(graph_);
+    auto find = [&](const std::string& name, const Ports& own) {
+      auto found = std::ranges::find(own, name, &Port::name);
+      return Port{name, found != own.end() ? found->edge : find_tensor(graph_, name, edges_of(own_outputs))};
+    };
+    Request request{{},
+                    own_outputs,
+                    options_.outputs.empty() && options_.inputs.empty(),
+                    !signature_ && options_.inputs.empty(),
+                    true,
+                    !signature_ && options_.outputs.empty()};
+    if (!options_.outputs.empty())
+      request.outputs =
+          map(options_.outputs, [&](const std::string& name) { return find(name, own_outputs); });
+    if (request.outputs.empty())
+      throw Error(ErrorKind::Value, "the graph has no outputs")
+          .hint("name them with outputs= or --output-name");
+
+    auto add = [&](const Port& port) {
+      if (!contains(edges_of(request.inputs), port.edge)) request.inputs.push_back(port);
+    };
+    for (const std::string& name : options_.inputs) add(find(name, own_inputs));
+    named_ = edges_of(request.inputs);
+    std::ranges::for_each(own_inputs, add);
+    for (const auto& [name, shape] : options_.shapes) {
+      Port port = find(name, own_inputs);
+      shapes_[port.edge] = shape;
+      if (port.edge.from->op() == "Placeholder") continue;
+      request.keeps_unused = request.keeps_unused && has_default(port);
+      add({has_default(port) ? port.edge.from->name : name, port.edge});
+    }
+    return request;
+  }
+
+  // ---- What that needs ----
+
+  /// A check is dropped if it would bring back what the cuts have removed.
+  Selection select(const Request& request) const {
+    std::set<Edge> given;
+    for (const Port& port : request.inputs) {
+      // A placeholder needs nothing anyway.
+      if (port.edge.from->op() != "Placeholder" && !(request.allows_omitting && has_default(port)))
+        given.insert(port.edge);
+    }
+    for (const auto& [edge, value] : captures_) given.insert(edge);
+    auto strangers = [&](const Selection& selection) {
+      return std::ranges::count_if(selection.running(), [](const Vertex* vertex) {
+        return vertex->op() == "Placeholder" ||
+               (vertex->role == Role::Operator && find_converter(vertex->op()) == nullptr);
+      });
+    };
+    Selection checked = prune(edges_of(request.outputs), given, Effect::Check),
+              unchecked = prune(edges_of(request.outputs), given, Effect::Write);
+    bool is_whole = request.keeps_unused && !find_missing(checked);
+    return is_whole || strangers(checked) == strangers(unchecked) ? checked : unchecked;
+  }
+
+  /// Those that may be left out come last.
+  Ports inputs_for(const Request& request, const Selection& selection) {
+    auto is_needed = [&](const Edge& edge) {
+      auto usage = selection.usage.find(edge.from);
+      return selection.fed.contains(edge) ||
+             (usage != selection.usage.end() && usage->second.ports.contains(edge.port));
+    };
+    Ports inputs = request.inputs;
+    std::set<Edge> listed;
+    for (const Port& port : inputs) listed.insert(port.edge);
+    for (const NodeDef& def : graph_.definition().nodes) {
+      Port port{std::string(def.name), {graph_.top_level(def.name)}};
+      if (listed.contains(port.edge) || captures_.contains(port.edge) || port.edge.from->scope->depth > 0)
+        continue;
+      // Keras switches between training and inference with a default, which would put a branch in every
+      // layer.
+      bool is_offered =
+          request.finds_defaults && has_default(port) && !def.name.ends_with("keras_learning_phase");
+      if (def.op == "Placeholder" ? is_needed(port.edge) || !signature_ : is_offered && is_needed(port.edge))
+        inputs.push_back(port);
+    }
+    std::erase_if(inputs, [&](const Port& port) {
+      if (!is_needed(port.edge) && !request.keeps_unused && !contains(named_, port.edge)) return true;
+      // What cannot be an input fails only where it is used.
+      return port.edge.from->op() == "Placeholder" && !can_be_fed(port, is_needed(port.edge));
+    });
+    if (request.allows_omitting) std::ranges::stable_partition(inputs, std::not_fn(has_default));
+    return inputs;
+  }
+
+  bool can_be_fed(const Port& placeholder, bool is_needed) {
+    try {
+      return stated_type(graph_, placeholder).shape || is_needed || shapes_.contains(placeholder.edge);
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  InputSpec type_of(const Port& port) {
+    InputSpec spec = stated_type(graph_, port);
+    if (port.edge.from->op() == "Placeholder") {
+      // Old graphs write an unknown shape as that of a scalar.
+      if (graph_.definition().producer < 22 && shapes_.contains(port.edge) && spec.shape &&
+          spec.shape->empty())
+        spec.shape.reset();
+    } else if (std::optional<ir::TensorInfo> computed =
+                   has_default(port) && spec.shape ? std::nullopt : probe(port)) {
+      spec.dtype = computed->dtype;
+      spec.shape = map(computed->shape, [&](const Dim& size) {
+        return is_const(size) && !has_default(port) ? DimSpec(size->value) : DimSpec("");
+      });
+    }
+    if (spec.dtype == DType::Unknown)
+      throw Error(ErrorKind::Unsupported, "the graph does not show its dtype");
+    return spec;
+  }
+
+  /// The type of an inner tensor, if what leads to it can be imported.
+  std::optional<ir::TensorInfo> probe(const Port& port) try {
+    return info_of(compile({.outputs = {port}}).module.main().results()[0]);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+
+  // ---- Writing it ----
+
+  ir::Exprs declare(const Ports& inputs) {
+    ShapeSpecs shapes;
+    std::vector<InputSpec> specs = map(inputs, [&](const Port& port) {
+      if (shapes_.contains(port.edge)) shapes[port.name] = shapes_[port.edge];
+      try {
+        return type_of(port);
+      } catch (Error& error) {
+        throw error.at({file_, "input " + quote(port.name)});
+      }
+    });
+    return declare_inputs(specs, shapes);
+  }
+
+  Imported compile(const Request& request) {
+    Selection selection = select(request);
+    Ports inputs = inputs_for(request, selection);
+    has_defaults_ = has_defaults_ || std::ranges::any_of(inputs, has_default);
+    // What lies in a branch may turn out never to be needed.
+    for (const Vertex* vertex : selection.running()) {
+      if (vertex->role == Role::Operator && vertex->scope->depth == 0 &&
+          find_converter(vertex->op()) == nullptr)
+        throw find_missing(selection).value();
+    }
+
+    ir::Builder builder(evaluate_);
+    Imported program;
+    Feeds feeds;
+    for (const auto& [edge, value] : captures_) feeds.given[edge] = Value(builder, value);
+    ir::Exprs params = declare(inputs);
+    for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+      const auto& [name, edge] = inputs[i];
+      if (!request.allows_omitting || !has_default(inputs[i])) {
+        feeds.given[edge] = Value(builder, params[i]);
+        continue;
+      }
+      ir::TensorInfo info = info_of(params[i]);
+      params[i] = ir::make_var(name, {info.dtype, concat({arith::size_var(name + ".given")}, info.shape)});
+      feeds.overrides[edge] = Value(builder, params[i]);
+      program.optional_inputs.push_back(i);
+    }
+
+    ReadWeight weight = [&](const NodeDef& def) { return weights_.read(def, builder); };
+    Items items = translate(selection, edges_of(request.outputs), feeds, builder, weight, file_);
+    bool has_tensors =
+        std::ranges::any_of(items, [](const Item& item) { return item.as<Value>() != nullptr; });
+    ir::Exprs results;
+    std::vector<std::string> names;
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (request.only_tensors && has_tensors && items[i].as<List>() != nullptr) continue;
+      try {
+        names.push_back(request.outputs[i].name);
+        results.push_back(items[i].tensor().atom());
+      } catch (const Error& error) {
+        throw error.within("output " + quote(names.back()));
+      }
+    }
+    program.module = as_module(builder.finish(params, results, names));
+    return program;
+  }
+
+  const ImportOptions& options_;
+  const ir::Evaluator& evaluate_;
+  std::string file_;
+  Graph graph_;
+  Weights weights_;
+  std::optional<SignatureDef> signature_;
+  std::map<Edge, ir::Expr> captures_;
+  std::map<Edge, std::vector<DimSpec>> shapes_;
+  Edges named_;  ///< The inputs that the user has listed.
+  bool has_defaults_ = false;
+};
+
+}  // namespace
+
+Imported import_tensorflow(const Source& source, const ImportOptions& options,
+                           const ir::Evaluator& evaluate) {
+  auto malformed = [&](std::string_view how) {
+    return Error(ErrorKind::Format, "{} is truncated, damaged or not a TensorFlow model: {}", source.name(),
+                 how);
+  };
+  try {
+    Format format = format_of(source).value();
+    MetaGraphDef meta = open_meta_graph(source, format);
+    if (!find_bytes(meta.graph, 1)) throw malformed("it holds no graph");
+    try {
+      return Importer(source, meta, format, options, evaluate).import();
+    } catch (Error& error) {
+      throw error.at({source.path.empty() ? "" : source.name(), ""});
+    }
+  } catch (const protozero::end_of_buffer_exception&) {
+    throw malformed("it ends in the middle of a field");
+  } catch (const protozero::exception&) {
+    throw malformed("its fields are not those of TensorFlow");
+  }
+}
+
+std::vector<std::string> supported_operators() {
+  Names names =
+      concat(structural_operators(), map(converters(), [](const auto& entry) { return entry.first; }));
+  std::ranges::sort(names);
+  return {names.begin(), names.end()};
+}
+
+}  // namespace ferrule::import::tensorflow

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "import/tensorflow/node.h"
+#include "import/tensorflow/prune.h"
+
+namespace ferrule::import::tensorflow {
+
+/// The values that come from outside the graph.
+struct Feeds {
+  std::map<Edge, Item> given;
+  /// For a tensor that is computed unless it is given: the input, which has a first axis of size 0 or 1.
+  std::map<Edge, Value> overrides;
+};
+
+/// Writes the selected part of a graph, and gives its outputs. Errors name `file` and the node.
+Items translate(const Selection& selection, const Edges& outputs, const Feeds& feeds, ir::Builder& builder,
+                const ReadWeight& weight, const std::string& file);
+
+/// The error for the selected operators that have no converter, with the tensors at which to cut them off.
+std::optional<Error> find_missing(const Selection& selection);
+
+}  // namespace ferrule::import::tensorflow

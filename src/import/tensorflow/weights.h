@@ -1,0 +1,30 @@
+#pragma once
+
+#include "import/tensorflow/item.h"
+#include "import/tensorflow/variables.h"
+
+namespace ferrule::import::tensorflow {
+
+/// The values of constants and variables. Each is read once, and not copied where the file's bytes will do.
+class Weights {
+ public:
+  Weights(std::shared_ptr<const void> file, Variables variables)
+      : file_(std::move(file)), variables_(std::move(variables)) {}
+
+  Item read(const NodeDef& def, ir::Builder& builder);
+
+ private:
+  /// A constant, or the one element that fills it.
+  struct Stored {
+    ir::Expr constant;
+    Ints shape;
+  };
+
+  Stored decode(const TensorProto& proto) const;
+
+  std::shared_ptr<const void> file_;
+  Variables variables_;
+  std::map<const NodeDef*, Stored> stored_;
+};
+
+}  // namespace ferrule::import::tensorflow

@@ -1,0 +1,34 @@
+#pragma once
+
+// Arithmetic that several source formats have as operators of their own.
+
+#include "ops/compose.h"
+
+namespace ferrule::ops {
+
+inline Value sigmoid(const Value& x) { return call("sigmoid", {x}); }
+Value softplus(const Value& x);
+Value softsign(const Value& x);
+Value elu(const Value& x, double alpha);
+inline constexpr double selu_alpha = 1.6732632423543772, selu_scale = 1.0507009873554805;
+
+/// -1, 1, or else the operand itself.
+Value sign(const Value& x);
+Value is_finite(const Value& x);
+/// Has the divisor's sign, for floats too.
+Value floor_mod(const Value& a, const Value& b);
+/// Applies a binary operator from left to right.
+Value fold(const char* op, const Values& operands);
+
+/// The weight of a sample at `distance` in Keys' cubic interpolation with parameter `a`.
+Value cubic_weight(const Value& distance, double a);
+
+Value log_softmax(const Value& x, int64_t axis);
+/// The first or last position of the `min` or `max` along `axis`, which stays. As in numpy, NaN is the
+/// extreme.
+Value position_of(const char* extreme, const Value& x, int64_t axis, bool last = false);
+
+/// Divides channels-last data by `(bias + alpha * s) ^ beta`, where s sums the squares of `size` channels.
+Value local_response_norm(const Value& x, int64_t size, double bias, double alpha, double beta);
+
+}  // namespace ferrule::ops
