@@ -70,7 +70,10 @@ ir::Module optimize(ir::Module module, Form form, const Context& context) {
       {"fuse", each([&](const Function& f) { return passes::fuse(f, context.target); })},
   };
   dump_after("normalize", module);
-  if (form == Form::Bytecode) dump_after("outline_regions", module = passes::outline_regions(module));
+  if (form == Form::Bytecode) {
+    dump_after("batch_recurrences", module = passes::batch_recurrences(module));
+    dump_after("outline_regions", module = passes::outline_regions(module));
+  }
   for (const auto& [name, pass] : pipeline) {
     context.progress(name, 0, 0);
     dump_after(name, module = apply_pass(module, form, pass));

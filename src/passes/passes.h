@@ -1,7 +1,7 @@
 #pragma once
 
-// Graph-to-graph passes. `normalize` and `outline_regions` see a whole program, and the rest take and give
-// dataflow functions.
+// Graph-to-graph passes. Those that take a module see a whole program, and the rest take and give dataflow
+// functions.
 
 #include <functional>
 
@@ -24,6 +24,10 @@ ir::Module normalize(const ir::Module& module);
 
 /// Whether a normalised function is dataflow, with tensors for all its parameters and results.
 bool is_dataflow(const ir::Function& function);
+
+/// Splits the loops of a normalised module, where that turns a small matmul in each step into a large one for
+/// many steps. The result is normalised too.
+ir::Module batch_recurrences(const ir::Module& module);
 
 /// Gathers the operator calls of a normalised module into *regions*: calls of dataflow functions that stand
 /// where they are called. Each is as long as it can be without crossing a call, a branch or a write.

@@ -3,34 +3,12 @@
 #include "ir/walk.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
-#include "support/stack.h"
 
 namespace ferrule::passes {
 namespace {
 
 using ir::Binding;
 using ir::Expr;
-
-/// `e` with each block that it has of its own replaced.
-Expr map_blocks(const Expr& e, const std::function<ir::Let(const ir::Let&)>& change) {
-  require_stack();
-  auto rebuild = [&](Expr& block) { block = Expr::make(change(block.get<ir::Let>())); };
-  if (const auto* branch = e.as<ir::If>()) {
-    ir::If copy = *branch;
-    rebuild(copy.then_branch);
-    rebuild(copy.else_branch);
-    return Expr::make(std::move(copy), e.origin());
-  }
-  if (const auto* match = e.as<ir::Match>()) {
-    ir::Match copy = *match;
-    for (ir::Clause& clause : copy.clauses) rebuild(clause.body);
-    return Expr::make(std::move(copy), e.origin());
-  }
-  if (e.as<ir::Function>() == nullptr) return e;
-  ir::Function copy = e.get<ir::Function>();
-  rebuild(copy.body);
-  return Expr::make(std::move(copy), e.origin());
-}
 
 /// Operator calls wait until something needs one of them, or must not be overtaken by them.
 ///

@@ -1,6 +1,28 @@
 #include "passes/rewrite.h"
 
+#include "support/stack.h"
+
 namespace ferrule::passes {
+
+ir::Expr map_blocks(const ir::Expr& e, const std::function<ir::Let(const ir::Let&)>& change) {
+  require_stack();
+  auto rebuild = [&](ir::Expr& block) { block = ir::Expr::make(change(block.get<ir::Let>())); };
+  if (const auto* branch = e.as<ir::If>()) {
+    ir::If copy = *branch;
+    rebuild(copy.then_branch);
+    rebuild(copy.else_branch);
+    return ir::Expr::make(std::move(copy), e.origin());
+  }
+  if (const auto* match = e.as<ir::Match>()) {
+    ir::Match copy = *match;
+    for (ir::Clause& clause : copy.clauses) rebuild(clause.body);
+    return ir::Expr::make(std::move(copy), e.origin());
+  }
+  if (e.as<ir::Function>() == nullptr) return e;
+  ir::Function copy = e.get<ir::Function>();
+  rebuild(copy.body);
+  return ir::Expr::make(std::move(copy), e.origin());
+}
 
 std::unordered_map<ir::Expr, int> count_uses(const ir::Function& function) {
   std::unordered_map<ir::Expr, int> uses;

@@ -25,6 +25,9 @@ struct Site {
 /// Rebuilds a dataflow function call by call. `change` gives a call's replacement, or nothing to keep it.
 ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change);
 
+/// `e` with each block that it has of its own replaced.
+ir::Expr map_blocks(const ir::Expr& e, const std::function<ir::Let(const ir::Let&)>& change);
+
 /// How often each atom is an argument or a result.
 std::unordered_map<ir::Expr, int> count_uses(const ir::Function& function);
 

@@ -40,29 +40,28 @@ void relax(unsigned round) {
 
 }  // namespace
 
-struct Team::Job {
-  Task task;
-  const void* context;
-  std::atomic<int32_t> status{0};
-};
-
+/// A short kernel spends much of its time waiting for cache lines to cross between cores. So all that a
+/// worker needs to start lies in the line that it spins on, and what only its borrower touches lies apart.
 struct alignas(128) Team::Member {
   std::atomic<uint32_t> state{Idle};
+  int index = 0;
   std::atomic<int64_t> next{0};  ///< This member's share of the tasks is [next, end).
   int64_t end = 0;
-  Job* job = nullptr;
+  Task task = nullptr;
+  const void* context = nullptr;
   Member* neighbour = nullptr;  ///< The members of a job form a ring.
+  int32_t status = 0;
+
+  alignas(128) std::atomic<bool> borrowed{false};
   Member* link = nullptr;
-  int index = 0;
-  std::atomic<bool> borrowed{false};
 
   void drain() {
     Member* share = this;
     do {
       while (share->next.load(std::memory_order_relaxed) < share->end) {
-        int64_t task = share->next.fetch_add(1, std::memory_order_relaxed);
-        if (task >= share->end) break;
-        if (int32_t status = job->task(job->context, task, index)) job->status = status;
+        int64_t number = share->next.fetch_add(1, std::memory_order_relaxed);
+        if (number >= share->end) break;
+        if (int32_t result = task(context, number, index)) status = result;
       }
       share = share->neighbour;
     } while (share != this);
@@ -166,13 +165,14 @@ Team::~Team() {
 }
 
 int32_t Team::run(int64_t tasks, const void* context, Task task) {
-  Job job{task, context};
   Member caller;
   caller.link = workers_;
   int members = static_cast<int>(std::clamp<int64_t>(tasks, 1, size_));
   Member* member = &caller;
   for (int i = 0; i < members; ++i, member = member->link) {
-    member->job = &job;
+    member->task = task;
+    member->context = context;
+    member->status = 0;
     member->index = i;
     member->next.store(tasks * i / members, std::memory_order_relaxed);
     member->end = tasks * (i + 1) / members;
@@ -180,8 +180,11 @@ int32_t Team::run(int64_t tasks, const void* context, Task task) {
   }
   for (member = caller.neighbour; member != &caller; member = member->neighbour) member->offer();
   caller.drain();
-  for (member = caller.neighbour; member != &caller; member = member->neighbour) member->finish();
-  return job.status;
+  for (member = caller.neighbour; member != &caller; member = member->neighbour) {
+    member->finish();
+    if (member->status != 0) caller.status = member->status;
+  }
+  return caller.status;
 }
 
 }  // namespace ferrule::runtime

@@ -35,7 +35,6 @@ class Team {
   struct Member;
 
  private:
-  struct Job;
   using Task = int32_t (*)(const void* context, int64_t task, int member);
   int32_t run(int64_t tasks, const void* context, Task task);
 

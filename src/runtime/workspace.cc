@@ -121,6 +121,8 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
     addresses_.clear();
     for (int32_t buffer : launch.buffers) addresses_.push_back(address_of(buffer));
     int64_t tasks = std::clamp<int64_t>(plan.sizes[launch.max_tasks], 1, task_limit);
+    // With equal shares, each member meets the same weights in every run, and finds them in its own cache.
+    if (tasks > team.size()) tasks -= tasks % team.size();
     auto task = [kernel = kernels_[launch.kernel], buffers = addresses_.data(),
                  sizes = read(launch.sizes).data(), arena, stride = plan.scratch_stride,
                  tasks](int64_t number, int member) {

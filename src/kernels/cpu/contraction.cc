@@ -159,15 +159,17 @@ class ContractionWriter {
   /// Leaves the products of `height` rows and the current panel in `sums_`.
   void multiply(int64_t height, const Expr& first_row, const Expr& last, const Expr& tile) {
     Exprs columns = vectors_across(width_, lanes_), rows, sums;
-    for (int64_t r = 0; r < height; ++r) {
-      rows.push_back(first_row + min(r, last));
-      for (const Expr& column : columns)
-        sums.push_back(b_.local("sum", arith::integer(dtype_, 0), column->lanes));
-    }
-    auto step = [&](const Index& k) {
+    for (int64_t r = 0; r < height; ++r) rows.push_back(first_row + min(r, last));
+    // A low tile has too few sums to hide their latency, so its unrolled steps take turns among copies of
+    // them.
+    int64_t count = height * std::ssize(columns);
+    int64_t copies = std::clamp<int64_t>(target_.fma_ports * target_.fma_latency / count, 1, depth_unroll);
+    for (int64_t i = 0; i < copies * count; ++i)
+      sums.push_back(b_.local("sum", arith::integer(dtype_, 0), columns[i % columns.size()]->lanes));
+    auto step = [&](const Index& k, int64_t turn) {
       Exprs weights = map(
           columns, [&](const Expr& column) { return b_.let("weight", right(flatten(k, c_.depth), column)); });
-      auto sum = sums.begin();
+      auto sum = sums.begin() + turn % copies * count;
       for (const Expr& row : rows) {
         Expr element = b_.let("element", left(row, k));
         for (const Expr& weight : weights) {
@@ -179,15 +181,19 @@ class ContractionWriter {
     const Expr& inner = c_.depth.back();
     b_.nest(sublist(c_.depth, 0, std::ssize(c_.depth) - 1), [&](const Index& outer) {
       b_.loop("k", inner / depth_unroll, [&](const Expr& k) {
-        prefetch_next_panel(flatten(concat(outer, {k}),
-                                    with_entry(c_.depth, std::ssize(outer), ceil_div(inner, depth_unroll))),
-                            tile);
-        for (int64_t u = 0; u < depth_unroll; ++u) step(concat(outer, {k * depth_unroll + u}));
+        // A low tile is alone, and only streams the panels in order. The hardware follows that better
+        // unaided.
+        if (copies == 1)
+          prefetch_next_panel(flatten(concat(outer, {k}),
+                                      with_entry(c_.depth, std::ssize(outer), ceil_div(inner, depth_unroll))),
+                              tile);
+        for (int64_t u = 0; u < depth_unroll; ++u) step(concat(outer, {k * depth_unroll + u}), u);
       });
       b_.loop("k", inner / depth_unroll * depth_unroll, inner,
-              [&](const Expr& k) { step(concat(outer, {k})); });
+              [&](const Expr& k) { step(concat(outer, {k}), 0); });
     });
-    for (int64_t i = 0; i < std::ssize(sums); ++i)
+    for (int64_t i = count; i < std::ssize(sums); ++i) sums[i % count] = sums[i % count] + sums[i];
+    for (int64_t i = 0; i < count; ++i)
       b_.store(sums_, i / std::ssize(columns) * width_ + columns[i % std::ssize(columns)], sums[i]);
   }
 
