@@ -1,3 +1,4 @@
+#include "passes/rewrite.h"
 #include "programs.h"
 
 namespace ferrule::testing {
@@ -62,6 +63,43 @@ TEST(OutlineRegions, OperatorsWaitUntilTheyAreNeededButNotPastAWrite) {
       %e: f32[2] = fn(%p: f32[2]) { %c: f32[2] = exp(%p)  return %c }(%b)
       return %e
     })");
+}
+
+/// The operands of the matmuls of a loop that does `step`, after `batch_recurrences`.
+std::vector<std::string> matmuls_of_loop(const std::string& step) {
+  ir::Module module = passes::batch_recurrences(passes::normalize(ir::parse_text(fmt::format(R"(ferrule 1
+    fn @main(%x: f32[n, 1, 64], %w: f32[128, 64], %first: f32[1, 64], %count: i64[]) {{
+      %loop = fn(%t: i64[], %h: f32[1, 64]) {{
+        %last = if ge(%t, %count) {{ %h }} else {{ %loop(add(%t, 1), {}) }}
+        return %last
+      }}
+      return %loop(i64[]{{0}}, %first)
+    }})",
+                                                                                             step))));
+  std::vector<std::string> found;
+  std::function<ir::Expr(const ir::Expr&)> search = [&](const ir::Expr& e) {
+    return passes::map_blocks(e, [&](ir::Let let) {
+      for (const ir::Binding& binding : let.bindings) {
+        const auto* call = binding.value.as<ir::OpCall>();
+        if (call == nullptr) search(binding.value);
+        if (call != nullptr && call->op->name == std::string("matmul"))
+          found.push_back(to_string(info_of(call->args[0])));
+      }
+      return let;
+    });
+  };
+  search(module.functions.at("main"));
+  return found;
+}
+
+TEST(BatchRecurrences, MultipliesTheInputsOfAllStepsAtOnce) {
+  EXPECT_EQ(matmuls_of_loop("tanh(matmul(concat(take(%x, %t), %h, axis=1), %w))"),
+            (std::vector<std::string>{"f32[steps, 1, 64]", "f32[1, 64]"}));
+}
+
+TEST(BatchRecurrences, LeavesAProductThatWaitsForItself) {
+  EXPECT_EQ(matmuls_of_loop("matmul(concat(mul(take(%x, %t), %h), %h, axis=1), %w)"),
+            std::vector<std::string>{"f32[1, 128]"});
 }
 
 constexpr const char* window = "strides=[1], dilations=[1]";

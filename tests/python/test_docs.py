@@ -20,9 +20,11 @@ def first_block(page, language):
     return re.search(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
 
 
-def test_the_operator_list_is_the_importers():
-    listed = re.search(r"## Operators\n(.*?)\n##", (ROOT / "docs/onnx.md").read_text(), re.DOTALL)[1]
-    assert re.findall(r"\w+", listed) == _core.onnx_operators()
+@pytest.mark.parametrize("source", ["onnx", "tensorflow"])
+def test_the_operator_list_is_the_importers(source):
+    """To bring one up to date, run tools/list_operators.py."""
+    listed = re.search(r"## Operators\n(.*?)\n##", (ROOT / f"docs/{source}.md").read_text(), re.DOTALL)[1]
+    assert re.findall(r"\w+", listed) == getattr(_core, f"{source}_operators")()
 
 
 def test_the_languages_operators_and_prelude_are_listed():
@@ -35,7 +37,7 @@ def test_the_languages_operators_and_prelude_are_listed():
     assert sorted(re.findall(r"`([a-z]\w+)`", table)) == sorted(ir.prelude().functions)
 
 
-@pytest.mark.parametrize("page", ["docs/language.md", "docs/extending.md"])
+@pytest.mark.parametrize("page", ["docs/language.md", "docs/extending.md", "docs/tensorflow.md"])
 def test_the_examples_hold(page):
     blocks, names = re.findall("```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
     assert blocks

@@ -37,6 +37,16 @@ def test_inline_math_is_within_its_bound(rng, op, exact, most_ulps):
     np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(want[finite]))
 
 
+def test_erfc_keeps_its_precision_in_the_tail(rng):
+    x = np.concatenate([SPECIAL, rng.uniform(-11, 11, 500_000).astype(np.float32)])
+    parameter = ferrule.ir.Var("x", ferrule.ir.TensorType(x.shape, "float32"))
+    got = ferrule.compile(ferrule.ir.Function([parameter], ferrule.ops.erfc(parameter)))(x)
+    want = np.vectorize(math.erfc)(x.astype(np.float64))
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(x))
+    ulps = np.abs(got - want) / np.spacing(want.astype(np.float32))
+    assert not (ulps > 8 + np.minimum(np.abs(x), 11) ** 2).any()
+
+
 @pytest.mark.parametrize("op", ["Tanh", "Erf"])
 def test_saturation_is_exact(op):
     x = np.float32([11, 50, 1e10, np.inf])

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import ferrule
 from graphs import assert_close
-from tf_checks import check, check_v1, covers, floats, owned_by, v1
+from tf_checks import COVERED, check, check_v1, covers, floats, operators_in, owned_by, v1
 
 
 def numbers(*values):
@@ -41,7 +42,9 @@ def by_cases(x, n):
 def count_up(x, n):
     # The condition has the shape (1,).
     limit = tf.cast(n, tf.float32)[None] * 4
-    return tf.while_loop(lambda i, j: tf.squeeze(i + j < limit), lambda i, j: (i + 2, j + 3), (3.0, -5.0))
+    return tf.while_loop(
+        lambda i, j: tf.squeeze(i + j < limit), lambda i, j: (i + 2, j + 3), (3.0, x[0, 0] - 5)
+    )
 
 
 def with_captures(x, n):
@@ -120,6 +123,27 @@ def test_control_flow_at_any_size(program, compare):
         shapes=[(None, 3), ()],
         graph=False,
     )
+
+
+def by_index(x, n):
+    return tf.switch_case(n, [lambda: x, lambda: with_captures(x, n + 1), lambda: x * x])
+
+
+@pytest.mark.parametrize("program", [*PROGRAMS, by_index])
+def test_freezing_a_function_lowers_its_control_flow(program):
+    x = floats(2, 3)
+    function = tf.function(program, autograph=False).get_concrete_function(tf.constant(x), tf.constant(0))
+    frozen = convert_variables_to_constants_v2(function)
+    graph_def = frozen.graph.as_graph_def()
+    assert ("_SwitchN" if program is by_index else "Switch") in operators_in(graph_def)
+    for model in map(ferrule.compile, (frozen, graph_def)):
+        for n in numbers(0, 1, 3):
+            assert_close(
+                tf.nest.flatten(model(x, n)), tf.nest.flatten(function(tf.constant(x), tf.constant(n)))
+            )
+
+
+COVERED.add("_SwitchN")
 
 
 @covers("If StatelessIf")
@@ -239,6 +263,65 @@ def test_unused_results_of_a_loop_are_not_computed():
         return tf.while_loop(lambda i, *_: i < n, step, (0, x, ""))[1]
 
     check(function, floats(3), np.int32(4), graph=False)
+
+
+# ---- Matmuls that are taken out of a recurrence ----
+
+WIDE = floats(4, 128, 64) / 8
+
+
+def stacked_layers(x):
+    def step(t, low, high, outputs):
+        low = tf.tanh(tf.concat([x[t], low], 1) @ WIDE[0])
+        high = tf.tanh(tf.concat([high, low], 1) @ WIDE[1]) + low * tf.cast(t % 3, tf.float32)
+        return t + 1, low, high, outputs.write(t, high)
+
+    steps, zeros = tf.shape(x)[0], tf.zeros(tf.shape(x)[1:])
+    *last, outputs = tf.while_loop(
+        lambda t, *_: t < steps,
+        step,
+        (0, zeros, zeros, tf.TensorArray(tf.float32, steps, element_shape=(None, 64))),
+    )
+    return last, outputs.stack()
+
+
+def stops_on_its_own_state(x):
+    def step(t, low, high):
+        low = low * 0.5 + x[t]
+        return t + 1, low, tf.tanh(low @ WIDE[0, :64] + tf.sin(low) @ WIDE[1, :64] + high @ WIDE[2, :64])
+
+    zeros = tf.zeros(tf.shape(x)[1:])
+    return tf.while_loop(
+        lambda t, low, _: (t < tf.shape(x)[0]) & (tf.reduce_sum(low) < 20), step, (0, zeros, zeros)
+    )
+
+
+def stops_on_the_product(x):
+    def step(t, h):
+        return t + 1, h + x[t] @ WIDE[0, :64]
+
+    return tf.while_loop(
+        lambda t, h: (t < tf.shape(x)[0]) & (tf.reduce_sum(h) < 20), step, (0, tf.zeros(tf.shape(x)[1:]))
+    )
+
+
+def dense_over_rows(x):
+    return tf.map_fn(lambda row: tf.nn.relu(row @ WIDE[0, :64]) @ WIDE[1, :64] + row, x)
+
+
+@pytest.mark.parametrize(
+    "program", [stacked_layers, stops_on_its_own_state, stops_on_the_product, dense_over_rows]
+)
+@pytest.mark.parametrize("compare", [check, check_v1])
+def test_recurrences(program, compare):
+    # The longest takes several batches of steps. TensorFlow cannot stack an empty list of these.
+    shapes = [
+        (1, 1),
+        (300, 33),
+        *([(0, 2)] if program in (stops_on_its_own_state, stops_on_the_product) else []),
+    ]
+    more = [[floats(*shape, 64)] for shape in shapes]
+    compare(program, floats(9, 2, 64), more=more, shapes=[(None, None, 64)], graph=False)
 
 
 def test_a_rank_cannot_vary():

@@ -205,6 +205,15 @@ def test_keras_layers(name):
     assert_close(ferrule.compile(model).run({x.name: first}), tf.nest.flatten(model(first)))
 
 
+def test_dropout_in_a_recurrent_layer_is_off():
+    """Keras still advances its seed, which is a variable."""
+    model, x = (
+        keras.Sequential([keras.Input((None, 6)), layers.LSTM(5, dropout=0.5, recurrent_dropout=0.5)]),
+        floats(2, 3, 6),
+    )
+    assert_close([ferrule.compile(model)(x)], [model(x)])
+
+
 def test_keras_models_name_their_inputs_and_outputs():
     words, extra = keras.Input((None,), dtype="int32", name="words"), keras.Input((3,), name="extra")
     summary = layers.LSTM(3)(layers.Embedding(10, 4, mask_zero=True)(words))

@@ -10,10 +10,13 @@
 namespace ferrule::import::tensorflow {
 namespace {
 
-/// The operator, without the prefix of the variants that pass variables.
+/// The operator, of which some variants pass variables, and one is what freezing makes of a Case.
 std::string_view plain_op(const Vertex& vertex) {
+  if (vertex.def->op == "_SwitchN") return "Switch";
   return vertex.def->op.substr(vertex.def->op.starts_with("Ref") ? 3 : 0);
 }
+
+Scope* scope_of(const Edge& edge) { return edge.from->scope; }
 
 bool is_back_edge(const Edge& edge) { return plain_op(*edge.from) == "NextIteration"; }
 
@@ -42,11 +45,12 @@ class FrameBuilder {
   }
 
  private:
-  /// The two scopes that one predicate guards.
+  /// The scopes that one predicate guards.
   struct Fork {
     Edge predicate;
-    std::array<Scope*, 2> sides{};  ///< For false and for true.
-    Vertex* choice = nullptr;       ///< The latest.
+    bool by_index = false;
+    std::vector<Scope*> sides;  ///< One for each output of a Switch: false comes first.
+    Vertex* choice = nullptr;   ///< The latest.
   };
 
   /// A loop comes after all that enters it, so that its own scope is known before any of its insides.
@@ -89,7 +93,7 @@ class FrameBuilder {
       vertex.become_broken(error);
     }
     // Whether an Enter is constant shows in whether a Merge follows it.
-    vertex.allow_attributes({"frame_name", "is_constant", "parallel_iterations"});
+    vertex.allow_attributes({"frame_name", "is_constant", "parallel_iterations", "num_outs"});
   }
 
   // ---- Loops ----
@@ -130,10 +134,16 @@ class FrameBuilder {
     Edge data = gate.inputs[0], predicate = gate.inputs[1];
     gate.inputs = {data, data};
     if (predicate.from->def->op == "LoopCond") return;
-    auto [at, is_new] = forks_.try_emplace({source_of(predicate), gate.scope}, Fork{predicate});
-    for (int64_t side : {0, 1}) {
-      Scope*& scope = at->second.sides[side];
-      if (is_new) fork_of_[scope = graph_.add_scope(gate.scope)] = &at->second;
+    Ints counts = gate.def->attr("num_outs", AttrValue::Int).value_or(AttrValue()).integers;
+    int64_t count = counts.empty() ? 2 : std::clamp<int64_t>(counts[0], 1, 1 << 12);
+    Fork& fork =
+        forks_.try_emplace({source_of(predicate), gate.scope, count}, Fork{predicate, !counts.empty()})
+            .first->second;
+    gate.inputs.resize(count);
+    for (int64_t side = 0; side < count; ++side) {
+      if (side == std::ssize(fork.sides))
+        fork_of_[fork.sides.emplace_back(graph_.add_scope(gate.scope))] = &fork;
+      Scope* scope = fork.sides[side];
       Vertex* inside = graph_.add_vertex(gate.name, gate.def, scope, Role::Forward, {data});
       inside->after = gate.after;
       gate.inputs[side] = sides_[{&gate, side}] = {inside};
@@ -142,21 +152,22 @@ class FrameBuilder {
 
   /// Merges that nothing has read yet cannot depend on one another, so they share one choice.
   void merge(Vertex& merge) {
-    if (merge.inputs.size() == 1) return merge.inputs.push_back(index_edge(merge, 0, merge.scope));
-    Fork* fork = merge.inputs.size() == 2 ? fork_of_[merge.inputs[0].from->scope] : nullptr;
-    if (fork == nullptr ||
-        !std::ranges::is_permutation(fork->sides, map(merge.inputs, [](Edge e) { return e.from->scope; }))) {
+    Fork* fork = merge.inputs.empty() ? nullptr : fork_of_[merge.inputs[0].from->scope];
+    if (merge.inputs.size() == 1 && (fork == nullptr || fork->sides.size() > 1))
+      return merge.inputs.push_back(index_edge(merge, 0, merge.scope));
+    if (fork == nullptr || !std::ranges::is_permutation(fork->sides, map(merge.inputs, scope_of))) {
       merge.scope = base_;
-      throw Error(ErrorKind::Unsupported,
-                  "Merge: its inputs must be the two sides of one Switch's predicate");
+      throw Error(ErrorKind::Unsupported, "Merge: its inputs must be the sides of one Switch's predicate");
     }
     merge.scope = fork->sides[0]->parent;
     if (fork->choice == nullptr || read_.contains(fork->choice)) {
       fork->choice = graph_.add_vertex(merge.name, merge.def, merge.scope, Role::Choice, {fork->predicate});
-      fork->choice->blocks = {{fork->sides[1]}, {fork->sides[0]}};
+      fork->choice->blocks = map(fork->sides, [](Scope* side) { return Block{side}; });
+      fork->choice->selects_by_index = fork->by_index;
+      if (!fork->by_index) std::ranges::reverse(fork->choice->blocks);
     }
     for (Block& block : fork->choice->blocks) {
-      int64_t taken = merge.inputs[0].from->scope == block.scope ? 0 : 1;
+      int64_t taken = std::ranges::find(merge.inputs, block.scope, scope_of) - merge.inputs.begin();
       block.results =
           concat(std::move(block.results), {merge.inputs[taken], index_edge(merge, taken, block.scope)});
     }
@@ -176,7 +187,7 @@ class FrameBuilder {
   std::map<std::string_view, Vertex*> loops_;
   std::unordered_map<const Vertex*, Vertex*> loop_of_, choice_of_;
   std::unordered_map<const Scope*, Vertex*> owner_;
-  std::map<std::pair<Edge, Scope*>, Fork> forks_;
+  std::map<std::tuple<Edge, Scope*, int64_t>, Fork> forks_;
   std::unordered_map<const Scope*, Fork*> fork_of_;
   std::map<Edge, Edge> sides_;
   std::set<Vertex*> read_;

@@ -69,21 +69,27 @@ Edge source_of(Edge edge) {
   return edge;
 }
 
+Edge resource_of(const Vertex& vertex) {
+  Edge edge = vertex.inputs.empty() ? Edge() : source_of(vertex.inputs[0]);
+  for (size_t steps = 0; edge.from != nullptr && steps < most_vertices; ++steps) {
+    const Vertex& source = *edge.from;
+    if ((source.role != Role::Carried && source.role != Role::Loop) || edge.port >= std::ssize(source.inputs))
+      break;
+    edge = source_of(source.inputs[edge.port]);
+  }
+  return edge;
+}
+
 std::string_view node_part(std::string_view tensor) { return tensor.substr(0, tensor.find(':')); }
 
 Names structural_operators() {
   return concat(concat(concat(call_ops, if_ops), concat(case_ops, while_ops)),
-                {"IdentityN", "Switch", "RefSwitch", "Merge", "Enter", "RefEnter", "Exit", "LoopCond",
-                 "NextIteration"});
+                {"IdentityN", "Switch", "RefSwitch", "_SwitchN", "Merge", "Enter", "RefEnter", "Exit",
+                 "LoopCond", "NextIteration"});
 }
 
 Graph::Graph(GraphDef definition) : definition_(std::move(definition)), scopes_(1) {
   add_nodes(definition_.nodes, "", root(), top_level_);
-  for (const Vertex& vertex : vertices_) {
-    Effect effect = effect_of(vertex.op());
-    for (Scope* scope = vertex.scope; scope != nullptr && scope->effect < effect; scope = scope->parent)
-      scope->effect = effect;
-  }
 }
 
 Vertex* Graph::top_level(std::string_view name) const {
@@ -177,6 +183,7 @@ void Graph::expand(Vertex& vertex) {
                           add_scope(vertex.scope), sublist(vertex.inputs, 1, std::ssize(vertex.inputs))));
     }
     vertex.role = Role::Choice;
+    vertex.selects_by_index = !is_if;
     vertex.inputs.resize(1);
     vertex.allow_attributes({"then_branch", "else_branch", "branches", "output_shapes"});
   } else if (contains(while_ops, def.op)) {
@@ -192,6 +199,8 @@ void Graph::expand(Vertex& vertex) {
     vertex.condition.from->after = test.effects;
     vertex.blocks = {
         inline_function(functions_in(def, "body")[0], vertex, prefix + "body/", inside, variables)};
+    if (vertex.blocks[0].results.size() != variables.size())
+      throw Error(ErrorKind::Format, "{}: its body must give one tensor for each variable", def.op);
     vertex.role = Role::Loop;
     vertex.allow_attributes({"cond", "body", "output_shapes", "parallel_iterations"});
   }

@@ -33,7 +33,6 @@ Effect effect_of(std::string_view op);
 struct Scope {
   Scope* parent = nullptr;
   int depth = 0;
-  Effect effect = Effect::None;  ///< The strongest within it.
 };
 
 struct Block {
@@ -45,7 +44,7 @@ struct Block {
 enum class Role : uint8_t {
   Operator,  ///< For a converter.
   Forward,   ///< Each output is the input in the same place.
-  Choice,    ///< The results of the block that the one input selects: by index if the op is a Case.
+  Choice,    ///< The results of the block that the one input selects: by index, or as a condition.
   Loop,      ///< The inputs start its variables. While `condition` holds, the block gives their next values.
   Carried,   ///< A variable of a loop, whose port is its input.
   Index,     ///< The constant `index`.
@@ -61,6 +60,7 @@ struct Vertex {
   Edges inputs, after;
 
   std::vector<Block> blocks;
+  bool selects_by_index = false;  ///< Otherwise the first block is for true.
   Edge condition;
   std::vector<Vertex*> variables;
   int64_t index = 0;
@@ -80,6 +80,8 @@ std::string to_string(const Edge& edge);
 
 /// The tensor that `edge` is only another name for.
 Edge source_of(Edge edge);
+/// The variable or table that a node's first input stands for, whatever loops have passed it along.
+Edge resource_of(const Vertex& vertex);
 
 class Graph {
  public:

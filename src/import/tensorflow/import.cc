@@ -126,7 +126,6 @@ class Importer {
 
   // ---- What that needs ----
 
-  /// A check is dropped if it would bring back what the cuts have removed.
   Selection select(const Request& request) const {
     std::set<Edge> given;
     for (const Port& port : request.inputs) {
@@ -135,25 +134,31 @@ class Importer {
         given.insert(port.edge);
     }
     for (const auto& [edge, value] : captures_) given.insert(edge);
+    Edges outputs = edges_of(request.outputs);
+    Selection plain = prune(outputs, given);
+    // A write that no output can see, such as to the seed of a dropout that is off, is no reason to refuse a
+    // model.
+    std::vector<Vertex*> writes, checks;
+    for (Vertex* vertex : plain.reached()) {
+      if (effect_of(vertex->op()) == Effect::Write && plain.needs(resource_of(*vertex)))
+        writes.push_back(vertex);
+      if (effect_of(vertex->op()) == Effect::Check) checks.push_back(vertex);
+    }
+    if (!writes.empty()) plain = prune(outputs, given, writes);
+    if (checks.empty()) return plain;
+
+    // The checks are dropped if they would bring back what the cuts have removed.
     auto strangers = [&](const Selection& selection) {
-      return std::ranges::count_if(selection.running(), [](const Vertex* vertex) {
-        return vertex->op() == "Placeholder" ||
-               (vertex->role == Role::Operator && find_converter(vertex->op()) == nullptr);
+      return std::ranges::count_if(selection.running(), [&](Vertex* vertex) {
+        return lacks_converter(*vertex) || (vertex->op() == "Placeholder" && !request.keeps_unused);
       });
     };
-    Selection checked = prune(edges_of(request.outputs), given, Effect::Check),
-              unchecked = prune(edges_of(request.outputs), given, Effect::Write);
-    bool is_whole = request.keeps_unused && !find_missing(checked);
-    return is_whole || strangers(checked) == strangers(unchecked) ? checked : unchecked;
+    Selection checked = prune(outputs, given, concat(writes, checks));
+    return strangers(checked) == strangers(plain) ? checked : plain;
   }
 
   /// Those that may be left out come last.
   Ports inputs_for(const Request& request, const Selection& selection) {
-    auto is_needed = [&](const Edge& edge) {
-      auto usage = selection.usage.find(edge.from);
-      return selection.fed.contains(edge) ||
-             (usage != selection.usage.end() && usage->second.ports.contains(edge.port));
-    };
     Ports inputs = request.inputs;
     std::set<Edge> listed;
     for (const Port& port : inputs) listed.insert(port.edge);
@@ -165,13 +170,14 @@ class Importer {
       // layer.
       bool is_offered =
           request.finds_defaults && has_default(port) && !def.name.ends_with("keras_learning_phase");
-      if (def.op == "Placeholder" ? is_needed(port.edge) || !signature_ : is_offered && is_needed(port.edge))
+      bool is_argument = !signature_ && def.attr("_user_specified_name", AttrValue::String);
+      if ((def.op == "Placeholder" || is_offered) && (selection.needs(port.edge) || is_argument))
         inputs.push_back(port);
     }
     std::erase_if(inputs, [&](const Port& port) {
-      if (!is_needed(port.edge) && !request.keeps_unused && !contains(named_, port.edge)) return true;
+      if (!selection.needs(port.edge) && !request.keeps_unused && !contains(named_, port.edge)) return true;
       // What cannot be an input fails only where it is used.
-      return port.edge.from->op() == "Placeholder" && !can_be_fed(port, is_needed(port.edge));
+      return port.edge.from->op() == "Placeholder" && !can_be_fed(port, selection.needs(port.edge));
     });
     if (request.allows_omitting) std::ranges::stable_partition(inputs, std::not_fn(has_default));
     return inputs;
@@ -232,9 +238,7 @@ class Importer {
     has_defaults_ = has_defaults_ || std::ranges::any_of(inputs, has_default);
     // What lies in a branch may turn out never to be needed.
     for (const Vertex* vertex : selection.running()) {
-      if (vertex->role == Role::Operator && vertex->scope->depth == 0 &&
-          find_converter(vertex->op()) == nullptr)
-        throw find_missing(selection).value();
+      if (vertex->scope->depth == 0 && lacks_converter(*vertex)) throw find_missing(selection).value();
     }
 
     ir::Builder builder(evaluate_);

@@ -11,7 +11,7 @@ namespace {
 
 Vertex* find_inlined(Graph& graph, std::string_view node, const Edges& outputs) {
   std::string ending = "/" + std::string(node);
-  Selection used = prune(outputs, {}, Effect::Write);
+  Selection used = prune(outputs);
   auto distance = [&](Vertex* vertex) {
     return std::tuple(vertex->name != node, !used.usage.contains(vertex), vertex->scope->depth,
                       std::ranges::count(vertex->name, '/'));

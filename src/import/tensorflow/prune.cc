@@ -36,24 +36,38 @@ Edges upstream_of(const Vertex& vertex) {
   return as_control(std::move(edges));
 }
 
-Effect strongest_effect(const Vertex& vertex) {
-  Effect effect = effect_of(vertex.op());
-  for (const Block& block : vertex.blocks) effect = std::max(effect, block.scope->effect);
-  return effect;
-}
-
 }  // namespace
 
-std::vector<Vertex*> Selection::running() const {
-  std::vector<Vertex*> vertices;
-  for (const auto& [vertex, use] : usage) {
-    if (use.runs) vertices.push_back(vertex);
-  }
+bool Selection::needs(const Edge& edge) const {
+  auto found = usage.find(edge.from);
+  return fed.contains(edge) || (found != usage.end() && found->second.ports.contains(edge.port));
+}
+
+std::vector<Vertex*> Selection::reached() const {
+  std::vector<Vertex*> vertices = map(usage, [](const auto& entry) { return entry.first; });
   std::ranges::sort(vertices, {}, &Vertex::number);
   return vertices;
 }
 
-Selection prune(const Edges& outputs, const std::set<Edge>& given, Effect weakest) {
+std::vector<Vertex*> Selection::running() const {
+  std::vector<Vertex*> vertices = reached();
+  std::erase_if(vertices, [this](Vertex* vertex) { return !usage.at(vertex).runs; });
+  return vertices;
+}
+
+Selection prune(const Edges& outputs, const std::set<Edge>& given, const std::vector<Vertex*>& effects) {
+  std::set<const void*> with_effect(effects.begin(),
+                                    effects.end());  // The vertices, and the scopes around them.
+  for (const Vertex* vertex : effects) {
+    for (const Scope* scope = vertex->scope; scope != nullptr; scope = scope->parent)
+      with_effect.insert(scope);
+  }
+  auto has_effect = [&](const Vertex* vertex) {
+    return with_effect.contains(vertex) || std::ranges::any_of(vertex->blocks, [&](const Block& block) {
+             return with_effect.contains(block.scope);
+           });
+  };
+
   Selection selection;
   for (Edges pending = outputs; !pending.empty();) {
     auto [vertex, port] = pending.back();
@@ -65,7 +79,7 @@ Selection prune(const Edges& outputs, const std::set<Edge>& given, Effect weakes
     auto [at, is_new] = selection.usage.try_emplace(vertex);
     Usage& usage = at->second;
     Edges needs = is_new ? upstream_of(*vertex) : Edges();
-    bool runs = port != Edge::control || (is_new && strongest_effect(*vertex) >= weakest);
+    bool runs = port != Edge::control || (is_new && has_effect(vertex));
     if (runs && !std::exchange(usage.runs, true)) needs = concat(std::move(needs), needs_to_run(*vertex));
     if (port != Edge::control && usage.ports.insert(port).second) {
       needs = concat(std::move(needs), needs_for_port(*vertex, port));

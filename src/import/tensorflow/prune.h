@@ -18,11 +18,14 @@ struct Selection {
   std::unordered_map<Vertex*, Usage> usage;
   std::set<Edge> fed;  ///< The given tensors that are needed.
 
-  /// Those that run, in the order of the file.
+  bool needs(const Edge& edge) const;
+  /// In the order of the file: all that the outputs wait for, and those among them that run.
+  std::vector<Vertex*> reached() const;
   std::vector<Vertex*> running() const;
 };
 
-/// Stops at the `given` tensors. Effects that the outputs wait for are kept if they are at least `weakest`.
-Selection prune(const Edges& outputs, const std::set<Edge>& given, Effect weakest);
+/// Stops at the `given` tensors. The `effects` run too, though no output needs their values.
+Selection prune(const Edges& outputs, const std::set<Edge>& given = {},
+                const std::vector<Vertex*>& effects = {});
 
 }  // namespace ferrule::import::tensorflow

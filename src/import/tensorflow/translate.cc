@@ -7,10 +7,6 @@
 namespace ferrule::import::tensorflow {
 namespace {
 
-bool lacks_converter(const Vertex& vertex) {
-  return vertex.role == Role::Operator && find_converter(vertex.op()) == nullptr;
-}
-
 /// As TensorFlow decides a condition: a scalar is true unless it is 0, and anything else unless it is empty.
 Value truth_of(const Value& x) {
   return x.rank() == 0 ? cast(DType::Bool, x) : Value(x.builder(), x.builder().scalar(0 < x.count()));
@@ -136,15 +132,14 @@ class Translator {
 
   Items choose(const Vertex& vertex, const Ints& ports) {
     Value selector = lookup(vertex.inputs[0]).tensor();
-    bool by_index = vertex.def->op.ends_with("Case");
     // An index that is out of range selects the last branch.
     std::function<Items(size_t)> from = [&, origin = builder_.origin()](size_t k) {
       auto own = [&] { return write_block(vertex.blocks[k], ports); };
       if (k + 1 == vertex.blocks.size()) return own();
       builder_.set_origin(origin);
       return write_choice(
-          by_index ? equal(reshape(selector, {}), static_cast<double>(k)) : truth_of(selector), own,
-          [&] { return from(k + 1); });
+          vertex.selects_by_index ? equal(reshape(selector, {}), static_cast<double>(k)) : truth_of(selector),
+          own, [&] { return from(k + 1); });
     };
     return from(0);
   }
@@ -189,6 +184,10 @@ struct Cuts {
 };
 
 }  // namespace
+
+bool lacks_converter(const Vertex& vertex) {
+  return vertex.role == Role::Operator && find_converter(vertex.op()) == nullptr;
+}
 
 Items translate(const Selection& selection, const Edges& outputs, const Feeds& feeds, ir::Builder& builder,
                 const ReadWeight& weight, const std::string& file) {

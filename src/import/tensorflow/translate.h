@@ -16,6 +16,7 @@ struct Feeds {
 Items translate(const Selection& selection, const Edges& outputs, const Feeds& feeds, ir::Builder& builder,
                 const ReadWeight& weight, const std::string& file);
 
+bool lacks_converter(const Vertex& vertex);
 /// The error for the selected operators that have no converter, with the tensors at which to cut them off.
 std::optional<Error> find_missing(const Selection& selection);
 

@@ -9,8 +9,7 @@ bool is_assignment(const Vertex& vertex) {
   return (vertex.op() == "Assign" || vertex.op() == "AssignVariableOp") && vertex.inputs.size() == 2;
 }
 
-/// The variable that a node's first input stands for.
-const NodeDef* variable_of(const Vertex& vertex) { return source_of(vertex.inputs[0]).from->def; }
+const NodeDef* variable_of(const Vertex& vertex) { return resource_of(vertex).from->def; }
 
 }  // namespace
 
@@ -19,7 +18,7 @@ Variables::Variables(Graph& graph, std::string_view restore_op, std::filesystem:
   Vertex* restore = graph.top_level(node_part(restore_op));
   if (restore == nullptr || prefix_.empty()) return;
   std::map<Vertex*, Names> restored;
-  for (const Vertex* assign : prune({{restore, Edge::control}}, {}, Effect::Write).running()) {
+  for (const Vertex* assign : prune({{restore, Edge::control}}).reached()) {
     if (!is_assignment(*assign)) continue;
     auto [reader, port] = source_of(assign->inputs[1]);
     if (reader->op() != "RestoreV2" || reader->inputs.size() < 2) continue;
