@@ -17,6 +17,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_INSTALL_RPATH $ORIGIN)
 
 include(cmake/StaticLLVM.cmake)
+include(cmake/StaticGlslang.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -48,8 +49,8 @@ target_link_libraries(ferrule_runtime PRIVATE ${CMAKE_DL_LIBS})
 add_library(ferrule SHARED)
 add_layers(ferrule arith target loop te ir ops kernels passes codegen import driver)
 set_target_properties(ferrule_import_layer PROPERTIES UNITY_BUILD_BATCH_SIZE 8)  # Too large for one file.
-target_link_libraries(ferrule_codegen_layer PRIVATE ferrule_llvm)
-target_link_libraries(ferrule PUBLIC ferrule_runtime PRIVATE ferrule_llvm)
+target_link_libraries(ferrule_codegen_layer PRIVATE ferrule_llvm ferrule_glslang)
+target_link_libraries(ferrule PUBLIC ferrule_runtime PRIVATE ferrule_llvm ferrule_glslang)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(ferrule_cli ${cli_sources})

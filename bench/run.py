@@ -21,7 +21,7 @@ import ferrule
 import measure
 import zoo
 
-TREES = "tree_lstm"
+TREES, TUTORIAL = "tree_lstm", "scheduled_matmul"
 TENSORFLOW = ["inception_v3", "keras_mobilenet_v2", "resnet50_v2", "lstm_loop"]
 
 
@@ -137,18 +137,31 @@ def bench_tensorflow(names: list[str], threads: int, rounds: int, folder: Path) 
 
 
 def main() -> None:
-    everything = [*zoo.ALL, *TENSORFLOW, TREES]
+    everything = [*zoo.ALL, *TENSORFLOW, TREES, TUTORIAL]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument(
         "models",
         nargs="*",
-        help=f"any of {', '.join(everything)}; default: the first three and the last five",
+        help=f"any of {', '.join(everything)}; default: the first three and the last six",
     )
     parser.add_argument("--all", action="store_true", help="every model")
+    parser.add_argument(
+        "--target",
+        choices=["cpu", "cuda", "cuda-sm70", "vulkan"],
+        default="cpu",
+        help="a GPU is compared with PyTorch",
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=21, help="pairs of bursts for each model")
     arguments = parser.parse_args()
-    names = arguments.models or (everything if arguments.all else [*zoo.HEADLINE, *TENSORFLOW, TREES])
+    if arguments.target != "cpu":
+        import gpu_bench
+
+        gpu_bench.bench(arguments.models, arguments.target, arguments.rounds)
+        return
+    names = arguments.models or (
+        everything if arguments.all else [*zoo.HEADLINE, *TENSORFLOW, TREES, TUTORIAL]
+    )
     if unknown := [name for name in names if name not in everything]:
         parser.error(f"no such model: {', '.join(unknown)}")
 
@@ -160,6 +173,10 @@ def main() -> None:
             in_fresh_process(bench_tensorflow, models, arguments.threads, arguments.rounds, Path(folder))
         if TREES in names:
             bench_trees(arguments.threads, arguments.rounds, Path(folder))
+        if TUTORIAL in names:
+            import tutorial
+
+            tutorial.bench(arguments.threads, arguments.rounds, fma_peak(arguments.threads, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 class Workload:
     path: Callable[[], Path]
     feeds: Callable[[], Feeds]
+    module: Callable[[], Any] | None = None  # The same model in PyTorch.
 
 
 def pixels(height: int, width: int, batch: int = 1) -> Feeds:
@@ -98,7 +99,7 @@ def export(
     elif dynamic:
         free_axes["dynamic_axes"] = dict.fromkeys(feeds, dynamic)
     path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_suffix(".part")
+    unfinished = path.with_suffix(f".part{os.getpid()}")
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         torch.onnx.export(
@@ -123,7 +124,7 @@ def _exported(
         file = CACHE / f"{name}.onnx"
         return file if file.exists() else export(make(feeds()), feeds(), file, **options)
 
-    return Workload(path, feeds)
+    return Workload(path, feeds, lambda: make(feeds()))
 
 
 def _resnet50(_: Feeds) -> Any:

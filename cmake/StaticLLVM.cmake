@@ -12,7 +12,7 @@ endfunction()
 
 llvm_config(llvm_include --includedir)
 llvm_config(llvm_lib --libdir)
-llvm_config(llvm_archives --link-static --libfiles x86 aarch64 passes lto option)
+llvm_config(llvm_archives --link-static --libfiles x86 aarch64 nvptx passes lto option)
 list(FILTER llvm_archives EXCLUDE REGEX "Polly")
 
 find_package(ZLIB REQUIRED)

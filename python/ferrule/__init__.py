@@ -1,8 +1,9 @@
 """Ferrule compiles a trained model into one file of native code."""
 
-from ferrule import ir, ops
+from ferrule import ir, ops, te
 from ferrule._compile import compile, load
 from ferrule._core import version as __version__
+from ferrule._devices import DeviceArray, device_name
 from ferrule._errors import (
     Error,
     FileError,
@@ -26,6 +27,7 @@ from ferrule._values import Data, Function, Object, Ref, register_object
 
 __all__ = [
     "Data",
+    "DeviceArray",
     "Error",
     "FileError",
     "FormatError",
@@ -42,6 +44,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "compile",
+    "device_name",
     "function_names",
     "get_function",
     "ir",
@@ -50,5 +53,6 @@ __all__ = [
     "ops",
     "register_function",
     "register_object",
+    "te",
     "unregister_function",
 ]

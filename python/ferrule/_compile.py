@@ -64,7 +64,8 @@ def compile(
         source: The path of an ONNX file, a TensorFlow graph or SavedModel folder, or a module as text or
             JSON. Or the bytes of such a file, an `onnx.ModelProto`, a `GraphDef`, a TensorFlow function, a
             Keras model, an `ir.Module` or an `ir.Function`.
-        target: "cpu" for this machine, or "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
+        target: "cpu" for this machine, or "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64". For a
+            GPU, "cuda", "cuda-sm70" or "vulkan".
         executor: "graph" for a model with no control flow, "vm" for any, or "auto" to choose. "debug" runs
             each operator alone, unoptimised.
         shapes: For some inputs, a size or a name for each dimension: `{"x": (1, 3, "h", "w")}`.

@@ -9,6 +9,7 @@ import numpy as np
 from ferrule import _core
 from ferrule._arguments import as_names, as_path, type_name
 from ferrule._arrays import from_numbers
+from ferrule._devices import DeviceArray, fill
 from ferrule._errors import InvalidTypeError, InvalidValueError
 
 # As PortKind in runtime/signature.h.
@@ -64,19 +65,26 @@ class Model:
     def outputs(self) -> tuple[Port, ...]:
         return self._outputs
 
+    @property
+    def device(self) -> str | None:
+        """Where it runs: "cuda" or "vulkan", or None for a CPU."""
+        return self._executor.device() or None
+
     def run(
         self,
         inputs: Mapping[str, Any],
         out: Sequence[Any] | None = None,
         donate: Sequence[str] | None = None,
+        on_device: bool = False,
     ) -> list[Any]:
         """Runs the model, without holding the GIL, and returns its outputs in order.
 
         Args:
-            inputs: A value for each input's name. An array is numpy's, or anything with DLPack, and a dense
-                one is not copied.
+            inputs: A value for each input's name. An array is numpy's, a `DeviceArray`, or anything with
+                DLPack. A dense one that is where the model runs is not copied.
             out: An array to fill for each output, in order. They are what is returned.
             donate: Names of inputs that the run may overwrite, and hand back as outputs.
+            on_device: Whether a GPU's results stay there, as `DeviceArray`s.
         """
         if not isinstance(inputs, Mapping):
             raise InvalidTypeError(
@@ -87,8 +95,19 @@ class Model:
             inputs = self._complete(inputs)
         donated = [] if donate is None else self._check_names(as_names(donate, "donate"))
         destinations = self._destinations(out)
-        result = self._run([inputs[name] for name in self._positions], destinations, donated)
-        return destinations or (list(result) if self._returns_tuple else [result])
+        arguments = [inputs[name] for name in self._positions]
+        if donated:
+            donated = [i for i in donated if not isinstance(arguments[i], DeviceArray)]
+        fills_device = bool(destinations) and any(isinstance(array, DeviceArray) for array in destinations)
+        result = self._run(
+            arguments, [] if fills_device else destinations, donated, fills_device or bool(on_device)
+        )
+        if destinations and not fills_device:
+            return destinations
+        results = list(result) if self._returns_tuple else [result]
+        if fills_device:
+            fill(destinations, results, [port.name for port in self._outputs])
+        return destinations or results
 
     def __call__(self, *inputs: Any) -> Any:
         """Runs the model on inputs given by position. Returns its one output, or a tuple of them."""
@@ -115,7 +134,7 @@ class Model:
 
         return f"<ferrule.Model ({show(self._executor.inputs())}) -> ({show(self._executor.outputs())})>"
 
-    def _run(self, inputs: list[Any], out: list[Any], donated: Sequence[int]) -> Any:
+    def _run(self, inputs: list[Any], out: list[Any], donated: Sequence[int], on_device: bool = False) -> Any:
         for i, (name, dtype, kind) in enumerate(self._kinds):
             if inputs[i] is None and name in self._left_out:
                 continue
@@ -123,7 +142,7 @@ class Model:
                 inputs[i] = _as_tensor(inputs[i], dtype, name)
             elif kind == _ARRAY_OF_TENSORS and isinstance(inputs[i], list):
                 inputs[i] = [_as_tensor(item, dtype, name) for item in inputs[i]]
-        return self._executor.run(inputs, out, donated)
+        return self._executor.run(inputs, out, donated, on_device)
 
     def _destinations(self, out: Any) -> list[Any]:
         if out is None:

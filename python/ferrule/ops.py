@@ -20,7 +20,13 @@ _RENAMED = {"and_": "and", "or_": "or", "not_": "not"}
 @functools.cache
 def _function_for(name: str) -> Callable[..., OpCall]:
     least, most, defaults = _core.describe_op(name)
-    operands = ["operands"] if least != most else list("xyz"[:most])
+    operands = (
+        ["operands"]
+        if least != most
+        else list("xyz"[:most])
+        if most <= 3 and not set("xyz") & set(defaults)
+        else [f"x{i}" for i in range(most)]
+    )
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     signature = inspect.Signature(
         [inspect.Parameter(operand, inspect.Parameter.POSITIONAL_ONLY) for operand in operands]

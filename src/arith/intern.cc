@@ -110,7 +110,16 @@ struct InternTable {
       while (at->second.node != node) ++at;
       get().entries.erase(at);
     }
-    delete node;  // Outside the lock: this may release its operands.
+    // Deleting it may release its operands. They wait their turn, so a long chain needs no stack.
+    thread_local std::vector<const Node*>* waiting = nullptr;
+    if (waiting != nullptr) return waiting->push_back(node);
+    std::vector<const Node*> queue;
+    waiting = &queue;
+    for (delete node; !queue.empty(); delete node) {
+      node = queue.back();
+      queue.pop_back();
+    }
+    waiting = nullptr;
   }
 };
 

@@ -58,6 +58,10 @@ Expr substitute(const Expr& e, Substitution replacements) {
   return rewrite_memoized(e, replacements, nullptr);
 }
 
+Exprs substitute(const Exprs& list, const Substitution& replacements) {
+  return map(list, [&](const Expr& e) { return substitute(e, replacements); });
+}
+
 Substitution pair_up(const Exprs& from, const Exprs& to) {
   FERRULE_ASSERT(from.size() == to.size());
   Substitution pairs;

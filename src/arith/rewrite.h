@@ -28,6 +28,7 @@ Expr substitute(const Expr& e, Substitution replacements);
 inline Expr substitute(const Expr& e, const Expr& from, const Expr& to) {
   return substitute(e, {{from, to}});
 }
+Exprs substitute(const Exprs& list, const Substitution& replacements);
 /// Pairs `from[i]` with `to[i]`, skipping constants in `from`.
 Substitution pair_up(const Exprs& from, const Exprs& to);
 

@@ -13,6 +13,8 @@
 #include "driver/compile.h"
 #include "import/onnx/import.h"
 #include "import/tensorflow/import.h"
+#include "kernels/scheduled_graph.h"
+#include "runtime/device.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -38,11 +40,6 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-void check_signals() {
-  nb::gil_scoped_acquire held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
 nb::list describe_ports(const std::vector<runtime::Port>& ports) {
   nb::list result;
   for (const runtime::Port& port : ports) {
@@ -55,7 +52,7 @@ nb::list describe_ports(const std::vector<runtime::Port>& ports) {
   return result;
 }
 
-/// A path, a serialised model, a module, or the tuple that `_tensorflow.py` makes of a function.
+/// A path, a serialised model, a module, a schedule, or the tuple that `_tensorflow.py` makes of a function.
 import::Source to_source(nb::handle source) {
   if (nb::isinstance<nb::tuple>(source)) {
     import::Source graph = to_source(source[0]);
@@ -64,6 +61,8 @@ import::Source to_source(nb::handle source) {
       graph.traced->captures[from_str(name)] = borrow_array(array, Access::Read).value();
     return graph;
   }
+  if (nb::isinstance<kernels::ScheduledGraph>(source))
+    return {.module = as_module(nb::cast<const kernels::ScheduledGraph&>(source).function())};
   if (nb::isinstance<nb::bytes>(source)) {
     auto bytes = nb::borrow<nb::bytes>(source);
     return {Bytes::from({bytes.c_str(), bytes.size()})};
@@ -112,8 +111,11 @@ auto about(const char* role, const runtime::Port& port, Convert convert) {
 }
 
 /// The result, unless it went into the arrays of `out`.
-nb::object run(const Model& model, const nb::list& inputs, const nb::list& out, const Ints& donated) {
+nb::object run(const Model& model, const nb::list& inputs, const nb::list& out, const Ints& donated,
+               bool on_device) {
   const runtime::Signature& ports = model.executor->signature();
+  if (on_device && model.executor->device().empty())
+    throw Error(ErrorKind::Value, "the results cannot stay on a device, as the model was compiled for a CPU");
   Lender lender;
   runtime::pool::Vector<runtime::Value> arguments;
   std::vector<runtime::Tensor> destinations;
@@ -133,7 +135,10 @@ nb::object run(const Model& model, const nb::list& inputs, const nb::list& out, 
     result = model.executor->run(arguments, {destinations, donated});
   }
   arguments.clear();
-  return destinations.empty() ? to_python(std::move(result)) : nb::none();
+  return destinations.empty()
+             ? to_python(std::move(result),
+                         on_device ? &runtime::Device::named(model.executor->device()) : nullptr)
+             : nb::none();
 }
 
 void define_module(nb::module_& m) {
@@ -143,6 +148,9 @@ void define_module(nb::module_& m) {
   m.attr("version") = FERRULE_VERSION;
   define_values(m);
   define_ir(m);
+  nb::module_ te = m.def_submodule("te");
+  define_te(te);
+  define_devices(m);
   m.def("onnx_operators", import::onnx::supported_operators);
   m.def("tensorflow_operators", import::tensorflow::supported_operators);
   nb::class_<driver::CompileOptions>(m, "Options");  // NOLINT(bugprone-unused-raii): making it registers it.
@@ -157,6 +165,13 @@ void define_module(nb::module_& m) {
       .def("inputs", [](const Model& model) { return describe_ports(model.executor->signature().inputs); })
       .def("outputs", [](const Model& model) { return describe_ports(model.executor->signature().outputs); })
       .def("returns_tuple", [](const Model& model) { return model.executor->signature().returns_tuple; })
+      .def("device", [](const Model& model) { return model.executor->device(); })
+      .def("device_code",
+           [](const Model& model) {
+             return map(model.executor->program().device_kernels, [](const runtime::DeviceKernel& kernel) {
+               return nb::bytes(kernel.code.data(), kernel.code.size());
+             });
+           })
       .def("run", run)
       .def("save", [](const Model& model, const std::filesystem::path& path) {
         nb::gil_scoped_release released;
@@ -165,6 +180,12 @@ void define_module(nb::module_& m) {
 }
 
 }  // namespace
+
+void check_signals() {
+  nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 }  // namespace ferrule::bindings
 
 NB_MODULE(_core, m) { ferrule::bindings::define_module(m); }

@@ -47,19 +47,21 @@ nb::object call_function(const Value& function, const nb::tuple& args) {
 }
 
 nb::object tensor_to_python(Value value) {
-  const auto* object = static_cast<const runtime::TensorObject*>(value.object());
-  if (object == nullptr || (value.is_unique() && !object->borrowed))
+  auto* object = static_cast<runtime::TensorObject*>(value.object());
+  if (object == nullptr || (value.is_unique() && !object->borrowed)) {
+    if (object != nullptr) object->leave_device();
     return to_numpy(to_tensor(std::move(value)));
+  }
   runtime::Tensor copy = to_tensor(Value::tensor(value.dtype(), value.shape()));
   copy.copy_from(value.data());
   return to_numpy(std::move(copy));
 }
 
-nb::list items_to_python(Value whole) {
+nb::list items_to_python(Value whole, runtime::Device* device = nullptr) {
   runtime::pool::Vector<Value> items(whole.items().begin(), whole.items().end());
   whole = {};
   nb::list list;
-  for (Value& item : items) list.append(to_python(std::move(item)));
+  for (Value& item : items) list.append(to_python(std::move(item), device));
   return list;
 }
 
@@ -101,7 +103,7 @@ Value Lender::lend(nb::handle object) {
   return PyCallable_Check(raw) != 0 ? wrap_callable(object) : Value::make<PythonObject>(object);
 }
 
-nb::object to_python(Value value) {
+nb::object to_python(Value value, runtime::Device* device) {
   require_stack();
   switch (value.kind()) {
     case ValueKind::None: return nb::none();
@@ -109,9 +111,10 @@ nb::object to_python(Value value) {
       if (value.dtype() == DType::Bool) return nb::bool_(value.to_bool());
       return is_float(value.dtype()) ? nb::object(nb::float_(value.to_real())) : nb::int_(value.to_integer());
     case ValueKind::Scalar:
-    case ValueKind::Tensor: return tensor_to_python(std::move(value));
-    case ValueKind::Tuple: return nb::tuple(items_to_python(std::move(value)));
-    case ValueKind::Array: return items_to_python(std::move(value));
+    case ValueKind::Tensor:
+      return device != nullptr ? to_device_array(value, *device) : tensor_to_python(std::move(value));
+    case ValueKind::Tuple: return nb::tuple(items_to_python(std::move(value), device));
+    case ValueKind::Array: return items_to_python(std::move(value), device);
     case ValueKind::String: return to_str(value.text());
     default: break;
   }

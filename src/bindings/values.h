@@ -21,6 +21,9 @@ class Lender {
 };
 
 /// A tensor's elements are copied unless nothing else can see them.
-nb::object to_python(runtime::Value value);
+nb::object to_python(runtime::Value value, runtime::Device* device = nullptr);
+
+/// A `DeviceArray` with the same elements.
+nb::object to_device_array(const runtime::Value& tensor, runtime::Device& device);
 
 }  // namespace ferrule::bindings

@@ -249,8 +249,8 @@ void bench_command(const Arguments& arguments) {
   auto timed = by_launch.empty() ? std::vector<const runtime::Launch*>() : model->program().all_launches();
   for (size_t i = 0; i < by_launch.size(); ++i) {
     const runtime::Launch& launch = *timed[i];
-    fmt::print("{:>10.1f} us  {:<48} {}\n", median(by_launch[i]) * 1e6,
-               model->program().kernels[launch.kernel], launch.origins.back());
+    fmt::print("{:>10.1f} us  {:<48} {}\n", median(by_launch[i]) * 1e6, model->program().kernel_name(launch),
+               launch.origins.back());
   }
   fmt::print("median {:.3f} ms, fastest {:.3f} ms, over {} runs on {} threads\n", median(runs) * 1e3,
              std::ranges::min(runs) * 1e3, runs.size(), runtime::resolve_threads(arguments.options.threads));
@@ -272,17 +272,21 @@ void inspect_command(const Arguments& arguments) {
   for (const Port& port : program.signature.outputs) print_port("output", port);
   size_t weights = 0;
   for (const Bytes& constant : program.constants) weights += constant.view.size();
-  fmt::print("target   {}: {} with {}\n", program.target, program.architecture, join(program.features));
+  fmt::print("target   {}: {} with {}\n", program.target, program.architecture,
+             program.device.empty() ? join(program.features) : "a " + program.device + " device");
   fmt::print("executor {}\n", program.is_graph()
                                   ? "graph"
                                   : fmt::format("vm, with {} routines and {} regions",
                                                 program.bytecode.routines.size(), program.regions.size()));
-  fmt::print("kernels  {} in {} of code, in {} launches\n", program.kernels.size(),
-             format_bytes(static_cast<double>(program.code.view.size())), program.all_launches().size());
+  size_t code = program.code.view.size();
+  for (const runtime::DeviceKernel& kernel : program.device_kernels) code += kernel.code.size();
+  fmt::print("kernels  {} in {} of code, in {} launches\n",
+             program.kernels.size() + program.device_kernels.size(), format_bytes(static_cast<double>(code)),
+             program.all_launches().size());
   fmt::print("weights  {}\n", format_bytes(static_cast<double>(weights)));
   if (!arguments.kernels) return;
   for (const runtime::Launch* launch : program.all_launches())
-    fmt::print("launch   {:<48} {}\n", program.kernels[launch->kernel], launch->origins.back());
+    fmt::print("launch   {:<48} {}\n", program.kernel_name(*launch), launch->origins.back());
 }
 
 }  // namespace ferrule::cli

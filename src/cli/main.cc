@@ -17,8 +17,9 @@ struct CommandLine {
                     std::string(command == compile_command ? "An" : "A .frl file, an") +
                         " ONNX file, a TensorFlow graph or SavedModel folder, or a module as text or JSON")
         ->required();
-    sub->add_option("--target", options.target,
-                    "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64");
+    sub->add_option(
+        "--target", options.target,
+        "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda, cuda-sm70 or vulkan");
     sub->add_option("--shape", arguments.shapes, "Fix or name an input's dimensions: x=1,3,h,w")
         ->allow_extra_args(false);
     sub->add_option("--output-name", options.outputs,

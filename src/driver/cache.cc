@@ -4,7 +4,9 @@
 
 #include <cstdlib>
 
+#include "ir/op.h"
 #include "ir/structural.h"
+#include "ir/walk.h"
 #include "runtime/artifact.h"
 #include "support/hash.h"
 
@@ -53,8 +55,15 @@ void trim_cache(const fs::path& folder) {
 CacheEntry::CacheEntry(const ir::Module& module, Form form, const Context& context) {
   fs::path folder = cache_folder();
   if (folder.empty() || compiler_identity.empty()) return;
+  ir::Ref root = ir::Ref::make(module);
+  bool has_custom_ops = false;
+  walk(root, [&](const ir::Ref& node) {
+    const auto* call = node.as<ir::OpCall>();
+    return !(has_custom_ops = has_custom_ops || (call != nullptr && call->op->is_custom));
+  });
+  if (has_custom_ops) return;
   std::string key =
-      fingerprint(ir::Ref::make(module), /*labelled=*/true) +
+      fingerprint(root, /*labelled=*/true) +
       fmt::format("{} {} {} {}", form == Form::Graph, context.target, context.winograd, compiler_identity);
   path_ = folder / fmt::format("{}{:016x}{:016x}.frl", entry_prefix, hash_bytes(key, 0), hash_bytes(key, 1));
 }

@@ -20,7 +20,7 @@ class CacheEntry {
   void store(const runtime::Program& program) const;
 
  private:
-  std::filesystem::path path_;  ///< Empty if the user has no cache folder.
+  std::filesystem::path path_;  ///< Empty if the user has no cache folder, or the module a custom operator.
 };
 
 }  // namespace ferrule::driver

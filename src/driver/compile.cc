@@ -101,7 +101,7 @@ SharedExecutor compile(const import::Source& source, const CompileOptions& optio
   types.check_all();
   const ir::Definition& entry = types.definition(program.entry);
   if (!is_open_entry(entry)) return compile_closed(types, program.entry, program.optional_inputs, options);
-  return make_open_executor({types.module(), program.entry}, entry,
+  return make_open_executor({types.module(), program.entry}, entry, Target::named(options.target).device,
                             [options](const import::Imported& closed) {
                               ir::TypeChecker closed_types(closed.module);
                               return compile_closed(closed_types, closed.entry, {}, options);

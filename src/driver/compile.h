@@ -19,7 +19,7 @@ struct CompileOptions : import::ImportOptions {
 /// A long compile shows its progress if standard error is a terminal.
 std::shared_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options);
 
-/// Throws unless this CPU can run the artifact.
+/// Throws unless this machine can run the artifact.
 std::shared_ptr<runtime::Executor> load(const std::filesystem::path& path, int64_t threads,
                                         bool verify_weights);
 

@@ -73,7 +73,10 @@ class DebugExecutor final : public runtime::Executor {
       if (const auto* function = node.as<ir::Function>()) prepare(function->body, {});
       return !is_type(node.kind());
     });
-    library_ = std::make_unique<runtime::Library>(kernels_.compile(context).view);
+    runtime::Program compiled;
+    kernels_.compile(context, compiled);
+    library_ = std::make_unique<runtime::Library>(compiled.code.view);
+    functions_ = map(compiled.kernels, [this](const std::string& name) { return library_->kernel(name); });
   }
 
   const runtime::Signature& signature() const override { return interface_.signature; }
@@ -280,7 +283,7 @@ class DebugExecutor final : public runtime::Executor {
     std::vector<void*> buffers =
         concat(map(operands, [](const Value& x) { return x.data(); }), {result.data()});
     std::shared_ptr<void> scratch = runtime::allocate(locals.evaluate(call.scratch_bytes));
-    runtime::KernelFunction kernel = library_->kernel(kernels_.kernels()[call.kernel].name);
+    runtime::KernelFunction kernel = functions_[call.kernel];
     if (kernel(buffers.data(), locals.evaluate(call.sizes).data(), scratch.get(), 0, 1) != 0)
       throw runtime::index_error();
     return result;
@@ -293,6 +296,7 @@ class DebugExecutor final : public runtime::Executor {
   KernelSet kernels_;
   std::unordered_map<const ir::Binding*, Step> steps_;
   std::unique_ptr<runtime::Library> library_;
+  std::vector<runtime::KernelFunction> functions_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "arith/rewrite.h"
+#include "codegen/device.h"
 #include "codegen/native.h"
 #include "ir/op.h"
 #include "ir/structural.h"
@@ -24,36 +25,47 @@ std::string kernel_name(const ir::Function& group) {
 
 KernelCall KernelSet::add(const ir::Expr& call) {
   const ir::Expr& callee = call.get<ir::Call>().callee;
-  auto [entry, is_new] = numbers_.try_emplace(fingerprint(callee));
+  auto [entry, is_new] = calls_.try_emplace(fingerprint(callee));
+  KernelCall& own = entry->second;
   try {
     if (is_new) {
       loop::Kernel kernel = generate_(callee.get<ir::Function>());
       kernel.name = kernel_name(callee.get<ir::Function>());
-      entry->second = add(std::move(kernel));
+      own = {0, kernel.sizes, kernel.max_tasks, scratch_offset(kernel, kernel.scratch.size())};
+      own.kernel = add(std::move(kernel));
     }
   } catch (Error& error) {
     throw error.at(call.origin());
   }
-  const loop::Kernel& kernel = kernels_[entry->second];
   ir::Dims sizes = size_vars(callee);
-  arith::Substitution own = pair_up(kernel.sizes, sizes);
-  return {entry->second, sizes, substitute(kernel.max_tasks, own),
-          substitute(scratch_offset(kernel, kernel.scratch.size()), own)};
+  arith::Substitution renaming = pair_up(own.sizes, sizes);
+  return {own.kernel, sizes, substitute(own.max_tasks, renaming), substitute(own.scratch_bytes, renaming)};
 }
 
 int32_t KernelSet::add(loop::Kernel kernel) {
-  kernel.name = fmt::format("k{}_{}", kernels_.size(), kernel.name);
-  kernels_.push_back(std::move(kernel));
-  return static_cast<int32_t>(kernels_.size() - 1);
+  std::vector<loop::Kernel>& list = kernel.on_gpu ? device_kernels_ : kernels_;
+  kernel.name = fmt::format("k{}_{}", list.size(), kernel.name);
+  list.push_back(std::move(kernel));
+  return static_cast<int32_t>(list.size() - 1);
 }
 
-Bytes KernelSet::compile(const Context& context) const {
+void KernelSet::compile(const Context& context, runtime::Program& program) const {
   if (wants_dump("loops")) {
-    for (const loop::Kernel& kernel : kernels_) std::fputs(to_string(kernel).c_str(), stderr);
+    for (const loop::Kernel& kernel : concat(kernels_, device_kernels_))
+      std::fputs(to_string(kernel).c_str(), stderr);
   }
-  return Bytes::from(codegen::compile_native(kernels_, context.target, context.threads, [&](size_t done) {
-    context.progress("compiling kernels", done, kernels_.size());
-  }));
+  auto progress = [&](size_t before) {
+    return [&, before](size_t done) {
+      context.progress("compiling kernels", before + done, kernels_.size() + device_kernels_.size());
+    };
+  };
+  program.kernels = map(kernels_, [](const loop::Kernel& kernel) { return kernel.name; });
+  program.code = Bytes::from(codegen::compile_native(kernels_, context.target, context.threads, progress(0)));
+  for (codegen::DeviceCode& compiled : codegen::compile_for_device(
+           device_kernels_, context.target, context.threads, progress(kernels_.size()))) {
+    program.device_kernels.push_back(
+        {std::move(compiled.name), std::move(compiled.code), compiled.threads, compiled.shared_bytes});
+  }
 }
 
 }  // namespace ferrule::driver

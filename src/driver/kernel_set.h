@@ -5,7 +5,7 @@
 #include "driver/context.h"
 #include "ir/expr.h"
 #include "loop/stmt.h"
-#include "support/file.h"
+#include "runtime/program.h"
 
 namespace ferrule::driver {
 
@@ -24,17 +24,16 @@ class KernelSet {
 
   /// For a call of a fused function.
   KernelCall add(const ir::Expr& call);
-  /// Returns its number, which is added to its name.
+  /// Returns its number among the CPU's kernels or the GPU's, which is added to its name.
   int32_t add(loop::Kernel kernel);
-  const std::vector<loop::Kernel>& kernels() const { return kernels_; }
 
-  /// A shared object that holds them all.
-  Bytes compile(const Context& context) const;
+  /// Fills in the program's code, and its lists of kernels.
+  void compile(const Context& context, runtime::Program& program) const;
 
  private:
   Generator generate_;
-  std::vector<loop::Kernel> kernels_;
-  std::unordered_map<std::string, int32_t> numbers_;
+  std::vector<loop::Kernel> kernels_, device_kernels_;
+  std::unordered_map<std::string, KernelCall> calls_;  ///< In each kernel's own sizes.
 };
 
 }  // namespace ferrule::driver

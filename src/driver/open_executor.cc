@@ -58,9 +58,11 @@ ir::Expr sample_of(const Value& value, bool is_in_container, int& budget) {
 
 class OpenExecutor final : public runtime::Executor {
  public:
-  OpenExecutor(import::Imported program, const ir::Definition& entry, CompileEntry compile)
+  OpenExecutor(import::Imported program, const ir::Definition& entry, std::string device,
+               CompileEntry compile)
       : program_(std::move(program)),
         interface_(entry.function.get<ir::Function>(), entry.type.get<ir::FuncType>()),
+        device_(std::move(device)),
         compile_(std::move(compile)) {
     const ir::Types& params = entry.type.get<ir::FuncType>().params;
     std::ranges::copy_if(iota(0, std::ssize(params)), std::back_inserter(open_),
@@ -68,6 +70,7 @@ class OpenExecutor final : public runtime::Executor {
   }
 
   const runtime::Signature& signature() const override { return interface_.signature; }
+  std::string device() const override { return device_; }
 
   const runtime::Program& program() const override {
     throw Error(ErrorKind::Value,
@@ -110,6 +113,7 @@ class OpenExecutor final : public runtime::Executor {
 
   import::Imported program_;
   Interface interface_;
+  std::string device_;
   CompileEntry compile_;
   Ints open_;  ///< Which parameters.
   mutable std::map<std::string, std::shared_ptr<Executor>> compiled_;
@@ -123,8 +127,9 @@ bool is_open_entry(const ir::Definition& entry) {
 }
 
 std::shared_ptr<runtime::Executor> make_open_executor(const import::Imported& program,
-                                                      const ir::Definition& entry, CompileEntry compile) {
-  return std::make_shared<OpenExecutor>(program, entry, std::move(compile));
+                                                      const ir::Definition& entry, std::string device,
+                                                      CompileEntry compile) {
+  return std::make_shared<OpenExecutor>(program, entry, std::move(device), std::move(compile));
 }
 
 }  // namespace ferrule::driver

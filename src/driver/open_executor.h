@@ -13,6 +13,7 @@ using CompileEntry = std::function<std::shared_ptr<runtime::Executor>(const impo
 
 /// Compiles such an entry point when it is first called with each combination of dtypes and ranks.
 std::shared_ptr<runtime::Executor> make_open_executor(const import::Imported& program,
-                                                      const ir::Definition& entry, CompileEntry compile);
+                                                      const ir::Definition& entry, std::string device,
+                                                      CompileEntry compile);
 
 }  // namespace ferrule::driver

@@ -125,8 +125,8 @@ int32_t ProgramWriter::add_constant(const runtime::Tensor& value) {
 }
 
 runtime::Program ProgramWriter::finish() {
-  program.kernels = map(kernels_.kernels(), [](const loop::Kernel& kernel) { return kernel.name; });
-  program.code = kernels_.compile(context_);
+  program.device = context_.target.device;
+  kernels_.compile(context_, program);
   return std::move(program);
 }
 

@@ -40,7 +40,8 @@ Error MissingOperators::error() const {
   for (const auto& [name, seen] : found_)
     error.note(fmt::format("{}: {}{}", name, seen.first,
                            seen.count > 1 ? fmt::format(" and {} more", seen.count - 1) : ""));
-  return error.hint("outputs= or --output-name compiles the part of a model that comes before them");
+  return error.hint("outputs= or --output-name compiles the part of a model that comes before them")
+      .hint("ferrule.te.register_operator lets a kernel of your own stand for one");
 }
 
 }  // namespace ferrule::import

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/compose.h"
+#include "support/overloaded.h"
 
 namespace ferrule::import {
 
@@ -44,6 +45,32 @@ class SourceNode {
   std::string_view op_type_;
   ir::Builder& builder_;
 };
+
+/// Converts a node by the user's operator that stands for it. Attributes pass by name.
+template <class Node>
+Values convert_by_stand_in(Node& node, const ir::OpDef& op, const Values& operands) {
+  ir::Attrs attrs = map(op.attrs, [&](const ir::AttrSpec& spec) {
+    const std::string& name = spec.name;
+    return std::visit(
+        Overloaded{
+            [&](bool absent) -> ir::Attr { return node.flag(name, absent); },
+            [&](int64_t absent) -> ir::Attr { return node.int_attr(name, absent); },
+            [&](double absent) -> ir::Attr { return node.float_attr(name, absent); },
+            [&](const std::string& absent) -> ir::Attr { return node.string_attr(name, absent); },
+            [&](const Ints& absent) -> ir::Attr { return node.ints_attr(name, absent); },
+            [&](const Dims& absent) -> ir::Attr {
+              if (!node.has_attr(name)) return absent;
+              return map(node.floats_attr(name), [](double x) { return arith::real(DType::F64, x); });
+            },
+            [&](const auto&) { return spec.fallback; },
+        },
+        spec.fallback);
+  });
+  ir::Expr result = node.builder().call(op, attrs, atoms_of(operands));
+  const auto* tuple = result.as<ir::Tuple>();
+  return map(tuple != nullptr ? tuple->items : ir::Exprs{result},
+             [&](const ir::Expr& atom) { return Value(node.builder(), atom); });
+}
 
 /// The operators of a model that have no converter, gathered for one message.
 class MissingOperators {

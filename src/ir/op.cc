@@ -1,12 +1,23 @@
 #include "ir/op.h"
 
+#include <deque>
+
+#include "support/fork_safe_mutex.h"
+
 namespace ferrule::ir {
 namespace {
 
-std::map<std::string, OpDef, std::less<>>& op_registry() {
-  static std::map<std::string, OpDef, std::less<>> ops;
-  return ops;
-}
+/// Holds the lock on the operators while it lives.
+struct OpRegistry {
+  std::lock_guard<std::mutex> lock{fork_safe_mutex<OpRegistry>()};
+  std::map<std::string, const OpDef*, std::less<>>& by_name = state().first;
+  std::deque<OpDef>& all = state().second;  ///< Never freed, as calls point to them.
+
+  static std::pair<std::map<std::string, const OpDef*, std::less<>>, std::deque<OpDef>>& state() {
+    static auto* kept = new std::remove_reference_t<decltype(state())>;
+    return *kept;
+  }
+};
 
 /// The size that two unrelated sizes broadcast to: the first, among all that went into either, that is not 1.
 /// Each is listed once and in a fixed order, so broadcasting again and again does not grow the formula.
@@ -29,8 +40,9 @@ Dim first_not_one(const Dim& a, const Dim& b) {
 }  // namespace
 
 const OpDef* find_op(std::string_view name) {
-  auto found = op_registry().find(name);
-  return found == op_registry().end() ? nullptr : &found->second;
+  OpRegistry ops;
+  auto found = ops.by_name.find(name);
+  return found == ops.by_name.end() ? nullptr : found->second;
 }
 
 const OpDef& op_named(std::string_view name) {
@@ -39,15 +51,47 @@ const OpDef& op_named(std::string_view name) {
   return *op;
 }
 
-bool register_op(OpDef op) {
-  std::string name = op.name;
-  FERRULE_ASSERT(op_registry().emplace(std::move(name), std::move(op)).second);
+bool register_op(OpDef op, bool replace) {
+  OpRegistry ops;
+  const OpDef*& entry = ops.by_name[op.name];
+  if (entry != nullptr && !(replace && entry->is_custom)) {
+    throw Error(ErrorKind::Value, "there is already an operator {}", quote(op.name))
+        .hint(entry->is_custom ? "replace=True replaces it" : "it is built in, so choose another name");
+  }
+  entry = &ops.all.emplace_back(std::move(op));
   return true;
 }
 
-std::vector<std::string> op_names() {
-  return map(op_registry(), [](const auto& entry) { return entry.first; });
+void unregister_op(std::string_view name) {
+  OpRegistry ops;
+  auto found = ops.by_name.find(name);
+  if (found == ops.by_name.end() || !found->second->is_custom)
+    throw Error(ErrorKind::Value, "no operator {} has been registered", quote(name));
+  ops.by_name.erase(found);
 }
+
+const OpDef* find_stand_in(std::string_view node) {
+  OpRegistry ops;
+  auto found = std::ranges::find_if(
+      ops.by_name, [&](const auto& entry) { return contains(entry.second->stands_for, node); });
+  return found == ops.by_name.end() ? nullptr : found->second;
+}
+
+std::vector<std::string> op_names() {
+  std::vector<std::string> names = map(OpRegistry().by_name, [](const auto& entry) { return entry.first; });
+  std::erase_if(names, [](const std::string& name) { return name.starts_with('_'); });
+  return names;
+}
+
+TemporaryOp::TemporaryOp() {
+  static int64_t serial = 0;
+  OpRegistry ops;
+  name = fmt::format("_custom{}", ++serial);
+  is_custom = true;
+  ops.by_name[name] = this;
+}
+
+TemporaryOp::~TemporaryOp() { OpRegistry().by_name.erase(name); }
 
 size_t OpDef::attr_position(std::string_view attribute) const {
   auto found = std::ranges::find(attrs, attribute, &AttrSpec::name);

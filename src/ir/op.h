@@ -88,6 +88,11 @@ struct OpDef {
   /// its own. Several results come as a tuple.
   std::function<Exprs(const Attrs&, Builder&, const Exprs& operands)> expand;
 
+  /// A user defined it, so its name says nothing about what it does in another process.
+  bool is_custom = false;
+  /// The nodes of source formats that it converts, where their importers cannot.
+  std::vector<std::string> stands_for;
+
   Attrs defaults() const {
     return map(attrs, [](const AttrSpec& spec) { return spec.fallback; });
   }
@@ -100,8 +105,21 @@ struct OpDef {
 /// Null if there is no such operator.
 const OpDef* find_op(std::string_view name);
 const OpDef& op_named(std::string_view name);
-bool register_op(OpDef op);
+/// It is an error if the name is taken, unless by a custom operator and `replace` is set.
+bool register_op(OpDef op, bool replace = false);
+/// For a custom operator. Programs that call it can no longer be compiled.
+void unregister_op(std::string_view name);
+/// Null if no operator stands for this kind of node.
+const OpDef* find_stand_in(std::string_view node);
 std::vector<std::string> op_names();
+
+/// An operator that can be found by a fresh name while this lives, but is not listed.
+struct TemporaryOp : OpDef {
+  TemporaryOp();
+  TemporaryOp(const TemporaryOp&) = delete;
+  TemporaryOp& operator=(const TemporaryOp&) = delete;
+  ~TemporaryOp();
+};
 
 // An operator with attributes is a struct with `name` and `fields`, and then either `expand`, or `fusion`,
 // `infer`, and `compute` or `emit`.

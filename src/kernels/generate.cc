@@ -4,14 +4,17 @@
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
 #include "kernels/cpu/winograd.h"
+#include "kernels/gpu/contraction.h"
+#include "kernels/gpu/rows.h"
 #include "kernels/group.h"
+#include "loop/passes.h"
 
 namespace ferrule::kernels {
 namespace {
 
 /// With no target, nothing is scheduled.
 loop::Kernel build_kernel(const ir::Function& function, const Target* target) {
-  loop::Kernel kernel;
+  loop::Kernel kernel{.on_gpu = target != nullptr && target->is_gpu()};
   Group group(function, kernel);
   if (info_of(function.results()[0]).count() == 0) return kernel;
   loop::Builder b(kernel);
@@ -20,6 +23,9 @@ loop::Kernel build_kernel(const ir::Function& function, const Target* target) {
     anchor->op->emit(anchor->attrs, b, group.anchor_operands(), group.out());
   } else if (target == nullptr) {
     te::lower(b, te::Assignment::of(group.result(), group.out()));
+  } else if (kernel.on_gpu) {
+    if (!gpu::generate_contraction(b, group, *target))
+      gpu::lower_by_rows(b, te::Assignment::of(group.result(), group.out()));
   } else if (auto matmul = ir::match<PackedMatmul>(anchor)) {
     matmul->generate(b, group, *target);
   } else if (auto conv = ir::match<PackedConv>(anchor)) {
@@ -39,7 +45,9 @@ loop::Kernel build_kernel(const ir::Function& function, const Target* target) {
 }  // namespace
 
 loop::Kernel generate(const ir::Function& group, const Target& target) {
-  return build_kernel(group, &target);
+  loop::Kernel kernel = build_kernel(group, &target);
+  require_fits(kernel, target);
+  return kernel;
 }
 
 loop::Kernel generate_plain(const ir::Function& group) { return build_kernel(group, nullptr); }

@@ -1,5 +1,6 @@
 #include "loop/builder.h"
 
+#include <bit>
 #include <utility>
 
 #include "arith/rewrite.h"
@@ -11,6 +12,7 @@ namespace {
 
 /// About what it costs to hand a task to another core and to fetch its results back.
 constexpr int64_t cycles_per_task = 6000;
+constexpr int64_t threads_for_items = 128;
 
 }  // namespace
 
@@ -37,6 +39,18 @@ void Builder::nest(const Exprs& shape, const NestBody& body) {
 }
 
 void Builder::parallel(const Expr& items, const Expr& cycles, const Body& body) {
+  if (on_gpu()) {
+    bool is_whole_kernel = block_ == &kernel_.body && block_->empty();
+    auto count = static_cast<int>(
+        std::bit_ceil<uint64_t>(std::clamp<int64_t>(items->bounds.hi, 1, threads_for_items)));
+    blocks(ceil_div(items, count), count, [&](const Expr& block) {
+      Expr item = block * count + thread();
+      when(item < items, [&] { body(let_index("item", item, items)); });
+    });
+    // The last block's spare threads then do nothing, and need no scratch memory.
+    if (is_whole_kernel) kernel_.max_tasks = max(items, 1);
+    return;
+  }
   kernel_.max_tasks = max(min(items, cycles / cycles_per_task), 1);
   if (kernel_.max_tasks == 1) return loop("item", items, body);
   Expr var = index_var("item", items);
@@ -49,6 +63,15 @@ void Builder::parallel(const Exprs& shape, const Expr& cycles, const NestBody& b
     for (size_t axis = 0; axis < shape.size(); ++axis) index[axis] = let_index("i", index[axis], shape[axis]);
     body(index);
   });
+}
+
+void Builder::blocks(const Expr& count, int threads, const Body& body) {
+  FERRULE_ASSERT(on_gpu() && (kernel_.threads == 1 || kernel_.threads == threads));
+  if (std::exchange(kernel_.threads, threads) != threads) kernel_.thread = index_var("thread", Expr(threads));
+  kernel_.max_tasks = max(count, 1) * threads;
+  if (count == 1) return body(0);
+  Expr var = index_var("block", count);
+  block_->push_back({For{LoopKind::Parallel, var, 0, count, collect([&] { body(var); })}});
 }
 
 void Builder::when(const Expr& condition, const std::function<void()>& then_body,
@@ -79,6 +102,28 @@ Expr Builder::let_index(const char* name, const Expr& value, const Expr& extent)
 
 Expr Builder::scratch(const char* name, DType dtype, const Expr& count) {
   return kernel_.scratch.emplace_back(Scratch{arith::data_var(name, dtype), count}).buffer;
+}
+
+Expr Builder::shared(const char* name, DType dtype, int64_t count) {
+  return kernel_.scratch
+      .emplace_back(Scratch{arith::data_var(name, dtype), std::max<int64_t>(count, 1), true})
+      .buffer;
+}
+
+Expr Builder::exchange_words(int64_t count) {
+  if (!exchange_) {
+    exchange_ = kernel_.scratch.size();
+    shared("exchange", DType::U32, 0);
+  }
+  Scratch& words = kernel_.scratch[*exchange_];
+  words.count = max(words.count, count * threads());
+  return words.buffer;
+}
+
+void Builder::barrier() {
+  const auto* last = block_->empty() ? nullptr : std::get_if<Intrinsic>(&block_->back().node);
+  if (threads() > 1 && (last == nullptr || last->kind != Collective::Barrier))
+    collective(Collective::Barrier);
 }
 
 void Builder::store(const Expr& buffer, const Expr& index, const Expr& value, const Expr& mask) {

@@ -15,15 +15,23 @@ class Builder {
 
   explicit Builder(Kernel& kernel) : kernel_(kernel), block_(&kernel.body) {}
 
+  bool on_gpu() const { return kernel_.on_gpu; }
+
   void loop(const char* name, const Expr& extent, const Body& body) { loop(name, 0, extent, body); }
   /// `begin` must not be negative.
   void loop(const char* name, const Expr& begin, const Expr& end, const Body& body);
   void nest(const Exprs& shape, const NestBody& body);
 
-  /// Spreads `items` iterations over the threads, as far as their `cycles` in total repay it.
+  /// Spreads `items` iterations over the threads, as far as their `cycles` in total repay it. On a GPU
+  /// each gets a thread, and if this is the first statement, it must be the last.
   void parallel(const Expr& items, const Expr& cycles, const Body& body);
   /// Spreads a nest over the threads as one loop.
   void parallel(const Exprs& shape, const Expr& cycles, const NestBody& body);
+
+  /// Runs `count` blocks of `threads` threads on a GPU.
+  void blocks(const Expr& count, int threads, const Body& body);
+  const Expr& thread() const { return kernel_.thread; }
+  int threads() const { return kernel_.threads; }
 
   void when(const Expr& condition, const std::function<void()>& then_body,
             const std::function<void()>& else_body = nullptr);
@@ -37,15 +45,25 @@ class Builder {
   Expr let_index(const char* name, const Expr& value, const Expr& extent);
 
   Expr scratch(const char* name, DType dtype, const Expr& count);
+  Expr shared(const char* name, DType dtype, int64_t count);
+  /// Shared words, at least `count` for each thread, whose contents matter only between two barriers.
+  Expr exchange_words(int64_t count);
   void store(const Expr& buffer, const Expr& index, const Expr& value,
              const Expr& mask = arith::boolean(true));
   void prefetch(const Expr& buffer, const Expr& index) { block_->push_back({Prefetch{buffer, index}}); }
 
- private:
+  void barrier();
+  void collective(Collective kind, Exprs operands = {}, Exprs results = {}) {
+    block_->push_back({Intrinsic{kind, std::move(results), std::move(operands)}});
+  }
+
+  /// The statements that `write` adds, in place of adding them.
   Block collect(const std::function<void()>& write);
 
+ private:
   Kernel& kernel_;
   Block* block_;
+  std::optional<size_t> exchange_;  ///< Which of the scratch arrays.
 };
 
 }  // namespace ferrule::loop

@@ -6,6 +6,7 @@
 
 #include "arith/rewrite.h"
 #include "loop/passes.h"
+#include "loop/portable_math.h"
 
 namespace ferrule::loop {
 namespace {
@@ -92,24 +93,34 @@ std::optional<Expr> simple_power(const Expr& x, double exponent) {
   return power;
 }
 
-Expr expand(const Expr& e) {
-  if (e->op == Op::Pow)
-    return simple_power(e->args[0], as_real(e->args[1]).value_or(std::nan(""))).value_or(e);
-  if (e->dtype != DType::F32) return e;
+std::optional<Expr> fast_formula(const Expr& e) {
+  if (e->op == Op::Pow) return simple_power(e->args[0], as_real(e->args[1]).value_or(std::nan("")));
+  if (e->dtype != DType::F32) return std::nullopt;
   switch (e->op) {
     case Op::Exp: return exp_f32(e->args[0]);
     case Op::Log: return log_f32(e->args[0]);
     case Op::Tanh: return tanh_f32(e->args[0]);
     case Op::Erf: return erf_f32(e->args[0]);
     case Op::Erfc: return erfc_f32(e->args[0]);
-    default: return e;
+    default: return std::nullopt;
   }
+}
+
+Expr expand_all(const Expr& e) {
+  return rewrite(e, [](const Expr& part) {
+    if (std::optional<Expr> fast = fast_formula(part)) return *fast;
+    std::optional<Expr> portable = portable_formula(part);
+    return portable ? expand_all(*portable) : part;
+  });
 }
 
 }  // namespace
 
 void expand_math(Kernel& kernel) {
-  transform_exprs(kernel.body, [](const Expr& e) { return rewrite(e, expand); });
+  if (kernel.on_gpu) return transform_exprs(kernel.body, expand_all);
+  transform_exprs(kernel.body, [](const Expr& e) {
+    return rewrite(e, [](const Expr& part) { return fast_formula(part).value_or(part); });
+  });
 }
 
 }  // namespace ferrule::loop

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "loop/stmt.h"
+#include "target/target.h"
 
 namespace ferrule::loop {
 
@@ -9,7 +10,15 @@ namespace ferrule::loop {
 void lower_half_floats(Kernel& kernel);
 
 /// Replaces f32 `exp`, `log`, `tanh` and `erf` by polynomials that vectorise, and `pow` with a simple
-/// exponent by multiplications. docs/architecture.md gives the error bounds.
+/// exponent by multiplications. On a GPU, which has no C library, it replaces all such functions.
+/// docs/architecture.md gives the error bounds.
 void expand_math(Kernel& kernel);
+
+/// Throws if a block of the kernel needs more threads or shared memory than the target has.
+void require_fits(const Kernel& kernel, const Target& target);
+
+/// Does the work of tensor cores with shared memory and ordinary arithmetic, slowly. It lets any GPU test
+/// the kernels that use them.
+void emulate_tensor_cores(Kernel& kernel);
 
 }  // namespace ferrule::loop

@@ -2,6 +2,8 @@
 
 // The loop IR: what a kernel does, as statements over `arith` expressions. Vectors are explicit: an index
 // that mentions `lane_index(n)` makes a load or store of n elements.
+//
+// On a GPU there are no vectors. A task is a block of threads, all of which run the whole kernel.
 
 #include <variant>
 
@@ -17,7 +19,7 @@ using Block = std::vector<Stmt>;
 
 enum class LoopKind : uint8_t {
   Serial,
-  Parallel,  ///< Each task runs a contiguous share of the iterations. A kernel's effects all lie inside one.
+  Parallel,  ///< Each task runs its own share of the iterations. A kernel's effects all lie inside one.
 };
 
 /// Runs `body` for var = begin .. end - 1. Evaluates the bounds once.
@@ -47,13 +49,33 @@ struct Prefetch {
   Expr buffer, index;
 };
 
-struct Stmt {
-  std::variant<For, Branch, Assign, Store, Prefetch> node;
+/// What the threads of a block do together. All of them must reach it. A word is a u32.
+enum class Collective : uint8_t {
+  Barrier,     ///< Waits for the others, and for what they have written to shared memory.
+  ShuffleXor,  ///< word, distance. Gives the word of thread `thread ^ distance`, in the same subgroup.
+
+  // For tensor cores, which emulate_tensor_cores.cc spells out.
+  CopyAsync,     ///< shared words, index, 16-bit buffer, index, condition. Copies 16 bytes, or else zeros.
+  CommitCopies,  ///< Closes a group of copies.
+  AwaitCopies,   ///< n. Waits until no more than the last n groups of this thread are under way.
+  LoadMatrices,  ///< shared words, index, transposes. Gives a word of each of four 8x8 matrices.
+  MultiplyMatrices,  ///< 4 words, 2 words, 4 sums, and whether it is bf16 and not f16. Gives 4 new sums.
 };
 
-/// Memory that belongs to one task. It starts with no particular contents.
+/// Sets the variables in `results`.
+struct Intrinsic {
+  Collective kind;
+  Exprs results, operands;
+};
+
+struct Stmt {
+  std::variant<For, Branch, Assign, Store, Prefetch, Intrinsic> node;
+};
+
+/// Memory that belongs to one thread, or to one block of them. It starts with no particular contents.
 struct Scratch {
   Expr buffer, count;
+  bool is_shared = false;  ///< Then `count` is a constant.
 };
 
 struct Kernel {
@@ -61,14 +83,23 @@ struct Kernel {
   Exprs buffers;  ///< The last one is written, and overlaps none of the others.
   Exprs sizes;    ///< The variables that the caller gives values.
   std::vector<Scratch> scratch;
-  Expr max_tasks = 1;  ///< Into how many shares the work is worth splitting.
+  Expr max_tasks = 1;  ///< Into how many shares the work is worth splitting; on a GPU, how many threads.
   Block body;
+
+  bool on_gpu = false;
+  int threads = 1;  ///< In a block.
+  Expr thread = 0;  ///< This one's number among them.
 };
+
+/// How many neighbouring threads of a GPU can shuffle: a power of two.
+const Expr& subgroup_size();
 
 /// Small arrays of fixed size live on the stack, and the rest in the memory that the caller provides.
 bool is_on_stack(const Scratch& array);
 /// Where array `n` starts in the caller's memory; for n = the number of arrays, how much is needed.
 Expr scratch_offset(const Kernel& kernel, size_t n);
+/// The same for shared memory.
+int64_t shared_offset(const Kernel& kernel, size_t n);
 
 /// Replaces each expression in `block` by `change` of it.
 void transform_exprs(Block& block, const std::function<Expr(const Expr&)>& change);

@@ -1,7 +1,6 @@
 #include "ops/indexing.h"
 
 #include "arith/rewrite.h"
-#include "te/lower.h"
 
 namespace ferrule::ops {
 namespace {
@@ -82,17 +81,35 @@ TensorInfo ScatterNd::infer(TypeContext& ctx) const {
   return ctx[0];
 }
 
+/// Updates to one place must keep their order, so the work is shared out by place. Each piece of the result
+/// looks through all the updates for its own, which only a GPU has the threads to afford.
 void ScatterNd::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
-  te::lower(b, te::Assignment::of(te::reshape(x[0], {product(x[0].shape())}), out));
-  int64_t leading = x[1].rank() - 1;
-  b.nest(sublist(x[2].shape(), 0, leading), [&](const Index& position) {
-    Index chosen = map(coordinates(x[0], x[1], position, 0),
-                       [&](const Expr& c) { return b.let("at", te::inline_reads(c)); });
-    b.nest(sublist(x[2].shape(), leading, x[2].rank()), [&](const Index& inner) {
-      Expr offset = flatten(concat(chosen, inner), x[0].shape()),
-           update = te::inline_reads(x[2](concat(position, inner)));
-      b.store(out, offset,
-              combine.empty() ? update : apply(combiner_named(combine), {load(out, offset), update}));
+  int64_t depth = x[1].dim(-1)->value, leading = x[1].rank() - 1;
+  Exprs places = sublist(x[0].shape(), 0, depth), positions = sublist(x[2].shape(), 0, leading);
+  Expr rows = product(places), columns = product(sublist(x[0].shape(), depth, x[0].rank()));
+  Tensor original = te::reshape(x[0], {rows, columns}),
+         updates = te::reshape(x[2], concat(positions, {columns}));
+
+  Expr bands = b.on_gpu() ? min(rows, 256) : 1, height = ceil_div(rows, bands),
+       width = b.on_gpu() ? 1 : columns;
+  b.parallel({bands, b.on_gpu() ? columns : 1}, 0, [&](const Index& piece) {
+    Expr first = piece[0] * height, end = min(first + height, rows);
+    auto across = [&](const std::function<void(const Expr&)>& body) {
+      b.loop("column", width, [&](const Expr& j) { body(piece[1] + j); });
+    };
+    b.loop("row", first, end, [&](const Expr& row) {
+      across([&](const Expr& j) { b.store(out, row * columns + j, te::inline_reads(original({row, j}))); });
+    });
+    b.nest(positions, [&](const Index& position) {
+      Expr row =
+          b.let_index("row", te::inline_reads(flatten(coordinates(x[0], x[1], position, 0), places)), rows);
+      b.when(first <= row && row < end, [&] {
+        across([&](const Expr& j) {
+          Expr offset = row * columns + j, update = te::inline_reads(updates(concat(position, {j})));
+          b.store(out, offset,
+                  combine.empty() ? update : apply(combiner_named(combine), {load(out, offset), update}));
+        });
+      });
     });
   });
 }

@@ -185,7 +185,7 @@ class Fuser {
       is_repeated = is_repeated || user.is_repeated || repeats(user, node);
     }
     if ((is_repeated || (in_norm && match<ops::Transpose>(node.call))) && !is_cheap(node)) return false;
-    if (in_prologue && !keeps_vectors(node) && !has_few_columns(cluster)) return false;
+    if (in_prologue && !target_.is_gpu() && !keeps_vectors(node) && !has_few_columns(cluster)) return false;
     node.in_prologue = in_prologue;
     node.in_norm = in_norm;
     node.is_repeated = is_repeated;
@@ -193,7 +193,10 @@ class Fuser {
     return true;
   }
 
-  static bool accepts(const Node& user, const Node& node) {
+  bool accepts(const Node& user, const Node& node) const {
+    // Many blocks of a GPU read each element of a contraction's operands, so only rearranging them pays.
+    if (target_.is_gpu() && (user.fusion() == Fusion::Contraction || user.in_prologue))
+      return is_cheap(node) || match<ops::Transpose>(node.call);
     if (user.fusion() == Fusion::Contraction)
       return match<kernels::PackedMatmul>(user.call) && user.call->args[1] != node.binding->var;
     // Nested concatenations would multiply the pieces of a loop.

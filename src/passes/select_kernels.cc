@@ -1,8 +1,10 @@
+#include "arith/rewrite.h"
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
 #include "kernels/cpu/winograd.h"
 #include "ops/layout.h"
 #include "ops/matmul.h"
+#include "ops/reduce.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -38,9 +40,33 @@ Value select_conv(const ops::Conv& conv, Value x, const Value& w, const Target& 
               {x, kernels::pack_panels(by_group, target)});
 }
 
+/// A GPU gives one block to each result of a reduction. With few results from many terms, partial results
+/// come first.
+Value reduce_in_two_steps(const Site& site) {
+  constexpr int64_t parts = 256, many_terms = 1 << 16;
+  std::optional<ops::Reduce> whole = ir::match<ops::Reduce>(&site.call);
+  if (!whole) return {};
+  Value x = site.operands[0];
+  int64_t terms = estimate(product(permuted(x.shape(), whole->axes)));
+  if (terms < many_terms || estimate(x.count()) / terms >= parts) return {};
+
+  int64_t axis = *std::ranges::max_element(whole->axes, {}, [&](int64_t i) { return estimate(x.dim(i)); });
+  ir::Dim length = ceil_div(x.dim(axis), parts);
+  ir::Dims none(x.rank(), 0), split = with_entry(x.shape(), axis, length);
+  split.insert(split.begin() + axis, parts);
+  Value wide = widened(x);
+  Value padded = call(ops::Pad{none, with_entry(none, axis, length * parts - x.dim(axis))},
+                      {wide, wide.scalar(identity_of(ops::combiner_named(whole->combine), wide.dtype()))});
+  Value partial = reduce(whole->combine, reshape(padded, split),
+                         map(whole->axes, [&](int64_t i) { return i < axis ? i : i + 1; }));
+  return cast(x.dtype(), drop_axes(reduce(whole->combine, partial, {axis}), {axis}));
+}
+
 }  // namespace
 
 ir::Function select_kernels(const ir::Function& function, const Target& target, bool winograd) {
+  // A GPU's generators take their operands as they are, and stage them in shared memory.
+  if (target.is_gpu()) return rewrite_calls(function, reduce_in_two_steps);
   return rewrite_calls(function, [&](const Site& site) -> Value {
     std::optional<ops::Conv> conv = ir::match<ops::Conv>(&site.call);
     if (!conv && !ir::match<ops::Matmul>(&site.call)) return {};

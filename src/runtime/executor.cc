@@ -28,7 +28,11 @@ Error index_error() {
 }
 
 bool overlap(const Value& a, const Value& b) {
-  if (!a.is_tensor() || !b.is_tensor()) return false;
+  auto is_on_host = [](const Value& value) {
+    return value.kind() == ValueKind::Scalar ||
+           (value.is_tensor() && expect<TensorObject>(value, "").is_on_host());
+  };
+  if (!is_on_host(a) || !is_on_host(b)) return false;
   auto first = reinterpret_cast<intptr_t>(a.data()), second = reinterpret_cast<intptr_t>(b.data());
   return std::max(first, second) < std::min(first + byte_count(a), second + byte_count(b));
 }

@@ -28,6 +28,8 @@ class Executor : public std::enable_shared_from_this<Executor> {
   virtual const Signature& signature() const = 0;
   /// What `save_program` takes. An executor that has none throws, saying why.
   virtual const Program& program() const = 0;
+  /// `cuda` or `vulkan`, and empty for a CPU.
+  virtual std::string device() const { return {}; }
 
   /// May move from `inputs`. `Signature::outputs_of` takes the result apart.
   Value run(std::span<Value> inputs, const RunOptions& options = {}) const;

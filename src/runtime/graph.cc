@@ -26,6 +26,11 @@ Value Machine::run_graph(State& state, std::span<Value> inputs, const RunOptions
   state.workspace.enter(0, state.symbols);
 
   pool::Vector<Value> outputs(region.results.size());
+  auto result = [&] { return signature().returns_tuple ? Value::tuple(outputs) : std::move(outputs[0]); };
+  if (state.workspace.is_on_device()) {
+    state.workspace.run_on_device(inputs, outputs);
+    return result();
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     DType dtype = state.workspace.result_dtype(i);
     std::span<const int64_t> shape = state.workspace.result_shape(i);
@@ -54,7 +59,7 @@ Value Machine::run_graph(State& state, std::span<Value> inputs, const RunOptions
   for (const Value& output : outputs) state.addresses.push_back(output.data());
   std::span<void* const> addresses = state.addresses;
   state.workspace.run(addresses.first(inputs.size()), addresses.subspan(inputs.size()));
-  return signature().returns_tuple ? Value::tuple(outputs) : std::move(outputs[0]);
+  return result();
 }
 
 }  // namespace ferrule::runtime

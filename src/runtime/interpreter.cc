@@ -180,6 +180,13 @@ class Machine::Interpreter {
     state_.symbols.clear();
     for (const Operand& size : operands.subspan(tensors)) state_.symbols.push_back(size_in(look(size)));
     workspace.enter(in.index, state_.symbols);
+    if (workspace.is_on_device()) {
+      pool::Vector<Value> values;
+      for (const Operand& tensor : operands.first(tensors)) values.push_back(look(tensor));
+      values.resize(tensors + in.results.size());
+      workspace.run_on_device(std::span(values).first(tensors), std::span(values).subspan(tensors));
+      return give_all(in, std::span(values).subspan(tensors));
+    }
 
     state_.addresses.clear();
     for (const Operand& tensor : operands.first(tensors)) state_.addresses.push_back(look(tensor).data());

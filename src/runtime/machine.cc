@@ -39,20 +39,32 @@ Machine::Machine(Program program, int threads)
 
 Machine::~Machine() {
   for (auto& state : idle_states_) delete state.load();
+  delete on_device_.load();
 }
 
 void Machine::require_runnable() const {
-  if (library_) return;
-  throw Error(ErrorKind::Unsupported, "the model was compiled for target {}, and this CPU lacks {}",
-              quote(program_.target), join(missing_features(program_)))
-      .hint("compile it again for this machine");
+  if (!library_) {
+    throw Error(ErrorKind::Unsupported, "the model was compiled for target {}, and this CPU lacks {}",
+                quote(program_.target), join(missing_features(program_)))
+        .hint("compile it again for this machine");
+  }
+  on_device();
+}
+
+const DeviceProgram* Machine::on_device() const {
+  if (program_.device.empty() || on_device_ != nullptr) return on_device_;
+  auto loaded = std::make_unique<DeviceProgram>(program_);
+  // Of several threads that have each loaded it, the first wins.
+  if (DeviceProgram* none = nullptr; on_device_.compare_exchange_strong(none, loaded.get()))
+    return loaded.release();
+  return on_device_;
 }
 
 Machine::Lease Machine::lease_state() const {
   for (auto& slot : idle_states_) {
     if (State* state = slot.exchange(nullptr)) return {state, {this}};
   }
-  return {new State{Workspace(program_, kernels_, threads_)}, {this}};
+  return {new State{Workspace(program_, kernels_, threads_, on_device())}, {this}};
 }
 
 void Machine::Recycle::operator()(State* state) const {

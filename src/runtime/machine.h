@@ -15,7 +15,8 @@ namespace ferrule::runtime {
 /// executor if it has bytecode (interpreter.cc).
 class Machine final : public Executor {
  public:
-  /// A program for another CPU can be held, inspected and saved; running it is an error.
+  /// A program for another CPU, or a GPU that is not here, can be held, inspected and saved; running it is an
+  /// error.
   Machine(Program program, int threads);
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;
@@ -23,8 +24,9 @@ class Machine final : public Executor {
 
   const Signature& signature() const override { return program_.signature; }
   const Program& program() const override { return program_; }
+  std::string device() const override { return program_.device; }
 
-  /// Throws, naming what this CPU lacks, unless it can run the program.
+  /// Throws, naming what this machine lacks, unless it can run the program.
   void require_runnable() const;
 
  private:
@@ -53,6 +55,8 @@ class Machine final : public Executor {
 
   Value execute(std::span<Value> inputs, const RunOptions& options) const override;
   Lease lease_state() const;
+  /// Null for a CPU. The device is opened when first needed, so compiling needs none.
+  const DeviceProgram* on_device() const;
   Value run_graph(State& state, std::span<Value> inputs, const RunOptions& options) const;
   Value run_routine(State& state, int32_t routine, const Value& closure, std::span<Value> args) const;
 
@@ -60,6 +64,7 @@ class Machine final : public Executor {
   int threads_;
   std::optional<Library> library_;
   std::vector<KernelFunction> kernels_;
+  mutable std::atomic<DeviceProgram*> on_device_ = nullptr;
   std::vector<Value> literals_;
   Constructors constructors_;
   std::vector<RegistryEntry> externs_;

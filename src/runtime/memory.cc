@@ -36,17 +36,6 @@ void* from_system(size_t bytes, size_t alignment) {
   return block;
 }
 
-/// Sizes go up in steps of 16 bytes at first, and then in four steps for each doubling.
-struct SizeClass {
-  size_t number, bytes;
-
-  static SizeClass of(size_t wanted) {
-    size_t last = std::max<size_t>(wanted, 1) - 1;
-    size_t shift = std::max<size_t>(std::bit_width(last), 7) - 3, steps = last >> shift;
-    return {4 * (shift - 4) + steps, (steps + 1) << shift};
-  }
-};
-
 /// Has no destructor, so values that other thread-locals hold can still be freed as the thread ends.
 struct FreeLists {
   struct Block {
@@ -84,6 +73,12 @@ void start_keeping() {
 }
 
 }  // namespace
+
+SizeClass SizeClass::of(size_t wanted) {
+  size_t last = std::max<size_t>(wanted, 1) - 1;
+  size_t shift = std::max<size_t>(std::bit_width(last), 7) - 3, steps = last >> shift;
+  return {4 * (shift - 4) + steps, (steps + 1) << shift};
+}
 
 std::shared_ptr<void> allocate(int64_t bytes) {
   return {from_system(std::max<int64_t>(bytes, 1), buffer_alignment), std::free};

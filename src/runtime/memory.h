@@ -13,6 +13,13 @@ inline constexpr int64_t buffer_alignment = 64;
 /// `ErrorKind::Memory`.
 std::shared_ptr<void> allocate(int64_t bytes);
 
+/// The sizes that pools deal in. They go up in steps of 16 bytes at first, and then in four steps for each
+/// doubling.
+struct SizeClass {
+  size_t number, bytes;
+  static SizeClass of(size_t wanted);
+};
+
 /// Memory for values. Each thread keeps the blocks that it frees, by size, and hands them out again.
 namespace pool {
 

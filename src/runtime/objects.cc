@@ -5,24 +5,29 @@
 #include <cstring>
 #include <set>
 
+#include "runtime/device.h"
 #include "support/fork_safe_mutex.h"
 
 namespace ferrule::runtime {
 
 TensorObject::TensorObject(DType dtype, std::span<const int64_t> shape)
     : dtype(dtype), shape(shape.begin(), shape.end()) {
-  data.store(allocate_elements(), std::memory_order_relaxed);
+  data_.store(allocate_elements(), std::memory_order_relaxed);
 }
 
 TensorObject::TensorObject(Tensor tensor)
     : dtype(tensor.dtype),
       shape(tensor.shape.begin(), tensor.shape.end()),
-      data(tensor.data),
       borrowed(tensor.borrowed),
+      data_(tensor.data),
       owner_(std::move(tensor.owner)) {}
 
+TensorObject::TensorObject(DType dtype, std::span<const int64_t> shape,
+                           std::shared_ptr<const DeviceMemory> elements)
+    : dtype(dtype), shape(shape.begin(), shape.end()), data_(nullptr), device_copy_(std::move(elements)) {}
+
 TensorObject::~TensorObject() {
-  if (pooled_bytes_ >= 0) pool::free(data, pooled_bytes_);
+  if (pooled_bytes_ >= 0) pool::free(data_, pooled_bytes_);
 }
 
 void* TensorObject::allocate_elements() {
@@ -36,8 +41,33 @@ void* TensorObject::allocate_elements() {
 void TensorObject::stop_borrowing() {
   // The old elements are kept alive: another thread may have found this tensor in a reference.
   void* copy = allocate_elements();
-  if (pooled_bytes_ > 0) std::memcpy(copy, data, pooled_bytes_);
-  data = copy;
+  if (pooled_bytes_ > 0) std::memcpy(copy, data_, pooled_bytes_);
+  data_ = copy;
+}
+
+void* TensorObject::download() {
+  std::lock_guard lock(fork_safe_mutex<TensorObject>());
+  if (data_ != nullptr || device_copy_ == nullptr) return data_;
+  int64_t bytes = dense_bytes(dtype, shape).value_or(0);
+  std::shared_ptr<void> copy = allocate(bytes);
+  device_copy_->device.download(copy.get(), device_copy_->address, bytes);
+  owner_ = copy;
+  return data_ = copy.get();
+}
+
+std::shared_ptr<const DeviceMemory> TensorObject::on_device(Device& device) {
+  {
+    std::lock_guard lock(fork_safe_mutex<TensorObject>());
+    if (device_copy_ != nullptr && &device_copy_->device == &device) return device_copy_;
+  }
+  std::shared_ptr<const DeviceMemory> copy = device.copy_of(on_host(), dense_bytes(dtype, shape).value_or(0));
+  std::lock_guard lock(fork_safe_mutex<TensorObject>());
+  return device_copy_ = copy;
+}
+
+void TensorObject::leave_device() {
+  on_host();
+  device_copy_.reset();
 }
 
 Symbol intern_symbol(std::string_view name) {

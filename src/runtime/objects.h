@@ -8,12 +8,17 @@
 
 namespace ferrule::runtime {
 
+class Device;
+class DeviceMemory;
+
+/// The elements are on the host, on a device, or both. A copy is made when first asked for, and kept.
 class TensorObject final : public Object {
  public:
   static constexpr ValueKind kind = ValueKind::Tensor;
 
   TensorObject(DType dtype, std::span<const int64_t> shape);
   explicit TensorObject(Tensor tensor);
+  TensorObject(DType dtype, std::span<const int64_t> shape, std::shared_ptr<const DeviceMemory> elements);
   TensorObject(const TensorObject&) = delete;
   TensorObject& operator=(const TensorObject&) = delete;
   ~TensorObject() override;
@@ -22,14 +27,25 @@ class TensorObject final : public Object {
   /// Takes a copy of borrowed elements, so that their owner may change them.
   void stop_borrowing();
 
+  void* on_host() {
+    void* elements = data_;
+    return elements != nullptr ? elements : download();
+  }
+  bool is_on_host() const { return data_ != nullptr; }
+  std::shared_ptr<const DeviceMemory> on_device(Device& device);
+  /// Frees the device's copy, of a tensor that nothing else refers to.
+  void leave_device();
+
   const DType dtype;
   const pool::Vector<int64_t> shape;
-  std::atomic<void*> data;
   bool borrowed = false;  ///< The elements are someone else's, and must not be handed on as a result.
 
  private:
   void* allocate_elements();
+  void* download();
 
+  std::atomic<void*> data_;
+  std::shared_ptr<const DeviceMemory> device_copy_;
   std::shared_ptr<const void> owner_;
   int64_t pooled_bytes_ = -1;
 };

@@ -32,10 +32,10 @@ struct Buffer {
 
 /// One call of a kernel, spread over the threads.
 struct Launch {
-  int32_t kernel = 0;
+  int32_t kernel = 0;            ///< One of `device_kernels` if the program is for a GPU.
   std::vector<int32_t> buffers;  ///< The operands, then the result.
   std::vector<SizeRegister> sizes;
-  SizeRegister max_tasks = 0;        ///< Into how many shares the work is worth splitting.
+  SizeRegister max_tasks = 0;        ///< Into how many shares the work is worth splitting; on a GPU, threads.
   SizeRegister scratch_bytes = 0;    ///< For each thread.
   std::vector<std::string> origins;  ///< Of each fused operator. A kernel's status n blames `origins[n - 1]`.
   static void fields(auto&& f) {
@@ -46,6 +46,8 @@ struct Launch {
     f("scratch_bytes", &Launch::scratch_bytes);
     f("origins", &Launch::origins);
   }
+
+  Origin origin(size_t op) const { return op < origins.size() ? Origin("", origins[op]) : Origin(); }
 };
 
 /// A condition on sizes that could not be proved while compiling.
@@ -91,6 +93,19 @@ struct Region {
   }
 };
 
+struct DeviceKernel {
+  std::string name;
+  std::string code;          ///< PTX or SPIR-V.
+  int32_t threads = 1;       ///< In a block.
+  int64_t shared_bytes = 0;  ///< For a block.
+  static void fields(auto&& f) {
+    f("name", &DeviceKernel::name);
+    f("code", &DeviceKernel::code);
+    f("threads", &DeviceKernel::threads);
+    f("shared_bytes", &DeviceKernel::shared_bytes);
+  }
+};
+
 /// A compiled model.
 struct Program {
   std::string target, architecture;
@@ -99,6 +114,8 @@ struct Program {
   std::vector<std::string> kernels;  ///< Symbols in `code`.
   std::vector<Region> regions;
   Bytecode bytecode;
+  std::string device;  ///< `cuda` or `vulkan`, if that is where the launches run.
+  std::vector<DeviceKernel> device_kernels;
 
   // Stored in sections of their own, so that they can be mapped.
   Bytes code;  ///< An ELF shared object.
@@ -112,10 +129,16 @@ struct Program {
     f("kernels", &Program::kernels);
     f("regions", &Program::regions);
     f("bytecode", &Program::bytecode);
+    f("device", &Program::device);
+    f("device_kernels", &Program::device_kernels);
   }
 
   /// A graph has no bytecode. It is one region, whose inputs, symbols and results are the signature's.
   bool is_graph() const { return bytecode.routines.empty(); }
+
+  const std::string& kernel_name(const Launch& launch) const {
+    return device.empty() ? kernels[launch.kernel] : device_kernels[launch.kernel].name;
+  }
 
   std::vector<const Launch*> all_launches() const {
     std::vector<const Launch*> all;

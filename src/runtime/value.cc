@@ -86,7 +86,7 @@ std::span<const int64_t> Value::shape() const {
 
 void* Value::data() const {
   if (kind_ == ValueKind::Number || kind_ == ValueKind::Scalar) return const_cast<int64_t*>(&payload_.bits);
-  return expect<TensorObject>(*this, "a tensor").data;
+  return expect<TensorObject>(*this, "a tensor").on_host();
 }
 
 std::span<const Value> Value::items() const {

@@ -12,14 +12,12 @@ namespace {
 /// More tasks than threads lets a thread that finishes early take work from a slower one.
 constexpr int64_t tasks_per_thread = 8;
 
-Origin origin_of(const Launch& launch, size_t op) {
-  return op < launch.origins.size() ? Origin("", launch.origins[op]) : Origin();
-}
-
 }  // namespace
 
-Workspace::Workspace(const Program& program, std::span<const KernelFunction> kernels, int threads)
+Workspace::Workspace(const Program& program, std::span<const KernelFunction> kernels, int threads,
+                     const DeviceProgram* loaded)
     : program_(program), kernels_(kernels), threads_(threads) {
+  if (loaded != nullptr) runner_.emplace(*loaded);
   size_t launches = 0;
   plans_ = map(program.regions, [&](const Region& region) {
     return Plan{.region = &region,
@@ -51,7 +49,7 @@ void Workspace::enter(int32_t region, std::span<const int64_t> symbols) {
     lay_out();
     plan_->is_valid = true;
   }
-  if (plan_->arena_bytes <= arena_bytes_) return;
+  if (plan_->arena_bytes <= arena_bytes_ || runner_) return;
   // Some slack spares a loop whose tensors keep growing from coming here each time.
   int64_t bytes = std::max(plan_->arena_bytes, std::exchange(arena_bytes_, -1) / 4 * 5);
   arena_.reset();  // Never hold both arenas.
@@ -81,7 +79,7 @@ void Workspace::lay_out() {
     std::optional<int64_t> bytes = dense_bytes(result.dtype, read(result.shape));
     if (!bytes) {
       throw Error(ErrorKind::Memory, "cannot allocate a tensor of shape {}", bracketed(read(result.shape)))
-          .at(origin_of(launch, launch.origins.size() - 1));
+          .at(launch.origin(launch.origins.size() - 1));
     }
     plan.buffer_bytes[launch.buffers.back()] = *bytes;
     if (*bytes == 0) continue;
@@ -91,7 +89,7 @@ void Workspace::lay_out() {
         std::max(plan.scratch_stride, round_up(plan.sizes[launch.scratch_bytes], buffer_alignment));
     plan.is_threaded = plan.is_threaded || plan.sizes[launch.max_tasks] > 1;
   }
-  plan.arena_bytes = plan.scratch_stride * threads_;
+  plan.arena_bytes = runner_ ? runner_->scratch_bytes(plan) : plan.scratch_stride * threads_;
   for (int64_t& slot : plan.slot_offsets) {
     int64_t bytes = std::exchange(slot, plan.arena_bytes);
     plan.arena_bytes = std::min(plan.arena_bytes + round_up(bytes, buffer_alignment), INT64_MAX / 2);
@@ -116,7 +114,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
   Team team(plan.is_threaded ? threads_ : 1);
   int64_t task_limit = team.size() == 1 ? 1 : team.size() * tasks_per_thread;
   for (const Launch& launch : region.launches) {
-    if (plan.buffer_bytes[launch.buffers.back()] == 0) continue;
+    if (!plan.has_work(launch)) continue;
     Clock::time_point start = launch_seconds != nullptr ? Clock::now() : Clock::time_point();
     addresses_.clear();
     for (int32_t buffer : launch.buffers) addresses_.push_back(address_of(buffer));
@@ -129,7 +127,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
       return kernel(buffers, sizes, arena + member * stride, number, tasks);
     };
     int32_t status = tasks == 1 ? task(0, 0) : team.run(tasks, task);
-    if (status != 0) throw index_error().at(origin_of(launch, status - 1));
+    if (status != 0) throw index_error().at(launch.origin(status - 1));
     if (launch_seconds != nullptr) {
       (*launch_seconds)[plan.first_launch + (&launch - region.launches.data())] +=
           std::chrono::duration<double>(Clock::now() - start).count();
@@ -142,6 +140,12 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
     if (int64_t bytes = dense_bytes(result_dtype(i), result_shape(i)).value_or(0); bytes > 0)
       std::memmove(outputs[i], computed, bytes);
   }
+}
+
+void Workspace::run_on_device(std::span<const Value> inputs, std::span<Value> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = runner_->make_tensor(result_dtype(i), result_shape(i));
+  runner_->run(*plan_, inputs, outputs, launch_seconds);
 }
 
 }  // namespace ferrule::runtime

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "runtime/device_runner.h"
 #include "runtime/library.h"
-#include "runtime/program.h"
 
 namespace ferrule::runtime {
 
@@ -12,7 +12,9 @@ namespace ferrule::runtime {
 /// arena must grow.
 class Workspace {
  public:
-  Workspace(const Program& program, std::span<const KernelFunction> kernels, int threads);
+  /// `loaded` is null unless the program is for a GPU.
+  Workspace(const Program& program, std::span<const KernelFunction> kernels, int threads,
+            const DeviceProgram* loaded);
 
   /// Makes `region` the current one, and checks its guards.
   void enter(int32_t region, std::span<const int64_t> symbols);
@@ -24,17 +26,15 @@ class Workspace {
   /// The tensors must have the types that the region was compiled for.
   void run(std::span<void* const> inputs, std::span<void* const> outputs);
 
+  bool is_on_device() const { return runner_.has_value(); }
+  /// The same on a GPU. It makes the outputs, and all but scalars stay there.
+  void run_on_device(std::span<const Value> inputs, std::span<Value> outputs);
+
   /// If set, each launch adds its time to its entry.
   std::vector<double>* launch_seconds = nullptr;
 
  private:
-  struct Plan {
-    const Region* region;
-    size_t first_launch;  ///< Counted over all regions.
-    bool is_valid = false, is_threaded = false;
-    Ints symbols, sizes, buffer_bytes, slot_offsets;
-    int64_t scratch_stride = 0, arena_bytes = 0;
-  };
+  using Plan = RegionPlan;
 
   std::span<const int64_t> read(const std::vector<SizeRegister>& registers);
   void compute_sizes();
@@ -47,6 +47,7 @@ class Workspace {
   Plan* plan_ = nullptr;
   std::shared_ptr<void> arena_;
   int64_t arena_bytes_ = -1;
+  std::optional<DeviceRunner> runner_;
 
   Ints read_sizes_;
   std::vector<void*> addresses_;

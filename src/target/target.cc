@@ -33,6 +33,15 @@ Target this_machine() {
   return target;
 }
 
+Target describe_gpu(std::string_view name, std::string device, int compute_capability, int64_t shared_bytes) {
+  Target target = describe(name, host_architecture(), {});
+  target.device = std::move(device);
+  target.compute_capability = compute_capability;
+  target.shared_bytes = shared_bytes;
+  target.tensor_cores = compute_capability >= 80;
+  return target;
+}
+
 }  // namespace
 
 Target Target::named(std::string_view name) {
@@ -43,6 +52,11 @@ Target Target::named(std::string_view name) {
     target.architecture = code.architecture;
     target.features = code.features;
     target.tune = code.tune;
+    if (target.is_gpu() != code.is_gpu())
+      throw Error(ErrorKind::Value, "target {} mixes a CPU and a GPU", quote(name));
+    target.device = code.device;
+    target.compute_capability = code.compute_capability;
+    target.shared_bytes = code.shared_bytes;
     return target;
   }
   const std::vector<std::string> v2 = {"sse4.2", "popcnt"};
@@ -53,13 +67,17 @@ Target Target::named(std::string_view name) {
   if (name == "x86-64-v3") return describe(name, "x86_64", v3);
   if (name == "x86-64-v4") return describe(name, "x86_64", v4);
   if (name == "aarch64") return describe(name, "aarch64", {"neon"});
-  bool is_gpu = name == "cuda" || name == "vulkan";
-  throw Error(is_gpu ? ErrorKind::Unsupported : ErrorKind::Value, "{} target {}",
-              is_gpu ? "there is no back end for" : "unknown", quote(name))
-      .hint("the targets are cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4 and aarch64");
+  if (name == "cuda") return describe_gpu(name, "cuda", 80, 99 << 10);
+  if (name == "cuda-sm70") return describe_gpu(name, "cuda", 70, 48 << 10);
+  if (name == "vulkan") return describe_gpu(name, "vulkan", 0, 32 << 10);
+  throw Error(ErrorKind::Value, "unknown target {}", quote(name))
+      .hint(
+          "the targets are cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda, cuda-sm70 and "
+          "vulkan");
 }
 
 std::string to_string(const Target& t) {
+  // A GPU's figures all follow from its name.
   return fmt::format("{}: {} {} tuned for {}; {} vectors of {} bytes; FMA {}x{}; {} loads; L2 {}", t.name,
                      t.architecture, bracketed(t.features), t.tune, t.vector_registers, t.vector_bytes,
                      t.fma_ports, t.fma_latency, t.load_ports, t.l2_bytes);

@@ -22,9 +22,18 @@ struct Target {
   int fma_ports = 2, fma_latency = 4, load_ports = 2;
   int64_t l2_bytes = 512 << 10;  ///< The largest cache that a core has to itself.
 
+  /// `cuda` or `vulkan`, and empty for a CPU. The CPU above then only works out sizes.
+  std::string device;
+  int compute_capability = 0;  ///< The oldest that CUDA code runs on, such as 80.
+  int block_threads = 1024;
+  int64_t shared_bytes = 0;  ///< For one block of threads.
+  bool tensor_cores = false;
+
+  bool is_gpu() const { return !device.empty(); }
   int lanes(DType dtype) const { return vector_bytes / std::max(byte_size(dtype), 4); }
 
-  /// `cpu` is this machine. `x86-64-v2`, `x86-64-v3`, `x86-64-v4` and `aarch64` are classes of machines.
+  /// `cpu` is this machine. `x86-64-v2`, `x86-64-v3`, `x86-64-v4` and `aarch64` are classes of machines,
+  /// and `cuda`, `cuda-sm70` and `vulkan` classes of GPUs.
   /// `A/tiles=B` takes B's figures and A's instructions, which lets one machine test every tiling.
   static Target named(std::string_view name);
 };

@@ -10,12 +10,16 @@ namespace {
 
 using arith::Op;
 
-Exprs reduction_axes(const Expr& reduction) {
-  return sublist(reduction->args, 1, std::ssize(reduction->args));
-}
-
 bool mentions_any(const Expr& e, const Exprs& vars) {
   return std::ranges::any_of(vars, [&](const Expr& var) { return mentions(e, var); });
+}
+
+/// Whether `e` mentions one of `vars` that no reduction inside it binds.
+bool uses_freely(const Expr& e, Exprs vars) {
+  for (const Expr& reduction : find_all(e, Op::Reduce)) {
+    for (const Expr& axis : reduction_axes(reduction)) std::erase(vars, axis);
+  }
+  return mentions_any(e, vars);
 }
 
 bool is_costly(Op op) { return op >= Op::Exp && op <= Op::Expm1; }
@@ -35,38 +39,49 @@ std::set<int64_t> find_cuts(const Expr& value, const Expr& axis) {
 
 class Lowering {
  public:
-  Lowering(loop::Builder& builder, const Schedule& schedule) : b_(builder), schedule_(schedule) {}
+  Lowering(loop::Builder& builder, const LoopPlan& plan) : b_(builder), plan_(plan) {}
 
   void lower(const Assignment& assignment) {
-    if (schedule_.parallel_axes == 0) return emit_nest(assignment, arith::boolean(true));
-    Exprs axes = sublist(assignment.axes, 0, static_cast<int64_t>(schedule_.parallel_axes));
-    bool chunked = schedule_.chunk > 0;
+    if (plan_.parallel_axes == 0) return emit_nest(assignment, arith::boolean(true));
+    Exprs axes = sublist(assignment.axes, 0, static_cast<int64_t>(plan_.parallel_axes));
+    bool chunked = plan_.chunk > 0;
     Exprs shape = map(axes, [](const Expr& axis) { return axis->extent; });
-    if (chunked) shape.back() = ceil_div(shape.back(), schedule_.chunk);
+    if (chunked) shape.back() = ceil_div(shape.back(), plan_.chunk);
 
-    b_.parallel(shape, schedule_.cycles, [&](const Exprs& index) {
+    b_.parallel(shape, plan_.cycles, [&](const Exprs& index) {
       if (!chunked) return emit_nest(assignment.with_axes(0, axes.size(), {}, index), arith::boolean(true));
       const Expr& piece = index.back();
-      Expr extent = axes.back()->extent, start = piece * schedule_.chunk;
+      Expr extent = axes.back()->extent, start = piece * plan_.chunk;
       auto emit_at = [&](const Expr& position, const Expr& mask) {
         emit_nest(
             assignment.with_axes(0, axes.size(), {}, with_entry(index, std::ssize(index) - 1, position)),
             mask);
       };
-      if (axes.back() != schedule_.vector_axis) {
-        return b_.loop("i", start, min(start + schedule_.chunk, extent),
+      if (axes.back() != plan_.vector_axis) {
+        return b_.loop("i", start, min(start + plan_.chunk, extent),
                        [&](const Expr& i) { emit_at(i, arith::boolean(true)); });
       }
       auto emit_piece = [&](const Expr& length) {
-        strip_mine(b_, length, schedule_.lanes, schedule_.vectors,
+        strip_mine(b_, length, plan_.lanes, plan_.vectors,
                    [&](const Expr& position, const Expr& mask) { emit_at(start + position, mask); });
       };
       if (!is_const(extent))
-        return emit_piece(b_.let_index("length", min(extent - start, schedule_.chunk), schedule_.chunk + 1));
+        return emit_piece(b_.let_index("length", min(extent - start, plan_.chunk), plan_.chunk + 1));
       b_.when(
-          piece < extent / schedule_.chunk, [&] { emit_piece(schedule_.chunk); },
-          [&] { emit_piece(extent % schedule_.chunk); });
+          piece < extent / plan_.chunk, [&] { emit_piece(plan_.chunk); },
+          [&] { emit_piece(extent % plan_.chunk); });
     });
+  }
+
+  /// Computes the reductions in `value` that need none of the `unbound` axes, and puts their results in.
+  Expr hoist_reductions(Expr value, const Exprs& unbound, const Expr& mask) {
+    while (std::optional<Expr> ready = next_reduction(value, unbound)) {
+      arith::Substitution results;
+      Expr total = emit_reduction(*ready, mask, keep_costly_rows(*ready, value, unbound, results));
+      results.emplace(*ready, total);
+      value = substitute(value, results);
+    }
+    return value;
   }
 
  private:
@@ -74,7 +89,7 @@ class Lowering {
     rest.value = hoist_reductions(rest.value, rest.axes, mask);
     if (rest.axes.empty()) return b_.store(rest.buffer, rest.offset, rest.value, mask);
     const Expr& axis = rest.axes[0];
-    if (axis != schedule_.vector_axis) {
+    if (axis != plan_.vector_axis) {
       return b_.loop("i", axis->extent,
                      [&](const Expr& i) { emit_nest(rest.with_axes(0, 1, {}, {i}), mask); });
     }
@@ -82,38 +97,11 @@ class Lowering {
     Expr begin = 0;
     for (const Expr& end :
          concat(map(find_cuts(rest.value, axis), [](int64_t cut) { return Expr(cut); }), {axis->extent})) {
-      strip_mine(b_, end - begin, schedule_.lanes, schedule_.vectors,
-                 [&](const Expr& position, const Expr& active) {
-                   emit_nest(rest.with_axes(0, 1, {}, {begin + position}), active);
-                 });
+      strip_mine(b_, end - begin, plan_.lanes, plan_.vectors, [&](const Expr& position, const Expr& active) {
+        emit_nest(rest.with_axes(0, 1, {}, {begin + position}), active);
+      });
       begin = end;
     }
-  }
-
-  /// Computes the reductions in `value` that need none of the `unbound` axes, and puts their results in.
-  Expr hoist_reductions(Expr value, const Exprs& unbound, const Expr& mask) {
-    while (true) {
-      Exprs reductions = find_all(value, Op::Reduce), inner_axes = unbound;
-      for (const Expr& reduction : reductions) inner_axes = concat(inner_axes, reduction_axes(reduction));
-      auto is_ready = [&](const Expr& reduction) { return !uses_freely(reduction, inner_axes); };
-      auto ready = std::ranges::find_if(reductions, [&](const Expr& reduction) {
-        return is_ready(reduction) &&
-               std::ranges::none_of(find_all(reduction->args[0], Op::Reduce), is_ready);
-      });
-      if (ready == reductions.end()) return value;
-      arith::Substitution results;
-      Expr total = emit_reduction(*ready, mask, keep_costly_rows(*ready, value, unbound, results));
-      results.emplace(*ready, total);
-      value = substitute(value, results);
-    }
-  }
-
-  /// Whether `e` mentions one of `vars` that no reduction inside it binds.
-  static bool uses_freely(const Expr& e, Exprs vars) {
-    for (const Expr& reduction : find_all(e, Op::Reduce)) {
-      for (const Expr& axis : reduction_axes(reduction)) std::erase(vars, axis);
-    }
-    return mentions_any(e, vars);
   }
 
   /// A term of a reduction that is written to a scratch row on the way.
@@ -146,7 +134,7 @@ class Lowering {
     auto combine = static_cast<Op>(reduction->value);
     Expr identity = identity_of(combine, reduction->dtype);
     Exprs axes = reduction_axes(reduction);
-    bool along_lanes = reduction->lanes == 1 && reduces_along_lanes(reduction, schedule_.lanes);
+    bool along_lanes = reduction->lanes == 1 && reduces_along_lanes(reduction, plan_.lanes);
 
     std::map<int, Expr> totals;  // One for each width of vector.
     for (int lanes : along_lanes ? widths(axes.back()->extent) : std::set{reduction->lanes}) {
@@ -173,7 +161,7 @@ class Lowering {
     }
     b_.nest(sublist(extents, 0, std::ssize(extents) - 1), [&](const Exprs& outer) {
       strip_mine(
-          b_, extents.back(), schedule_.lanes, schedule_.vectors,
+          b_, extents.back(), plan_.lanes, plan_.vectors,
           [&](const Expr& position, const Expr& active) { accumulate(concat(outer, {position}), active); });
     });
     Expr result;
@@ -189,13 +177,13 @@ class Lowering {
     loop::Kernel unused;
     loop::Builder rehearsal(unused);
     std::set<int> used;
-    strip_mine(rehearsal, extent, schedule_.lanes, schedule_.vectors,
+    strip_mine(rehearsal, extent, plan_.lanes, plan_.vectors,
                [&](const Expr& position, const Expr&) { used.insert(position->lanes); });
     return used;
   }
 
   loop::Builder& b_;
-  const Schedule& schedule_;
+  const LoopPlan& plan_;
 };
 
 }  // namespace
@@ -215,6 +203,24 @@ Assignment Assignment::with_axes(size_t first, size_t count, const Exprs& replac
   arith::Substitution change = pair_up(sublist(axes, begin, end), old_values);
   return {concat(concat(sublist(axes, 0, begin), replacements), sublist(axes, end, std::ssize(axes))), buffer,
           substitute(offset, change), substitute(value, change)};
+}
+
+Exprs reduction_axes(const Expr& reduction) {
+  return sublist(reduction->args, 1, std::ssize(reduction->args));
+}
+
+std::optional<Expr> next_reduction(const Expr& value, const Exprs& unbound) {
+  Exprs reductions = find_all(value, Op::Reduce), inner_axes = unbound;
+  for (const Expr& reduction : reductions) inner_axes = concat(inner_axes, reduction_axes(reduction));
+  auto is_ready = [&](const Expr& reduction) { return !uses_freely(reduction, inner_axes); };
+  auto ready = std::ranges::find_if(reductions, [&](const Expr& reduction) {
+    return is_ready(reduction) && std::ranges::none_of(find_all(reduction->args[0], Op::Reduce), is_ready);
+  });
+  return ready != reductions.end() ? std::optional(*ready) : std::nullopt;
+}
+
+Expr compute_reductions(loop::Builder& builder, const Expr& value) {
+  return Lowering(builder, {}).hoist_reductions(value, {}, arith::boolean(true));
 }
 
 bool reduces_along_lanes(const Expr& reduction, int lanes) {
@@ -242,8 +248,8 @@ void strip_mine(loop::Builder& builder, const Expr& extent, int lanes, int vecto
   builder.when(done < extent, [&] { step(position, position < extent); });
 }
 
-void lower(loop::Builder& builder, const Assignment& assignment, const Schedule& schedule) {
-  Lowering(builder, schedule).lower(assignment);
+void lower(loop::Builder& builder, const Assignment& assignment, const LoopPlan& plan) {
+  Lowering(builder, plan).lower(assignment);
 }
 
 }  // namespace ferrule::te

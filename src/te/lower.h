@@ -19,7 +19,7 @@ struct Assignment {
 
 /// How to run an Assignment. The default is plain serial loops. It never changes the result, beyond the
 /// order of a sum.
-struct Schedule {
+struct LoopPlan {
   int lanes = 1;     ///< Of one vector.
   int vectors = 1;   ///< In one step of a loop, where that many fit.
   Expr vector_axis;  ///< The axis that runs along the lanes. Without one, only reductions use vectors.
@@ -32,7 +32,13 @@ struct Schedule {
 
 /// Writes the loops. Each reduction is computed as far out as its variables allow, so a softmax or a
 /// norm makes a few passes over each row.
-void lower(loop::Builder& builder, const Assignment& assignment, const Schedule& schedule = {});
+void lower(loop::Builder& builder, const Assignment& assignment, const LoopPlan& plan = {});
+
+Exprs reduction_axes(const Expr& reduction);
+/// An innermost reduction in `value` that needs none of the `unbound` axes, if there is one.
+std::optional<Expr> next_reduction(const Expr& value, const Exprs& unbound);
+/// `value` with its reductions worked out by plain loops.
+Expr compute_reductions(loop::Builder& builder, const Expr& value);
 
 /// Whether a reduction would run well along the lanes: its last axis is long, and contiguous in memory.
 bool reduces_along_lanes(const Expr& reduction, int lanes);

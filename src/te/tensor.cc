@@ -24,7 +24,7 @@ Expr inline_memoized(const Expr& e, arith::Substitution& done) {
   if (auto known = done.find(e); known != done.end()) return known->second;
   Exprs args = map(e->args, [&](const Expr& arg) { return inline_memoized(arg, done); });
   if (e->op != Op::Read) return done[e] = with_args(e, args);
-  const auto& tensor = *static_cast<const Tensor::Definition*>(e->payload.get());
+  const Tensor::Definition& tensor = Tensor::read_by(e).definition();
   Expr element = inline_memoized(substitute(tensor.body, pair_up(tensor.axes, args)), done);
   return done[e] = element;
 }
@@ -53,13 +53,13 @@ Index broadcast_index(const Exprs& shape, const Index& index, const Exprs& resul
 
 Tensor compute(Exprs shape, const std::function<Expr(const Index&)>& element) {
   Exprs axes = fresh_axes("i", shape);
-  return Tensor({std::move(shape), axes, element(axes), {}});
+  return Tensor(Tensor::Definition{std::move(shape), axes, element(axes)});
 }
 
 Tensor placeholder(const Expr& buffer, Exprs shape) {
   Exprs axes = fresh_axes("i", shape);
   Expr element = load(buffer, flatten(axes, shape));
-  return Tensor({std::move(shape), axes, element, buffer});
+  return Tensor(Tensor::Definition{std::move(shape), axes, element, buffer});
 }
 
 Tensor literal(DType dtype, Exprs shape, const Exprs& elements) {

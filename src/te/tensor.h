@@ -11,6 +11,8 @@ using arith::Expr;
 using arith::Exprs;
 using Index = Exprs;
 
+struct Operation;
+
 /// A tensor given by a formula for its elements.
 class Tensor {
  public:
@@ -18,10 +20,19 @@ class Tensor {
     Exprs shape;
     Exprs axes;  ///< The variables of `body`, one for each axis; the constant 0 where the size is 1.
     Expr body;
-    Expr buffer;  ///< Defined if `body` just loads from this dense buffer.
+    Expr buffer;                          ///< Defined if `body` just loads from this dense buffer.
+    const Operation* producer = nullptr;  ///< Set if a user wrote it.
   };
 
   explicit Tensor(Definition definition) : self_(std::make_shared<const Definition>(std::move(definition))) {}
+  explicit Tensor(std::shared_ptr<const Definition> definition) : self_(std::move(definition)) {}
+  /// The tensor that an `Op::Read` reads.
+  static Tensor read_by(const Expr& read) {
+    return Tensor(std::static_pointer_cast<const Definition>(read->payload));
+  }
+
+  /// Identity.
+  bool operator==(const Tensor&) const = default;
 
   const Definition& definition() const { return *self_; }
   const Exprs& shape() const { return self_->shape; }

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import ferrule
+from devices import GPUS, new_complaints, why_missing
 from graphs import TARGETS
 from programs import parse
 
@@ -9,6 +10,7 @@ from programs import parse
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=150, help="how many random graphs to check")
     parser.addoption("--programs", type=int, default=100, help="how many random programs to check")
+    parser.addoption("--schedules", type=int, default=120, help="how many random schedules to check")
     parser.addoption("--first-graph", type=int, default=0, help="the first random graph's number")
 
 
@@ -18,6 +20,13 @@ def cache_folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True)
+def vulkan_is_used_correctly():
+    why_missing("vulkan")
+    yield
+    assert not new_complaints()
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
@@ -25,6 +34,17 @@ def rng():
 
 @pytest.fixture(params=TARGETS)
 def target(request):
+    return request.param
+
+
+@pytest.fixture(params=["cpu", *GPUS])
+def backend(request):
+    """One target of each kind."""
+    return request.param
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
     return request.param
 
 

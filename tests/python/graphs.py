@@ -6,9 +6,10 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import ferrule
+from devices import GPUS, compile_for
 
-# This machine's own tiling, then those of AVX-512 and NEON through this machine's instructions.
-TARGETS = ["cpu", "cpu/tiles=x86-64-v4", "cpu/tiles=aarch64"]
+# This machine's own tiling, then those of AVX-512 and NEON through its instructions, then the GPUs.
+TARGETS = ["cpu", "cpu/tiles=x86-64-v4", "cpu/tiles=aarch64", *GPUS]
 
 
 def normal(rng, *shape):
@@ -82,7 +83,7 @@ def check(graph, *outputs, target="cpu", want=None, feeds=(), tolerance=2e-5):
     The model is compiled once, and also run on each of `feeds`.
     """
     model = graph.model(*outputs)
-    compiled = ferrule.compile(model, target=target, cache=False)
+    compiled = compile_for(model, target)
     plain = ferrule.compile(model, executor="debug")
     for given in (graph.feeds, *feeds):
         got = compiled.run(given)

@@ -1,6 +1,7 @@
 """The docs' lists and examples are true."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -37,13 +38,15 @@ def test_the_languages_operators_and_prelude_are_listed():
     assert sorted(re.findall(r"`([a-z]\w+)`", table)) == sorted(ir.prelude().functions)
 
 
-@pytest.mark.parametrize("page", ["docs/language.md", "docs/extending.md", "docs/tensorflow.md"])
-def test_the_examples_hold(page):
-    blocks, names = re.findall("```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
+@pytest.mark.parametrize(
+    "page", ["language", "extending", "tensorflow", "kernels", "scheduling-a-matmul", "gpus"]
+)
+def test_the_examples_hold(page, tmp_path):
+    blocks = re.findall("```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     assert blocks
-    for block in blocks:
-        assert "assert " in block
-        exec(block, names)
+    assert all("assert " in block for block in blocks)
+    (tmp_path / "page.py").write_text("\n".join(blocks))
+    runpy.run_path(str(tmp_path / "page.py"))
 
 
 def test_the_plugin_in_the_docs(tmp_path):

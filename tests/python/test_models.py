@@ -5,12 +5,13 @@ import pytest
 
 import ferrule
 import zoo
+from devices import compile_for
 from graphs import run_peer
 from measure import TOLERANCE, open_peer, relative_error
 
 
-def assert_matches(path, all_feeds, **options):
-    model, peer = ferrule.compile(path, cache=False, **options), open_peer(path, threads=2)
+def assert_matches(path, all_feeds, target="cpu", **options):
+    model, peer = compile_for(path, target, **options), open_peer(path, threads=2)
     for feeds in all_feeds:
         assert relative_error(model.run(feeds)[0], peer.run(None, feeds)[0]) <= TOLERANCE
 

@@ -8,6 +8,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import ferrule
+from devices import compile_for
 from ferrule import _core
 from graphs import run_peer
 
@@ -64,7 +65,7 @@ def as_array(value):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_node(name):
+def test_node(backend, name):
     case, model = CASES[name], onnx.ModelProto()
     model.CopyFrom(case.model)
     inputs, expected = case.data_sets[0]
@@ -75,7 +76,7 @@ def test_node(name):
             if key in feeds:
                 model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(key), key))
     try:
-        compiled = ferrule.compile(model, cache=False)
+        compiled = compile_for(model, backend)
     except ferrule.UnsupportedError as error:
         reasons = [reason for reason in REFUSED if reason in str(error)]
         if not reasons:

@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import test_util
 
 import ferrule
 import test_tf_control_flow
@@ -13,7 +14,8 @@ import test_tf_formats
 import test_tf_functions
 import test_tf_lists
 from ferrule import _core
-from tf_checks import COVERED, check, covers, floats
+from graphs import assert_close
+from tf_checks import COVERED, check, check_v1, covers, floats
 from tf_operator_cases import CASES
 
 OTHER_TESTS = (
@@ -54,6 +56,36 @@ def test_operator(case):
 
     oracle = tf.function(call, jit_compile=True, autograph=False) if options.pop("xla", False) else None
     covers(case.op)(check)(call, *fed, oracle=oracle, **options)
+
+
+@covers("BatchNormWithGlobalNormalization")
+@pytest.mark.parametrize("scales", [False, True])
+def test_the_batch_norm_of_old_graphs(scales):
+    def build(x, mean, variance, beta, gamma):
+        test_util.set_producer_version(tf.compat.v1.get_default_graph(), 6)
+        return tf.raw_ops.BatchNormWithGlobalNormalization(
+            t=x,
+            m=mean,
+            v=variance,
+            beta=beta,
+            gamma=gamma,
+            variance_epsilon=0.01,
+            scale_after_normalization=scales,
+        )
+
+    check_v1(build, floats(2, 3, 4, 5), floats(5), floats(5, low=0.5, high=2), floats(5), floats(5))
+
+
+COVERED.add("TopK")
+
+
+def test_the_top_k_of_old_graphs():
+    """TensorFlow can no longer run it, so its successor gives the answer."""
+    x = floats(3, 7)
+    with tf.Graph().as_default() as graph:
+        test_util.set_producer_version(graph, 6)
+        outputs = tf.raw_ops.TopK(input=tf.compat.v1.placeholder(x.dtype, x.shape), k=2)
+    assert_close(ferrule.compile(graph, outputs=[y.name for y in outputs])(x), tf.math.top_k(x, 2), 0)
 
 
 def test_every_operator_is_tested():

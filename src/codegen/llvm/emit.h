@@ -12,4 +12,8 @@ namespace ferrule::codegen {
 /// Adds `kernel` to `module`. It must hold no 16-bit floats.
 void emit_kernel(llvm::Module& module, const loop::Kernel& kernel, const Target& target);
 
+/// The same for CUDA. The entry point takes the address of its arguments, as runtime/device_runner.h lays
+/// them out.
+void emit_cuda_kernel(llvm::Module& module, const loop::Kernel& kernel);
+
 }  // namespace ferrule::codegen

@@ -46,10 +46,10 @@ llvm::BasicBlock* ValueEmitter::new_block(const char* name) {
   return llvm::BasicBlock::Create(ir_.getContext(), name, ir_.GetInsertBlock()->getParent());
 }
 
-void ValueEmitter::assign(const Expr& var, const Expr& value) {
+void ValueEmitter::assign(const Expr& var, Value* value) {
   llvm::AllocaInst*& slot = variables_[var];
   if (slot == nullptr) slot = stack_slot(type(var->dtype, var->lanes));
-  ir_.CreateStore(this->value(value, var->lanes), slot);
+  ir_.CreateStore(value, slot);
 }
 
 Value* ValueEmitter::value(const Expr& e) {

@@ -17,7 +17,8 @@ class ValueEmitter {
 
   /// Gives a buffer its address, or any other variable a value that never changes.
   void bind(const Expr& var, llvm::Value* value) { bound_[var] = value; }
-  void assign(const Expr& var, const Expr& value);
+  void assign(const Expr& var, const Expr& value) { assign(var, this->value(value, var->lanes)); }
+  void assign(const Expr& var, llvm::Value* value);
 
   llvm::Value* value(const Expr& e);
   llvm::Value* address(const Expr& buffer, const Expr& index);

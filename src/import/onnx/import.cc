@@ -123,10 +123,22 @@ class GraphImporter {
                : nullptr;
   }
 
+  static std::string qualified_name(const NodeProto& node) {
+    return is_standard_domain(node.domain) ? std::string(node.op_type)
+                                           : fmt::format("{}.{}", node.domain, node.op_type);
+  }
+
+  Items apply_converter(const NodeProto& proto, Node& node) const {
+    if (const Converter* converter = converter_for(proto)) return converter->convert(node);
+    const ir::OpDef* stand_in = ir::find_stand_in(qualified_name(proto));
+    if (stand_in == nullptr) throw node.unsupported("this operator");
+    Values results = convert_by_stand_in(node, *stand_in, node.inputs());
+    return {results.begin(), results.end()};
+  }
+
   void find_unsupported(const NodeProto& node, int depth, MissingOperators& found) const {
-    if (converter_for(node) == nullptr) {
-      std::string name = quote(
-          is_standard_domain(node.domain) ? node.op_type : fmt::format("{}.{}", node.domain, node.op_type));
+    if (converter_for(node) == nullptr && ir::find_stand_in(qualified_name(node)) == nullptr) {
+      std::string name = quote(qualified_name(node));
       if (is_standard_domain(node.domain) && converters().contains(node.op_type))
         name += fmt::format(" at opset {}", around_.opset);
       found.add(name, describe(node));
@@ -147,7 +159,7 @@ class GraphImporter {
     try {
       builder_.set_origin(origin);
       Node node(proto, map(proto.inputs, [this](std::string_view name) { return lookup(name); }), around_);
-      Items results = converter_for(proto)->convert(node);
+      Items results = apply_converter(proto, node);
       node.require_all_read();
       for (size_t i = 0; i < std::min(results.size(), proto.outputs.size()); ++i) {
         if (node.wants_output(i) && (results[i].tensor || results[i].sequence))

@@ -46,13 +46,16 @@ int64_t Node::integer(int64_t i, std::string_view role) const {
   return elements[0];
 }
 
+bool Node::has_attr(std::string_view name) const {
+  return std::ranges::any_of(def_.attributes, [&](const auto& entry) { return entry.first == name; });
+}
+
 std::optional<AttrValue> Node::find(std::string_view name, AttrValue::Kind kind, bool is_list,
                                     bool required) {
   read_.insert(name);
   std::optional<AttrValue> value = def_.attr(name, kind);
   if (value && value->is_list == is_list) return value;
-  if (std::ranges::any_of(def_.attributes, [&](const auto& entry) { return entry.first == name; }))
-    throw Error(ErrorKind::Type, "{}: attribute {} has the wrong type", op_type(), name);
+  if (has_attr(name)) throw Error(ErrorKind::Type, "{}: attribute {} has the wrong type", op_type(), name);
   if (required) throw Error(ErrorKind::Format, "{}: attribute {} is missing", op_type(), name);
   return std::nullopt;
 }
@@ -119,6 +122,15 @@ const std::map<std::string_view, Converter>& converters() {
     return all;
   }();
   return table;
+}
+
+Converter stand_in_for(std::string_view op) {
+  return {op, [stand_in = ir::find_stand_in(op)](Node& node) {
+            if (stand_in == nullptr) throw node.unsupported("this operator");
+            Values results = convert_by_stand_in(node, *stand_in, node.inputs());
+            if (results.size() > 1) throw node.unsupported("a stand-in with several results");
+            return results;
+          }};
 }
 
 const Converter* find_converter(std::string_view op) {

@@ -46,6 +46,7 @@ class Node : public SourceNode {
   int64_t integer(int64_t i, std::string_view role) const;
   int64_t axis(int64_t i, int64_t rank) const { return resolve_axis(integer(i, "axis"), rank); }
 
+  bool has_attr(std::string_view name) const;
   int64_t int_attr(std::string_view name, std::optional<int64_t> absent = std::nullopt);
   bool flag(std::string_view name, bool absent = false);
   double float_attr(std::string_view name, std::optional<double> absent = std::nullopt);
@@ -95,6 +96,8 @@ using Converters = std::vector<Converter>;
 /// Null if there is none.
 const Converter* find_converter(std::string_view op);
 const std::map<std::string_view, Converter>& converters();
+/// Converts by the user's operator, which must give one result: a graph does not say how several are named.
+Converter stand_in_for(std::string_view op);
 
 // One table for each family.
 Converters elementwise_converters();

@@ -117,7 +117,8 @@ class Translator {
   Items convert(Vertex& vertex, const Usage& usage) {
     if (lacks_converter(vertex)) throw find_missing(selection_).value();
     Node node(*vertex.def, lookup_all(vertex.inputs), usage.ports, builder_, weight_);
-    Items results = find_converter(vertex.op())->convert(node);
+    const Converter* converter = find_converter(vertex.op());
+    Items results = (converter != nullptr ? *converter : stand_in_for(vertex.op())).convert(node);
     node.require_all_read();
     if (auto input = feeds_.overrides.find({&vertex}); input != feeds_.overrides.end())
       return {given_or(input->second, results[0].tensor())};
@@ -186,7 +187,8 @@ struct Cuts {
 }  // namespace
 
 bool lacks_converter(const Vertex& vertex) {
-  return vertex.role == Role::Operator && find_converter(vertex.op()) == nullptr;
+  return vertex.role == Role::Operator && find_converter(vertex.op()) == nullptr &&
+         ir::find_stand_in(vertex.op()) == nullptr;
 }
 
 Items translate(const Selection& selection, const Edges& outputs, const Feeds& feeds, ir::Builder& builder,

@@ -83,26 +83,25 @@ int vector_lanes(const Assignment& work, const Target& target) {
 }
 
 /// Takes outer axes until there are surely enough pieces, but none beyond `limit`.
-void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, te::Schedule& schedule) {
+void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, te::LoopPlan& plan) {
   constexpr int64_t enough = 32, piece_size = 1024;
   int64_t pieces = 1;
-  size_t& count = schedule.parallel_axes;
-  for (; count < limit && pieces < enough && work.axes[count] != schedule.vector_axis; ++count) {
+  size_t& count = plan.parallel_axes;
+  for (; count < limit && pieces < enough && work.axes[count] != plan.vector_axis; ++count) {
     pieces *= as_int(work.axes[count]->extent).value_or(1);  // A symbolic size, such as a batch, is often 1.
   }
   // A short row is not worth cutting, nor one of several.
   bool reached_vector_axis = count < limit && pieces < enough;
   if (reached_vector_axis &&
       (reduces || count == 0 || (estimate(work.axes[count]->extent) >= 2 * piece_size && pieces < 8))) {
-    schedule.chunk = reduces ? int64_t{schedule.lanes} * schedule.vectors : piece_size;
+    plan.chunk = reduces ? int64_t{plan.lanes} * plan.vectors : piece_size;
     ++count;
     return;
   }
   // Finding a piece's place takes a division for each axis, which a few elements would not repay.
   int64_t inner = estimate(
       product(map(sublist(work.axes, static_cast<int64_t>(count), std::ssize(work.axes)), extent_of)));
-  if (!reduces && count > 1 && inner < piece_size / 8)
-    schedule.chunk = piece_size / std::max<int64_t>(inner, 1);
+  if (!reduces && count > 1 && inner < piece_size / 8) plan.chunk = piece_size / std::max<int64_t>(inner, 1);
 }
 
 }  // namespace
@@ -111,31 +110,31 @@ void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Th
   work = merge_axes(split_axes(work));
   Exprs reductions = find_all(work.value, Op::Reduce);
 
-  te::Schedule schedule{.lanes = vector_lanes(work, target)};
+  te::LoopPlan plan{.lanes = vector_lanes(work, target)};
   // Several vectors at a time hide an accumulator's latency, and the loop's overhead when the body is short.
   int64_t body = instruction_count(work.value);
-  schedule.vectors = !reductions.empty() && body < 24 ? 4 : body < 24 ? 2 : 1;
+  plan.vectors = !reductions.empty() && body < 24 ? 4 : body < 24 ? 2 : 1;
 
   // The last axis is the contiguous one. It gives way only to a reduction that has a contiguous axis of its
   // own.
-  if (!work.axes.empty()) schedule.vector_axis = work.axes.back();
+  if (!work.axes.empty()) plan.vector_axis = work.axes.back();
   auto feeds_reduction = [&](const Expr& axis) {
     return std::ranges::any_of(reductions, [&](const Expr& reduction) { return mentions(reduction, axis); });
   };
   for (const Expr& reduction : reductions) {
-    if (schedule.vector_axis.defined() && mentions(reduction, schedule.vector_axis) &&
-        te::reduces_along_lanes(reduction, schedule.lanes)) {
-      schedule.vector_axis = {};
+    if (plan.vector_axis.defined() && mentions(reduction, plan.vector_axis) &&
+        te::reduces_along_lanes(reduction, plan.lanes)) {
+      plan.vector_axis = {};
     }
   }
   // The axes that reductions depend on go outside, so that each is computed once.
   size_t outer = std::ranges::stable_partition(work.axes, feeds_reduction).begin() - work.axes.begin();
 
   if (threading == Threading::Parallel) {
-    schedule.cycles = total_instructions(work, reductions) / schedule.lanes;
-    choose_parallel_axes(work, reductions.empty() ? work.axes.size() : outer, !reductions.empty(), schedule);
+    plan.cycles = total_instructions(work, reductions) / plan.lanes;
+    choose_parallel_axes(work, reductions.empty() ? work.axes.size() : outer, !reductions.empty(), plan);
   }
-  te::lower(b, work, schedule);
+  te::lower(b, work, plan);
 }
 
 }  // namespace ferrule::kernels

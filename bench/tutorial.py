@@ -1,0 +1,39 @@
+"""Times each step of docs/scheduling-a-matmul.md, by running the page's own code."""
+
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+import measure
+from ferrule import te
+
+PAGE = Path(__file__).parents[1] / "docs" / "scheduling-a-matmul.md"
+
+
+def bench(threads: int, rounds: int, peak: float) -> None:
+    page: dict[str, Any] = {}
+    with mock.patch.object(te, "build", partial(te.build, threads=threads)):
+        exec("\n".join(re.findall("```python\n(.*?)```", PAGE.read_text(), re.DOTALL)), page)
+    a, b, flops = page["a"], page["b"], 2 * page["N"] ** 3
+    torch.set_num_threads(threads)
+    peer = partial(torch.mm, torch.from_numpy(a), torch.from_numpy(b), out=torch.empty(a.shape))
+    print(
+        f"\nThe tutorial's matmul of {page['N']} cubed beside PyTorch {torch.__version__}, f32, "
+        f"{threads} threads, FMA peak {peak / 1e9:.0f} GFLOP/s\n\n"
+        "| Step | ms | GFLOP/s | Share of peak | Beside PyTorch (95%) |\n" + "|---" * 5 + "|"
+    )
+    for name, kernel in page["steps"].items():
+        result = measure.compare(
+            partial(kernel, a, b, np.empty_like(a)), peer, rounds if name == "threads" else 5
+        )
+        print(
+            f"| {name} | {result.ours * 1e3:.1f} | {flops / result.ours / 1e9:.0f} "
+            f"| {flops / result.ours / peak:.0%} "
+            f"| {result.speedup:.2f} ({result.interval[0]:.2f} to {result.interval[1]:.2f}) |",
+            flush=True,
+        )

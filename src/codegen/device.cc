@@ -1,0 +1,32 @@
+#include "codegen/device.h"
+
+#include <algorithm>
+
+#include "codegen/llvm/machine.h"
+#include "codegen/spirv/glsl.h"
+#include "codegen/spirv/glslang.h"
+#include "loop/passes.h"
+
+namespace ferrule::codegen {
+
+std::vector<DeviceCode> compile_for_device(std::vector<loop::Kernel> kernels, const Target& target,
+                                           int threads, const OnProgress& on_progress) {
+  bool is_cuda = target.device == "cuda";
+  if (target.tensor_cores && target.compute_capability < 80)
+    std::ranges::for_each(kernels, loop::emulate_tensor_cores);
+  auto make_compiler = [&]() -> KernelCompiler {
+    if (!is_cuda) return [](const loop::Kernel& kernel) { return compile_glsl(to_glsl(kernel)); };
+    return [machine = LlvmMachine(target, /*for_cuda=*/true)](const loop::Kernel& kernel) {
+      return machine.compile(&kernel);
+    };
+  };
+  std::vector<DeviceCode> results;
+  for (std::string& code : compile_batch(kernels, threads, make_compiler, on_progress)) {
+    const loop::Kernel& kernel = kernels[results.size()];
+    results.push_back(
+        {kernel.name, std::move(code), kernel.threads, shared_offset(kernel, kernel.scratch.size())});
+  }
+  return results;
+}
+
+}  // namespace ferrule::codegen

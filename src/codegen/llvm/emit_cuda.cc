@@ -1,0 +1,136 @@
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include "codegen/llvm/emit.h"
+#include "codegen/llvm/statements.h"
+#include "support/lists.h"
+
+namespace ferrule::codegen {
+namespace {
+
+using llvm::Value;
+using loop::Collective;
+namespace Intrinsic = llvm::Intrinsic;
+
+class CudaEmitter final : public KernelEmitter {
+ public:
+  using KernelEmitter::KernelEmitter;
+
+  void emit_entry() {
+    llvm::Type *pointer = ir.getPtrTy(global_space), *size = ir.getInt64Ty();
+    llvm::Function* entry = begin_function(kernel.name, ir.getVoidTy(), {pointer});
+    annotate(entry, "kernel", 1);
+    annotate(entry, "maxntidx", kernel.threads);
+
+    Value* status_word = entry->getArg(0);
+    uint64_t next = 1;
+    auto argument = [&](llvm::Type* type) {
+      return ir.CreateLoad(type, ir.CreateConstGEP1_64(size, status_word, next++));
+    };
+    Value* scratch = argument(pointer);
+    std::vector<Value*> arguments =
+        map(kernel.buffers, [&](const Expr&) -> Value* { return argument(pointer); });
+    for (const Expr& var : kernel.sizes) values.bind(var, arguments.emplace_back(argument(size)));
+
+    Value* block = special(Intrinsic::nvvm_read_ptx_sreg_ctaid_x);
+    Value* number = ir.CreateAdd(ir.CreateMul(block, ir.getInt64(kernel.threads)), thread());
+    scratch = ir.CreatePtrAdd(
+        scratch, ir.CreateMul(number, values.value(scratch_offset(kernel, kernel.scratch.size()))));
+    values.end_statement();
+    // A thread that fails leaves early. Barriers do not wait for those that have left.
+    Value* status =
+        call_body(concat(arguments, {scratch, block, special(Intrinsic::nvvm_read_ptx_sreg_nctaid_x)}));
+    llvm::BasicBlock *failed = values.new_block("failed"), *done = values.new_block("done");
+    ir.CreateCondBr(ir.CreateIsNull(status), done, failed);
+    ir.SetInsertPoint(failed);
+    ir.CreateStore(status, status_word);
+    ir.CreateBr(done);
+    ir.SetInsertPoint(done);
+    ir.CreateRetVoid();
+  }
+
+ private:
+  static constexpr unsigned global_space = 1, shared_space = 3, warp_size = 32;
+
+  void annotate(llvm::Function* function, const char* key, int value) {
+    module.getOrInsertNamedMetadata("nvvm.annotations")
+        ->addOperand(llvm::MDNode::get(
+            ir.getContext(), {llvm::ValueAsMetadata::get(function), llvm::MDString::get(ir.getContext(), key),
+                              llvm::ValueAsMetadata::get(ir.getInt32(value))}));
+  }
+
+  Value* special(Intrinsic::ID name) {
+    return ir.CreateZExt(ir.CreateIntrinsic(name, {}, {}), ir.getInt64Ty());
+  }
+  /// The remainder changes nothing, and tells LLVM the range.
+  Value* thread() {
+    return ir.CreateURem(special(Intrinsic::nvvm_read_ptx_sreg_tid_x), ir.getInt64(kernel.threads));
+  }
+
+  void describe(llvm::Function& function) override { function.setConvergent(); }
+
+  void begin_body(llvm::Function& body) override {
+    body.addFnAttr(llvm::Attribute::AlwaysInline);
+    if (shared_offset(kernel, kernel.scratch.size()) > 0) bind_shared();
+    if (!is_const(kernel.thread)) values.bind(kernel.thread, thread());
+    values.bind(loop::subgroup_size(), ir.getInt64(warp_size));
+  }
+
+  /// Its size is given at launch, as a fixed one could not pass 48 KiB.
+  void bind_shared() {
+    auto* memory = new llvm::GlobalVariable(module, llvm::ArrayType::get(ir.getInt8Ty(), 0), false,
+                                            llvm::GlobalValue::ExternalLinkage, nullptr, "shared_memory",
+                                            nullptr, llvm::GlobalValue::NotThreadLocal, shared_space);
+    memory->setAlignment(llvm::Align(128));
+    for (size_t i = 0; i < kernel.scratch.size(); ++i) {
+      if (kernel.scratch[i].is_shared)
+        values.bind(kernel.scratch[i].buffer, ir.CreatePtrAdd(memory, ir.getInt64(shared_offset(kernel, i))));
+    }
+  }
+
+  Steps share_of(Value* count, Value* task, Value* tasks) override { return {task, count, tasks}; }
+
+  void emit(const loop::Intrinsic& call) override {
+    Value* results = perform(call.kind, call.operands);
+    for (unsigned i = 0; i < call.results.size(); ++i)
+      values.assign(call.results[i], call.results.size() == 1 ? results : ir.CreateExtractValue(results, i));
+  }
+
+  Value* perform(Collective kind, const arith::Exprs& x) {
+    auto call = [&](Intrinsic::ID name, llvm::ArrayRef<Value*> operands) {
+      return ir.CreateIntrinsic(name, {}, operands);
+    };
+    auto word = [&](const Expr& e) { return values.value(cast(DType::I32, e)); };
+    switch (kind) {
+      case Collective::Barrier: return call(Intrinsic::nvvm_barrier0, {});
+      case Collective::ShuffleXor:
+        return call(Intrinsic::nvvm_shfl_sync_bfly_i32,
+                    {ir.getInt32(~0U), word(x[0]), word(x[1]), ir.getInt32(warp_size - 1)});
+      case Collective::CopyAsync:
+        return call(Intrinsic::nvvm_cp_async_cg_shared_global_16_s,
+                    {values.address(x[0], x[1]), values.address(x[2], select(x[4], x[3], 0)),
+                     word(select(x[4], 16, 0))});
+      case Collective::CommitCopies: return call(Intrinsic::nvvm_cp_async_commit_group, {});
+      case Collective::AwaitCopies: return call(Intrinsic::nvvm_cp_async_wait_group, {word(x[0])});
+      case Collective::LoadMatrices:
+        return ir.CreateIntrinsic(is_true(x[2]) ? Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16
+                                                : Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16,
+                                  {ir.getPtrTy(shared_space)}, {values.address(x[0], x[1])});
+      case Collective::MultiplyMatrices: {
+        std::vector<Value*> operands = map(sublist(x, 0, 10), [&](const Expr& e) { return values.value(e); });
+        if (is_true(x[10])) return call(Intrinsic::nvvm_mma_m16n8k16_row_col_bf16, operands);
+        for (size_t i = 0; i < 6; ++i)
+          operands[i] = ir.CreateBitCast(operands[i], llvm::FixedVectorType::get(ir.getHalfTy(), 2));
+        return call(Intrinsic::nvvm_mma_m16n8k16_row_col_f32_f32, operands);
+      }
+    }
+    FERRULE_UNREACHABLE();
+  }
+};
+
+}  // namespace
+
+void emit_cuda_kernel(llvm::Module& module, const loop::Kernel& kernel) {
+  CudaEmitter(module, kernel).emit_entry();
+}
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,258 @@
+// Each operation gets a variable of its own. Floats are `precise`, which forbids the driver to reorder them.
+
+#include "codegen/spirv/glsl.h"
+
+#include <set>
+#include <unordered_map>
+
+#include "arith/rewrite.h"
+#include "codegen/spirv/arithmetic.h"
+#include "support/error.h"
+#include "support/lists.h"
+
+namespace ferrule::codegen {
+namespace {
+
+using arith::Expr;
+using arith::Op;
+
+// The execution mode is SignedZeroInfNanPreserve.
+constexpr std::string_view glsl_preamble = R"(#version 460
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_spirv_intrinsics : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
+layout(buffer_reference, buffer_reference_align = 8) buffer Arguments { int64_t words[]; };
+layout(push_constant) uniform Launch { Arguments arguments; };
+layout(constant_id = 0) const bool limits_loops = false;
+)";
+
+// Mesa's software driver ends all loops once a thread has gone round 65,535 times. Two more rounds, which it
+// cannot foresee, find out whether it has.
+constexpr std::string_view glsl_ending = R"(if (limits_loops) {
+uint rounds = 0u, seen = 0u;
+while (rounds <= gl_NumWorkGroups.y) seen += seen + ++rounds;
+if (seen != 4u) status = -1;
+}
+if (status != 0) arguments.words[0] = status;
+}
+)";
+
+/// GPUs are slow at 64-bit integers, so an index is held in 32 bits where its bounds allow.
+DType held_as(const Expr& e) {
+  return e->dtype == DType::I64 && e->bounds.lo >= INT32_MIN && e->bounds.hi <= INT32_MAX ? DType::I32
+                                                                                          : e->dtype;
+}
+
+DType stored_as(const Expr& buffer) { return buffer->dtype == DType::Bool ? DType::U8 : buffer->dtype; }
+
+class ShaderWriter {
+ public:
+  explicit ShaderWriter(const loop::Kernel& kernel) : kernel_(kernel) {}
+
+  std::string write() {
+    loop::Block body = kernel_.body;
+    transform_exprs(body, [this](const Expr& e) {
+      can_fail_ = can_fail_ || !find_all(e, Op::Checked).empty();
+      return e;
+    });
+    bind_arguments();
+    write(body);
+    std::string pointers = join(pointed_to_, "", [](DType dtype) {
+      return fmt::format(
+          "layout(buffer_reference, buffer_reference_align = {0}) buffer To_{1} {{ {1} element; }};\n",
+          byte_size(dtype), glsl_type(dtype));
+    });
+    return fmt::format("{}layout(local_size_x = {}) in;\n{}{}void main() {{\nint status = 0;\n{}{}{}",
+                       glsl_preamble, kernel_.threads, pointers, shared_, variables_, text_, glsl_ending);
+  }
+
+ private:
+  struct Memory {
+    std::string name;  ///< Of an array, or of an address.
+    bool is_array;
+  };
+
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    fmt::format_to(std::back_inserter(text_), format, std::forward<Args>(args)...);
+    text_ += '\n';
+  }
+
+  std::string fresh_name() { return fmt::format("v{}", names_used_++); }
+  static std::string declared(DType dtype, const std::string& name) {
+    return fmt::format("{}{} {}", is_float(dtype) ? "precise " : "", glsl_type(dtype), name);
+  }
+
+  std::string define(DType dtype, const std::string& formula) {
+    std::string name = fresh_name();
+    line("{} = {}({});", declared(dtype, name), glsl_type(dtype), formula);
+    return name;
+  }
+
+  void bind_arguments() {
+    int next = 1;
+    auto argument = [&] { return define(DType::I64, fmt::format("arguments.words[{}]", next++)); };
+    std::string scratch = argument();
+    for (const Expr& buffer : kernel_.buffers) memories_[buffer] = {argument(), false};
+    for (const Expr& size : kernel_.sizes) bound_[size] = argument();
+    if (!is_const(kernel_.thread)) bound_[kernel_.thread] = "int(gl_LocalInvocationID.x)";
+    bound_[loop::subgroup_size()] = "int(gl_SubgroupSize)";
+
+    for (size_t i = 0; i < kernel_.scratch.size(); ++i) {
+      const loop::Scratch& array = kernel_.scratch[i];
+      if (array.is_shared || is_on_stack(array)) {
+        const Memory& memory = memories_[array.buffer] = {fresh_name(), true};
+        (array.is_shared ? shared_ : variables_) += fmt::format(
+            "{}{} {}[{}];\n", array.is_shared ? "shared " : "", glsl_type(stored_as(array.buffer)),
+            memory.name, std::max<int64_t>(array.count->value, 1));
+        continue;
+      }
+      std::string stride = value(scratch_offset(kernel_, kernel_.scratch.size()), DType::I64),
+                  offset = value(scratch_offset(kernel_, i), DType::I64);
+      memories_[array.buffer] = {
+          define(DType::I64,
+                 fmt::format("{} + int64_t(gl_GlobalInvocationID.x) * {} + {}", scratch, stride, offset)),
+          false};
+    }
+  }
+
+  // ---- Expressions ----
+
+  std::string value(const Expr& e, DType dtype) {
+    return is_const(e) ? glsl_constant(e, dtype) : glsl_cast(held_as(e), dtype, value(e));
+  }
+
+  std::string value(const Expr& e) {
+    FERRULE_ASSERT(e->lanes == 1);
+    if (is_const(e)) return glsl_constant(e, held_as(e));
+    if (e->op == Op::Var) return variable(e);
+    if (auto known = known_.find(e); known != known_.end()) return known->second;
+    std::string name = e->op == Op::If ? lazy_choice(e) : define(held_as(e), formula(e));
+    return known_[e] = name;
+  }
+
+  const std::string& variable(const Expr& var) {
+    auto [entry, is_new] = bound_.try_emplace(var);
+    if (is_new) variables_ += declared(held_as(var), entry->second = fresh_name()) + ";\n";
+    return entry->second;
+  }
+
+  std::string formula(const Expr& e) {
+    const arith::Exprs& args = e->args;
+    switch (e->op) {
+      case Op::Cast: return glsl_cast(held_as(args[0]), held_as(e), value(args[0]));
+      case Op::Bitcast: return glsl_bitcast(args[0]->dtype, e->dtype, value(args[0], args[0]->dtype));
+      case Op::Load: return glsl_cast(stored_as(args[0]), e->dtype, element(args[0], args[1]));
+      case Op::Select: {
+        std::string condition = value(args[0]), first = value(args[1], held_as(e));
+        return fmt::format("{} ? {} : {}", condition, first, value(args[2], held_as(e)));
+      }
+      case Op::Checked: {
+        std::string index = value(args[0], DType::I64), extent = value(args[1], DType::I64);
+        line("if (uint64_t({}) >= uint64_t({}) && status == 0) status = {};", index, extent, e->value);
+        return index;
+      }
+      default: break;
+    }
+    DType dtype = e->dtype == DType::I64 ? held_as(e) : held_as(args[0]);
+    for (const Expr& arg : args) dtype = std::max(dtype, held_as(arg));
+    return glsl_arithmetic(e, dtype, map(args, [&](const Expr& arg) { return value(arg, dtype); }));
+  }
+
+  std::string lazy_choice(const Expr& e) {
+    std::string condition = value(e->args[0]), result = fresh_name();
+    line("{};\nif ({}) {{", declared(held_as(e), result), condition);
+    for (size_t arm : {1, 2}) {
+      auto known_outside = known_;
+      std::string chosen = value(e->args[arm], held_as(e));
+      line("{} = {};\n}}{}", result, chosen, arm == 1 ? " else {" : "");
+      known_ = std::move(known_outside);
+    }
+    return result;
+  }
+
+  /// A thread that has failed a check must still reach the barriers. It goes on, touching only first
+  /// elements, which every buffer has room for.
+  std::string element(const Expr& buffer, const Expr& index) {
+    const Memory& memory = memories_.at(buffer);
+    DType dtype = memory.is_array ? DType::I32 : DType::I64;
+    std::string position = value(index, dtype);
+    if (can_fail_ && !is_const(index))
+      position = fmt::format("(status == 0 ? {} : {}(0))", position, glsl_type(dtype));
+    if (memory.is_array) return fmt::format("{}[{}]", memory.name, position);
+    pointed_to_.insert(stored_as(buffer));
+    return fmt::format("To_{}(uint64_t({} + {} * {})).element", glsl_type(stored_as(buffer)), memory.name,
+                       position, byte_size(buffer->dtype));
+  }
+
+  // ---- Statements ----
+
+  void write(const loop::Block& block) {
+    for (const loop::Stmt& stmt : block) {
+      known_.clear();
+      std::visit([this](const auto& node) { write(node); }, stmt.node);
+    }
+  }
+
+  void write(const loop::For& loop) {
+    // The count may pass the end by a whole step, so it needs room.
+    bool is_short = held_as(loop.begin) == DType::I32 && loop.end->bounds.lo >= INT32_MIN &&
+                    loop.end->bounds.hi <= INT32_MAX / 2;
+    DType dtype = is_short ? DType::I32 : DType::I64;
+    std::string begin = value(loop.begin, dtype), end = define(dtype, value(loop.end, dtype)),
+                count = fresh_name();
+    bool is_parallel = loop.kind == loop::LoopKind::Parallel;
+    line("for ({0} {1} = {2}{3}; {1} < {4}; {1} += {5}) {{", glsl_type(dtype), count, begin,
+         is_parallel ? " + int(gl_WorkGroupID.x)" : "", end, is_parallel ? "int(gl_NumWorkGroups.x)" : "1");
+    bound_[loop.var] = glsl_cast(dtype, held_as(loop.var), count);
+    write(loop.body);
+    line("}}");
+  }
+
+  void write(const loop::Branch& branch) {
+    line("if ({}) {{", value(branch.condition));
+    write(branch.then_body);
+    if (!branch.else_body.empty()) line("}} else {{");
+    write(branch.else_body);
+    line("}}");
+  }
+
+  void write(const loop::Assign& assign) {
+    std::string given = value(assign.value, held_as(assign.var));
+    line("{} = {};", variable(assign.var), given);
+  }
+
+  void write(const loop::Store& store) {
+    std::string given =
+        glsl_cast(store.value->dtype, stored_as(store.buffer), value(store.value, store.value->dtype));
+    line("{} = {};", element(store.buffer, store.index), given);
+  }
+
+  void write(const loop::Prefetch& /*hint*/) {}
+
+  void write(const loop::Intrinsic& call) {
+    if (call.kind == loop::Collective::Barrier) return line("barrier();");
+    FERRULE_ASSERT(call.kind == loop::Collective::ShuffleXor);
+    std::string word = value(call.operands[0]);
+    line("{} = subgroupShuffleXor({}, {}u);", variable(call.results[0]), word, call.operands[1]->value);
+  }
+
+  const loop::Kernel& kernel_;
+  bool can_fail_ = false;
+  std::string shared_, variables_, text_;
+  std::set<DType> pointed_to_;
+  std::unordered_map<Expr, Memory> memories_;
+  std::unordered_map<Expr, std::string> bound_;
+  std::unordered_map<Expr, std::string> known_;  ///< Within one statement.
+  int names_used_ = 0;
+};
+
+}  // namespace
+
+std::string to_glsl(const loop::Kernel& kernel) { return ShaderWriter(kernel).write(); }
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,264 @@
+// Kernels reach memory by address, so there are no descriptor sets. The host reaches it through staging
+// buffers.
+
+#include <cstring>
+
+#include "runtime/gpu/vulkan_context.h"
+#include "support/scope_exit.h"
+
+namespace ferrule::runtime {
+namespace {
+
+class VulkanDriver final : public Driver {
+ public:
+  VulkanDriver() {
+    const VkPhysicalDeviceLimits& limits = vk_.properties.limits;
+    properties = {vk_.properties.deviceName,
+                  std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+                  limits.maxComputeSharedMemorySize,
+                  // More would overflow a thread's 32-bit number.
+                  std::min<int64_t>(limits.maxComputeWorkGroupCount[0], 1 << 20)};
+    VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                 .queueFamilyIndex = vk_.queue_family};
+    FERRULE_VK_CHECKED(vk_, vkCreateCommandPool, vk_.device, &pool, nullptr, &pool_);
+    VkPushConstantRange arguments{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(DeviceAddress)};
+    VkPipelineLayoutCreateInfo layout{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                      .pushConstantRangeCount = 1,
+                                      .pPushConstantRanges = &arguments};
+    FERRULE_VK_CHECKED(vk_, vkCreatePipelineLayout, vk_.device, &layout, nullptr, &layout_);
+    staging_ = make_buffer(staging_bytes, /*for_host=*/true);
+  }
+
+  DeviceAddress allocate(int64_t bytes) override {
+    constexpr int64_t alignment = 256;
+    std::unique_ptr<Allocation> block = make_buffer(bytes + alignment, /*for_host=*/false);
+    DeviceAddress start = (block->address + alignment - 1) / alignment * alignment;
+    blocks_[start] = std::move(block);
+    return start;
+  }
+  void free(DeviceAddress block) noexcept override { blocks_.erase(block); }
+
+  void upload(DeviceAddress to, const void* from, int64_t bytes) override {
+    for (int64_t done = 0; done < bytes; done += staging_bytes) {
+      int64_t length = std::min(bytes - done, staging_bytes);
+      std::memcpy(staging_->mapped, static_cast<const char*>(from) + done, length);
+      transfer(locate(to + done), {staging_->buffer}, length);
+    }
+  }
+
+  void download(void* to, DeviceAddress from, int64_t bytes) override {
+    for (int64_t done = 0; done < bytes; done += staging_bytes) {
+      int64_t length = std::min(bytes - done, staging_bytes);
+      transfer({staging_->buffer}, locate(from + done), length);
+      std::memcpy(static_cast<char*>(to) + done, staging_->mapped, length);
+    }
+  }
+
+  void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override {
+    transfer(locate(to), locate(from), bytes);
+  }
+
+  std::unique_ptr<Resource> load(const DeviceKernel& kernel) override {
+    vk_.require_capabilities(kernel);
+    std::vector<uint32_t> words(kernel.code.size() / sizeof(uint32_t));
+    std::memcpy(words.data(), kernel.code.data(), words.size() * sizeof(uint32_t));
+    VkShaderModuleCreateInfo source{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                    .codeSize = words.size() * sizeof(uint32_t),
+                                    .pCode = words.data()};
+    VkShaderModule module = nullptr;
+    FERRULE_VK_CHECKED(vk_, vkCreateShaderModule, vk_.device, &source, nullptr, &module);
+    ScopeExit drop_module([&] { FERRULE_VK(vk_, vkDestroyShaderModule)(vk_.device, module, nullptr); });
+
+    VkBool32 limits_loops = vk_.limits_loops ? VK_TRUE : VK_FALSE;
+    VkSpecializationMapEntry entry{0, 0, sizeof limits_loops};
+    VkSpecializationInfo constants{1, &entry, sizeof limits_loops, &limits_loops};
+    VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                     .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                               .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                                               .module = module,
+                                               .pName = "main",
+                                               .pSpecializationInfo = &constants},
+                                     .layout = layout_};
+    auto loaded = std::make_unique<Pipeline>(vk_);
+    FERRULE_VK_CHECKED(vk_, vkCreateComputePipelines, vk_.device, nullptr, 1, &info, nullptr,
+                       &loaded->handle);
+    return loaded;
+  }
+
+  std::unique_ptr<Recording> record(std::span<const Dispatch> dispatches, DeviceAddress table,
+                                    int64_t table_bytes) override {
+    auto recording = std::make_unique<Launches>(*this, make_buffer(table_bytes, /*for_host=*/true));
+    Commands& commands = recording->commands;
+    commands.copy(locate(table), {recording->staging->buffer}, table_bytes);
+    for (const Dispatch& dispatch : dispatches) commands.dispatch(dispatch);
+    commands.copy({recording->staging->buffer}, locate(table), table_bytes);
+    commands.end();
+    return recording;
+  }
+
+ private:
+  static constexpr int64_t staging_bytes = 16 << 20;
+
+  struct Allocation final : Resource {
+    explicit Allocation(const VulkanContext& vk) : vk(vk) {}
+    ~Allocation() override {
+      FERRULE_VK(vk, vkDestroyBuffer)(vk.device, buffer, nullptr);
+      FERRULE_VK(vk, vkFreeMemory)(vk.device, memory, nullptr);
+    }
+
+    const VulkanContext& vk;
+    VkBuffer buffer = nullptr;
+    VkDeviceMemory memory = nullptr;
+    DeviceAddress address = 0;
+    void* mapped = nullptr;
+  };
+
+  struct Location {
+    VkBuffer buffer;
+    VkDeviceSize offset = 0;
+  };
+
+  struct Pipeline final : Resource {
+    explicit Pipeline(const VulkanContext& vk) : vk(vk) {}
+    ~Pipeline() override { FERRULE_VK(vk, vkDestroyPipeline)(vk.device, handle, nullptr); }
+
+    const VulkanContext& vk;
+    VkPipeline handle = nullptr;
+  };
+
+  /// A command buffer in which each command sees what all earlier ones wrote.
+  class Commands final : public Resource {
+   public:
+    explicit Commands(const VulkanDriver& driver) : driver_(driver), vk_(driver.vk_) {
+      VkCommandBufferAllocateInfo one{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                      .commandPool = driver.pool_,
+                                      .commandBufferCount = 1};
+      FERRULE_VK_CHECKED(vk_, vkAllocateCommandBuffers, vk_.device, &one, &handle_);
+      VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+      FERRULE_VK_CHECKED(vk_, vkBeginCommandBuffer, handle_, &begin);
+      order();
+    }
+    ~Commands() override { FERRULE_VK(vk_, vkFreeCommandBuffers)(vk_.device, driver_.pool_, 1, &handle_); }
+
+    void copy(Location to, Location from, int64_t bytes) {
+      VkBufferCopy span{from.offset, to.offset, static_cast<VkDeviceSize>(bytes)};
+      FERRULE_VK(vk_, vkCmdCopyBuffer)(handle_, from.buffer, to.buffer, 1, &span);
+      order();
+    }
+
+    void dispatch(const Dispatch& launch) {
+      FERRULE_VK(vk_, vkCmdBindPipeline)(handle_, VK_PIPELINE_BIND_POINT_COMPUTE,
+                                         static_cast<const Pipeline*>(launch.kernel)->handle);
+      FERRULE_VK(vk_, vkCmdPushConstants)(handle_, driver_.layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                          sizeof launch.arguments, &launch.arguments);
+      FERRULE_VK(vk_, vkCmdDispatch)(handle_, launch.blocks, 1, 1);
+      order();
+    }
+
+    void end() { FERRULE_VK_CHECKED(vk_, vkEndCommandBuffer, handle_); }
+
+    void run() {
+      VkSubmitInfo submission{
+          .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &handle_};
+      FERRULE_VK_CHECKED(vk_, vkQueueSubmit, vk_.queue, 1, &submission, nullptr);
+      FERRULE_VK_CHECKED(vk_, vkQueueWaitIdle, vk_.queue);
+    }
+
+   private:
+    void order() {
+      constexpr VkPipelineStageFlags stages =
+          VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+      VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
+                              VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
+      FERRULE_VK(vk_, vkCmdPipelineBarrier)(handle_, stages, stages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
+                                            &barrier, 0, nullptr, 0, nullptr);
+    }
+
+    const VulkanDriver& driver_;
+    const VulkanContext& vk_;
+    VkCommandBuffer handle_ = nullptr;
+  };
+
+  struct Launches final : Recording {
+    Launches(const VulkanDriver& driver, std::unique_ptr<Allocation> staging)
+        : staging(std::move(staging)), commands(driver) {}
+
+    void replay(std::span<int64_t> table) override {
+      std::memcpy(staging->mapped, table.data(), table.size_bytes());
+      commands.run();
+      std::memcpy(table.data(), staging->mapped, table.size_bytes());
+    }
+
+    std::unique_ptr<Allocation> staging;
+    Commands commands;
+  };
+
+  /// The first that has all the flags of the first choice that any has.
+  uint32_t memory_type(uint32_t allowed, std::initializer_list<VkMemoryPropertyFlags> choices) const {
+    for (VkMemoryPropertyFlags wanted : choices) {
+      for (uint32_t i = 0; i < vk_.memory.memoryTypeCount; ++i) {
+        if ((allowed >> i & 1) != 0 && (vk_.memory.memoryTypes[i].propertyFlags & wanted) == wanted) return i;
+      }
+    }
+    FERRULE_UNREACHABLE();  // Vulkan promises a type for each last choice.
+  }
+
+  std::unique_ptr<Allocation> make_buffer(int64_t bytes, bool for_host) {
+    if (bytes > static_cast<int64_t>(vk_.largest_allocation)) throw out_of_device_memory(bytes);
+    auto block = std::make_unique<Allocation>(vk_);
+    VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                            .size = static_cast<VkDeviceSize>(bytes),
+                            .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    if (!for_host)
+      info.usage |= VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+    FERRULE_VK_CHECKED(vk_, vkCreateBuffer, vk_.device, &info, nullptr, &block->buffer);
+
+    VkMemoryRequirements needs;
+    FERRULE_VK(vk_, vkGetBufferMemoryRequirements)(vk_.device, block->buffer, &needs);
+    constexpr VkMemoryPropertyFlags visible =
+        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    uint32_t type =
+        for_host ? memory_type(needs.memoryTypeBits, {visible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, visible})
+                 : memory_type(needs.memoryTypeBits, {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT});
+    VkMemoryAllocateFlagsInfo addressed{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+    VkMemoryAllocateInfo request{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, for_host ? nullptr : &addressed,
+                                 needs.size, type};
+    if (needs.size > vk_.memory.memoryHeaps[vk_.memory.memoryTypes[type].heapIndex].size ||
+        FERRULE_VK(vk_, vkAllocateMemory)(vk_.device, &request, nullptr, &block->memory) != VK_SUCCESS)
+      throw out_of_device_memory(bytes);
+    FERRULE_VK_CHECKED(vk_, vkBindBufferMemory, vk_.device, block->buffer, block->memory, 0);
+
+    if (for_host) {
+      FERRULE_VK_CHECKED(vk_, vkMapMemory, vk_.device, block->memory, 0, VK_WHOLE_SIZE, 0, &block->mapped);
+    } else {
+      VkBufferDeviceAddressInfo which{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr, block->buffer};
+      block->address = FERRULE_VK(vk_, vkGetBufferDeviceAddress)(vk_.device, &which);
+    }
+    return block;
+  }
+
+  Location locate(DeviceAddress address) const {
+    const Allocation& block = *std::prev(blocks_.upper_bound(address))->second;
+    return {block.buffer, address - block.address};
+  }
+
+  void transfer(Location to, Location from, int64_t bytes) {
+    Commands commands(*this);
+    commands.copy(to, from, bytes);
+    commands.end();
+    commands.run();
+  }
+
+  VulkanContext vk_;
+  VkCommandPool pool_ = nullptr;
+  VkPipelineLayout layout_ = nullptr;
+  std::unique_ptr<Allocation> staging_;
+  std::map<DeviceAddress, std::unique_ptr<Allocation>> blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> open_vulkan() { return std::make_unique<VulkanDriver>(); }
+
+}  // namespace ferrule::runtime
