@@ -79,7 +79,7 @@ class Converter {
   template <class Convert>
   Converter(std::string_view name, Convert convert, Names outputs = {})
       : name(name),
-        convert([convert](Node& node) { return as_items(convert(node)); }),
+        convert([convert = std::move(convert)](Node& node) { return as_items(convert(node)); }),
         outputs(std::move(outputs)) {}
 
   std::string_view name;

@@ -163,7 +163,8 @@ class ContractionWriter {
     // A low tile has too few sums to hide their latency, so its unrolled steps take turns among copies of
     // them.
     int64_t count = height * std::ssize(columns);
-    int64_t copies = std::clamp<int64_t>(target_.fma_ports * target_.fma_latency / count, 1, depth_unroll);
+    int64_t copies =
+        std::clamp<int64_t>(int64_t{target_.fma_ports} * target_.fma_latency / count, 1, depth_unroll);
     for (int64_t i = 0; i < copies * count; ++i)
       sums.push_back(b_.local("sum", arith::integer(dtype_, 0), columns[i % columns.size()]->lanes));
     auto step = [&](const Index& k, int64_t turn) {
