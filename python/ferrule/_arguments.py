@@ -36,6 +36,11 @@ def as_integer(value: Any, role: str, least: int) -> int:
     return number
 
 
+def as_list(values: Any) -> list[Any]:
+    """For arguments that take one thing or several."""
+    return list(values) if isinstance(values, tuple | list) else [values]
+
+
 def as_threads(value: object) -> int:
     return 0 if value is None else as_integer(value, "threads", least=1)
 

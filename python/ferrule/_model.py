@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule import _core
-from ferrule._arguments import as_names, as_path, type_name
+from ferrule._arguments import as_list, as_names, as_path, type_name
 from ferrule._arrays import from_numbers
 from ferrule._devices import DeviceArray, fill
 from ferrule._errors import InvalidTypeError, InvalidValueError
@@ -147,7 +147,7 @@ class Model:
     def _destinations(self, out: Any) -> list[Any]:
         if out is None:
             return []
-        arrays = list(out) if isinstance(out, list | tuple) else [out]
+        arrays = as_list(out)
         if len(arrays) != len(self._outputs):
             raise InvalidValueError(
                 f"the model has {len(self._outputs)} outputs, but out has {len(arrays)} arrays"

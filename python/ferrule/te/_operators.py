@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrule import _core, ops
-from ferrule._arguments import as_names, as_text
+from ferrule._arguments import as_list, as_names, as_text
 from ferrule._errors import BY_KIND, InvalidTypeError, InvalidValueError
 from ferrule.te._schedule import Schedule
 from ferrule.te._tensor import Tensor
@@ -57,7 +57,7 @@ def register_operator(
     def trace(operands: list[_core.te.Tensor], values: list[Any]) -> Any:
         try:
             result = function(*map(Tensor, operands), **dict(zip(defaults, values, strict=True)))
-            outputs = list(result) if isinstance(result, tuple | list) else [result]
+            outputs = as_list(result)
             if not outputs or not all(isinstance(output, Tensor) for output in outputs):
                 raise InvalidTypeError("its function must give a te.Tensor, or a tuple of them")
             plan = Schedule(outputs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ferrule import _core
-from ferrule._arguments import as_text, type_name
+from ferrule._arguments import as_list, as_text, type_name
 from ferrule._errors import InvalidTypeError
 from ferrule.te._expr import Axis, Expr, apply, as_node, as_operand, const, max_value, min_value
 
@@ -36,10 +36,6 @@ class Reduction:
     __neg__ = __bool__ = astype = _refuse
 
 
-def _as_list(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, tuple | list) else [values]
-
-
 class Reducer:
     """Merges values over axes: `reducer(x[i, k], axis=k)`. With a tuple of values, it gives a tuple."""
 
@@ -48,7 +44,7 @@ class Reducer:
 
     def __call__(self, values: Any, axis: Axis | list[Axis] | tuple[Axis, ...], where: Any = True) -> Any:
         """Terms for which `where` fails are left out, and are not read."""
-        terms, axes = [as_node(value) for value in _as_list(values)], _as_list(axis)
+        terms, axes = [as_node(value) for value in as_list(values)], as_list(axis)
         if self._combine in (operator.add, operator.mul):
             terms = [_core.te.convert(term, "int32") if term.dtype().kind == "b" else term for term in terms]
         if strangers := [type_name(x) for x in axes if not isinstance(x, Axis)]:
@@ -59,7 +55,7 @@ class Reducer:
         sides = [tuple(map(Expr, side)) if several else Expr(side[0]) for side in (left, right)]
 
         def typed(results: Any) -> list[_core.Scalar]:
-            listed = _as_list(results)
+            listed = as_list(results)
             return [
                 const(x, dtypes[i])._node if type(x) in (int, float) and i < len(dtypes) else as_node(x)
                 for i, x in enumerate(listed)

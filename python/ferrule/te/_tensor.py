@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import _core
-from ferrule._arguments import as_text
+from ferrule._arguments import as_list, as_text
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.te._expr import Axis, Expr, Size, as_node, as_shape, as_size
 from ferrule.te._reducers import Reduction
@@ -150,7 +150,7 @@ def compute(shape: Any, element: Callable[..., Any], name: str = "compute") -> A
     name, sizes = as_text(name, "a tensor's name"), as_shape(shape)
     axes = [_core.te.axis(*pair) for pair in zip(_axis_names(element, len(sizes), name), sizes, strict=True)]
     result = element(*map(Axis, axes))
-    terms = list(result) if isinstance(result, tuple | list) else [result]
+    terms = as_list(result)
     if not any(isinstance(term, Reduction) for term in terms):
         return one_or_all(_core.te.compute(name, axes, [as_node(term) for term in terms]))
     merges = {getattr(term, "_merge", None) for term in terms}

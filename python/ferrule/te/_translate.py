@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ferrule import _core
+from ferrule._arguments import as_list
 from ferrule._errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError
 from ferrule.te._evaluate import evaluate, is_dynamic
 from ferrule.te._expr import Expr, apply, as_node, as_operand, const, is_scalar
@@ -159,7 +160,7 @@ class _Translator:
                 raise UnsupportedError(f"a script cannot assign to {ast.unparse(target)}")
 
     def _return(self, value: Any) -> None:
-        results = list(value) if isinstance(value, tuple | list) else [value]
+        results = as_list(value)
         if not results or not all(isinstance(x, Tensor) and x in self._arrays for x in results):
             raise InvalidTypeError("a script returns arrays from te.output_tensor")
         if len(set(results)) < len(results):
