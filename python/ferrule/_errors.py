@@ -1,5 +1,10 @@
 """The exceptions. Each is an `Error`, and also the built-in exception that fits."""
 
+import os
+import traceback
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
 
 class Error(Exception):
     """The base of every error that Ferrule raises."""
@@ -48,6 +53,17 @@ BY_KIND = (
     OutOfMemoryError,
     InternalError,
 )
+
+
+def as_failure(error: Exception) -> tuple[int, str]:
+    """How an operator's Python function hands an exception to the core: as its kind, and its message."""
+    outside = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_PACKAGE)]
+    place = f"\n  in {outside[-1].filename}, line {outside[-1].lineno}" if outside else ""
+    for kind, exception in enumerate(BY_KIND):
+        if isinstance(error, exception):
+            return kind, f"{error}{place}"
+    return 0, f"{type(error).__name__}: {error}{place}"
+
 
 for _exception in (Error, *BY_KIND):
     _exception.__module__ = "ferrule"

@@ -198,9 +198,15 @@ ir::Attr to_attr(nb::handle object, const ir::OpDef& op, const ir::AttrSpec& spe
   ir::Attr attr = spec.example;
   bool is_one_of_many = std::holds_alternative<Ints>(attr) && !is_list(object);
   try {
-    std::visit([&]<class T>(
-                   T& value) { Reader::read(is_one_of_many ? nb::make_tuple(object) : object, value = T()); },
-               attr);
+    if (spec.takes_anything()) {
+      Reader::read(object, attr);
+    } else {
+      std::visit(
+          [&]<class T>(T& value) {
+            Reader::read(is_one_of_many ? nb::make_tuple(object) : object, value = T());
+          },
+          attr);
+    }
   } catch (const Error& error) {
     throw error.within(fmt::format("{}: {}", op.name, spec.name));
   }
@@ -209,6 +215,13 @@ ir::Attr to_attr(nb::handle object, const ir::OpDef& op, const ir::AttrSpec& spe
 
 nb::object from_attr(const ir::Attr& attr) {
   return std::visit([](const auto& value) { return Writer::write(value); }, attr);
+}
+
+nb::tuple wrap_nodes(const ir::Exprs& nodes) { return nb::tuple(Writer::write(nodes)); }
+
+nb::object unless_failed(nb::object result) {
+  if (!nb::isinstance<nb::tuple>(result)) return result;
+  throw Error(static_cast<ErrorKind>(nb::cast<int>(result[0])), "{}", from_str(result[1]));
 }
 
 ir::Ref make_node(const std::string& kind, const nb::dict& fields, const Origin& origin) {

@@ -10,6 +10,7 @@ namespace ferrule::bindings {
 
 /// The package's class for that kind of node; `None` for null.
 nb::object wrap_node(const ir::Ref& node);
+nb::tuple wrap_nodes(const ir::Exprs& nodes);
 /// A Python number for a bool, i64 or f64 constant, `None` for `?`, and otherwise a `Scalar`.
 nb::object wrap_dim(const ir::Dim& dim);
 
@@ -21,6 +22,10 @@ ir::Attr to_attr(nb::handle object, const ir::OpDef& op, const ir::AttrSpec& spe
 ir::Ref make_node(const std::string& kind, const nb::dict& fields, const Origin& origin);
 nb::object field_of(const ir::Ref& node, const std::string& name);
 nb::object from_attr(const ir::Attr& attr);
+
+/// For what an operator's Python function gave. A failure comes back as a tuple of its kind and message, and
+/// not as an exception, since type inference tries operands that may not suit.
+nb::object unless_failed(nb::object result);
 
 ir::Document to_document(nb::handle object);
 nb::object from_document(const ir::Document& document);

@@ -17,12 +17,6 @@ ir::Ref as_comparable(nb::handle object) {
   return ir::Ref::make(ir::Require{to_dim(object)});
 }
 
-nb::tuple wrap_nodes(const ir::Exprs& nodes) {
-  nb::list wrapped;
-  for (const ir::Ref& node : nodes) wrapped.append(wrap_node(node));
-  return nb::tuple(wrapped);
-}
-
 nb::tuple wrap_dims(const ir::Dims& dims) {
   nb::list wrapped;
   for (const ir::Dim& dim : dims) wrapped.append(wrap_dim(dim));
@@ -101,8 +95,13 @@ void define_types(nb::module_& m) {
            })
       .def("assume", [](ir::TypeChecker& self, nb::handle name,
                         nb::handle type) { self.assume(from_str(name), to_node(type)); })
-      .def("type_of",
-           [](ir::TypeChecker& self, nb::handle e) { return wrap_node(self.type_of(to_node(e))); });
+      .def("type_of", [](ir::TypeChecker& self, nb::handle e) { return wrap_node(self.type_of(to_node(e))); })
+      .def("types_within", [](ir::TypeChecker& self, nb::handle e) {
+        nb::dict types;
+        for (const auto& [part, type] : self.types_within(to_node(e)))
+          types[wrap_node(part)] = wrap_node(type);
+        return types;
+      });
 }
 
 }  // namespace

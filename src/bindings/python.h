@@ -42,6 +42,7 @@ void check_signals();
 void define_devices(nb::module_& m);
 void define_te(nb::module_& m);
 void define_values(nb::module_& m);
+void define_rewriting(nb::module_& m);
 void define_ir(nb::module_& m);
 
 }  // namespace ferrule::bindings

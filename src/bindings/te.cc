@@ -8,6 +8,7 @@
 #include "bindings/fields.h"
 #include "ir/scalar.h"
 #include "kernels/custom_op.h"
+#include "kernels/library_stages.h"
 #include "support/stack.h"
 
 namespace ferrule::bindings {
@@ -112,7 +113,10 @@ void define_tensors(nb::module_& m) {
     return te::make_compute(name, {std::move(axes), std::move(terms), std::move(reduction)});
   });
   m.def("script", [](const std::string& name, nb::handle steps, te::Tensors results) {
-    return te::make_script(name, {to_steps(steps), std::move(results)});
+    return te::make_script(name, {.steps = to_steps(steps), .results = std::move(results)});
+  });
+  m.def("call", [](const std::string& name, nb::handle function, const te::Tensors& operands) {
+    return kernels::library_stages(name, expect<ir::Function>(to_node(function), "the formula"), operands);
   });
 }
 
@@ -186,10 +190,7 @@ void register_operator(const std::string& name, size_t least, size_t most, const
     nb::gil_scoped_acquire gil;
     nb::list values;
     for (const ir::Attr& attr : attrs) values.append(from_attr(attr));
-    // A failure comes back as its kind and message, since type inference tries operands that may not suit.
-    nb::object result = (*held)(operands, values);
-    if (nb::isinstance<Schedule>(result)) return nb::cast<Schedule>(result);
-    throw Error(static_cast<ErrorKind>(nb::cast<int>(result[0])), "{}", from_str(result[1]));
+    return nb::cast<Schedule>(unless_failed((*held)(operands, values)));
   };
   register_op(kernels::describe_custom_op(std::move(op), call), replace);
 }

@@ -78,7 +78,7 @@ OpCall settle(OpCall call) {
   }
   for (size_t i = 0; i < op.attrs.size() && !call.args.empty(); ++i) {
     auto* axis = std::get_if<int64_t>(&call.attrs[i]);
-    if (axis == nullptr || *axis >= 0 || op.attrs[i].name != "axis") continue;
+    if (axis == nullptr || *axis >= 0 || op.attrs[i].name != "axis" || op.attrs[i].takes_anything()) continue;
     if (int64_t rank = info_of(call.args[0]).rank(); *axis >= -rank) *axis += rank;
   }
   return call;

@@ -12,11 +12,12 @@ namespace {
 
 class Flattener {
  public:
-  explicit Flattener(bool is_open) : is_open_(is_open) {}
+  Flattener(bool is_open, std::unordered_map<Expr, Expr>* atoms) : is_open_(is_open), all_atoms_(atoms) {}
 
   Flattened run(const Expr& root) {
     Block top{.source = root};
     Expr result = evaluate(root, top);
+    if (all_atoms_ != nullptr) all_atoms_->merge(top.atoms);
     return {Expr::make(Let{std::move(top.bindings), result}), std::move(globals_)};
   }
 
@@ -155,6 +156,7 @@ class Flattener {
     Function flat{map(patterns, [&](const Pattern& pattern) { return declare(pattern, block); })};
     flat.result_type = annotation(result_type, block);
     Expr result = use(evaluate(body, block), block);
+    if (all_atoms_ != nullptr) all_atoms_->merge(block.atoms);
     flat.body = Expr::make(Let{std::move(block.bindings), result}, body.origin());
     return flat;
   }
@@ -232,12 +234,15 @@ class Flattener {
   }
 
   bool is_open_;
+  std::unordered_map<Expr, Expr>* all_atoms_;
   std::unordered_set<Expr> closures_;
   std::set<std::string> globals_;
 };
 
 }  // namespace
 
-Flattened flatten(const Expr& root, bool is_open) { return Flattener(is_open).run(root); }
+Flattened flatten(const Expr& root, bool is_open, std::unordered_map<Expr, Expr>* atoms) {
+  return Flattener(is_open, atoms).run(root);
+}
 
 }  // namespace ferrule::ir

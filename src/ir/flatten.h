@@ -1,6 +1,7 @@
 #pragma once
 
 #include <set>
+#include <unordered_map>
 
 #include "ir/expr.h"
 
@@ -18,6 +19,8 @@ struct Flattened {
 /// All bound variables are new, and each is bound once. A global, an external function or a closure is
 /// only ever used as the whole value of a binding, so that every use can have a type of its own. Nodes of
 /// the wrong kind are errors, and so are free variables unless `is_open`.
-Flattened flatten(const Expr& root, bool is_open);
+///
+/// `atoms`, if given, receives what stands for each of the original variables and steps.
+Flattened flatten(const Expr& root, bool is_open, std::unordered_map<Expr, Expr>* atoms = nullptr);
 
 }  // namespace ferrule::ir

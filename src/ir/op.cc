@@ -79,7 +79,7 @@ const OpDef* find_stand_in(std::string_view node) {
 
 std::vector<std::string> op_names() {
   std::vector<std::string> names = map(OpRegistry().by_name, [](const auto& entry) { return entry.first; });
-  std::erase_if(names, [](const std::string& name) { return name.starts_with('_'); });
+  std::erase_if(names, [](const std::string& name) { return name.starts_with('_') || contains(name, '.'); });
   return names;
 }
 

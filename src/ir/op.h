@@ -66,10 +66,11 @@ class Builder;
 struct AttrSpec {
   std::string name;
   Attr fallback;  ///< If this is the empty alternative, the attribute may be left open.
-  Attr example;   ///< Fixes its type.
+  Attr example;   ///< Fixes its type. If this is the empty alternative, any will do.
 
+  bool takes_anything() const { return example.index() == 0; }
   bool admits(const Attr& value) const {
-    return value.index() == example.index() || value.index() == fallback.index();
+    return takes_anything() || value.index() == example.index() || value.index() == fallback.index();
   }
 };
 
@@ -77,7 +78,7 @@ struct OpDef {
   std::string name;
   size_t min_operands = 1, max_operands = 1;
   Fusion fusion = Fusion::Opaque;
-  /// An integer called `axis` counts, if negative, from the last axis of the first operand.
+  /// One of integer type that is called `axis` counts, if negative, from the last axis of the first operand.
   std::vector<AttrSpec> attrs;
 
   std::function<TensorInfo(const Attrs&, TypeContext&)> infer;
@@ -87,6 +88,10 @@ struct OpDef {
   /// A composite has this in place of those three. It writes calls of other operators, whose rules make up
   /// its own. Several results come as a tuple.
   std::function<Exprs(const Attrs&, Builder&, const Exprs& operands)> expand;
+
+  /// If set, it gives types for the operands that nothing else has decided, such as a weight's from the
+  /// data's. Those come as null, and the first is never among them. It may leave any of them null.
+  std::function<Types(const Attrs&, const Types& operands)> suggest;
 
   /// A user defined it, so its name says nothing about what it does in another process.
   bool is_custom = false;
@@ -111,6 +116,7 @@ bool register_op(OpDef op, bool replace = false);
 void unregister_op(std::string_view name);
 /// Null if no operator stands for this kind of node.
 const OpDef* find_stand_in(std::string_view node);
+/// Without those whose names have a dot, which belong to some other vocabulary.
 std::vector<std::string> op_names();
 
 /// An operator that can be found by a fresh name while this lives, but is not listed.

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "ir/walk.h"
+#include "kernels/library_stages.h"
 #include "loop/passes.h"
 #include "loop/team.h"
 #include "ops/compose.h"
@@ -96,6 +98,12 @@ ScheduledGraph::ScheduledGraph(te::Schedule schedule, te::Tensors inputs, te::Te
       te::add_sizes(script->expressions(), sizes_);
       for (const te::Tensor& array : script->arrays()) te::add_sizes(array.shape(), sizes_);
     }
+    if (const auto& library = stage.op->library) {
+      for (const ir::Require& check : library->conditions) te::add_sizes({check.condition}, sizes_);
+      for (const ir::Attr& attr : library->call.attrs) {
+        if (const auto* dims = std::get_if<ir::Dims>(&attr)) te::add_sizes(*dims, sizes_);
+      }
+    }
     if (stage.place != te::Stage::Place::Root) continue;
 
     Root& root = roots_.emplace_back();
@@ -109,6 +117,17 @@ ScheduledGraph::ScheduledGraph(te::Schedule schedule, te::Tensors inputs, te::Te
 
 arith::Substitution ScheduledGraph::sizes_in(const ir::Attrs& attrs) const {
   return pair_up(sizes_, std::get<ir::Dims>(attrs[0]));
+}
+
+bool ScheduledGraph::is_left_to_library(const te::Stage& stage) const {
+  const te::LibraryCall* library = stage.op->library.get();
+  auto is_stored = [&](const te::Tensor& operand) {
+    const te::Stage* source = schedule_.find(producer_of(operand));
+    return contains(inputs_, operand) || (source != nullptr && source->place == te::Stage::Place::Root);
+  };
+  return library != nullptr && library->call.op != nullptr && stage.has_plain_loops() &&
+         stage.formula.terms == te::Stage(*stage.op).formula.terms &&
+         te::stages_within(schedule_, stage).size() == 1 && std::ranges::all_of(library->operands, is_stored);
 }
 
 void ScheduledGraph::define_opaque(Root& root) const {
@@ -195,8 +214,25 @@ ir::Exprs ScheduledGraph::call(ir::Builder& b, const ir::Exprs& operands, const 
   std::unordered_map<const te::Tensor::Definition*, ir::Expr> atoms;
   auto atom_of = [&](const te::Tensor& tensor) -> ir::Expr& { return atoms[&tensor.definition()]; };
   for (size_t i = 0; i < inputs_.size(); ++i) atom_of(inputs_[i]) = operands[i];
+  auto resolved = [&](const Expr& size) { return substitute(size, sizes); };
+  for (const te::Stage& stage : schedule_.stages()) {
+    if (!stage.op->library) continue;
+    for (const auto& [condition, message] : stage.op->library->conditions)
+      b.require(resolved(condition), message);
+  }
   for (const Root& root : roots_) {
     if (sets_origins) b.set_origin({"", "stage " + quote(root.stage->op->name)});
+    if (is_left_to_library(*root.stage)) {
+      const auto& [call, tensors, conditions] = *root.stage->op->library;
+      auto next = tensors.begin();
+      ir::Exprs args = map(call.args, [&](const ir::Expr& arg) {
+        return arg.as<ir::Var>() != nullptr ? atom_of(*next++) : arg;
+      });
+      atom_of(root.stage->op->outputs()[0]) =
+          b.call(*call.op,
+                 map(call.attrs, [&](const ir::Attr& attr) { return ir::map_dims(attr, resolved); }), args);
+      continue;
+    }
     ir::Attrs attrs(root.op.attrs.size(), substitute(sizes_, sizes));
     ops::Value packed(b, b.call(root.op, attrs, map(root.inputs, atom_of)));
     Packing packing(*root.stage->op, sizes);
@@ -233,6 +269,10 @@ ir::Function ScheduledGraph::function() const {
 
 std::string ScheduledGraph::print(const Target& target) const {
   return join(roots_, "\n", [&](const Root& root) {
+    if (const te::Script* script = root.stage->script(); script != nullptr && root.stage->op->library) {
+      return fmt::format("{} = {}({})\n", printable(root.stage->op->name),
+                         root.stage->op->library->call.op->name, join(script->operands, ", ", te::name_of));
+    }
     loop::Kernel kernel{.name = printable(root.stage->op->name), .sizes = sizes_, .on_gpu = target.is_gpu()};
     te::Bindings bindings;
     for (const te::Tensor& tensor : concat(root.inputs, root.stage->op->outputs()))

@@ -32,6 +32,7 @@ class ScheduledGraph {
     ir::TemporaryOp op;
   };
 
+  bool is_left_to_library(const te::Stage& stage) const;
   void define_opaque(Root& root) const;
   bool define_by_formula(Root& root) const;
   arith::Substitution sizes_in(const ir::Attrs& attrs) const;

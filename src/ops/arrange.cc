@@ -1,5 +1,7 @@
 #include "ops/arrange.h"
 
+#include "ops/layout.h"
+
 namespace ferrule::ops {
 namespace {
 
@@ -129,6 +131,15 @@ Value progression(const Value& start, const Value& delta, const ir::Dim& count) 
 
 Value diagonal_numbers(ir::Builder& builder, const ir::Dim& rows, const ir::Dim& columns) {
   return positions(builder, columns, 1, 2) - positions(builder, rows, 0, 2);
+}
+
+Value coordinates_along(const Value& indices, int64_t axis) {
+  ir::Builder& b = indices.builder();
+  Values coordinates = map(iota(0, indices.rank()), [&](int64_t i) {
+    Value along = i == axis ? cast(DType::I64, indices) : Value(b, b.call(Iota{indices.shape(), i}, {}));
+    return insert_axis(along, indices.rank());
+  });
+  return concatenate(coordinates, indices.rank());
 }
 
 Value clamped_indices(const Value& positions, const ir::Dim& size) {

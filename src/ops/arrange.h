@@ -41,6 +41,9 @@ Value progression(const Value& start, const Value& delta, const ir::Dim& count);
 /// Column number minus row number, for matrices of this size.
 Value diagonal_numbers(ir::Builder& builder, const ir::Dim& rows, const ir::Dim& columns);
 
+/// The coordinates that `take_along` would read with these indices, as `scatter_nd` takes them.
+Value coordinates_along(const Value& indices, int64_t axis);
+
 /// Whole-numbered `positions` as indices into an axis of `size`, moved inside it where they are not.
 Value clamped_indices(const Value& positions, const ir::Dim& size);
 

@@ -116,4 +116,27 @@ Value running_totals(const std::string& combine, const Value& x, int64_t axis, b
 /// The coordinates of the elements that are not zero, a row for each. How many is a new size.
 Value nonzero(const Value& x);
 
+/// Makes an operator of a struct with `name`, `fields`, and a `formula` from its operands to a value, or to
+/// the items of a tuple.
+template <class Op>
+struct Composite : Op {
+  ir::Exprs expand(ir::Builder& b, const ir::Exprs& atoms) const {
+    auto result = Op::formula(map(atoms, [&](const ir::Expr& atom) { return Value(b, atom); }));
+    if constexpr (std::same_as<decltype(result), Value>) {
+      return {result.atom()};
+    } else {
+      return {ir::Expr::make(ir::Tuple{atoms_of(result)})};
+    }
+  }
+};
+
+/// These throw unless `x` has such a dtype, or a rank of at least `least`.
+const Value& require_float(const Value& x);
+const Value& require_integer(const Value& x);
+const Value& require_axes(const Value& x, int64_t least);
+
 }  // namespace ferrule::ops
+
+#define FERRULE_COMPOSITE(Op, least, most)             \
+  using Op##Composite = ::ferrule::ops::Composite<Op>; \
+  FERRULE_OP(Op##Composite, least, most)

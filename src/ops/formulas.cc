@@ -1,6 +1,7 @@
 #include "ops/formulas.h"
 
 #include <cmath>
+#include <numbers>
 
 #include "ops/window.h"
 
@@ -11,6 +12,11 @@ Value softplus(const Value& x) { return maximum(x, 0) + call("log1p", {exp(-abs(
 Value softsign(const Value& x) { return x / (1 + abs(x)); }
 
 Value elu(const Value& x, double alpha) { return where(x < 0, alpha * (exp(x) - 1), x); }
+
+Value gelu(const Value& x, bool approximate) {
+  if (!approximate) return 0.5 * x * (1 + call("erf", {x * (std::numbers::sqrt2 / 2)}));
+  return 0.5 * x * (1 + call("tanh", {std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)}));
+}
 
 Value sign(const Value& x) { return where(0 < x, x.scalar(1.0), where(x < 0, x.scalar(-1.0), x)); }
 
@@ -46,6 +52,21 @@ Value position_of(const char* extreme, const Value& x, int64_t axis, bool last) 
   Value found = equal(x, reduce(extreme, x, {axis})) | is_nan(x);
   Value places = positions(x.builder(), x.dim(axis), axis, x.rank());
   return reduce(last ? "max" : "min", where(found, places, places.scalar(last ? 0 : x.dim(axis))), {axis});
+}
+
+Value multiply_matrices(const Value& a, const Value& b) {
+  Value product = call(
+      "matmul", {with_rank(require_axes(a, 1), 2), require_axes(b, 1).rank() == 1 ? along_axis(b, 0, 2) : b});
+  Ints added;
+  if (a.rank() == 1) added.push_back(product.rank() - 2);
+  if (b.rank() == 1) added.push_back(product.rank() - 1);
+  return drop_axes(product, added);
+}
+
+Standardized standardize(const Value& x, const Ints& axes, double epsilon) {
+  Value wide = widened(x), average = mean(wide, axes), centred = wide - average;
+  Value inverse = 1 / sqrt(mean(centred * centred, axes) + epsilon);
+  return {cast(x.dtype(), centred * inverse), average, inverse};
 }
 
 Value local_response_norm(const Value& x, int64_t size, double bias, double alpha, double beta) {

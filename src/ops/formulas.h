@@ -10,6 +10,8 @@ inline Value sigmoid(const Value& x) { return call("sigmoid", {x}); }
 Value softplus(const Value& x);
 Value softsign(const Value& x);
 Value elu(const Value& x, double alpha);
+/// With `approximate`, by the formula with tanh.
+Value gelu(const Value& x, bool approximate);
 inline constexpr double selu_alpha = 1.6732632423543772, selu_scale = 1.0507009873554805;
 
 /// -1, 1, or else the operand itself.
@@ -27,6 +29,15 @@ Value log_softmax(const Value& x, int64_t axis);
 /// The first or last position of the `min` or `max` along `axis`, which stays. As in numpy, NaN is the
 /// extreme.
 Value position_of(const char* extreme, const Value& x, int64_t axis, bool last = false);
+
+/// `numpy.matmul`: a vector counts as one row on the left, and as one column on the right.
+Value multiply_matrices(const Value& a, const Value& b);
+
+struct Standardized {
+  Value values, mean, inverse_deviation;  ///< The last two keep the axes, and are never narrower than f32.
+};
+/// Subtracts the mean over `axes`, and divides by `sqrt(variance + epsilon)`.
+Standardized standardize(const Value& x, const Ints& axes, double epsilon);
 
 /// Divides channels-last data by `(bias + alpha * s) ^ beta`, where s sums the squares of `size` channels.
 Value local_response_norm(const Value& x, int64_t size, double bias, double alpha, double beta);

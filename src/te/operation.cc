@@ -23,10 +23,12 @@ void require_extent(const Expr& extent, std::string_view owner) {
 }
 
 Tensors finish(const std::string& name, decltype(Operation::work) work,
-               const std::vector<std::pair<DType, Exprs>>& types) {
+               const std::vector<std::pair<DType, Exprs>>& types,
+               std::shared_ptr<const LibraryCall> library = {}) {
   auto op = std::make_shared<Operation>();
   op->name = name;
   op->work = std::move(work);
+  op->library = std::move(library);
   for (const auto& [dtype, shape] : types) {
     if (dtype == DType::Unknown) throw Error(ErrorKind::Type, "{} needs a dtype", quote(op->name));
     for (const Expr& size : shape) require_extent(size, op->name);
@@ -135,7 +137,7 @@ Tensor make_placeholder(const std::string& name, DType dtype, const Exprs& shape
   return finish(name, {}, {{dtype, shape}})[0];
 }
 
-Tensors make_compute(const std::string& name, Formula formula) {
+Tensors make_compute(const std::string& name, Formula formula, std::shared_ptr<const LibraryCall> library) {
   if (formula.terms.empty()) throw Error(ErrorKind::Value, "{} computes nothing", quote(name));
   if (formula.reduction) {
     require_sound(*formula.reduction, formula);
@@ -149,10 +151,10 @@ Tensors make_compute(const std::string& name, Formula formula) {
   }
   Exprs shape = map(formula.axes, [](const Expr& axis) { return axis->extent; });
   auto types = map(formula.terms, [&](const Expr& term) { return std::pair(term->dtype, shape); });
-  return finish(name, std::move(formula), types);
+  return finish(name, std::move(formula), types, std::move(library));
 }
 
-Tensors make_script(const std::string& name, Script script) {
+Tensors make_script(const std::string& name, Script script, std::shared_ptr<const LibraryCall> library) {
   Exprs known;
   Script::visit(script.steps, [&](const Step& step) {
     if (step.kind != Step::Branch && step.kind != Step::Assign) known.push_back(step.target);
@@ -163,7 +165,7 @@ Tensors make_script(const std::string& name, Script script) {
   }
   auto types =
       map(script.results, [](const Tensor& result) { return std::pair(result.dtype(), result.shape()); });
-  return finish(name, std::move(script), types);
+  return finish(name, std::move(script), types, std::move(library));
 }
 
 Expr make_axis(const std::string& name, const Expr& extent) {

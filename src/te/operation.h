@@ -53,7 +53,8 @@ struct Step {
 
 struct Script {
   std::vector<Step> steps;
-  Tensors results;  ///< The arrays that stand for the outputs. Like all its arrays, they are placeholders.
+  Tensors operands;  ///< What a library call reads, which has no steps.
+  Tensors results;   ///< The arrays that stand for the outputs. Like all its arrays, they are placeholders.
 
   /// Calls `enter` on each step, outer ones first.
   static void visit(const std::vector<Step>& steps, const std::function<void(const Step&)>& enter);
@@ -61,10 +62,14 @@ struct Script {
   Tensors arrays() const;
 };
 
+/// What only the layers above understand: see kernels/library_stages.h.
+struct LibraryCall;
+
 struct Operation : std::enable_shared_from_this<Operation> {
   std::string name;
   std::variant<std::monostate, Formula, Script> work;  ///< A placeholder has none.
   std::vector<Tensor::Definition> definitions;
+  std::shared_ptr<const LibraryCall> library;  ///< Set if it is a call of one of the library's operators.
 
   bool is_placeholder() const { return work.index() == 0; }
   Tensors outputs() const;
@@ -73,8 +78,9 @@ struct Operation : std::enable_shared_from_this<Operation> {
 // These check all that a user may get wrong.
 Tensor make_placeholder(const std::string& name, DType dtype, const Exprs& shape);
 /// The shape is the extents of the formula's axes.
-Tensors make_compute(const std::string& name, Formula formula);
-Tensors make_script(const std::string& name, Script script);
+Tensors make_compute(const std::string& name, Formula formula,
+                     std::shared_ptr<const LibraryCall> library = {});
+Tensors make_script(const std::string& name, Script script, std::shared_ptr<const LibraryCall> library = {});
 /// An axis whose extent depends on sizes alone.
 Expr make_axis(const std::string& name, const Expr& extent);
 /// An element. An index that is not provably in range is checked when the kernel runs.

@@ -47,7 +47,7 @@ Tensors Stage::inputs() const {
   if (script() == nullptr) return tensors_read(formula.expressions());
   Tensors read = tensors_read(script()->expressions()), own = script()->arrays();
   std::erase_if(read, [&](const Tensor& tensor) { return contains(own, tensor); });
-  return read;
+  return concat(read, script()->operands);
 }
 
 void Stage::require_formula(std::string_view action) const {

@@ -186,14 +186,43 @@ EXAMPLES = {
     "reduce": (["f32[2, 3]"], {"axes": (1,)}),
     "matmul": (["f32[5, 2, 3]", "f32[3, 4]"], {}),
     "conv": (["f32[2, 9, 3]", "f32[2, 3, 4]"], WINDOW),
-    "pool": (["f32[2, 9, 3]"], {"window": (2,), **WINDOW}),
+    **{op: (["f32[2, 9, 3]"], {"window": (2,), **WINDOW}) for op in ("pool", "max_pool", "mean_pool")},
+    **{
+        op: (["f32[2, 3]"], {})
+        for op in ("sign", "isnan", "isinf", "isfinite", "trunc", "round_away", "rsqrt")
+    },
+    **{op: (["f32[2, 3]"], {}) for op in ("log2", "log10", "softplus", "selu", "gelu", "gelu_tanh", "lrn")},
+    **{op: (["f32[2, 1]", "f32[3]"], {}) for op in ("floor_divide", "mod", "power", "logaddexp")},
+    **{op: (["f32[2, 1, 3]"], {"axis": 1}) for op in ("squeeze", "expand_dims", "flip", "repeat", "sort")},
+    **{op: (["f32[2, 3]"], {"axis": 1}) for op in ("argmin", "argmax", "log_softmax", "standardize")},
+    **{op: (["f32[2, 3]", "f32[2, 3]"], {}) for op in ("concatenate", "stack", "searchsorted")},
+    "matrix_product": (["f32[5, 2, 3]", "f32[3]"], {}),
+    "einsum": (["f32[2, 3]", "f32[3, 4]"], {"equation": "ij,jk->ki"}),
+    "strided_slice": (["f32[5, 3]"], {"starts": (-1,), "ends": (0,), "steps": (-2,), "axes": (0,)}),
+    "tile": (["f32[2, 3, 4, 5]"], {"repeats": (2, 1, 3)}),
+    "dilate": (["f32[2, 3]"], {"steps": (2, 3)}),
+    "triangle": (["f32[2, 3]", "i64[]"], {}),
+    "arange": (["f32[]"] * 3, {}),
+    "scatter_along": (["f32[2, 3]", "i64[2, 5]", "f32[2, 5]"], {"axis": 1}),
+    "batch_norm": (["f32[2, 3]", *["f32[3]"] * 4], {}),
+    "conv_transpose": (["f32[2, 9, 3]", "f32[2, 3, 4]"], WINDOW),
+    "adaptive_pool": (["f32[2, 9, 3]"], {"sizes": (4,)}),
+    "resize": (["f32[2, 9]"], {"shape": (2, 4), "mode": "linear"}),
 }
 WITHOUT_OPERANDS = {"iota", "values"}
 MADE_BY_PASSES = {"packed_conv", "packed_matmul", "winograd_input", "winograd_output"}
 
 
 def test_every_operator_has_an_example():
-    assert {name.rstrip("_") for name in dir(ops)} == {*EXAMPLES, *WITHOUT_OPERANDS, *MADE_BY_PASSES}
+    assert {name.rstrip("_") for name in dir(ops)} == {*EXAMPLES, *WITHOUT_OPERANDS, *MADE_BY_PASSES, "split"}
+
+
+def test_a_split_is_a_tuple_even_of_one():
+    n = ir.size("n")
+    assert infer("split", TensorType((n, 5), "f32"), at=(1, -1), axis=1) == ir.TupleType(
+        [TensorType((n, k), "f32") for k in (1, 3, 1)]
+    )
+    assert infer("split", TensorType(dtype="f32")) == ir.TupleType([TensorType(dtype="f32")])
 
 
 def vaguer(type, position):
@@ -250,6 +279,7 @@ def test_devices_and_what_is_no_tensor(op):
         ("take", ["u8[4]", "tensor[rank=2]"], {}, "u8[rank=2]"),
         ("matmul", ["f32[?, ?]", "f32[3, 4]"], {}, "f32[?, 4]"),
         ("transpose", ["i8[...]"], {"order": (1, 0)}, "i8[rank=2]"),
+        ("tile", ["i8[...]"], {"repeats": (2, 3, 4)}, "i8[...]"),
         ("reshape", ["tensor[...]"], {"shape": (2, 3)}, "tensor[2, 3]"),
     ],
 )

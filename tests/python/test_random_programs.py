@@ -19,7 +19,14 @@ def test_every_executor_and_every_pass_gives_the_programs_meaning(seed, tmp_path
     # The passes' own output is checked and run again, from its text.
     for program in (module, ir.parse(ir.to_text(ir.optimize(module)))):
         models.append(ferrule.compile(program, executor="debug"))
+    tidied, passes = (
+        module,
+        (ir.name_steps, ir.inline_bindings, ir.merge_duplicates, ir.fold_constants, ir.remove_dead_code),
+    )
     rng = np.random.default_rng(seed)
+    for i in rng.permutation(len(passes)):
+        tidied = passes[i](tidied)
+    models.append(ferrule.compile(tidied, executor="debug"))
     for size in (0, 1, 5):
         args = (np.int64(rng.integers(-2, 9)), np.bool_(size % 2), normal(rng, size), normal(rng, size))
         want = observe(result, meaning(*args), from_ferrule=False)

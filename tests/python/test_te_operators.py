@@ -55,7 +55,7 @@ def energy(x):
 
 
 def test_formulas_fuse_where_their_kind_allows(backend, register, rng, tmp_path):
-    wiggle, mirror, total = register("snake", snake), register("flip", flip), register("energy", energy)
+    wiggle, mirror, total = register("snake", snake), register("mirror", flip), register("energy", energy)
     x, w, bias = normal(rng, 9, 12), normal(rng, 12, 20), normal(rng, 20)
 
     epilogue = compile_for(
@@ -144,16 +144,16 @@ def test_replacing_an_operator_is_not_hidden_by_the_cache(register):
 
 
 def test_mistakes_with_operators_are_named(register):
-    mirror = register("flip", flip)
+    mirror = register("mirror", flip)
     for action, message in [
         (lambda: te.register_operator("add", flip, replace=True), "it is built in"),
-        (lambda: te.register_operator("flip", flip), "replace=True"),
+        (lambda: te.register_operator("mirror", flip), "replace=True"),
         (lambda: te.register_operator("a b", flip), "cannot be an operator's name"),
         (lambda: te.register_operator("f", lambda x, by=None: x), "the default of by"),
         (lambda: te.unregister_operator("add"), "has been registered"),
         (
             lambda: ferrule.compile(function(mirror, (3,))),
-            "(?s)flip: .*has 1 axes.*test_te_operators.py, line",
+            "(?s)mirror: .*has 1 axes.*test_te_operators.py, line",
         ),
         (lambda: ferrule.compile(function(register("broken", lambda x: 1 / 0), (3,))), "ZeroDivisionError"),
         (lambda: ferrule.compile(function(register("empty", lambda x: None), (3,))), "must give a te.Tensor"),

@@ -5,6 +5,7 @@ from ferrule.ir._analysis import (
     check_kind,
     free_variables,
     infer_type,
+    infer_types,
     structural_equal,
     structural_hash,
 )
@@ -40,6 +41,16 @@ from ferrule.ir._formats import from_json, parse, prelude, to_json, to_text
 from ferrule.ir._module import Module
 from ferrule.ir._node import Node
 from ferrule.ir._passes import normalize, optimize
+from ferrule.ir._rewriting import (
+    fold_constants,
+    inline_bindings,
+    merge_duplicates,
+    name_steps,
+    remove_dead_code,
+    rewrite,
+    substitute,
+    walk,
+)
 from ferrule.ir._scalar import Scalar, scalar, size
 from ferrule.ir._types import (
     ArrayType,
@@ -100,17 +111,26 @@ __all__ = [
     "Var",
     "WildcardPattern",
     "check_kind",
+    "fold_constants",
     "free_variables",
     "from_json",
     "infer_type",
+    "infer_types",
+    "inline_bindings",
+    "merge_duplicates",
+    "name_steps",
     "normalize",
     "optimize",
     "parse",
     "prelude",
+    "remove_dead_code",
+    "rewrite",
     "scalar",
     "size",
     "structural_equal",
     "structural_hash",
+    "substitute",
     "to_json",
     "to_text",
+    "walk",
 ]

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ferrule import _core
-from ferrule.ir._expressions import Var, as_expr
+from ferrule.ir._expressions import Expr, Var, as_expr
 from ferrule.ir._module import Module
 from ferrule.ir._node import Node
 from ferrule.ir._scalar import Scalar
@@ -14,6 +14,11 @@ def infer_type(expression: Any, module: Module | None = None) -> Type:
     """The type of an expression whose free variables have the types that they are annotated with."""
     inferred: Type = _core.TypeChecker(Module() if module is None else module).type_of(as_expr(expression))
     return inferred
+
+
+def infer_types(expression: Any, module: Module | None = None) -> dict[Expr, Type]:
+    """The same for each variable and each step in it."""
+    return _core.TypeChecker(Module() if module is None else module).types_within(as_expr(expression))
 
 
 def check_kind(type: Type | Scalar, module: Module | None = None) -> Kind:

@@ -35,7 +35,7 @@ from ferrule.te._functions import (
     tan,
     tanh,
 )
-from ferrule.te._operators import register_operator, unregister_operator
+from ferrule.te._operators import call, register_operator, unregister_operator
 from ferrule.te._reducers import Reducer, Reduction, comm_reducer, max, min, prod, sum
 from ferrule.te._schedule import Schedule, Stage, ThreadAxis, create_schedule, thread_axis
 from ferrule.te._script import allocate, output_tensor, parallel, script, unroll
@@ -65,6 +65,7 @@ __all__ = [
     "atan2",
     "atanh",
     "build",
+    "call",
     "ceil",
     "comm_reducer",
     "compute",

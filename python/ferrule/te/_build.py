@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,15 @@ def _is_size(value: object) -> bool:
     return isinstance(value, Expr) and _core.te.is_size(value._node)
 
 
+class Arguments(NamedTuple):
+    """What a kernel is called with. The rest are positions among the names."""
+
+    names: Sequence[str]
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    sizes: Sequence[tuple[int, int | None]]  # Those that no input shows. For an output's, with the axis.
+
+
 class Lowered:
     """A schedule as it stood when `lower` was called, with its arguments. It prints as loops."""
 
@@ -33,28 +42,28 @@ class Lowered:
             raise InvalidTypeError("the arguments must be a list of tensors, and of sizes from te.var")
         if len(set(map(hash, args))) < len(args):
             raise InvalidValueError("an argument is listed twice")
-        self._args, self._target = tuple(args), as_text(target, "target")
+        self._target = as_text(target, "target")
         tensors = {i: x for i, x in enumerate(args) if isinstance(x, Tensor)}
-        self._outputs = [i for i, x in tensors.items() if not x._tensor.is_placeholder()]
-        self._inputs = [i for i in tensors if i not in self._outputs]
-        if not self._outputs:
+        computed = [i for i, x in tensors.items() if not x._tensor.is_placeholder()]
+        given = [i for i in tensors if i not in computed]
+        if not computed:
             raise InvalidValueError("none of the arguments is computed")
 
-        # Sizes that no input shows: each with its argument, and for an output, the axis.
-        self._sizes: list[tuple[int, int | None]] = []
-        shown = {hash(size) for i in self._inputs for size in tensors[i].shape if _is_size(size)}
+        sizes: list[tuple[int, int | None]] = []
+        shown = {hash(size) for i in given for size in tensors[i].shape if _is_size(size)}
         carriers = []
         places: list[tuple[Any, int, int | None]] = [
             (x, i, None) for i, x in enumerate(args) if i not in tensors
         ]
-        places += [(size, i, axis) for i in self._outputs for axis, size in enumerate(tensors[i].shape)]
+        places += [(size, i, axis) for i in computed for axis, size in enumerate(tensors[i].shape)]
         for size, position, axis in places:
             if _is_size(size) and (axis is None or hash(size) not in shown):
                 shown.add(hash(size))
-                self._sizes.append((position, axis))
+                sizes.append((position, axis))
                 carriers.append(placeholder((size, 0), bool, repr(size)))
-        inputs = [*carriers, *(tensors[i] for i in self._inputs)]
-        outputs = [tensors[i]._tensor for i in self._outputs]
+        inputs = [*carriers, *(tensors[i] for i in given)]
+        outputs = [tensors[i]._tensor for i in computed]
+        self._arguments = Arguments([getattr(x, "name", repr(x)) for x in args], given, computed, sizes)
         self._graph = _core.te.Graph(schedule._schedule, [x._tensor for x in inputs], outputs, False)
 
     def __repr__(self) -> str:
@@ -64,11 +73,8 @@ class Lowered:
 class Kernel:
     """A built schedule. Call it with an array for each argument, or leave out those that are computed."""
 
-    def __init__(self, lowered: Lowered, target: str, threads: int | None) -> None:
-        options = _core.make_options(
-            target, "graph", {}, [], "main", [], "", as_threads(threads), False, True
-        )
-        self._model, self._lowered = Model(_core.compile(lowered._graph, options)), lowered
+    def __init__(self, model: Model, arguments: Arguments) -> None:
+        self._model, self._arguments = model, arguments
 
     @property
     def model(self) -> Model:
@@ -100,30 +106,27 @@ class Kernel:
         return statistics.median(burst() for _ in range(as_integer(repeat, "repeat", 1)))
 
     def _arrange(self, arrays: tuple[Any, ...]) -> tuple[dict[str, Any], list[Any] | None]:
-        lowered = self._lowered
-        everything = list(range(len(lowered._args)))
-        required = [i for i in everything if i not in lowered._outputs]
+        names, inputs, outputs, sizes = self._arguments
+        everything = list(range(len(names)))
+        required = [i for i in everything if i not in outputs]
         if len(arrays) not in (len(everything), len(required)):
-            names = ", ".join(getattr(x, "name", repr(x)) for x in lowered._args)
             raise InvalidTypeError(
-                f"the kernel takes {len(everything)} arguments ({names}), "
+                f"the kernel takes {len(everything)} arguments ({', '.join(names)}), "
                 f"or {len(required)} without its outputs, but was given {len(arrays)}"
             )
         given = dict(zip(everything if len(arrays) == len(everything) else required, arrays, strict=True))
 
         def size_from(position: int, axis: int | None) -> Any:
             if axis is None:
-                return as_integer(given[position], f"the size {lowered._args[position]}", 0)
+                return as_integer(given[position], f"the size {names[position]}", 0)
             if len(shape := getattr(given.get(position), "shape", ())) <= axis:
-                raise InvalidValueError(
-                    f"only an array for {lowered._args[position]} can say how large it is"
-                )
+                raise InvalidValueError(f"only an array for {names[position]} can say how large it is")
             return shape[axis]
 
-        values = [np.empty((size_from(*place), 0), bool) for place in lowered._sizes]
-        values += [given[i] for i in lowered._inputs]
+        values = [np.empty((size_from(*place), 0), bool) for place in sizes]
+        values += [given[i] for i in inputs]
         feeds = {port.name: value for port, value in zip(self._model.inputs, values, strict=True)}
-        return feeds, [given[i] for i in lowered._outputs] if len(given) == len(everything) else None
+        return feeds, [given[i] for i in outputs] if len(given) == len(everything) else None
 
 
 def lower(schedule: Schedule, args: Sequence[Tensor | Expr], target: str = "cpu") -> Lowered:
@@ -151,4 +154,6 @@ def build(
         schedule = Lowered(schedule, args, "cpu")  # type: ignore[arg-type]
     elif args is not None:
         raise InvalidValueError("the arguments were already given to lower")
-    return Kernel(schedule, schedule._target if target is None else as_text(target, "target"), threads)
+    target = schedule._target if target is None else as_text(target, "target")
+    options = _core.make_options(target, "graph", {}, [], "main", [], "", as_threads(threads), False, True)
+    return Kernel(Model(_core.compile(schedule._graph, options)), schedule._arguments)

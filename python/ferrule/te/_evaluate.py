@@ -37,7 +37,9 @@ def _negate(value: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=64, typed=True)
-def _table(*items: Any) -> Tensor:
+def _table(_spelling: str, *items: Any) -> Tensor:
+    """The spelling is part of the cache's key, since 0.0 equals -0.0."""
+
     def pick(i: Expr, begin: int, end: int) -> Any:
         middle = (begin + end) // 2
         if end - begin == 1:
@@ -51,7 +53,7 @@ def _table(*items: Any) -> Tensor:
 def _subscript(container: Any, index: Any) -> Any:
     if not isinstance(index, Expr) or not isinstance(container, tuple | list | np.ndarray):
         return container[index]
-    return _table(*container)[index] if is_dynamic(index) else container[known_value(index)]  # type: ignore[index]
+    return _table(repr(container), *container)[index] if is_dynamic(index) else container[known_value(index)]  # type: ignore[index]
 
 
 def _to_integer(rounding: Callable[[Any], Any]) -> Callable[[Expr], Any]:

@@ -1,18 +1,33 @@
-"""Users' kernels as operators of the graph IR."""
+"""Users' kernels as operators of the graph IR, and its operators as stages of users' kernels."""
 
 import inspect
 import numbers
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ferrule import _core, ops
+from ferrule import _core, ir, ops
 from ferrule._arguments import as_list, as_names, as_text
-from ferrule._errors import BY_KIND, InvalidTypeError, InvalidValueError
+from ferrule._errors import InvalidTypeError, InvalidValueError, as_failure
+from ferrule.ir._scalar import wrap
 from ferrule.te._schedule import Schedule
-from ferrule.te._tensor import Tensor
+from ferrule.te._tensor import Tensor, one_or_all
 
 _MOST_OPERANDS = 48
+
+
+def call(formula: Callable[..., Any], *operands: Tensor, name: str = "") -> Any:
+    """Applies the library's operators to tensors: `te.call(ops.exp, x)`, `te.call(lambda a, b: a @ b, x, w)`.
+
+    Each operator becomes a stage, which keeps the compiler's own kernel unless it is scheduled. A formula
+    that gives a tuple makes several tensors.
+    """
+    if not callable(formula) or not all(isinstance(operand, Tensor) for operand in operands):
+        raise InvalidTypeError("te.call takes a function, and then tensors")
+    params = [ir.Var(x.name, ir.TensorType(map(wrap, x._tensor.shape()), x.dtype)) for x in operands]
+    function = ir.Function(params, formula(*params))
+    return one_or_all(
+        _core.te.call(as_text(name, "a tensor's name"), function, [x._tensor for x in operands])
+    )
 
 
 def _attribute_default(name: str, value: Any) -> Any:
@@ -49,6 +64,16 @@ def register_operator(
         )
     if not callable(function) or not (schedule is None or callable(schedule)):
         raise InvalidTypeError("an operator's function and its schedule must be callable")
+    define(name, function, schedule, as_names(stands_for, "stands_for"), bool(replace))
+
+
+def define(
+    name: str,
+    function: Callable[..., Any],
+    schedule: Callable[..., None] | None,
+    stands_for: list[str],
+    replace: bool,
+) -> None:
     parameters = inspect.signature(function).parameters.values()
     defaults = {p.name: _attribute_default(p.name, p.default) for p in parameters if p.default is not p.empty}
     least = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
@@ -65,15 +90,9 @@ def register_operator(
                 schedule(plan, *outputs)
             return plan._schedule
         except Exception as error:
-            ours = [f for f in traceback.extract_tb(error.__traceback__) if "/ferrule/te/" not in f.filename]
-            place = f"\n  in {ours[-1].filename}, line {ours[-1].lineno}" if ours else ""
-            if type(error) in BY_KIND:
-                return BY_KIND.index(type(error)), f"{error}{place}"
-            return 0, f"{type(error).__name__}: {error}{place}"
+            return as_failure(error)
 
-    _core.te.register_operator(
-        name, least, most, defaults, as_names(stands_for, "stands_for"), trace, bool(replace)
-    )
+    _core.te.register_operator(name, least, most, defaults, stands_for, trace, replace)
     ops._function_for.cache_clear()
 
 

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <numbers>
 
 #include "import/onnx/node.h"
 #include "ops/formulas.h"
@@ -37,10 +36,8 @@ Value hard_sigmoid(const Value& x, double alpha, double beta) {
   return minimum(maximum(x * alpha + beta, 0), 1);
 }
 
-Value gelu(Node& n, const Value& x) {
-  if (n.choice("approximate", {"none", "tanh"}) == "none")
-    return 0.5 * x * (1 + call("erf", {x * (std::numbers::sqrt2 / 2)}));
-  return 0.5 * x * (1 + call("tanh", {std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)}));
+Value gelu_of(Node& n, const Value& x) {
+  return gelu(x, n.choice("approximate", {"none", "tanh"}) == "tanh");
 }
 
 Value clip(Node& n) {
@@ -127,7 +124,7 @@ Converters elementwise_converters() {
       {"Erf", 9, direct("erf")},
       {"Exp", 6, direct("exp")},
       {"Floor", 6, rounding("floor")},
-      {"Gelu", 20, activation(gelu)},
+      {"Gelu", 20, activation(gelu_of)},
       {"Greater", 7, reversed("lt")},
       {"GreaterOrEqual", 12, reversed("le")},
       {"HardSigmoid", 6, activation([](Node& n, const Value& x) {

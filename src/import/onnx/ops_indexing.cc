@@ -56,17 +56,10 @@ Value scatter(Node& n, const Value& coordinates) {
   return cast(x.dtype(), call(is_float(wide) ? "div" : "floordiv", {sums, counts}));
 }
 
-/// Each update's full coordinates are its own position, but for the one axis that the indices give.
 Value scatter_elements(Node& n) {
-  Value x = n.input(0), indices = cast(DType::I64, n.input(1));
-  n.require_rank(indices, x.rank(), x.rank());
-  int64_t axis = resolve_axis(n.int_attr("axis", 0), x.rank());
-  Values coordinates = map(iota(0, x.rank()), [&](int64_t i) {
-    Value along =
-        i == axis ? indices : Value(n.builder(), n.builder().call(ops::Iota{indices.shape(), i}, {}));
-    return reshape(along, concat(indices.shape(), {1}));
-  });
-  return scatter(n, concatenate(coordinates, x.rank()));
+  int64_t rank = n.input(0).rank();
+  n.require_rank(n.input(1), rank, rank);
+  return scatter(n, coordinates_along(n.input(1), resolve_axis(n.int_attr("axis", 0), rank)));
 }
 
 Value one_hot(Node& n) {

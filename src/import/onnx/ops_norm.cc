@@ -2,20 +2,15 @@
 // kernel of either.
 
 #include "import/onnx/node.h"
+#include "ops/formulas.h"
 #include "ops/layout.h"
 
 namespace ferrule::import::onnx {
 namespace {
 
-struct Standardized {
-  Value values, mean, inverse_deviation;
-};
-
-Standardized standardize(Node& n, const Value& input, const Ints& axes) {
+ops::Standardized standardize(Node& n, const Value& input, const Ints& axes) {
   n.ignore("stash_type");  // The statistics are never narrower than f32.
-  Value x = widened(input), average = mean(x, axes), centred = x - average;
-  Value inverse = 1 / call("sqrt", {mean(centred * centred, axes) + n.float_attr("epsilon", 1e-5)});
-  return {cast(input.dtype(), centred * inverse), average, inverse};
+  return standardize(input, axes, n.float_attr("epsilon", 1e-5));
 }
 
 Ints trailing_axes(Node& n) {

@@ -5,6 +5,7 @@
 #include "import/onnx/node.h"
 #include "ops/conv_transpose.h"
 #include "ops/formulas.h"
+#include "ops/pooling.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -99,50 +100,31 @@ Value transposed_conv(Node& n) {
       n, ops::conv_transpose({place, groups}, x, transpose(n.input(1), concat(iota(2, x.rank()), {0, 1}))));
 }
 
-/// A pool as the node describes it, and the padding that the node declared.
+/// A pool as the node describes it.
 struct Pooling {
-  ops::Pool op;
-  Dims declared_after;
+  ops::Pool declared;
+  bool rounds_up;
 
   Pooling(Node& n, const Value& x, const char* combine) {
     Ints window = per_axis(n, "kernel_shape", x.rank() - 2, std::nullopt, 1);
     Placement place = place_window(n, x, ir::to_dims(window));
-    declared_after = place.after;
-    bool rounds_up = n.flag("ceil_mode") && place.auto_pad == "NOTSET";
-    for (int64_t axis = 0; rounds_up && axis < place.axes(); ++axis) {
-      // Rounding up may add a partial window, but not one that starts in the padding at the end.
-      Dim reach = place.before[axis] + x.dim(axis + 1), span = place.span(axis, window[axis]),
-          stride = place.strides[axis];
-      Dim steps = ceil_div(reach + place.after[axis] - span, stride);
-      steps = select(steps * stride >= reach, steps - 1, steps);
-      place.after[axis] = steps * stride + span - reach;
-    }
-    op = {place, window, combine};
+    declared = {place, window, combine};
+    rounds_up = n.flag("ceil_mode") && place.auto_pad == "NOTSET";
   }
+
+  Value apply(const Value& x) const { return call(rounds_up ? rounded_up(declared, x) : declared, {x}); }
 };
 
 Value average_pool(Node& n) {
-  Value input = channels_last_input(n), x = cast(accumulator_of(input.dtype()), input);
-  auto [sum, declared_after] = Pooling(n, x, "add");
-  // The divisor is the same pool over ones, on the input or on its declared padding too.
-  ops::Pool count = sum;
-  Dims extent = with_entry(with_entry(x.shape(), 0, 1), x.rank() - 1, 1);
-  if (n.flag("count_include_pad")) {
-    for (int64_t axis = 0; axis < sum.axes(); ++axis) {
-      extent[axis + 1] = sum.before[axis] + extent[axis + 1] + declared_after[axis];
-      count.before[axis] = 0;
-      count.after[axis] = sum.after[axis] - declared_after[axis];
-    }
-  }
-  Value divisor = count.is_padded() ? call(count, {broadcast(x.scalar(1.0), extent)})
-                                    : x.scalar(product(ir::to_dims(sum.window)));
-  return channels_first(cast(input.dtype(), call(sum, {x}) / divisor));
+  Value x = channels_last_input(n);
+  auto [pool, rounds_up] = Pooling(n, x, "add");
+  return channels_first(ops::average_pool(pool, x, rounds_up, n.flag("count_include_pad")));
 }
 
 Value max_pool(Node& n) {
   n.ignore("storage_order");  // It concerns only the indices.
   Value x = channels_last_input(n);
-  return channels_first(call(Pooling(n, x, "max").op, {x}));
+  return channels_first(Pooling(n, x, "max").apply(x));
 }
 
 /// The p-norm, with `sum` adding up the powers.
@@ -155,7 +137,7 @@ Value p_norm(Node& n, const Value& x, Sum sum) {
 Value lp_pool(Node& n) {
   Value x = channels_last_input(n);
   return channels_first(
-      p_norm(n, x, [&](const Value& powers) { return call(Pooling(n, x, "add").op, {powers}); }));
+      p_norm(n, x, [&](const Value& powers) { return Pooling(n, x, "add").apply(powers); }));
 }
 
 /// Adds each tap's plane of values, spread out by the stride, at that tap's place in the image.

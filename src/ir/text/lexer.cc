@@ -130,6 +130,10 @@ void Lexer::advance() {
   } else if (is_name_char(first)) {
     token_.kind = TokenKind::Word;
     token_.text = take_while(is_name_char);
+    while (rest_.size() > 1 && rest_[0] == '.' && is_name_char(rest_[1])) {
+      rest_.remove_prefix(1);
+      token_.text += "." + std::string(take_while(is_name_char));
+    }
   } else {
     token_.kind = TokenKind::Symbol;
     token_.text = first;

@@ -191,7 +191,9 @@ class ExprPrinter {
   std::string op_call(const OpCall& call, std::vector<std::string> parts) {
     for (size_t i = 0; i < call.attrs.size(); ++i) {
       const AttrSpec& spec = call.op->attrs[i];
-      if (call.attrs[i] != spec.fallback) parts.push_back(spec.name + "=" + types.attr(call.attrs[i]));
+      if (call.attrs[i] == spec.fallback) continue;
+      parts.push_back(spec.name + "=" +
+                      (spec.takes_anything() ? types.any_attr(call.attrs[i]) : types.attr(call.attrs[i])));
     }
     return call.op->name + "(" + join(parts) + ")";
   }

@@ -49,6 +49,10 @@ std::string TypePrinter::attr(const Attr& value) {
       value);
 }
 
+std::string TypePrinter::any_attr(const Attr& value) {
+  return (std::holds_alternative<Dims>(value) ? "shape" : "") + attr(value);
+}
+
 std::string TypePrinter::type_var(const Type& var, Kind usual) {
   const auto& [name, kind] = expect<TypeVar>(var, "a type parameter");
   return "'" + spell(type_vars_.of(var.identity(), name)) + (kind == usual ? "" : ": " + to_string(kind));
@@ -111,8 +115,7 @@ std::string TypePrinter::relation(const TypeRelation& relation) {
          join(relation.attrs, ", ",
               [&](const NamedAttr& named) {
                 bool is_bare = is_plain_name(named.name) && std::isdigit(named.name[0]) == 0;
-                return (is_bare ? named.name : quote(named.name)) +
-                       (std::holds_alternative<Dims>(named.value) ? "=shape" : "=") + attr(named.value);
+                return (is_bare ? named.name : quote(named.name)) + "=" + any_attr(named.value);
               }) +
          ")";
 }

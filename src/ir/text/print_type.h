@@ -45,6 +45,8 @@ class TypePrinter {
   std::string dim(const Dim& size);
   std::string dims(const Dims& sizes);
   std::string attr(const Attr& value);
+  /// So that its spelling tells its type.
+  std::string any_attr(const Attr& value);
 
  private:
   std::string type_var(const Type& var, Kind usual);

@@ -1,6 +1,5 @@
 #include "ir/types/checker.h"
 
-#include "ir/flatten.h"
 #include "ir/types/kinds.h"
 #include "support/stack.h"
 
@@ -47,12 +46,26 @@ void TypeChecker::assume(const std::string& name, const Type& type) {
   definitions_[name].type = type_of(Expr::make(Extern{name, type}));
 }
 
-Type TypeChecker::type_of(const Expr& e) {
-  Flattened flat = flatten(e, /*is_open=*/true);
+Type TypeChecker::infer_open(const Flattened& flat, Typing* typing) {
   for (const std::string& name : flat.globals) {
     if (module_.functions.contains(name)) definition(name);
   }
-  return infer_block(flat.block, definitions_, module_, data_types_);
+  return infer_block(flat.block, definitions_, module_, data_types_, typing);
+}
+
+Type TypeChecker::type_of(const Expr& e) { return infer_open(flatten(e, /*is_open=*/true), nullptr); }
+
+std::unordered_map<Expr, Type> TypeChecker::types_within(const Expr& e) {
+  std::unordered_map<Expr, Expr> atoms;
+  Typing typing;
+  Type whole = infer_open(flatten(e, /*is_open=*/true, &atoms), &typing);
+  std::unordered_map<Expr, Type> types = {{e, whole}};
+  for (const auto& [source, atom] : atoms)
+    types.emplace(source, typing.types.contains(atom) ? typing.types[atom] : type_of(atom));
+  for (const Expr& var : free_variables(e).values) {
+    if (typing.types.contains(var)) types.emplace(var, typing.types[var]);
+  }
+  return types;
 }
 
 }  // namespace ferrule::ir

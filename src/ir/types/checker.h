@@ -1,7 +1,6 @@
 #pragma once
 
-#include <set>
-
+#include "ir/flatten.h"
 #include "ir/types/infer.h"
 
 namespace ferrule::ir {
@@ -23,6 +22,8 @@ class TypeChecker {
 
   /// Of any expression, whose free variables have the types that they are annotated with.
   Type type_of(const Expr& e);
+  /// The same for each variable and each step in it.
+  std::unordered_map<Expr, Type> types_within(const Expr& e);
 
  private:
   struct Visit {
@@ -30,6 +31,7 @@ class TypeChecker {
     size_t position = 0, lowest = 0;  ///< On the stack: its own, and the lowest that it can reach.
   };
 
+  Type infer_open(const Flattened& flat, Typing* typing);
   void visit(const std::string& name, std::map<std::string, Visit>& open, std::vector<std::string>& stack);
 
   Module module_;

@@ -501,10 +501,12 @@ void infer_group(const std::map<std::string, Definition*>& group,
 }
 
 Type infer_block(const Expr& block, const std::map<std::string, Definition>& definitions,
-                 const Module& module, const DataTypes& data_types) {
+                 const Module& module, const DataTypes& data_types, Typing* typing) {
   Type type;
   until_stable([&](Unifier& unifier) {
-    type = Inference(definitions, module, data_types, unifier).infer_open(block);
+    Inference inference(definitions, module, data_types, unifier);
+    type = inference.infer_open(block);
+    if (typing != nullptr && !unifier.is_void()) inference.report(*typing);
   });
   return type;
 }

@@ -33,6 +33,6 @@ void infer_group(const std::map<std::string, Definition*>& group,
 
 /// The type of a flat block. A free variable has the type of its annotation.
 Type infer_block(const Expr& block, const std::map<std::string, Definition>& definitions,
-                 const Module& module, const DataTypes& data_types);
+                 const Module& module, const DataTypes& data_types, Typing* typing = nullptr);
 
 }  // namespace ferrule::ir

@@ -31,6 +31,13 @@ class OpInference {
       return map_dims(attr, [this](const Dim& dim) { return name_size(dim); });
     });
     for (size_t i = 0; i < operands.size(); ++i) survey(i);
+    // A list of sizes can set a least rank, as an operand can.
+    for (const Attr& attr : attrs) {
+      if (const auto* dims = std::get_if<Dims>(&attr))
+        highest_rank_ = std::max(highest_rank_, std::ssize(*dims));
+      if (const auto* ints = std::get_if<Ints>(&attr))
+        highest_rank_ = std::max(highest_rank_, std::ssize(*ints));
+    }
   }
 
   Type infer() {
@@ -40,7 +47,7 @@ class OpInference {
       result.device = device_;
       return Type::make(std::move(result));
     });
-    return types.size() == 1 ? types[0] : Type::make(TupleType{types});
+    return gives_tuple_ ? Type::make(TupleType{types}) : types[0];
   }
 
  private:
@@ -95,14 +102,15 @@ class OpInference {
       return {describe(apply_rule(settle({&op_, attrs_, std::move(args)}), deferred))};
     }
     Expr result = Builder().call(op_, attrs_, std::move(args));
-    return map(result.as<Tuple>() != nullptr ? result.get<Tuple>().items : Exprs{result},
+    gives_tuple_ = result.as<Tuple>() != nullptr;
+    return map(gives_tuple_ ? result.get<Tuple>().items : Exprs{result},
                [this](const Expr& atom) { return describe(info_of(atom)); });
   }
 
   TensorType describe(const TensorInfo& info) const {
     TensorType type{info.dtype, {}, info.rank()};
     for (const auto& [var, shape] : shape_vars_) {
-      if (shape == info.shape && !shape.empty()) type.shape_var = var;
+      if (shape == info.shape && (!shape.empty() || open_ranks_ > 0)) type.shape_var = var;
     }
     Dims dims = map(info.shape, [this](const Dim& dim) {
       return replace_sizes(dim,
@@ -116,7 +124,11 @@ class OpInference {
   bool record(const std::vector<DType>& dtypes, int64_t first_rank, int64_t other_rank) {
     try {
       Results results = attempt(dtypes, first_rank, other_rank);
+      if (agreed_ && agreed_->size() != results.size())
+        throw Error(ErrorKind::Value, "{}: how many results it has depends on a rank that is unknown",
+                    op_.name);
       ++successes_;
+      working_ranks_ = {first_rank, other_rank};
       if (!agreed_) agreed_ = results;
       for (size_t i = 0; i < results.size(); ++i) (*agreed_)[i] = either((*agreed_)[i], results[i]);
       return true;
@@ -129,22 +141,28 @@ class OpInference {
     }
   }
 
-  /// Goes past the known ranks, and on until two have worked: results that can differ then have.
-  void try_ranks(const std::vector<DType>& dtypes) {
+  /// Goes past the known ranks, and on until two have worked: results that can differ then have. Shapes do
+  /// not depend on dtypes, so that is done once. Returns false if no rank works, whatever the dtypes.
+  bool try_ranks(const std::vector<DType>& dtypes) {
+    if (agreed_) {
+      record(dtypes, working_ranks_.first, working_ranks_.second);
+      return true;
+    }
     int64_t worked = 0;
     for (int64_t rank = 0; rank <= max_rank && (worked < 2 || rank <= highest_rank_ + 2); ++rank) {
       int64_t before = successes_;
-      if (!record(dtypes, rank, rank) || open_ranks_ == 0) return;
+      if (!record(dtypes, rank, rank) || open_ranks_ == 0) return true;
       for (int64_t other = 0; other < 3 && open_ranks_ > 1; ++other) record(dtypes, rank, other);
       worked += successes_ > before ? 1 : 0;
     }
+    return worked > 0;
   }
 
   Results search() {
     std::vector<size_t> choice(std::min(open_dtypes_, most_dtypes));
     for (bool more = true; more;) {
-      try_ranks(map(choice, [this](size_t i) { return candidates_[i]; }));
       more =
+          try_ranks(map(choice, [this](size_t i) { return candidates_[i]; })) &&
           std::ranges::any_of(choice, [this](size_t& i) { return (i = (i + 1) % candidates_.size()) != 0; });
     }
     if (agreed_) return *agreed_;
@@ -165,13 +183,14 @@ class OpInference {
   std::string device_;
   size_t open_dtypes_ = 0, open_ranks_ = 0;
   int64_t highest_rank_ = 0;
-  bool knows_only_rank_ = false;
+  bool knows_only_rank_ = false, gives_tuple_ = false;
   std::vector<DType> candidates_ = {DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool};
   std::unordered_set<Dim> given_;
   std::unordered_map<Ref, Dims> shape_vars_;
 
   std::optional<Results> agreed_;
   int64_t successes_ = 0;
+  std::pair<int64_t, int64_t> working_ranks_;
   std::map<std::string, std::pair<ErrorKind, int>> failures_;
 };
 

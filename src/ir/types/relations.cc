@@ -70,6 +70,12 @@ const NamedRelation* find_relation(std::string_view name) {
   return found != named_relations.end() ? found : nullptr;
 }
 
+Attrs attrs_of(const OpDef& op, const TypeRelation& relation) {
+  Attrs attrs = op.defaults();
+  for (const auto& [name, value] : relation.attrs) attrs[op.attr_position(name)] = value;
+  return attrs;
+}
+
 }  // namespace
 
 void require_relation(const std::string& name) {
@@ -88,9 +94,12 @@ Type apply_relation(const TypeRelation& relation) {
   }
   require_relation(relation.name);
   const OpDef& op = op_named(relation.name);
-  Attrs attrs = op.defaults();
-  for (const auto& [name, value] : relation.attrs) attrs[op.attr_position(name)] = value;
-  return infer_op(op, attrs, sublist(relation.args, 0, relation.inputs));
+  return infer_op(op, attrs_of(op, relation), sublist(relation.args, 0, relation.inputs));
+}
+
+Types suggest_inputs(const TypeRelation& relation, const Types& decided) {
+  const OpDef* op = find_op(relation.name);
+  return op != nullptr && op->suggest && decided[0] ? op->suggest(attrs_of(*op, relation), decided) : Types();
 }
 
 }  // namespace ferrule::ir

@@ -23,4 +23,8 @@ void require_relation(const std::string& name);
 /// For a relation other than Identity, whose inputs are no longer unknown.
 Type apply_relation(const TypeRelation& relation);
 
+/// What an operator suggests for the inputs that are null in `decided`: see `OpDef::suggest`. It may be
+/// empty.
+Types suggest_inputs(const TypeRelation& relation, const Types& decided);
+
 }  // namespace ferrule::ir

@@ -13,6 +13,15 @@ std::optional<Type> Solver::result_of(TypeRelation relation) {
   } else {
     relation = unifier_.resolve(Type::make(std::move(relation))).get<TypeRelation>();
   }
+  if (std::ranges::none_of(relation.args, Unifier::is_undecided)) return apply_relation(relation);
+
+  Types decided =
+      map(relation.args, [](const Type& arg) { return Unifier::is_undecided(arg) ? Type() : arg; });
+  Types suggested = suggest_inputs(relation, decided);
+  for (size_t i = 0; i < std::min(suggested.size(), decided.size()); ++i) {
+    if (!decided[i] && suggested[i]) unifier_.flow(suggested[i], relation.args[i]);
+    relation.args[i] = unifier_.resolve(relation.args[i]);
+  }
   if (std::ranges::any_of(relation.args, Unifier::is_undecided)) return std::nullopt;
   return apply_relation(relation);
 }

@@ -1,0 +1,110 @@
+#include "ops/resize.h"
+
+#include <cmath>
+
+#include "ops/arrange.h"
+#include "ops/formulas.h"
+#include "ops/indexing.h"
+
+namespace ferrule::ops {
+namespace {
+
+void require_choice(std::string_view attribute, const std::string& given,
+                    const std::vector<std::string>& choices) {
+  if (!contains(choices, given))
+    throw Error(ErrorKind::Value, "{} cannot be {}", attribute, quote(given))
+        .hint("it may be " + join(choices));
+}
+
+/// Where each output position lies in the input.
+Value source_coordinates(const std::string& transform, const Value& x, const AxisChange& change) {
+  const Expr& old = x.dim(change.axis);
+  Value i = cast(DType::F32, positions(x.builder(), change.size)), scale = i.scalar(change.scale);
+  if (transform == "asymmetric") return i / scale;
+  if (transform == "tf_half_pixel_for_nn") return (i + 0.5) / scale;
+  if (transform == "align_corners") return i * i.scalar(old - 1) / i.scalar(max(change.size - 1, 1));
+  Value centred = (i + 0.5) / scale - 0.5;
+  if (transform == "pytorch_half_pixel") return centred * i.scalar(select(change.size > 1, 1, 0));
+  if (transform == "half_pixel") return centred;
+  return centred + i.scalar(old) / 2 * (1 - i.scalar(change.size) / (scale * i.scalar(old)));
+}
+
+Value take_clamped(const Value& x, int64_t axis, const Value& positions) {
+  return call(Take{axis}, {x, clamped_indices(positions, x.dim(axis))});
+}
+
+Value resize_nearest(const Resampling& how, const Value& x, const AxisChange& change) {
+  Value at = source_coordinates(how.transform, x, change);
+  if (how.rounding == "round_prefer_floor") return take_clamped(x, change.axis, call("ceil", {at - 0.5}));
+  if (how.rounding == "round_prefer_ceil") return take_clamped(x, change.axis, floor(at + 0.5));
+  return take_clamped(x, change.axis, call(how.rounding.c_str(), {at}));
+}
+
+Value interpolate(const Resampling& how, const Value& x, const AxisChange& change) {
+  // Antialiasing stretches the filter when shrinking.
+  if (how.antialias && !is_const(change.scale))
+    throw Error(ErrorKind::Unsupported, "antialiasing with sizes that are not fixed is not supported");
+  double squeeze = how.antialias ? std::min(as_real(change.scale).value_or(1), 1.0) : 1;
+  if (squeeze < 1.0 / 256)
+    throw Error(ErrorKind::Unsupported, "antialiasing that shrinks by more than 256 is not supported");
+  auto reach = static_cast<int64_t>(std::ceil((how.mode == "linear" ? 1 : 2) / squeeze));
+  Value at = source_coordinates(how.transform, x, change), below = floor(at), total = at.scalar(0.0);
+  Values sources, weights;
+  for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
+    Value source = below + static_cast<double>(tap),
+          weight = tap_weight(how.mode == "cubic", how.cubic_a, (source - at) * squeeze);
+    if (how.exclude_outside)
+      weight = where((0 <= source) & (source < at.scalar(x.dim(change.axis))), weight, at.scalar(0.0));
+    sources.push_back(source);
+    weights.push_back(weight);
+    total = total + weight;
+  }
+  Value sum;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    Value weight = cast(x.dtype(), how.exclude_outside || how.antialias ? weights[i] / total : weights[i]);
+    Value term = take_clamped(x, change.axis, sources[i]) * along_axis(weight, change.axis, x.rank());
+    sum = sum ? sum + term : term;
+  }
+  return sum;
+}
+
+struct Resize : Resampling {
+  static constexpr const char* name = "resize";
+  Exprs shape;
+  static void fields(auto&& f) {
+    f("shape", &Resize::shape);
+    Resampling::fields(f);
+  }
+
+  Value formula(const Values& x) const {
+    if (std::ssize(shape) != x[0].rank())
+      throw Error(ErrorKind::Value, "{} sizes were given for {} axes", shape.size(), x[0].rank());
+    return resize(x[0], map(iota(0, x[0].rank()), [&](int64_t axis) {
+                    return AxisChange{axis, shape[axis],
+                                      cast(DType::F32, shape[axis]) / cast(DType::F32, x[0].dim(axis))};
+                  }));
+  }
+};
+FERRULE_COMPOSITE(Resize, 1, 1);
+
+}  // namespace
+
+Value tap_weight(bool is_cubic, double a, const Value& distance) {
+  return is_cubic ? cubic_weight(distance, a) : maximum(1 - abs(distance), 0);
+}
+
+Value Resampling::resize(const Value& input, const std::vector<AxisChange>& changes) const {
+  require_choice("mode", mode, {"nearest", "linear", "cubic"});
+  require_choice("transform", transform,
+                 {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+                  "tf_half_pixel_for_nn"});
+  require_choice("rounding", rounding, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "round"});
+  Value x = mode == "nearest" || input.dtype() == DType::F64 ? input : cast(DType::F32, input);
+  for (const AxisChange& change : changes) {
+    if (change.size == x.dim(change.axis) && as_real(change.scale).value_or(1) == 1) continue;
+    x = mode == "nearest" ? resize_nearest(*this, x, change) : interpolate(*this, x, change);
+  }
+  return cast(input.dtype(), x);
+}
+
+}  // namespace ferrule::ops
