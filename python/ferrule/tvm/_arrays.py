@@ -1,0 +1,111 @@
+"""Arrays, on the host or on a GPU."""
+
+import io
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray as HostArray
+
+from ferrule import DeviceArray
+from ferrule._errors import FormatError, InvalidValueError
+from ferrule.tvm._base import DataType, Node
+from ferrule.tvm._devices import Device
+
+
+class NDArray(Node):
+    """It shares the memory of the array that it is made from."""
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, NDArray):
+            data = data._array
+        self._array: Any = data if isinstance(data, DeviceArray) else np.asarray(data, order="C")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._array.shape)
+
+    @property
+    def dtype(self) -> DataType:
+        return DataType(self._array.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def device(self) -> Device:
+        return Device(self._array.device if isinstance(self._array, DeviceArray) else "cpu")
+
+    ctx = context = device
+
+    @property
+    def data(self) -> Self:
+        """The oldest interpreter wraps each array in a value, which is the array itself here."""
+        return self
+
+    def numpy(self) -> HostArray[Any]:
+        return np.array(self._array)
+
+    asnumpy = numpy
+
+    def copyfrom(self, source_array: Any) -> Self:
+        source = np.asarray(source_array, self._array.dtype)
+        if source.shape != self.shape:
+            raise InvalidValueError(f"an array of shape {source.shape} cannot fill one of shape {self.shape}")
+        if isinstance(self._array, DeviceArray):
+            self._array = DeviceArray(source, self._array.device)
+        else:
+            self._array[...] = source
+        return self
+
+    def copyto(self, target: Any, mem_scope: Any = None) -> "NDArray":
+        return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if index != slice(None):
+            raise InvalidValueError("only the whole of an array can be set, with [:]")
+        self.copyfrom(value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray[Any]:
+        return np.array(self._array, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.asarray(self._array).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
+
+    def __repr__(self) -> str:
+        return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
+
+
+def array(arr: Any, device: Any = None, mem_scope: Any = None, *, ctx: Any = None) -> NDArray:
+    place = device or ctx or Device("cpu")
+    if place.device_name == "cpu":
+        return NDArray(np.array(arr, order="C"))
+    return NDArray(DeviceArray(np.asarray(arr), place.type))
+
+
+def empty(
+    shape: Any, dtype: Any = "float32", device: Any = None, mem_scope: Any = None, *, ctx: Any = None
+) -> NDArray:
+    return array(np.zeros(shape, DataType(dtype).dtype), device or ctx)
+
+
+def from_dlpack(dltensor: Any) -> NDArray:
+    return NDArray(np.from_dlpack(dltensor))
+
+
+def save_param_dict(params: Mapping[str, Any]) -> bytearray:
+    """The bytes of an `.npz` file."""
+    file = io.BytesIO()
+    np.savez(file, *map(np.asarray, params.values()), names=np.array(list(params), str))
+    return bytearray(file.getvalue())
+
+
+def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, NDArray]:
+    if not param_bytes.startswith(b"PK"):
+        raise FormatError("these parameters were not saved by Ferrule, which cannot read TVM's own files")
+    with np.load(io.BytesIO(param_bytes)) as file:
+        return {str(name): NDArray(file[f"arr_{i}"]) for i, name in enumerate(file["names"])}

@@ -1,0 +1,130 @@
+"""The importers. Weights become constants of the module, so the parameters that come with it are none."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ferrule import _core, ir
+from ferrule._arguments import as_shapes, type_name
+from ferrule._errors import InvalidTypeError, InvalidValueError
+from ferrule.tvm import _scalars as scalars
+from ferrule.tvm._module import IRModule
+
+
+def _shapes(shape: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+    def dimension(size: Any) -> Any:
+        dim = scalars.to_dim(size)
+        return None if dim == -1 else repr(dim) if isinstance(dim, ir.Scalar) else dim
+
+    return {name: [dimension(size) for size in sizes] for name, sizes in (shape or {}).items()}
+
+
+def _imported(message: Any, shapes: Mapping[str, Any], outputs: Sequence[str] = ()) -> ir.Module:
+    options = _core.make_options(
+        "cpu", "auto", as_shapes(shapes), list(outputs), "main", [], "", 0, False, True
+    )
+    module: ir.Module = _core.lower(message.SerializeToString(), options, False)
+    return module
+
+
+def _onnx(model: Any, shape: Mapping[str, Any] | None) -> ir.Module:
+    if type_name(model) != "ModelProto":
+        raise InvalidTypeError(f"expected an onnx.ModelProto, but got {type_name(model)}")
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return _imported(model, {name: sizes for name, sizes in _shapes(shape).items() if name not in weights})
+
+
+def from_onnx(
+    model: Any, shape: Any = None, dtype: Any = "float32", opset: Any = None, **_options: Any
+) -> tuple[IRModule, dict[str, Any]]:
+    return IRModule._of(_onnx(model, shape)), {}
+
+
+def relax_from_onnx(
+    model: Any, shape_dict: Any = None, dtype_dict: Any = "float32", opset: Any = None, **_options: Any
+) -> IRModule:
+    return IRModule._of(_onnx(model, shape_dict), relax=True)
+
+
+def _become(node: Any, op: str, inputs: Sequence[str], **kept: str) -> None:
+    """Changes a node in place. Its attributes go, but for some that get new names."""
+    attrs = {new: copy.deepcopy(node.attr[old]) for new, old in kept.items()}
+    node.op, node.input[:] = op, inputs
+    node.ClearField("attr")
+    for name, value in attrs.items():
+        node.attr[name].CopyFrom(value)
+
+
+def _add(graph: Any, like: Any, name: str, op: str, inputs: Sequence[str], **numbers: int) -> str:
+    node = graph.node.add(name=name, op=op, input=inputs)
+    node.attr["dtype" if op == "Placeholder" else "T"].CopyFrom(like.attr["T"])
+    for key, number in numbers.items():
+        node.attr[key].i = number
+    return name
+
+
+def _expose_lstm_state(graph: Any, shapes: Mapping[str, Any]) -> list[str]:
+    """Feeds the first step's cells from `<cell>_c` and `<cell>_h`. Gives the last [layer, 2] states."""
+    cells = [node for node in graph.node if node.op == "LSTMBlockCell"]
+    if not cells or f"{cells[0].name}_c" not in shapes:
+        return []
+    first, layers = cells[0], shapes[f"{cells[0].name}_c"][0]
+    if not isinstance(layers, int) or layers < 1 or len(cells) % layers:
+        raise InvalidValueError(
+            f"the graph has {len(cells)} LSTM cells, which do not make up {layers} layers"
+        )
+    for position, suffix in ((1, "_c"), (2, "_h")):
+        stacked = _add(graph, first, first.name + suffix, "Placeholder", [])
+        parts = _add(graph, first, f"{stacked}/layers", "Unpack", [stacked], num=layers)
+        for layer in range(layers):
+            cells[layer].input[position] = f"{parts}:{layer}"
+    pairs = [
+        _add(graph, x, f"{x.name}/state", "Pack", [f"{x.name}:1", f"{x.name}:6"], N=2)
+        for x in cells[-layers:]
+    ]
+    return [_add(graph, first, f"{first.name}/states", "Pack", pairs, N=layers)]
+
+
+def _last_outputs(nodes: Sequence[Any]) -> list[str]:
+    """Those of the last node. A loop's exit stands for all the variables of its loop."""
+    last = next((node for node in reversed(nodes) if node.op != "NoOp"), None)
+    if last is None:
+        raise InvalidValueError("the graph has no nodes")
+    if last.op == "Exit":
+        scope = last.name.rpartition("/")[0]
+        return [node.name for node in nodes if node.op == "Exit" and node.name.rpartition("/")[0] == scope]
+    if last.op == "LSTMBlockCell":
+        return [last.name]
+    counts = [last.attr[key].i for key in ("num_split", "num") if key in last.attr]
+    counts += [len(last.attr[key].list.type) for key in ("Tout", "T") if key in last.attr]
+    counts += [2] if last.op in ("TopK", "TopKV2") else []
+    return [f"{last.name}:{i}" for i in range(max([1, *counts]))]
+
+
+def from_tensorflow(
+    graph: Any, layout: Any = "NHWC", shape: Any = None, outputs: Any = None, convert_config: Any = None
+) -> tuple[IRModule, dict[str, Any]]:
+    """The layout is the compiler's choice."""
+    if type_name(graph) != "GraphDef":
+        raise InvalidTypeError(f"expected a GraphDef, but got {type_name(graph)}")
+    graph = copy.deepcopy(graph)
+    shapes = {name.removesuffix(":0"): sizes for name, sizes in _shapes(shape).items()}
+    nodes = {node.name: node for node in graph.node}
+    outputs = [outputs] if isinstance(outputs, str) else list(outputs or _last_outputs(graph.node))
+    # A cell stands for its h.
+    outputs = [f"{x}:6" if x in nodes and nodes[x].op == "LSTMBlockCell" else x for x in outputs]
+    for node in graph.node:
+        if node.op == "PlaceholderWithDefault" and node.name in shapes:
+            _become(node, "Placeholder", [], dtype="dtype")
+        elif node.op == "PlaceholderWithDefault":
+            _become(node, "Identity", node.input[:1], T="dtype")
+        elif node.op == "DecodeJpeg" and node.input[0] in shapes:  # What it reads is given as pixels.
+            _become(source := nodes[node.input[0]], "Placeholder", [])
+            source.attr["dtype"].type = 4  # DT_UINT8
+            _become(node, "Identity", node.input[:1])
+            node.attr["T"].type = 4
+    outputs += _expose_lstm_state(graph, shapes)
+    names = {node.name for node in graph.node}
+    return IRModule._of(
+        _imported(graph, {x: sizes for x, sizes in shapes.items() if x in names}, outputs)
+    ), {}

@@ -1,0 +1,175 @@
+"""Functions of scalar expressions, and reducers."""
+
+import builtins
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+
+from ferrule import te
+from ferrule._arguments import as_list
+from ferrule._errors import InvalidValueError
+from ferrule.tvm import _scalars as scalars
+from ferrule.tvm._base import Array, DataType, Node
+from ferrule.tvm._scalars import PrimExpr, as_scalar, folded
+
+
+def _function(core: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands, span=None: folded(PrimExpr(*scalars.combine(core, *operands)))
+
+
+def _node(kind: Any) -> Callable[..., Any]:
+    return lambda *operands, span=None: folded(kind(*operands))
+
+
+def _on_floats(core: Callable[[te.Expr], Any]) -> Callable[..., Any]:
+    return _function(lambda x: x if x.dtype.kind in "biu" else core(x))
+
+
+def _truncated(x: te.Expr) -> Any:
+    return te.select(x < 0, te.ceil(x), te.floor(x))
+
+
+def _rounded_away(x: te.Expr) -> Any:
+    whole = _truncated(x)
+    return te.select(te.abs(x - whole) >= 0.5, te.select(x < 0, whole - 1, whole + 1), whole)
+
+
+exp, log, log1p, sqrt = _function(te.exp), _function(te.log), _function(te.log1p), _function(te.sqrt)
+erf, sigmoid, abs = _function(te.erf), _function(te.sigmoid), _function(te.abs)
+sin, cos, tan = _function(te.sin), _function(te.cos), _function(te.tan)
+asin, acos, atan, atan2 = _function(te.asin), _function(te.acos), _function(te.atan), _function(te.atan2)
+sinh, cosh, tanh = _function(te.sinh), _function(te.cosh), _function(te.tanh)
+asinh, acosh, atanh = _function(te.asinh), _function(te.acosh), _function(te.atanh)
+exp2, exp10, power = _function(lambda x: 2.0**x), _function(lambda x: 10.0**x), _function(lambda x, y: x**y)
+log2 = _function(lambda x: te.log(x) / te.log(te.const(2, x.dtype)))
+log10 = _function(lambda x: te.log(x) / te.log(te.const(10, x.dtype)))
+rsqrt, hypot = _function(lambda x: 1 / te.sqrt(x)), _function(lambda x, y: te.sqrt(x * x + y * y))
+floor, ceil, nearbyint = _on_floats(te.floor), _on_floats(te.ceil), _on_floats(te.round)
+trunc, round = _on_floats(_truncated), _on_floats(_rounded_away)
+isnan = _function(lambda x: ~x.equal(x))
+isinf = _function(lambda x: te.abs(x).equal(te.max_value(x.dtype)) & (x.dtype.kind not in "biu"))
+isfinite = _function(lambda x: (te.abs(x) < te.max_value(x.dtype)) | (x.dtype.kind in "biu"))
+popcount = _function(lambda x: builtins.sum((x >> bit) & 1 for bit in range(8 * x.dtype.itemsize)))
+likely = _function(lambda x: x)
+
+add, subtract, multiply = _node(scalars.Add), _node(scalars.Sub), _node(scalars.Mul)
+div, truncdiv, truncmod, fmod = _node(scalars.Div), _node(scalars.Div), _node(scalars.Mod), _node(scalars.Mod)
+floordiv, floormod = _node(scalars.FloorDiv), _node(scalars.FloorMod)
+indexdiv, indexmod = _node(scalars.FloorDiv), _node(scalars.FloorMod)
+if_then_else, select = _node(scalars.Select), _node(scalars.Select)
+
+
+def ceildiv(a: Any, b: Any, span: Any = None) -> Any:
+    return floordiv(as_scalar(a) + b - 1, b)
+
+
+def cast(x: Any, dtype: Any, span: Any = None) -> Any:
+    return (as_scalar(x) if scalars.is_scalar(x) else x).astype(dtype)
+
+
+def _joined(kind: Any, conditions: tuple[Any, ...]) -> Any:
+    if not conditions:
+        raise InvalidValueError("there must be at least one condition")
+    return folded(functools.reduce(kind, map(as_scalar, conditions)))
+
+
+def all(*conditions: Any, span: Any = None) -> Any:
+    return _joined(scalars.And, conditions)
+
+
+def any(*conditions: Any, span: Any = None) -> Any:
+    return _joined(scalars.Or, conditions)
+
+
+def _limits(dtype: Any) -> Any:
+    return (ml_dtypes.finfo if "float" in DataType(dtype) else ml_dtypes.iinfo)(DataType(dtype).dtype)
+
+
+def min_value(dtype: Any, span: Any = None) -> Any:
+    """For a float it is finite."""
+    return scalars.const(_limits(dtype).min, dtype)
+
+
+def max_value(dtype: Any, span: Any = None) -> Any:
+    return scalars.const(_limits(dtype).max, dtype)
+
+
+def var(name: str = "tindex", dtype: Any = "int32", span: Any = None) -> scalars.Var:
+    return scalars.Var(name, dtype)
+
+
+def size_var(name: str = "size", dtype: Any = "int32", span: Any = None) -> scalars.Var:
+    return scalars.Var(name, dtype)
+
+
+def simplify(expr: Any) -> Any:
+    e = folded(as_scalar(expr))
+    return e if isinstance(e, scalars.IntImm | scalars.FloatImm) else scalars.from_dim(e._value, e.dtype)
+
+
+class Analyzer(Node):
+    simplify = canonical_simplify = rewrite_simplify = staticmethod(simplify)
+
+    def can_prove(self, expr: Any) -> bool:
+        return isinstance(known := simplify(expr), scalars.IntImm) and bool(known.value)
+
+    def can_prove_equal(self, a: Any, b: Any) -> bool:
+        return self.can_prove(scalars.EQ(a, b))
+
+
+class Reduce(Node):
+    """One result of a reducer, which must be the whole of a `compute`."""
+
+    def __init__(
+        self, value: te.Reduction, source: Array, axis: Array, condition: Any, position: int
+    ) -> None:
+        self._value, self.source, self.axis, self.condition = value, source, axis, condition
+        self.value_index, self.dtype = position, source[position].dtype
+
+    def _as_scalar(self) -> Any:
+        return self._value.astype(self.dtype)  # It raises the core's error.
+
+
+def _reducer(core: te.Reducer, pairwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def reducer(expr: Any, axis: Any, *more: Any, where: Any = None, init: Any = None) -> Any:
+        axes = Array(axis if isinstance(axis, Array) else as_list(axis))
+        if not builtins.all(hasattr(type(x), "dom") for x in axes):
+            return functools.reduce(pairwise, more, pairwise(expr, axis))
+        if init is not None or len(more) > 1:
+            raise InvalidValueError("a reducer takes no init; merge that value in a later compute")
+        where = more[0] if more else where
+        several = isinstance(expr, tuple | list | Array)
+        source = Array(map(as_scalar, expr if several else [expr]))
+        terms = tuple(term._as(term.dtype) for term in source)
+        condition = as_scalar(True if where is None else where)
+        results = as_list(core(terms if several else terms[0], [x._axis for x in axes], condition._value))
+        reductions = tuple(Reduce(result, source, axes, condition, i) for i, result in enumerate(results))
+        return reductions if len(reductions) > 1 else reductions[0]
+
+    return reducer
+
+
+def comm_reducer(
+    fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce"
+) -> Callable[..., Any]:
+    def exact(results: Any) -> list[te.Expr]:
+        return [(x := as_scalar(result))._as(x.dtype) for result in as_list(results)]
+
+    def side(values: Any) -> Any:
+        return Array(map(PrimExpr, values)) if isinstance(values, tuple) else PrimExpr(values)
+
+    core = te.comm_reducer(
+        lambda a, b: exact(fcombine(side(a), side(b))),
+        lambda *dtypes: exact(fidentity(*map(DataType, dtypes))),
+        name,
+    )
+    return _reducer(core, fcombine)
+
+
+sum, min, max = (
+    _reducer(te.sum, add),
+    _reducer(te.min, _node(scalars.Min)),
+    _reducer(te.max, _node(scalars.Max)),
+)

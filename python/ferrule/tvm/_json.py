@@ -1,0 +1,150 @@
+"""Saving TVM's objects inside Ferrule's JSON, and comparing them.
+
+The document is `{"tvm": 1, "objects": [...]}`, with the root last. An object is its class's name and what
+makes it, and refers to earlier objects by position.
+"""
+
+from typing import Any
+
+from ferrule import ir
+from ferrule._arguments import type_name
+from ferrule._errors import FormatError, InvalidValueError, UnsupportedError
+from ferrule.ir._scalar import wrap
+from ferrule.tvm import _base as base
+from ferrule.tvm import _operator
+from ferrule.tvm import _scalars as scalars
+from ferrule.tvm._expressions import Op
+from ferrule.tvm._functions import EnvFunc
+from ferrule.tvm._module import IRModule
+from ferrule.tvm._types import Constructor, TypeData
+from ferrule.tvm._views import Scope, View, view
+
+_VERSION = 1
+_MAKERS: dict[str, Any] = {
+    "Array": lambda *items: base.Array(items),
+    "Map": lambda *flat: base.Map(dict(zip(flat[::2], flat[1::2], strict=True))),
+    "Attrs": lambda key, *flat: base.Attrs(key, dict(zip(flat[::2], flat[1::2], strict=True))),
+    "Span": base.Span,
+    "SourceName": base.SourceName,
+    "EnvFunc": EnvFunc,
+    "Op": Op,
+    "View": lambda node, relax: view(node, Scope(relax)),
+    "IRModule": IRModule._of,
+    "Scalar": lambda size, dtype: scalars.from_dim(size, dtype),
+}
+
+
+def _recipe(value: Any) -> tuple[str, Any]:
+    match value:
+        case base.Array() | list() | tuple():
+            return "Array", value
+        case base.Map() | dict():
+            return "Map", [x for entry in value.items() for x in entry]
+        case base.Attrs():
+            return "Attrs", [value._type_key, *(x for entry in value._values.items() for x in entry)]
+        case base.Span():
+            return "Span", value._fields
+        case base.SourceName() | EnvFunc():
+            return type_name(value), [value.name]
+        case Op():
+            return "Op", [value._key]
+        case View():
+            return "View", [value._node, value._scope.relax]
+        case IRModule():
+            return "IRModule", [value._node, any(f._scope.relax for f in value._functions.values())]
+        case scalars.Var(_holder=None) | scalars._Formula():
+            return "Scalar", [scalars.to_dim(value), value.dtype]
+        case scalars.PrimExpr() if value._fields:
+            return type_name(value), [getattr(value, name) for name in value._fields]
+    raise UnsupportedError(f"a {type_name(value)} cannot be saved as JSON by Ferrule")
+
+
+def save_json(node: Any) -> str:
+    objects: list[Any] = []
+    positions: dict[int, tuple[int, Any]] = {}  # Each holds its object, so that the id stays its own.
+
+    def add(value: Any) -> int:
+        if id(value) not in positions:
+            if isinstance(value, int | float | str | ir.Node | ir.Scalar | None):
+                objects.append(["", value])
+            else:
+                kind, parts = _recipe(value)
+                objects.append([kind, *[add(part) for part in parts]])
+            positions[id(value)] = len(objects) - 1, value
+        return positions[id(value)][0]
+
+    add(node)
+    return ir.to_json({"tvm": _VERSION, "objects": objects})
+
+
+def load_json(json_str: str) -> Any:
+    _operator.define_all()
+    document = ir.from_json(json_str)
+    if not isinstance(document, dict) or document.get("tvm") != _VERSION:
+        raise FormatError(f"this JSON is not version {_VERSION} of what save_json writes")
+    objects: list[Any] = []
+    try:
+        for kind, *parts in document["objects"]:
+            maker = _MAKERS.get(kind) or vars(scalars).get(kind)
+            if (
+                kind
+                and kind not in _MAKERS
+                and not (isinstance(maker, type) and issubclass(maker, scalars.PrimExpr))
+            ):
+                raise KeyError(kind)
+            objects.append(maker(*(objects[i] for i in parts)) if maker else parts[0])
+        return objects[-1]
+    except (LookupError, TypeError, AttributeError) as error:
+        raise FormatError(f"the JSON is damaged: {error!r}") from None
+
+
+def _annotated(value: View) -> Any:
+    """As TVM has it after inference, with a type on each variable. Results' types follow from those."""
+
+    def annotate(node: Any) -> Any:
+        if isinstance(node, ir.Function):
+            return ir.Function(node.params, node.body, None, node.type_params)
+        return node if node.type is not None else ir.Var(node.name, value._scope.type_of(node))
+
+    return ir.rewrite(value._node, annotate, (ir.Var, ir.Function))
+
+
+def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
+    if isinstance(lhs, IRModule) and isinstance(rhs, IRModule):
+        return ir.structural_equal(lhs._only([]), rhs._only([])) and structural_equal(
+            lhs.functions, rhs.functions, True
+        )
+    if isinstance(lhs, View | TypeData) and isinstance(rhs, View | TypeData):
+        if ir.structural_equal(lhs._node, rhs._node, pair_free=map_free_vars):
+            return True
+        views = [x for x in (lhs, rhs) if isinstance(x, View) and x._scope.is_inferred]
+        return len(views) == 2 and ir.structural_equal(*map(_annotated, views), pair_free=map_free_vars)
+    lhs, rhs = (base.Map(x._values) if isinstance(x, base.Attrs) else base.convert(x) for x in (lhs, rhs))
+    if isinstance(lhs, scalars.PrimExpr) and isinstance(rhs, scalars.PrimExpr):
+        if isinstance(lhs, scalars.Any_) or isinstance(rhs, scalars.Any_):
+            return type(lhs) is type(rhs)
+        return ir.structural_equal(wrap(lhs._value._node), wrap(rhs._value._node), pair_free=map_free_vars)
+    if isinstance(lhs, base.Map) and isinstance(rhs, base.Map):
+        return set(lhs) == set(rhs) and all(
+            structural_equal(lhs[key], rhs[key], map_free_vars) for key in lhs
+        )
+    if isinstance(lhs, base.Array) and isinstance(rhs, base.Array):
+        return len(lhs) == len(rhs) and all(
+            structural_equal(a, b, map_free_vars) for a, b in zip(lhs, rhs, strict=True)
+        )
+    return bool(lhs == rhs)
+
+
+def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
+    if not structural_equal(lhs, rhs, map_free_vars):
+        raise InvalidValueError(f"these are not structurally equal:\n{lhs}\nand\n{rhs}")
+
+
+def structural_hash(node: Any, map_free_vars: bool = False) -> int:
+    if isinstance(node, View | TypeData | IRModule):
+        return ir.structural_hash(node._node)
+    if isinstance(node := base.convert(node), scalars.PrimExpr):
+        return ir.structural_hash(wrap(node._value._node))
+    if isinstance(node, base.Array):
+        return hash(tuple(map(structural_hash, node)))
+    return hash(node) if isinstance(node, Op | Constructor | str | None) else 0

@@ -1,0 +1,160 @@
+"""Compiled modules: calling, timing, saving and loading them.
+
+A saved one is a zip archive, whatever its suffix. It holds `manifest.json`, and each function's `.frl` file.
+"""
+
+import json
+import os
+import statistics
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, ClassVar
+
+import ferrule
+from ferrule._errors import FileError, FormatError, InvalidValueError
+from ferrule.tvm._base import Node
+
+_VERSION = 1
+
+
+class BenchmarkResult:
+    """Seconds for a call."""
+
+    def __init__(self, results: Sequence[float]) -> None:
+        self.results, self.min, self.max = tuple(results), min(results), max(results)
+        self.mean, self.median = statistics.fmean(results), statistics.median(results)
+        self.std = statistics.pstdev(results)
+
+    def __repr__(self) -> str:
+        names = ("mean", "median", "max", "min", "std")
+        return "Execution time, in ms: " + ", ".join(f"{x} {getattr(self, x) * 1e3:.4f}" for x in names)
+
+
+def measure(
+    run: Callable[[], object], number: int, repeat: int, min_repeat_ms: float | None
+) -> BenchmarkResult:
+    def burst() -> float:
+        start, calls = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - start) * 1e3 < (min_repeat_ms or 0) or calls < max(number, 1):
+            run()
+            calls += 1
+        return seconds / calls
+
+    run()
+    return BenchmarkResult([burst() for _ in range(repeat)])
+
+
+class Module(Node):
+    """Functions by name. A subclass says what they are, and which of its fields a saved one needs."""
+
+    type_key: ClassVar[str]
+    entry_name = "main"
+    imported_modules: Sequence["Module"] = ()
+    _kinds: ClassVar[dict[str, type["Module"]]] = {}
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        if kind:
+            cls._kinds[kind], cls.type_key = cls, kind
+
+    def __init__(self, models: Mapping[str, ferrule.Model], details: Any = None) -> None:
+        """`details` is plain data, for JSON."""
+        self._models, self._details = dict(models), details
+
+    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+        raise NotImplementedError
+
+    def get_function(self, name: str, query_imports: bool = False) -> Callable[..., Any]:
+        if name not in (functions := self._functions()):
+            raise InvalidValueError(
+                f"the module has no function {name!r}; it has {', '.join(map(repr, functions))}"
+            )
+        return functions[name]
+
+    def __getitem__(self, name: Any) -> Any:
+        return self.get_function(name)
+
+    def implements_function(self, name: str, query_imports: bool = False) -> bool:
+        return name in self._functions()
+
+    @property
+    def entry_func(self) -> Callable[..., Any]:
+        return self.get_function(self.entry_name)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.entry_func(*args)
+
+    def time_evaluator(
+        self,
+        func_name: str,
+        dev: Any = None,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+        **_options: Any,
+    ) -> Callable[..., BenchmarkResult]:
+        function = self[func_name]
+        return lambda *args: measure(lambda: function(*args), number, repeat, min_repeat_ms)
+
+    def _all_models(self) -> Mapping[str, ferrule.Model]:
+        return self._models
+
+    def _write(self, file: IO[bytes]) -> None:
+        models = self._all_models()
+        manifest = {
+            "version": _VERSION,
+            "kind": self.type_key,
+            "functions": list(models),
+            "details": self._details,
+        }
+        with zipfile.ZipFile(file, "w") as archive, tempfile.TemporaryDirectory() as folder:
+            archive.writestr("manifest.json", json.dumps(manifest))
+            for i, model in enumerate(models.values()):
+                model.save(Path(folder, "model.frl"))
+                archive.write(Path(folder, "model.frl"), f"{i}.frl")
+
+    def export_library(self, file_name: Any, *_tools: Any, **_options: Any) -> None:
+        """No compiler or linker is needed. On failure, whatever the file held is still there."""
+        partial = Path(f"{os.fspath(file_name)}.{os.getpid()}.partial")
+        try:
+            with partial.open("wb") as file:
+                self._write(file)
+            partial.replace(file_name)
+        except FileError:
+            raise
+        except OSError as error:
+            raise FileError(f"cannot write {os.fspath(file_name)!r}: {error.strerror}") from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def read_module(file: Any, name: str) -> Module:
+    from ferrule.tvm import _executors, _graph_executor, _kernels  # noqa: F401 - They define the kinds.
+
+    try:
+        with zipfile.ZipFile(file) as archive, tempfile.TemporaryDirectory() as folder:
+            manifest = json.loads(archive.read("manifest.json"))
+            if manifest["version"] != _VERSION:
+                raise FormatError(
+                    f"{name} has format version {manifest['version']}, and this Ferrule reads {_VERSION}"
+                )
+            models = {
+                function: ferrule.load(archive.extract(f"{i}.frl", folder))
+                for i, function in enumerate(manifest["functions"])
+            }
+            return Module._kinds[manifest["kind"]](models, manifest["details"])
+    except ferrule.Error:
+        raise
+    except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+        raise FormatError(
+            f"{name} is damaged, or is not from Ferrule's export_library ({error})\n"
+            "  hint: what TVM itself built must be built again; a .frl file opens with ferrule.load"
+        ) from None
+    except OSError as error:
+        raise FileError(f"cannot read {name}: {error.strerror}") from None
+
+
+def load_module(path: Any, fmt: str = "") -> Module:
+    return read_module(os.fspath(path), repr(os.fspath(path)))

@@ -1,0 +1,200 @@
+"""Modules. TVM's can be changed, so each makes one of the core's when it is asked."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from ferrule import ir
+from ferrule._arguments import type_name
+from ferrule._errors import InvalidTypeError, InvalidValueError
+from ferrule.tvm import _patterns  # noqa: F401 - Every kind of node needs its view.
+from ferrule.tvm import _types as types
+from ferrule.tvm._base import Array, Map, Node
+from ferrule.tvm._expressions import Function, GlobalVar, as_expr
+from ferrule.tvm._views import Scope, view
+
+
+def _name(key: Any) -> str:
+    if not isinstance(key, str | GlobalVar | types.GlobalTypeVar):
+        raise InvalidTypeError(
+            f"a definition is named by a string or a global variable, not by a {type_name(key)}"
+        )
+    return key if isinstance(key, str) else str(key.name_hint)
+
+
+def as_function(expr: Any) -> Any:
+    """Any other expression becomes a function of its free variables."""
+    if isinstance(expr := as_expr(expr), Function):
+        return expr
+    return view(ir.Function(ir.free_variables(expr._node).values, expr._node), Scope(expr._scope.relax))
+
+
+def _globals_in(node: ir.Node) -> list[str]:
+    return [used.name for used in ir.walk(node, ir.Global)]
+
+
+class IRModule(Node):
+    _is_inferred = False
+
+    def __init__(
+        self, functions: Any = None, type_definitions: Any = None, attrs: Any = None, global_infos: Any = None
+    ) -> None:
+        self._functions: dict[str, Function] = {
+            _name(key): as_function(f) for key, f in (functions or {}).items()
+        }
+        self._types: dict[str, types.TypeData] = {
+            _name(key): x for key, x in (type_definitions or {}).items()
+        }
+        self._entry, self.attrs, self.global_infos = "main", attrs, global_infos
+        self._made: ir.Module | None = None
+
+    @classmethod
+    def from_expr(cls, expr: Any, functions: Any = None, type_defs: Any = None) -> Self:
+        module = cls(functions, type_defs)
+        module["main"] = expr
+        return module
+
+    @classmethod
+    def _of(cls, module: ir.Module, relax: bool = False) -> Self:
+        functions = {name: view(function, Scope(relax)) for name, function in module.functions.items()}
+        return cls(functions, {name: types.data_of(name, data) for name, data in module.types.items()})
+
+    @property
+    def _node(self) -> ir.Module:
+        if self._made is None:
+            self._made = self._only(self._functions)
+        return self._made
+
+    def _only(self, names: Iterable[str]) -> ir.Module:
+        functions = {name: self._functions[name]._node for name in names}
+        return ir.Module(functions, {name: data._node for name, data in self._types.items()})
+
+    def _reachable(self, roots: Iterable[str]) -> list[str]:
+        found = list(roots)
+        for name in found:
+            found += {used for used in _globals_in(self._function(name)._node) if used not in found}
+        return found
+
+    def _function(self, key: Any) -> Function:
+        if _name(key) not in self._functions:
+            raise InvalidValueError(f"the module has no function @{_name(key)}")
+        return self._functions[_name(key)]
+
+    def _with(self, functions: Mapping[str, Any]) -> Self:
+        """A copy, with these in the place of its functions."""
+        copy = type(self)(functions, self._types, self.attrs, self.global_infos)
+        copy._entry, copy._is_inferred = self._entry, self._is_inferred
+        return copy
+
+    def clone(self) -> Self:
+        return self._with(self._functions)
+
+    def __getitem__(self, var: Any) -> Any:
+        if isinstance(var, types.GlobalTypeVar):
+            return self._types[self.get_global_type_var(var.name_hint).name_hint]
+        function = self._function(var)
+        return function._seen_in(Scope(function._scope.relax, self._node, _name(var), self._is_inferred))
+
+    def __setitem__(self, var: Any, val: Any) -> None:
+        self._made = None
+        if isinstance(val, types.TypeData):
+            self._types[_name(var)] = val
+        else:
+            self._functions[_name(var)] = as_function(val)
+
+    def __delitem__(self, var: Any) -> None:
+        self._function(var)
+        self._made = None
+        del self._functions[_name(var)]
+
+    def __contains__(self, var: Any) -> bool:
+        return _name(var) in (self._types if isinstance(var, types.GlobalTypeVar) else self._functions)
+
+    def update_func(self, var: Any, func: Any) -> None:
+        self[var] = func
+
+    def update(self, other: Any) -> None:
+        other = other if isinstance(other, IRModule) else IRModule(other)
+        self._functions, self._types, self._made = (
+            self._functions | other._functions,
+            self._types | other._types,
+            None,
+        )
+
+    def import_from_std(self, file_to_import: str) -> None:
+        from ferrule.tvm._relay import prelude  # It is written with modules.
+
+        self.update(prelude.standard_module(file_to_import))
+
+    @property
+    def entry_func(self) -> GlobalVar:
+        return GlobalVar(self._entry)
+
+    @entry_func.setter
+    def entry_func(self, var: Any) -> None:
+        self._entry = _name(var)
+
+    @property
+    def functions(self) -> Map:
+        return Map({var: self[var] for var in self.get_global_vars()})
+
+    def functions_items(self) -> Any:
+        return sorted(self.functions.items(), key=lambda item: item[0].name_hint)
+
+    @property
+    def type_definitions(self) -> Map:
+        return Map({data.header: data for data in self._types.values()})
+
+    def get_global_var(self, name: str) -> Any:
+        return view(ir.Global(name), Scope(self._function(name)._scope.relax, self._node))
+
+    def get_global_vars(self) -> Array:
+        return Array(map(self.get_global_var, self._functions))
+
+    def get_global_type_var(self, name: str) -> types.GlobalTypeVar:
+        if name not in self._types:
+            raise InvalidValueError(f"the module has no type {name}")
+        return self._types[name].header
+
+    def get_global_type_vars(self) -> Array:
+        return Array(data.header for data in self._types.values())
+
+    def get_type(self, name: str) -> tuple[Any, ...]:
+        return self.get_global_type_var(name), *self._types[name].constructors
+
+    def get_constructor(self, tag: int) -> Any:
+        for data in self._types.values():
+            for constructor in data.constructors:
+                if constructor.tag == tag:
+                    return constructor
+        raise InvalidValueError(f"the module has no constructor with the tag {tag}")
+
+    def astext(self, show_meta_data: bool = True, annotate: Any = None) -> str:
+        return ir.to_text(self._node, weights=show_meta_data)
+
+    def script(self, **_options: Any) -> str:
+        return self.astext(show_meta_data=False)
+
+    __repr__ = script
+
+    def show(self, **_options: Any) -> None:
+        print(self)
+
+
+class Module(IRModule):
+    """The oldest kind, which checks each function as it is added, if those that it calls are there."""
+
+    _is_inferred = True
+
+    def __setitem__(self, var: Any, val: Any) -> None:
+        if not isinstance(val, types.TypeData):
+            trial = IRModule(self._functions | {_name(var): val}, self._types)
+            try:
+                needed = trial._reachable([_name(var)])
+            except InvalidValueError:
+                needed = []
+            trial._only(needed).check()
+        super().__setitem__(var, val)
+
+
+def as_module(source: Any) -> IRModule:
+    return source if isinstance(source, IRModule) else IRModule.from_expr(source)

@@ -1,0 +1,1 @@
+"""Relay's operators, as translations into `ferrule.ops`. Relax and TOPI share them."""

@@ -1,0 +1,123 @@
+"""Operators that work on each element alone. The tables serve Relax and TOPI too."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.tvm._operator import Operand, operator
+from ferrule.tvm._ops import common
+from ferrule.tvm._ops.common import dtype_of, is_float, scalar, truth
+
+
+def _rounding(core: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x: core(x) if is_float(x) else x
+
+
+def _on_bools_too(core: Callable[..., Any], logical: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, b: logical(a, b) if dtype_of(a) == dtype_of(b) == "bool" else core(a, b)
+
+
+_SAME = (
+    "abs acos acosh asin asinh atan atanh cos cosh erf exp isfinite isinf isnan log log2 log10 rsqrt "
+    "sigmoid sign sin sinh sqrt tan tanh"
+)
+UNARY: dict[str, Callable[..., Any]] = {name: getattr(ops, name) for name in _SAME.split()} | {
+    "negative": ops.neg,
+    "floor": _rounding(ops.floor),
+    "ceil": _rounding(ops.ceil),
+    "trunc": _rounding(ops.trunc),
+    "round": _rounding(ops.round_away),
+    "logical_not": lambda x: ~truth(x),
+    "bitwise_not": ops.not_,
+    "copy": lambda x: x,
+    "fast_exp": ops.exp,
+    "fast_erf": ops.erf,
+    "fast_tanh": ops.tanh,
+}
+BINARY: dict[str, Callable[..., Any]] = {
+    "add": _on_bools_too(ops.add, ops.or_),
+    "subtract": ops.sub,
+    "multiply": _on_bools_too(ops.mul, ops.and_),
+    "divide": ops.div,
+    "floor_divide": ops.floor_divide,
+    "trunc_divide": lambda a, b: ops.trunc(a / b) if is_float(a) else a / b,
+    "mod": ops.rem,
+    "trunc_mod": ops.rem,
+    "floor_mod": ops.mod,
+    "power": ops.power,
+    "maximum": ops.maximum,
+    "minimum": ops.minimum,
+    "equal": ops.eq,
+    "not_equal": ops.ne,
+    "less": ops.lt,
+    "less_equal": ops.le,
+    "greater": ops.gt,
+    "greater_equal": ops.ge,
+    "logical_and": lambda a, b: truth(a) & truth(b),
+    "logical_or": lambda a, b: truth(a) | truth(b),
+    "logical_xor": lambda a, b: ops.xor(truth(a), truth(b)),
+    "bitwise_and": ops.and_,
+    "bitwise_or": ops.or_,
+    "bitwise_xor": ops.xor,
+    "left_shift": ops.shl,
+    "right_shift": ops.shr,
+}
+
+
+def _unary(name: str, formula: Callable[..., Any]) -> Any:
+    def translate(data: Operand) -> Any:
+        return formula(data)
+
+    return operator(name)(translate)
+
+
+def _binary(name: str, formula: Callable[..., Any]) -> Any:
+    def translate(lhs: Operand, rhs: Operand) -> Any:
+        return formula(lhs, rhs)
+
+    return operator(name)(translate)
+
+
+globals().update({name: _unary(name, formula) for name, formula in UNARY.items()})
+globals().update({name: _binary(name, formula) for name, formula in BINARY.items()})
+
+
+@operator("clip")
+def clip(a: Operand, a_min: Any, a_max: Any) -> Any:
+    dtype = dtype_of(a)
+    if "int" in dtype:  # A bound may lie outside its range.
+        limits = np.iinfo(dtype.dtype)
+        a_min, a_max = (
+            min(max(x, limits.min), limits.max) if isinstance(x, int | float) else x for x in (a_min, a_max)
+        )
+    return ops.maximum(ops.minimum(a, scalar(a_max, dtype)), scalar(a_min, dtype))
+
+
+@operator("cast")
+def cast(data: Operand, dtype: Any) -> Any:
+    return common.cast(data, dtype)
+
+
+@operator("cast_like")
+def cast_like(data: Operand, dtype_like: Operand) -> Any:
+    return common.cast(data, dtype_of(dtype_like))
+
+
+@operator("reinterpret")
+def reinterpret(data: Operand, dtype: Any) -> Any:
+    return ops.bitcast(data, dtype)
+
+
+@operator("where")
+def where(condition: Operand, x: Operand, y: Operand) -> Any:
+    """Before 0.8, a condition with one axis chose whole rows. That holds wherever it could not broadcast."""
+    chooser, chosen = common.shape(condition), common.shape(x)
+    if (
+        len(chooser) == 1 < len(chosen)
+        and chooser[0] == chosen[0] != chosen[-1]
+        and 1 not in (chosen[0], chosen[-1])
+    ):
+        condition = common.along(condition, 0, x, "the condition")
+    return ops.where(truth(condition), x, y)

@@ -1,0 +1,155 @@
+"""Reductions, running totals and sorting."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ferrule import ops
+from ferrule._errors import InvalidValueError
+from ferrule.tvm._expressions import Tuple, TupleWrapper
+from ferrule.tvm._operator import Dynamic, Operand, operator
+from ferrule.tvm._ops import common
+from ferrule.tvm._ops.common import cast, rank, shape, truth
+
+
+def _axes(data: Any, axis: Any, exclude: bool) -> Any:
+    if axis is None or not exclude:
+        return axis
+    kept = [common.axis_of(one, rank(data)) for one in common.listed(axis)]
+    return tuple(one for one in range(rank(data)) if one not in kept)
+
+
+def _reduction(name: str, core: Callable[..., Any]) -> Any:
+    def translate(data: Operand, axis: Any = None, keepdims: Any = False, exclude: Any = False) -> Any:
+        return core(data, _axes(data, axis, exclude), bool(keepdims))
+
+    return operator(name)(translate)
+
+
+def _logsumexp(x: Any, axis: Any, keepdims: bool) -> Any:
+    return ops.log(ops.sum(ops.exp(x - ops.max(x, axis, True)), axis, keepdims)) + ops.max(x, axis, keepdims)
+
+
+def _any(x: Any, axis: Any, keepdims: bool) -> Any:
+    return ops.sum(cast(truth(x), "int64"), axis, keepdims) > 0
+
+
+sum, prod, mean = _reduction("sum", ops.sum), _reduction("prod", ops.prod), _reduction("mean", ops.mean)
+min, max, logsumexp = (
+    _reduction("min", ops.min),
+    _reduction("max", ops.max),
+    _reduction("logsumexp", _logsumexp),
+)
+any, all = _reduction("any", _any), _reduction("all", lambda x, *how: ~_any(~truth(x), *how))
+
+
+def _position(name: str, core: Callable[..., Any]) -> Any:
+    def translate(
+        data: Operand,
+        axis: Any = None,
+        keepdims: Any = False,
+        exclude: Any = False,
+        select_last_index: Any = False,
+    ) -> Any:
+        return cast(core(data, _axes(data, axis, exclude), bool(keepdims), bool(select_last_index)), "int32")
+
+    return operator(name)(translate)
+
+
+argmin, argmax = _position("argmin", ops.argmin), _position("argmax", ops.argmax)
+
+
+@operator("variance")
+def variance(
+    data: Operand, axis: Any = None, keepdims: Any = False, exclude: Any = False, unbiased: Any = False
+) -> Any:
+    axes = _axes(data, axis, exclude)
+    result = ops.variance(data, axes, bool(keepdims))
+    if not unbiased:
+        return result
+    count = math.prod(shape(data) if axes is None else [shape(data)[one] for one in common.listed(axes)])
+    return (
+        result * common.scalar(count, common.dtype_of(data)) / common.scalar(count - 1, common.dtype_of(data))
+    )
+
+
+@operator("std")
+def std(
+    data: Operand, axis: Any = None, keepdims: Any = False, exclude: Any = False, unbiased: Any = False
+) -> Any:
+    return ops.sqrt(variance.translate(data, axis, keepdims, exclude, unbiased))
+
+
+def mean_variance(
+    data: Any, axis: Any = None, keepdims: bool = False, exclude: bool = False, unbiased: bool = False
+) -> Any:
+    return TupleWrapper(
+        Tuple([mean(data, axis, keepdims, exclude), variance(data, axis, keepdims, exclude, unbiased)]), 2
+    )
+
+
+def mean_std(data: Any, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> Any:
+    return TupleWrapper(Tuple([mean(data, axis, keepdims, exclude), std(data, axis, keepdims, exclude)]), 2)
+
+
+def _running(name: str, core: Callable[..., Any]) -> Any:
+    def translate(data: Operand, axis: Any = None, dtype: Any = None, exclusive: Any = None) -> Any:
+        return core(cast(data, dtype), axis, exclusive=bool(exclusive))
+
+    return operator(name)(translate)
+
+
+cumsum, cumprod = _running("cumsum", ops.cumsum), _running("cumprod", ops.cumprod)
+
+
+@operator("collapse_sum_to")
+def collapse_sum_to(data: Operand, shape: Dynamic) -> Any:
+    def collapse(wanted: tuple[Any, ...]) -> Any:
+        if (extra := rank(data) - len(wanted)) < 0:
+            raise InvalidValueError(f"{rank(data)} axes cannot collapse to {len(wanted)}")
+        axes = [*range(extra), *(extra + i for i, size in enumerate(wanted) if size == 1)]
+        return common.with_shape(ops.squeeze(ops.sum(data, axes, True), range(extra)), wanted, "what is left")
+
+    return common.with_sizes(shape, collapse)
+
+
+@operator("collapse_sum_like")
+def collapse_sum_like(data: Operand, collapse_type: Operand) -> Any:
+    return collapse_sum_to.translate(data, shape(collapse_type))
+
+
+@operator("sort")
+def sort(data: Operand, axis: Any = -1, is_ascend: Any = 1) -> Any:
+    return ops.sort(data, axis, not is_ascend)
+
+
+@operator("argsort")
+def argsort(data: Operand, axis: Any = -1, is_ascend: Any = 1, dtype: Any = "int32") -> Any:
+    return cast(ops.argsort(data, axis, not is_ascend), dtype)
+
+
+@operator("topk", results=lambda attrs: 2 if attrs["ret_type"] == "both" else 0)
+def topk(
+    data: Operand,
+    k: Dynamic = 1,
+    axis: Any = -1,
+    ret_type: Any = "both",
+    is_ascend: Any = False,
+    dtype: Any = "int32",
+) -> Any:
+    """A `k` below 1 takes all."""
+
+    def first(sizes: tuple[Any, ...]) -> Any:
+        order, kept = ops.argsort(data, axis, not is_ascend), list(shape(data))
+        if not isinstance(sizes[0], int) or sizes[0] > 0:
+            kept[common.axis_of(axis, len(kept))] = sizes[0]
+            order = ops.slice(order, [0] * len(kept), kept, [1] * len(kept))
+        values, indices = ops.take_along(data, order, axis), cast(order, dtype)
+        return common.choice("ret_type", ret_type, both=(values, indices), values=values, indices=indices)
+
+    return common.with_sizes(k, first)
+
+
+@operator("searchsorted")
+def searchsorted(sorted_sequence: Operand, values: Operand, right: Any = False, dtype: Any = "int32") -> Any:
+    return cast(ops.searchsorted(sorted_sequence, values, bool(right)), dtype)

@@ -1,0 +1,243 @@
+"""Operators that make tensors, or move their elements."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ferrule import ir, ops
+from ferrule._errors import InvalidValueError
+from ferrule.tvm._operator import Dynamic, Operand, Operands, operator
+from ferrule.tvm._ops import common
+from ferrule.tvm._ops.common import cast, dtype_of, listed, rank, scalar, with_sizes
+
+# ---- Making ----
+
+
+@operator("full")
+def full(fill_value: Operand, shape: Dynamic = (), dtype: Any = "") -> Any:
+    value = cast(common.require_rank(fill_value, 0, "the value"), dtype)
+    return with_sizes(shape, lambda sizes: ops.broadcast(value, sizes))
+
+
+@operator("zeros")
+def zeros(shape: Dynamic, dtype: Any) -> Any:
+    return full.translate(scalar(0, dtype), shape)
+
+
+@operator("ones")
+def ones(shape: Dynamic, dtype: Any) -> Any:
+    return full.translate(scalar(1, dtype), shape)
+
+
+@operator("full_like")
+def full_like(data: Operand, fill_value: Operand) -> Any:
+    return full.translate(fill_value, common.shape(data), dtype_of(data))
+
+
+@operator("zeros_like")
+def zeros_like(data: Operand) -> Any:
+    return zeros.translate(common.shape(data), dtype_of(data))
+
+
+@operator("ones_like")
+def ones_like(data: Operand) -> Any:
+    return ones.translate(common.shape(data), dtype_of(data))
+
+
+@operator("arange")
+def arange(start: Dynamic, stop: Dynamic = None, step: Dynamic = None, dtype: Any = "float32") -> Any:
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    return ops.arange(*(scalar(1 if bound is None else bound, dtype) for bound in bounds))
+
+
+@operator("shape_of")
+def shape_of(data: Operand, dtype: Any = "int32") -> Any:
+    return cast(ops.shape_of(data), dtype)
+
+
+@operator("ndarray_size")
+def ndarray_size(data: Operand, dtype: Any = "int32") -> Any:
+    return scalar(math.prod(common.shape(data)), dtype)
+
+
+@operator("meshgrid", results=lambda attrs: attrs["count"])
+def _meshgrid(data: Operands, indexing: Any, count: Any) -> Any:
+    order = list(range(count))
+    if common.choice("indexing", indexing, ij=False, xy=count > 1):
+        order[:2] = 1, 0
+    sizes = [math.prod(common.shape(data[i])) for i in order]
+    return [
+        ops.broadcast(ops.reshape(x, [size if i == axis else 1 for i, size in enumerate(sizes)]), sizes)
+        for x, axis in zip(data, order, strict=True)
+    ]
+
+
+def meshgrid(data: Any, indexing: str = "ij") -> Any:
+    return _meshgrid(data, indexing, len(list(data)))
+
+
+# ---- Reshaping ----
+
+
+def _decoded(old: Sequence[Any], codes: Sequence[Any], allowzero: bool) -> Iterator[Any]:
+    """0 copies a size, -2 copies the rest, -3 merges two, and -4 splits one into the next two codes."""
+    sizes, pending = iter(old), iter(codes)
+
+    def take() -> Any:
+        if (size := next(sizes, None)) is None:
+            raise InvalidValueError(
+                f"the new shape {list(codes)} uses more axes than the {len(old)} of the data"
+            )
+        return size
+
+    for code in pending:
+        if code == 0 and not allowzero:
+            yield take()
+        elif code == -2:
+            yield from sizes
+        elif code == -3:
+            yield take() * take()
+        elif code == -4:
+            yield from _completed([next(pending, -1), next(pending, -1)], take())
+        else:
+            next(sizes, None)
+            yield code
+
+
+def _completed(sizes: list[Any], count: Any) -> list[Any]:
+    """With any -1 worked out."""
+    if sizes.count(-1) > 1:
+        raise InvalidValueError(f"the shape {sizes} has more than one -1")
+    others = math.prod(size for size in sizes if size != -1)
+    return [(count // others if others != 0 else 0) if size == -1 else size for size in sizes]
+
+
+@operator("reshape")
+def reshape(data: Operand, newshape: Dynamic, allowzero: Any = False) -> Any:
+    old = common.shape(data)
+    if not isinstance(newshape, ir.Expr):
+        return ops.reshape(data, _completed(list(_decoded(old, listed(newshape), allowzero)), math.prod(old)))
+    sizes, count = cast(newshape, "int64"), common.shape(newshape)[0]
+    if not allowzero and isinstance(count, int):
+        sizes = ops.where(ops.eq(sizes, 0), ops.values("int64", [count], [*old, *[0] * count][:count]), sizes)
+    is_open = ops.eq(sizes, -1)
+    sizes = ops.where(is_open, ops.prod(ops.shape_of(data)) // ops.prod(ops.where(is_open, 1, sizes)), sizes)
+    return with_sizes(sizes, lambda known: ops.reshape(data, known))
+
+
+@operator("contrib_reverse_reshape")
+def reverse_reshape(data: Operand, newshape: Any) -> Any:
+    old = common.shape(data)
+    return ops.reshape(
+        data, _completed(list(_decoded(old[::-1], listed(newshape)[::-1], False))[::-1], math.prod(old))
+    )
+
+
+@operator("reshape_like")
+def reshape_like(
+    data: Operand,
+    shape_like: Operand,
+    lhs_begin: Any = 0,
+    lhs_end: Any = None,
+    rhs_begin: Any = 0,
+    rhs_end: Any = None,
+) -> Any:
+    sizes = list(common.shape(data))
+    sizes[lhs_begin:lhs_end] = common.shape(shape_like)[rhs_begin:rhs_end]
+    return ops.reshape(data, sizes)
+
+
+@operator("expand_dims")
+def expand_dims(data: Operand, axis: Any, num_newaxis: Any = 1) -> Any:
+    first = common.axis_of(axis, rank(data) + 1)
+    return ops.expand_dims(data, range(first, first + num_newaxis))
+
+
+@operator("squeeze")
+def squeeze(data: Operand, axis: Any = None) -> Any:
+    return ops.squeeze(data, axis)
+
+
+@operator("transpose")
+def transpose(data: Operand, axes: Any = None) -> Any:
+    count = rank(data)
+    return ops.transpose(data, [common.axis_of(axis, count) for axis in axes] if axes else range(count)[::-1])
+
+
+@operator("layout_transform")
+def layout_transform(data: Operand, src_layout: Any, dst_layout: Any) -> Any:
+    return common.relayout(data, src_layout, dst_layout)
+
+
+@operator("broadcast_to")
+def broadcast_to(data: Operand, shape: Dynamic) -> Any:
+    return with_sizes(shape, lambda sizes: common.with_shape(ops.broadcast(data, sizes), sizes, "the result"))
+
+
+@operator("broadcast_to_like")
+def broadcast_to_like(data: Operand, broadcast_type: Operand) -> Any:
+    return broadcast_to.translate(data, common.shape(broadcast_type))
+
+
+# ---- Joining, cutting and repeating ----
+
+
+@operator("concatenate")
+def concatenate(data: Operands, axis: Any) -> Any:
+    return ops.concatenate(data, axis)
+
+
+@operator("stack")
+def stack(data: Operands, axis: Any) -> Any:
+    return ops.stack(data, axis)
+
+
+def _pieces(attrs: dict[str, Any]) -> int:
+    cuts = attrs["indices_or_sections"]
+    return len(cuts) + 1 if isinstance(cuts, tuple) else int(cuts)
+
+
+@operator("split", results=_pieces)
+def split(data: Operand, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if isinstance(count := indices_or_sections, tuple):
+        return ops.split(data, indices_or_sections, axis)
+    if count < 1:
+        raise InvalidValueError(f"a tensor cannot be split into {count} sections")
+    sizes, axis = list(common.shape(data)), common.axis_of(axis, rank(data))
+    whole, sizes[axis] = sizes[axis], sizes[axis] // count
+    data = common.checked(
+        data, ir.scalar("eq", whole % count, 0), f"{whole} does not divide into {count} sections"
+    )
+    return [
+        ops.slice(
+            data, [i * size if at == axis else 0 for at, size in enumerate(sizes)], sizes, [1] * len(sizes)
+        )
+        for i in range(count)
+    ]
+
+
+@operator("repeat")
+def repeat(data: Operand, repeats: Any, axis: Any) -> Any:
+    if axis is None:
+        data, axis = ops.reshape(data, [math.prod(common.shape(data))]), 0
+    return ops.repeat(data, repeats, axis)
+
+
+@operator("tile")
+def tile(data: Operand, reps: Dynamic) -> Any:
+    return with_sizes(reps, lambda counts: ops.tile(data, counts))
+
+
+@operator("reverse")
+def reverse(data: Operand, axis: Any) -> Any:
+    return ops.flip(data, axis)
+
+
+@operator("trilu")
+def trilu(data: Operand, k: Dynamic, upper: Any = True) -> Any:
+    return ops.triangle(data, scalar(k, "int64"), bool(upper))
+
+
+@operator("einsum")
+def einsum(data: Operands, equation: Any) -> Any:
+    return ops.einsum(data, equation)

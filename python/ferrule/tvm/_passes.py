@@ -1,0 +1,127 @@
+"""Passes as objects, and the context that chooses among them."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple, Self
+
+from ferrule._arguments import type_name
+from ferrule._errors import InvalidTypeError, InvalidValueError
+from ferrule.tvm._base import Node
+from ferrule.tvm._module import IRModule
+
+
+class PassInfo(NamedTuple):
+    opt_level: int
+    name: str
+    required: Any = ()
+
+
+class PassContext(Node):
+    """It decides which passes of a `Sequential` run. Building always optimises fully."""
+
+    _entered: ClassVar[list["PassContext"]] = []
+
+    def __init__(
+        self,
+        opt_level: int = 2,
+        required_pass: Iterable[str] | None = None,
+        disabled_pass: Iterable[str] | None = None,
+        instruments: Any = None,
+        config: Any = None,
+        **_older: Any,
+    ) -> None:
+        if instruments:
+            from ferrule.tvm._namespaces import refuse
+
+            refuse("instrument")
+        self.opt_level, self.config = opt_level, dict(config or {})
+        self.required_pass, self.disabled_pass = list(required_pass or ()), list(disabled_pass or ())
+
+    @staticmethod
+    def current() -> "PassContext":
+        return PassContext._entered[-1] if PassContext._entered else PassContext()
+
+    def __enter__(self) -> Self:
+        self._entered.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._entered.pop()
+
+
+def build_config(
+    opt_level: int = 2, required_pass: Any = None, disabled_pass: Any = None, **options: Any
+) -> PassContext:
+    return PassContext(opt_level, required_pass, disabled_pass, config=options)
+
+
+class Pass(Node):
+    def __init__(self, info: PassInfo, change: Callable[[IRModule, PassContext], IRModule]) -> None:
+        self.info, self._change = info, change
+
+    def __call__(self, mod: IRModule) -> IRModule:
+        if not isinstance(mod, IRModule):
+            raise InvalidTypeError(f"{self.info.name} takes a module, not a {type_name(mod)}")
+        return self._change(mod.clone(), PassContext.current())
+
+
+class ModulePass(Pass):
+    pass
+
+
+class FunctionPass(Pass):
+    def __init__(self, info: PassInfo, change: Callable[[Any, IRModule, PassContext], Any]) -> None:
+        def each(mod: IRModule, context: PassContext) -> IRModule:
+            return mod._with({name: change(mod[name], mod, context) for name in list(mod._functions)})
+
+        super().__init__(info, each)
+
+
+class Sequential(Pass):
+    def __init__(
+        self, passes: Iterable[Pass] = (), opt_level: int = 0, name: str = "sequential", required: Any = None
+    ) -> None:
+        self.passes = list(passes)
+        super().__init__(PassInfo(opt_level, name, required or ()), self._run)
+
+    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
+        for step in self.passes:
+            is_wanted = step.info.opt_level <= context.opt_level or step.info.name in context.required_pass
+            if is_wanted and step.info.name not in context.disabled_pass:
+                mod = step(mod)
+        return mod
+
+
+def _decorator(kind: Any, method: str) -> Callable[..., Any]:
+    def declare(
+        pass_func: Any = None, opt_level: int | None = None, name: str | None = None, required: Any = None
+    ) -> Any:
+        if opt_level is None:
+            raise InvalidValueError("a pass needs an opt_level")
+        if pass_func is None:
+            return functools.partial(declare, opt_level=opt_level, name=name, required=required)
+        info = PassInfo(opt_level, name or pass_func.__name__, required or ())
+        if not isinstance(pass_func, type):
+            return kind(info, pass_func)
+
+        def initialise(self: Any, *args: Any, **keywords: Any) -> None:
+            pass_func.__init__(self, *args, **keywords)  # type: ignore[misc]
+            kind.__init__(self, info, getattr(self, method))
+
+        return type(pass_func.__name__, (pass_func, kind), {"__init__": initialise})
+
+    return declare
+
+
+module_pass, function_pass = (
+    _decorator(ModulePass, "transform_module"),
+    _decorator(FunctionPass, "transform_function"),
+)
+
+
+def PrintIR(header: str = "", show_meta_data: bool = False) -> Pass:  # noqa: N802 - TVM's name.
+    def show(mod: IRModule, _: PassContext) -> IRModule:
+        print(f"PrintIR({header}):\n{mod.astext(show_meta_data)}")
+        return mod
+
+    return ModulePass(PassInfo(0, "PrintIR"), show)

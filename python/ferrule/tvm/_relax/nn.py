@@ -1,0 +1,306 @@
+"""`relax.op.nn` and `relax.op.image`."""
+
+import math
+from typing import Any
+
+from ferrule import ir, ops
+from ferrule._errors import InvalidTypeError
+from ferrule.tvm._operator import Operand, operator
+from ferrule.tvm._ops import common, layers, windows
+from ferrule.tvm._ops.common import along, dtype_of, floats, rank, scalar, shape
+
+
+def _activation(name: str, formula: Any) -> Any:
+    def translate(data: Operand) -> Any:
+        return formula(data)
+
+    return operator(f"relax.nn.{name}")(translate)
+
+
+relu, relu6 = _activation("relu", ops.relu), _activation("relu6", lambda x: ops.minimum(ops.relu(x), 6))
+gelu, gelu_tanh, selu = (_activation(name, getattr(ops, name)) for name in ("gelu", "gelu_tanh", "selu"))
+silu, batch_flatten = (
+    _activation("silu", lambda x: x * ops.sigmoid(x)),
+    _activation("batch_flatten", layers.batch_flatten.translate),
+)
+
+
+@operator("relax.nn.leakyrelu")
+def leakyrelu(data: Operand, alpha: Any = 0.01) -> Any:
+    return layers.leaky_relu.translate(floats(data), alpha)
+
+
+@operator("relax.nn.softplus")
+def softplus(data: Operand, beta: Any = 1.0, threshold: Any = 20.0) -> Any:
+    return ops.where(data * beta > threshold, data, ops.softplus(data * beta) / beta)
+
+
+@operator("relax.nn.prelu", sizes=1, dtypes=1)
+def prelu(data: Operand, alpha: Operand, axis: Any = 1) -> Any:
+    return layers.prelu.translate(floats(data), alpha, axis)
+
+
+@operator("relax.nn.softmax")
+def softmax(data: Operand, axis: Any = -1) -> Any:
+    return ops.softmax(data, axis)
+
+
+@operator("relax.nn.log_softmax")
+def log_softmax(data: Operand, axis: Any = -1) -> Any:
+    return ops.log_softmax(data, axis)
+
+
+@operator("relax.nn.dropout")
+def dropout(data: Operand, rate: Any = 0.5) -> Any:
+    return layers.dropout_raw.translate(data)
+
+
+@operator("relax.nn.pad")
+def pad(data: Operand, pad_width: Any, pad_mode: Any = "constant", pad_value: Any = 0.0) -> Any:
+    mode = common.choice(
+        "pad_mode", pad_mode, constant="constant", reflect="reflect", replicate="edge", circular="wrap"
+    )
+    return layers._padded(data, pad_width, pad_value, mode)
+
+
+@operator("relax.nn.pixel_shuffle")
+def pixel_shuffle(data: Operand, upscale_factor: Any) -> Any:
+    common.axis_of(2, rank(data))
+    *batch, c, h, w = shape(data)
+    x = layers.depth_to_space.translate(
+        ops.reshape(data, [math.prod(batch), c, h, w]), upscale_factor, "NCHW", "CRD"
+    )
+    return ops.reshape(x, [*batch, *shape(x)[1:]])
+
+
+# ---- Norms and losses ----
+
+
+def _norm_type(result: Any, operands: list[Any], attrs: dict[str, Any]) -> Any:
+    """Relax wants to see that the dtypes are the same. A batch norm's statistics keep their types."""
+    if len({operand.dtype for operand in operands}) > 1:
+        raise InvalidTypeError(f"the operands of a norm must have one dtype, but they are {operands}")
+    if not isinstance(result, ir.TupleType):
+        return result
+    data: Any = result.items[0]
+    is_sure = data.shape is not None or not isinstance(operands[0].shape, tuple)
+    return ir.TupleType(
+        [data, *(x if is_sure else ir.TensorType(dtype=x.dtype, rank=1) for x in operands[3:])]
+    )
+
+
+_NORM: dict[str, Any] = {"sizes": 1, "dtypes": 1, "shown": _norm_type}
+
+
+@operator("relax.nn.batch_norm", aligned=True, **_NORM)
+def batch_norm(
+    data: Operand,
+    gamma: Operand,
+    beta: Operand,
+    moving_mean: Operand,
+    moving_var: Operand,
+    axis: Any,
+    epsilon: Any = 1e-5,
+    center: Any = True,
+    scale: Any = True,
+    momentum: Any = 0.1,
+    training: Any = True,
+) -> Any:
+    statistics = moving = moving_mean, moving_var
+    if training:
+        others = [i for i in range(rank(data)) if i != common.axis_of(axis, rank(data))]
+        statistics = ops.mean(data, others), ops.variance(data, others)
+        pairs = zip(moving, statistics, strict=True)
+        moving = tuple(
+            common.with_shape(old, shape(new), "a statistic") * (1 - momentum) + new * momentum
+            for old, new in pairs
+        )
+    return layers.batch_norm.translate(data, gamma, beta, *statistics, axis, epsilon, center, scale)[
+        0
+    ], *moving
+
+
+@operator("relax.nn.layer_norm", aligned=True, **_NORM)
+def layer_norm(
+    data: Operand,
+    gamma: Operand,
+    beta: Operand,
+    axes: Any,
+    epsilon: Any = 1e-5,
+    center: Any = True,
+    scale: Any = True,
+) -> Any:
+    return layers.layer_norm.translate(data, gamma, beta, axes, epsilon, center, scale)
+
+
+@operator("relax.nn.group_norm", **_NORM)
+def group_norm(
+    data: Operand,
+    gamma: Operand,
+    beta: Operand,
+    num_groups: Any,
+    channel_axis: Any,
+    axes: Any,
+    epsilon: Any = 1e-5,
+    center: Any = True,
+    scale: Any = True,
+) -> Any:
+    normalised = layers._group_norm(data, num_groups, channel_axis, common.listed(axes), epsilon)
+    return layers._affine(normalised, gamma, beta, channel_axis, center, scale)
+
+
+@operator("relax.nn.instance_norm", **_NORM)
+def instance_norm(
+    data: Operand,
+    gamma: Operand,
+    beta: Operand,
+    channel_axis: Any,
+    axes: Any,
+    epsilon: Any = 1e-5,
+    center: Any = True,
+    scale: Any = True,
+) -> Any:
+    return layers._affine(ops.standardize(data, axes, epsilon), gamma, beta, channel_axis, center, scale)
+
+
+@operator("relax.nn.rms_norm", aligned=True, **_NORM)
+def rms_norm(data: Operand, weight: Operand, axes: Any = -1, epsilon: Any = 1e-5) -> Any:
+    return ops.standardize(data, axes, epsilon, centres=False) * along(weight, axes, data, "the weight")
+
+
+@operator("relax.nn.cross_entropy_with_logits", sizes=0, dtypes=2)
+def cross_entropy_with_logits(predictions: Operand, labels: Operand) -> Any:
+    return layers.cross_entropy_with_logits.translate(predictions, labels)
+
+
+def _loss_type(result: Any, operands: list[Any], attrs: dict[str, Any]) -> Any:
+    is_unranked = attrs["reduction"] == "none" and operands[0].rank is None
+    return ir.TensorType(dtype=result.dtype, device=result.device) if is_unranked else result
+
+
+@operator("relax.nn.nll_loss", sizes=0, dtypes=1, shown=_loss_type)
+def nll_loss(
+    predictions: Operand,
+    targets: Operand,
+    weights: Operand = None,
+    reduction: Any = "mean",
+    ignore_index: Any = -100,
+) -> Any:
+    return layers.nll_loss.translate(predictions, targets, weights, reduction, ignore_index)
+
+
+@operator("relax.nn.attention", dtypes=1)
+def attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    bias: Operand = None,
+    scale: Any = None,
+    causal_mask: Any = None,
+) -> Any:
+    """Each is [batch, position, head, feature]."""
+    q, k, v = (ops.transpose(common.require_rank(x, 4), [0, 2, 1, 3]) for x in (query, key, value))
+    if shape(k)[1] != shape(q)[1]:  # Heads share their keys in groups.
+        k, v = (ops.repeat(x, shape(q)[1] // shape(x)[1], 1) for x in (k, v))
+    dtype = dtype_of(query)
+    scores = (q @ ops.transpose(k, [0, 1, 3, 2])) * (
+        ops.rsqrt(scalar(shape(q)[3], dtype)) if scale is None else scale
+    )
+    scores = scores if bias is None else scores + bias
+    if causal_mask:
+        rows, columns = shape(q)[2], shape(k)[2]
+        diagonal = common.choice("causal_mask", causal_mask, TopLeft=0, BottomRight=columns - rows)
+        is_seen = ops.iota([rows, columns], 1) - ops.iota([rows, columns], 0) <= scalar(diagonal, "int64")
+        scores = ops.where(is_seen, scores, -math.inf)
+    return ops.transpose(ops.softmax(scores, -1) @ v, [0, 2, 1, 3])
+
+
+# ---- Windows ----
+
+
+def _convolutions(count: int) -> dict[str, Any]:
+    axes = windows.SPATIAL[count]
+
+    def conv(
+        data: Operand,
+        weight: Operand,
+        strides: Any = (1,) * count,
+        padding: Any = (0,) * count,
+        dilation: Any = (1,) * count,
+        groups: Any = 1,
+        data_layout: Any = f"NC{axes}",
+        kernel_layout: Any = f"OI{axes}",
+        out_layout: Any = None,
+        out_dtype: Any = None,
+    ) -> Any:
+        return windows._convolve(count, **common.arguments(locals()))
+
+    def conv_transpose(
+        data: Operand,
+        weight: Operand,
+        strides: Any = (1,) * count,
+        padding: Any = (0,) * count,
+        output_padding: Any = (0,) * count,
+        dilation: Any = (1,) * count,
+        groups: Any = 1,
+        data_layout: Any = f"NC{axes}",
+        kernel_layout: Any = f"IO{axes}",
+        out_layout: Any = None,
+        out_dtype: Any = None,
+    ) -> Any:
+        return windows._convolve(count, transposed=True, **common.arguments(locals()))
+
+    made: dict[str, Any] = {f"conv{count}d": conv, f"conv{count}d_transpose": conv_transpose}
+    return {name: operator(f"relax.nn.{name}", dtypes=2)(translate) for name, translate in made.items()}
+
+
+def _pool(count: int, combine: str) -> Any:
+    def translate(
+        data: Operand,
+        pool_size: Any = (1,) * count,
+        strides: Any = (1,) * count,
+        padding: Any = (0,) * count,
+        dilation: Any = (1,) * count,
+        ceil_mode: Any = False,
+        count_include_pad: Any = combine == "avg" and count != 2,
+        layout: Any = f"NC{windows.SPATIAL[count]}",
+        out_layout: Any = None,
+    ) -> Any:
+        return windows._pooled(count, combine, **common.arguments(locals()))
+
+    return operator(f"relax.nn.{combine}_pool{count}d")(translate)
+
+
+def _adaptive_pool(count: int) -> Any:
+    def translate(
+        data: Operand,
+        output_size: Any = None,
+        layout: Any = f"NC{windows.SPATIAL[count]}",
+        out_layout: Any = None,
+    ) -> Any:
+        return windows._adaptive(count, "avg", data, output_size, layout, out_layout)
+
+    return operator(f"relax.nn.adaptive_avg_pool{count}d")(translate)
+
+
+for _count in (1, 2, 3):
+    globals().update(_convolutions(_count))
+    globals().update({f"{combine}_pool{_count}d": _pool(_count, combine) for combine in ("max", "avg")})
+    globals()[f"adaptive_avg_pool{_count}d"] = _adaptive_pool(_count)
+
+
+@operator("relax.image.resize2d")
+def _resize2d(
+    data: Operand,
+    size: Any,
+    roi: Any = None,
+    layout: Any = "NCHW",
+    method: Any = "linear",
+    coordinate_transformation_mode: Any = "half_pixel",
+    rounding_method: Any = "round",
+    cubic_alpha: Any = -0.75,
+    cubic_exclude: Any = 0,
+    extrapolation_value: Any = 0.0,
+    out_dtype: Any = None,
+) -> Any:
+    return windows._resample(2, **locals())

@@ -1,0 +1,115 @@
+"""The networks that TVM's tutorials and tests compile, with random weights."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule._errors import InvalidValueError
+from ferrule.tvm._arrays import NDArray
+from ferrule.tvm._expressions import var
+from ferrule.tvm._module import IRModule
+from ferrule.tvm._ops import layers, windows
+from ferrule.tvm._transforms import InferType
+
+Workload = tuple[IRModule, dict[str, NDArray]]
+
+
+def create_workload(net: Any, initializer: Any = None, seed: int = 0) -> Workload:
+    """Every parameter but `data` gets a value, by the end of its name or from `initializer(name, array)`."""
+    mod, random, params = InferType()(IRModule.from_expr(net)), np.random.default_rng(seed), {}
+    for param in mod["main"].params:
+        name, shape = param.name_hint, param.checked_type.concrete_shape
+        if name == "data":
+            continue
+        value = np.full(shape, name.endswith(("gamma", "_var")), param.checked_type.dtype)
+        if initializer is not None:
+            initializer(name, value)
+        elif name.endswith("weight"):
+            value[...] = random.normal(0, math.prod(shape[1:]) ** -0.5, shape)
+        params[name] = NDArray(value)
+    return mod, params
+
+
+def conv2d(data: Any, weight: Any = None, name: str = "conv", **options: Any) -> Any:
+    return windows.conv2d(data, weight or var(f"{name}_weight"), **options)
+
+
+def batch_norm_infer(data: Any, name: str = "bn", **options: Any) -> Any:
+    parts = [
+        options.pop(x, None) or var(f"{name}_{x}") for x in ("gamma", "beta", "moving_mean", "moving_var")
+    ]
+    return layers.batch_norm(data, *parts, **options)[0]
+
+
+def dense_add_bias(
+    data: Any, weight: Any = None, bias: Any = None, units: Any = None, name: str = "fc"
+) -> Any:
+    product = layers.dense(data, weight or var(f"{name}_weight"), units)
+    return layers.bias_add(product, bias or var(f"{name}_bias"), axis=-1)
+
+
+def _block(x: Any, name: str, channels: int, size: int, stride: int = 1, groups: int = 1) -> Any:
+    how = {
+        "channels": channels,
+        "kernel_size": size,
+        "strides": stride,
+        "padding": size // 2,
+        "groups": groups,
+    }
+    return batch_norm_infer(conv2d(x, name=name, **how), f"{name}_bn")
+
+
+def _classified(x: Any, classes: int) -> Workload:
+    features = layers.batch_flatten(vars(windows)["global_avg_pool2d"](x))
+    return create_workload(layers.softmax(dense_add_bias(features, units=classes, name="fc1")))
+
+
+def mlp(
+    batch_size: int, num_classes: int = 10, image_shape: Sequence[int] = (1, 28, 28), dtype: str = "float32"
+) -> Workload:
+    x = layers.batch_flatten(var("data", shape=(batch_size, *image_shape), dtype=dtype))
+    for name, units in (("fc1", 128), ("fc2", 64)):
+        x = layers.relu(dense_add_bias(x, units=units, name=name))
+    return create_workload(layers.softmax(dense_add_bias(x, units=num_classes, name="fc3")))
+
+
+def resnet(
+    batch_size: int = 1,
+    num_classes: int = 1000,
+    num_layers: int = 18,
+    image_shape: Sequence[int] = (3, 224, 224),
+    dtype: str = "float32",
+) -> Workload:
+    depths = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
+    if num_layers not in depths:
+        raise InvalidValueError(f"a ResNet has one of {list(depths)} layers, not {num_layers}")
+    x = layers.relu(_block(var("data", shape=(batch_size, *image_shape), dtype=dtype), "conv0", 64, 7, 2))
+    x = windows.max_pool2d(x, pool_size=3, strides=2, padding=1)
+    for stage, depth in enumerate(depths[num_layers]):
+        width = 64 << stage
+        plan = [(width, 3), (width, 3)] if num_layers < 50 else [(width, 1), (width, 3), (4 * width, 1)]
+        for unit in range(depth):
+            name, stride, y = f"stage{stage + 1}_unit{unit + 1}", 2 if stage and not unit else 1, x
+            for i, (channels, size) in enumerate(plan):
+                y = _block(
+                    layers.relu(y) if i else y, f"{name}_conv{i + 1}", channels, size, 1 if i else stride
+                )
+            x = layers.relu(y + (x if unit else _block(x, f"{name}_sc", plan[-1][0], 1, stride)))
+    return _classified(x, num_classes)
+
+
+def mobilenet(
+    batch_size: int = 1,
+    num_classes: int = 1000,
+    image_shape: Sequence[int] = (3, 224, 224),
+    dtype: str = "float32",
+) -> Workload:
+    x = layers.relu(_block(var("data", shape=(batch_size, *image_shape), dtype=dtype), "conv0", 32, 3, 2))
+    widths = [32, 64, 128, 128, 256, 256, *[512] * 6, 1024, 1024]
+    for i, (before, after) in enumerate(itertools.pairwise(widths)):
+        x = layers.relu(_block(x, f"block{i}_depthwise", before, 3, 2 if i and after > before else 1, before))
+        x = layers.relu(_block(x, f"block{i}_pointwise", after, 1))
+    return _classified(x, num_classes)

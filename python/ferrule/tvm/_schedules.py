@@ -1,0 +1,135 @@
+"""Schedules of tensor expressions."""
+
+from typing import Any
+
+from ferrule import te
+from ferrule._arguments import as_list, type_name
+from ferrule._errors import InvalidTypeError
+from ferrule.tvm import _scalars as scalars
+from ferrule.tvm._base import Array, Node
+from ferrule.tvm._tensors import ComputeOp, IterVar, Operation, Tensor, tensors_of
+
+
+def _core_of(target: Any) -> Any:
+    if isinstance(target, Array | list | tuple):
+        return [_core_of(item) for item in target]
+    if not isinstance(target, Tensor | Operation):
+        raise InvalidTypeError(f"expected a tensor or an operation, but got {type_name(target)}")
+    return target._tensor if isinstance(target, Tensor) else target._op
+
+
+def _axis(loop: Any) -> Any:
+    return loop._axis if isinstance(loop, IterVar) else loop
+
+
+def _scope(scope: str) -> str:
+    return "shared" if scope == "warp" or scope.startswith("shared") else scope or "global"
+
+
+class Stage(Node):
+    def __init__(self, stage: te.Stage) -> None:
+        self._stage = stage
+
+    @property
+    def op(self) -> Operation:
+        return ComputeOp(self._stage.op)
+
+    @property
+    def origin_op(self) -> Operation:
+        return Operation.of(te.Tensor(self._stage._tensor).op)
+
+    def _loop(self, axis: te.Axis) -> IterVar:
+        return IterVar(axis, IterVar.CommReduce if self._stage.reduces(axis) else IterVar.DataPar)
+
+    @property
+    def leaf_iter_vars(self) -> Array:
+        return Array(map(self._loop, self._stage.loops))
+
+    def split(
+        self, parent: IterVar, factor: Any = None, nparts: Any = None, disable_predication: bool = False
+    ) -> tuple[IterVar, ...]:
+        return tuple(map(self._loop, self._stage.split(_axis(parent), factor, nparts)))
+
+    def fuse(self, *args: IterVar) -> IterVar:
+        return self._loop(self._stage.fuse(*map(_axis, args)))
+
+    def reorder(self, *args: IterVar) -> None:
+        self._stage.reorder(*map(_axis, args))
+
+    def tile(self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any) -> tuple[IterVar, ...]:
+        return tuple(map(self._loop, self._stage.tile(_axis(x_parent), _axis(y_parent), x_factor, y_factor)))
+
+    def vectorize(self, var: IterVar) -> None:
+        self._stage.vectorize(_axis(var))
+
+    def unroll(self, var: IterVar) -> None:
+        self._stage.unroll(_axis(var))
+
+    def parallel(self, var: IterVar) -> None:
+        self._stage.parallel(_axis(var))
+
+    def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
+        if not isinstance(thread_ivar, IterVar) or not thread_ivar.thread_tag:
+            raise InvalidTypeError("a loop is bound to what thread_axis gives")
+        if isinstance(thread_ivar._axis, te.ThreadAxis):
+            self._stage.bind(_axis(ivar), thread_ivar._axis)
+
+    def set_store_predicate(self, predicate: Any) -> None:
+        self._stage.set_store_predicate(scalars.as_scalar(predicate)._value)
+
+    def set_scope(self, scope: str) -> None:
+        self._stage.set_scope(_scope(scope))
+
+    def compute_at(self, parent: "Stage", scope: IterVar) -> None:
+        self._stage.compute_at(parent._stage if isinstance(parent, Stage) else _core_of(parent), _axis(scope))
+
+    def compute_inline(self) -> None:
+        self._stage.compute_inline()
+
+    def compute_root(self) -> None:
+        self._stage.compute_root()
+
+    def _hint(self, *_args: Any, **_keywords: Any) -> None:
+        """These ask for speed alone, in ways that Ferrule decides for itself."""
+
+    pragma = prefetch = storage_align = double_buffer = _hint
+
+    def _identity(self) -> object:
+        return id(self._stage._schedule), self._stage.op
+
+
+class Schedule(Node):
+    def __init__(self, ops: Any) -> None:
+        self.outputs = Array(
+            x.op if isinstance(x, Tensor) else x for x in (ops if isinstance(ops, Array) else as_list(ops))
+        )
+        self._schedule = te.create_schedule(_core_of(self.outputs))
+
+    def __getitem__(self, key: Any) -> Stage:
+        return Stage(self._schedule[_core_of(key)])
+
+    @property
+    def stages(self) -> Array:
+        return Array(map(Stage, self._schedule.stages))
+
+    def normalize(self) -> "Schedule":
+        return self
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        return Tensor(self._schedule.cache_read(_core_of(tensor), _scope(scope), _core_of(readers)))
+
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        return tensors_of(self._schedule.cache_write(_core_of(tensor), _scope(scope)))
+
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        return tensors_of(self._schedule.rfactor(_core_of(tensor), _axis(axis), factor_axis))
+
+
+def create_schedule(ops: Any) -> Schedule:
+    return Schedule(ops)
+
+
+def AutoInlineInjective(sch: Schedule) -> None:  # noqa: N802 - TVM's name.
+    for stage in sch.stages:
+        if stage.op not in sch.outputs and stage.op.axis and not stage.op.reduce_axis:
+            stage.compute_inline()

@@ -1,0 +1,128 @@
+"""`tvm.testing`, which is also the plugin that gives pytest the fixtures `target` and `dev`."""
+
+import importlib
+import inspect
+import itertools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ferrule.tvm._devices import Device, enabled
+from ferrule.tvm._intrinsics import Analyzer
+
+
+def _pytest() -> Any:
+    return importlib.import_module("pytest")
+
+
+def assert_allclose(
+    actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
+) -> None:
+    np.testing.assert_allclose(np.asarray(actual), np.asarray(desired), rtol, atol, verbose=verbose)
+
+
+def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:
+    assert Analyzer().can_prove_equal(lhs, rhs), f"{lhs} and {rhs} are not provably equal"
+
+
+def _test_targets() -> list[str]:
+    return os.environ.get("TVM_TEST_TARGETS", "llvm;cuda").split(";")
+
+
+def device_enabled(target: Any) -> bool:
+    return any(str(target).split()[0] == name.split()[0] for name in _test_targets()) and enabled(target)
+
+
+def enabled_targets() -> list[tuple[str, Device]]:
+    return [(name, Device(name)) for name in _test_targets() if enabled(name)]
+
+
+def _requires(*targets: str) -> Callable[..., Any]:
+    def decorate(test: Any = None, **_options: Any) -> Any:
+        is_missing = bool(targets) and not any(map(device_enabled, targets))
+        mark = _pytest().mark.skipif(is_missing, reason=f"it needs {' or '.join(targets)}")
+        return mark if test is None else mark(test)
+
+    return decorate
+
+
+uses_gpu, slow, requires_llvm, requires_gpu = (
+    _requires(),
+    _requires(),
+    _requires("llvm"),
+    _requires("cuda", "vulkan"),
+)
+requires_cuda, requires_vulkan, requires_opencl = _requires("cuda"), _requires("vulkan"), _requires("opencl")
+requires_rocm, requires_metal, requires_nvptx = _requires("rocm"), _requires("metal"), _requires("cuda")
+
+
+def _cases(targets: Any, names: list[str]) -> list[Any]:
+    def case(target: str) -> Any:
+        values = [target if name == "target" else Device(target) for name in names]
+        skip = _pytest().mark.skipif(not device_enabled(target), reason=f"it needs {target}")
+        return _pytest().param(*values, id=target, marks=skip)
+
+    return [case(str(target)) for target in targets]
+
+
+def parametrize_targets(*targets: Any) -> Any:
+    """With a test in place of the targets, it takes all that are enabled."""
+    if len(targets) == 1 and callable(targets[0]):
+        return parametrize_targets(*_test_targets())(targets[0])
+
+    def decorate(test: Any) -> Any:
+        names = [name for name in ("target", "dev", "ctx") if name in inspect.signature(test).parameters]
+        return _pytest().mark.parametrize(names, _cases(targets or _test_targets(), names))(test)
+
+    return decorate
+
+
+def exclude_targets(*targets: str) -> Any:
+    return parametrize_targets(*(name for name in _test_targets() if name.split()[0] not in targets))
+
+
+def parameter(*values: Any, ids: Any = None, by_dict: dict[str, Any] | None = None) -> Any:
+    if by_dict:
+        ids, values = list(by_dict), tuple(by_dict.values())
+    return _pytest().fixture(params=values, ids=ids, scope="session")(lambda request: request.param)
+
+
+_groups = itertools.count()
+
+
+def parameters(*value_sets: Any, ids: Any = None) -> list[Any]:
+    """Fixtures that take their values together."""
+    name = f"_parameters_{next(_groups)}"
+    sys._getframe(1).f_globals[name] = parameter(*value_sets, ids=ids)
+
+    def column(index: int) -> Any:
+        def value(**fixtures: Any) -> Any:
+            return fixtures[name][index]
+
+        value.__signature__ = inspect.Signature([inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)])  # type: ignore[attr-defined]
+        return _pytest().fixture(scope="session")(value)
+
+    return [column(index) for index in range(len(value_sets[0]))]
+
+
+def fixture(func: Any = None, *, cache_return_value: bool = False) -> Any:
+    return _pytest().fixture(func)
+
+
+def pytest_generate_tests(metafunc: Any) -> None:
+    given = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    taken = {
+        name.strip() for names in given for name in (names.split(",") if isinstance(names, str) else names)
+    }
+    names = [name for name in ("target", "dev") if name in metafunc.fixturenames and name not in taken]
+    if names and "target" not in taken:
+        metafunc.parametrize(names, _cases(_test_targets(), names))
+
+
+def main() -> None:
+    """Runs the tests of the file that calls it."""
+    file = sys._getframe(1).f_code.co_filename
+    sys.exit(_pytest().main([file, *sys.argv[1:]], plugins=[sys.modules[__name__]]))

@@ -1,0 +1,1 @@
+"""TOPI: Relay's operators, applied to tensor expressions with `te.call`."""

@@ -1,0 +1,166 @@
+"""TOPI's arithmetic, reductions and rearrangements."""
+
+import functools
+import string
+from collections.abc import Callable
+from typing import Any
+
+from ferrule._arguments import as_list
+from ferrule.tvm import _intrinsics as intrinsics
+from ferrule.tvm import _scalars as scalars
+from ferrule.tvm._base import Array
+from ferrule.tvm._namespaces import refuse
+from ferrule.tvm._ops import elementwise, indexing, layers, reductions, shapes
+from ferrule.tvm._tensors import Tensor, compute
+from ferrule.tvm._topi.common import apply, renamed
+
+
+def _as_tensor(value: Any, dtype: Any = None) -> Tensor:
+    if isinstance(value, Tensor):
+        return value if dtype in (None, value.dtype) else cast(value, dtype)
+    number = scalars.as_scalar(value)
+    tensor: Tensor = compute((), lambda: number.astype(dtype or number.dtype), "scalar")
+    return tensor
+
+
+_ON_SCALARS = {"add": scalars.Add, "subtract": scalars.Sub, "multiply": scalars.Mul, "divide": scalars.Div}
+_ON_SCALARS |= {"floor_divide": scalars.FloorDiv, "mod": scalars.Mod, "floor_mod": scalars.FloorMod}
+_ON_SCALARS |= {"maximum": scalars.Max, "minimum": scalars.Min, "equal": scalars.EQ, "not_equal": scalars.NE}
+_ON_SCALARS |= {
+    "less": scalars.LT,
+    "less_equal": scalars.LE,
+    "greater": scalars.GT,
+    "greater_equal": scalars.GE,
+}
+_ON_SCALARS |= {"logical_and": scalars.And, "logical_or": scalars.Or, "logical_xor": scalars.Xor}
+_ON_SCALARS |= {"bitwise_and": scalars.And, "bitwise_or": scalars.Or, "bitwise_xor": scalars.Xor}
+_ON_SCALARS |= {"left_shift": scalars.ShiftLeft, "right_shift": scalars.ShiftRight, "power": intrinsics.power}
+
+
+def _binary(name: str) -> Callable[..., Any]:
+    """Either operand may be a scalar, and dtypes mix as they do among scalars."""
+
+    def call(lhs: Any, rhs: Any) -> Any:
+        if not isinstance(lhs, Tensor) and not isinstance(rhs, Tensor):
+            return scalars.folded(_ON_SCALARS[name](lhs, rhs))
+        dtype = scalars.common_dtype(
+            *(x.dtype if isinstance(x, Tensor) else scalars.as_scalar(x).dtype for x in (lhs, rhs))
+        )
+        return apply(vars(elementwise)[name], _as_tensor(lhs, dtype), _as_tensor(rhs, dtype))
+
+    return call
+
+
+globals().update({name: _binary(name) for name in _ON_SCALARS})
+globals().update({name: renamed(vars(elementwise)[name], "x") for name in elementwise.UNARY})
+identity, reinterpret = renamed(vars(elementwise)["copy"], "x"), renamed(elementwise.reinterpret, "x")
+where = renamed(elementwise.where)
+
+
+def cast(x: Any, dtype: Any, span: Any = None) -> Any:
+    return apply(elementwise.cast, x, dtype) if isinstance(x, Tensor) else intrinsics.cast(x, dtype)
+
+
+def clip(x: Tensor, a_min: Any, a_max: Any) -> Any:
+    return _binary("maximum")(_binary("minimum")(x, _as_tensor(a_max, x.dtype)), _as_tensor(a_min, x.dtype))
+
+
+def elemwise_sum(xs: Any) -> Any:
+    return functools.reduce(_binary("add"), xs)
+
+
+def full(shape: Any, dtype: Any, fill_value: Any) -> Any:
+    return compute(shape, lambda *_: scalars.as_scalar(fill_value).astype(dtype), "T_full")
+
+
+def full_like(x: Tensor, fill_value: Any) -> Any:
+    return full(x.shape, x.dtype, fill_value)
+
+
+sum, prod, min, max = map(renamed, (reductions.sum, reductions.prod, reductions.min, reductions.max))
+all, any, cumsum, cumprod = map(
+    renamed, (reductions.all, reductions.any, reductions.cumsum, reductions.cumprod)
+)
+sort, topk = renamed(reductions.sort), renamed(reductions.topk, dtype="int64")
+collapse_sum = renamed(reductions.collapse_sum_to, "data", "target_shape")
+searchsorted = renamed(
+    reductions.searchsorted, "sorted_sequence", "values", "right", "out_dtype", dtype="int64"
+)
+
+
+def argmin(data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
+    return apply(reductions.argmin, data, axis, keepdims, False, select_last_index)
+
+
+def argmax(data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
+    return apply(reductions.argmax, data, axis, keepdims, False, select_last_index)
+
+
+def argsort(
+    data: Tensor, valid_count: None = None, axis: int = -1, is_ascend: Any = 1, dtype: Any = "float32"
+) -> Any:
+    if valid_count is not None:
+        refuse("topi.argsort.valid_count")
+    return apply(reductions.argsort, data, axis, is_ascend, dtype)
+
+
+expand_dims, squeeze, transpose = (
+    renamed(x, "a") for x in (shapes.expand_dims, shapes.squeeze, shapes.transpose)
+)
+reshape, repeat, tile = (renamed(x, "a") for x in (shapes.reshape, shapes.repeat, shapes.tile))
+flip, arange, broadcast_to = (
+    renamed(shapes.reverse, "a", axis=0),
+    renamed(shapes.arange),
+    renamed(shapes.broadcast_to),
+)
+concatenate, stack = renamed(shapes.concatenate, "a_tuple", axis=0), renamed(shapes.stack, "tensors", axis=0)
+layout_transform, shape = renamed(shapes.layout_transform, "array"), renamed(shapes.shape_of, "array")
+ndarray_size, trilu = renamed(shapes.ndarray_size, "array"), renamed(shapes.trilu)
+meshgrid, strided_slice = renamed(shapes.meshgrid, "a_tuple"), renamed(indexing.strided_slice, "a")
+take, gather, gather_nd = (
+    renamed(indexing.take, "a"),
+    renamed(indexing.gather),
+    renamed(indexing.gather_nd, "a"),
+)
+strided_set, reverse_sequence = renamed(indexing.strided_set, "a"), renamed(indexing.reverse_sequence, "a")
+scatter_elements, scatter_nd = renamed(indexing.scatter_elements), renamed(indexing.scatter_nd)
+sequence_mask, unravel_index = renamed(indexing.sequence_mask), renamed(indexing.unravel_index)
+_multibox_prior = renamed(layers._multibox_prior)
+
+
+def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    return as_list(apply(shapes.split, ary, indices_or_sections, axis))
+
+
+def adv_index(data: Tensor, indices: Any) -> Any:
+    return apply(indexing.adv_index, [data, *indices])
+
+
+def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: int, axis: int, dtype: Any) -> Any:
+    return apply(indexing.one_hot, indices, _as_tensor(on_value), _as_tensor(off_value), depth, axis, dtype)
+
+
+def expand_like(a: Tensor, shape_like: Tensor, axis: Any) -> Any:
+    added = sorted(int(one) % shape_like.ndim for one in axis)
+    return broadcast_to(functools.reduce(expand_dims, added, a), shape_like.shape)
+
+
+def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Any:
+    return apply(layers.matmul, a, b, transpose_a=transp_a, transpose_b=transp_b)
+
+
+def einsum(subscripts: str, *operand: Tensor) -> Any:
+    return apply(shapes.einsum, operand, subscripts)
+
+
+def tensordot(a: Tensor, b: Tensor, axes: Any) -> Any:
+    pairs = (
+        (range(a.ndim - axes, a.ndim), range(axes))
+        if isinstance(axes, int)
+        else [x if isinstance(x, Array) else as_list(x) for x in axes]
+    )
+    left, right = list(string.ascii_lowercase[: a.ndim]), list(string.ascii_uppercase[: b.ndim])
+    for i, j in zip(*pairs, strict=True):
+        right[j] = left[i]
+    kept = [letter for letter in left + right if (letter in left) != (letter in right)]
+    return einsum(f"{''.join(left)},{''.join(right)}->{''.join(kept)}", a, b)

@@ -1,0 +1,230 @@
+"""Relay's types."""
+
+import enum
+import functools
+import zlib
+from typing import Any, ClassVar
+
+from ferrule import ir
+from ferrule._errors import InvalidTypeError, InvalidValueError
+from ferrule.tvm import _scalars as scalars
+from ferrule.tvm._base import Array, Attrs, DataType, Node, as_array
+from ferrule.tvm._functions import EnvFunc
+from ferrule.tvm._views import View, part, plain, unwrapper, view
+
+
+class Kind(enum.IntEnum):
+    Type = 0
+    ShapeVar = 1
+    BaseType = 2
+    Shape = 3
+    Constraint = 4
+    AdtHandle = 5
+    TypeData = 6
+
+
+class Type(View, of=(ir.ArrayType, ir.ShapeType)):
+    def __call__(self, *args: Any) -> "TypeCall":
+        return TypeCall(self, args)
+
+
+node_of_type = unwrapper(Type, "a type")
+
+
+def _optional(type: Any) -> Any:
+    return None if type is None else node_of_type(type)
+
+
+def _nodes(types: Array) -> list[Any]:
+    return [node_of_type(type) for type in types]
+
+
+class TensorType(Type, of=ir.TensorType):
+    def __init__(self, shape: Any, dtype: Any = "float32") -> None:
+        shape = as_array(shape)
+        self._hold(ir.TensorType(map(scalars.to_dim, shape), DataType(dtype)), shape=shape)
+
+    @functools.cached_property
+    def shape(self) -> Array:
+        if not isinstance(dims := self._node.shape, tuple):
+            raise InvalidValueError(f"{self} has no fixed rank")
+        return Array(map(scalars.from_dim, dims))
+
+    @property
+    def dtype(self) -> Any:
+        return DataType(self._node.dtype)
+
+    @property
+    def concrete_shape(self) -> tuple[int, ...]:
+        if not all(isinstance(size, scalars.IntImm) for size in self.shape):
+            raise InvalidTypeError(f"{self} has a size that is not fixed")
+        return tuple(map(int, self.shape))
+
+
+def scalar_type(dtype: Any) -> TensorType:
+    return TensorType((), dtype)
+
+
+def is_dynamic(tensor_type: Type) -> bool:
+    return any(None in (type.shape or ()) for type in ir.walk(tensor_type._node, ir.TensorType))
+
+
+class TupleType(Type, of=ir.TupleType):
+    fields = part("items")
+
+    def __init__(self, fields: Any, span: Any = None) -> None:
+        fields = as_array(fields)
+        self._hold(ir.TupleType(_nodes(fields)), fields=fields, span=span)
+
+
+class RefType(Type, of=ir.RefType):
+    value = part("content")
+
+    def __init__(self, value: Any) -> None:
+        self._hold(ir.RefType(node_of_type(value)), value=value)
+
+
+class FuncType(Type, of=ir.FuncType):
+    arg_types, ret_type = part("params"), part("result")
+    type_params, type_constraints = part("type_params"), part("constraints")
+
+    def __init__(
+        self, arg_types: Any, ret_type: Any, type_params: Any = None, type_constraints: Any = None
+    ) -> None:
+        args, params, constraints = as_array(arg_types), as_array(type_params), as_array(type_constraints)
+        node = ir.FuncType(_nodes(args), _optional(ret_type), _nodes(params), _nodes(constraints))
+        self._hold(node, arg_types=args, ret_type=ret_type, type_params=params, type_constraints=constraints)
+
+
+class TypeVar(Type, of=ir.TypeVar):
+    name_hint = plain("name")
+
+    def __init__(self, name_hint: str, kind: Any = Kind.Type) -> None:
+        if Kind(kind) > Kind.Constraint:
+            raise InvalidValueError("only a GlobalTypeVar stands for a data type")
+        self._hold(ir.TypeVar(name_hint, ir.Kind(Kind(kind).name)))
+
+    @property
+    def kind(self) -> Kind:
+        return Kind[self._node.kind]
+
+    @property
+    def var(self) -> Any:
+        return scalars.Var(self.name_hint)
+
+
+class IncompleteType(Type):
+    """A type parameter that nothing declares, so that inference decides it."""
+
+    NAME = "?"
+
+    def __init__(self, kind: Any = Kind.Type) -> None:
+        self._hold(TypeVar(self.NAME, kind)._node, kind=Kind(kind))
+
+
+class TypeRelation(Type, of=ir.TypeRelation):
+    args, num_inputs = part("args"), plain("inputs")
+
+    def __init__(self, func: Any, args: Any, num_inputs: int, attrs: Attrs | None) -> None:
+        args, name = as_array(args), None if func is None else func.name.removeprefix(EnvFunc.RELATIONS)
+        self._hold(
+            ir.TypeRelation(name, _nodes(args), num_inputs, None if attrs is None else attrs._values),
+            args=args,
+        )
+
+    @property
+    def func(self) -> EnvFunc | None:
+        return EnvFunc(EnvFunc.RELATIONS + self._node.name) if self._node.name else None
+
+    @property
+    def attrs(self) -> Attrs | None:
+        return Attrs("Attrs", self._node.attrs) if self._node.attrs else None
+
+
+class GlobalTypeVar(Type):
+    """Two of one name are the same."""
+
+    name_hint = plain("name")
+
+    def __init__(self, name_hint: str, kind: Any = Kind.AdtHandle) -> None:
+        self._hold(ir.DataType(name_hint), kind=Kind(kind))
+
+    var = TypeVar.var
+
+
+class TypeCall(Type, of=ir.DataType):
+    args = part("args")
+
+    def __init__(self, func: Any, args: Any) -> None:
+        args = as_array(args)
+        self._hold(
+            ir.DataType(func.name_hint if isinstance(func, GlobalTypeVar | TypeVar) else "", _nodes(args)),
+            func=func,
+            args=args,
+        )
+
+    @functools.cached_property
+    def func(self) -> GlobalTypeVar:
+        return GlobalTypeVar(self._node.name)
+
+
+class TypeData(Node):
+    def __init__(self, header: GlobalTypeVar, type_vars: Any, constructors: Any) -> None:
+        self.header, self.type_vars, self.constructors = header, as_array(type_vars), as_array(constructors)
+        fields = {constructor.name_hint: _nodes(constructor.inputs) for constructor in self.constructors}
+        if len(fields) != len(self.constructors):
+            raise InvalidValueError(f"two constructors of {header.name_hint} have one name")
+        self._node = ir.TypeDef(fields, _nodes(self.type_vars))
+        for index, constructor in enumerate(self.constructors):
+            constructor._join(self, index)
+
+    def __repr__(self) -> str:
+        return f"type {self.header.name_hint} {self._node!r}"
+
+
+class Constructor(Node):
+    """The core knows it by its name. That, or its tag, finds the last one that was made."""
+
+    _known: ClassVar[dict[str | int, "Constructor"]] = {}
+
+    def __init__(self, name_hint: str, inputs: Any, belong_to: GlobalTypeVar) -> None:
+        self.name_hint, self.inputs, self.belong_to, self.tag = name_hint, as_array(inputs), belong_to, -1
+        self._known[name_hint] = self
+
+    def _join(self, data: TypeData, index: int) -> None:
+        self._data, self.tag = data, (zlib.crc32(data.header.name_hint.encode()) >> 13 << 12) + index
+        self._known[self.name_hint] = self._known[self.tag] = self
+
+    @classmethod
+    def _find(cls, key: str | int) -> "Constructor":
+        if key not in cls._known:
+            raise InvalidValueError(f"no data type has the constructor {key!r}")
+        return cls._known[key]
+
+    @property
+    def checked_type(self) -> FuncType:
+        return FuncType(self.inputs, self.belong_to(*self._data.type_vars), self._data.type_vars)
+
+    def __call__(self, *args: Any) -> Any:
+        from ferrule.tvm._expressions import Call  # It is written with types.
+
+        return Call(self, args)
+
+    def _identity(self) -> object:
+        return self.belong_to.name_hint, self.name_hint
+
+    def __repr__(self) -> str:
+        return self.name_hint
+
+
+def data_of(name: str, definition: ir.TypeDef) -> TypeData:
+    header = GlobalTypeVar(name)
+    constructors = [Constructor(own, view(fields), header) for own, fields in definition.constructors.items()]
+    return TypeData(header, view(definition.type_params), constructors)
+
+
+def without_size_params(type: ir.Type) -> Any:
+    """TVM's function types do not list their sizes."""
+    return ir.rewrite(
+        type, lambda f: ir.FuncType(f.params, f.result, f.type_params, f.constraints), ir.FuncType
+    )

@@ -1,0 +1,126 @@
+"""TVM's calls for TensorFlow and ONNX models."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import tensorflow as tf
+from ferrule.tvm.contrib import graph_runtime
+from ferrule.tvm.relay.testing import tf as helpers
+
+from ferrule import tvm
+from ferrule.tvm import relax, relay
+
+v1 = tf.compat.v1
+
+
+def through_graph(graph_def, feeds, outputs=None):
+    shapes = {name: x.shape for name, x in feeds.items()}
+    mod, params = relay.frontend.from_tensorflow(graph_def, layout="NCHW", shape=shapes, outputs=outputs)
+    with relay.build_config(opt_level=3):
+        graph, lib, params = relay.build(mod, "llvm", params=params)
+    module = graph_runtime.create(graph, lib, tvm.cpu(0))
+    module.run(**params, **feeds)
+    return [module.get_output(i).asnumpy() for i in range(module.get_num_outputs())]
+
+
+def check(got, want):
+    for a, b in zip(got, want, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6, strict=True)
+
+
+def test_a_frozen_graph_with_defaults(rng):
+    feeds = {"x": rng.standard_normal((2, 6), np.float32), "given": np.float32([2, 3, 4, 5, 6, 7])}
+    with tf.Graph().as_default(), v1.Session() as session:
+        given, kept = (v1.placeholder_with_default(tf.ones(6), None, name) for name in ("given", "kept"))
+        weight = v1.Variable(rng.standard_normal(6, np.float32))
+        pieces = tf.split(v1.placeholder("float32", None, "x") * given + kept * weight, 3, 1, name="pieces")
+        session.run(v1.global_variables_initializer())
+        want = session.run(pieces, {f"{name}:0": x for name, x in feeds.items()})
+        frozen = helpers.ProcessGraphDefParam(helpers.AddShapesToGraphDef(session, "pieces"))
+    check(through_graph(frozen, feeds), want)
+    check(through_graph(frozen, feeds, ["pieces:2"]), want[2:])
+
+
+def test_pixels_stand_in_for_a_jpeg(rng):
+    pixels = rng.integers(0, 256, (4, 5, 3), np.uint8)
+    with tf.Graph().as_default() as graph:
+        tf.cast(tf.image.decode_jpeg(b"", 3), "float32") / 2
+    check(through_graph(graph.as_graph_def(), {"DecodeJpeg/contents": pixels}), [np.float32(pixels) / 2])
+
+
+def test_lstm_cells_get_their_state_as_inputs(rng):
+    x, (c, h) = rng.standard_normal((2, 3), np.float32), rng.standard_normal((2, 2, 2, 3), np.float32)
+    weights = rng.standard_normal((2, 6, 12), np.float32)
+
+    def layers(x, c, h):
+        states = []
+        for i in range(2):
+            cell = tf.raw_ops.LSTMBlockCell(
+                x=x,
+                cs_prev=c[i],
+                h_prev=h[i],
+                w=weights[i],
+                b=tf.ones(12),
+                name="cell",
+                **dict.fromkeys(("wci", "wcf", "wco"), tf.zeros(3)),
+            )
+            x, states = cell.h, [*states, [cell.cs, cell.h]]
+        return x, states
+
+    with tf.Graph().as_default() as graph:
+        layers(v1.placeholder("float32", x.shape, "x"), *[[tf.zeros((2, 3))] * 2] * 2)
+    check(
+        through_graph(graph.as_graph_def(), {"x": x, "cell_c": c, "cell_h": h}),
+        map(np.array, layers(x, c, h)),
+    )
+
+
+@pytest.mark.parametrize("kind", ["debug", "vm"])
+def test_a_loop_gives_all_its_variables(kind):
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph, v1.Session() as session:
+            n = v1.placeholder("int32", (), "n")
+            step = lambda i, total: (i + 1, tf.cond(i % 2 > 0, lambda: total * 3, lambda: total - i))  # noqa: E731
+            want = session.run(tf.while_loop(lambda i, _: i < n, step, [0, 5]), {n: 7})
+    finally:
+        v1.enable_control_flow_v2()
+    mod, params = relay.frontend.tensorflow.from_tensorflow(graph.as_graph_def(add_shapes=True))
+    check([x.numpy() for x in relay.create_executor(kind, mod).evaluate()(n=7, **params)], want)
+
+
+def test_a_function_of_version_2(rng):
+    @tf.function(input_signature=[tf.TensorSpec((None, 3))])
+    def function(x):
+        rows = tf.map_fn(lambda row: tf.cond(row[0] > 0, lambda: row * 2, lambda: -row), x)
+        return rows, tf.reduce_sum(rows)
+
+    graph_def, data = (
+        function.get_concrete_function().graph.as_graph_def(),
+        rng.standard_normal((5, 3), np.float32),
+    )
+    mod, params = relay.frontend.tensorflow2.from_tensorflow(
+        graph_def, outputs=["Identity:output:0", "Identity_1:output:0"]
+    )
+    mod["main"] = relay.ExprMutator().visit(mod["main"])
+    executable = relay.vm.compile(mod, tvm.target.Target("llvm", host="llvm"), params=params)
+    check(
+        helpers.vmobj_to_list(tvm.runtime.vm.VirtualMachine(executable, tvm.cpu()).invoke("main", data)),
+        function(data),
+    )
+
+
+def test_onnx_into_relay_and_relax(rng):
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 17]> g (float[n, 2] x) => (float[n, 3] y)
+        <float[2, 3] w = {1, 2, 3, 4, -5, 6}>
+        { product = MatMul(x, w) y = Softmax(product) }"""
+    )
+    data = rng.standard_normal((4, 2), np.float32)
+    want = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": data})
+    mod, params = relay.frontend.from_onnx(model, {"x": data.shape})
+    assert mod["main"].checked_type.ret_type == relay.TensorType((4, 3))
+    check([relay.create_executor("graph", mod, params=params).evaluate()(data).numpy()], want)
+    machine = relax.VirtualMachine(relax.build(relax.frontend.onnx.from_onnx(model), "llvm"), tvm.cpu())
+    check([machine["main"](data).numpy()], want)
