@@ -39,7 +39,7 @@ def test_the_languages_operators_and_prelude_are_listed():
 
 
 @pytest.mark.parametrize(
-    "page", ["language", "extending", "tensorflow", "kernels", "scheduling-a-matmul", "gpus"]
+    "page", ["language", "extending", "tensorflow", "kernels", "scheduling-a-matmul", "gpus", "tvm"]
 )
 def test_the_examples_hold(page, tmp_path):
     blocks = re.findall("```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)

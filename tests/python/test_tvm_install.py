@@ -75,8 +75,9 @@ def test_every_listed_name_exists():
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("import ferrule.tvm.autotvm", "tvm.autotvm is not offered.*\n.*ferrule.compile"),
-        ("from ferrule.tvm.contrib import cudnn", "tvm.contrib.cudnn is not offered.*\n.*register_function"),
+        ("import ferrule.tvm.micro", "tvm.micro is not offered.*\n.*ferrule.load"),
+        ("from ferrule.tvm.autotvm import tuner", "tvm.autotvm.tuner is not offered.*\n.*ferrule.compile"),
+        ("from ferrule.tvm.contrib import cudnn; cudnn.conv_forward", "not offered.*\n.*register_function"),
         ("from ferrule.tvm.relay.expr import Lett", "there is tvm.relay.expr.Let\n"),
         ("tvm.relay.nn.sparse_dense", "ferrule.te.register_operator"),
         ("tvm.te.extern", "ferrule.te.script"),
@@ -88,4 +89,4 @@ def test_every_listed_name_exists():
 def test_what_is_not_offered_points_to_ferrule(statement, message):
     with pytest.raises(ferrule.UnsupportedError, match=message):
         exec(statement, {"tvm": tvm, "x": tvm.compute((2,), lambda i: i)})
-    assert not hasattr(tvm, "autotvm")
+    assert not hasattr(tvm, "micro")

@@ -67,6 +67,18 @@ def test_topi(operands, call, reference, rng):
     check(results, outputs, reference(*arrays))
 
 
+def test_the_references_of_topi(rng):
+    x, w = arrays_for([cases.IMAGE, (4, 2, 3, 3)], rng)
+    conv = cases.by_torch(lambda x, w: cases.nn.conv2d(x, w.reshape(8, 1, 3, 3), None, 2, 1, groups=4))
+    for got, want in [
+        (topi.testing.depthwise_conv2d_python_nchw(x, w, 2, "SAME"), conv(x, w)),
+        (topi.testing.softmax_python(x), cases.by_torch(lambda x: x.softmax(-1))(x)),
+        (topi.testing.strided_slice_python(x, [1, 3], [2, 0], [1, -2]), x[1:2, 3:0:-2]),
+        (topi.testing.upsampling_python(x, 2), x.repeat(2, 2).repeat(2, 3)),
+    ]:
+        np.testing.assert_allclose(got, want, rtol=2e-5, atol=2e-5, strict=True)
+
+
 def test_attributes_describe_weights_that_have_no_annotation():
     n = te.var("n")
     x = relay.var("x", shape=(n, 6, 9, 9))

@@ -315,6 +315,10 @@ def test_passes_change_what_they_say():
         (transform.FuseOps(), shared * shared, shared * shared),
     ]:
         tvm.ir.assert_structural_equal(run_opt_pass(before, step), after, map_free_vars=True)
+    assert relay.ir_pass.fold_constant(relay.negative(c(2))).data.asnumpy() == -2
+    optimised, _ = relay.optimize(tvm.IRModule.from_expr(shared * shared), "llvm")
+    assert "fused" in optimised.astext()
+    assert relay.create_executor(mod=optimised).evaluate()(4).numpy() == 25
     flat = run_opt_pass(shared * shared, transform.ToANormalForm())
     assert flat.body.value.args == [flat.var, flat.var]
     p = relay.Prelude()

@@ -27,7 +27,7 @@ def test_scalars_keep_their_form_and_compare_late():
         "int32",
         "float32",
     )
-    assert isinstance(x + 1, tvm.tir.Add)
+    assert (type(x + 1), str(tvm.max(x + 1, 2) < 5)) == (tvm.tir.Add, "(max((x + 1), 2) < 5)")
     assert x == x != tvm.var("x")
     assert (x + 1 == x + 1).dtype == "bool"
     assert not x + 1 == x + 1  # noqa: SIM201
@@ -71,7 +71,8 @@ def test_sizes_and_scalars_as_arguments(rng, tmp_path):
     s[b].parallel(outer)
     s[b].pragma(outer, "parallel_launch_point")
     s[b].vectorize(inner)
-    assert s[b].leaf_iter_vars == [outer, inner]
+    assert s[b].leaf_iter_vars == [outer, inner] == [s[b].relations[0].outer, s[b].relations[0].inner]
+    assert s[b].iter_var_attrs[inner].iter_type == tvm.schedule.IterVar.Vectorized
     assert "parallel" in str(tvm.lower(s, [a, scale, b], simple_mode=True))
     tvm.build(s, [a, scale, b], "llvm", name="scaled").export_library(tmp_path / "kernel.so")
     kernel = tvm.module.load(tmp_path / "kernel.so")

@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 import ferrule
+from ferrule import ir
 from ferrule._errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from ferrule.tvm._arrays import NDArray, load_param_dict
 from ferrule.tvm._devices import ferrule_target
 from ferrule.tvm._executors import compile_function, leaves, with_params
 from ferrule.tvm._libraries import BenchmarkResult, Module
-from ferrule.tvm._module import as_module
+from ferrule.tvm._module import IRModule, as_module
 from ferrule.tvm._values import from_core, to_core
 
 
@@ -57,6 +58,13 @@ def build(
     source = as_module(mod if ir_mod is None else ir_mod)
     model = compile_function(with_params(source, params), source._entry, ferrule_target(target))
     return GraphLibrary({"main": model}, list(params or {}))
+
+
+def optimize(mod: Any, target: Any = None, params: Any = None) -> tuple[IRModule, dict[str, NDArray]]:
+    """What `build` would compile, in Ferrule's own operators."""
+    source = with_params(mod, params)
+    needed = source._only(source._reachable([source._entry]))
+    return IRModule._of(ir.optimize(needed, source._entry, ferrule_target(target))), {}
 
 
 class GraphModule(Module):

@@ -20,7 +20,7 @@ MODULES = {
         _functions Object register_object register_node=register_object register_extension=register_object
         _scalars const
         _intrinsics
-        _tensors placeholder compute reduce_axis thread_axis tag_scope
+        _tensors placeholder compute reduce_axis thread_axis tag_scope Range
         _schedules create_schedule
         _kernels lower build
         _passes build_config
@@ -117,6 +117,7 @@ MODULES = {
     "topi.image": "_topi.nn resize=_resize resize2d=_resize2d",
     "topi.nn": "_topi.nn",
     "topi.testing": """
+        _topi.references
         _topi.schedules get_injective_schedule=_for_target get_elemwise_schedule=_for_target
         _topi.schedules get_broadcast_schedule=_for_target get_reduce_schedule=_for_target
     """,
@@ -136,7 +137,7 @@ MODULES = {
         _module Module
         _passes build_config module_pass function_pass
         _executors create_executor
-        _graph_executor build
+        _graph_executor build optimize
         _relay.analysis alpha_equal
         _relay.functors ExprFunctor ExprVisitor ExprMutator
         _relay.prelude Prelude
@@ -161,8 +162,9 @@ MODULES = {
         +runtime.container
         _executors compile VMCompiler Executable VirtualMachine
     """,
+    "relay.base": "_base Span SourceName",
     "relay.build_module": """
-        _graph_executor build
+        _graph_executor build optimize
         _executors create_executor bind_params_by_name
         _passes build_config
     """,
@@ -172,6 +174,11 @@ MODULES = {
     """,
     "relay.expr_functor": "_relay.functors",
     "relay.frontend": "_frontends from_tensorflow from_onnx",
+    "relay.ir_pass": """
+        +relay.analysis
+        _relay.ir_pass infer_type fold_constant dead_code_elimination eliminate_common_subexpr
+        _relay.ir_pass to_a_normal_form to_graph_normal_form
+    """,
     "relay.loops": "_relay.scopes while_loop",
     "relay.module": "_module Module",
     "relay.op": """
@@ -294,8 +301,16 @@ _SAME = {
 }
 ALIASES = {alias: path for path, aliases in _SAME.items() for alias in aliases.split()}
 
-# These can be imported, as files often do without needing them, and are refused when they are called.
-PLACEHOLDERS = ("relay.testing.check_grad", "relay.transform.gradient", "relay.prelude.StaticTensorArrayOps")
+# Files often import these without needing them. So importing one works, and using it is refused.
+_EMPTY_MODULES = """
+autotvm auto_scheduler meta_schedule rpc parser relay.dataflow_pattern relay.quantize
+contrib.cblas contrib.cc contrib.clang contrib.cublas contrib.cudnn contrib.download contrib.nvcc contrib.rocm
+"""
+_PLACEHOLDERS = """
+contrib.nvcc.have_fp16 contrib.nvcc.have_int8 relay.dataflow_pattern.is_op relay.dataflow_pattern.wildcard
+relay.prelude.StaticTensorArrayOps relay.testing.check_grad relay.transform.gradient
+"""
+EMPTY_MODULES, PLACEHOLDERS = _EMPTY_MODULES.split(), _PLACEHOLDERS.split()
 
 # By any part of a dotted name that is not offered: the nearest thing in Ferrule.
 _ADVICE = """

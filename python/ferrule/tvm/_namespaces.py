@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from ferrule._errors import UnsupportedError
-from ferrule.tvm._names import ADVICE, ALIASES, GENERAL_ADVICE, MODULES, PLACEHOLDERS
+from ferrule.tvm._names import ADVICE, ALIASES, EMPTY_MODULES, GENERAL_ADVICE, MODULES, PLACEHOLDERS
 
 _HOME = "ferrule.tvm"
 
@@ -63,7 +63,7 @@ def _made_in(source: str) -> list[str]:
 def _entries(path: str) -> dict[str, tuple[str, str]]:
     """Each name in a module, with the file that has it and its name there. The first of a name counts."""
     entries: dict[str, tuple[str, str]] = {}
-    for line in MODULES[path].strip().splitlines():
+    for line in MODULES.get(path, "").strip().splitlines():
         source, *names = line.split()
         if source.startswith("+"):
             entries = _entries(source[1:]) | entries
@@ -132,7 +132,7 @@ class _Finder:
         path = self._path_of(name)
         if path is None or (name.startswith(f"{_HOME}._") and not _is_module(path.partition(".")[0])):
             return None
-        if path not in MODULES:
+        if path not in MODULES and path not in EMPTY_MODULES:
             raise _NoModuleError(why_not(path))
         return ModuleSpec(name, self, is_package=True, loader_state=path)  # type: ignore[arg-type]
 

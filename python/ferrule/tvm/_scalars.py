@@ -191,6 +191,10 @@ def _quotient(a: te.Expr, b: te.Expr) -> Any:
     return a // b if _rounds_alike(a, b) else (a - _remainder(a, b)) // b
 
 
+_SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Mod": "%", "And": "&&", "Or": "||"}
+_SIGNS |= {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
+
+
 class _Binary(PrimExpr):
     _fields = ("a", "b")
     _function: ClassVar[Callable[[te.Expr, te.Expr], te.Expr]]
@@ -198,6 +202,12 @@ class _Binary(PrimExpr):
     def __init__(self, a: Any, b: Any, span: Any = None) -> None:
         self.a, self.b = as_scalar(a), as_scalar(b)
         super().__init__(*combine(type(self)._function, self.a, self.b))
+
+    def __repr__(self) -> str:
+        name = type_name(self)
+        return (
+            f"({self.a} {_SIGNS[name]} {self.b})" if name in _SIGNS else f"{name.lower()}({self.a}, {self.b})"
+        )
 
 
 def _binary_class(name: str, function: Callable[[Any, Any], Any]) -> Any:

@@ -1,12 +1,13 @@
 """Schedules of tensor expressions."""
 
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from ferrule import te
 from ferrule._arguments import as_list, type_name
 from ferrule._errors import InvalidTypeError
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, Node
+from ferrule.tvm._base import Array, Node, convert
 from ferrule.tvm._tensors import ComputeOp, IterVar, Operation, Tensor, tensors_of
 
 
@@ -26,9 +27,31 @@ def _scope(scope: str) -> str:
     return "shared" if scope == "warp" or scope.startswith("shared") else scope or "global"
 
 
+class Split(NamedTuple):
+    parent: IterVar
+    outer: IterVar
+    inner: IterVar
+    factor: Any
+    nparts: Any
+
+
+class Fuse(NamedTuple):
+    outer: IterVar
+    inner: IterVar
+    fused: IterVar
+
+
 class Stage(Node):
+    """`relations` and `iter_var_attrs` record the calls that were made on it."""
+
     def __init__(self, stage: te.Stage) -> None:
         self._stage = stage
+        self.relations: list[Split | Fuse] = []
+        self.iter_var_attrs: dict[IterVar, SimpleNamespace] = {}
+
+    def _note(self, var: IterVar, **facts: Any) -> None:
+        blank = SimpleNamespace(iter_type=var.iter_type, bind_thread=None)
+        vars(self.iter_var_attrs.setdefault(var, blank)).update(facts)
 
     @property
     def op(self) -> Operation:
@@ -47,32 +70,48 @@ class Stage(Node):
 
     def split(
         self, parent: IterVar, factor: Any = None, nparts: Any = None, disable_predication: bool = False
-    ) -> tuple[IterVar, ...]:
-        return tuple(map(self._loop, self._stage.split(_axis(parent), factor, nparts)))
+    ) -> tuple[IterVar, IterVar]:
+        outer, inner = map(self._loop, self._stage.split(_axis(parent), factor, nparts))
+        self.relations.append(Split(parent, outer, inner, convert(factor), convert(nparts)))
+        return outer, inner
 
     def fuse(self, *args: IterVar) -> IterVar:
-        return self._loop(self._stage.fuse(*map(_axis, args)))
+        if len(args) < 2:
+            return self._loop(self._stage.fuse(*map(_axis, args)))
+        outer, inner = self.fuse(*args[:-1]), args[-1]
+        fused = self._loop(self._stage.fuse(_axis(outer), _axis(inner)))
+        self.relations.append(Fuse(outer, inner, fused))
+        return fused
 
     def reorder(self, *args: IterVar) -> None:
         self._stage.reorder(*map(_axis, args))
 
     def tile(self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any) -> tuple[IterVar, ...]:
-        return tuple(map(self._loop, self._stage.tile(_axis(x_parent), _axis(y_parent), x_factor, y_factor)))
+        (x_outer, x_inner), (y_outer, y_inner) = (
+            self.split(x_parent, x_factor),
+            self.split(y_parent, y_factor),
+        )
+        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        return x_outer, y_outer, x_inner, y_inner
 
     def vectorize(self, var: IterVar) -> None:
         self._stage.vectorize(_axis(var))
+        self._note(var, iter_type=IterVar.Vectorized)
 
     def unroll(self, var: IterVar) -> None:
         self._stage.unroll(_axis(var))
+        self._note(var, iter_type=IterVar.Unrolled)
 
     def parallel(self, var: IterVar) -> None:
         self._stage.parallel(_axis(var))
+        self._note(var, iter_type=IterVar.Parallelized)
 
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
         if not isinstance(thread_ivar, IterVar) or not thread_ivar.thread_tag:
             raise InvalidTypeError("a loop is bound to what thread_axis gives")
         if isinstance(thread_ivar._axis, te.ThreadAxis):
             self._stage.bind(_axis(ivar), thread_ivar._axis)
+        self._note(ivar, bind_thread=thread_ivar)
 
     def set_store_predicate(self, predicate: Any) -> None:
         self._stage.set_store_predicate(scalars.as_scalar(predicate)._value)
@@ -94,9 +133,6 @@ class Stage(Node):
 
     pragma = prefetch = storage_align = double_buffer = _hint
 
-    def _identity(self) -> object:
-        return id(self._stage._schedule), self._stage.op
-
 
 class Schedule(Node):
     def __init__(self, ops: Any) -> None:
@@ -104,13 +140,17 @@ class Schedule(Node):
             x.op if isinstance(x, Tensor) else x for x in (ops if isinstance(ops, Array) else as_list(ops))
         )
         self._schedule = te.create_schedule(_core_of(self.outputs))
+        self._stages: dict[te.Operation, Stage] = {}
 
     def __getitem__(self, key: Any) -> Stage:
-        return Stage(self._schedule[_core_of(key)])
+        return self._kept(self._schedule[_core_of(key)])
+
+    def _kept(self, stage: te.Stage) -> Stage:
+        return self._stages.setdefault(stage.op, Stage(stage))
 
     @property
     def stages(self) -> Array:
-        return Array(map(Stage, self._schedule.stages))
+        return Array(map(self._kept, self._schedule.stages))
 
     def normalize(self) -> "Schedule":
         return self

@@ -32,7 +32,7 @@ class Range(Node):
 class IterVar(scalars.PrimExpr):
     """A loop, or an axis of a GPU's grid. In a formula it is its variable."""
 
-    DataPar, ThreadIndex, CommReduce = range(3)
+    DataPar, ThreadIndex, CommReduce, Ordered, DimInfo, Unrolled, Vectorized, Parallelized = range(8)
     dom: Range | None = None
 
     def __init__(self, axis: Any, iter_type: int, dom: Range | None = None, thread_tag: str = "") -> None:

@@ -40,6 +40,10 @@ def InferType() -> Pass:
     return _pass("InferType", 0, _infer)
 
 
+def InferTypeLocal(expr: Any) -> Any:
+    return expr.checked_type
+
+
 def FoldConstant(fold_qnn: bool = False) -> Pass:
     return _each_function("FoldConstant", 2, ir.fold_constants)
 

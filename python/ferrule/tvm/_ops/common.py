@@ -123,6 +123,13 @@ def move_axis(x: Any, source: int, place: int) -> Any:
     return ops.transpose(x, order)
 
 
+def slice_axis(x: Any, axis: int, start: Any, size: Any) -> Any:
+    """The run fails unless all of it is there."""
+    sizes, starts = list(shape(x)), [0] * rank(x)
+    sizes[axis_of(axis, len(sizes))], starts[axis] = size, start
+    return ops.slice(x, starts, sizes, [1] * len(sizes))
+
+
 def along(vector: Any, axes: Any, x: Any, name: str) -> Any:
     """A tensor with the sizes of these axes of `x`, laid along them."""
     own = [axis_of(axis, rank(x)) for axis in listed(axes)]

@@ -140,10 +140,9 @@ def topk(
     """A `k` below 1 takes all."""
 
     def first(sizes: tuple[Any, ...]) -> Any:
-        order, kept = ops.argsort(data, axis, not is_ascend), list(shape(data))
+        order = ops.argsort(data, axis, not is_ascend)
         if not isinstance(sizes[0], int) or sizes[0] > 0:
-            kept[common.axis_of(axis, len(kept))] = sizes[0]
-            order = ops.slice(order, [0] * len(kept), kept, [1] * len(kept))
+            order = common.slice_axis(order, axis, 0, sizes[0])
         values, indices = ops.take_along(data, order, axis), cast(order, dtype)
         return common.choice("ret_type", ret_type, both=(values, indices), values=values, indices=indices)
 

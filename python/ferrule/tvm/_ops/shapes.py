@@ -1,5 +1,6 @@
 """Operators that make tensors, or move their elements."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -199,21 +200,17 @@ def _pieces(attrs: dict[str, Any]) -> int:
 
 @operator("split", results=_pieces)
 def split(data: Operand, indices_or_sections: Any, axis: Any = 0) -> Any:
-    if isinstance(count := indices_or_sections, tuple):
-        return ops.split(data, indices_or_sections, axis)
-    if count < 1:
-        raise InvalidValueError(f"a tensor cannot be split into {count} sections")
-    sizes, axis = list(common.shape(data)), common.axis_of(axis, rank(data))
-    whole, sizes[axis] = sizes[axis], sizes[axis] // count
-    data = common.checked(
-        data, ir.scalar("eq", whole % count, 0), f"{whole} does not divide into {count} sections"
-    )
-    return [
-        ops.slice(
-            data, [i * size if at == axis else 0 for at, size in enumerate(sizes)], sizes, [1] * len(sizes)
+    whole, cuts = common.shape(data)[common.axis_of(axis, rank(data))], indices_or_sections
+    if not isinstance(cuts, tuple):
+        if cuts < 1:
+            raise InvalidValueError(f"a tensor cannot be split into {cuts} sections")
+        data = common.checked(
+            data, ir.scalar("eq", whole % cuts, 0), f"{whole} does not divide into {cuts} sections"
         )
-        for i in range(count)
-    ]
+        bounds = [i * (whole // cuts) for i in range(cuts + 1)]
+    else:
+        bounds = [0, *cuts, whole]
+    return [common.slice_axis(data, axis, start, end - start) for start, end in itertools.pairwise(bounds)]
 
 
 @operator("repeat")

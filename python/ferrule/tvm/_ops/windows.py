@@ -47,11 +47,6 @@ def _convolve(count: int, data: Any, weight: Any, transposed: bool = False, **at
         sliding, w = _sliding(window, attrs["strides"], attrs["dilation"], attrs["padding"]), weight
         if transposed:
             extra = per_axis(attrs["output_padding"], count, "output_padding")
-            if any(
-                more >= max(sizes)
-                for more, *sizes in zip(extra, sliding["strides"], sliding["dilations"], strict=True)
-            ):
-                raise InvalidValueError(f"the output_padding {extra} must be less than the strides")
             sliding["after"] = [after - more for after, more in zip(sliding["after"], extra, strict=True)]
             return ops.conv_transpose(x, w, groups=groups, **sliding)
         if 1 < groups == shape(x)[-1] == outputs and inputs != 1:  # Depthwise, with the multiplier along I.

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ferrule import ir, ops
-from ferrule._errors import InvalidTypeError
+from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm._operator import Operand, operator
 from ferrule.tvm._ops import common, layers, windows
 from ferrule.tvm._ops.common import along, dtype_of, floats, rank, scalar, shape
@@ -248,7 +248,11 @@ def _convolutions(count: int) -> dict[str, Any]:
         out_layout: Any = None,
         out_dtype: Any = None,
     ) -> Any:
-        return windows._convolve(count, transposed=True, **common.arguments(locals()))
+        result = windows._convolve(count, transposed=True, **common.arguments(locals()))
+        pairs = zip(*(common.per_axis(x, count, "strides") for x in (output_padding, strides)), strict=True)
+        if any(extra >= stride for extra, stride in pairs):
+            raise InvalidValueError(f"the output_padding {output_padding} must be less than the strides")
+        return result
 
     made: dict[str, Any] = {f"conv{count}d": conv, f"conv{count}d_transpose": conv_transpose}
     return {name: operator(f"relax.nn.{name}", dtypes=2)(translate) for name, translate in made.items()}

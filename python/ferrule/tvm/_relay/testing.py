@@ -11,21 +11,15 @@ from ferrule._errors import InvalidTypeError
 from ferrule.tvm import _arrays as arrays
 from ferrule.tvm._devices import Device, enabled
 from ferrule.tvm._executors import leaves
-from ferrule.tvm._expressions import Function
-from ferrule.tvm._module import IRModule
 from ferrule.tvm._passes import Pass, Sequential
+from ferrule.tvm._relay.ir_pass import run_pass
 from ferrule.tvm._relay.prelude import Prelude
-from ferrule.tvm._transforms import InferType
 from ferrule.tvm._values import ConstructorValue
 
 
 def run_opt_pass(expr: Any, opt_pass: Any, import_prelude: bool = False) -> Any:
-    mod = IRModule.from_expr(expr)
-    if import_prelude:
-        Prelude(mod)
     step = opt_pass if isinstance(opt_pass, Pass) else Sequential(opt_pass)
-    entry = InferType()(step(InferType()(mod)))["main"]
-    return entry if isinstance(expr, Function) else entry.body
+    return run_pass(expr, step, Prelude().mod if import_prelude else None)
 
 
 def run_infer_type(expr: Any) -> Any:
