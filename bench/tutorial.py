@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 
 import measure
@@ -21,16 +20,15 @@ def bench(threads: int, rounds: int, peak: float) -> None:
         exec("\n".join(re.findall("```python\n(.*?)```", PAGE.read_text(), re.DOTALL)), page)
     a, b, flops = page["a"], page["b"], 2 * page["N"] ** 3
     torch.set_num_threads(threads)
-    peer = partial(torch.mm, torch.from_numpy(a), torch.from_numpy(b), out=torch.empty(a.shape))
+    out = torch.empty(a.shape)  # Both write here: unlike numpy's arrays, it starts on a cache line.
+    peer = partial(torch.mm, torch.from_numpy(a), torch.from_numpy(b), out=out)
     print(
         f"\nThe tutorial's matmul of {page['N']} cubed beside PyTorch {torch.__version__}, f32, "
         f"{threads} threads, FMA peak {peak / 1e9:.0f} GFLOP/s\n\n"
         "| Step | ms | GFLOP/s | Share of peak | Beside PyTorch (95%) |\n" + "|---" * 5 + "|"
     )
     for name, kernel in page["steps"].items():
-        result = measure.compare(
-            partial(kernel, a, b, np.empty_like(a)), peer, rounds if name == "threads" else 5
-        )
+        result = measure.compare(partial(kernel, a, b, out.numpy()), peer, rounds if name == "threads" else 5)
         print(
             f"| {name} | {result.ours * 1e3:.1f} | {flops / result.ours / 1e9:.0f} "
             f"| {flops / result.ours / peak:.0%} "

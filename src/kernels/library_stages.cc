@@ -81,8 +81,9 @@ class StageWriter {
 
   /// A stage of its own, even if it is an operand or a constant.
   te::Tensor result(const ir::Expr& atom, const std::string& name) const {
-    return builder_.definition(atom) != nullptr ? stages_.at(atom)
-                                                : stage_for(name.empty() ? "copy" : name, formula(atom), {.conditions = conditions_});
+    return builder_.definition(atom) != nullptr
+               ? stages_.at(atom)
+               : stage_for(name.empty() ? "copy" : name, formula(atom), {.conditions = conditions_});
   }
 
  private:
