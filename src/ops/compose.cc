@@ -141,17 +141,17 @@ Value nonzero(const Value& x) {
               {call("floordiv", {offsets, {b, b.values(DType::I64, {x.rank()}, strides)}}), shape_of(x)});
 }
 
-const Value& require_float(const Value& x) {
+Value require_float(const Value& x) {
   if (!is_float(x.dtype())) throw Error(ErrorKind::Type, "the operand must be a float, not {}", x.dtype());
   return x;
 }
 
-const Value& require_integer(const Value& x) {
+Value require_integer(const Value& x) {
   if (!is_integer(x.dtype())) throw Error(ErrorKind::Type, "expected integers, but got {}", x.dtype());
   return x;
 }
 
-const Value& require_axes(const Value& x, int64_t least) {
+Value require_axes(const Value& x, int64_t least) {
   if (x.rank() < least)
     throw Error(ErrorKind::Value, "the operand needs at least {} axes but has {}", least, x.rank());
   return x;

@@ -131,9 +131,9 @@ struct Composite : Op {
 };
 
 /// These throw unless `x` has such a dtype, or a rank of at least `least`.
-const Value& require_float(const Value& x);
-const Value& require_integer(const Value& x);
-const Value& require_axes(const Value& x, int64_t least);
+Value require_float(const Value& x);
+Value require_integer(const Value& x);
+Value require_axes(const Value& x, int64_t least);
 
 }  // namespace ferrule::ops
 

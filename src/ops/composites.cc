@@ -8,6 +8,8 @@
 namespace ferrule::ops {
 namespace {
 
+using ir::Fusion;
+
 /// For one without attributes. If it is element-wise, numbers among its operands adapt as usual.
 void define_composite(std::string name, size_t operands, Fusion fusion, Value (*formula)(const Values&)) {
   ir::OpDef def{std::move(name), operands, operands, fusion};
@@ -41,7 +43,7 @@ Value power(Value base, const Value& exponent) {
   if (is_float(base.dtype())) return call("pow", {base, exponent});
   Value is_odd = equal(call("and", {exponent, exponent.scalar(1.0)}), 1), one = base.scalar(1.0);
   Value reciprocal = where(equal(abs(base), 1), where(is_odd, base, one), base.scalar(0.0)), result = one;
-  for (int64_t bit = 0; bit < 8 * byte_size(base.dtype()); ++bit, base = base * base) {
+  for (int bit = 0; bit < 8 * byte_size(base.dtype()); ++bit, base = base * base) {
     Value rest = call("shr", {exponent, exponent.scalar(bit)});
     result = where(equal(call("and", {rest, rest.scalar(1.0)}), 1), result * base, result);
   }

@@ -31,7 +31,7 @@ struct Standardize {
   }
 
   Value formula(const Values& operands) const {
-    const Value& x = require_float(operands[0]);
+    Value x = require_float(operands[0]);
     Ints axes = resolve_axes(axis, x.rank());
     if (centres) return standardize(x, axes, epsilon).values;
     Value wide = widened(x);
@@ -54,7 +54,7 @@ struct BatchNorm {
     Value x = widened(require_float(operands[0]));
     const Expr& channels = x.dim(resolve_axis(axis, x.rank()));
     auto parameter = [&](size_t i) {
-      const Value& given = require_float(operands[i]);
+      Value given = require_float(operands[i]);
       x.builder().require(
           given.rank() == 1 ? eq(given.dim(0), channels) : arith::boolean(false),
           fmt::format("operand {} must have shape [{}], not {}", i, channels, bracketed(given.shape())));

@@ -167,7 +167,7 @@ struct Triangle {
   static void fields(auto&& f) { f("upper", &Triangle::upper); }
 
   Value formula(const Values& operands) const {
-    const Value& x = require_axes(operands[0], 2);
+    Value x = require_axes(operands[0], 2);
     Value numbers = diagonal_numbers(x.builder(), x.dim(-2), x.dim(-1));
     Value diagonal = reshape(cast(DType::I64, require_integer(operands[1])), {});
     return where(upper ? diagonal <= numbers : numbers <= diagonal, x, x.scalar(0.0));
