@@ -69,7 +69,8 @@ struct SearchSorted {
   static void fields(auto&& f) { f("right", &SearchSorted::right); }
 
   Value formula(const Values& x) const {
-    Value sorted = require_axes(x[0], 1), wanted = x[1];
+    Value sorted = require_axes(x[0], 1);
+    const Value& wanted = x[1];
     Value row = sorted.rank() == 1 ? sorted : insert_axis(sorted, sorted.rank() - 1);
     Value each = insert_axis(wanted, wanted.rank());
     Value before = cast(DType::I64, right ? row <= each : row < each);
