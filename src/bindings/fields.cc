@@ -101,11 +101,7 @@ struct Reader {
       std::string name = from_str(given["op"]);
       fields.op = ir::find_op(name);
       if (fields.op == nullptr) throw Error(ErrorKind::Value, "there is no operator {}", quote(name));
-      fields.attrs = fields.op->defaults();
-      for (auto [key, value] : nb::cast<nb::dict>(given["attrs"])) {
-        size_t position = fields.op->attr_position(from_str(key));
-        fields.attrs[position] = to_attr(value, *fields.op, fields.op->attrs[position]);
-      }
+      fields.attrs = to_attrs(nb::cast<nb::dict>(given["attrs"]), *fields.op);
       read(given["args"], fields.args);
     } else {
       for_each_field(fields, [&](const char* name, auto& field, auto...) {
@@ -213,11 +209,22 @@ ir::Attr to_attr(nb::handle object, const ir::OpDef& op, const ir::AttrSpec& spe
   return attr;
 }
 
+ir::Attrs to_attrs(const nb::dict& given, const ir::OpDef& op) {
+  ir::Attrs attrs = op.defaults();
+  for (auto [key, value] : given) {
+    size_t position = op.attr_position(from_str(key));
+    attrs[position] = to_attr(value, op, op.attrs[position]);
+  }
+  return attrs;
+}
+
 nb::object from_attr(const ir::Attr& attr) {
   return std::visit([](const auto& value) { return Writer::write(value); }, attr);
 }
 
 nb::tuple wrap_nodes(const ir::Exprs& nodes) { return nb::tuple(Writer::write(nodes)); }
+
+nb::tuple wrap_dims(const ir::Dims& dims) { return nb::tuple(Writer::write(dims)); }
 
 nb::object unless_failed(nb::object result) {
   if (!nb::isinstance<nb::tuple>(result)) return result;

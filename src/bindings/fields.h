@@ -13,11 +13,14 @@ nb::object wrap_node(const ir::Ref& node);
 nb::tuple wrap_nodes(const ir::Exprs& nodes);
 /// A Python number for a bool, i64 or f64 constant, `None` for `?`, and otherwise a `Scalar`.
 nb::object wrap_dim(const ir::Dim& dim);
+nb::tuple wrap_dims(const ir::Dims& dims);
 
 ir::Ref to_node(nb::handle object);
 /// A name stands for the same size wherever it is used.
 ir::Dim to_dim(nb::handle object);
 ir::Attr to_attr(nb::handle object, const ir::OpDef& op, const ir::AttrSpec& spec);
+/// Those that are not named keep their defaults.
+ir::Attrs to_attrs(const nb::dict& given, const ir::OpDef& op);
 
 ir::Ref make_node(const std::string& kind, const nb::dict& fields, const Origin& origin);
 nb::object field_of(const ir::Ref& node, const std::string& name);

@@ -17,12 +17,6 @@ ir::Ref as_comparable(nb::handle object) {
   return ir::Ref::make(ir::Require{to_dim(object)});
 }
 
-nb::tuple wrap_dims(const ir::Dims& dims) {
-  nb::list wrapped;
-  for (const ir::Dim& dim : dims) wrapped.append(wrap_dim(dim));
-  return nb::tuple(wrapped);
-}
-
 nb::tuple describe_op(const std::string& name) {
   const ir::OpDef& op = ir::op_named(name);
   nb::dict attrs;

@@ -148,6 +148,7 @@ void define_module(nb::module_& m) {
   m.attr("version") = FERRULE_VERSION;
   define_values(m);
   define_ir(m);
+  define_builder(m);
   define_rewriting(m);
   nb::module_ te = m.def_submodule("te");
   define_te(te);

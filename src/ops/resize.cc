@@ -71,17 +71,22 @@ Value interpolate(const Resampling& how, const Value& x, const AxisChange& chang
 struct Resize : Resampling {
   static constexpr const char* name = "resize";
   Exprs shape;
+  Exprs scales;  ///< For each axis. With none, they are the ratios of the sizes.
   static void fields(auto&& f) {
     f("shape", &Resize::shape);
     Resampling::fields(f);
+    f("scales", &Resize::scales);
   }
 
   Value formula(const Values& x) const {
     if (std::ssize(shape) != x[0].rank())
       throw Error(ErrorKind::Value, "{} sizes were given for {} axes", shape.size(), x[0].rank());
+    if (!scales.empty() && scales.size() != shape.size())
+      throw Error(ErrorKind::Value, "{} scales were given for {} axes", scales.size(), x[0].rank());
     return resize(x[0], map(iota(0, x[0].rank()), [&](int64_t axis) {
+                    Expr ratio = cast(DType::F32, shape[axis]) / cast(DType::F32, x[0].dim(axis));
                     return AxisChange{axis, shape[axis],
-                                      cast(DType::F32, shape[axis]) / cast(DType::F32, x[0].dim(axis))};
+                                      scales.empty() ? ratio : cast(DType::F32, scales[axis])};
                   }));
   }
 };
