@@ -1,13 +1,14 @@
 """The two ways to get a `Model`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ferrule import _core, _tensorflow, ir
 from ferrule._arguments import as_names, as_path, as_shapes, as_text, as_threads, type_name
-from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule._model import Model
+from ferrule._torch import archive
 
 
 def _is_from(source: Any, *packages: str) -> bool:
@@ -61,16 +62,18 @@ def compile(
     """Compiles a model to native code.
 
     Args:
-        source: The path of an ONNX file, a TensorFlow graph or SavedModel folder, or a module as text or
-            JSON. Or the bytes of such a file, an `onnx.ModelProto`, a `GraphDef`, a TensorFlow function, a
-            Keras model, an `ir.Module` or an `ir.Function`.
+        source: The path of an ONNX file, a TensorFlow graph or SavedModel folder, a `.pt2` file, or a module
+            as text or JSON. Or the bytes of such a file, an `onnx.ModelProto`, a `GraphDef`, a TensorFlow
+            function, a Keras model, a `torch.nn.Module`, an `ExportedProgram`, an `ir.Module` or an
+            `ir.Function`.
         target: "cpu" for this machine, or "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64". For a
             GPU, "cuda", "cuda-sm70" or "vulkan".
         executor: "graph" for a model with no control flow, "vm" for any, or "auto" to choose. "debug" runs
             each operator alone, unoptimised.
         shapes: For some inputs, a size or a name for each dimension: `{"x": (1, 3, "h", "w")}`.
         outputs: Any tensors of the source to compute, in place of its own outputs.
-        example_inputs: Arrays or `tf.TensorSpec`s, for a function or Keras model that declares no inputs.
+        example_inputs: The arguments of a `torch.nn.Module`, as a tuple or as a dict of keywords. Or arrays
+            or `tf.TensorSpec`s, for a function or Keras model that declares no inputs.
         threads: How many threads a run uses. The default is every core that this process may use.
         cache: Whether to reuse an earlier compile from the user's cache folder, and to keep this one.
         winograd: Whether 3x3 convolutions may use Winograd's algorithm. It is faster, but it rounds a
@@ -81,24 +84,31 @@ def compile(
     """
     if signature is not None:
         signature = as_text(signature, "signature")
+    sizes, wanted = {} if shapes is None else as_shapes(shapes), _tensor_names(outputs, "outputs")
     content: object = _path_or_content(source)
+    make_model: Callable[[_core.Executor], Model] = Model
+    if isinstance(content, str | bytes) and archive.is_archive(content):
+        source, content = archive.load(content), None
     if content is not None:
         if example_inputs is not None:
             raise InvalidValueError("this source needs no example_inputs; use shapes= to fix its dimensions")
     elif _is_from(source, "tensorflow", "keras", "tf_keras"):
         content, signature = _tensorflow.trace(source, example_inputs, signature), None
     elif _is_from(source, "torch"):
-        raise UnsupportedError(f"a {type_name(source)} cannot be compiled directly; export it to ONNX")
+        from ferrule._torch.program import import_model
+
+        content, make_model = import_model(source, example_inputs, sizes, wanted)
+        sizes, wanted = {}, []
     else:
         raise InvalidTypeError(
             "the source must be a path, bytes, an onnx.ModelProto, a TensorFlow graph or function, "
-            f"a Keras model or an ir.Module, not {type_name(source)}"
+            f"a Keras model, a PyTorch module or exported program, or an ir.Module, not {type_name(source)}"
         )
     options = _core.make_options(
         as_text(target, "target"),
         as_text(executor, "executor"),
-        {} if shapes is None else as_shapes(shapes),
-        _tensor_names(outputs, "outputs"),
+        sizes,
+        wanted,
         as_text(entry, "entry"),
         _tensor_names(inputs, "inputs"),
         signature or "",
@@ -106,7 +116,7 @@ def compile(
         bool(cache),
         bool(winograd),
     )
-    return Model(_core.compile(content, options))
+    return make_model(_core.compile(content, options))
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None, verify: bool = True) -> Model:

@@ -12,6 +12,12 @@ def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=100, help="how many random programs to check")
     parser.addoption("--schedules", type=int, default=120, help="how many random schedules to check")
     parser.addoption("--first-graph", type=int, default=0, help="the first random graph's number")
+    parser.addoption("--models", action="store_true", help="also test the large pretrained models")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("models") and not item.config.getoption("models"):
+        pytest.skip("it downloads a pretrained model; run ./dev test --models")
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,41 @@
+"""Recognises the files that `torch.export.save` writes, and opens them."""
+
+import io
+import os
+import zipfile
+from typing import Any, BinaryIO
+
+from ferrule._errors import FormatError, UnsupportedError
+
+
+def _open(content: str | bytes) -> BinaryIO:
+    return open(content, "rb") if isinstance(content, str) else io.BytesIO(content)
+
+
+def is_archive(content: str | bytes) -> bool:
+    """For a path, or a file's bytes."""
+    if isinstance(content, str) and not os.path.isfile(content):
+        return False  # Looking into a pipe would use it up.
+    try:
+        with _open(content) as file:
+            if file.read(2) != b"PK":
+                return False
+            names = [name.rpartition("/")[2] for name in zipfile.ZipFile(file).namelist()]
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        return False
+    return "archive_format" in names or "serialized_exported_program.json" in names
+
+
+def load(content: str | bytes) -> Any:
+    """The `ExportedProgram` in an archive."""
+    name = repr(content) if isinstance(content, str) else "the model"
+    try:
+        import torch
+    except ImportError:
+        raise UnsupportedError(f"{name} is a .pt2 archive, and reading one needs PyTorch installed") from None
+    try:
+        # PyTorch goes by the extension of a path, but takes any open file.
+        with _open(content) as file:
+            return torch.export.load(file)
+    except Exception as error:
+        raise FormatError(f"{name} is a .pt2 archive that PyTorch cannot read: {error}") from error

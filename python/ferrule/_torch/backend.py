@@ -1,0 +1,99 @@
+"""The backend that `torch.compile(model, backend="ferrule")` finds through the package's entry point."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+
+import ferrule
+from ferrule._errors import InvalidValueError, UnsupportedError
+from ferrule._torch.function import FunctionWriter, Input
+from ferrule._torch.table import decompositions
+from ferrule._torch.tensors import to_array, to_tensor
+
+_OPTIONS = "cache", "executor", "target", "threads", "winograd"
+
+
+def _compile_aten(graph: torch.fx.GraphModule, _examples: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """The graph is functional, and takes the weights as inputs. Dynamo checks its guards."""
+    traced = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
+    if devices := {x.device.type for x in traced if isinstance(x, torch.Tensor)} - {"cpu"}:
+        raise UnsupportedError(f"the ferrule backend takes tensors on the CPU, not on {min(devices)}")
+    writer = FunctionWriter([Input(f"input{i}", x) for i, x in enumerate(traced)])
+    results = writer.translate(graph, writer.inputs)
+    returned = graph.graph.output_node().args[0]
+    computed = {i: node.meta["val"] for i, node in enumerate(returned) if isinstance(node, torch.fx.Node)}
+    if not computed:
+        return make_boxed_func(lambda *_: list(returned))
+    model = ferrule.compile(writer.finish([results[i] for i in computed], []), **options)
+    names = [port.name for port in model.inputs]
+
+    def run(*arguments: Any) -> list[Any]:
+        arrays = (to_array(x) if isinstance(x, torch.Tensor) else x for x in arguments)
+        outputs = list(returned)
+        for (i, like), array in zip(
+            computed.items(), model.run(dict(zip(names, arrays, strict=True))), strict=True
+        ):
+            outputs[i] = to_tensor(array) if isinstance(like, torch.Tensor) else array.item()
+        return outputs
+
+    return make_boxed_func(run)
+
+
+def _refuse_gradients(*_: Any) -> NoReturn:
+    raise UnsupportedError("the ferrule backend is for inference, and computes no gradients")
+
+
+class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Ties a result to the inputs that need gradients, so that asking for one fails and is not left at zero."""
+
+    @staticmethod
+    def forward(_context: Any, result: torch.Tensor, *_inputs: torch.Tensor) -> torch.Tensor:
+        return result.detach()
+
+    backward = staticmethod(_refuse_gradients)
+
+
+def backend(
+    graph: torch.fx.GraphModule,
+    examples: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: Any = None,
+) -> Callable[..., Any]:
+    """The options are those of `ferrule.compile`."""
+    if mode is not None:
+        raise InvalidValueError(f"the ferrule backend has no modes, and so no {mode!r}")
+    if unknown := set(options or ()).difference(_OPTIONS):
+        raise InvalidValueError(
+            f"the ferrule backend has no option {min(unknown)!r}; it has {', '.join(_OPTIONS)}"
+        )
+    lower = aot_autograd(
+        fw_compiler=functools.partial(_compile_aten, options=options or {}),
+        bw_compiler=_refuse_gradients,
+        decompositions=decompositions(),
+    )
+    tracks_gradients = torch.is_grad_enabled()
+    with torch.no_grad():
+        compiled = lower(graph, examples)
+
+    def run(*arguments: Any) -> Any:
+        with torch.no_grad():
+            results = compiled(*arguments)
+        sources = [x for x in arguments if getattr(x, "requires_grad", False)] if tracks_gradients else []
+        return (
+            [
+                _NoGradient.apply(y, *sources) if wants else y
+                for y, wants in zip(results, differentiable, strict=True)
+            ]
+            if sources
+            else results
+        )
+
+    returned = graph.graph.output_node().args[0]
+    differentiable = [
+        getattr(getattr(node, "meta", {}).get("example_value"), "requires_grad", False) for node in returned
+    ]
+    return run

@@ -1,0 +1,83 @@
+"""Exports an `nn.Module`, with the dimensions that `shapes` names left open."""
+
+import contextlib
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import _patches
+from torch.utils import _pytree as pytree
+
+from ferrule._arguments import as_list, type_name
+from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from ferrule._torch.function import Shapes, require_known, require_rank
+from ferrule._torch.names import input_names
+from ferrule._torch.tensors import numpy_dtype, require_dense, to_tensor
+
+# PyTorch takes a dimension whose example is smaller than this to be fixed.
+_LEAST_OPEN_SIZE = 2
+
+
+def _parameter_names(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+    """Of the positional arguments."""
+    signature = inspect.signature(module.forward)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise InvalidTypeError(f"example_inputs do not fit {type_name(module)}.forward: {error}") from None
+    names = []
+    for name, value in signature.bind_partial(*args).arguments.items():
+        is_variadic = signature.parameters[name].kind == inspect.Parameter.VAR_POSITIONAL
+        names += [f"{name}_{i}" for i in range(len(value))] if is_variadic else [name]
+    return names
+
+
+def _stand_in(example: torch.Tensor, shape: Sequence[int | str], named: dict[str, int]) -> torch.Tensor:
+    """Tracing reads no values. A new tensor also keeps one example that is given twice as two inputs."""
+    require_dense(example)
+    numpy_dtype(example.dtype)
+    sizes = []
+    for own, wanted in zip(example.shape, shape, strict=True):
+        size = wanted if isinstance(wanted, int) else max(own, _LEAST_OPEN_SIZE)
+        sizes.append(named.setdefault(wanted, size) if wanted and isinstance(wanted, str) else size)
+    return example.new_empty(sizes)
+
+
+def export(module: torch.nn.Module, examples: Any, shapes: Shapes) -> torch.export.ExportedProgram:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise UnsupportedError(
+            "a TorchScript module cannot be exported; compile the module that it came from"
+        )
+    if examples is None:
+        raise InvalidValueError(
+            f"a {type_name(module)} needs example_inputs: its arguments, as a tuple or a dict"
+        )
+    args, kwargs = ((), dict(examples)) if isinstance(examples, Mapping) else (tuple(as_list(examples)), {})
+    leaves, spec = pytree.tree_flatten((args, kwargs))
+    leaves = [to_tensor(np.array(x)) if isinstance(x, np.ndarray | np.generic) else x for x in leaves]
+    given = dict(zip(input_names(spec, _parameter_names(module, args, kwargs)), leaves, strict=True))
+    tensors = {name: leaf for name, leaf in given.items() if isinstance(leaf, torch.Tensor)}
+    require_known(shapes, tensors)
+
+    dynamic, named = torch.export.ShapesCollection(), dict[str, int]()
+    for name, tensor in tensors.items():
+        shape = shapes.get(name, tensor.shape)
+        require_rank(name, tensor, shape)
+        given[name] = _stand_in(tensor, shape, named)
+        dynamic[given[name]] = {
+            axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(shape) if isinstance(size, str)
+        }
+    args, kwargs = pytree.tree_unflatten(given.values(), spec)
+
+    with contextlib.ExitStack() as stack:
+        # Without these, finding the shape of a recurrent layer's result fixes its length.
+        if shapes:
+            stack.enter_context(_patches.register_lstm_while_loop_decomposition())
+            stack.enter_context(_patches.register_gru_while_loop_decomposition())
+        stack.enter_context(torch.no_grad())
+        try:
+            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic if shapes else None)
+        except Exception as error:
+            raise InvalidValueError(f"torch.export cannot trace the {type_name(module)}: {error}") from error

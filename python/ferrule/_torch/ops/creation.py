@@ -1,0 +1,51 @@
+"""Operators that make tensors, or copy them. Devices and memory formats mean nothing here."""
+
+from typing import Any
+
+import torch
+
+from ferrule import ir
+from ferrule._errors import UnsupportedError
+from ferrule._torch import sizes
+from ferrule._torch.node import Converters, Node
+from ferrule._torch.value import Operand, Value
+
+
+def _arange(n: Node, start: Any, end: Any, step: Any, *_: Any) -> Value:
+    bounds = start, end, step
+    if any(isinstance(bound, Value) for bound in bounds):
+        first, *rest = (n.scalar(bound, torch.float64) for bound in bounds)
+        return first.call("arange", *rest)
+    if n.dtype == torch.int64 or all(sizes.kind_of(bound) != "f" for bound in bounds):
+        start, end, step = map(sizes.as_int, bounds)
+        count, dtype = -((start - end) // step), torch.int64
+    else:
+        distance = sizes.as_float(end) - sizes.as_float(start)
+        count = sizes.as_int(ir.scalar("ceil", sizes.quotient(distance, step)))
+        dtype = torch.float64 if n.dtype.is_floating_point else torch.int64
+    return n.positions(count).cast(dtype) * step + start
+
+
+def _dropout(n: Node, x: Value, rate: float, training: bool | None) -> list[Value]:
+    if training is not False and rate > 0:
+        raise UnsupportedError("dropout in training mode is not supported; call eval() on the module")
+    return [x, n.full(x.shape, True, torch.bool)]
+
+
+def _full_like(n: Node, x: Value, number: Operand, *_: Any) -> Value:
+    return n.full(x.shape, number)
+
+
+CONVERTERS: Converters = {
+    "_to_copy alias clone detach lift_fresh_copy": lambda n, x, *_: x,
+    "arange.start_step": _arange,
+    "copy": lambda n, x, source, _: source.broadcast(x.shape).reshape(x.shape),
+    "empty.memory_format empty_permuted empty_strided zeros": lambda n, shape, *_: n.full(shape, 0),
+    "empty_like zeros_like": lambda n, x, *_: n.full(x.shape, 0),
+    "fill.Scalar fill.Tensor full_like": _full_like,
+    "full": lambda n, shape, number, *_: n.full(shape, number),
+    "native_dropout": _dropout,
+    "new_empty_strided": lambda n, x, shape, *_: n.full(shape, 0),
+    "ones": lambda n, shape, *_: n.full(shape, 1),
+    "scalar_tensor": lambda n, number, *_: n.scalar(number),
+}

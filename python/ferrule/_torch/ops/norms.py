@@ -1,0 +1,123 @@
+"""Layer, group, batch and RMS norms. Fusion makes one kernel of each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ferrule._torch.node import Converters, Node
+from ferrule._torch.sizes import Size
+from ferrule._torch.value import Value
+
+
+def _affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
+    x = x if weight is None else x * weight.cast(x.dtype)
+    return x if bias is None else x + bias.cast(x.dtype)
+
+
+def _per_channel(x: Value, *vectors: Value | None) -> list[Any]:
+    return [vector and vector.along(1, x.rank) for vector in vectors]
+
+
+def _standardized(x: Value, mean_of: Callable[[Value], Value], epsilon: float) -> list[Value]:
+    """With the mean, the reciprocal of the deviation, and the variance."""
+    mean = mean_of(x.widened())
+    centred = x.widened() - mean
+    variance = mean_of(centred * centred)
+    inverse = (variance + epsilon).call("rsqrt")
+    return [centred * inverse, mean, inverse, variance]
+
+
+def _last_axes(x: Value, shape: Sequence[Size]) -> range:
+    return range(x.rank - len(shape), x.rank)
+
+
+def _layer_norm(
+    n: Node,
+    x: Value,
+    shape: Sequence[Size],
+    weight: Value | None,
+    bias: Value | None,
+    epsilon: float,
+    *_: Any,
+) -> list[Value]:
+    y, mean, inverse, _variance = _standardized(x, lambda v: v.mean(_last_axes(x, shape)), epsilon)
+    return [_affine(y, weight, bias), mean, inverse]
+
+
+def _rms_norm(n: Node, x: Value, shape: Sequence[Size], weight: Value | None, epsilon: float | None) -> Value:
+    x = x.widened()
+    epsilon = torch.finfo(x.dtype).eps if epsilon is None else epsilon
+    y = x.call("standardize", axis=_last_axes(x, shape), epsilon=epsilon, centres=False)
+    return _affine(y, weight, None)
+
+
+def _group_norm(
+    n: Node, x: Value, groups: int, weight: Value | None, bias: Value | None, epsilon: float, *_: Any
+) -> list[Value]:
+    """Averages each channel first and each group after, so the large tensor can stay channels-last."""
+    by_group = [x.shape[0], groups, x.shape[1] // groups]
+
+    def mean_of(v: Value) -> Value:
+        channels = v.mean(range(2, x.rank))
+        return channels.reshape(by_group).mean([2]).broadcast(by_group).reshape(channels.shape)
+
+    y, mean, inverse, _variance = _standardized(x, mean_of, epsilon)
+    statistics = [each.reshape(by_group).pick(2, 0) for each in (mean, inverse)]
+    return [_affine(y, *_per_channel(x, weight, bias)), *statistics]
+
+
+def _batch_norm(
+    n: Node,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value,
+    variance: Value,
+    _: Any,
+    epsilon: float,
+) -> list[Value]:
+    weight, bias = weight or n.full(mean.shape, 1), bias or n.full(mean.shape, 0)
+    y = x.call("batch_norm", weight, bias, mean, variance, axis=1, epsilon=epsilon)
+    return [y, n.full([0], 0), n.full([0], 0)]
+
+
+def _batch_statistics_norm(x: Value, weight: Value | None, bias: Value | None, epsilon: float) -> list[Value]:
+    y, *statistics = _standardized(x, lambda v: v.mean([0, *range(2, x.rank)]), epsilon)
+    return [_affine(y, *_per_channel(x, weight, bias)), *(each.flatten() for each in statistics)]
+
+
+def _updating_batch_norm(
+    n: Node,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    old_mean: Value,
+    old_variance: Value,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+) -> list[Value]:
+    if not training:
+        results = _batch_norm(n, x, weight, bias, old_mean, old_variance, momentum, epsilon)
+        return [*results, old_mean, old_variance]
+    y, mean, inverse, variance = _batch_statistics_norm(x, weight, bias, epsilon)
+    count = variance.like(x.count // x.shape[1])
+    pairs = (old_mean, mean), (old_variance, variance * count / (count - 1))
+    return [y, mean, inverse, *(old.cast(new.dtype) * (1 - momentum) + new * momentum for old, new in pairs)]
+
+
+CONVERTERS: Converters = {
+    "_native_batch_norm_legit.no_stats": lambda n, x, weight, bias, training, momentum, epsilon: (
+        _batch_statistics_norm(x, weight, bias, epsilon)[:3]
+    ),
+    "_native_batch_norm_legit_functional": _updating_batch_norm,
+    "_native_batch_norm_legit_no_training": _batch_norm,
+    "group_norm": lambda n, *arguments: _group_norm(n, *arguments)[0],
+    "layer_norm": lambda n, *arguments: _layer_norm(n, *arguments)[0],
+    "native_group_norm": lambda n, x, weight, bias, *sizes: _group_norm(
+        n, x, sizes[3], weight, bias, sizes[4]
+    ),
+    "native_layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+}

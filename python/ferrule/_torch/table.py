@@ -1,0 +1,90 @@
+"""Which operators are converted, and which PyTorch is asked to break into others first."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+
+from ferrule._torch import sizes
+from ferrule._torch.node import Converter
+from ferrule._torch.ops import (
+    control,
+    creation,
+    elementwise,
+    indexing,
+    linear,
+    norms,
+    numbers,
+    ordering,
+    recurrent,
+    reductions,
+    resampling,
+    shaping,
+    windows,
+)
+
+_FAMILIES = (
+    creation,
+    elementwise,
+    indexing,
+    linear,
+    norms,
+    numbers,
+    ordering,
+    recurrent,
+    reductions,
+    resampling,
+    shaping,
+    windows,
+)
+
+# PyTorch can decompose these too, though it does not by default.
+_ALSO_DECOMPOSED = """
+    addmv diagonal_scatter dist fmax fmin grid_sampler_2d ldexp narrow_copy permute_copy
+    tril_indices triu_indices unbind_copy view_copy
+"""
+
+
+def _overload(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+_CONVERTERS: dict[Any, Converter] = {
+    _overload(name): converter
+    for family in _FAMILIES
+    for names, converter in family.CONVERTERS.items()
+    for name in names.split()
+}
+
+
+def converter_for(target: Any) -> Converter | None:
+    if isinstance(target, torch._ops.OpOverload):
+        return _CONVERTERS.get(target)
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return control.CONVERTERS.get(target.name())
+    if target is operator.getitem:
+        return lambda n, items, position: items[position]
+    name = sizes.function_name(getattr(target, "__name__", ""))
+    is_standard = getattr(target, "__module__", None) in ("_operator", "builtins", "math", "torch")
+    return functools.partial(numbers.arithmetic, name) if is_standard and name in sizes.FUNCTIONS else None
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """They lead to Core ATen, but stop at anything that has a converter."""
+    table = dict(torch.export.default_decompositions().materialize())
+    packets = {getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()}
+    table |= {
+        op: f for op, f in decomposition_table.items() if getattr(op, "overloadpacket", None) in packets
+    }
+    return {op: decompose for op, decompose in table.items() if op not in _CONVERTERS}
+
+
+def operator_names() -> list[str]:
+    """Of those that have converters."""
+    names = {op.overloadpacket.__name__ for op in _CONVERTERS}
+    return sorted(names.union(*(key.split() for key in control.CONVERTERS)), key=lambda s: (s.strip("_"), s))

@@ -1,0 +1,46 @@
+"""PyTorch's dtypes and tensors as Ferrule's, and back."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ferrule._arrays import DTYPES
+from ferrule._errors import InvalidValueError, UnsupportedError
+
+_FROM_NUMPY = {dtype: getattr(torch, dtype.name) for dtype in DTYPES if dtype is not None}
+_TO_NUMPY = {theirs: ours for ours, theirs in _FROM_NUMPY.items()}
+
+
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype not in _TO_NUMPY:
+        raise UnsupportedError(f"tensors of {dtype} are not supported")
+    return _TO_NUMPY[dtype]
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+    return _FROM_NUMPY[dtype]
+
+
+def require_dense(tensor: torch.Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise UnsupportedError("sparse and nested tensors are not supported")
+
+
+def to_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """Shares the memory of a tensor on the CPU."""
+    require_dense(tensor)
+    dtype = numpy_dtype(tensor.dtype)
+    if tensor.is_meta:
+        raise InvalidValueError("a tensor on the meta device has no values")
+    plain = tensor.detach().cpu().resolve_neg()
+    array: NDArray[Any] = (plain.view(torch.int16) if tensor.dtype == torch.bfloat16 else plain).numpy()
+    return array.view(dtype)
+
+
+def to_tensor(array: NDArray[Any]) -> torch.Tensor:
+    """Shares the array's memory."""
+    if torch_dtype(array.dtype) == torch.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

@@ -1,0 +1,34 @@
+"""Makes the checkout importable, with the entry points in pyproject.toml, as an editable install would.
+
+Usage: python tools/link_package.py [FOLDER]. The default is this interpreter's site-packages.
+"""
+
+import shutil
+import site
+import sys
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+name, version = project["name"], project["version"]
+folder = Path(sys.argv[1] if len(sys.argv) > 1 else site.getsitepackages()[0])
+info = f"{name}-{version}.dist-info"
+
+entry_points = "".join(
+    f"[{group}]\n" + "".join(f"{key} = {target}\n" for key, target in entries.items())
+    for group, entries in project["entry-points"].items()
+)
+files = {
+    f"{name}.pth": f"{ROOT / 'python'}\n",
+    f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+    f"{info}/entry_points.txt": entry_points,
+}
+files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+
+for earlier in folder.glob(f"{name}-*.dist-info"):
+    shutil.rmtree(earlier)
+(folder / info).mkdir(parents=True)
+for path, text in files.items():
+    (folder / path).write_text(text)
