@@ -97,7 +97,8 @@ def compile(
     elif _is_from(source, "torch"):
         from ferrule._torch.program import import_model
 
-        content, make_model = import_model(source, example_inputs, sizes, wanted)
+        # Only the debug executor goes on reading the weights where they lie.
+        content, make_model = import_model(source, example_inputs, sizes, wanted, copies=executor == "debug")
         sizes, wanted = {}, []
     else:
         raise InvalidTypeError(

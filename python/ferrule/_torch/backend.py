@@ -43,12 +43,16 @@ def _compile_aten(graph: torch.fx.GraphModule, _examples: Sequence[Any], options
     return make_boxed_func(run)
 
 
+def _needs_gradient(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and bool(x.requires_grad)
+
+
 def _refuse_gradients(*_: Any) -> NoReturn:
     raise UnsupportedError("the ferrule backend is for inference, and computes no gradients")
 
 
 class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
-    """Ties a result to the inputs that need gradients, so that asking for one fails and is not left at zero."""
+    """Ties a result to the inputs that need gradients, so that asking for one fails, and gives no zeros."""
 
     @staticmethod
     def forward(_context: Any, result: torch.Tensor, *_inputs: torch.Tensor) -> torch.Tensor:
@@ -75,25 +79,16 @@ def backend(
         bw_compiler=_refuse_gradients,
         decompositions=decompositions(),
     )
-    tracks_gradients = torch.is_grad_enabled()
     with torch.no_grad():
-        compiled = lower(graph, examples)
+        compiled = torch.no_grad()(lower(graph, examples))
+    traced = torch.fx.node.map_arg(
+        graph.graph.output_node().args[0], lambda node: node.meta.get("example_value")
+    )
+    differentiable = list(map(_needs_gradient, traced))
 
-    def run(*arguments: Any) -> Any:
-        with torch.no_grad():
-            results = compiled(*arguments)
-        sources = [x for x in arguments if getattr(x, "requires_grad", False)] if tracks_gradients else []
-        return (
-            [
-                _NoGradient.apply(y, *sources) if wants else y
-                for y, wants in zip(results, differentiable, strict=True)
-            ]
-            if sources
-            else results
-        )
+    def run(*arguments: Any) -> list[Any]:
+        sources = list(filter(_needs_gradient, arguments))
+        results = zip(compiled(*arguments), differentiable, strict=True)
+        return [_NoGradient.apply(y, *sources) if is_tied else y for y, is_tied in results]
 
-    returned = graph.graph.output_node().args[0]
-    differentiable = [
-        getattr(getattr(node, "meta", {}).get("example_value"), "requires_grad", False) for node in returned
-    ]
-    return run
+    return run if any(differentiable) else compiled

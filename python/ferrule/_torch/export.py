@@ -1,8 +1,9 @@
-"""Exports an `nn.Module`, with the dimensions that `shapes` names left open."""
+"""Has PyTorch trace a module, with the dimensions that `shapes` names left open, and lower the result."""
 
 import contextlib
 import inspect
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,33 @@ from ferrule._arguments import as_list, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ferrule._torch.function import Shapes, require_known, require_rank
 from ferrule._torch.names import input_names
+from ferrule._torch.table import decompositions
 from ferrule._torch.tensors import numpy_dtype, require_dense, to_tensor
 
 # PyTorch takes a dimension whose example is smaller than this to be fixed.
 _LEAST_OPEN_SIZE = 2
+
+
+def _recurrent_results(x: torch.Tensor, start: Any, *options: Any) -> tuple[torch.Tensor, ...]:
+    states = start if isinstance(start, list | tuple) else [start]
+    is_bidirectional, is_batch_first = options[-2:]
+    width = states[0].shape[2] * (2 if is_bidirectional else 1)
+    steps = x.transpose(0, 1) if is_batch_first else x
+    output = x.new_empty((*steps.shape[:2], width))
+    return output.transpose(0, 1) if is_batch_first else output, *(x.new_empty(s.shape) for s in states)
+
+
+@contextlib.contextmanager
+def _recurrent_layers_kept_whole() -> Iterator[None]:
+    """PyTorch would unroll one to find the shapes of its results, which is slow and fixes the length."""
+    aten = torch.ops.aten
+    with contextlib.ExitStack() as stack:
+        for op in (aten.gru.input, aten.lstm.input, aten.rnn_relu.input, aten.rnn_tanh.input):
+            stack.enter_context(_patches._register_rnn_while_loop_decomposition(op, _recurrent_results))
+            # The dispatcher remembers which function it chose.
+            op._dispatch_cache.clear()
+            stack.callback(op._dispatch_cache.clear)
+        yield
 
 
 def _parameter_names(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
@@ -71,13 +95,19 @@ def export(module: torch.nn.Module, examples: Any, shapes: Shapes) -> torch.expo
         }
     args, kwargs = pytree.tree_unflatten(given.values(), spec)
 
-    with contextlib.ExitStack() as stack:
-        # Without these, finding the shape of a recurrent layer's result fixes its length.
-        if shapes:
-            stack.enter_context(_patches.register_lstm_while_loop_decomposition())
-            stack.enter_context(_patches.register_gru_while_loop_decomposition())
-        stack.enter_context(torch.no_grad())
-        try:
+    try:
+        with torch.no_grad(), _recurrent_layers_kept_whole():
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic if shapes else None)
-        except Exception as error:
-            raise InvalidValueError(f"torch.export cannot trace the {type_name(module)}: {error}") from error
+    except Exception as error:
+        raise InvalidValueError(f"torch.export cannot trace the {type_name(module)}: {error}") from error
+
+
+def to_core_aten(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """The result has no operator that writes in place: what changes is among its outputs."""
+    table = dict(decompositions())
+    try:
+        with warnings.catch_warnings(), _recurrent_layers_kept_whole():
+            warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns about its own calls.
+            return program.run_decompositions(table)
+    except Exception as error:
+        raise UnsupportedError(f"PyTorch cannot lower the program to Core ATen: {error}") from error

@@ -52,7 +52,11 @@ def _place(node: torch.fx.Node) -> str:
     if paths and paths[-1]:
         parts.append(f'module "{paths[-1]}"')
     lines = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [f"{file}, line {line}" for file, line in lines if not file.startswith(torch.__path__[0] + "/")]
+    own = [
+        f"{file}, line {line}"
+        for file, line in lines
+        if not file.startswith(("<eval", torch.__path__[0] + "/"))
+    ]
     return ", ".join(parts + own[-1:])
 
 

@@ -1,7 +1,6 @@
 """Translates an `ExportedProgram`."""
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +10,11 @@ from torch.export.graph_signature import InputKind, OutputKind
 from ferrule import _core, ir
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from ferrule._torch.export import export
+from ferrule._torch.export import export, to_core_aten
 from ferrule._torch.function import FunctionWriter, Input, Shapes, require_known
 from ferrule._torch.guards import require_guards
 from ferrule._torch.model import Calling, TorchModel
 from ferrule._torch.names import distinct, input_names, output_names
-from ferrule._torch.table import decompositions
 from ferrule._torch.tensors import to_array
 
 _WEIGHTS = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
@@ -26,15 +24,6 @@ _MUTATIONS = OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKi
 class Imported(NamedTuple):
     module: ir.Module
     make_model: Callable[[_core.Executor], TorchModel]
-
-
-def _in_core_aten(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns about its own calls.
-            return program.run_decompositions(dict(decompositions()))
-    except Exception as error:
-        raise UnsupportedError(f"PyTorch cannot lower the program to Core ATen: {error}") from error
 
 
 def _parameters(program: torch.export.ExportedProgram) -> list[str]:
@@ -52,10 +41,14 @@ def _chosen(results: dict[str, Any], names: Sequence[str]) -> list[Any]:
     return [results[name] for name in names]
 
 
-def _translate(source: torch.export.ExportedProgram, shapes: Shapes, outputs: Sequence[str]) -> Imported:
+def _translate(
+    source: torch.export.ExportedProgram, shapes: Shapes, outputs: Sequence[str], copies: bool
+) -> Imported:
     parameters = _parameters(source)
-    program = _in_core_aten(source)
+    program = to_core_aten(source)
     signature, weights = program.graph_signature, {**program.state_dict, **program.constants}
+    if copies:
+        weights = {key: x.detach().clone() for key, x in weights.items() if isinstance(x, torch.Tensor)}
     for spec in (*signature.input_specs, *signature.output_specs):
         if spec.kind not in (InputKind.USER_INPUT, OutputKind.USER_OUTPUT, *_WEIGHTS, *_MUTATIONS):
             raise UnsupportedError(
@@ -109,10 +102,12 @@ def _translate(source: torch.export.ExportedProgram, shapes: Shapes, outputs: Se
     )
 
 
-def import_model(source: Any, examples: Any, shapes: Shapes, outputs: Sequence[str]) -> Imported:
-    """The result borrows the source's weights, until it is compiled."""
+def import_model(
+    source: Any, examples: Any, shapes: Shapes, outputs: Sequence[str], copies: bool
+) -> Imported:
+    """Unless it `copies` them, the result shares the source's weights."""
     if isinstance(source, torch.nn.Module):
-        return _translate(export(source, examples, shapes), shapes, outputs)
+        return _translate(export(source, examples, shapes), shapes, outputs, copies)
     if not isinstance(source, torch.export.ExportedProgram):
         raise InvalidTypeError(
             f"a PyTorch source must be an nn.Module or an ExportedProgram, not {type_name(source)}"
@@ -121,4 +116,4 @@ def import_model(source: Any, examples: Any, shapes: Shapes, outputs: Sequence[s
         raise InvalidValueError(
             "an exported program needs no example_inputs; use shapes= to fix its dimensions"
         )
-    return _translate(source, shapes, outputs)
+    return _translate(source, shapes, outputs, copies)

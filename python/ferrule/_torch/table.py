@@ -43,7 +43,7 @@ _FAMILIES = (
 
 # PyTorch can decompose these too, though it does not by default.
 _ALSO_DECOMPOSED = """
-    addmv diagonal_scatter dist fmax fmin grid_sampler_2d ldexp narrow_copy permute_copy
+    dist grid_sampler_2d ldexp narrow_copy permute_copy
     tril_indices triu_indices unbind_copy view_copy
 """
 

@@ -89,6 +89,10 @@ def _clamp(x: Value, low: Value | None, high: Value | None) -> Value:
     return x if high is None else x.minimum(high)
 
 
+def _ignoring_nan(op: str) -> Converter:
+    return _promoting(lambda a, b: where(a.call("isnan"), b, where(b.call("isnan"), a, a.call(op, b))))
+
+
 def _sign_bit(x: Value) -> Value:
     if not x.dtype.is_floating_point:
         return x < 0
@@ -159,6 +163,8 @@ CONVERTERS: Converters = {
     ),
     "exp2": _promoting(lambda x: x.like(2).call("pow", x)),
     "floor_divide floor_divide.Scalar": _direct("floor_divide"),
+    "fmax": _ignoring_nan("maximum"),
+    "fmin": _ignoring_nan("minimum"),
     "fmod.Scalar fmod.Tensor": _direct("rem"),
     "gelu": lambda n, x, approximate: x.call("gelu_tanh" if approximate == "tanh" else "gelu"),
     "hardsigmoid": _promoting(_hard_sigmoid),

@@ -167,14 +167,25 @@ def _masked_scatter(n: Node, x: Value, mask: Value, source: Value) -> Value:
     return where(mask, source.flatten().take(places.maximum(0), 0), x)
 
 
-def _diagonal(n: Node, x: Value, offset: int, first: int, second: int) -> Value:
+def _diagonal_indices(
+    n: Node, x: Value, offset: int, first: int, second: int
+) -> tuple[list[int], list[Value]]:
+    """An order of the axes that ends with these two, and the indices into those."""
     axes = [x.axis(first), x.axis(second)]
-    x = x.transpose([axis for axis in range(x.rank) if axis not in axes] + axes)
-    rows, columns = x.shape[-2:]
     row, column = max(-offset, 0), max(offset, 0)
-    count = sizes.greatest(sizes.least(rows - row, columns - column), 0)
-    places = n.positions(count) * (columns + 1) + (row * columns + column)
-    return x.reshape([*x.shape[:-2], rows * columns]).take(places, -1)
+    steps = n.positions(sizes.greatest(sizes.least(x.shape[first] - row, x.shape[second] - column), 0))
+    return [axis for axis in range(x.rank) if axis not in axes] + axes, [steps + row, steps + column]
+
+
+def _diagonal(n: Node, x: Value, *place: int) -> Value:
+    order, indices = _diagonal_indices(n, x, *place)
+    return _index(n, x.transpose(order), [*[None] * (x.rank - 2), *indices])
+
+
+def _diagonal_scatter(n: Node, x: Value, source: Value, *place: int) -> Value:
+    order, indices = _diagonal_indices(n, x, *place)
+    written = _index_put(n, x.transpose(order), [*[None] * (x.rank - 2), *indices], source, False)
+    return written.transpose(_undo(order))
 
 
 def _unfold(n: Node, x: Value, dim: int, length: int, step: int) -> Value:
@@ -185,7 +196,7 @@ def _unfold(n: Node, x: Value, dim: int, length: int, step: int) -> Value:
 
 
 def _storage(n: Node) -> tuple[Value, Size]:
-    """The memory behind the first operand as PyTorch would lay it out, and the offset at which that starts."""
+    """The memory behind the first operand, as PyTorch would lay it out, and the offset of its start."""
     owner = n.source.args[0]
     while getattr(owner.target, "is_view", False) or not isinstance(owner.meta["val"], torch.Tensor):
         owner = owner.args[0]
@@ -263,6 +274,7 @@ CONVERTERS: Converters = {
     "_unsafe_index_put index_put": _index_put,
     "as_strided as_strided_copy": _as_strided,
     "diagonal": _diagonal,
+    "diagonal_scatter": _diagonal_scatter,
     "embedding": lambda n, table, indices, *_: _take(table, 0, indices),
     "gather": _gather,
     "index_reduce": _index_reduce,

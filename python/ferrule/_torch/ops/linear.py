@@ -21,7 +21,8 @@ def _scaled(n: Node, x: Value, factor: Operand) -> Value:
 
 
 def _add_product(n: Node, x: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
-    product = _scaled(n, a.widened() @ b.widened(), alpha)
+    product = a.widened() @ b.widened()
+    product = _scaled(n, product.call("sum", axis=range(product.rank - n.traced.ndim)), alpha)
     # With a factor of 0, even NaN is ignored.
     return product if beta == 0 else product + _scaled(n, x.cast(product.dtype), beta)
 
@@ -89,7 +90,7 @@ def _trilinear(n: Node, *arguments: Any) -> Value:
 CONVERTERS: Converters = {
     "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
     "_trilinear": _trilinear,
-    "addmm baddbmm": _add_product,
+    "addbmm addmm addmv baddbmm": _add_product,
     "bmm dot matmul mm mv": lambda n, a, b: a @ b,
     "einsum": lambda n, equation, operands, _: operands[0].call("einsum", *operands[1:], equation=equation),
     "linear": lambda n, x, weights, bias: linear(x, weights, bias),

@@ -46,7 +46,7 @@ def _squeeze(n: Node, x: Value, dims: Sequence[int]) -> Value:
     for axis in set(map(x.axis, dims)).difference(dropped):
         n.require(
             sizes.negation(sizes.equal(x.shape[axis], 1)),
-            f"squeeze would drop axis {axis} now that it has size 1, but it did not when the model was traced",
+            f"squeeze would drop axis {axis} now that it has size 1, but did not when the model was traced",
         )
     return x.drop_axes(dropped)
 

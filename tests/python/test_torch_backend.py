@@ -1,0 +1,105 @@
+"""`torch.compile(model, backend="ferrule")`."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import ferrule
+from torch_checks import TOLERANCES, normal
+
+
+@pytest.fixture(autouse=True)
+def runs(monkeypatch):
+    """The arrays that went into each run of a model, and those that came out."""
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    seen, run = [], ferrule.Model.run
+
+    def recording(model, inputs):
+        seen.append((model, list(inputs.values()), run(model, inputs)))
+        return seen[-1][2]
+
+    monkeypatch.setattr(ferrule.Model, "run", recording)
+    return seen
+
+
+def assert_close(got, want):
+    torch.testing.assert_close(got, want, **TOLERANCES[torch.float32])
+
+
+def test_the_entry_point_needs_no_import():
+    script = """
+import sys, torch
+assert "ferrule" not in sys.modules
+print(torch.compile(lambda x: x * 2, backend="ferrule")(torch.ones(1)), "ferrule" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "tensor([2.]) True\n"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_no_tensor_is_copied(runs, dtype):
+    layer, x = nn.Linear(4, 3, dtype=dtype), normal(2, 4).to(dtype)
+    y = torch.compile(layer, backend="ferrule")(x)
+    torch.testing.assert_close(y, layer(x), **TOLERANCES[dtype])
+    ((_, inputs, outputs),) = runs
+    assert {array.ctypes.data for array in inputs} == {t.data_ptr() for t in (x, layer.weight, layer.bias)}
+    assert outputs[0].ctypes.data == y.data_ptr()
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv1d(4, 24, 3, padding=1), nn.LayerNorm(8)
+
+    def forward(self, x):
+        q, k, v = self.conv(x).transpose(1, 2).unsqueeze(1).chunk(3, -1)
+        y = self.norm(functional.scaled_dot_product_attention(q, k, v, is_causal=True))
+        return {"y": y / x.shape[2], "length": x.shape[2] + 1}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+def test_one_compile_serves_any_length_and_sees_new_weights(runs, mode):
+    module = Block()
+    compiled = torch.compile(module, backend="ferrule", dynamic=True, options={"threads": 1})
+    for length in (5, 9, 30):
+        module.conv.weight.data[0] += 1
+        with mode():
+            assert_close(compiled(normal(2, 4, length)), module(normal(2, 4, length)))
+    assert len(runs) == 3
+    assert len({model for model, _, _ in runs}) == 1
+
+
+def test_graph_breaks_views_and_writes_in_place(runs):
+    def function(x, total, n):
+        total[1:] += x.t()[0, 1:]
+        y = x.t() * n
+        if y.sum() > 0:
+            y = y.t().view(-1).cos()
+        return y, x[1], total
+
+    compiled, ours, theirs = torch.compile(function, backend="ferrule"), torch.zeros(3), torch.zeros(3)
+    for n in (2, -3, 4):
+        x = normal(3, 4).abs()
+        got = compiled(x, ours, n)
+        assert_close(got, function(x, theirs, n))
+        assert got[1].data_ptr() == x[1].data_ptr()
+    assert len(runs) > 3
+
+
+def test_gradients_are_refused():
+    layer = nn.Linear(2, 1)
+    y = torch.compile(layer, backend="ferrule")(normal(2))
+    with pytest.raises(ferrule.UnsupportedError, match="computes no gradients"):
+        (y + layer.bias).backward()
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [(torch.erfinv, None, "not supported: aten.erfinv"), (torch.sin, {"speed": 11}, "no option 'speed'")],
+)
+def test_mistakes(function, options, message):
+    with pytest.raises(RuntimeError, match=message):
+        torch.compile(lambda x: function(x), backend="ferrule", options=options)(normal(2))
