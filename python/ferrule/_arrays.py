@@ -46,6 +46,18 @@ def as_array(value: Any, writes: bool) -> tuple[Any, int] | None:
     return value, _UNSUPPORTED
 
 
+def narrow_dtype(convention: str, otherwise: np.dtype[Any] | None = None) -> np.dtype[Any] | None:
+    """The type of 8 bits or fewer that a port's convention names, if it names one."""
+    return otherwise if convention in ("", "optional") else np.dtype(getattr(ml_dtypes, convention))
+
+
+def as_bits(array: Any, narrow: np.dtype[Any], role: str) -> NDArray[np.uint8]:
+    if not isinstance(array, np.ndarray | np.generic) or array.dtype != narrow:
+        given = getattr(array, "dtype", type_name(array))
+        raise InvalidTypeError(f"{role} must be a numpy array of {narrow}, not {given}")
+    return np.asarray(array).view(np.uint8)
+
+
 def from_numbers(value: Any, dtype: np.dtype[Any] | None, role: str) -> NDArray[Any]:
     """Numbers and nested lists take `dtype`, if they are of its kind and in its range.
 

@@ -4,8 +4,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# Name, dtype, shape, the type as text, its kind, and whether it may be left out.
-_Port = tuple[str, np.dtype[Any] | None, tuple[int | str, ...], str, int, bool]
+# Name, dtype, shape, the type as text, its kind, whether it may be left out, and its convention.
+_Port = tuple[str, np.dtype[Any] | None, tuple[int | str, ...], str, int, bool, str]
 
 version: str
 prelude_text: str

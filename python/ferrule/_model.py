@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule import _core
 from ferrule._arguments import as_list, as_names, as_path, type_name
-from ferrule._arrays import from_numbers
+from ferrule._arrays import as_bits, from_numbers, narrow_dtype
 from ferrule._devices import DeviceArray, fill
 from ferrule._errors import InvalidTypeError, InvalidValueError
 
@@ -27,13 +27,22 @@ class Port(NamedTuple):
     shape: tuple[int | str, ...] | None
 
 
-def _port(name: str, dtype: np.dtype[Any] | None, shape: tuple[int | str, ...], _: str, kind: int) -> Port:
+def _port(description: "_core._Port") -> Port:
+    name, dtype, shape, _, kind, _, convention = description
+    dtype = narrow_dtype(convention, dtype)
     return Port(name, dtype if kind <= _UNRANKED_TENSOR else None, shape if kind == _TENSOR else None)
 
 
 def _as_tensor(value: Any, dtype: np.dtype[Any] | None, name: str) -> Any:
     is_array = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
     return value if is_array else from_numbers(value, dtype, f"input {name!r}")
+
+
+def _as_meant(result: Any, convention: str) -> Any:
+    """As `Port::convention` in runtime/signature.h says."""
+    if convention == "optional":
+        return result[0] if result else None
+    return result.view(narrow_dtype(convention)) if convention and isinstance(result, np.ndarray) else result
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -45,12 +54,17 @@ class Model:
 
     def __init__(self, executor: _core.Executor) -> None:
         self._executor = executor
-        self._inputs = tuple(_port(*port[:5]) for port in executor.inputs())
-        self._outputs = tuple(_port(*port[:5]) for port in executor.outputs())
+        self._inputs = tuple(map(_port, executor.inputs()))
+        self._outputs = tuple(map(_port, executor.outputs()))
         self._returns_tuple = executor.returns_tuple()
         self._positions = {port.name: i for i, port in enumerate(self._inputs)}
-        self._kinds = [(name, dtype, kind) for name, dtype, _, _, kind, _ in executor.inputs()]
-        self._left_out = {name: None for name, *_, is_optional in executor.inputs() if is_optional}
+        self._kinds = [
+            (name, dtype, kind, narrow_dtype(convention))
+            for name, dtype, _, _, kind, _, convention in executor.inputs()
+        ]
+        self._left_out = {name: None for name, *_, is_optional, _ in executor.inputs() if is_optional}
+        conventions = [convention for *_, convention in executor.outputs()]
+        self._conventions = conventions if any(conventions) else []
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -58,7 +72,7 @@ class Model:
 
     @property
     def optional_inputs(self) -> tuple[str, ...]:
-        """The names of the inputs that have a default, and so may be left out. They come last."""
+        """The names of the inputs that may be left out, or be None."""
         return tuple(self._left_out)
 
     @property
@@ -112,7 +126,7 @@ class Model:
     def __call__(self, *inputs: Any) -> Any:
         """Runs the model on inputs given by position. Returns its one output, or a tuple of them."""
         absent = len(self._inputs) - len(inputs)
-        if not 0 <= absent <= len(self._left_out):
+        if absent and (absent < 0 or any(p.name not in self._left_out for p in self._inputs[-absent:])):
             raise InvalidTypeError(
                 f"the model takes {len(self._inputs)} inputs ({_listed(self._positions)}) "
                 f"but was given {len(inputs)}"
@@ -128,21 +142,35 @@ class Model:
             return ", ".join(
                 f"{name}: {text}"
                 if dtype is None or kind != _TENSOR
-                else f"{name}: {dtype}[{', '.join(map(str, shape))}]"
-                for name, dtype, shape, text, kind, _ in ports
+                else f"{name}: {narrow_dtype(convention, dtype)}[{', '.join(map(str, shape))}]"
+                for name, dtype, shape, text, kind, _, convention in ports
             )
 
         return f"<ferrule.Model ({show(self._executor.inputs())}) -> ({show(self._executor.outputs())})>"
 
     def _run(self, inputs: list[Any], out: list[Any], donated: Sequence[int], on_device: bool = False) -> Any:
-        for i, (name, dtype, kind) in enumerate(self._kinds):
+        for i, (name, dtype, kind, narrow) in enumerate(self._kinds):
             if inputs[i] is None and name in self._left_out:
                 continue
-            if kind <= _SHAPE:
+            if narrow is not None:
+                inputs[i] = as_bits(_as_tensor(inputs[i], narrow, name), narrow, f"input {name!r}")
+            elif kind <= _SHAPE:
                 inputs[i] = _as_tensor(inputs[i], dtype, name)
             elif kind == _ARRAY_OF_TENSORS and isinstance(inputs[i], list):
                 inputs[i] = [_as_tensor(item, dtype, name) for item in inputs[i]]
-        return self._executor.run(inputs, out, donated, on_device)
+        if not self._conventions:
+            return self._executor.run(inputs, out, donated, on_device)
+        out = [
+            as_bits(array, narrow, "an array in out")
+            if (narrow := narrow_dtype(convention)) is not None
+            else array
+            for array, convention in zip(out, self._conventions, strict=False)
+        ]
+        result = self._executor.run(inputs, out, donated, on_device)
+        if out:
+            return None
+        results = tuple(map(_as_meant, result if self._returns_tuple else [result], self._conventions))
+        return results if self._returns_tuple else results[0]
 
     def _destinations(self, out: Any) -> list[Any]:
         if out is None:

@@ -47,7 +47,8 @@ nb::list describe_ports(const std::vector<runtime::Port>& ports) {
     for (const runtime::Dim& dim : port.shape)
       shape.append(dim.size >= 0 ? nb::int_(dim.size) : to_str(dim.text));
     result.append(nb::make_tuple(to_str(port.name), from_dtype(port.dtype), nb::tuple(shape),
-                                 to_str(port.type), static_cast<int>(port.kind), port.is_optional()));
+                                 to_str(port.type), static_cast<int>(port.kind), port.takes_nothing(),
+                                 to_str(port.convention)));
   }
   return result;
 }

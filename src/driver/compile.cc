@@ -1,5 +1,6 @@
 #include "driver/compile.h"
 
+#include "driver/answering_executor.h"
 #include "driver/cache.h"
 #include "driver/debug_executor.h"
 #include "driver/interface.h"
@@ -74,12 +75,12 @@ import::Imported import_source(const import::Source& source, const CompileOption
   });
 }
 
-SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry, const Ints& optional_inputs,
-                              const CompileOptions& options) {
+SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry,
+                              const import::PortNotes& ports, const CompileOptions& options) {
   Context context = make_context(options);
   ir::Module module = passes::normalize(types, entry);
   types = ir::TypeChecker({});  // It holds every weight, and passes free those that they replace.
-  if (options.executor == "debug") return make_debug_executor(module, optional_inputs, context);
+  if (options.executor == "debug") return make_debug_executor(module, ports, context);
 
   Form form = choose_form(module.main(), options.executor);
   std::optional<CacheEntry> cached;
@@ -89,7 +90,7 @@ SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry, 
     program = emit_program(optimize(std::move(module), form, context), form, context);
     if (cached) cached->store(*program);
   }
-  mark_optional(program->signature, optional_inputs);
+  annotate(program->signature, ports);
   return std::make_shared<runtime::Machine>(std::move(*program), runtime::resolve_threads(options.threads));
 }
 
@@ -97,11 +98,20 @@ SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry, 
 
 SharedExecutor compile(const import::Source& source, const CompileOptions& options) {
   import::Imported program = import_source(source, options);
+  std::string device = Target::named(options.target).device;
+  if (program.question) {
+    return make_answering_executor(program, options.answers, device,
+                                   [source, options](import::Answers answers) {
+                                     CompileOptions answered = options;
+                                     answered.answers = std::move(answers);
+                                     return compile(source, answered);
+                                   });
+  }
   ir::TypeChecker types(std::move(program.module));
   types.check_all();
   const ir::Definition& entry = types.definition(program.entry);
-  if (!is_open_entry(entry)) return compile_closed(types, program.entry, program.optional_inputs, options);
-  return make_open_executor({types.module(), program.entry}, entry, Target::named(options.target).device,
+  if (!is_open_entry(entry)) return compile_closed(types, program.entry, program.ports, options);
+  return make_open_executor({types.module(), program.entry}, entry, device,
                             [options](const import::Imported& closed) {
                               ir::TypeChecker closed_types(closed.module);
                               return compile_closed(closed_types, closed.entry, {}, options);
@@ -125,6 +135,7 @@ void save(const runtime::Executor& model, const std::filesystem::path& path) {
 
 ir::Module lower(const import::Source& source, const CompileOptions& options, Stage stage) {
   import::Imported program = import_source(source, options);
+  if (program.question) throw unanswered(*program.question);
   ir::TypeChecker types(std::move(program.module));
   ir::Module module = passes::normalize(types, program.entry);
   if (stage == Stage::Imported) return module;

@@ -62,13 +62,13 @@ struct Activation {
 
 class DebugExecutor final : public runtime::Executor {
  public:
-  DebugExecutor(const ir::Module& module, const Ints& optional_inputs, const Context& context)
+  DebugExecutor(const ir::Module& module, const import::PortNotes& ports, const Context& context)
       : module_(module),
         interface_(module.main()),
         constructor_list_(list_constructors(module)),
         constructors_(constructor_list_),
         kernels_(kernels::generate_plain) {
-    mark_optional(interface_.signature, optional_inputs);
+    annotate(interface_.signature, ports);
     walk(ir::Ref::make(module), [this](const ir::Ref& node) {
       if (const auto* function = node.as<ir::Function>()) prepare(function->body, {});
       return !is_type(node.kind());
@@ -301,9 +301,10 @@ class DebugExecutor final : public runtime::Executor {
 
 }  // namespace
 
-std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module, const Ints& optional_inputs,
+std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module,
+                                                       const import::PortNotes& ports,
                                                        const Context& context) {
-  return std::make_shared<DebugExecutor>(module, optional_inputs, context);
+  return std::make_shared<DebugExecutor>(module, ports, context);
 }
 
 }  // namespace ferrule::driver

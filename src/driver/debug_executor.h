@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver/context.h"
+#include "import/source.h"
 #include "ir/expr.h"
 #include "runtime/executor.h"
 
@@ -8,7 +9,8 @@ namespace ferrule::driver {
 
 /// Walks a normalised module and runs each operator alone, as plain loops on one thread. No other pass, no
 /// schedule, kernel generator or bytecode takes part, so it is the reference against which those are checked.
-std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module, const Ints& optional_inputs,
+std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module,
+                                                       const import::PortNotes& ports,
                                                        const Context& context);
 
 }  // namespace ferrule::driver

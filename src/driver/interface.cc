@@ -86,8 +86,14 @@ runtime::SizeName Interface::name_of(const ir::Dim& size) const {
   return found != symbols.end() ? signature.symbols[found - symbols.begin()] : runtime::SizeName{size->name};
 }
 
-void mark_optional(runtime::Signature& signature, const Ints& inputs) {
-  for (int64_t i : inputs) {
+void annotate(runtime::Signature& signature, const import::PortNotes& notes) {
+  for (std::vector<runtime::Port>* ports : {&signature.inputs, &signature.outputs}) {
+    for (runtime::Port& port : *ports) {
+      if (auto note = notes.conventions.find(port.name); note != notes.conventions.end())
+        port.convention = note->second;
+    }
+  }
+  for (int64_t i : notes.optional_inputs) {
     runtime::Port& port = signature.inputs[i];
     port.presence = port.shape[0].symbol;
     port.shape.erase(port.shape.begin());

@@ -2,7 +2,7 @@
 
 // Types, as the runtime checks them.
 
-#include "ir/expr.h"
+#include "import/source.h"
 #include "runtime/bytecode.h"
 
 namespace ferrule::driver {
@@ -24,8 +24,7 @@ struct Interface {
   runtime::SizeName name_of(const ir::Dim& size) const;
 };
 
-/// Shows these inputs as ones that may be left out: see `import::Imported`.
-void mark_optional(runtime::Signature& signature, const Ints& inputs);
+void annotate(runtime::Signature& signature, const import::PortNotes& notes);
 
 /// Those of all the module's data types.
 std::vector<runtime::Constructor> list_constructors(const ir::Module& module);

@@ -1,9 +1,9 @@
 #include "driver/open_executor.h"
 
 #include "driver/interface.h"
+#include "driver/lazy_executor.h"
 #include "import/inputs.h"
 #include "ir/text.h"
-#include "support/fork_safe_mutex.h"
 #include "support/stack.h"
 
 namespace ferrule::driver {
@@ -56,21 +56,18 @@ ir::Expr sample_of(const Value& value, bool is_in_container, int& budget) {
   }
 }
 
-class OpenExecutor final : public runtime::Executor {
+class OpenExecutor final : public LazyExecutor {
  public:
   OpenExecutor(import::Imported program, const ir::Definition& entry, std::string device,
                CompileEntry compile)
-      : program_(std::move(program)),
-        interface_(entry.function.get<ir::Function>(), entry.type.get<ir::FuncType>()),
-        device_(std::move(device)),
+      : LazyExecutor(Interface(entry.function.get<ir::Function>(), entry.type.get<ir::FuncType>()).signature,
+                     std::move(device)),
+        program_(std::move(program)),
         compile_(std::move(compile)) {
     const ir::Types& params = entry.type.get<ir::FuncType>().params;
     std::ranges::copy_if(iota(0, std::ssize(params)), std::back_inserter(open_),
                          [&](int64_t i) { return is_open_param(params[i], entry); });
   }
-
-  const runtime::Signature& signature() const override { return interface_.signature; }
-  std::string device() const override { return device_; }
 
   const runtime::Program& program() const override {
     throw Error(ErrorKind::Value,
@@ -82,13 +79,10 @@ class OpenExecutor final : public runtime::Executor {
   }
 
  private:
-  Value execute(std::span<Value> inputs, const runtime::RunOptions& options) const override {
-    Ints symbols;
-    signature().bind(inputs, symbols);
+  Variant variant_for(std::span<const Value> inputs, const Ints& /*symbols*/) const override {
     ir::Types types(inputs.size());
     for (int64_t i : open_) types[i] = type_of(inputs[i]);
-    // What was compiled may have other outputs, so `run` is left to fill the caller's arrays.
-    return executor_for(types)->run(inputs, {{}, options.donated, options.launch_seconds});
+    return {join(ir::to_strings(types)), [this, types] { return compile_for(types); }};
   }
 
   ir::Type type_of(const Value& value) const {
@@ -97,26 +91,16 @@ class OpenExecutor final : public runtime::Executor {
     return ir::TypeChecker({.types = program_.module.types}).type_of(sample_of(value, false, budget));
   }
 
-  std::shared_ptr<Executor> executor_for(const ir::Types& types) const {
-    std::string key = join(ir::to_strings(types));
-    {
-      std::lock_guard lock(fork_safe_mutex<OpenExecutor>());
-      if (auto known = compiled_.find(key); known != compiled_.end()) return known->second;
-    }
+  std::shared_ptr<Executor> compile_for(const ir::Types& types) const {
     ir::Exprs params = program_.module.function(program_.entry).params;
     for (int64_t i : open_)
       params[i] = ir::Expr::make(ir::Var{params[i].get<ir::Var>().name, types[i]}, params[i].origin());
-    std::shared_ptr<Executor> executor = compile_(import::with_params(program_, params));
-    std::lock_guard lock(fork_safe_mutex<OpenExecutor>());
-    return compiled_.try_emplace(key, executor).first->second;
+    return compile_(import::with_params(program_, params));
   }
 
   import::Imported program_;
-  Interface interface_;
-  std::string device_;
   CompileEntry compile_;
   Ints open_;  ///< Which parameters.
-  mutable std::map<std::string, std::shared_ptr<Executor>> compiled_;
 };
 
 }  // namespace

@@ -37,6 +37,8 @@ ir::Exprs declare_inputs(const std::vector<InputSpec>& inputs, const ShapeSpecs&
   return map(inputs, [&](const InputSpec& input) {
     auto given = overrides.find(input.name);
     if (given == overrides.end() && !input.shape) {
+      if (input.may_lack_rank)
+        return ir::Expr::make(ir::Var{input.name, ir::Type::make(ir::TensorType{input.dtype})});
       throw Error(ErrorKind::Value, "the model does not say how many axes input {} has", quote(input.name))
           .hint("give its shape, with shapes= or --shape");
     }

@@ -8,6 +8,7 @@ struct InputSpec {
   std::string name;
   DType dtype = DType::Unknown;
   std::optional<std::vector<DimSpec>> shape;  ///< Absent when even the rank is unknown.
+  bool may_lack_rank = false;  ///< Otherwise that is an error, unless an override gives the shape.
 };
 
 /// The parameters for a model's inputs. Dimensions with the same name are the same size, so fixing one in

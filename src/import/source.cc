@@ -109,7 +109,7 @@ Imported import_model(const Source& source, const ImportOptions& options, const 
     throw Error(ErrorKind::Value, "{} can be chosen only for a TensorFlow model, and {} is none",
                 options.inputs.empty() ? "a signature" : "inputs", source.name());
   }
-  if (!module) return {onnx::import_onnx(source, options), options.entry};
+  if (!module) return onnx::import_onnx(source, options, evaluate);
   if (!options.outputs.empty()) {
     throw Error(ErrorKind::Unsupported, "outputs cannot be chosen for a program in Ferrule's own language")
         .hint("change what its function returns");

@@ -4,6 +4,7 @@
 #include <map>
 #include <variant>
 
+#include "import/question.h"
 #include "ir/builder.h"
 #include "support/file.h"
 
@@ -41,14 +42,24 @@ struct ImportOptions {
   std::string entry = "main";        ///< Which function of a module to compile.
   std::vector<std::string> inputs;   ///< Any tensors of a TensorFlow graph; empty for its own inputs.
   std::string signature;             ///< Which one of a SavedModel; empty for its default.
+  Answers answers;
+};
+
+/// What a signature says beyond the types of the entry point.
+struct PortNotes {
+  /// The inputs that may be left out. Each has an extra first axis, whose size is 1 or, if it was left out,
+  /// 0.
+  Ints optional_inputs;
+  /// `runtime::Port::convention`, by the name of an input or output.
+  std::map<std::string, std::string> conventions;
 };
 
 struct Imported {
   ir::Module module;
   std::string entry = "main";
-  /// The inputs that may be left out. Each has an extra first axis, whose size is 1 or, if it was left out,
-  /// 0.
-  Ints optional_inputs;
+  PortNotes ports;
+  /// If there is one, the entry point has only its parameters, its result type and the names of its results.
+  std::optional<Question> question;
 };
 
 /// Tells the format by the content. For a file that is no model, the error says what it seems to be.

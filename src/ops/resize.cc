@@ -20,6 +20,12 @@ void require_choice(std::string_view attribute, const std::string& given,
 Value source_coordinates(const std::string& transform, const Value& x, const AxisChange& change) {
   const Expr& old = x.dim(change.axis);
   Value i = cast(DType::F32, positions(x.builder(), change.size)), scale = i.scalar(change.scale);
+  if (!change.crop.empty()) {
+    Value from = change.crop[0] * i.scalar(old - 1),
+          extent = (change.crop[1] - change.crop[0]) * i.scalar(old - 1);
+    return from +
+           where(i.scalar(change.size) < 2, extent / 2, i * extent / i.scalar(max(change.size - 1, 1)));
+  }
   if (transform == "asymmetric") return i / scale;
   if (transform == "tf_half_pixel_for_nn") return (i + 0.5) / scale;
   if (transform == "align_corners") return i * i.scalar(old - 1) / i.scalar(max(change.size - 1, 1));
@@ -95,14 +101,20 @@ Value tap_weight(bool is_cubic, double a, const Value& distance) {
 
 Value Resampling::resize(const Value& input, const std::vector<AxisChange>& changes) const {
   require_choice("mode", mode, {"nearest", "linear", "cubic"});
-  require_choice("transform", transform,
-                 {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
-                  "tf_half_pixel_for_nn"});
+  bool crops = !changes.empty() && !changes[0].crop.empty();
+  if (!crops)
+    require_choice("transform", transform,
+                   {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+                    "tf_half_pixel_for_nn"});
   require_choice("rounding", rounding, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "round"});
   Value x = mode == "nearest" || input.dtype() == DType::F64 ? input : cast(DType::F32, input);
   for (const AxisChange& change : changes) {
-    if (change.size == x.dim(change.axis) && as_real(change.scale).value_or(1) == 1) continue;
+    if (!crops && change.size == x.dim(change.axis) && as_real(change.scale).value_or(1) == 1) continue;
     x = mode == "nearest" ? resize_nearest(*this, x, change) : interpolate(*this, x, change);
+  }
+  for (size_t i = 0; crops && i < changes.size(); ++i) {
+    Value at = along_axis(source_coordinates(transform, input, changes[i]), changes[i].axis, x.rank());
+    x = where((at < 0) | (at.scalar(input.dim(changes[i].axis) - 1) < at), x.scalar(beyond_crop), x);
   }
   return cast(input.dtype(), x);
 }

@@ -11,6 +11,7 @@ struct AxisChange {
   int64_t axis;
   ir::Dim size;   ///< The new one.
   ir::Dim scale;  ///< An f32. It need not be the ratio of the rounded sizes.
+  Values crop;    ///< For `tf_crop_and_resize`, where the result starts and ends: f32 fractions of the axis.
 };
 
 /// The choices, and their names, are those of ONNX's Resize.
@@ -18,6 +19,7 @@ struct Resampling {
   std::string mode = "nearest", transform = "half_pixel", rounding = "round_prefer_floor";
   double cubic_a = -0.75;
   bool exclude_outside = false, antialias = false;
+  double beyond_crop = 0;  ///< What a crop finds outside the input. The operator `resize` does not crop.
   static void fields(auto&& f) {
     f("mode", &Resampling::mode);
     f("transform", &Resampling::transform);

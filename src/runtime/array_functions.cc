@@ -117,6 +117,47 @@ Value list_set(Value list, int64_t index, Value item, bool grows) {
   return array_set(std::move(list), index, std::move(item));
 }
 
+Value list_insert(Value list, int64_t index, Value item) {
+  if (index != std::ssize(items_of(list))) list_position(list, index);
+  pool::Vector<Value>& items = unshare(list);
+  items.insert(items.begin() + index, std::move(item));
+  return list;
+}
+
+Value list_erase(Value list, int64_t index) {
+  list_position(list, index);
+  pool::Vector<Value>& items = unshare(list);
+  items.erase(items.begin() + index);
+  return list;
+}
+
+Value list_join(const Value& list, int64_t axis) {
+  const pool::Vector<Value>& items = items_of(list);
+  if (items.empty()) throw Error(ErrorKind::Value, "an empty list cannot be joined: it has no shape");
+  auto other_sizes = [&](const Value& item) {
+    if (axis < 0 || axis >= std::ssize(item.shape()))
+      item.refuse(fmt::format("a tensor with an axis {}", axis));
+    return with_entry(Ints(item.shape().begin(), item.shape().end()), axis, 0);
+  };
+  Ints shape = other_sizes(items[0]);
+  for (const Value& item : items) {
+    if (item.dtype() != items[0].dtype() || other_sizes(item) != with_entry(shape, axis, 0))
+      throw Error(ErrorKind::Value, "cannot join {} and {} along axis {}", describe(items[0]), describe(item),
+                  axis);
+    shape[axis] += item.shape()[axis];
+  }
+  Value joined = Value::tensor(items[0].dtype(), shape);
+  int64_t rows = std::accumulate(shape.begin(), shape.begin() + axis, int64_t{1}, std::multiplies());
+  auto* next = static_cast<char*>(joined.data());
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const Value& item : items) {
+      int64_t bytes = byte_count(item) / rows;
+      next = std::copy_n(static_cast<const char*>(item.data()) + row * bytes, bytes, next);
+    }
+  }
+  return joined;
+}
+
 /// What an unset item reads as: zeros with the dtype of `like`, and with these sizes. Those that are -1 come
 /// from the items that are set, or are 0 if there are no items at all.
 Value zeros_for(const Value& list, const Value& like, const Value& sizes) {
@@ -165,6 +206,9 @@ Value list_stack(Value list, const Value& like, const Value& sizes) {
   register_function("ferrule.array_unstack", make_function(array_unstack));
   register_function("ferrule.list_resize", make_function(list_resize));
   register_function("ferrule.list_set", make_function(list_set));
+  register_function("ferrule.list_insert", make_function(list_insert));
+  register_function("ferrule.list_erase", make_function(list_erase));
+  register_function("ferrule.list_join", make_function(list_join));
   register_function("ferrule.list_get", make_function(list_get));
   register_function("ferrule.list_stack", make_function(list_stack));
   return true;

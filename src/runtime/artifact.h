@@ -15,7 +15,7 @@
 
 namespace ferrule::runtime {
 
-inline constexpr uint64_t artifact_version = 4;
+inline constexpr uint64_t artifact_version = 5;
 
 /// Whether `content` starts like an artifact.
 bool is_artifact(std::string_view content);

@@ -2,10 +2,14 @@
 
 #include <ctime>
 
+#include "support/fork_safe_mutex.h"
+#include "support/scope_exit.h"
+
 namespace ferrule::runtime {
 namespace {
 
 std::atomic<void (*)()> interrupt_check;
+thread_local const Executor* running_executor = nullptr;
 
 void refuse_overlap(const Signature& ports, std::span<const Value> out, std::span<const Value> inputs) {
   for (size_t i = 0; i < out.size(); ++i) {
@@ -37,7 +41,14 @@ bool overlap(const Value& a, const Value& b) {
   return std::max(first, second) < std::min(first + byte_count(a), second + byte_count(b));
 }
 
+uint64_t Executor::count_draw(int64_t seed) {
+  static std::map<int64_t, uint64_t> outside_any_run;
+  std::lock_guard lock(fork_safe_mutex<Executor>());
+  return (running_executor != nullptr ? running_executor->draws_ : outside_any_run)[seed]++;
+}
+
 Value Executor::run(std::span<Value> inputs, const RunOptions& options) const {
+  ScopeExit leave([outer = std::exchange(running_executor, this)] { running_executor = outer; });
   if (options.out.empty()) return execute(inputs, options);
   const Signature& ports = signature();
   if (options.out.size() != ports.outputs.size()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -34,10 +35,16 @@ class Executor : public std::enable_shared_from_this<Executor> {
   /// May move from `inputs`. `Signature::outputs_of` takes the result apart.
   Value run(std::span<Value> inputs, const RunOptions& options = {}) const;
 
+  /// How often the model that this thread is running has drawn random numbers with `seed` before.
+  static uint64_t count_draw(int64_t seed);
+
  protected:
   /// `options.out` is empty, or has one tensor for each output, none overlapping another or an input. It is
   /// only an offer: `run` copies any output that was computed elsewhere.
   virtual Value execute(std::span<Value> inputs, const RunOptions& options) const = 0;
+
+ private:
+  mutable std::map<int64_t, uint64_t> draws_;
 };
 
 /// What a kernel means by a status other than 0.

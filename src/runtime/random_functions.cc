@@ -1,22 +1,17 @@
 // Random operators hash a key with each element's position, in ordinary kernels. Only the key is an effect.
 
-#include <map>
 #include <random>
 
+#include "runtime/executor.h"
 #include "runtime/objects.h"
-#include "support/fork_safe_mutex.h"
 #include "support/hash.h"
 
 namespace ferrule::runtime {
 namespace {
 
-struct SeededDraws;
-
-/// Each seed gives the same sequence of keys in every process, but for 0, which gives unpredictable ones.
+/// Each seed gives every model the same series of keys, but for 0, which gives unpredictable ones.
 Value random_key(int64_t seed) {
-  static std::map<int64_t, uint64_t> draws;
-  std::lock_guard lock(fork_safe_mutex<SeededDraws>());
-  uint64_t key = seed != 0 ? hash_combine(seed, draws[seed]++)
+  uint64_t key = seed != 0 ? hash_combine(seed, Executor::count_draw(seed))
                            : hash_combine(std::random_device()(), std::random_device()());
   return convert_number(key, DType::I64);
 }

@@ -96,7 +96,7 @@ void Signature::bind(std::span<Value> arguments, Ints& values) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = inputs[i];
     Value& given = arguments[i];
-    if (!port.is_tensor() || (port.is_optional() && given.kind() == ValueKind::None)) continue;
+    if (!port.is_tensor() || (port.takes_nothing() && given.kind() == ValueKind::None)) continue;
     if (!given.is_tensor()) {
       try {
         port.admit(given, values);

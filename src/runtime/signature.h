@@ -41,6 +41,10 @@ struct Port {
   /// For an input that may be left out, the symbol that is 1 if it was given and otherwise 0. The program
   /// sees that as the size of an extra first axis.
   int32_t presence = -1;
+  /// How the value stands for one that programs do not have. For a type that is narrower than any dtype,
+  /// this is its name in ml_dtypes, and each u8 holds one element. With `optional`, an input may be nothing,
+  /// and an output is an array of one item or none.
+  std::string convention;
   static void fields(auto&& f) {
     f("name", &Port::name);
     f("type", &Port::type);
@@ -48,9 +52,11 @@ struct Port {
     f("dtype", &Port::dtype);
     f("shape", &Port::shape);
     f("presence", &Port::presence);
+    f("convention", &Port::convention);
   }
 
   bool is_optional() const { return presence >= 0; }
+  bool takes_nothing() const { return is_optional() || convention == "optional"; }
   bool is_tensor() const { return kind == PortKind::Tensor || kind == PortKind::UnrankedTensor; }
 
   /// Throws unless `value` fits, and gives sizes to those `symbols` that are still -1. A number becomes a

@@ -4,10 +4,10 @@
 
 namespace ferrule::import::onnx {
 
-inline constexpr int64_t oldest_opset = 7, newest_opset = 29;
+inline constexpr int64_t newest_opset = 29;
 
 /// Only the nodes that the outputs need are read, in whatever order the file has them.
-ir::Module import_onnx(const Source& source, const ImportOptions& options);
+Imported import_onnx(const Source& source, const ImportOptions& options, const ir::Evaluator& evaluate);
 
 /// The operators that have converters, sorted.
 std::vector<std::string> supported_operators();

@@ -1,5 +1,8 @@
 #include "import/onnx/node.h"
 
+#include "import/onnx/converters.h"
+#include "import/onnx/order.h"
+
 namespace ferrule::import::onnx {
 
 const Item& Node::item(size_t i) const {
@@ -7,42 +10,66 @@ const Item& Node::item(size_t i) const {
   return inputs_[i];
 }
 
-Value Node::input(size_t i) const {
-  if (!item(i).tensor)
-    throw Error(ErrorKind::Type, "{}: input {} must be a tensor, not a sequence", op_type(), i);
-  return item(i).tensor;
+Items Node::items(size_t first) const {
+  return sublist(inputs_, static_cast<int64_t>(std::min(first, inputs_.size())), std::ssize(inputs_));
 }
 
 Values Node::inputs() const {
   return map(iota(0, std::max<int64_t>(std::ssize(inputs_), 1)), [&](int64_t i) { return input(i); });
 }
 
-Values Node::sequence(size_t i) const {
-  if (const std::optional<Values>& items = item(i).sequence) return *items;
-  throw Error(ErrorKind::Type, "{}: input {} must be a sequence, not a tensor", op_type(), i);
-}
-
-Dims Node::known(size_t i, std::string_view role) const {
-  if (std::optional<Dims> elements = builder().contents(input(i).atom(), /*most=*/1 << 16)) return *elements;
-  throw Error(ErrorKind::Unsupported,
-              "{}: its {} (input {}, {}) depends on data, and must be known while compiling", op_type(), role,
-              i, quote(proto_.inputs[i]))
-      .hint("constants and arithmetic on shapes are known");
-}
-
-Dims Node::sizes(size_t i, std::string_view role) const {
-  if (!is_integer(input(i).dtype()))
-    throw Error(ErrorKind::Type, "{}: its {} must be integers, not {}", op_type(), role, input(i).dtype());
-  return map(known(i, role), [](const Dim& element) { return cast(DType::I64, element); });
-}
-
-Dim Node::known_scalar(size_t i, std::string_view role) const {
-  if (input(i).count() != 1)
+Value Node::scalar_input(size_t i, std::string_view role) const {
+  if (is_false(eq(input(i).count(), 1)))
     throw error("its {} must be one number, not {}", role, bracketed(input(i).shape()));
-  return known(i, role)[0];
+  return reshape(input(i), {});
 }
 
-Ints Node::integers(size_t i, std::string_view role) const { return fixed(sizes(i, role), role); }
+void Node::refuse_input(size_t i, std::string_view name) const {
+  if (has_input(i)) throw unsupported(fmt::format("input {}", name));
+}
+
+Items Node::convert_as(std::string_view op, Items inputs) {
+  std::swap(inputs_, inputs);
+  Items results = all_converters().at(op).convert(*this);
+  std::swap(inputs_, inputs);
+  return results;
+}
+
+Dims Node::sizes(size_t i, std::string_view role, Sign sign) const {
+  Value x = input(i);
+  if (!is_integer(x.dtype()))
+    throw Error(ErrorKind::Type, "{}: its {} must be integers, not {}", op_type(), role, x.dtype());
+  int64_t count = settle(x.count(), fmt::format("length of the {}", role));
+  return count <= ir::Builder::small_count ? read_integers(reshape(x, {count}), sign) : known(x, role);
+}
+
+Dim Node::size(size_t i, std::string_view role) const {
+  return read_integers(cast(DType::I64, scalar_input(i, role)), Sign::NonNegative)[0];
+}
+
+std::string Node::describe_role(std::string_view role) const {
+  return fmt::format("the {} of {}", role, describe(proto_));
+}
+
+Dims Node::known(const Value& x, std::string_view role) const {
+  return around_.ports.elements_of(x, describe_role(role));
+}
+
+Ints Node::integers(const Value& x, std::string_view role) const {
+  if (is_float(x.dtype()))
+    throw Error(ErrorKind::Type, "{}: its {} must be integers, not {}", op_type(), role, x.dtype());
+  return map(known(x, role), [&](const Dim& element) { return settle(element, role); });
+}
+
+std::optional<int64_t> Node::try_settle(const Dim& formula, std::string_view role) const {
+  return is_const(formula) ? formula->value : around_.ports.value_of(formula, describe_role(role));
+}
+
+int64_t Node::settle(const Dim& formula, std::string_view role) const {
+  if (std::optional<int64_t> value = try_settle(formula, role)) return *value;
+  throw Error(ErrorKind::Unsupported, "{}: its {} must be known while compiling, but depends on data",
+              op_type(), role);
+}
 
 std::optional<Ints> Node::attr_or_input(std::string_view name, size_t i) {
   if (has_attr(name)) return ints_attr(name);
@@ -93,17 +120,28 @@ Ints Node::ints_attr(std::string_view name, std::optional<Ints> absent) {
   return attribute != nullptr ? attribute->integers : std::move(absent).value_or(Ints());
 }
 
-std::vector<double> Node::floats_attr(std::string_view name) {
-  return find(name, AttributeProto::Floats, true)->floats;
+int64_t Node::count_attr(std::string_view name, std::optional<int64_t> absent) {
+  int64_t count = int_attr(name, absent);
+  if (count < 1 || count > INT32_MAX) throw error("{} cannot be {}", name, count);
+  return count;
 }
 
-Value Node::tensor_attr(std::string_view name) {
-  return {builder(), ir::make_constant(around_.tensors.read(
-                         decode_tensor(find(name, AttributeProto::Tensor, true)->bytes)))};
+std::vector<double> Node::floats_attr(std::string_view name, std::optional<std::vector<double>> absent) {
+  const AttributeProto* attribute = find(name, AttributeProto::Floats, !absent);
+  return attribute != nullptr ? attribute->floats : std::move(absent).value_or(std::vector<double>());
 }
 
-Items Node::inline_graph(std::string_view name) {
-  return around_.import_subgraph(find(name, AttributeProto::Graph, true)->bytes);
+Names Node::strings_attr(std::string_view name, Names absent) {
+  const AttributeProto* attribute = find(name, AttributeProto::Strings, false);
+  return attribute != nullptr ? attribute->strings : std::move(absent);
+}
+
+Item Node::tensor_attr(std::string_view name) {
+  return around_.tensors.read(decode_tensor(find(name, AttributeProto::Tensor, true)->bytes));
+}
+
+Subgraph Node::graph_attr(std::string_view name) {
+  return around_.open_subgraph(find(name, AttributeProto::Graph, true)->bytes);
 }
 
 void Node::require_all_read() const {

@@ -2,56 +2,74 @@
 
 #include <functional>
 
-#include "import/node.h"
+#include "import/onnx/ports.h"
 #include "import/onnx/tensors.h"
+#include "import/sizes.h"
 
 namespace ferrule::import::onnx {
 
-/// What a name in a graph stands for: a tensor, or a sequence whose length is known while importing.
-struct Item {
-  Item() = default;
-  Item(Value tensor) : tensor(std::move(tensor)) {}  // NOLINT(google-explicit-constructor)
-  explicit Item(Values sequence) : sequence(std::move(sequence)) {}
-
-  Value tensor;
-  std::optional<Values> sequence;
+/// A graph that is an attribute. Each call writes its nodes anew.
+struct Subgraph {
+  std::vector<ValueInfoProto> inputs;
+  int64_t output_count;
+  std::function<Items(const Items&)> call;
 };
-using Items = std::vector<Item>;
 
 /// What a converter needs from the graph around its node.
 struct Surroundings {
   ir::Builder& builder;
   TensorReader& tensors;
-  int64_t opset;
-  std::function<Items(std::string_view encoded_graph)> import_subgraph;
+  Ports& ports;
+  std::function<Subgraph(std::string_view encoded_graph)> open_subgraph;
 };
 
 /// A node being converted. It notes which attributes were read, so that none is silently ignored.
 class Node : public SourceNode {
  public:
-  Node(const NodeProto& proto, Items inputs, const Surroundings& around)
+  Node(const NodeProto& proto, Items inputs, int64_t opset, const Surroundings& around)
       : SourceNode(proto.op_type, around.builder),
         proto_(proto),
         inputs_(std::move(inputs)),
+        opset_(opset),
         around_(around),
         read_(proto.attributes.size()) {}
 
-  int64_t opset() const { return around_.opset; }
+  /// The version of the node's own domain.
+  int64_t opset() const { return opset_; }
 
   size_t output_count() const { return proto_.outputs.size(); }
   bool wants_output(size_t i) const { return i < output_count() && !proto_.outputs[i].empty(); }
 
-  bool has_input(size_t i) const { return i < inputs_.size() && (inputs_[i].tensor || inputs_[i].sequence); }
+  size_t input_count() const { return inputs_.size(); }
+  bool has_input(size_t i) const { return i < inputs_.size() && inputs_[i]; }
   const Item& item(size_t i) const;
-  Value input(size_t i) const;
+  /// The inputs from `first` on.
+  Items items(size_t first = 0) const;
+  Value input(size_t i) const { return item(i).tensor(); }
+  /// A null value if it is left out.
+  Value optional_input(size_t i) const { return has_input(i) ? input(i) : Value(); }
   Values inputs() const;
-  Values sequence(size_t i) const;
+  /// An input of one element, without axes.
+  Value scalar_input(size_t i, std::string_view role) const;
+  /// Refuses the input that has this name, if it is given.
+  void refuse_input(size_t i, std::string_view name) const;
 
-  // Inputs that decide shapes. Their elements may depend on input shapes, but not on input data.
-  Dims known(size_t i, std::string_view role) const;
-  Dims sizes(size_t i, std::string_view role) const;
-  Dim known_scalar(size_t i, std::string_view role) const;
-  Ints integers(size_t i, std::string_view role) const;
+  /// Converts as the standard operator `op` would with these inputs, and this node's attributes and outputs.
+  Items convert_as(std::string_view op, Items inputs);
+
+  // Inputs that are sizes. What depends on data is read at run time.
+  Dims sizes(size_t i, std::string_view role, Sign sign = Sign::NonNegative) const;
+  Dim size(size_t i, std::string_view role) const;
+
+  // What decides the program's structure. If the model's inputs decide it in turn, the model is compiled for
+  // each call that differs there.
+  Dims known(const Value& x, std::string_view role) const;
+  Ints integers(const Value& x, std::string_view role) const;
+  Ints integers(size_t i, std::string_view role) const { return integers(input(i), role); }
+  int64_t integer(size_t i, std::string_view role) const { return integers(scalar_input(i, role), role)[0]; }
+  /// Nothing if it depends on data.
+  std::optional<int64_t> try_settle(const Dim& formula, std::string_view role) const;
+  int64_t settle(const Dim& formula, std::string_view role) const;
   /// A list that is the attribute `name` in older opsets, and input `i` in newer ones.
   std::optional<Ints> attr_or_input(std::string_view name, size_t i);
 
@@ -63,20 +81,25 @@ class Node : public SourceNode {
   /// A string that must be one of `choices`; the first is the default.
   std::string choice(std::string_view name, const std::vector<std::string>& choices);
   Ints ints_attr(std::string_view name, std::optional<Ints> absent = std::nullopt);
-  std::vector<double> floats_attr(std::string_view name);
-  Value tensor_attr(std::string_view name);
-  /// Imports a subgraph that takes no inputs, in place, and gives its outputs.
-  Items inline_graph(std::string_view name);
+  /// An integer of at least 1.
+  int64_t count_attr(std::string_view name, std::optional<int64_t> absent = std::nullopt);
+  std::vector<double> floats_attr(std::string_view name,
+                                  std::optional<std::vector<double>> absent = std::nullopt);
+  Names strings_attr(std::string_view name, Names absent);
+  Item tensor_attr(std::string_view name);
+  Subgraph graph_attr(std::string_view name);
   /// For an attribute that has no bearing on the result.
   void ignore(std::string_view name);
 
   void require_all_read() const;
 
  private:
+  std::string describe_role(std::string_view role) const;
   const AttributeProto* find(std::string_view name, AttributeProto::Type type, bool required);
 
   const NodeProto& proto_;
   Items inputs_;
+  int64_t opset_;
   const Surroundings& around_;
   std::vector<bool> read_;
 };
@@ -84,7 +107,8 @@ class Node : public SourceNode {
 /// Translates one operator. It leaves the checking of shapes to the operators that it calls.
 class Converter {
  public:
-  /// `convert` returns a `Value`, or `Items`.
+  /// `convert` returns one result, or `Items`. The name starts with its domain, unless that is the standard
+  /// one.
   template <class Convert>
   Converter(std::string_view name, int64_t first_opset, Convert convert)
       : name(name),
@@ -97,16 +121,16 @@ class Converter {
 };
 using Converters = std::vector<Converter>;
 
-// One table for each family.
-Converters elementwise_converters();
-Converters shape_converters();
-Converters indexing_converters();
-Converters reduction_converters();
-Converters linear_converters();
-Converters window_converters();
-Converters resize_converters();
-Converters norm_converters();
-Converters attention_converters();
-Converters structure_converters();
+/// Lets an operator that only moves elements take the narrow types too.
+template <class Convert>
+auto moving(Convert convert) {
+  return [convert](Node& n) {
+    ElementType type = ElementType::of(n.item(0));
+    if (type.narrow_name().empty()) return Items{convert(n)};
+    Items bits = map(n.items(), [](const Item& item) { return item ? Item(stored(item)) : item; });
+    return map(n.convert_as(n.op_type(), bits),
+               [&](const Item& result) { return type.hold(result.tensor()); });
+  };
+}
 
 }  // namespace ferrule::import::onnx

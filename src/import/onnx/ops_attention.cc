@@ -1,31 +1,12 @@
 #include <cmath>
 
-#include "import/onnx/node.h"
+#include "import/onnx/converters.h"
+#include "import/onnx/heads.h"
 #include "ops/indexing.h"
 #include "ops/reduce.h"
 
 namespace ferrule::import::onnx {
 namespace {
-
-/// [batch, head, position, feature], from that or from [batch, position, head * feature].
-Value by_head(Node& n, const Value& x, const char* heads_attribute) {
-  n.require_rank(x, 3, 4);
-  int64_t heads = n.int_attr(heads_attribute, 0);
-  if (x.rank() == 4) return x;
-  if (heads < 1) throw n.error("an input with 3 axes needs {}", heads_attribute);
-  return swap_axes(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), 1, 2);
-}
-
-/// Undoes `by_head`, if `model` needed it.
-Value laid_out_like(const Value& model, const Value& x) {
-  return model.rank() == 4 ? x : reshape(swap_axes(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
-}
-
-/// Multiplies head by head. Query heads that share a key head count as more rows, so nothing is repeated.
-Value multiply_heads(const Value& a, const Value& b) {
-  Value rows = reshape(a, {a.dim(0), b.dim(1), a.dim(1) / b.dim(1) * a.dim(2), a.dim(3)});
-  return reshape(call("matmul", {rows, b}), with_entry(a.shape(), 3, b.dim(3)));
-}
 
 /// What to add to the scores: 0 where attending is allowed and -infinity where not, plus any float mask.
 Value attention_bias(Node& n, const Value& scores, const Dim& past_length) {
@@ -63,12 +44,9 @@ Items attention(Node& n) {
   Dim new_keys = k.dim(2);
   if (n.has_input(4)) k = concatenate({n.input(4), k}, 2);
   if (n.has_input(5)) v = concatenate({n.input(5), v}, 2);
-  auto wide = [](const Value& x) { return cast(accumulator_of(x.dtype()), x); };
 
-  Value raw = multiply_heads(wide(q), swap_axes(wide(k), 2, 3));
-  raw = n.has_attr("scale") ? raw * n.float_attr("scale") : raw * (1 / call("sqrt", {raw.scalar(q.dim(3))}));
-  double cap = n.float_attr("softcap", 0);
-  Value capped = cap > 0 ? cap * call("tanh", {raw / cap}) : raw;
+  Value raw = attention_scores(q, k, n.float_attr("scale", 0)),
+        capped = soft_cap(raw, n.float_attr("softcap", 0));
   Value bias = attention_bias(n, capped, k.dim(2) - new_keys), scores = bias ? capped + bias : capped;
   Value weights = call(ops::Softmax{3}, {scores});
   // A query that may attend to nothing gives zeros.
@@ -78,34 +56,40 @@ Items attention(Node& n) {
   Values stages = {raw, capped, scores, weights};
   int64_t shown = n.int_attr("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) throw n.error("qk_matmul_output_mode must be 0 to 3");
-  return {laid_out_like(n.input(0), cast(q.dtype(), multiply_heads(weights, wide(v)))), k, v,
+  return {laid_out_like(n.input(0), cast(q.dtype(), multiply_heads(weights, v))), k, v,
           cast(q.dtype(), stages[shown])};
 }
 
 Value rotary_embedding(Node& n) {
   Value x = by_head(n, n.input(0), "num_heads");
   int64_t given = n.int_attr("rotary_embedding_dim", 0);
-  Dim rotated = given == 0 ? x.dim(3) : given, half = rotated / 2;
   auto table = [&](size_t i) {
-    Value rows = n.has_input(3) ? call(ops::Take{0}, {n.input(i), n.input(3)}) : n.input(i);
-    n.require_rank(rows, 3, 3);
-    return reshape(slice_axis(rows, 2, 0, half), {rows.dim(0), 1, rows.dim(1), half});
+    return n.has_input(3) ? call(ops::Take{0}, {n.input(i), n.input(3)}) : n.input(i);
   };
-  Value cos = table(1), sin = table(2);
-  bool interleaved = n.flag("interleaved");
-  Value re = slice_axis(x, 3, 0, half, interleaved ? 2 : 1),
-        im = slice_axis(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
-  Values parts = {cos * re - sin * im, sin * re + cos * im};
-  if (interleaved)
-    parts = map(parts, [](const Value& part) { return reshape(part, concat(part.shape(), {1})); });
-  Value turned = reshape(concatenate(parts, interleaved ? 4 : 3), with_entry(x.shape(), 3, rotated));
-  return laid_out_like(n.input(0), concatenate({turned, slice_axis(x, 3, rotated, x.dim(3) - rotated)}, 3));
+  return laid_out_like(
+      n.input(0), rotate(x, table(1), table(2), (given == 0 ? x.dim(3) : given) / 2, n.flag("interleaved")));
+}
+
+Value flex_attention(Node& n) {
+  for (const Value& x : n.inputs()) n.require_rank(x, 4, 4);
+  Value scores = attention_scores(n.input(0), n.input(1), n.float_attr("scale", 0));
+  if (n.has_attr("softmax_precision")) scores = cast(dtype_of(n.int_attr("softmax_precision")), scores);
+  auto modified = [&](const char* name, const Value& x) {
+    if (!n.has_attr(name)) return x;
+    Items results = n.graph_attr(name).call({x});
+    if (results.size() != 1) throw n.error("{} must have one output", name);
+    return reshape(results[0].tensor(), x.shape());
+  };
+  Value weights = modified("prob_mod", call(ops::Softmax{3}, {modified("score_mod", scores)}));
+  return cast(n.input(2).dtype(), multiply_heads(weights, n.input(2)));
 }
 
 }  // namespace
 
 Converters attention_converters() {
-  return {{"Attention", 23, attention}, {"RotaryEmbedding", 23, rotary_embedding}};
+  return {{"Attention", 23, attention},
+          {"RotaryEmbedding", 23, rotary_embedding},
+          {"ai.onnx.preview.FlexAttention", 1, flex_attention}};
 }
 
 }  // namespace ferrule::import::onnx

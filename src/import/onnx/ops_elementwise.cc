@@ -1,6 +1,8 @@
 #include <cmath>
 
-#include "import/onnx/node.h"
+#include "import/onnx/activation.h"
+#include "import/onnx/converters.h"
+#include "ops/elementwise.h"
 #include "ops/formulas.h"
 
 namespace ferrule::import::onnx {
@@ -27,13 +29,27 @@ auto activation(Formula formula) {
   };
 }
 
+/// One that other operators can also name.
+Value named_activation(Node& n) {
+  std::vector<double> parameters;
+  for (const auto& [name, absent] : Activation::parameters_of(n.op_type()))
+    parameters.push_back(n.float_attr(name, absent));
+  return Activation{n.op_type(), parameters}(n.input(0));
+}
+
+/// The first input goes through `formula`, and scales the second.
+template <class Formula>
+auto gated(Formula formula) {
+  return [formula](Node& n) {
+    return cast(n.input(0).dtype(), formula(n, widened(n.input(0))) * widened(n.input(1)));
+  };
+}
+
+Value swish(Node& n, const Value& x) { return x * sigmoid(x * n.float_attr("alpha", 1)); }
+
 /// Rounding leaves an integer as it is.
 auto rounding(const char* op) {
   return [op](Node& n) { return is_float(n.input(0).dtype()) ? call(op, {n.input(0)}) : n.input(0); };
-}
-
-Value hard_sigmoid(const Value& x, double alpha, double beta) {
-  return minimum(maximum(x * alpha + beta, 0), 1);
 }
 
 Value gelu_of(Node& n, const Value& x) {
@@ -65,7 +81,7 @@ Value power(Node& n) {
 Value modulo(Node& n) { return n.flag("fmod") ? call("rem", n.inputs()) : floor_mod(n.input(0), n.input(1)); }
 
 Value is_inf(Node& n) {
-  Value x = n.input(0);
+  Value x = decoded(n.item(0));
   Value positive =
       call("and", {equal(x, HUGE_VAL), n.scalar(arith::boolean(n.flag("detect_positive", true)))});
   Value negative =
@@ -73,17 +89,18 @@ Value is_inf(Node& n) {
   return call("or", {positive, negative});
 }
 
-Value convert_to(Node& n, DType dtype) {
-  n.ignore("saturate");  // These concern only 8-bit floats.
-  n.ignore("round_mode");
-  return cast(dtype, n.input(0));
+Item convert_to(Node& n, const ElementType& type) {
+  return type.convert(decoded(n.item(0)),
+                      {n.flag("saturate", true), n.choice("round_mode", {"up", "down", "nearest"})});
 }
 
-Items dropout(Node& n) {
-  n.ignore("ratio");
-  n.ignore("seed");
-  if (n.has_input(2) && !is_false(n.known_scalar(2, "training_mode"))) throw n.unsupported("training mode");
-  return {n.input(0), broadcast(n.scalar(arith::boolean(true)), n.input(0).shape())};
+Item reinterpret(Node& n) {
+  ElementType from = ElementType::of(n.item(0)), to = ElementType::numbered(n.int_attr("to"));
+  if (from.bits() != to.bits()) throw n.error("{} bits cannot be read as {}", from.bits(), to.bits());
+  Value x = stored(n.item(0));
+  if (x.dtype() == DType::Bool) x = cast(DType::U8, x);
+  return to.hold(to.storage() == DType::Bool ? cast(DType::Bool, x)
+                                             : call(ops::Bitcast{{to.storage()}}, {x}));
 }
 
 }  // namespace
@@ -99,6 +116,7 @@ Converters elementwise_converters() {
       {"Asinh", 9, direct("asinh")},
       {"Atan", 7, direct("atan")},
       {"Atanh", 9, direct("atanh")},
+      {"BitCast", 26, reinterpret},
       {"BitShift", 11,
        [](Node& n) {
          return call(n.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? "shl" : "shr", n.inputs());
@@ -107,8 +125,8 @@ Converters elementwise_converters() {
       {"BitwiseNot", 18, direct("not")},
       {"BitwiseOr", 18, direct("or")},
       {"BitwiseXor", 18, direct("xor")},
-      {"Cast", 6, [](Node& n) { return convert_to(n, dtype_of(n.int_attr("to"))); }},
-      {"CastLike", 15, [](Node& n) { return convert_to(n, n.input(1).dtype()); }},
+      {"Cast", 6, [](Node& n) { return convert_to(n, ElementType::numbered(n.int_attr("to"))); }},
+      {"CastLike", 15, [](Node& n) { return convert_to(n, ElementType::of(n.item(1))); }},
       {"Ceil", 6, rounding("ceil")},
       {"Celu", 12, activation([](Node& n, const Value& x) {
          double alpha = n.float_attr("alpha", 1);
@@ -118,26 +136,26 @@ Converters elementwise_converters() {
       {"Cos", 7, direct("cos")},
       {"Cosh", 9, direct("cosh")},
       {"Div", 7, direct("div")},
-      {"Dropout", 7, dropout},
-      {"Elu", 6, activation([](Node& n, const Value& x) { return elu(x, n.float_attr("alpha", 1)); })},
+      {"Elu", 6, named_activation},
       {"Equal", 7, direct("eq")},
       {"Erf", 9, direct("erf")},
       {"Exp", 6, direct("exp")},
+      {"Expm1", 29, direct("expm1")},
       {"Floor", 6, rounding("floor")},
+      {"GeGLU", 29, gated(gelu_of)},
       {"Gelu", 20, activation(gelu_of)},
       {"Greater", 7, reversed("lt")},
       {"GreaterOrEqual", 12, reversed("le")},
-      {"HardSigmoid", 6, activation([](Node& n, const Value& x) {
-         return hard_sigmoid(x, n.float_attr("alpha", 0.2), n.float_attr("beta", 0.5));
-       })},
-      {"HardSwish", 14, activation([](Node&, const Value& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); })},
+      {"HardSigmoid", 6, named_activation},
+      {"HardSwish", 14,
+       activation([](Node&, const Value& x) { return x * Activation{"HardSigmoid", {1.0 / 6, 0.5}}(x); })},
       {"IsInf", 10, is_inf},
-      {"IsNaN", 9, [](Node& n) { return is_nan(n.input(0)); }},
-      {"LeakyRelu", 6,
-       activation([](Node& n, const Value& x) { return where(x < 0, x * n.float_attr("alpha", 0.01), x); })},
+      {"IsNaN", 9, [](Node& n) { return is_nan(decoded(n.item(0))); }},
+      {"LeakyRelu", 6, named_activation},
       {"Less", 7, direct("lt")},
       {"LessOrEqual", 12, direct("le")},
       {"Log", 6, direct("log")},
+      {"Log1p", 29, direct("log1p")},
       {"Max", 6, variadic("maximum")},
       {"Mean", 6, [](Node& n) { return fold("add", n.inputs()) / static_cast<double>(n.inputs().size()); }},
       {"Min", 6, variadic("minimum")},
@@ -154,7 +172,7 @@ Converters elementwise_converters() {
       {"PRelu", 7, [](Node& n) { return where(n.input(0) < 0, n.input(0) * n.input(1), n.input(0)); }},
       {"Pow", 7, power},
       {"Reciprocal", 6, [](Node& n) { return 1 / n.input(0); }},
-      {"Relu", 6, [](Node& n) { return maximum(n.input(0), 0); }},
+      {"Relu", 6, named_activation},
       {"Round", 11, rounding("round")},
       {"Selu", 6, activation([](Node& n, const Value& x) {
          return n.float_attr("gamma", ops::selu_scale) * elu(x, n.float_attr("alpha", ops::selu_alpha));
@@ -165,23 +183,20 @@ Converters elementwise_converters() {
          double bias = n.float_attr("bias", 0), lambda = n.float_attr("lambd", 0.5);
          return where(x < -lambda, x + bias, where(lambda < x, x - bias, x.scalar(0.0)));
        }},
-      {"Sigmoid", 6, activation([](Node&, const Value& x) { return sigmoid(x); })},
+      {"Sigmoid", 6, named_activation},
       {"Sign", 9, [](Node& n) { return sign(n.input(0)); }},
       {"Sin", 7, direct("sin")},
       {"Sinh", 9, direct("sinh")},
-      {"Softplus", 1, activation([](Node&, const Value& x) { return softplus(x); })},
-      {"Softsign", 1, activation([](Node&, const Value& x) { return softsign(x); })},
+      {"Softplus", 1, named_activation},
+      {"Softsign", 1, named_activation},
       {"Sqrt", 6, direct("sqrt")},
       {"Sub", 7, direct("sub")},
       {"Sum", 6, variadic("add")},
-      {"Swish", 24,
-       activation([](Node& n, const Value& x) { return x * sigmoid(x * n.float_attr("alpha", 1)); })},
+      {"SwiGLU", 28, gated(swish)},
+      {"Swish", 24, activation(swish)},
       {"Tan", 7, direct("tan")},
       {"Tanh", 6, direct("tanh")},
-      {"ThresholdedRelu", 10,
-       [](Node& n) {
-         return where(n.float_attr("alpha", 1) < n.input(0), n.input(0), n.input(0).scalar(0.0));
-       }},
+      {"ThresholdedRelu", 10, named_activation},
       {"Where", 9, direct("where")},
       {"Xor", 7, direct("xor")},
   };

@@ -1,16 +1,15 @@
-#include "import/onnx/node.h"
-#include "ops/arrange.h"
+#include "import/onnx/converters.h"
+#include "ops/formulas.h"
 #include "ops/indexing.h"
 #include "ops/layout.h"
-#include "ops/order.h"
 
 namespace ferrule::import::onnx {
 namespace {
 
 Value slice(Node& n) {
   Value x = n.input(0);
-  Dims starts = n.opset() < 10 ? ir::to_dims(n.ints_attr("starts")) : n.sizes(1, "starts");
-  Dims ends = n.opset() < 10 ? ir::to_dims(n.ints_attr("ends")) : n.sizes(2, "ends");
+  Dims starts = n.opset() < 10 ? ir::to_dims(n.ints_attr("starts")) : n.sizes(1, "starts", Sign::Any);
+  Dims ends = n.opset() < 10 ? ir::to_dims(n.ints_attr("ends")) : n.sizes(2, "ends", Sign::Any);
   Ints axes = resolve_axes(n.attr_or_input("axes", 3).value_or(iota(0, std::ssize(starts))), x.rank());
   Ints steps = n.has_input(4) ? n.integers(4, "steps") : Ints(starts.size(), 1);
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
@@ -30,7 +29,7 @@ Value slice(Node& n) {
   return call(op, {x});
 }
 
-Value gather(Node& n) {
+Value take(Node& n) {
   Value x = n.input(0), indices = n.input(1);
   int64_t axis = resolve_axis(n.int_attr("axis", 0), x.rank());
   // One known index is a slice, which other passes see through.
@@ -64,38 +63,50 @@ Value scatter_elements(Node& n) {
 
 Value one_hot(Node& n) {
   Value indices = cast(DType::I64, n.input(0)), choices = reshape(n.input(2), {2});
-  Dim depth = cast(DType::I64, n.known_scalar(1, "depth"));
+  Dim depth = n.size(1, "depth");
   int64_t axis = resolve_axis(n.int_attr("axis", -1), indices.rank() + 1);
   Value wanted = insert_axis(where(indices < 0, indices + n.scalar(depth), indices), axis);
   return where(equal(wanted, ops::positions(n.builder(), depth, axis, wanted.rank())),
                slice_axis(choices, 0, 1, 1), slice_axis(choices, 0, 0, 1));
 }
 
-Items top_k(Node& n) {
+Value reverse_prefixes(Node& n) {
   Value x = n.input(0);
-  int64_t axis = resolve_axis(n.int_attr("axis", -1), x.rank());
-  Dim k = n.opset() < 10 ? n.int_attr("k") : cast(DType::I64, n.known_scalar(1, "k"));
-  n.ignore("sorted");  // Sorted is one of the orders that "unsorted" allows.
-  Value chosen = slice_axis(call(ops::Argsort{axis, n.flag("largest", true)}, {x}), axis, 0, k);
-  return {call(ops::TakeAlong{axis}, {x, chosen}), chosen};
+  Ints axes = resolve_axes({n.int_attr("batch_axis", 1), n.int_attr("time_axis", 0)}, x.rank());
+  Value lengths = along_axis(n.input(1), axes[0], x.rank()),
+        times = ops::positions(n.builder(), x.dim(axes[1]), axes[1], x.rank());
+  Value sources = where(times < lengths, lengths - 1 - times, times);
+  return call(ops::TakeAlong{axes[1]}, {x, broadcast(sources, x.shape())});
+}
+
+Value write_cache(Node& n) {
+  Value cache = n.input(0), update = n.input(1);
+  int64_t axis = resolve_axis(n.int_attr("axis", -2), cache.rank());
+  n.require_rank(update, cache.rank(), cache.rank());
+  Value places = ops::positions(n.builder(), update.dim(axis), axis, cache.rank());
+  if (n.has_input(2)) places = places + along_axis(n.input(2), 0, cache.rank());
+  if (n.choice("mode", {"linear", "circular"}) == "circular")
+    places = floor_mod(places, n.scalar(cache.dim(axis)));
+  return call(ops::ScatterNd{}, {cache, coordinates_along(broadcast(places, update.shape()), axis), update});
 }
 
 }  // namespace
 
 Converters indexing_converters() {
   return {
-      {"Gather", 1, gather},
+      {"Gather", 1, moving(take)},
       {"GatherElements", 11,
        [](Node& n) {
          return call(ops::TakeAlong{resolve_axis(n.int_attr("axis", 0), n.input(0).rank())}, n.inputs());
        }},
       {"GatherND", 11, [](Node& n) { return call(ops::GatherNd{n.int_attr("batch_dims", 0)}, n.inputs()); }},
       {"OneHot", 9, one_hot},
+      {"ReverseSequence", 10, reverse_prefixes},
       {"Scatter", 9, scatter_elements},
       {"ScatterElements", 11, scatter_elements},
       {"ScatterND", 11, [](Node& n) { return scatter(n, n.input(1)); }},
-      {"Slice", 1, slice},
-      {"TopK", 1, top_k},
+      {"Slice", 1, moving(slice)},
+      {"TensorScatter", 24, moving(write_cache)},
   };
 }
 

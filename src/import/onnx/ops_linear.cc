@@ -1,6 +1,9 @@
-#include "import/onnx/node.h"
+#include "import/control.h"
+#include "import/gather.h"
+#include "import/onnx/converters.h"
 #include "ops/einsum.h"
 #include "ops/formulas.h"
+#include "ops/indexing.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -18,12 +21,54 @@ Value gemm(Node& n) {
   return reshape(product + n.input(2) * beta, product.shape());
 }
 
+Value grouped_matmul(Node& n) {
+  Value x = n.input(0), weights = n.input(1), groups = n.input(2);
+  n.require_rank(x, 2, 2);
+  n.require_rank(weights, 3, 3);
+  n.require_rank(groups, 2, 2);
+  if (n.flag("transB")) weights = swap_axes(weights, 1, 2);
+  Value y;
+  // A few rows fetch their own weights. Many go through every group, which copies none.
+  if (is_true(groups.count() <= weights.dim(0))) {
+    y = drop_axes(call("matmul", {reshape(x, {x.dim(0), 1, 1, x.dim(1)}), gather(weights, groups, 0)}), {2});
+  } else {
+    y = call(ops::GatherNd{1},
+             {swap_axes(call("matmul", {x, weights}), 0, 1), insert_axis(strict(groups), 2)});
+  }
+  return n.has_input(3) ? y + gather(n.input(3), groups, 0) : y;
+}
+
+/// Gaussian elimination with partial pivoting.
+Value determinant(Node& n) {
+  Value x = widened(require_float(n.input(0)));
+  n.require_rank(x, 2);
+  n.builder().require(eq(x.dim(-2), x.dim(-1)), "Det: the matrices must be square");
+  Dims batch = sublist(x.shape(), 0, x.rank() - 2);
+  Value rows = ops::positions(n.builder(), x.dim(-1), 1, 3), zero = x.scalar(0.0);
+  auto eliminate = [&](const Value& k, const Items& state) {
+    Value a = state[0].tensor();
+    auto column_of = [&](const Value& m) { return gather(m, reshape(k, {1}), 2); };
+    Value best = position_of("max", where(rows < k, x.scalar(-1.0), abs(column_of(a))), 1);
+    Value pivot_row = call(ops::TakeAlong{1}, {a, broadcast(best, with_entry(a.shape(), 1, 1))});
+    Value pivot = column_of(pivot_row);
+    a = where(equal(rows, best), gather(a, reshape(k, {1}), 1), a);  // Row k is not read again.
+    return Items{a - where(equal(pivot, 0), zero, column_of(a) / pivot) * pivot_row,
+                 state[1].tensor() * where(equal(best, k), pivot, -pivot)};
+  };
+  Items last = write_counted_loop(
+      n.scalar(x.dim(-1)), /*most_unrolled=*/4,
+      {merge_axes(x, 0, x.rank() - 2), broadcast(x.scalar(1.0), {product(batch), 1, 1})}, eliminate);
+  return cast(n.input(0).dtype(), reshape(last[1].tensor(), batch));
+}
+
 }  // namespace
 
 Converters linear_converters() {
   return {
+      {"Det", 11, determinant},
       {"Einsum", 12, [](Node& n) { return einsum(n.string_attr("equation"), n.inputs()); }},
       {"Gemm", 7, gemm},
+      {"GroupedMatMul", 29, grouped_matmul},
       {"MatMul", 1, [](Node& n) { return multiply_matrices(n.input(0), n.input(1)); }},
   };
 }

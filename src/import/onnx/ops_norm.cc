@@ -1,7 +1,7 @@
 // Norms are written out in reductions and arithmetic, as older exporters write them too. Fusion makes one
 // kernel of either.
 
-#include "import/onnx/node.h"
+#include "import/onnx/converters.h"
 #include "ops/formulas.h"
 #include "ops/layout.h"
 
@@ -54,11 +54,11 @@ Items layer_norm(Node& n) {
   return {n.has_input(2) ? y + n.input(2) : y, cast(DType::F32, average), cast(DType::F32, inverse)};
 }
 
-Value rms_norm(Node& n) {
+Items rms_norm(Node& n) {
   n.ignore("stash_type");
   Value x = widened(n.input(0));
   Value inverse = 1 / call("sqrt", {mean(x * x, trailing_axes(n)) + n.float_attr("epsilon", 1e-5)});
-  return cast(n.input(1).dtype(), x * inverse) * n.input(1);
+  return {cast(n.input(1).dtype(), x * inverse) * n.input(1), cast(DType::F32, inverse)};
 }
 
 /// One value for each group, repeated for each of the `channels` along axis 1.
@@ -104,8 +104,8 @@ Value instance_norm(Node& n) {
 
 Value group_norm(Node& n) {
   n.require_rank(n.input(0), 2);
-  if (n.int_attr("num_groups") < 1) throw n.error("num_groups must be at least 1");
-  return normalize_groups(n, n.input(0), n.int_attr("num_groups"));
+  return normalize_groups(n, n.input(0),
+                          n.count_attr(n.op_type() == "GroupNormalization" ? "num_groups" : "groups"));
 }
 
 Value lp_norm(Node& n) {
@@ -130,10 +130,11 @@ Converters norm_converters() {
       {"BatchNormalization", 7, batch_norm},
       {"GroupNormalization", 18, group_norm},
       {"InstanceNormalization", 6, instance_norm},
-      {"LayerNormalization", 17, layer_norm},
+      {"LayerNormalization", 1, layer_norm},  // ONNX Runtime had it before the standard did.
       {"LpNormalization", 1, lp_norm},
       {"MeanVarianceNormalization", 9, mean_variance_norm},
       {"RMSNormalization", 23, rms_norm},
+      {"SimplifiedLayerNormalization", 1, rms_norm},
   };
 }
 

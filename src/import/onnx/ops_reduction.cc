@@ -1,5 +1,6 @@
-#include "import/onnx/node.h"
-#include "ops/arrange.h"
+#include "import/control.h"
+#include "import/gather.h"
+#include "import/onnx/converters.h"
 #include "ops/formulas.h"
 #include "ops/reduce.h"
 
@@ -60,11 +61,27 @@ Value hardmax(const Value& x, int64_t axis) {
 auto running(const char* op) {
   return [=](Node& n) {
     Value x = n.input(0);
-    n.known_scalar(1, "axis");
-    int64_t axis = resolve_axis(n.integers(1, "axis")[0], x.rank());
+    int64_t axis = resolve_axis(n.integer(1, "axis"), x.rank());
     auto flip = [&](const Value& v) { return n.flag("reverse") ? reverse(v, axis) : v; };
     return flip(running_totals(op, flip(x), axis, n.flag("exclusive")));
   };
+}
+
+/// Each step adds what lies twice as far back. No one offset would keep all the exponentials in range.
+Value running_log_sum_exp(Node& n) {
+  Value x = widened(n.input(0));
+  int64_t axis = resolve_axis(n.int_attr("axis", 0), x.rank());
+  Value places = ops::positions(n.builder(), x.dim(axis));
+  auto is_short = [&](const Items& state) { return state[1].tensor() < n.scalar(x.dim(axis)); };
+  auto reach_back = [&](const Items& state) {
+    const Value &own = state[0].tensor(), &distance = state[1].tensor();
+    Value earlier = gather(own, maximum(places - distance, 0), axis);
+    Value both = log_sum_exp(stack({own, earlier}, 0), {0});
+    return Items{where(along_axis(places < distance, axis, x.rank()), own, drop_axes(both, {0})),
+                 distance * 2};
+  };
+  return cast(n.input(0).dtype(),
+              write_loop(n.builder(), {x, n.scalar(1)}, is_short, reach_back)[0].tensor());
 }
 
 }  // namespace
@@ -76,6 +93,7 @@ Converters reduction_converters() {
       {"CumProd", 26, running("mul")},
       {"CumSum", 11, running("add")},
       {"Hardmax", 1, over_rows(hardmax)},
+      {"LogCumSumExp", 29, running_log_sum_exp},
       {"LogSoftmax", 1, over_rows(ops::log_softmax)},
       {"ReduceL1", 1,
        reduction([](const Value& x, const Ints& axes) { return reduce("add", call("abs", {x}), axes); })},

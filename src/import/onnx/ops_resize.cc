@@ -1,5 +1,4 @@
-#include "import/onnx/node.h"
-#include "ops/arrange.h"
+#include "import/onnx/converters.h"
 #include "ops/indexing.h"
 #include "ops/resize.h"
 
@@ -22,16 +21,21 @@ std::vector<ops::AxisChange> axis_changes(Node& n) {
   Ints axes = resolve_axes(n.ints_attr("axes", iota(0, x.rank())), x.rank());
   std::string policy = n.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   bool by_sizes = n.has_input(3) && n.input(3).count() != 0;
-  Dims given = by_sizes ? n.sizes(3, "sizes")
+  // The width of an antialiasing filter depends on the sizes.
+  auto new_sizes = [&] {
+    return n.flag("antialias") ? ir::to_dims(n.integers(3, "sizes")) : n.sizes(3, "sizes");
+  };
+  Dims given = by_sizes ? new_sizes()
                : n.has_attr("scales")
                    ? map(n.floats_attr("scales"), [](double scale) { return arith::real(DType::F32, scale); })
-                   : map(n.known(n.opset() < 11 ? 1 : 2, "scales"), to_f32);
+                   : map(n.known(n.input(n.opset() < 11 ? 1 : 2), "scales"), to_f32);
   if (given.size() != axes.size())
     throw n.error("{} sizes or scales were given for {} axes", given.size(), axes.size());
 
   std::vector<AxisChange> result;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Dim& old = x.dim(axes[i]);
+    bool is_filtered = n.flag("antialias") && by_sizes && given[i] != x.dim(axes[i]);
+    Dim old = is_filtered ? n.settle(x.dim(axes[i]), "antialiasing filter") : x.dim(axes[i]);
     if (!by_sizes) n.builder().require(given[i] > 0, "Resize: scales must be positive");
     result.push_back(by_sizes ? AxisChange{axes[i], given[i], to_f32(given[i]) / to_f32(old)}
                               : AxisChange{axes[i], scaled_size(old, given[i]), given[i]});
@@ -53,14 +57,18 @@ Value resize(Node& n) {
                       "floor",
                       n.float_attr("cubic_coeff_a", -0.75),
                       n.flag("exclude_outside"),
-                      n.flag("antialias")};
-  n.ignore("extrapolation_value");  // It concerns only tf_crop_and_resize.
+                      n.flag("antialias"),
+                      n.float_attr("extrapolation_value", 0)};
   std::vector<ops::AxisChange> changes = axis_changes(n);
   if (n.opset() >= 11) {
     how.transform = n.choice("coordinate_transformation_mode",
                              {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                              "asymmetric", "tf_half_pixel_for_nn"});
+                              "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
     how.rounding = n.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  }
+  for (int64_t i = 0, count = std::ssize(changes); how.transform == "tf_crop_and_resize" && i < count; ++i) {
+    Value region = reshape(cast(DType::F32, n.input(1)), {2, count});
+    changes[i].crop = cut(drop_axes(slice_axis(region, 1, i, 1), {1}), 0, {1, 1});
   }
   if (n.opset() >= 11 || how.mode != "nearest") return how.resize(n.input(0), changes);
   // The first versions round up along an axis that shrinks.
@@ -136,10 +144,33 @@ class GridSampler {
   Values places_;
 };
 
+Value affine_grid(Node& n) {
+  Value theta = n.input(0);
+  Dims sizes = n.sizes(1, "size");
+  if (sizes.size() < 3) throw n.error("size must have at least 3 entries");
+  Dims image = sublist(sizes, 2, std::ssize(sizes));
+  int64_t axes = std::ssize(image);
+  bool aligns_corners = n.flag("align_corners");
+  Values coordinates = map(iota(0, axes), [&](int64_t i) {
+    int64_t axis = axes - 1 - i;  // The grid lists the last axis first.
+    Value at = cast(accumulator_of(theta.dtype()), ops::positions(n.builder(), image[axis], axis, axes));
+    return broadcast((aligns_corners ? at * 2 / at.scalar(max(image[axis] - 1, 1))
+                                     : (at * 2 + 1) / at.scalar(image[axis])) -
+                         1,
+                     image);
+  });
+  coordinates.push_back(broadcast(coordinates[0].scalar(1.0), image));
+  n.require_rank(theta, 3, 3);
+  Value moved =
+      call("matmul", {merge_axes(stack(coordinates, axes), 0, axes), swap_axes(widened(theta), 1, 2)});
+  return cast(theta.dtype(), reshape(moved, concat(concat({theta.dim(0)}, image), {axes})));
+}
+
 }  // namespace
 
 Converters resize_converters() {
-  return {{"GridSample", 16, [](Node& n) { return GridSampler(n).sample(); }},
+  return {{"AffineGrid", 20, affine_grid},
+          {"GridSample", 16, [](Node& n) { return GridSampler(n).sample(); }},
           {"Resize", 10, resize},
           {"Upsample", 7, resize}};
 }

@@ -1,11 +1,10 @@
-#include "import/onnx/node.h"
-#include "ops/arrange.h"
+#include "import/onnx/converters.h"
 #include "ops/layout.h"
 
 namespace ferrule::import::onnx {
 namespace {
 
-Value constant(Node& n) {
+Item constant(Node& n) {
   if (n.has_attr("value_int")) return n.scalar(n.int_attr("value_int"));
   if (n.has_attr("value_float")) return n.scalar(arith::real(DType::F32, n.float_attr("value_float")));
   auto vector = [&](DType dtype, const Dims& elements) {
@@ -20,7 +19,7 @@ Value constant(Node& n) {
 }
 
 Value shape_of(Node& n) {
-  Value x = n.input(0);
+  Value x = stored(n.item(0));
   auto bound = [&](const char* name, int64_t absent) {
     int64_t at = n.int_attr(name, absent);
     return std::clamp<int64_t>(at < 0 ? at + x.rank() : at, 0, x.rank());
@@ -29,9 +28,24 @@ Value shape_of(Node& n) {
   return n.values(DType::I64, {end - start}, sublist(x.shape(), start, end));
 }
 
+/// Reshape's second input. Where it depends on data, what a 0 or a -1 stands for is worked out at run time.
+Dims new_shape(Node& n) {
+  Value x = n.input(0), given = require_integer(n.input(1));
+  int64_t rank = n.settle(given.count(), "rank");
+  given = cast(DType::I64, reshape(given, {rank}));
+  Dims shape = known_elements(given).value_or(Dims(1));
+  if (std::ranges::all_of(shape, &Dim::defined)) return shape;
+  if (!n.flag("allowzero"))
+    given = where(equal(given, 0), pad_axis(ops::shape_of(x), 0, 0, rank - x.rank()), given);
+  Value rest = maximum(abs(reduce("mul", given, {0})), 1);
+  Dims read = read_integers(where(equal(given, -1), call("floordiv", {n.scalar(x.count()), rest}), given),
+                            Sign::NonNegative);
+  return map(iota(0, rank), [&](int64_t axis) { return shape[axis].defined() ? shape[axis] : read[axis]; });
+}
+
 Value reshape_to(Node& n) {
   Value x = n.input(0);
-  Dims shape = n.sizes(1, "shape");
+  Dims shape = new_shape(n);
   if (!n.flag("allowzero")) {
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       if (shape[axis] != 0) continue;
@@ -62,6 +76,18 @@ Value unsqueeze(Node& n) {
   return reshape(x, shape);
 }
 
+Value squeeze_axes(Node& n) {
+  Value x = n.input(0);
+  if (std::optional<Ints> axes = n.attr_or_input("axes", 1)) return squeeze(x, axes);
+  Ints ones;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    std::optional<int64_t> is_one = n.try_settle(eq(x.dim(axis), 1), "result's rank");
+    if (!is_one) return squeeze(x, std::nullopt);
+    if (*is_one != 0) ones.push_back(axis);
+  }
+  return squeeze(x, ones);
+}
+
 Value transpose_axes(Node& n) {
   Ints backwards = iota(0, n.input(0).rank());
   std::ranges::reverse(backwards);
@@ -71,7 +97,7 @@ Value transpose_axes(Node& n) {
 Value pad(Node& n) {
   Value x = n.input(0), fill = x.scalar(n.float_attr("value", 0));
   if (n.has_input(2) && n.input(2).count() != 0) fill = reshape(n.input(2), {});
-  Dims amounts = n.opset() < 11 ? ir::to_dims(n.ints_attr("pads")) : n.sizes(1, "pads");
+  Dims amounts = n.opset() < 11 ? ir::to_dims(n.ints_attr("pads")) : n.sizes(1, "pads", Sign::Any);
   Ints axes = n.has_input(3) ? resolve_axes(n.integers(3, "axes"), x.rank()) : iota(0, x.rank());
   if (amounts.size() != 2 * axes.size())
     throw n.error("{} pads were given for {} axes", amounts.size(), axes.size());
@@ -90,12 +116,32 @@ Value pad(Node& n) {
 
 Value range(Node& n) {
   n.ignore("stash_type");
-  Dim start = n.known_scalar(0, "start"), limit = n.known_scalar(1, "limit"),
-      delta = n.known_scalar(2, "delta");
+  Values bounds = {n.scalar_input(0, "start"), n.scalar_input(1, "limit"), n.scalar_input(2, "delta")};
+  std::optional<Dims> known = all_elements(stack(bounds, 0));
+  if (!known) return call("arange", bounds);
+  const Dim &start = (*known)[0], &limit = (*known)[1], &delta = (*known)[2];
   DType exact = is_float(start->dtype) ? DType::F64 : DType::I64;
   return progression(
-      n.scalar(start), n.scalar(delta),
+      bounds[0], bounds[2],
       ops::range_length(n.builder(), cast(exact, start), cast(exact, limit), cast(exact, delta)));
+}
+
+Value center_crop_pad(Node& n) {
+  Value x = n.input(0);
+  Ints axes = resolve_axes(n.ints_attr("axes", iota(0, x.rank())), x.rank());
+  Dims sizes = n.sizes(1, "shape");
+  if (sizes.size() != axes.size())
+    throw n.error("{} sizes were given for {} axes", sizes.size(), axes.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    Dim growth = sizes[i] - x.dim(axes[i]), before = max(growth, 0) / 2 - max(-growth, 0) / 2;
+    x = pad_axis(x, axes[i], before, growth - before);
+  }
+  return x;
+}
+
+Item constant_of_shape(Node& n) {
+  Item fill = n.has_attr("value") ? n.tensor_attr("value") : n.scalar(arith::real(DType::F32, 0));
+  return ElementType::of(fill).hold(broadcast(reshape(stored(fill), {}), n.sizes(0, "shape")));
 }
 
 Value diagonal_numbers(Node& n, const Value& x) {
@@ -145,30 +191,28 @@ Value space_to_depth(Node& n) {
 
 Converters shape_converters() {
   return {
-      {"Concat", 4,
-       [](Node& n) { return concatenate(n.inputs(), resolve_axis(n.int_attr("axis"), n.input(0).rank())); }},
+      {"CenterCropPad", 18, center_crop_pad},
+      {"Concat", 4, moving([](Node& n) {
+         return concatenate(n.inputs(), resolve_axis(n.int_attr("axis"), n.input(0).rank()));
+       })},
       {"Constant", 1, constant},
-      {"ConstantOfShape", 9,
-       [](Node& n) {
-         Value fill =
-             n.has_attr("value") ? reshape(n.tensor_attr("value"), {}) : n.scalar(arith::real(DType::F32, 0));
-         return broadcast(fill, n.sizes(0, "shape"));
-       }},
+      {"ConstantOfShape", 9, constant_of_shape},
       {"DepthToSpace", 1, depth_to_space},
-      {"Expand", 8, [](Node& n) { return broadcast(n.input(0), n.sizes(1, "shape")); }},
+      {"Expand", 8, moving([](Node& n) { return broadcast(n.input(0), n.sizes(1, "shape")); })},
       {"EyeLike", 9, eye_like},
-      {"Flatten", 1, flatten},
-      {"Pad", 2, pad},
+      {"Flatten", 1, moving(flatten)},
+      {"Identity", 1, [](Node& n) { return n.item(0); }},
+      {"Pad", 2, moving(pad)},
       {"Range", 11, range},
-      {"Reshape", 5, reshape_to},
+      {"Reshape", 5, moving(reshape_to)},
       {"Shape", 1, shape_of},
-      {"Size", 1, [](Node& n) { return n.scalar(n.input(0).count()); }},
+      {"Size", 1, [](Node& n) { return n.scalar(stored(n.item(0)).count()); }},
       {"SpaceToDepth", 1, space_to_depth},
-      {"Squeeze", 1, [](Node& n) { return squeeze(n.input(0), n.attr_or_input("axes", 1)); }},
-      {"Tile", 6, [](Node& n) { return tile(n.input(0), n.sizes(1, "repeats")); }},
-      {"Transpose", 1, transpose_axes},
+      {"Squeeze", 1, moving(squeeze_axes)},
+      {"Tile", 6, moving([](Node& n) { return tile(n.input(0), n.sizes(1, "repeats")); })},
+      {"Transpose", 1, moving(transpose_axes)},
       {"Trilu", 14, trilu},
-      {"Unsqueeze", 1, unsqueeze},
+      {"Unsqueeze", 1, moving(unsqueeze)},
   };
 }
 

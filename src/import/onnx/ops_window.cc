@@ -1,8 +1,12 @@
 // ONNX puts channels first and Ferrule's operators put them last, so each converter transposes on the way
 // in and out. `sink_transposes` then cancels the pairs.
 
+#include <ranges>
+
 #include "arith/rewrite.h"
-#include "import/onnx/node.h"
+#include "import/gather.h"
+#include "import/onnx/converters.h"
+#include "import/onnx/sampling.h"
 #include "ops/conv_transpose.h"
 #include "ops/formulas.h"
 #include "ops/pooling.h"
@@ -121,10 +125,104 @@ Value average_pool(Node& n) {
   return channels_first(ops::average_pool(pool, x, rounds_up, n.flag("count_include_pad")));
 }
 
-Value max_pool(Node& n) {
+/// Where in the flat input each maximum first lies in its window. Both are channels-first.
+Value maximum_places(Node& n, const ops::Pool& pool, const Value& maxima) {
+  Value x = n.input(0), windows = x;
+  int64_t rank = 2 + 2 * pool.axes();  // Each spatial axis becomes one of windows and one of taps.
+  Value place = n.scalar(0), is_inside = n.scalar(arith::boolean(true));
+  Dims spread = sublist(x.shape(), 0, 2), image = sublist(x.shape(), 2, x.rank());
+  Ints taps;
+  for (int64_t i = 0; i < pool.axes(); ++i) {
+    int64_t axis = 2 + 2 * i;
+    Value at = ops::positions(n.builder(), maxima.dim(2 + i), axis, rank) * n.scalar(pool.strides[i]) +
+               ops::positions(n.builder(), pool.window[i], axis + 1, rank) * n.scalar(pool.dilations[i]) -
+               n.scalar(pool.before[i]);
+    windows =
+        gather(windows, reshape(clamped_indices(at, image[i]), {maxima.dim(2 + i), pool.window[i]}), axis);
+    is_inside = is_inside & (0 <= at) & (at < n.scalar(image[i]));
+    place = place * n.scalar(image[i]) + at;
+    spread = concat(std::move(spread), {maxima.dim(2 + i), 1});
+    taps.push_back(axis + 1);
+  }
+  Value is_maximum = is_inside & (equal(windows, reshape(maxima, spread)) | is_nan(windows));
+  place = drop_axes(reduce("min", where(is_maximum, place, n.scalar(product(image))), taps), taps);
+  if (n.flag("storage_order")) {
+    Value rest = std::exchange(place, n.scalar(0));
+    for (const Dim& size : std::views::reverse(image)) {
+      place = place * n.scalar(size) + floor_mod(rest, n.scalar(size));
+      rest = call("floordiv", {rest, n.scalar(size)});
+    }
+  }
+  Value planes = reshape(ops::positions(n.builder(), x.dim(0) * x.dim(1)),
+                         concat(sublist(x.shape(), 0, 2), Dims(pool.axes(), 1)));
+  return planes * n.scalar(product(image)) + place;
+}
+
+Items max_pool(Node& n) {
   n.ignore("storage_order");  // It concerns only the indices.
   Value x = channels_last_input(n);
-  return channels_first(Pooling(n, x, "max").apply(x));
+  Pooling pooling(n, x, "max");
+  Value maxima = channels_first(pooling.apply(x));
+  return {maxima, n.wants_output(1) ? maximum_places(n, pooling.declared, maxima) : Item()};
+}
+
+Value max_unpool(Node& n) {
+  Value x = n.input(0);
+  n.require_rank(x, 3);
+  Placement place(n, x.rank() - 2);
+  Ints window = per_axis(n, "kernel_shape", place.axes(), std::nullopt, 1);
+  Dims shape = sublist(x.shape(), 0, 2);
+  for (int64_t i = 0; i < place.axes(); ++i)
+    shape.push_back((x.dim(2 + i) - 1) * place.strides[i] + window[i] - place.before[i] - place.after[i]);
+  if (n.has_input(2)) shape = n.sizes(2, "output_shape");
+  return reshape(scatter_rows("", broadcast(x.scalar(0.0), {product(shape)}), n.input(1), x), shape);
+}
+
+/// A depthwise convolution over time, which keeps the end of its input for the next call.
+Items causal_conv(Node& n) {
+  Value x = n.input(0), weights = n.input(1);
+  n.require_rank(x, 3, 3);
+  n.require_rank(weights, 3, 3);
+  ops::Conv op{{{1}, {n.count_attr("dilation", 1)}, {0}, {0}}, n.settle(x.dim(1), "number of channels")};
+  Dim history = op.span(0, weights.dim(2)) - 1;
+  Value all = n.has_input(3) ? concatenate({reshape(n.input(3), with_entry(x.shape(), 2, history)), x}, 2)
+                             : pad_axis(x, 2, history, 0);
+  Value y = x.dim(2) == 0 ? x : finish_conv(n, call(op, {channels_last(all), transpose(weights, {2, 1, 0})}));
+  if (n.choice("activation", {"none", "silu", "swish"}) != "none")
+    y = cast(x.dtype(), widened(y) * sigmoid(widened(y)));
+  return {y, slice_axis(all, 2, x.dim(2), history)};
+}
+
+/// Samples what each tap reads, and multiplies that by the weights.
+Value deformable_conv(Node& n) {
+  Value x = channels_last_input(n), weights = n.input(1), offsets = widened(n.input(2));
+  Dims window = weights_window(n);
+  n.require_rank(offsets, x.rank(), x.rank());
+  Placement place(n, std::ssize(window));
+  Dim batch = x.dim(0), taps = product(window), groups = n.count_attr("group", 1),
+      sets = n.count_attr("offset_group", 1);
+  Dims image = sublist(offsets.shape(), 2, x.rank());
+  offsets = reshape(offsets, {batch * sets, taps, place.axes(), product(image)});
+  auto along = [&](const Dims& sizes, int64_t i, int64_t axis) {
+    return along_axis(
+        reshape(broadcast(ops::positions(n.builder(), sizes[i], i, place.axes()), sizes), {product(sizes)}),
+        axis, 3);
+  };
+  Values places = map(iota(0, place.axes()), [&](int64_t i) {
+    Value at = along(image, i, 2) * n.scalar(place.strides[i]) +
+               along(window, i, 1) * n.scalar(place.dilations[i]) - n.scalar(place.before[i]);
+    return cast(offsets.dtype(), at) + drop_axes(slice_axis(offsets, 2, i, 1), {2});
+  });
+  Value images = channels_last(reshape(
+      widened(n.input(0)), concat({batch * sets, x.dim(-1) / sets}, sublist(x.shape(), 1, x.rank() - 1))));
+  Value samples =
+      fold("add", weighted_corners(images, ops::positions(n.builder(), batch * sets, 0, 3), places));
+  if (n.has_input(4)) samples = samples * reshape(widened(n.input(4)), with_entry(samples.shape(), 3, 1));
+  Dim depth = x.dim(-1) / groups * taps;
+  Value y = call("matmul", {reshape(widened(weights), {groups, weights.dim(0) / groups, depth}),
+                            reshape(channels_first(samples), {batch, groups, depth, product(image)})});
+  y = cast(x.dtype(), reshape(y, concat({batch, weights.dim(0)}, image)));
+  return n.has_input(3) ? y + along_axis(n.input(3), 1, y.rank()) : y;
 }
 
 /// The p-norm, with `sum` adding up the powers.
@@ -183,9 +281,11 @@ Value lrn(Node& n) {
 Converters window_converters() {
   return {
       {"AveragePool", 7, average_pool},
+      {"CausalConvWithState", 27, causal_conv},
       {"Col2Im", 18, columns_to_image},
       {"Conv", 1, conv},
       {"ConvTranspose", 1, transposed_conv},
+      {"DeformConv", 19, deformable_conv},
       {"GlobalAveragePool", 1, [](Node& n) { return mean(n.input(0), spatial_axes(n)); }},
       {"GlobalLpPool", 2,
        [](Node& n) {
@@ -195,6 +295,7 @@ Converters window_converters() {
       {"LRN", 1, lrn},
       {"LpPool", 2, lp_pool},
       {"MaxPool", 1, max_pool},
+      {"MaxUnpool", 9, max_unpool},
   };
 }
 

@@ -12,7 +12,7 @@ namespace {
 Names dependencies(const NodeProto& node, int depth) {
   Names names = node.inputs;
   for (const GraphProto& graph : subgraphs_of(node, depth + 1)) {
-    Names used = map(graph.outputs, [](const ValueInfoProto& output) { return output.name; });
+    Names used = names_of(graph.outputs);
     std::unordered_set<std::string_view> own;
     for (const ValueInfoProto& input : graph.inputs) own.insert(input.name);
     for (const TensorProto& tensor : graph.initializers) own.insert(tensor.name);

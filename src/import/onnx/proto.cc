@@ -1,9 +1,13 @@
 #include "import/onnx/proto.h"
 
+#include <unordered_set>
+
 #include "import/protobuf.h"
 
 namespace ferrule::import::onnx {
 namespace {
+
+std::string_view canonical_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
 
 AttributeProto decode_attribute(std::string_view bytes) {
   AttributeProto attribute;
@@ -17,6 +21,8 @@ AttributeProto decode_attribute(std::string_view bytes) {
       case 4:
       case 5:
       case 6: attribute.bytes = f.bytes(); break;
+      case 9: attribute.strings.push_back(f.bytes()); break;
+      case 21: attribute.reference = f.bytes(); break;
       case 20:
         attribute.type =
             static_cast<AttributeProto::Type>(std::min<uint64_t>(f.integer(), AttributeProto::Other));
@@ -39,7 +45,8 @@ NodeProto decode_node(std::string_view bytes) {
       case 3: node.name = f.bytes(); break;
       case 4: node.op_type = f.bytes(); break;
       case 5: node.attributes.push_back(decode_attribute(f.bytes())); break;
-      case 7: node.domain = f.bytes(); break;
+      case 7: node.domain = canonical_domain(f.bytes()); break;
+      case 8: node.overload = f.bytes(); break;
       default: f.skip();
     }
   }
@@ -66,8 +73,15 @@ std::vector<DimSpec> decode_shape(std::string_view bytes) {
 }
 
 ValueInfoProto decode_value_info(std::string_view bytes) {
-  std::optional<std::string_view> tensor_type = find_bytes(find_bytes(bytes, 2).value_or(""), 1);
-  ValueInfoProto info{find_bytes(bytes, 1).value_or(""), tensor_type.has_value()};
+  std::string_view type = find_bytes(bytes, 2).value_or("");
+  auto unwrap = [&](uint32_t container) {
+    std::optional<std::string_view> found = find_bytes(type, container);
+    if (found) type = find_bytes(*found, 1).value_or("");
+    return found.has_value();
+  };
+  ValueInfoProto info{find_bytes(bytes, 1).value_or(""), unwrap(9), unwrap(4)};
+  std::optional<std::string_view> tensor_type = find_bytes(type, 1);
+  info.holds_tensors = tensor_type.has_value();
   for (Fields f(tensor_type.value_or("")); f.next();) {
     switch (f.number()) {
       case 1: info.element_type = f.integer(); break;
@@ -78,9 +92,26 @@ ValueInfoProto decode_value_info(std::string_view bytes) {
   return info;
 }
 
-std::optional<int64_t> decode_standard_opset(std::string_view bytes) {
-  if (!is_standard_domain(find_bytes(bytes, 1).value_or(""))) return std::nullopt;
-  return find_integer(bytes, 2);
+void add_opset(Opsets& opsets, std::string_view bytes) {
+  opsets[canonical_domain(find_bytes(bytes, 1).value_or(""))] = find_integer(bytes, 2).value_or(0);
+}
+
+FunctionProto decode_function(std::string_view bytes) {
+  FunctionProto function;
+  for (Fields f(bytes); f.next();) {
+    switch (f.number()) {
+      case 1: function.name = f.bytes(); break;
+      case 4: function.body.inputs.push_back({f.bytes()}); break;
+      case 5: function.body.outputs.push_back({f.bytes()}); break;
+      case 7: function.body.nodes.push_back(decode_node(f.bytes())); break;
+      case 9: add_opset(function.opsets, f.bytes()); break;
+      case 10: function.domain = canonical_domain(f.bytes()); break;
+      case 11: function.defaults.push_back(decode_attribute(f.bytes())); break;
+      case 13: function.overload = f.bytes(); break;
+      default: f.skip();
+    }
+  }
+  return function;
 }
 
 }  // namespace
@@ -122,6 +153,9 @@ GraphProto decode_graph(std::string_view bytes) {
       default: f.skip();
     }
   }
+  std::unordered_set<std::string_view> weights;
+  for (const TensorProto& tensor : graph.initializers) weights.insert(tensor.name);
+  std::erase_if(graph.inputs, [&](const ValueInfoProto& input) { return weights.contains(input.name); });
   return graph;
 }
 
@@ -131,9 +165,8 @@ ModelProto decode_model(std::string_view bytes) {
     switch (f.number()) {
       case 1: model.ir_version = f.integer(); break;
       case 7: model.graph = f.bytes(); break;
-      case 8:
-        if (std::optional<int64_t> version = decode_standard_opset(f.bytes())) model.opset = version;
-        break;
+      case 8: add_opset(model.opsets, f.bytes()); break;
+      case 25: model.functions.push_back(decode_function(f.bytes())); break;
       default: f.skip();
     }
   }

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "import/inputs.h"
+#include "import/source.h"
 
 namespace ferrule::import::onnx {
 
@@ -19,17 +19,20 @@ struct AttributeProto {
   Ints integers;               ///< One for `Int`.
   std::vector<double> floats;  ///< One for `Float`.
   std::string_view bytes;      ///< A string, or an encoded tensor or graph.
+  Names strings;
+  std::string_view reference;  ///< In a function, the attribute of the call that this stands for.
 };
 
 struct NodeProto {
-  std::string_view name, op_type, domain;
+  std::string_view name, op_type, domain, overload;
   Names inputs, outputs;  ///< An empty name is an optional one left out.
   std::vector<AttributeProto> attributes;
 };
 
 struct ValueInfoProto {
   std::string_view name;
-  bool is_tensor = false;
+  bool is_optional = false, is_sequence = false;
+  bool holds_tensors = false;  ///< The rest describes them.
   int64_t element_type = 0;
   std::optional<std::vector<DimSpec>> shape;
 };
@@ -48,17 +51,31 @@ struct TensorProto {
 struct GraphProto {
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
-  std::vector<ValueInfoProto> inputs, outputs;
+  std::vector<ValueInfoProto> inputs,
+      outputs;  ///< An input that has an initializer is a weight, and is left out.
   bool has_sparse_initializers = false;
+};
+
+/// Versions by domain. The standard domain is always spelled as the empty string.
+using Opsets = std::map<std::string_view, int64_t>;
+
+struct FunctionProto {
+  std::string_view name, domain, overload;
+  GraphProto body;
+  std::vector<AttributeProto> defaults;
+  Opsets opsets;
 };
 
 struct ModelProto {
   int64_t ir_version = 0;
-  std::optional<int64_t> opset;  ///< Of the standard domain.
+  Opsets opsets;
   std::optional<std::string_view> graph;
+  std::vector<FunctionProto> functions;
 };
 
-inline bool is_standard_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+inline Names names_of(const std::vector<ValueInfoProto>& ports) {
+  return map(ports, [](const ValueInfoProto& port) { return port.name; });
+}
 
 ModelProto decode_model(std::string_view bytes);
 GraphProto decode_graph(std::string_view bytes);

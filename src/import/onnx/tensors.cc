@@ -1,6 +1,5 @@
 #include "import/onnx/tensors.h"
 
-#include <array>
 #include <charconv>
 
 namespace ferrule::import::onnx {
@@ -17,21 +16,23 @@ int64_t external_number(const TensorProto& tensor, std::string_view key, int64_t
   return value;
 }
 
-}  // namespace
-
-DType dtype_of(int64_t element_type) {
-  constexpr std::array<std::string_view, 25> names = {
-      "undefined",      "float32",  "uint8",        "int8",           "uint16",
-      "int16",          "int32",    "int64",        "string",         "bool",
-      "float16",        "float64",  "uint32",       "uint64",         "complex64",
-      "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
-      "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0"};
-  std::string name = element_type >= 0 && element_type < std::ssize(names)
-                         ? std::string(names[element_type])
-                         : fmt::format("number {}", element_type);
-  if (std::optional<DType> dtype = parse_dtype(name)) return *dtype;
-  throw Error(ErrorKind::Unsupported, "element type {} is not supported", name);
+int64_t bytes_for(DType dtype, const Ints& shape) {
+  if (std::optional<int64_t> size = runtime::dense_bytes(dtype, shape)) return *size;
+  throw Error(ErrorKind::Format, "its shape {} is impossible", bracketed(shape));
 }
+
+/// Gives each element a byte. They were packed from the lowest bit up.
+runtime::Tensor unpack_elements(std::string_view packed, int64_t bits, const Ints& shape) {
+  runtime::Tensor result = runtime::Tensor::empty(DType::U8, shape);
+  auto byte = [&](size_t i) { return i < packed.size() ? static_cast<uint8_t>(packed[i]) : 0; };
+  for (int64_t i = 0, count = result.count(); i < count; ++i) {
+    int window = byte(i * bits / 8) | byte(i * bits / 8 + 1) << 8;
+    static_cast<uint8_t*>(result.data)[i] = window >> (i * bits % 8) & ((1 << bits) - 1);
+  }
+  return result;
+}
+
+}  // namespace
 
 Bytes TensorReader::external_bytes(const TensorProto& tensor, int64_t size) {
   auto entry = tensor.external_data.find("location");
@@ -59,26 +60,37 @@ Bytes TensorReader::external_bytes(const TensorProto& tensor, int64_t size) {
   return {file.view.substr(offset, length), file.owner};
 }
 
-runtime::Tensor TensorReader::read(const TensorProto& tensor) {
-  DType dtype = dtype_of(tensor.element_type);
-  std::optional<int64_t> size = runtime::dense_bytes(dtype, tensor.dims);
-  if (!size) throw Error(ErrorKind::Format, "its shape {} is impossible", bracketed(tensor.dims));
+Item TensorReader::read(const TensorProto& tensor) {
+  ElementType type = ElementType::numbered(tensor.element_type);
+  auto held = [&](runtime::Tensor array) {
+    return type.hold({builder_, ir::make_constant(std::move(array))});
+  };
+  // Elements of 6 bits are packed only in raw data.
+  if (type.bits() >= 8 || (type.bits() == 6 && !tensor.raw_data && !tensor.is_external))
+    return held(read_array(tensor, type.storage(), tensor.dims));
+  int64_t count = bytes_for(DType::U8, tensor.dims);
+  int64_t packed = count / 8 * type.bits() + ceil_div(count % 8 * type.bits(), 8);
+  return held(unpack_elements(read_array(tensor, DType::U8, {packed}).bytes(), type.bits(), tensor.dims));
+}
+
+runtime::Tensor TensorReader::read_array(const TensorProto& tensor, DType dtype, const Ints& shape) {
+  int64_t size = bytes_for(dtype, shape);
   auto wrong_size = [&](size_t given, int64_t needed, const char* unit) {
-    return Error(ErrorKind::Format, "its type {}{} needs {} {}, but it has {}", dtype, bracketed(tensor.dims),
+    return Error(ErrorKind::Format, "its type {}{} needs {} {}, but it has {}", dtype, bracketed(shape),
                  needed, unit, given);
   };
 
   if (tensor.is_external || tensor.raw_data) {
     Bytes data =
-        tensor.is_external ? external_bytes(tensor, *size) : Bytes{*tensor.raw_data, source_.content.owner};
-    if (std::ssize(data.view) != *size) throw wrong_size(data.view.size(), *size, "bytes");
-    return runtime::Tensor::view(dtype, tensor.dims, data.view, data.owner);
+        tensor.is_external ? external_bytes(tensor, size) : Bytes{*tensor.raw_data, source_.content.owner};
+    if (std::ssize(data.view) != size) throw wrong_size(data.view.size(), size, "bytes");
+    return runtime::Tensor::view(dtype, shape, data.view, data.owner);
   }
   bool as_floats = is_float(dtype) && !is_half(dtype);
-  int64_t count = *size / byte_size(dtype),
+  int64_t count = size / byte_size(dtype),
           given = as_floats ? std::ssize(tensor.floats) : std::ssize(tensor.integers);
   if (given != count) throw wrong_size(given, count, "values");
-  runtime::Tensor value = runtime::Tensor::empty(dtype, tensor.dims);
+  runtime::Tensor value = runtime::Tensor::empty(dtype, shape);
   for (int64_t i = 0; i < count; ++i) {
     as_floats ? write_float(dtype, tensor.floats[i], value.element(i))
               : write_integer(dtype, tensor.integers[i], value.element(i));

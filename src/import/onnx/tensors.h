@@ -1,23 +1,23 @@
 #pragma once
 
+#include "import/onnx/element_type.h"
 #include "import/onnx/proto.h"
 
 namespace ferrule::import::onnx {
 
-/// Throws, naming the type, unless Ferrule has it.
-DType dtype_of(int64_t element_type);
-
 /// Gives tensors their contents, without a copy where the file's bytes will do.
 class TensorReader {
  public:
-  explicit TensorReader(const Source& source) : source_(source) {}
+  TensorReader(const Source& source, ir::Builder& builder) : source_(source), builder_(builder) {}
 
-  runtime::Tensor read(const TensorProto& tensor);
+  Item read(const TensorProto& tensor);
 
  private:
+  runtime::Tensor read_array(const TensorProto& tensor, DType dtype, const Ints& shape);
   Bytes external_bytes(const TensorProto& tensor, int64_t size);
 
   const Source& source_;
+  ir::Builder& builder_;
   std::map<std::filesystem::path, Bytes> files_;
 };
 

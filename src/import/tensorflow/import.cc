@@ -255,7 +255,7 @@ class Importer {
       ir::TensorInfo info = info_of(params[i]);
       params[i] = ir::make_var(name, {info.dtype, concat({arith::size_var(name + ".given")}, info.shape)});
       feeds.overrides[edge] = Value(builder, params[i]);
-      program.optional_inputs.push_back(i);
+      program.ports.optional_inputs.push_back(i);
     }
 
     ReadWeight weight = [&](const NodeDef& def) { return weights_.read(def, builder); };

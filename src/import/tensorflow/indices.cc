@@ -1,32 +1,9 @@
 #include "import/tensorflow/indices.h"
 
-#include "import/sizes.h"
-#include "ops/arrange.h"
 #include "ops/elementwise.h"
-#include "ops/indexing.h"
 #include "ops/layout.h"
 
 namespace ferrule::import::tensorflow {
-
-Value strict(const Value& indices) {
-  if (!is_integer(indices.dtype()))
-    throw Error(ErrorKind::Type, "indices must be integers, not {}", indices.dtype());
-  Value wide = cast(DType::I64, indices);
-  return where(wide < 0, wide.scalar(0x1p62), wide);
-}
-
-Value gather(const Value& x, const Value& indices, int64_t axis) {
-  // One known index is a slice, which other passes see through.
-  std::optional<Dims> known = indices.count() == 1 ? all_elements(indices) : std::nullopt;
-  if (!known || !is_index((*known)[0]) || !is_true((*known)[0] >= 0) || is_false((*known)[0] < x.dim(axis)))
-    return call(ops::Take{axis}, {x, strict(indices)});
-  return reshape(pick(x, axis, (*known)[0]), concat(concat(sublist(x.shape(), 0, axis), indices.shape()),
-                                                    sublist(x.shape(), axis + 1, x.rank())));
-}
-
-Value scatter_rows(const std::string& combine, const Value& x, const Value& rows, const Value& updates) {
-  return call(ops::ScatterNd{combine}, {x, insert_axis(strict(rows), rows.rank()), updates});
-}
 
 bool ignores_bad_indices(Node& n) {
   return n.choice("bad_indices_policy", {"", "DEFAULT", "ERROR", "IGNORE"}) == "IGNORE";
@@ -41,8 +18,6 @@ Value in_range(const Value& coordinates, const Dims& shape) {
               coordinates.builder().values(DType::I64, {depth}, sublist(shape, 0, depth)));
   return reduce("min", coordinates < sizes, {coordinates.rank() - 1});
 }
-
-Value true_positions(const Value& mask) { return drop_axes(nonzero(mask), {1}); }
 
 bool counts_up(const Value& indices) {
   if (indices.rank() != 1) return false;

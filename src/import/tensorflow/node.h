@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "import/tensorflow/item.h"
+#include "import/item.h"
 #include "import/tensorflow/proto.h"
 
 namespace ferrule::import::tensorflow {

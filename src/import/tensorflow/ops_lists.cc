@@ -1,8 +1,8 @@
 // A TensorArray is a handle to a mutable object, and a "flow" that orders the operators which use it. So the
 // flow is given the contents, which makes it a TensorList.
 
+#include "import/control.h"
 #include "import/sizes.h"
-#include "import/tensorflow/control.h"
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
 

@@ -1,4 +1,4 @@
-#include "import/tensorflow/control.h"
+#include "import/control.h"
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
 #include "ops/formulas.h"

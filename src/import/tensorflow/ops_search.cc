@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "import/distinct.h"
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
 #include "ops/formulas.h"
@@ -86,18 +87,9 @@ Value invert_permutation(Node& n) {
 Values unique(Node& n) {
   const Value& x = n.input(0);
   if (x.rank() != 1) throw n.unsupported("anything but a vector");
-  Value places = ops::positions(n.builder(), x.dim(0)), order = call(ops::Argsort{}, {x}),
-        sorted = gather(x, order, 0);
-  // The sort is stable, so each run of equal elements starts with the one that appears first.
-  Value repeats = equal(sorted, gather(sorted, maximum(places - 1, 0), 0));
-  Value run_start = running_totals("max", where(repeats, places.scalar(0.0), places), 0, false);
-  Value first = scatter_rows("", places, order, gather(order, run_start, 0)), is_first = equal(first, places);
-  Value y = gather(x, true_positions(is_first), 0);
-  Value numbers =
-      gather(running_totals("add", cast(n.type_attr("out_idx", DType::I32), is_first), 0, true), first, 0);
-  return {y, numbers,
-          scatter_rows("add", broadcast(numbers.scalar(0.0), y.shape()), numbers,
-                       broadcast(numbers.scalar(1.0), x.shape()))};
+  auto [first, numbers, counts] = find_distinct(insert_axis(x, 1), {});
+  DType dtype = n.type_attr("out_idx", DType::I32);
+  return {gather(x, first, 0), cast(dtype, numbers), cast(dtype, counts)};
 }
 
 Values list_difference(Node& n) {

@@ -1,7 +1,7 @@
 #include "import/tensorflow/translate.h"
 
+#include "import/control.h"
 #include "import/order.h"
-#include "import/tensorflow/control.h"
 #include "support/scope_exit.h"
 
 namespace ferrule::import::tensorflow {

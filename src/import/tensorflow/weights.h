@@ -1,6 +1,6 @@
 #pragma once
 
-#include "import/tensorflow/item.h"
+#include "import/item.h"
 #include "import/tensorflow/variables.h"
 
 namespace ferrule::import::tensorflow {

@@ -4,7 +4,7 @@
 
 #include "import/node.h"
 
-namespace ferrule::import::tensorflow {
+namespace ferrule::import {
 
 /// Sizes, of which any may be `?`. Without a value, the rank is unknown too.
 using LooseShape = std::optional<Dims>;
@@ -12,14 +12,18 @@ using LooseShape = std::optional<Dims>;
 /// What is known of a list without running the model.
 struct ListType {
   DType dtype = DType::Unknown;
-  LooseShape declared;  ///< Every item must fit it.
-  LooseShape written;   ///< What all the items so far have in common. Nothing while none is set.
-  Dim length;           ///< May be `?`.
-  bool grows = false;   ///< Whether it is a TensorArray of dynamic size.
+  LooseShape declared;     ///< Every item must fit it.
+  LooseShape written;      ///< What all the items so far have in common. Nothing while none is set.
+  Dim length;              ///< May be `?`.
+  bool grows = false;      ///< Whether it is a TensorArray of dynamic size.
+  bool is_ragged = false;  ///< Whether the items' ranks may differ. Then `written` is nothing.
   bool operator==(const ListType&) const = default;
+
+  /// Allows for an item of this shape.
+  void admit(const Dims& shape);
 };
 
-/// A TensorList or a TensorArray. An item that was never set reads as zeros.
+/// A TensorList, a TensorArray or an ONNX sequence. An item that was never set reads as zeros.
 ///
 /// It stays in the compiler for as long as it can: as separate tensors, or as one tensor whose rows are the
 /// items, which a loop can read with no copy. Otherwise it is an array at run time, and written in place.
@@ -44,12 +48,19 @@ class List {
   Value length() const;
   Value get(const Value& index) const;
   Value stack() const;
+  /// Joins the items along one of their axes, where their sizes may differ.
+  Value join(int64_t axis) const;
 
   List set(const Value& index, const Value& item, bool grows) const;
   List resize(const Value& length) const;
+  List append(const Value& item) const;
+  List insert(const Value& index, const Value& item) const;
+  List erase(const Value& index) const;
 
  private:
   Value zeros() const;
+  /// The same items, with a type that allows for `item` too.
+  List admitting(const Value& item) const;
   /// The items one by one, if they are known and not too many.
   std::optional<Values> pieces() const;
   Value read(const char* function, ir::Exprs args, Dims shape) const;
@@ -70,4 +81,4 @@ ir::Expr variable_for(const ir::TensorInfo& loose, const Origin& origin);
 ir::Expr call_registered(ir::Builder& builder, const char* function, const ir::Exprs& args,
                          const ir::Type& result);
 
-}  // namespace ferrule::import::tensorflow
+}  // namespace ferrule::import

@@ -1,9 +1,9 @@
-#include "import/tensorflow/control.h"
+#include "import/control.h"
 
 #include "import/sizes.h"
 #include "support/stack.h"
 
-namespace ferrule::import::tensorflow {
+namespace ferrule::import {
 namespace {
 
 using ir::any_size;
@@ -15,6 +15,8 @@ using ItemType = std::variant<ir::TensorInfo, ListType>;
 class Boundary {
  public:
   ItemType type_of(const Item& item) const {
+    if (item.as<Absent>() != nullptr)
+      throw Conflict(ErrorKind::Unsupported, "whether an optional is empty cannot vary at run time");
     if (item.as<List>() == nullptr)
       return ir::TensorInfo{item.tensor().dtype(), visible(item.tensor().shape())};
     ListType type = item.list().type();
@@ -40,17 +42,28 @@ DType dtype_in(const ItemType& type) {
 /// What is true of both.
 ItemType common_type(const ItemType& a, const ItemType& b) {
   if (a.index() != b.index() || dtype_in(a) != dtype_in(b))
-    throw Error(ErrorKind::Type, "values of different types meet here, with dtypes {} and {}", dtype_in(a),
-                dtype_in(b));
-  if (const auto* tensor = std::get_if<ir::TensorInfo>(&a))
-    return ir::TensorInfo{tensor->dtype, common_sizes(tensor->shape, std::get<ir::TensorInfo>(b).shape)};
+    throw Conflict(ErrorKind::Type, "values of different types meet here, with dtypes {} and {}", dtype_in(a),
+                   dtype_in(b));
+  if (const auto* tensor = std::get_if<ir::TensorInfo>(&a)) {
+    const Dims& other = std::get<ir::TensorInfo>(b).shape;
+    if (other.size() == tensor->shape.size())
+      return ir::TensorInfo{tensor->dtype, common_sizes(tensor->shape, other)};
+    throw Conflict(ErrorKind::Unsupported,
+                   "tensors of shapes {} and {} meet here, and a rank cannot vary at run time",
+                   bracketed(tensor->shape), bracketed(other));
+  }
   const auto &x = std::get<ListType>(a), &y = std::get<ListType>(b);
-  return ListType{
-      x.dtype, x.declared && y.declared ? LooseShape(common_sizes(*x.declared, *y.declared)) : std::nullopt,
-      x.written && y.written ? common_sizes(*x.written, *y.written)
-      : x.written            ? x.written
-                             : y.written,
-      x.length == y.length ? x.length : any_size(), x.grows || y.grows};
+  bool both_declare = x.declared && y.declared && x.declared->size() == y.declared->size();
+  ListType both{x.dtype,
+                both_declare ? LooseShape(common_sizes(*x.declared, *y.declared)) : std::nullopt,
+                std::nullopt,
+                x.length == y.length ? x.length : any_size(),
+                x.grows || y.grows,
+                x.is_ragged || y.is_ragged};
+  for (const LooseShape& shape : {x.written, y.written}) {
+    if (shape) both.admit(*shape);
+  }
+  return both;
 }
 
 ir::Type ir_type(const ItemType& type) {
@@ -73,6 +86,7 @@ ir::Expr atom_of(const Item& item) {
 bool is_same(const Item& a, const Item& b) {
   if (a.index() != b.index()) return false;
   if (const auto* list = a.as<List>()) return list->is_same(b.list());
+  if (const auto* encoded = a.as<Encoded>()) return encoded->bits.atom() == b.as<Encoded>()->bits.atom();
   return a.as<Value>() == nullptr || a.tensor().atom() == b.tensor().atom();
 }
 
@@ -88,8 +102,7 @@ class LoopWriter {
   LoopWriter(ir::Builder& builder, const Items& start)
       : builder_(builder), origin_(builder.origin()), start_(start), types_(start.size()) {}
 
-  Items write(const std::function<Value(const Items&)>& goes_on,
-              const std::function<Items(const Items&)>& step) {
+  Items write(const LoopTest& goes_on, const std::function<Items(const Items&)>& step) {
     ir::Expr self = ir::Expr::make(ir::Var{"loop"}, origin_);
     ir::Function loop;
     for (is_stable_ = false; !std::exchange(is_stable_, true);) {
@@ -192,28 +205,64 @@ Items write_choice(const Value& condition, const WriteBlock& if_true, const Writ
   return results;
 }
 
-Items write_loop(ir::Builder& builder, const Items& state, const std::function<Value(const Items&)>& goes_on,
+Items write_loop(ir::Builder& builder, const Items& state, const LoopTest& goes_on,
                  const std::function<Items(const Items&)>& step) {
   require_stack();
   return LoopWriter(builder, state).write(goes_on, step);
 }
 
-Items write_counted_loop(const Value& count, int64_t most_unrolled, Items state,
-                         const std::function<Items(const Value& index, const Items&)>& step) {
+Items write_counted_loop(const Value& count, int64_t most_unrolled, Items state, const NumberedStep& step,
+                         const LoopTest& goes_on) {
   Value end = cast(DType::I64, count);
-  if (std::optional<Dim> fixed = scalar_value(end.atom()); fixed && (*fixed)->value <= most_unrolled) {
+  if (std::optional<Dim> fixed = scalar_value(end.atom());
+      fixed && (*fixed)->value <= most_unrolled && !goes_on) {
     for (int64_t i = 0; i < (*fixed)->value; ++i) state = step(end.scalar(Dim(i)), state);
     return state;
   }
+  auto without_index = [](const Items& all) { return sublist(all, 0, std::ssize(all) - 1); };
   state.emplace_back(end.scalar(0.0));
-  state = write_loop(
-      count.builder(), state, [&](const Items& now) { return now.back().tensor() < end; },
+  return without_index(write_loop(
+      count.builder(), state,
+      [&](const Items& now) {
+        Value is_within = now.back().tensor() < end;
+        return goes_on ? is_within & goes_on(without_index(now)) : is_within;
+      },
       [&](const Items& now) {
         const Value& index = now.back().tensor();
-        return concat(step(index, sublist(now, 0, std::ssize(now) - 1)), {index + 1});
-      });
-  state.pop_back();
+        return concat(step(index, without_index(now)), {index + 1});
+      }));
+}
+
+Items write_collecting_loop(const Value& count, int64_t most_unrolled, Items state, const NumberedStep& step,
+                            const LoopTest& goes_on) {
+  ir::Builder& builder = count.builder();
+  int64_t carried = std::ssize(state);
+  // A trial step shows what the lists hold, even if the loop never runs.
+  Boundary boundary;
+  std::vector<ItemType> collected;
+  builder.block([&] {
+    Items all = step({builder, ir::make_var("", {DType::I64, {}})}, state);
+    collected = map(sublist(all, carried, std::ssize(all)),
+                    [&](const Item& item) { return boundary.type_of(item.tensor()); });
+    return tuple_of({});
+  });
+  for (const ItemType& type : collected)
+    state.emplace_back(
+        List(builder, {dtype_in(type), std::nullopt, std::get<ir::TensorInfo>(type).shape, 0}));
+
+  auto collect = [&](const Value& index, const Items& now) {
+    Items next = step(index, sublist(now, 0, carried));
+    for (size_t i = carried; i < now.size(); ++i) next[i] = now[i].list().insert(index, next[i].tensor());
+    return next;
+  };
+  state = write_counted_loop(count, most_unrolled, std::move(state), collect, goes_on);
+  std::optional<Dims> steps = goes_on ? std::nullopt : all_elements(count);
+  for (size_t i = carried; steps && i < state.size(); ++i) {
+    ListType type = state[i].list().type();
+    if (std::exchange(type.length, max((*steps)[0], 0)) == any_size())
+      state[i] = List(builder, type, state[i].list().as_array());
+  }
   return state;
 }
 
-}  // namespace ferrule::import::tensorflow
+}  // namespace ferrule::import

@@ -1,10 +1,10 @@
-#include "import/tensorflow/list.h"
+#include "import/list.h"
 
+#include "import/gather.h"
 #include "import/sizes.h"
-#include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
 
-namespace ferrule::import::tensorflow {
+namespace ferrule::import {
 namespace {
 
 using ir::any_size;
@@ -21,12 +21,13 @@ Dim known_number(const Value& scalar) {
 }  // namespace
 
 Dims common_sizes(const Dims& a, const Dims& b) {
-  if (a.size() != b.size()) {
-    throw Error(ErrorKind::Unsupported,
-                "tensors of shapes {} and {} meet here, and a rank cannot vary at run time", bracketed(a),
-                bracketed(b));
-  }
+  FERRULE_ASSERT(a.size() == b.size());
   return map(iota(0, std::ssize(a)), [&](int64_t i) { return a[i] == b[i] ? a[i] : any_size(); });
+}
+
+void ListType::admit(const Dims& shape) {
+  is_ragged = is_ragged || (written && written->size() != shape.size());
+  written = is_ragged ? std::nullopt : LooseShape(common_sizes(written.value_or(shape), shape));
 }
 
 ir::Expr variable_for(const ir::TensorInfo& loose, const Origin& origin) {
@@ -109,6 +110,9 @@ ir::Expr List::change(const char* function, const ir::Expr& array, const Values&
 }
 
 Dims List::item_shape() const {
+  if (type_.is_ragged)
+    throw Error(ErrorKind::Unsupported,
+                "the list's items differ in rank, and a rank cannot vary at run time");
   if (!type_.written && !type_.declared) {
     throw Error(ErrorKind::Unsupported, "the list is read before anything shows the rank of its items")
         .hint("give it an element_shape");
@@ -155,7 +159,7 @@ Value List::get(const Value& index) const {
   if (const auto* items = std::get_if<Values>(&items_)) {
     if (Dim at = known_number(index); is_const(at) && at->value >= 0 && at->value < std::ssize(*items))
       return (*items)[at->value] ? (*items)[at->value] : zeros();
-    if (!contains(item_shape(), any_size())) return gather(stack(), index, 0);
+    if (!items->empty() && !contains(item_shape(), any_size())) return gather(stack(), index, 0);
   }
   return read("ferrule.list_get", {as_array(), index.atom()}, item_shape());
 }
@@ -170,7 +174,16 @@ Value List::stack() const {
   return read("ferrule.list_stack", {as_array()}, concat({type_.length}, item_shape()));
 }
 
-List List::set(const Value& index, const Value& item, bool grows) const {
+Value List::join(int64_t axis) const {
+  if (std::optional<Values> items = pieces(); items && !items->empty())
+    return concatenate(map(*items, [this](const Value& item) { return item ? item : zeros(); }), axis);
+  Dims shape = item_shape();
+  if (shape[axis] != any_size()) return merge_axes(move_axis(stack(), 0, axis), axis, axis + 2);
+  return {*builder_, call_registered(*builder_, "ferrule.list_join", {as_array(), builder_->scalar(axis)},
+                                     ir::TensorInfo{type_.dtype, shape}.type())};
+}
+
+List List::admitting(const Value& item) const {
   if (item.dtype() != type_.dtype)
     throw Error(ErrorKind::Type, "a list of {} cannot hold {}", type_.dtype, item.dtype());
   if (const LooseShape& declared = type_.declared) {
@@ -182,7 +195,12 @@ List List::set(const Value& index, const Value& item, bool grows) const {
                                         bracketed(item.shape())));
   }
   List result = *this;
-  result.type_.written = common_sizes(type_.written.value_or(item.shape()), item.shape());
+  result.type_.admit(item.shape());
+  return result;
+}
+
+List List::set(const Value& index, const Value& item, bool grows) const {
+  List result = admitting(item);
   Dim at = known_number(index);
   if (grows)
     result.type_.length =
@@ -214,4 +232,34 @@ List List::resize(const Value& length) const {
   return result;
 }
 
-}  // namespace ferrule::import::tensorflow
+List List::append(const Value& item) const { return insert(length(), item); }
+
+List List::insert(const Value& index, const Value& item) const {
+  List result = admitting(item);
+  if (type_.length != any_size()) result.type_.length = type_.length + 1;
+  Dim at = known_number(index);
+  std::optional<Values> items = is_const(at) ? pieces() : std::nullopt;
+  if (items && at->value >= 0 && at->value <= std::ssize(*items)) {
+    items->insert(items->begin() + at->value, item);
+    result.items_ = std::move(*items);
+  } else {
+    result.items_ = change("ferrule.list_insert", as_array(), {index, item});
+  }
+  return result;
+}
+
+List List::erase(const Value& index) const {
+  List result = *this;
+  if (type_.length != any_size()) result.type_.length = max(type_.length - 1, 0);
+  Dim at = known_number(index);
+  std::optional<Values> items = is_const(at) ? pieces() : std::nullopt;
+  if (items && at->value >= 0 && at->value < std::ssize(*items)) {
+    items->erase(items->begin() + at->value);
+    result.items_ = std::move(*items);
+  } else {
+    result.items_ = change("ferrule.list_erase", as_array(), {index});
+  }
+  return result;
+}
+
+}  // namespace ferrule::import

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <variant>
+
+#include "import/list.h"
+
+namespace ferrule::import {
+
+/// A tensor that a program cannot hold, such as a string. It may be passed along, and only using it is an
+/// error.
+struct Unusable {
+  Error why;
+  std::string text;  ///< Of a constant string.
+};
+
+/// A tensor of a type that is narrower than any dtype, such as int4. Each u8 holds the bits of one element.
+struct Encoded {
+  Value bits;
+  std::string_view type;  ///< Its name in ml_dtypes.
+};
+
+/// An optional that holds nothing. One that holds something is that thing.
+struct Absent {};
+
+/// What an edge of a source graph carries. A variable never changes, so its handle is its value.
+struct Item : std::variant<std::monostate, Value, List, Unusable, Encoded, Absent> {
+  using variant::variant;
+
+  explicit operator bool() const { return index() != 0; }
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(this);
+  }
+  /// These throw if it is anything else.
+  const Value& tensor() const;
+  const List& list() const;
+};
+using Items = std::vector<Item>;
+
+inline Items items_of(const Values& tensors) { return {tensors.begin(), tensors.end()}; }
+
+}  // namespace ferrule::import

@@ -1,0 +1,165 @@
+// ONNX Runtime's own forms of attention.
+
+#include <cmath>
+#include "import/gather.h"
+#include "import/onnx/converters.h"
+#include "import/onnx/heads.h"
+#include "ops/indexing.h"
+#include "ops/reduce.h"
+
+namespace ferrule::import::onnx {
+namespace {
+
+Value key_numbers(const Value& scores) { return ops::positions(scores.builder(), scores.dim(3), 3, 4); }
+Value query_numbers(const Value& scores) { return ops::positions(scores.builder(), scores.dim(2), 2, 4); }
+
+/// Which keys may be seen, by a mask of flags, or by a vector of where each row ends and perhaps where it
+/// starts.
+Value unpadded_keys(Node& n, const Value& mask, const Value& scores) {
+  n.require_rank(mask, 1, 3);
+  if (mask.rank() == 3) return 0 < insert_axis(mask, 1);
+  if (mask.rank() == 2) return 0 < reshape(mask, {mask.dim(0), 1, 1, mask.dim(1)});
+  const Dim& batch = scores.dim(0);
+  auto bounds = [&](int64_t part) {
+    return along_axis(cast(DType::I64, slice_axis(mask, 0, batch * part, batch)), 0, 4);
+  };
+  Value is_before_end = key_numbers(scores) < bounds(0);
+  if (mask.count() == batch * 2) return is_before_end & (bounds(1) <= key_numbers(scores));
+  n.builder().require(eq(mask.count(), batch),
+                      fmt::format("{}: a mask with one axis must hold a length for each row", n.op_type()));
+  return is_before_end;
+}
+
+/// The keys and the values start with those of the past. `mask` and `bias` are the numbers of inputs.
+Value attend(Node& n, const Values& qkv, const Dim& past_length, size_t mask, size_t bias) {
+  Value scores = attention_scores(qkv[0], qkv[1], n.float_attr("scale", 0));
+  double penalty = n.float_attr("mask_filter_value", -10000);
+  if (n.has_input(bias)) scores = scores + widened(n.input(bias));
+  if (n.has_input(mask))
+    scores =
+        scores + where(unpadded_keys(n, n.input(mask), scores), scores.scalar(0.0), scores.scalar(penalty));
+  if (n.flag("unidirectional"))
+    scores = where(key_numbers(scores) <= query_numbers(scores) + n.scalar(past_length), scores,
+                   scores.scalar(-HUGE_VAL));
+  return merge_heads(cast(qkv[0].dtype(), multiply_heads(call(ops::Softmax{3}, {scores}), qkv[2])));
+}
+
+/// Without weights, the input is taken as already projected.
+Items projecting_attention(Node& n) {
+  for (const char* name : {"do_rotary", "past_present_share_buffer"}) {
+    if (n.flag(name)) throw n.unsupported(name);
+  }
+  n.require_rank(n.input(0), 3, 3);
+  Value all = n.has_input(1) ? call("matmul", {n.input(0), n.input(1)}) : n.input(0);
+  if (n.has_input(2)) all = all + n.input(2);
+  Dims sizes =
+      n.has_attr("qkv_hidden_sizes") ? ir::to_dims(n.ints_attr("qkv_hidden_sizes")) : Dims(3, all.dim(2) / 3);
+  if (sizes.size() != 3) throw n.error("qkv_hidden_sizes must have 3 entries");
+  Values qkv =
+      map(cut(all, 2, sizes), [&](const Value& x) { return split_heads(x, n.count_attr("num_heads")); });
+  for (int64_t i = 1; n.has_input(4) && i < 3; ++i)
+    qkv[i] = concatenate({drop_axes(slice_axis(require_axes(n.input(4), 5), 0, i - 1, 1), {0}), qkv[i]}, 2);
+  return {attend(n, qkv, qkv[1].dim(2) - all.dim(1), 3, 5),
+          n.wants_output(1) ? stack({qkv[1], qkv[2]}, 0) : Item()};
+}
+
+Items multi_head_attention(Node& n) {
+  n.refuse_input(8, "past_sequence_length");
+  n.refuse_input(9, "cache_indirection");
+  Values qkv;
+  for (size_t i = 0; qkv.size() < 3; ++i) {
+    Value x = n.input(i);
+    n.require_rank(x, 3, 5);
+    if (x.rank() < 5) qkv.push_back(x);
+    // Five axes hold several of them: [batch, position, head, which, feature].
+    for (int64_t k = 0; x.rank() == 5 && k < n.settle(x.dim(3), "packing") && qkv.size() < 3; ++k)
+      qkv.push_back(merge_axes(slice_axis(x, 3, k, 1), 2, 5));
+  }
+  Dim offset = 0;
+  for (Value& x : qkv) {
+    // What is already split into heads has had its bias.
+    if (n.has_input(3) && x.rank() == 3)
+      x = x + slice_axis(require_axes(n.input(3), 1), 0, std::exchange(offset, offset + x.dim(2)), x.dim(2));
+    x = by_head(n, x, "num_heads");
+  }
+  Dim new_keys = qkv[1].dim(2);
+  for (size_t i = 1; n.has_input(6) && i < 3; ++i) qkv[i] = concatenate({n.input(5 + i), qkv[i]}, 2);
+  return {attend(n, qkv, qkv[1].dim(2) - new_keys, 4, 5), qkv[1], qkv[2]};
+}
+
+Value rotate_by_tables(Node& n, const Value& x, size_t cos, const Value& positions, const char* interleaved) {
+  n.require_rank(n.input(cos), 2, 2);
+  int64_t given = n.int_attr("rotary_embedding_dim", 0);
+  return rotate(x, gather(n.input(cos), positions, 0), gather(n.input(cos + 1), positions, 0),
+                given != 0 ? given / 2 : n.input(cos).dim(1), n.flag(interleaved));
+}
+
+Value fused_rotary_embedding(Node& n) {
+  n.ignore("scale");  // ONNX Runtime reads it, and does not apply it.
+  if (n.flag("is_packed_batching")) throw n.unsupported("is_packed_batching");
+  Value x = n.input(0), positions = n.input(1);
+  n.require_rank(x, 3, 4);
+  bool has_heads = n.int_attr("num_heads", 0) != 0 || x.rank() == 4;
+  x = has_heads ? by_head(n, x, "num_heads") : split_heads(x, x.dim(2) / (n.input(2).dim(-1) * 2));
+  if (positions.rank() < 2) positions = reshape(positions, {}) + ops::positions(n.builder(), x.dim(2), 1, 2);
+  return laid_out_like(n.input(0), rotate_by_tables(n, x, 2, positions, "interleaved"));
+}
+
+/// A cache of `capacity` positions, with `fresh` after the `used` ones of each row of `past`, and then zeros.
+Value extend_cache(const Value& past, const Value& fresh, const Value& used, const Dim& capacity) {
+  Value offsets = ops::positions(fresh.builder(), capacity, 2, 4) - used, zero = fresh.scalar(0.0);
+  Value places = broadcast(clamped_indices(offsets, fresh.dim(2)), with_entry(fresh.shape(), 2, capacity));
+  Value added = where(offsets < offsets.scalar(fresh.dim(2)), call(ops::TakeAlong{2}, {fresh, places}), zero);
+  return where(offsets < 0, past ? pad_axis(past, 2, 0, capacity - past.dim(2)) : zero, added);
+}
+
+Items group_query_attention(Node& n) {
+  for (size_t i = 12; i < n.input_count(); ++i) n.refuse_input(i, std::to_string(i));
+  if (n.int_attr("qk_output", 0) != 0) throw n.unsupported("qk_output");
+  int64_t heads = n.count_attr("num_heads"), key_heads = n.count_attr("kv_num_heads");
+  Values qkv = n.has_input(1)
+                   ? Values{split_heads(n.input(0), heads), split_heads(n.input(1), key_heads),
+                            split_heads(n.input(2), key_heads)}
+                   : cut(split_heads(n.input(0), heads + 2 * key_heads), 1, {heads, key_heads, key_heads});
+  Dim count = qkv[0].dim(2), capacity = n.size(6, "total_sequence_length");
+  if (n.has_input(3)) capacity = max(capacity, require_axes(n.input(3), 4).dim(2));
+  // A first prompt may be padded, and so be longer than its row says.
+  Value lengths = reshape(cast(DType::I64, n.input(5)), {qkv[0].dim(0), 1, 1, 1}) + 1,
+        used = maximum(lengths - n.scalar(count), 0);
+  Value positions = used + ops::positions(n.builder(), count, 2, 4);
+  n.ignore("rotary_interleaved");
+  for (size_t i = 0; n.flag("do_rotary") && i < 2; ++i)
+    qkv[i] = rotate_by_tables(n, qkv[i], 7, n.has_input(9) ? n.input(9) : drop_axes(positions, {1, 3}),
+                              "rotary_interleaved");
+  Value k = extend_cache(n.optional_input(3), qkv[1], used, capacity),
+        v = extend_cache(n.optional_input(4), qkv[2], used, capacity);
+
+  Value scores = soft_cap(attention_scores(qkv[0], k, n.float_attr("scale", 0)), n.float_attr("softcap", 0));
+  if (n.has_input(10))
+    scores = scores + widened(pad_axis(require_axes(n.input(10), 4), 3, 0, capacity - n.input(10).dim(3)));
+  Value is_seen = key_numbers(scores) < lengths;
+  if (n.flag("causal", true)) is_seen = is_seen & (key_numbers(scores) <= positions);
+  if (int64_t window = n.int_attr("local_window_size", -1); window > 0)
+    is_seen = is_seen & (positions - n.scalar(window) < key_numbers(scores));
+  scores = where(is_seen, scores, scores.scalar(-HUGE_VAL));
+  // A sink is one more key, whose value is zero.
+  if (n.int_attr("smooth_softmax", 0) == 1 || n.has_input(11)) {
+    Value sink = n.has_input(11) ? along_axis(widened(n.input(11)), 1, 4) : scores.scalar(0.0);
+    scores = concatenate({scores, broadcast(sink, with_entry(scores.shape(), 3, 1))}, 3);
+  }
+  Value weights = slice_axis(call(ops::Softmax{3}, {scores}), 3, 0, capacity);
+  return {merge_heads(cast(v.dtype(), multiply_heads(weights, v))), k, v};
+}
+
+}  // namespace
+
+Converters fused_attention_converters() {
+  return {
+      {"com.microsoft.Attention", 1, projecting_attention},
+      {"com.microsoft.GroupQueryAttention", 1, group_query_attention},
+      {"com.microsoft.MultiHeadAttention", 1, multi_head_attention},
+      {"com.microsoft.RotaryEmbedding", 1, fused_rotary_embedding},
+  };
+}
+
+}  // namespace ferrule::import::onnx

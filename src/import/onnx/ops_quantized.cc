@@ -1,0 +1,261 @@
+#include "import/gather.h"
+#include "import/onnx/converters.h"
+#include "import/onnx/packing.h"
+#include "ops/formulas.h"
+
+namespace ferrule::import::onnx {
+namespace {
+
+/// A scale or a zero point, ready to broadcast: one for the tensor, for each place on `axis`, or for each
+/// block of them.
+Value spread(const Value& parameter, const Value& x, int64_t axis, int64_t block = 0) {
+  if (parameter.count() == 1) return reshape(parameter, {});
+  if (parameter.rank() > 1 && block == 0) return parameter;
+  axis = resolve_axis(axis, x.rank());
+  if (block == 0) return along_axis(parameter, axis, x.rank());
+  Value places = ops::positions(x.builder(), x.dim(axis));
+  return gather(with_rank(parameter, x.rank()), call("floordiv", {places, places.scalar(Dim(block))}), axis);
+}
+
+/// Input `i` less its zero point, which is input `zero`: an i32, or an f32 for a narrow float.
+Value centred(Node& n, size_t i, size_t zero, int64_t axis = 0, int64_t block = 0) {
+  auto wide = [&](size_t k) {
+    return cast(ElementType::of(n.item(i)).is_float() ? DType::F32 : DType::I32, decoded(n.item(k)));
+  };
+  return n.has_input(zero) ? wide(i) - spread(wide(zero), wide(i), axis, block) : wide(i);
+}
+
+Value scale_of(Node& n, size_t i) { return widened(decoded(n.item(i))); }
+
+Value scaled(const Value& x, const Value& scale, int64_t axis = 0, int64_t block = 0) {
+  return cast(scale.dtype(), x) * spread(scale, x, axis, block);
+}
+
+/// The real values of input `i`, which its scale and its zero point follow.
+Value real_input(Node& n, size_t i) { return scaled(centred(n, i, i + 2), scale_of(n, i + 1)); }
+
+/// Rounds a number of steps to even, and saturates. `zero` may be null.
+Item to_levels(const Value& steps, const Value& zero, const ElementType& type, bool saturates = true) {
+  Value x = type.is_float() ? steps : call("round", {widened(steps)});
+  if (zero) x = x + cast(x.dtype(), zero);
+  if (type.is_float()) return type.convert(x, {saturates});
+  return type.convert(minimum(maximum(x, type.range().first), type.range().second));
+}
+
+/// By the zero point that is input `zero`. Without one, the type is that of input `like`.
+Item to_output_levels(Node& n, const Value& steps, size_t zero, size_t like) {
+  if (!n.has_input(zero)) return to_levels(steps, {}, ElementType::of(n.item(like)));
+  return to_levels(steps, reshape(decoded(n.item(zero)), {}), ElementType::of(n.item(zero)));
+}
+
+/// By the scale that is input `scale`, and the zero point after it.
+Item quantized_result(Node& n, const Value& y, size_t scale, size_t like = 0) {
+  return to_output_levels(n, y / reshape(scale_of(n, scale), {}), scale + 1, like);
+}
+
+int64_t block_of(Node& n) { return n.int_attr("block_size", 0) == 0 ? 0 : n.count_attr("block_size"); }
+
+Item quantize_linear(Node& n) {
+  int64_t axis = n.int_attr("axis", 1), block = block_of(n), declared = n.int_attr("output_dtype", 0),
+          precision = n.int_attr("precision", 0);
+  ElementType type = n.has_input(2)  ? ElementType::of(n.item(2))
+                     : declared != 0 ? ElementType::numbered(declared)
+                                     : DType::U8;
+  Value x = n.input(0), scale = decoded(n.item(1));
+  DType dtype = precision != 0                                          ? dtype_of(precision)
+                : is_float(scale.dtype()) && scale.dtype() == x.dtype() ? x.dtype()
+                                                                        : DType::F32;
+  return to_levels(cast(dtype, x) / spread(cast(dtype, scale), x, axis, block),
+                   n.has_input(2) ? spread(decoded(n.item(2)), x, axis, block) : Value(), type,
+                   n.flag("saturate", true));
+}
+
+Value dequantize_linear(Node& n) {
+  int64_t axis = n.int_attr("axis", 1), block = block_of(n), declared = n.int_attr("output_dtype", 0);
+  return cast(declared != 0 ? dtype_of(declared) : decoded(n.item(1)).dtype(),
+              scaled(centred(n, 0, 2, axis, block), scale_of(n, 1), axis, block));
+}
+
+/// The u8 levels, the scale and the zero point that cover `x` and 0.
+Items quantize_to_fit(const Value& x) {
+  auto extreme = [&](const char* op) { return reshape(reduce(op, x, iota(0, x.rank())), {}); };
+  Value low = minimum(extreme("min"), 0), high = maximum(extreme("max"), 0);
+  Value scale = where(equal(low, high), x.scalar(1.0), (high - low) / 255);
+  Item zero = to_levels(-low / scale, {}, DType::U8);
+  return {to_levels(x / scale, zero.tensor(), DType::U8), scale, zero};
+}
+
+/// Exact for integers.
+Value centred_product(Node& n, size_t a, size_t a_zero, size_t b, size_t b_zero) {
+  return multiply_matrices(centred(n, a, a_zero, -2), centred(n, b, b_zero, -1));
+}
+
+Item quantized_matmul(Node& n) {
+  Value sums = centred_product(n, 0, 2, 3, 5);
+  Value scale =
+      spread(scale_of(n, 1), sums, -2) * spread(scale_of(n, 4), sums, -1) / reshape(scale_of(n, 6), {});
+  return to_output_levels(n, cast(scale.dtype(), sums) * scale, 7, 0);
+}
+
+Item quantized_conv(Node& n) {
+  Value sums =
+      n.convert_as("Conv", {centred(n, 0, 2), centred(n, 3, 5), n.has_input(8) ? n.item(8) : Item()})[0]
+          .tensor();
+  return to_output_levels(n, scaled(sums, scale_of(n, 1) * scale_of(n, 4) / scale_of(n, 6), 1), 7, 0);
+}
+
+Item quantized_gemm(Node& n) {
+  auto operand = [&](size_t i, bool is_transposed) {
+    n.require_rank(n.input(i), 2, 2);
+    Value x = centred(n, i, i + 2, is_transposed ? 0 : 1);
+    return is_transposed ? swap_axes(x, 0, 1) : x;
+  };
+  Value sums = call("matmul", {operand(0, n.flag("transA")), operand(3, n.flag("transB"))});
+  if (n.has_input(6)) sums = sums + n.input(6);
+  Value scale = scale_of(n, 1) * scale_of(n, 4) * n.float_attr("alpha", 1);
+  if (!n.has_input(7)) return scaled(sums, scale, 1);
+  return to_output_levels(n, scaled(sums, scale / scale_of(n, 7), 1), 8, 0);
+}
+
+Value with_bias(Node& n, const Value& y, size_t i) { return n.has_input(i) ? y + n.input(i) : y; }
+
+Value matmul_to_float(Node& n) {
+  Value y = scaled(centred_product(n, 0, 4, 1, 5), scale_of(n, 2) * scale_of(n, 3), -1);
+  return with_bias(n, cast(n.input(2).dtype(), y), 6);
+}
+
+Items matmul_quantizing_input(Node& n) {
+  Items a = quantize_to_fit(n.input(0)), rest = n.items();
+  rest.resize(5);
+  return n.convert_as("com.microsoft.MatMulIntegerToFloat",
+                      {a[0], rest[1], a[1], rest[2], a[2], rest[3], rest[4]});
+}
+
+/// Of `bits` each, from the bytes along the last axis.
+Value unpack_levels(const Value& bytes, int64_t bits) {
+  if (bits != 2 && bits != 4 && bits != 8)
+    throw Error(ErrorKind::Unsupported, "weights of {} bits are not supported", bits);
+  return split_digits(bytes, int64_t{1} << bits, 8 / bits);
+}
+
+Value matmul_with_blocks(Node& n) {
+  n.ignore("accuracy_level");  // It allows less accuracy, and does not ask for it.
+  n.refuse_input(4, "g_idx");
+  int64_t depth = n.count_attr("K"), columns = n.count_attr("N"), bits = n.count_attr("bits", 4),
+          block = n.count_attr("block_size");
+  auto by_column = [&](size_t i) { return reshape(n.input(i), {columns, n.input(i).count() / columns}); };
+  Value scales = widened(by_column(2)), levels = slice_axis(unpack_levels(by_column(1), bits), 1, 0, depth);
+  Value zeros = !n.has_input(3)                ? scales.scalar(Dim(1 << (bits - 1)))
+                : is_float(n.input(3).dtype()) ? by_column(3)
+                                               : unpack_levels(by_column(3), bits);
+  Value weights = scaled(cast(scales.dtype(), levels) - spread(cast(scales.dtype(), zeros), levels, 1, block),
+                         scales, 1, block);
+  return with_bias(n, multiply_matrices(n.input(0), swap_axes(cast(n.input(0).dtype(), weights), 0, 1)), 5);
+}
+
+Value gather_from_blocks(Node& n) {
+  int64_t bits = n.count_attr("bits", 4), block = n.count_attr("block_size", 128),
+          rank = stored(n.item(0)).rank();
+  int64_t axis = resolve_axis(n.int_attr("gather_axis", 0), rank),
+          blocked = resolve_axis(n.int_attr("quantize_axis", 1), rank);
+  if (axis == blocked) throw n.unsupported("gathering along the quantised axis");
+  Value indices = cast(DType::I64, n.input(1)), size = n.scalar(stored(n.item(0)).dim(axis));
+  Value is_inside = (-size <= indices) & (indices < size);
+  indices = where(is_inside, floor_mod(indices, size), n.scalar(0));
+  auto rows = [&](size_t i) { return gather(stored(n.item(i)), indices, axis); };
+  bool is_packed = n.item(0).as<Encoded>() == nullptr;
+  auto levels = [&](size_t i) {
+    return cast(DType::F32,
+                is_packed ? unpack_levels(rows(i), bits) : decoded(ElementType::of(n.item(i)).hold(rows(i))));
+  };
+  if (blocked > axis) blocked += indices.rank() - 1;
+  Value x = levels(0);
+  x = x - (n.has_input(3) ? spread(levels(3), x, blocked, block)
+                          : x.scalar(Dim(is_packed ? 1 << (bits - 1) : 0)));
+  x = cast(n.input(2).dtype(), scaled(x, widened(rows(2)), blocked, block));
+  return where(reshape(is_inside, concat(indices.shape(), Dims(rank - 1 - axis, 1))), x, x.scalar(0.0));
+}
+
+/// The standard operator `op`, on the real values of the first `count` quantised inputs.
+auto through_reals(const char* op, int64_t count) {
+  return [=](Node& n) {
+    bool is_channels_last = n.flag("channels_last");
+    Items inputs = map(iota(0, count), [&](int64_t i) {
+      return Item(is_channels_last ? channels_first(require_axes(real_input(n, 3 * i), 2))
+                                   : real_input(n, 3 * i));
+    });
+    Value y = n.convert_as(op, inputs)[0].tensor();
+    return quantized_result(n, is_channels_last ? channels_last(y) : y, 3 * count);
+  };
+}
+
+Item quantized_concat(Node& n) {
+  Items parts =
+      map(iota(0, std::ssize(n.items(2)) / 3), [&](int64_t i) { return Item(real_input(n, 2 + 3 * i)); });
+  return quantized_result(n, n.convert_as("Concat", parts)[0].tensor(), 0, 2);
+}
+
+Item quantized_softmax(Node& n) {
+  Value x = real_input(n, 0);
+  int64_t axis = resolve_axis(n.int_attr("axis", -1), x.rank());
+  Value rows = n.int_attr("opset") < 13 ? merge_axes(x, axis, x.rank()) : x;
+  return quantized_result(n, reshape(exp(log_softmax(rows, axis)), x.shape()), 3);
+}
+
+Items quantized_attention(Node& n) {
+  Items rest = n.items();
+  rest.resize(9);
+  Value projected = scaled(centred_product(n, 0, 6, 1, 7), scale_of(n, 3) * scale_of(n, 4), -1);
+  return n.convert_as("com.microsoft.Attention", {projected, {}, rest[2], rest[5], rest[8]});
+}
+
+/// Only the weights stay rounded. Each is [direction, input, gates].
+Items quantized_lstm(Node& n) {
+  auto weights = [&](size_t i, size_t scale) {
+    n.require_rank(n.input(i), 3, 3);
+    auto parameter = [&](size_t k) {
+      Value given = require_axes(n.input(k), 1);
+      return cast(DType::F32, reshape(given, {given.dim(0), 1, given.count() / given.dim(0)}));
+    };
+    return swap_axes((cast(DType::F32, n.input(i)) - parameter(scale + 1)) * parameter(scale), 1, 2);
+  };
+  Item input_weights = weights(1, 8), hidden_weights = weights(2, 10);
+  return n.convert_as("LSTM", concat({n.item(0), input_weights, hidden_weights}, sublist(n.items(), 3, 8)));
+}
+
+}  // namespace
+
+Converters quantized_converters() {
+  return {
+      {"ConvInteger", 10, [](Node& n) { return n.convert_as("Conv", {centred(n, 0, 2), centred(n, 1, 3)}); }},
+      {"DequantizeLinear", 10, dequantize_linear},
+      {"DynamicQuantizeLinear", 11, [](Node& n) { return quantize_to_fit(n.input(0)); }},
+      {"MatMulInteger", 10, [](Node& n) { return centred_product(n, 0, 2, 1, 3); }},
+      {"QLinearConv", 10, quantized_conv},
+      {"QLinearMatMul", 10, quantized_matmul},
+      {"QuantizeLinear", 10, quantize_linear},
+      {"com.microsoft.DequantizeLinear", 1, dequantize_linear},
+      {"com.microsoft.DynamicQuantizeLSTM", 1, quantized_lstm},
+      {"com.microsoft.DynamicQuantizeMatMul", 1, matmul_quantizing_input},
+      {"com.microsoft.GatherBlockQuantized", 1, gather_from_blocks},
+      {"com.microsoft.MatMulIntegerToFloat", 1, matmul_to_float},
+      {"com.microsoft.MatMulNBits", 1, matmul_with_blocks},
+      {"com.microsoft.QAttention", 1, quantized_attention},
+      {"com.microsoft.QGemm", 1, quantized_gemm},
+      {"com.microsoft.QLinearAdd", 1, through_reals("Add", 2)},
+      {"com.microsoft.QLinearAveragePool", 1, through_reals("AveragePool", 1)},
+      {"com.microsoft.QLinearConcat", 1, quantized_concat},
+      {"com.microsoft.QLinearGlobalAveragePool", 1, through_reals("GlobalAveragePool", 1)},
+      {"com.microsoft.QLinearLeakyRelu", 1, through_reals("LeakyRelu", 1)},
+      {"com.microsoft.QLinearMul", 1, through_reals("Mul", 2)},
+      {"com.microsoft.QLinearSigmoid", 1, through_reals("Sigmoid", 1)},
+      {"com.microsoft.QLinearSoftmax", 1, quantized_softmax},
+      {"com.microsoft.QLinearWhere", 1,
+       [](Node& n) {
+         return quantized_result(n, where(n.input(0), real_input(n, 1), real_input(n, 4)), 7, 1);
+       }},
+      {"com.microsoft.QuantizeLinear", 1, quantize_linear},
+  };
+}
+
+}  // namespace ferrule::import::onnx
