@@ -4,8 +4,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/fields.h"
+#include "import/distinct.h"
+#include "import/random.h"
 #include "import/sizes.h"
 #include "ir/walk.h"
+#include "ops/fourier.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -43,6 +46,29 @@ void bind_value(Builder& builder, nb::handle pattern, nb::handle value) {
   });
 }
 
+nb::object draw(Builder& builder, const std::string& distribution, nb::handle dtype, const nb::list& sizes) {
+  ir::Dims shape;
+  for (nb::handle size : sizes) shape.push_back(to_dim(size));
+  import::RandomSource source(builder, std::nullopt);
+  return wrap_node((distribution == "normal"    ? source.normal(to_dtype(dtype), shape)
+                    : distribution == "uniform" ? source.uniform(to_dtype(dtype), shape)
+                                                : source.bits(shape))
+                       .atom());
+}
+
+/// `parts` has the real part, and the imaginary one unless it is zero.
+nb::tuple transform(Builder& builder, const nb::list& parts, nb::handle count, bool is_inverse) {
+  ops::Complex x{{builder, to_node(parts[0])}};
+  if (parts.size() > 1) x.im = {builder, to_node(parts[1])};
+  ops::Complex y = fourier_transform(x, to_dim(count), is_inverse);
+  return wrap_nodes({y.re.atom(), y.im.atom()});
+}
+
+nb::tuple distinct_rows(Builder& builder, nb::handle rows) {
+  import::Distinct found = import::find_distinct({builder, to_node(rows)}, {.sorts = true});
+  return wrap_nodes({found.first.atom(), found.numbers.atom(), found.counts.atom()});
+}
+
 }  // namespace
 
 void define_builder(nb::module_& m) {
@@ -63,6 +89,9 @@ void define_builder(nb::module_& m) {
              import::Sign sign = is_size ? import::Sign::NonNegative : import::Sign::Any;
              return wrap_dim(import::read_integers({b, to_node(atom)}, sign).at(0));
            })
+      .def("draw", draw)
+      .def("fourier_transform", transform)
+      .def("distinct_rows", distinct_rows)
       .def("bind", bind_value)
       .def("block",
            [](Builder& b, const nb::callable& write) {

@@ -180,6 +180,13 @@ def test_nested_inputs_and_outputs(tmp_path):
     assert_same(chosen(x, a, b, b), want["range"].high)
 
 
+def test_a_submodules_result_can_be_an_output():
+    module, x = nn.Sequential(nn.Linear(4, 3), nn.ReLU(inplace=True), nn.GRU(3, 2)), normal(5, 4)
+    model = ferrule.compile(module, example_inputs=x, outputs=["0", "2", "output1"])
+    assert [port.name for port in model.outputs] == ["0", "2_0", "2_1", "output1"]
+    assert_same(model(x), [module[0](x), module(x), module(x)[1]])
+
+
 class Counter(nn.Module):
     def __init__(self):
         super().__init__()
@@ -254,13 +261,16 @@ def test_an_index_out_of_range_names_its_module():
 
 
 def test_all_missing_operators_are_named_at_once():
-    def function(x):
-        torch.digamma(x)  # Nothing needs this one.
-        return torch.cond(x.sum() > 0, torch.erfinv, torch.sin, (x,)), torch.linalg.cholesky_ex(x)[0]
+    class Unusual(nn.Module):
+        def forward(self, x):
+            torch.digamma(x)  # Nothing needs this one.
+            y = torch.cond(x.sum() > 0, torch.erfinv, torch.sin, (x,))
+            return torch.linalg.cholesky_ex(y)[0], torch.complex(x, x).tan().real
 
     with pytest.raises(ferrule.UnsupportedError) as caught:
-        ferrule.compile(Function(function), example_inputs=normal(2, 2))
-    assert str(caught.value).splitlines()[0].endswith("supported: aten.erfinv, aten.linalg_cholesky_ex")
+        ferrule.compile(Unusual(), example_inputs=normal(2, 2))
+    names = "aten.erfinv, aten.linalg_cholesky_ex, aten.tan on complex numbers"
+    assert str(caught.value).splitlines()[0].endswith(f"supported: {names}")
     assert f"{__file__}, line" in str(caught.value)
 
 

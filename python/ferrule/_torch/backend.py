@@ -10,35 +10,29 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 import ferrule
 from ferrule._errors import InvalidValueError, UnsupportedError
+from ferrule._torch.crossing import Crossing
 from ferrule._torch.function import FunctionWriter, Input
 from ferrule._torch.table import decompositions
-from ferrule._torch.tensors import to_array, to_tensor
 
 _OPTIONS = "cache", "executor", "target", "threads", "winograd"
 
 
 def _compile_aten(graph: torch.fx.GraphModule, _examples: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """The graph is functional, and takes the weights as inputs. Dynamo checks its guards."""
-    traced = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
-    if devices := {x.device.type for x in traced if isinstance(x, torch.Tensor)} - {"cpu"}:
-        raise UnsupportedError(f"the ferrule backend takes tensors on the CPU, not on {min(devices)}")
-    writer = FunctionWriter([Input(f"input{i}", x) for i, x in enumerate(traced)])
-    results = writer.translate(graph, writer.inputs)
     returned = graph.graph.output_node().args[0]
-    computed = {i: node.meta["val"] for i, node in enumerate(returned) if isinstance(node, torch.fx.Node)}
-    if not computed:
-        return make_boxed_func(lambda *_: list(returned))
-    model = ferrule.compile(writer.finish([results[i] for i in computed], []), **options)
-    names = [port.name for port in model.inputs]
+    inputs = [Crossing(node.meta["val"]) for node in graph.graph.find_nodes(op="placeholder")]
+    outputs = {i: Crossing(x.meta["val"]) for i, x in enumerate(returned) if isinstance(x, torch.fx.Node)}
+    names = [f"input{i}" for i in range(len(inputs))]
+
+    writer = FunctionWriter([Input(name, each.port()) for name, each in zip(names, inputs, strict=True)])
+    results = writer.translate(graph, list(map(Crossing.entered, inputs, writer.inputs)))
+    module = writer.finish([each.leaving(results[i]) for i, each in outputs.items()], [])
+    model = ferrule.compile(module, **options)
 
     def run(*arguments: Any) -> list[Any]:
-        arrays = (to_array(x) if isinstance(x, torch.Tensor) else x for x in arguments)
-        outputs = list(returned)
-        for (i, like), array in zip(
-            computed.items(), model.run(dict(zip(names, arrays, strict=True))), strict=True
-        ):
-            outputs[i] = to_tensor(array) if isinstance(like, torch.Tensor) else array.item()
-        return outputs
+        arrays = model.run(dict(zip(names, map(Crossing.sent, inputs, arguments), strict=True)))
+        computed = dict(zip(outputs, map(Crossing.received, outputs.values(), arrays), strict=True))
+        return [computed.get(i, constant) for i, constant in enumerate(returned)]
 
     return make_boxed_func(run)
 

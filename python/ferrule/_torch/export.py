@@ -1,6 +1,7 @@
 """Has PyTorch trace a module, with the dimensions that `shapes` names left open, and lower the result."""
 
 import contextlib
+import functools
 import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from torch.utils import _pytree as pytree
 from ferrule._arguments import as_list, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ferrule._torch.function import Shapes, require_known, require_rank
-from ferrule._torch.names import input_names
+from ferrule._torch.names import input_names, output_names
 from ferrule._torch.table import decompositions
 from ferrule._torch.tensors import numpy_dtype, require_dense, to_tensor
 
@@ -69,7 +70,34 @@ def _stand_in(example: torch.Tensor, shape: Sequence[int | str], named: dict[str
     return example.new_empty(sizes)
 
 
-def export(module: torch.nn.Module, examples: Any, shapes: Shapes) -> torch.export.ExportedProgram:
+@contextlib.contextmanager
+def _returning_submodules(module: torch.nn.Module, names: Sequence[str]) -> Iterator[None]:
+    """Meanwhile, `module` also returns the results of the submodules in `names`."""
+    results: dict[str, Any] = {}
+
+    def keep(name: str, _module: torch.nn.Module, _args: Any, result: Any) -> None:
+        if name in results:
+            raise InvalidValueError(f"the submodule {name!r} is called twice, so it has no one output")
+        # What follows may write over it.
+        results[name] = pytree.tree_map_only(torch.Tensor, torch.clone, result)
+
+    def add_results(_module: torch.nn.Module, _args: Any, result: Any) -> dict[str, Any]:
+        leaves, spec = pytree.tree_flatten(result)
+        return results | dict(zip(output_names(spec), leaves, strict=True))
+
+    wanted = {name: submodule for name, submodule in module.named_modules() if name and name in names}
+    with contextlib.ExitStack() as stack:
+        for name, submodule in wanted.items():
+            stack.enter_context(submodule.register_forward_hook(functools.partial(keep, name)))
+        if wanted:
+            stack.enter_context(module.register_forward_hook(add_results))
+        yield
+
+
+def export(
+    module: torch.nn.Module, examples: Any, shapes: Shapes, outputs: Sequence[str]
+) -> torch.export.ExportedProgram:
+    module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
     if isinstance(module, torch.jit.ScriptModule):
         raise UnsupportedError(
             "a TorchScript module cannot be exported; compile the module that it came from"
@@ -96,7 +124,7 @@ def export(module: torch.nn.Module, examples: Any, shapes: Shapes) -> torch.expo
     args, kwargs = pytree.tree_unflatten(given.values(), spec)
 
     try:
-        with torch.no_grad(), _recurrent_layers_kept_whole():
+        with torch.no_grad(), _recurrent_layers_kept_whole(), _returning_submodules(module, outputs):
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic if shapes else None)
     except Exception as error:
         raise InvalidValueError(f"torch.export cannot trace the {type_name(module)}: {error}") from error

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 
 from ferrule import _core, ir
-from ferrule._errors import InvalidValueError
+from ferrule._errors import InvalidValueError, UnsupportedError
+from ferrule._torch.complex import Complex
 from ferrule._torch.graph import require_supported, translate
 from ferrule._torch.reading import read_integer
 from ferrule._torch.sizes import Size, equal
@@ -67,6 +68,8 @@ class FunctionWriter:
 
     def finish(self, results: Sequence[Any], names: Sequence[str]) -> ir.Module:
         """A number among the results becomes a scalar tensor."""
+        if any(isinstance(result, Complex) for result in results):
+            raise UnsupportedError("an output cannot be complex; return torch.view_as_real of it")
         atoms = [as_tensor(self.builder, result).atom for result in results]
         return ir.Module({"main": self.builder.finish(self._params, atoms, list(names))})
 

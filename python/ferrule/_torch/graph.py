@@ -9,21 +9,33 @@ import torch
 
 from ferrule import _core
 from ferrule._errors import Error, InternalError, UnsupportedError
+from ferrule._torch.complex import Complex
 from ferrule._torch.node import Node
 from ferrule._torch.symbols import Symbols
-from ferrule._torch.table import converter_for
-from ferrule._torch.tensors import numpy_dtype, require_dense, to_array
+from ferrule._torch.table import converter_for, is_on_complex_numbers
+from ferrule._torch.tensors import as_pairs, numpy_dtype, require_dense, to_array
 from ferrule._torch.value import Value
 
 _CHECKS = {"_assert_async", "_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
+_LAYOUT = {"sym_storage_offset", "sym_stride"}
+
+
+def _aten_name(node: torch.fx.Node) -> str | None:
+    return getattr(node.target, "_opname", None)
 
 
 def _needed(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
-    """What the results and the checks depend on, in order."""
+    """What the results and the checks depend on, in order. Checks on PyTorch's strides mean nothing here."""
+    of_layout: set[torch.fx.Node] = set()
+    for node in module.graph.nodes:
+        is_derived = not isinstance(node.meta.get("val"), torch.Tensor) and of_layout & {
+            *node.all_input_nodes
+        }
+        if is_derived or _aten_name(node) in _LAYOUT:
+            of_layout.add(node)
     needed: set[torch.fx.Node] = set()
     for node in reversed(module.graph.nodes):
-        is_check = getattr(node.target, "_opname", None) in _CHECKS
-        if node in needed or node.op == "output" or is_check:
+        if node in needed or node.op == "output" or (_aten_name(node) in _CHECKS and node not in of_layout):
             needed.update([node, *node.all_input_nodes])
     return [node for node in module.graph.nodes if node in needed]
 
@@ -36,13 +48,14 @@ def _unsupported(module: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
     for node in _needed(module):
         if node.op == "get_attr" and isinstance(inner := _attribute(module, node), torch.fx.GraphModule):
             yield from _unsupported(inner)
-        elif node.op.startswith("call") and converter_for(node.target) is None:
+        elif node.op.startswith("call") and converter_for(node) is None:
             yield node
 
 
 def _target_name(node: torch.fx.Node) -> str:
     is_operator = isinstance(node.target, torch._ops.OperatorBase | str)
-    return str(node.target if is_operator else node.target.__name__).removesuffix(".default")
+    name = str(node.target if is_operator else node.target.__name__).removesuffix(".default")
+    return f"{name} on complex numbers" if is_on_complex_numbers(node) else name
 
 
 def _place(node: torch.fx.Node) -> str:
@@ -70,7 +83,9 @@ def require_supported(module: torch.fx.GraphModule) -> None:
         )
 
 
-def constant(builder: _core.Builder, tensor: torch.Tensor) -> Value:
+def _constant(builder: _core.Builder, tensor: torch.Tensor) -> Value | Complex:
+    if tensor.is_complex():
+        return Complex.from_pairs(Value(builder, builder.constant(to_array(as_pairs(tensor)))))
     return Value(builder, builder.constant(to_array(tensor)))
 
 
@@ -86,6 +101,8 @@ def _as_traced(result: Any, traced: Any, symbols: Symbols) -> Any:
     """Gives a result the dtype that PyTorch found for it, and checks its shape against PyTorch's."""
     if isinstance(result, list | tuple) and isinstance(traced, list | tuple):
         return [_as_traced(*pair, symbols) for pair in zip(result, traced, strict=True)]
+    if isinstance(result, Complex):
+        return Complex(_as_traced(result.re, traced, symbols), _as_traced(result.im, traced, symbols))
     if not isinstance(result, Value):
         symbols.learn(traced, result)
     if not isinstance(result, Value) or not isinstance(traced, torch.Tensor):
@@ -98,17 +115,17 @@ def _as_traced(result: Any, traced: Any, symbols: Symbols) -> Any:
         raise InternalError(f"the result has shape {list(result.shape)}, but {list(traced.shape)} in PyTorch")
     for theirs, ours in sizes:
         symbols.learn(theirs, ours)
-    return result.cast(traced.dtype)
+    return result.cast(traced.dtype.to_real())
 
 
 def _convert(n: Node) -> Any:
-    converter = converter_for(n.source.target)
+    converter = converter_for(n.source)
     assert converter is not None, "require_supported comes first"
     place = _place(n.source)
     n.builder.set_origin(place)
     try:
         if isinstance(n.traced, torch.Tensor):
-            numpy_dtype(n.traced.dtype)
+            numpy_dtype(n.dtype)
         arguments = torch.fx.node.map_arg(_arguments(n.source), n.values.__getitem__)
         return _as_traced(converter(n, *arguments), n.traced, n.symbols)
     except Error as error:
@@ -131,6 +148,6 @@ def translate(
         value = given[node] if node.op == "placeholder" else _attribute(module, node)
         if isinstance(value, torch.fx.GraphModule):
             value = lambda *operands, body=value: translate(builder, body, symbols, operands)  # noqa: E731
-        values[node] = constant(builder, value) if isinstance(value, torch.Tensor) else value
+        values[node] = _constant(builder, value) if isinstance(value, torch.Tensor) else value
     results = torch.fx.node.map_arg(output.args[0], values.__getitem__)
     return list(results) if isinstance(results, list | tuple) else [results]

@@ -10,8 +10,9 @@ def _keys(spec: TreeSpec) -> Sequence[Any]:
     """A dict lists its keys, a named tuple has fields, and a dataclass lists the fields that are set."""
     context = spec.context
     for keys in (getattr(context, "_fields", None), context, *(context if isinstance(context, list) else ())):
-        is_listed = isinstance(keys, list | tuple) and len(keys) == spec.num_children
-        if is_listed and all(isinstance(key, str | int) for key in keys):
+        if not isinstance(keys, list | tuple) or len(keys) != spec.num_children:
+            continue
+        if all(isinstance(key, str | int) for key in keys):
             return list(keys)
     return range(spec.num_children)
 

@@ -37,8 +37,8 @@ class Node:
 
     @property
     def dtype(self) -> torch.dtype:
-        """Of the first result."""
-        return (self.traced[0] if isinstance(self.traced, list | tuple) else self.traced).dtype
+        """Of the first result, or of its parts if it is complex."""
+        return (self.traced[0] if isinstance(self.traced, list | tuple) else self.traced).dtype.to_real()
 
     def wants(self, result: int) -> bool:
         return any(user.args[1] == result and user.users for user in self.source.users)

@@ -33,73 +33,78 @@ def _parameters(program: torch.export.ExportedProgram) -> list[str]:
     return list(names[:count]) if names else [f"input{i}" for i in range(count)]
 
 
-def _chosen(results: dict[str, Any], names: Sequence[str]) -> list[Any]:
-    if unknown := [name for name in names if name not in results]:
-        raise InvalidValueError(
-            f"the model has no output {unknown[0]!r}; its outputs are {', '.join(map(repr, results))}"
-        )
-    return [results[name] for name in names]
+class _Signature:
+    """An input is known by its placeholder's name, and a weight by its path. A mutation names either."""
+
+    def __init__(self, program: torch.export.ExportedProgram, parameters: Sequence[str]) -> None:
+        inputs, self._outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
+        for spec in (*inputs, *self._outputs):
+            if spec.kind not in (InputKind.USER_INPUT, OutputKind.USER_OUTPUT, *_WEIGHTS, *_MUTATIONS):
+                kind = spec.kind.name.lower().replace("_", " ")
+                raise UnsupportedError(f"a program with a {kind}, {spec.arg.name}, is not supported")
+        placeholders = zip(inputs, program.graph.find_nodes(op="placeholder"), strict=True)
+        self.traced = {spec.target or spec.arg.name: node.meta.get("val") for spec, node in placeholders}
+        self.users = [spec.arg.name for spec in inputs if spec.kind == InputKind.USER_INPUT]
+        mutated = {spec.target for spec in self._outputs if spec.kind in _MUTATIONS}
+        self.state = [key for key in self.traced if key in mutated and key not in self.users]
+        names = distinct([*input_names(program.call_spec.in_spec, parameters), *self.state])
+        self.names = dict(zip(self.users + self.state, names, strict=True))
+        self._output_names = output_names(program.call_spec.out_spec)
+
+    def results(self, values: Sequence[Any]) -> dict[str, Any]:
+        """What the model returns, and then what it changes, each under the name of its input."""
+        pairs = list(zip(self._outputs, values, strict=True))
+        new = {spec.target: value for spec, value in pairs if spec.kind in _MUTATIONS}
+        changed = {name: new[key] for key, name in self.names.items() if key in new}
+        names = distinct([*changed, *self._output_names])[len(changed) :]
+        returned = zip(names, (value for spec, value in pairs if spec.kind not in _MUTATIONS), strict=True)
+        return {name: value for name, value in returned if not isinstance(value, str | None)} | changed
+
+
+def _chosen(results: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """The name of something nested stands for all its leaves."""
+    if not results:
+        raise InvalidValueError("the model returns no tensors")
+    chosen = {}
+    for name in names or results:
+        leaves = [name] if name in results else [leaf for leaf in results if leaf.startswith(f"{name}_")]
+        if not leaves:
+            raise InvalidValueError(
+                f"the model has no output {name!r}; its outputs are {', '.join(map(repr, results))}"
+            )
+        chosen |= {leaf: results[leaf] for leaf in leaves}
+    return chosen
 
 
 def _translate(
     source: torch.export.ExportedProgram, shapes: Shapes, outputs: Sequence[str], copies: bool
 ) -> Imported:
-    parameters = _parameters(source)
-    program = to_core_aten(source)
-    signature, weights = program.graph_signature, {**program.state_dict, **program.constants}
+    program, parameters = to_core_aten(source), _parameters(source)
+    signature = _Signature(program, parameters)
+    weights = {**program.state_dict, **program.constants}
     if copies:
         weights = {key: x.detach().clone() for key, x in weights.items() if isinstance(x, torch.Tensor)}
-    for spec in (*signature.input_specs, *signature.output_specs):
-        if spec.kind not in (InputKind.USER_INPUT, OutputKind.USER_OUTPUT, *_WEIGHTS, *_MUTATIONS):
-            raise UnsupportedError(
-                f"a program with a {spec.kind.name.lower()} ({spec.arg.name}) is not supported"
-            )
-
-    # An input is known by its placeholder, and a weight by its path. A mutation names either.
-    keys = [spec.target or spec.arg.name for spec in signature.input_specs]
-    placeholders = program.graph.find_nodes(op="placeholder")
-    traced = {key: node.meta.get("val") for key, node in zip(keys, placeholders, strict=True)}
-    users = [spec.arg.name for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
-    mutated = [spec.target for spec in signature.output_specs if spec.kind in _MUTATIONS]
-    state = [key for key in keys if key in mutated and key not in users]
-    listed = distinct([*input_names(program.call_spec.in_spec, parameters), *state])
-    names = dict(zip(users + state, listed, strict=True))
     inputs = {
-        key: Input(name, traced[key], shapes.get(name))
-        for key, name in names.items()
-        if isinstance(traced[key], torch.Tensor | torch.SymInt)
+        key: Input(name, signature.traced[key], shapes.get(name))
+        for key, name in signature.names.items()
+        if isinstance(signature.traced[key], torch.Tensor | torch.SymInt)
     }
+    constants = {key: signature.traced[key] for key in signature.users if key not in inputs}
     require_known(shapes, [given.name for given in inputs.values()])
 
     writer = FunctionWriter(list(inputs.values()))
     require_guards(writer, source, list(inputs.values()))
-    arguments = {key: traced[key] for key in users} | dict(zip(inputs, writer.inputs, strict=True))
-    available = weights | arguments
-    values = writer.translate(program.graph_module, [available[key] for key in keys])
-
-    returned = [
-        v for v, spec in zip(values, signature.output_specs, strict=True) if spec.kind not in _MUTATIONS
-    ]
-    updated = {spec.target: v for v, spec in zip(values, signature.output_specs, strict=True)}
-    changed = [key for key in names if key in mutated]
-    labels = distinct([*(names[key] for key in changed), *output_names(program.call_spec.out_spec)])
-    pairs = [
-        *zip(labels[len(changed) :], returned, strict=True),
-        *((names[key], updated[key]) for key in changed),
-    ]
-    results = {name: value for name, value in pairs if value is not None and not isinstance(value, str)}
-    if not results:
-        raise InvalidValueError("the model returns no tensors")
-    outputs = outputs or list(results)
+    arguments = weights | constants | dict(zip(inputs, writer.inputs, strict=True))
+    values = writer.translate(program.graph_module, [arguments[key] for key in signature.traced])
+    results = _chosen(signature.results(values), outputs)
 
     calling = Calling(
         parameters=[*parameters, *program.call_spec.in_spec.children()[1].context],
-        constants={names[key]: traced[key] for key in users if key not in inputs},
-        state={names[key]: to_array(weights[key]).copy() for key in state},
+        constants={signature.names[key]: value for key, value in constants.items()},
+        state={signature.names[key]: to_array(weights[key]).copy() for key in signature.state},
     )
-    return Imported(
-        writer.finish(_chosen(results, outputs), outputs), functools.partial(TorchModel, calling=calling)
-    )
+    module = writer.finish(list(results.values()), list(results))
+    return Imported(module, functools.partial(TorchModel, calling=calling))
 
 
 def import_model(
@@ -107,7 +112,7 @@ def import_model(
 ) -> Imported:
     """Unless it `copies` them, the result shares the source's weights."""
     if isinstance(source, torch.nn.Module):
-        return _translate(export(source, examples, shapes), shapes, outputs, copies)
+        return _translate(export(source, examples, shapes, outputs), shapes, outputs, copies)
     if not isinstance(source, torch.export.ExportedProgram):
         raise InvalidTypeError(
             f"a PyTorch source must be an nn.Module or an ExportedProgram, not {type_name(source)}"

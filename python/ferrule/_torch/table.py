@@ -7,11 +7,15 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch.utils import _pytree as pytree
 
 from ferrule._torch import sizes
-from ferrule._torch.node import Converter
+from ferrule._torch.complex import is_complex
+from ferrule._torch.node import Converter, Converters
 from ferrule._torch.ops import (
+    complex_numbers,
     control,
+    counting,
     creation,
     elementwise,
     indexing,
@@ -22,11 +26,14 @@ from ferrule._torch.ops import (
     recurrent,
     reductions,
     resampling,
+    sampling,
     shaping,
+    strided,
     windows,
 )
 
 _FAMILIES = (
+    counting,
     creation,
     elementwise,
     indexing,
@@ -37,7 +44,9 @@ _FAMILIES = (
     recurrent,
     reductions,
     resampling,
+    sampling,
     shaping,
+    strided,
     windows,
 )
 
@@ -53,21 +62,35 @@ def _overload(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
-_CONVERTERS: dict[Any, Converter] = {
-    _overload(name): converter
-    for family in _FAMILIES
-    for names, converter in family.CONVERTERS.items()
-    for name in names.split()
-}
+def _by_overload(*tables: Converters) -> dict[Any, Converter]:
+    return {_overload(name): f for table in tables for names, f in table.items() for name in names.split()}
 
 
-def converter_for(target: Any) -> Converter | None:
+_CONVERTERS = _by_overload(*(family.CONVERTERS for family in _FAMILIES))
+_COMPLEX_CONVERTERS = _by_overload(
+    complex_numbers.CONVERTERS,
+    {
+        name: functools.partial(complex_numbers.part_by_part, _CONVERTERS[_overload(name)], positions)
+        for name, positions in complex_numbers.PART_BY_PART.items()
+    },
+)
+
+
+def is_on_complex_numbers(node: torch.fx.Node) -> bool:
+    traced = torch.fx.node.map_arg([node, node.args], lambda each: each.meta.get("val"))
+    return any(map(is_complex, pytree.tree_leaves(traced)))
+
+
+def converter_for(node: torch.fx.Node) -> Converter | None:
+    target = node.target
+    if target is operator.getitem:
+        return lambda n, items, position: items[position]
+    if is_on_complex_numbers(node):
+        return _COMPLEX_CONVERTERS.get(target)
     if isinstance(target, torch._ops.OpOverload):
         return _CONVERTERS.get(target)
     if isinstance(target, torch._ops.HigherOrderOperator):
         return control.CONVERTERS.get(target.name())
-    if target is operator.getitem:
-        return lambda n, items, position: items[position]
     name = sizes.function_name(getattr(target, "__name__", ""))
     is_standard = getattr(target, "__module__", None) in ("_operator", "builtins", "math", "torch")
     return functools.partial(numbers.arithmetic, name) if is_standard and name in sizes.FUNCTIONS else None
@@ -86,5 +109,5 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def operator_names() -> list[str]:
     """Of those that have converters."""
-    names = {op.overloadpacket.__name__ for op in _CONVERTERS}
+    names = {op.overloadpacket.__name__ for op in _CONVERTERS | _COMPLEX_CONVERTERS}
     return sorted(names.union(*(key.split() for key in control.CONVERTERS)), key=lambda s: (s.strip("_"), s))

@@ -14,6 +14,8 @@ _TO_NUMPY = {theirs: ours for ours, theirs in _FROM_NUMPY.items()}
 
 
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype.is_complex:
+        raise UnsupportedError(f"an input cannot be of {dtype}; pass it through torch.view_as_real")
     if dtype not in _TO_NUMPY:
         raise UnsupportedError(f"tensors of {dtype} are not supported")
     return _TO_NUMPY[dtype]
@@ -26,6 +28,11 @@ def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
 def require_dense(tensor: torch.Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_nested:
         raise UnsupportedError("sparse and nested tensors are not supported")
+
+
+def as_pairs(tensor: torch.Tensor) -> torch.Tensor:
+    """A complex tensor's parts, along a new last axis."""
+    return torch.view_as_real(tensor.resolve_conj())
 
 
 def to_array(tensor: torch.Tensor) -> NDArray[Any]:

@@ -150,6 +150,11 @@ def replaced(items: Iterable[Size], position: int, item: Size) -> list[Size]:
     return result
 
 
+def inverse_order(order: Sequence[int]) -> list[int]:
+    """The transpose that undoes this one."""
+    return [order.index(axis) for axis in range(len(order))]
+
+
 def scalar(builder: _core.Builder, number: Operand, dtype: torch.dtype) -> Value:
     if isinstance(number, Value):
         return number.cast(dtype)

@@ -11,14 +11,12 @@ from ferrule._torch.node import Converters, Node
 from ferrule._torch.value import Operand, Value
 
 
-def _arange(n: Node, start: Any, end: Any, step: Any, *_: Any) -> Value:
-    bounds = start, end, step
-    if any(isinstance(bound, Value) for bound in bounds):
-        first, *rest = (n.scalar(bound, torch.float64) for bound in bounds)
+def _arange(n: Node, start: Operand, end: Operand, step: Operand, *_: Any) -> Value:
+    if isinstance(start, Value) or isinstance(end, Value) or isinstance(step, Value):
+        first, *rest = (n.scalar(bound, torch.float64) for bound in (start, end, step))
         return first.call("arange", *rest)
-    if n.dtype == torch.int64 or all(sizes.kind_of(bound) != "f" for bound in bounds):
-        start, end, step = map(sizes.as_int, bounds)
-        count, dtype = -((start - end) // step), torch.int64
+    if n.dtype == torch.int64 or all(sizes.kind_of(bound) != "f" for bound in (start, end, step)):
+        count, dtype = -((sizes.as_int(start) - sizes.as_int(end)) // sizes.as_int(step)), torch.int64
     else:
         distance = sizes.as_float(end) - sizes.as_float(start)
         count = sizes.as_int(ir.scalar("ceil", sizes.quotient(distance, step)))
@@ -46,6 +44,5 @@ CONVERTERS: Converters = {
     "full": lambda n, shape, number, *_: n.full(shape, number),
     "native_dropout": _dropout,
     "new_empty_strided": lambda n, x, shape, *_: n.full(shape, 0),
-    "ones": lambda n, shape, *_: n.full(shape, 1),
     "scalar_tensor": lambda n, number, *_: n.scalar(number),
 }

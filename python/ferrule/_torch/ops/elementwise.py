@@ -103,7 +103,7 @@ def _sign(n: Node, x: Value) -> Value:
     return x if x.dtype == torch.bool else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
 
 
-def _hypotenuse(a: Value, b: Value) -> Value:
+def hypotenuse(a: Value, b: Value) -> Value:
     large, small = abs(a).maximum(abs(b)), abs(a).minimum(abs(b))
     ratio = small / large
     length = where(large.equals(0), 0, large * (1 + ratio * ratio).call("sqrt"))
@@ -146,8 +146,10 @@ CONVERTERS: Converters = {
     },
     "__lshift__.Scalar __lshift__.Tensor": _shift("shl"),
     "__rshift__.Scalar __rshift__.Tensor": _shift("shr"),
+    "_neg_view": _direct("neg"),
     "abs": lambda n, x: x if x.dtype == torch.bool else abs(x),
     "add.Scalar add.Tensor": _scaled_sum("add"),
+    "angle": _promoting(lambda x: where(x.call("isnan"), x, where(x < 0, math.pi, x.like(0)))),
     "bitwise_left_shift.Scalar_Tensor bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": _shift(
         "shl"
     ),
@@ -169,7 +171,7 @@ CONVERTERS: Converters = {
     "gelu": lambda n, x, approximate: x.call("gelu_tanh" if approximate == "tanh" else "gelu"),
     "hardsigmoid": _promoting(_hard_sigmoid),
     "hardswish": _promoting(lambda x: x * _hard_sigmoid(x)),
-    "hypot": _promoting(_hypotenuse),
+    "hypot": _promoting(hypotenuse),
     "isinf": lambda n, x: x.call("isinf"),
     "isnan": lambda n, x: x.call("isnan"),
     "leaky_relu": _promoting(lambda x, slope: where(x > 0, x, x * slope)),

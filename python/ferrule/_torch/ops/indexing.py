@@ -1,7 +1,6 @@
 """Operators that read or write at indices."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from ferrule._torch.node import Converters, Node
 from ferrule._torch.ops.shaping import span
 from ferrule._torch.reading import read_size
 from ferrule._torch.sizes import Size
-from ferrule._torch.value import Operand, Value, concatenate, replaced, stack, where
+from ferrule._torch.value import Operand, Value, concatenate, inverse_order, replaced, stack, where
 
 Indices = Sequence[Value | None]
 
@@ -72,10 +71,6 @@ class _Selection:
         return stack([index.broadcast(self.shape) for index in self.indices], -1)
 
 
-def _undo(order: Sequence[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]
-
-
 def _index(n: Node, x: Value, indices: Indices) -> Value:
     selection = _Selection(n, x, indices)
     if len(selection.axes) == 1:
@@ -100,10 +95,10 @@ def _index_put(n: Node, x: Value, indices: Indices, values: Value, accumulates: 
     moved = x.transpose(selection.order)
     shape = [*selection.shape, *moved.shape[len(selection.axes) :]]
     wanted = [shape[axis] for axis in selection.result_order]
-    updates = values.broadcast(wanted).reshape(wanted).transpose(_undo(selection.result_order))
+    updates = values.broadcast(wanted).reshape(wanted).transpose(inverse_order(selection.result_order))
     combine = _sum_of(x.dtype) if accumulates else ""
     written = moved.call("scatter_nd", selection.coordinates(), updates, combine=combine)
-    return written.transpose(_undo(selection.order))
+    return written.transpose(inverse_order(selection.order))
 
 
 def _scatter(n: Node, x: Value, dim: int, indices: Value, source: Operand, combine: str = "") -> Value:
@@ -185,7 +180,7 @@ def _diagonal(n: Node, x: Value, *place: int) -> Value:
 def _diagonal_scatter(n: Node, x: Value, source: Value, *place: int) -> Value:
     order, indices = _diagonal_indices(n, x, *place)
     written = _index_put(n, x.transpose(order), [*[None] * (x.rank - 2), *indices], source, False)
-    return written.transpose(_undo(order))
+    return written.transpose(inverse_order(order))
 
 
 def _unfold(n: Node, x: Value, dim: int, length: int, step: int) -> Value:
@@ -195,37 +190,8 @@ def _unfold(n: Node, x: Value, dim: int, length: int, step: int) -> Value:
     return x.take(starts.insert_axis(1) + n.positions(length), dim).move_axis(x.axis(dim) + 1, -1)
 
 
-def _storage(n: Node) -> tuple[Value, Size]:
-    """The memory behind the first operand, as PyTorch would lay it out, and the offset of its start."""
-    owner = n.source.args[0]
-    while getattr(owner.target, "is_view", False) or not isinstance(owner.meta["val"], torch.Tensor):
-        owner = owner.args[0]
-    x, traced = n.values[owner], owner.meta["val"]
-    strides, left = [n.symbols.size(stride) for stride in traced.stride()], list(range(x.rank))
-    order = [axis for axis in left if x.shape[axis] == 1]
-    while len(order) < x.rank:
-        wanted = math.prod(x.shape[axis] for axis in order)
-        inner = [axis for axis in left if axis not in order and strides[axis] == wanted]
-        if not inner:
-            raise UnsupportedError("a tensor with gaps or overlaps in its memory is not supported")
-        order.append(inner[0])
-    return x.transpose(order[::-1]).flatten(), n.symbols.size(traced.storage_offset()) or 0
-
-
-def _as_strided(
-    n: Node, x: Value, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None
-) -> Value:
-    if 0 in shape:
-        return n.full(shape, 0)
-    memory, start = _storage(n)
-    if offset is None:
-        offset = n.symbols.size(n.traced.storage_offset())
-    if offset is None:
-        raise UnsupportedError("its offset does not follow from the sizes of the inputs")
-    places = n.scalar(offset - start, torch.int64)
-    for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
-        places = places + n.positions(size).along(axis, len(shape)) * stride
-    return _take(memory, 0, places)
+def _put(n: Node, x: Value, indices: Value, values: Value, accumulates: bool) -> Value:
+    return _index_put(n, x.flatten(), [indices.flatten()], values.flatten(), accumulates).reshape(x.shape)
 
 
 def _segments(n: Node, starts: Value, count: Size) -> Value:
@@ -272,7 +238,6 @@ CONVERTERS: Converters = {
     "_embedding_bag _embedding_bag_forward_only": _embedding_bag,
     "_unsafe_index.Tensor index.Tensor": _index,
     "_unsafe_index_put index_put": _index_put,
-    "as_strided as_strided_copy": _as_strided,
     "diagonal": _diagonal,
     "diagonal_scatter": _diagonal_scatter,
     "embedding": lambda n, table, indices, *_: _take(table, 0, indices),
@@ -282,10 +247,12 @@ CONVERTERS: Converters = {
     "masked_scatter": _masked_scatter,
     "masked_select": _masked_select,
     "nonzero": lambda n, x: x.call("nonzero"),
+    "put": _put,
     "repeat_interleave.Tensor": _repeat_interleave,
     "scatter.reduce scatter.src scatter.value scatter.value_reduce": _scatter,
-    "scatter_add": lambda n, *arguments: _scatter(n, *arguments, "add"),
+    "scatter_add": functools.partial(_scatter, combine="add"),
     "scatter_reduce.two": _scatter_reduce,
     "slice_scatter": _slice_scatter,
+    "take": lambda n, x, indices: x.flatten().take(indices, 0),
     "unfold unfold_copy": _unfold,
 }

@@ -38,7 +38,9 @@ def _search(
 
 
 CONVERTERS: Converters = {
-    "bucketize.Scalar bucketize.Tensor": lambda n, x, rows, *rest: _search(n, rows, x, *rest, None, None),
+    "bucketize.Scalar bucketize.Tensor": lambda n, x, rows, narrow, right: _search(
+        n, rows, x, narrow, right, None, None
+    ),
     "kthvalue": _kth,
     "median": lambda n, x: x.call("median"),
     "median.dim": _median,
