@@ -1,5 +1,6 @@
 """Pretrained PyTorch models match their source, each compiled once for any length. The examples run too."""
 
+import copy
 import sys
 import wave
 
@@ -100,7 +101,10 @@ def test_whisper(rng, tmp_path, monkeypatch, capsys):
     samples = (8000 * np.sin(2000 * seconds**2) + rng.normal(0, 300, len(seconds))).astype("<i2")
     features = processor(samples / 2**15, sampling_rate=16_000, return_tensors="pt").input_features
     sound = network.model.encoder(features).last_hidden_state
-    assert_close(encoder(features), sound)
+    # A few frames magnify rounding some hundred times, in PyTorch too, so float64 is the judge of both.
+    # Ferrule sums a matmul's whole depth in one chain, which rounds a few times more than PyTorch's blocks.
+    exact = copy.deepcopy(network.model.encoder).double()(features.double()).last_hidden_state
+    assert (torch.from_numpy(encoder(features)) - exact).norm() < 8 * (sound - exact).norm()
     for length in (1, 4, 37, 448):
         tokens = torch.from_numpy(rng.integers(0, 50_000, (1, length)))
         assert_close(

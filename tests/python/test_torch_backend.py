@@ -72,6 +72,31 @@ def test_one_compile_serves_any_length_and_sees_new_weights(runs, mode):
     assert len({model for model, _, _ in runs}) == 1
 
 
+@pytest.mark.parametrize("is_norm_first", [False, True])
+def test_the_fused_layers_that_pytorch_picks_without_gradients(is_norm_first):
+    activation = "gelu" if is_norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        8, 2, 16, 0, activation, batch_first=True, norm_first=is_norm_first
+    ).eval()
+
+    def function(x, padding, future):
+        encoded = layer(x), layer(x, src_key_padding_mask=padding), layer(x, future)
+        return encoded, layer.self_attn(x, x, x, padding), layer.self_attn(x, x, x, need_weights=False)[0]
+
+    inputs = normal(2, 3, 8), torch.arange(6).view(2, 3) == 2, torch.ones(3, 3).triu(1).bool()
+    with torch.no_grad():
+        assert_close(torch.compile(function, backend="ferrule")(*inputs), function(*inputs))
+
+
+def test_numbers_that_change_and_complex_tensors():
+    def function(x, factor, z):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * factor,)), z * z
+
+    compiled, z = torch.compile(function, backend="ferrule"), torch.view_as_complex(normal(3, 2))
+    for factor in (1.5, 2.5, 3.5):
+        assert_close(compiled(normal(4), factor, z), function(normal(4), factor, z))
+
+
 def test_graph_breaks_views_and_writes_in_place(runs):
     def function(x, total, n):
         total[1:] += x.t()[0, 1:]

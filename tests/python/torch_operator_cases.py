@@ -243,7 +243,8 @@ def pools(x):
         nn.adaptive_max_pool2d(x, (4, 2), True),
         nn.adaptive_avg_pool3d(x, 3),
     )
-    return largest, means, nn.avg_pool2d(x, (7, 9)), nn.avg_pool3d(x, 2), adaptive
+    overhanging = nn.avg_pool2d(x, 40, ceil_mode=True), nn.max_pool2d(x, 6, 9, 1, 2, True, True)
+    return largest, means, overhanging, nn.avg_pool2d(x, (7, 9)), nn.avg_pool3d(x, 2), adaptive
 
 
 @case(PICTURES)

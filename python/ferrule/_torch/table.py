@@ -13,6 +13,7 @@ from ferrule._torch import sizes
 from ferrule._torch.complex import is_complex
 from ferrule._torch.node import Converter, Converters
 from ferrule._torch.ops import (
+    attention,
     complex_numbers,
     control,
     counting,
@@ -33,6 +34,7 @@ from ferrule._torch.ops import (
 )
 
 _FAMILIES = (
+    attention,
     counting,
     creation,
     elementwise,
@@ -58,8 +60,9 @@ _ALSO_DECOMPOSED = """
 
 
 def _overload(name: str) -> Any:
-    packet, _, overload = name.partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+    space, _, rest = name.rpartition("::")
+    packet, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, space or "aten"), packet), overload or "default")
 
 
 def _by_overload(*tables: Converters) -> dict[Any, Converter]:

@@ -44,5 +44,6 @@ CONVERTERS: Converters = {
     "full": lambda n, shape, number, *_: n.full(shape, number),
     "native_dropout": _dropout,
     "new_empty_strided": lambda n, x, shape, *_: n.full(shape, 0),
+    "prims::convert_element_type": lambda n, x, _: x,
     "scalar_tensor": lambda n, number, *_: n.scalar(number),
 }

@@ -32,7 +32,7 @@ def _last_axes(x: Value, shape: Sequence[Size]) -> range:
     return range(x.rank - len(shape), x.rank)
 
 
-def _layer_norm(
+def layer_norm(
     n: Node,
     x: Value,
     shape: Sequence[Size],
@@ -114,10 +114,10 @@ CONVERTERS: Converters = {
     "_native_batch_norm_legit_functional": _updating_batch_norm,
     "_native_batch_norm_legit_no_training": _batch_norm,
     "group_norm": lambda n, *arguments: _group_norm(n, *arguments)[0],
-    "layer_norm": lambda n, *arguments: _layer_norm(n, *arguments)[0],
+    "layer_norm": lambda n, *arguments: layer_norm(n, *arguments)[0],
     "native_group_norm": lambda n, x, weight, bias, *sizes: _group_norm(
         n, x, sizes[3], weight, bias, sizes[4]
     ),
-    "native_layer_norm": _layer_norm,
+    "native_layer_norm": layer_norm,
     "rms_norm": _rms_norm,
 }

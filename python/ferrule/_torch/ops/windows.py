@@ -63,14 +63,17 @@ def _convolution(
     return _channels_last(x, axes, convolve)
 
 
-def _sliding(axes: int, window: Any, strides: Any, padding: Any, dilations: Any = 1) -> dict[str, list[Any]]:
-    return {
-        "window": _fixed(window, axes, "window"),
-        "strides": _fixed(strides or window, axes, "stride"),
-        "dilations": _fixed(dilations, axes, "dilation"),
-        "before": _each(padding, axes),
-        "after": _each(padding, axes),
-    }
+def _sliding(
+    x: Value, axes: int, window: Any, strides: Any, padding: Any, dilations: Any = 1
+) -> dict[str, list[Any]]:
+    window, strides = _fixed(window, axes, "window"), _fixed(strides or window, axes, "stride")
+    padding, dilations = _each(padding, axes), _fixed(dilations, axes, "dilation")
+    for axis, size in enumerate(x.shape[-axes:]):
+        # `ceil_mode` allows one window that is longer than the padded input. It is cut to fit.
+        padded = size + 2 * padding[axis]
+        if isinstance(padded, int) and (window[axis] - 1) * dilations[axis] >= padded > 0:
+            window[axis], strides[axis] = (padded - 1) // dilations[axis] + 1, padded
+    return {"window": window, "strides": strides, "dilations": dilations, "before": padding, "after": padding}
 
 
 def _positions_of_maxima(x: Value, maxima: Value, taps: Sequence[Value]) -> Value:
@@ -95,7 +98,7 @@ def _max_pool(axes: int) -> Converter:
     def convert(
         n: Node, x: Value, window: Any, strides: Any, padding: Any, dilations: Any, ceil: bool
     ) -> list[Value | None]:
-        sliding = _sliding(axes, window, strides, padding, dilations)
+        sliding = _sliding(x, axes, window, strides, padding, dilations)
         maxima = _channels_last(x, axes, lambda x: x.call("max_pool", ceil=ceil, **sliding))
         if not n.wants(1):
             return [maxima, None]
@@ -114,10 +117,9 @@ def _average_pool(axes: int) -> Converter:
     def convert(
         n: Node, x: Value, window: Any, strides: Any, padding: Any, ceil: bool, counts: bool, divisor: Any
     ) -> Value:
-        is_whole = _each(window, axes) == list(x.shape[-axes:]) and not any(_each(padding, axes))
-        if is_whole and divisor is None:
+        sliding = _sliding(x, axes, window, strides, padding)
+        if sliding["window"] == list(x.shape[-axes:]) and not any(sliding["before"]) and divisor is None:
             return x.mean(range(x.rank - axes, x.rank))
-        sliding = _sliding(axes, window, strides, padding)
 
         def pool(x: Value) -> Value:
             means = x.call("mean_pool", ceil=ceil, count_padding=counts, **sliding)
