@@ -5,10 +5,19 @@ import textwrap
 from pathlib import Path
 
 from ferrule import _core
+from ferrule._torch import table
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
-for page, names in {"onnx.md": _core.onnx_operators(), "tensorflow.md": _core.tensorflow_operators()}.items():
-    listed = textwrap.fill(", ".join(names) + ".", 110)
+LISTS = {
+    "onnx.md": _core.onnx_operators(),
+    "pytorch.md": table.operator_names(),
+    "tensorflow.md": _core.tensorflow_operators(),
+}
+
+for page, names in LISTS.items():
+    # Markdown would take a leading underscore for emphasis.
+    spelled = [f"`{name}`" if page == "pytorch.md" else name for name in names]
+    listed = textwrap.fill(", ".join(spelled) + ".", 110)
     text = re.sub(r"(?s)(?<=## Operators\n\n).*?(?=\n\n##)", listed, (DOCS / page).read_text())
     (DOCS / page).write_text(text)

@@ -116,18 +116,18 @@ def test_sizes_that_derive_from_others():
 
 class Branching(nn.Module):
     def forward(self, x, pair):
-        return x + 1 if x.shape[0] > 4 and x.shape[0] % 3 != pair[0].shape[0] % 3 else x - 1
+        return x + 1 if x.shape[0] > 4 and x.shape[0] % 3 != 1 and x.shape[0] > pair[0].shape[0] else x - 1
 
 
-@pytest.mark.parametrize("is_saved", [False, True])
-def test_sizes_that_would_take_another_path_are_refused(is_saved, tmp_path):
+@pytest.mark.parametrize(("is_saved", "strict"), [(False, False), (True, False), (True, True)])
+def test_sizes_that_would_take_another_path_are_refused(is_saved, strict, tmp_path):
     open_size = {0: Dim.DYNAMIC}
     program = torch.export.export(
-        Branching(), (normal(6), [normal(4)]), dynamic_shapes=(open_size, [open_size])
+        Branching(), (normal(6), [normal(4)]), dynamic_shapes=(open_size, [open_size]), strict=strict
     )
     model = ferrule.compile(saved(program, tmp_path) if is_saved else program)
     assert_same(model(normal(8), normal(3)), normal(8) + 1)
-    for x, other in ((3, 4), (7, 4)):
+    for x, other in ((3, 2), (7, 4), (8, 9)):
         with pytest.raises(ValueError, match="traced only for sizes where"):
             model(normal(x), normal(other))
 
@@ -253,6 +253,16 @@ def test_scan_and_map():
     check(function, normal(4, 3), also=[(normal(9, 3),)], shapes={"args_0": ("n", 3)})
 
 
+def test_slices_and_loops_on_integers_from_data():
+    def function(x, bounds):
+        start, end = bounds.tolist()
+        _, total = torch.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y + x[i] * i), (0, x[0] * 0))
+        return x[start:end], x[start], total
+
+    others = [(normal(4, 2), torch.tensor(bounds)) for bounds in ([-3, 9], [3, 1])]
+    check(function, normal(4, 2), torch.tensor([1, 3]), also=others)
+
+
 def test_an_index_out_of_range_names_its_module():
     model = check(nn.Sequential(nn.Embedding(5, 2)), torch.tensor([0, 4]))
     for index in (5, -1):
@@ -288,6 +298,7 @@ X = normal(2, 4)
         (nn.ReLU(), {"example_inputs": X, "outputs": ["y"]}, ValueError, "its outputs are 'output0'"),
         (nn.ReLU(), {"example_inputs": X.to_sparse()}, NotImplementedError, "sparse"),
         (nn.Identity(), {"example_inputs": X.cfloat()}, NotImplementedError, "complex64"),
+        (Function(torch.fft.fft), {"example_inputs": X}, NotImplementedError, "an output cannot be complex"),
         (nn.Dropout(), {"example_inputs": X}, NotImplementedError, r"call eval\(\)"),
         (nn.Linear(4, 1), {"example_inputs": X, "shapes": {"input": (2, "n")}}, ValueError, "cannot trace"),
         (Function(lambda x: x if x.sum() > 0 else -x), {"example_inputs": X}, ValueError, "data-dependent"),

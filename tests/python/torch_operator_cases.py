@@ -26,9 +26,9 @@ def case(*operands):
 @case(ODD, WHOLE)
 def functions_of_one_operand(x, i):
     names = """
-        abs acos acosh angle asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor frac isinf isnan
-        lgamma log log10 log1p log2 logical_not neg reciprocal relu round rsqrt sigmoid sign signbit sin sinh
-        sqrt tan tanh trunc
+        abs acos acosh angle asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor frac isinf
+        isnan lgamma log log10 log1p log2 logical_not neg reciprocal relu round rsqrt sigmoid sign signbit
+        sin sinh sqrt tan tanh trunc
     """
     of_integers = i.sqrt(), i.abs(), i.floor(), i.sign(), i.sigmoid(), ~i
     return [getattr(torch, name)(x) for name in names.split()], x.round(decimals=1), of_integers
@@ -43,7 +43,7 @@ def activations(x):
 
 @case(ODD[:, None], ODD)
 def functions_of_two_operands(a, b):
-    names = "add sub mul div atan2 copysign fmax fmin fmod hypot maximum minimum pow eq ne lt le gt ge logical_xor"
+    names = "add sub mul div atan2 copysign fmax fmin fmod hypot maximum minimum pow eq ne lt le gt ge"
     powers = [a**exponent for exponent in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.5)]
     return [getattr(torch, name)(a, b) for name in names.split()], powers, 2**a, a.clamp(b, b + 1)
 
@@ -56,7 +56,7 @@ def division(i, j, x):
 
 @case(WHOLE, DIVISORS, MASK)
 def bits(i, j, m):
-    return i & j, i | 6, i ^ j, i << 3, i >> j.abs(), i >> 70, m + m[0], m * m[0], m & ~m[0], m.logical_or(i)
+    return i & j, i | 6, i ^ j, i << 3, i >> j.abs(), i >> 70, m + m[0], m * m[0], m & ~m[0], m.logical_xor(i)
 
 
 @case(

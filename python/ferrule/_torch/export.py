@@ -122,6 +122,11 @@ def export(
             axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(shape) if isinstance(size, str)
         }
     args, kwargs = pytree.tree_unflatten(given.values(), spec)
+    if shapes and (loose := kwargs.keys() - inspect.signature(module.forward).parameters.keys()):
+        raise UnsupportedError(
+            f"torch.export takes no shapes when forward receives {min(loose)!r} through **kwargs; "
+            "wrap the module in one that names its parameters"
+        )
 
     try:
         with torch.no_grad(), _recurrent_layers_kept_whole(), _returning_submodules(module, outputs):

@@ -1,17 +1,18 @@
 """The conditions on the inputs' sizes under which a program was traced, as checks before each run."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.utils._sympy.printers import PythonPrinter
 
-from ferrule._torch.function import FunctionWriter, Input
+from ferrule._errors import UnsupportedError
+from ferrule._torch.function import FunctionWriter
 from ferrule._torch.sizes import evaluate
 
-# Tracing takes every open size to be above 1, and PyTorch then lets the program run at 0 and 1 too.
-_ABOVE_ONE = re.compile(r"[01] (!=|<) [^<>=]*|[^<>=]* (!=|>) [01]|2 <= [^<>=]*|[^<>=]* >= 2")
+# Tracing assumes that no size is 1, and PyTorch then lets the program run at 1 too. A remainder is no size.
+_IS_NOT_ONE = re.compile(r"1 != [^<>=%]*|[^<>=%]* != 1")
 
 
 def _ranges(program: torch.export.ExportedProgram) -> Iterator[str]:
@@ -23,23 +24,21 @@ def _ranges(program: torch.export.ExportedProgram) -> Iterator[str]:
             yield f"{text} <= {bounds.upper}"
 
 
-def _live(inputs: Sequence[Input]) -> Iterator[str]:
-    sizes = [size for given in inputs for size in getattr(given.traced, "shape", [given.traced])]
+def _live(inputs: Mapping[str, Any]) -> Iterator[str]:
+    sizes = [size for traced in inputs.values() for size in getattr(traced, "shape", [traced])]
     for environment in {size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)}:
         for guard in environment.guards:
             yield PythonPrinter().doprint(environment.replace(guard.expr))
 
 
-def _saved(program: torch.export.ExportedProgram, inputs: Sequence[Input]) -> Iterator[str]:
+def _saved(program: torch.export.ExportedProgram, inputs: Mapping[str, Any]) -> Iterator[str]:
     """A program from a file has them only as code, in which a size reads `L['pair'][0].size()[1]`."""
-    traced = {given.name: given.traced for given in inputs}
+    known = {f"flat_args_{i}": traced for i, traced in enumerate(inputs.values())} | dict(inputs)
 
     def formula(match: re.Match[str]) -> str:
-        keys = re.findall(r"\w+", match[1])
-        # The keywords of a `**kwargs` are named without it.
-        found: Any = traced.get("_".join(keys), traced.get("_".join(keys[1:])))
+        found = known.get("_".join(re.findall(r"\w+", match[1])))
         if found is None:
-            return "unknown"
+            raise UnsupportedError(f"the program has a condition on {match[0]}, which is none of its inputs")
         size = found if match[2] is None else found.shape[int(match[2])]
         return f"({PythonPrinter().doprint(size.node.expr) if isinstance(size, torch.SymInt) else size})"
 
@@ -48,10 +47,11 @@ def _saved(program: torch.export.ExportedProgram, inputs: Sequence[Input]) -> It
 
 
 def require_guards(
-    writer: FunctionWriter, program: torch.export.ExportedProgram, inputs: Sequence[Input]
+    writer: FunctionWriter, program: torch.export.ExportedProgram, inputs: Mapping[str, Any]
 ) -> None:
+    """`inputs` has every leaf of the arguments as it was traced, by name."""
     for guard in dict.fromkeys([*_ranges(program), *_live(inputs), *_saved(program, inputs)]):
-        if _ABOVE_ONE.fullmatch(guard):
+        if _IS_NOT_ONE.fullmatch(guard):
             continue
         try:
             condition = evaluate(guard, writer.symbols)

@@ -65,7 +65,7 @@ def _chosen(results: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     """The name of something nested stands for all its leaves."""
     if not results:
         raise InvalidValueError("the model returns no tensors")
-    chosen = {}
+    chosen: dict[str, Any] = {}
     for name in names or results:
         leaves = [name] if name in results else [leaf for leaf in results if leaf.startswith(f"{name}_")]
         if not leaves:
@@ -93,7 +93,7 @@ def _translate(
     require_known(shapes, [given.name for given in inputs.values()])
 
     writer = FunctionWriter(list(inputs.values()))
-    require_guards(writer, source, list(inputs.values()))
+    require_guards(writer, source, {name: signature.traced[key] for key, name in signature.names.items()})
     arguments = weights | constants | dict(zip(inputs, writer.inputs, strict=True))
     values = writer.translate(program.graph_module, [arguments[key] for key in signature.traced])
     results = _chosen(signature.results(values), outputs)

@@ -98,14 +98,14 @@ def _encoder_layer(n: Node, x: Value, *arguments: Any) -> Value:
     up, up_bias, down, down_bias, mask, mask_type = arguments[13:]
 
     def attend(x: Value) -> Value:
-        rest = *attention, mask, False, False, mask_type
+        rest: tuple[Any, ...] = *attention, mask, False, False, mask_type
         return _multi_head_attention(n, x, x, x, *rest)[0]
 
     def feed_forward(x: Value) -> Value:
         return linear(linear(x, up, up_bias).call("gelu" if uses_gelu else "relu"), down, down_bias)
 
     x = x.widened()
-    for block, weight, bias in ((attend, *norms[:2]), (feed_forward, *norms[2:])):
+    for block, weight, bias in zip((attend, feed_forward), norms[::2], norms[1::2], strict=True):
         if is_norm_first:
             x = x + block(layer_norm(n, x, x.shape[-1:], weight, bias, epsilon)[0])
         else:
