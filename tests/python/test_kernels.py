@@ -28,6 +28,12 @@ def test_matmul_with_epilogue(target, rng, m, k, n):
     check(g, y, target=target, want=lambda x, skip: [np.maximum(x @ weights + bias + skip, 0)])
 
 
+def test_matmul_with_no_depth_and_open_sizes(rng):
+    g = Graph()
+    y = g.MatMul(g.input(normal(rng, 3, 0), ["m", 0]), g.input(normal(rng, 0, 70), [0, "n"]))
+    check(g, y, want=lambda a, b: [a @ b])
+
+
 def test_one_matmul_kernel_serves_every_size(target, rng):
     g = Graph()
     y = g.MatMul(g.input(normal(rng, 2, 3), ["m", "k"]), g.input(normal(rng, 3, 4), ["k", "n"]))
