@@ -64,7 +64,7 @@ def bits(i, j, m):
 )
 def promotion(x, h, b, i, u, c, m, scalar):
     sums = h + b, u + c, i + h, h * scalar, i * scalar, x + scalar, m + 1, m * 2.5, u * 3, i.add(u, alpha=2)
-    comparisons = i >= 2.5, u > c, h == x, i < scalar, m == 1
+    comparisons = i >= 2.5, u > c, h == x, i < scalar, m == 1, u == -19, u < 300, c > 200
     joined = (
         torch.cat([i, x]),
         torch.where(m, i, 0.5),

@@ -137,7 +137,7 @@ def export(
 
 def to_core_aten(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """The result has no operator that writes in place: what changes is among its outputs."""
-    table = dict(decompositions())
+    table = decompositions()
     try:
         with warnings.catch_warnings(), _recurrent_layers_kept_whole():
             warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns about its own calls.

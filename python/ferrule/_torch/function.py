@@ -56,6 +56,7 @@ def require_rank(name: str, tensor: torch.Tensor, shape: Sequence[int | str]) ->
 class FunctionWriter:
     def __init__(self, inputs: Sequence[Input]) -> None:
         self.builder, self.symbols = _core.Builder(), Symbols()
+        self._named: dict[str, Size] = {}
         self._sizes: dict[tuple[str, int], Size] = {}
         for given, axis, traced, wanted in _dimensions(inputs):
             self._sizes[given.name, axis] = self._declare(given.name, axis, traced, wanted)
@@ -83,7 +84,8 @@ class FunctionWriter:
         known = self.symbols.size(traced)
         if wanted == "" and known is not None and (isinstance(known, int) or known.op == "var"):
             return known
-        size = wanted if isinstance(wanted, int) else ir.size(wanted or f"{name}.{axis}")
+        label = f"{name}.{axis}" if wanted == "" else wanted
+        size = label if isinstance(label, int) else self._named.setdefault(label, ir.size(label, fresh=True))
         self.symbols.learn(traced, size)
         return size
 

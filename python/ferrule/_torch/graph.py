@@ -1,5 +1,6 @@
 """Translates an FX graph of ATen calls, one node at a time."""
 
+import functools
 import operator
 import re
 from collections.abc import Iterator, Sequence
@@ -28,10 +29,8 @@ def _needed(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
     """What the results and the checks depend on, in order. Checks on PyTorch's strides mean nothing here."""
     of_layout: set[torch.fx.Node] = set()
     for node in module.graph.nodes:
-        is_derived = not isinstance(node.meta.get("val"), torch.Tensor) and of_layout & {
-            *node.all_input_nodes
-        }
-        if is_derived or _aten_name(node) in _LAYOUT:
+        is_number = not isinstance(node.meta.get("val"), torch.Tensor)
+        if _aten_name(node) in _LAYOUT or (is_number and of_layout.intersection(node.all_input_nodes)):
             of_layout.add(node)
     needed: set[torch.fx.Node] = set()
     for node in reversed(module.graph.nodes):
@@ -140,6 +139,10 @@ def translate(
     symbols = Symbols(symbols)  # The sizes that a branch binds are unknown outside it.
     given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
     values: dict[torch.fx.Node, Any] = {}
+
+    def write(body: torch.fx.GraphModule, *operands: Any) -> list[Any]:
+        return translate(builder, body, symbols, operands)
+
     *steps, output = _needed(module)
     for node in steps:
         if node.op == "call_function":
@@ -147,7 +150,7 @@ def translate(
             continue
         value = given[node] if node.op == "placeholder" else _attribute(module, node)
         if isinstance(value, torch.fx.GraphModule):
-            value = lambda *operands, body=value: translate(builder, body, symbols, operands)  # noqa: E731
+            value = functools.partial(write, value)
         values[node] = _constant(builder, value) if isinstance(value, torch.Tensor) else value
     results = torch.fx.node.map_arg(output.args[0], values.__getitem__)
     return list(results) if isinstance(results, list | tuple) else [results]

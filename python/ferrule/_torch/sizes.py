@@ -12,6 +12,9 @@ from ferrule._errors import UnsupportedError
 Size: TypeAlias = int | ir.Scalar
 Number: TypeAlias = float | ir.Scalar
 
+# PyTorch writes "no limit" as a number near 2**63, on which arithmetic would overflow.
+BEYOND_ANY_SIZE = 2**60
+
 
 def kind_of(number: Number) -> str:
     """`b`, `i` or `f`, as numpy has them."""
@@ -144,6 +147,8 @@ def evaluate(formula: str, symbols: Mapping[str, Number]) -> Any:
 
     def visit(part: ast.expr) -> Any:
         match part:
+            case ast.Constant(int(value)) if value > BEYOND_ANY_SIZE:
+                return BEYOND_ANY_SIZE
             case ast.Constant(value):
                 return value
             case ast.Name(name):

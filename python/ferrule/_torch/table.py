@@ -54,8 +54,7 @@ _FAMILIES = (
 
 # PyTorch can decompose these too, though it does not by default.
 _ALSO_DECOMPOSED = """
-    dist grid_sampler_2d ldexp narrow_copy permute_copy
-    tril_indices triu_indices unbind_copy view_copy
+    dist grid_sampler_2d ldexp narrow_copy permute_copy tril_indices triu_indices unbind_copy view_copy
 """
 
 
@@ -99,9 +98,8 @@ def converter_for(node: torch.fx.Node) -> Converter | None:
     return functools.partial(numbers.arithmetic, name) if is_standard and name in sizes.FUNCTIONS else None
 
 
-@functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """They lead to Core ATen, but stop at anything that has a converter."""
+    """They lead to Core ATen, but stop at anything that has a converter. Libraries may add more at any time."""
     table = dict(torch.export.default_decompositions().materialize())
     packets = {getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()}
     table |= {

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ferrule._torch.node import Converters, Node
@@ -10,6 +11,14 @@ def linear(x: Value, weights: Value, bias: Value | None) -> Value:
     """In the dtype in which sums are carried."""
     product = x.widened() @ weights.widened().move_axis(0, -1)
     return product if bias is None else product + bias.cast(product.dtype)
+
+
+def _linear(n: Node, x: Value, weights: Value, bias: Value | None) -> Value:
+    return linear(x, weights, bias)
+
+
+def _product(n: Node, a: Value, b: Value) -> Value:
+    return a @ b
 
 
 def _scaled(n: Node, x: Value, factor: Operand) -> Value:
@@ -23,6 +32,10 @@ def _add_product(n: Node, x: Value, a: Value, b: Value, beta: Operand, alpha: Op
     return product if beta == 0 else product + _scaled(n, x.cast(product.dtype), beta)
 
 
+def _einsum(n: Node, equation: str, operands: Sequence[Value], _path: Any = None) -> Value:
+    return operands[0].call("einsum", *operands[1:], equation=equation)
+
+
 def _trilinear(n: Node, *arguments: Any) -> Value:
     factors, added, summed = arguments[:3], arguments[3:6], arguments[6]
     letters = [chr(ord("a") + axis) for axis in range(factors[0].rank + len(added[0]))]
@@ -30,16 +43,13 @@ def _trilinear(n: Node, *arguments: Any) -> Value:
     def without(axes: list[int]) -> str:
         return "".join(letter for axis, letter in enumerate(letters) if axis not in axes)
 
-    result: Value = factors[0].call(
-        "einsum", *factors[1:], equation=f"{','.join(map(without, added))}->{without(summed)}"
-    )
-    return result
+    return _einsum(n, f"{','.join(map(without, added))}->{without(summed)}", factors)
 
 
 CONVERTERS: Converters = {
     "_trilinear": _trilinear,
     "addbmm addmm addmv baddbmm": _add_product,
-    "bmm dot matmul mm mv": lambda n, a, b: a @ b,
-    "einsum": lambda n, equation, operands, _: operands[0].call("einsum", *operands[1:], equation=equation),
-    "linear": lambda n, x, weights, bias: linear(x, weights, bias),
+    "bmm dot matmul mm mv": _product,
+    "einsum": _einsum,
+    "linear": _linear,
 }

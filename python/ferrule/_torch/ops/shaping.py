@@ -15,8 +15,6 @@ from ferrule._torch.sizes import Size
 from ferrule._torch.tensors import numpy_dtype
 from ferrule._torch.value import Operand, Value, concatenate, replaced, stack
 
-_TO_THE_END = 2**63 - 1
-
 
 def _view(n: Node, x: Value, shape: Sequence[Size]) -> Value:
     if -1 not in shape:
@@ -59,12 +57,14 @@ def span(size: Size, start: Size | None, end: Size | None, step: int) -> tuple[S
     """The first position and the count of Python's `start:end:step`."""
 
     def bound(given: Size) -> Any:
-        if isinstance(given, int) and abs(given) >= 2**62:
+        if isinstance(given, int) and abs(given) >= sizes.BEYOND_ANY_SIZE:
             return size if given > 0 else 0
         return sizes.least(sizes.greatest(sizes.choose(given < 0, given + size, given), 0), size)
 
     first = bound(0 if start is None else start)
-    return first, sizes.greatest((bound(_TO_THE_END if end is None else end) - first + step - 1) // step, 0)
+    return first, sizes.greatest(
+        (bound(sizes.BEYOND_ANY_SIZE if end is None else end) - first + step - 1) // step, 0
+    )
 
 
 def _slice(n: Node, x: Value, dim: int, start: Size | None, end: Size | None, step: Size) -> Value:
