@@ -7,12 +7,22 @@
 namespace ferrule::passes {
 namespace {
 
+/// Zeros, for a call that has no elements to compute or no products to add. So no generator meets either.
+Value without_work(const Site& site) {
+  ir::TensorInfo result = info_of(site.var);
+  auto is_empty = [](const Value& x) { return x.count() == 0; };
+  bool is_contraction = ir::match<ops::Conv>(&site.call) || ir::match<ops::Matmul>(&site.call);
+  if (result.count() != 0 && !(is_contraction && std::ranges::any_of(site.operands, is_empty))) return {};
+  return ops::broadcast({site.builder, site.builder.scalar(arith::integer(result.dtype, 0))}, result.shape);
+}
+
 class Simplifier {
  public:
   Value simplify(const Site& site) {
     for (size_t i = 0; i < site.operands.size(); ++i) {
       if (!site.sole_use[i]) shared_.insert(site.operands[i].atom());
     }
+    if (Value zeros = without_work(site)) return zeros;
     const std::string& name = site.call.op->name;
     if (auto reshaped = ir::match<ops::Reshape>(&site.call))
       return reshape(site.operands[0], reshaped->shape);

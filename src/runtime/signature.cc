@@ -48,6 +48,14 @@ struct Misfit {
   }
 };
 
+void admit_items(const Port& port, const Value& array) {
+  for (const Value& item : array.items()) {
+    if (!item.is_tensor() || port.dtype == DType::Unknown || item.dtype() == port.dtype) continue;
+    throw Error(ErrorKind::Type, "input {} holds {}, but the model takes {}", quote(port.name),
+                describe(item), port.type);
+  }
+}
+
 Value with_presence(const Port& port, Value given, std::span<int64_t> symbols) {
   Ints shape = {symbols[port.presence] = given.kind() == ValueKind::None ? 0 : 1};
   for (const Dim& dim : port.shape)
@@ -96,7 +104,9 @@ void Signature::bind(std::span<Value> arguments, Ints& values) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = inputs[i];
     Value& given = arguments[i];
-    if (!port.is_tensor() || (port.takes_nothing() && given.kind() == ValueKind::None)) continue;
+    if (port.takes_nothing() && given.kind() == ValueKind::None) continue;
+    if (port.kind == PortKind::ArrayOfTensors && given.kind() == ValueKind::Array) admit_items(port, given);
+    if (!port.is_tensor()) continue;
     if (!given.is_tensor()) {
       try {
         port.admit(given, values);

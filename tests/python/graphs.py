@@ -36,7 +36,7 @@ class Graph:
         if isinstance(value, str):
             return value
         name = f"w{len(self.weights)}"
-        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        array = np.asarray(value, np.float32 if type(value) is float else None)
         self.weights.append(numpy_helper.from_array(array, name))
         return name
 
@@ -54,7 +54,9 @@ class Graph:
     def model(self, *outputs):
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, results, self.weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        domains = sorted({node.domain for node in self.nodes} - {""})
+        opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(name, 1) for name in domains)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 def run_peer(model, feeds):
@@ -67,7 +69,11 @@ def run_peer(model, feeds):
 
 def assert_close(got, want, tolerance=2e-5):
     """Floats may differ by the rounding of a reordered sum, which scales with the largest element."""
-    for ours, theirs in zip(got, map(np.asarray, want), strict=True):
+    for ours, theirs in zip(got, want, strict=True):
+        if isinstance(ours, list):
+            assert_close(ours, theirs, tolerance)
+            continue
+        theirs = np.asarray(theirs)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if theirs.dtype.kind in "biu":
             np.testing.assert_array_equal(ours, theirs)

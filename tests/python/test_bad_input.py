@@ -86,7 +86,7 @@ def test_all_unsupported_operators_are_listed_at_once():
         (lambda g, x: g.Gather(x, 2, name="it"), ValueError, "index 2 is out of range"),
         (lambda g, x: g.Gather(x, [0, 2], name="it"), IndexError, "out of range"),
         (
-            lambda g, x: g.Reshape(x, g.input(np.array([6])), name="it"),
+            lambda g, x: g.CumSum(x, g.ArgMax(g.input(np.zeros(999, np.float32))), name="it"),
             NotImplementedError,
             "depends on data",
         ),

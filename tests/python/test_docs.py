@@ -25,7 +25,7 @@ def first_block(page, language):
 def test_the_operator_list_is_the_importers(source):
     """To bring one up to date, run tools/list_operators.py."""
     listed = re.search(r"## Operators\n(.*?)\n##", (ROOT / f"docs/{source}.md").read_text(), re.DOTALL)[1]
-    assert re.findall(r"\w+", listed) == getattr(_core, f"{source}_operators")()
+    assert re.findall(r"\w+(?:\.\w+)*", listed) == getattr(_core, f"{source}_operators")()
 
 
 def test_the_languages_operators_and_prelude_are_listed():

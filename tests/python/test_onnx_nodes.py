@@ -1,4 +1,4 @@
-"""ONNX's own test cases, for every operator that the importer lists."""
+"""ONNX's own cases of single operators, on GPUs. test_onnx_backend.py has all of them for the CPU."""
 
 import warnings
 
@@ -7,17 +7,18 @@ import onnx
 import pytest
 from onnx.backend.test.case.node import collect_testcases
 
-import ferrule
 from devices import compile_for
 from ferrule import _core
-from graphs import run_peer
+from test_onnx_backend import known_failure
 
-# The inputs that decide a shape. The cases feed them, and here they become constants.
+# The inputs that decide a shape. The cases feed them, and here they become constants, so that CUDA code is
+# compiled even where it cannot be called.
 STRUCTURAL = {
     "Col2Im": [1, 2],
     "ConstantOfShape": [0],
     "CumProd": [1],
     "CumSum": [1],
+    "DFT": [1, 2],
     "Dropout": [2],
     "Expand": [1],
     "If": [0],
@@ -37,12 +38,6 @@ STRUCTURAL = {
     "Upsample": [1],
 }
 
-# What the importer refuses by name, as docs/onnx.md says.
-REFUSED = ("training mode", "tf_crop_and_resize", "optional output", "element type", "the model has opset")
-
-# Its stored result counts what ceil_mode adds beyond the padding. PyTorch and ONNX Runtime do not.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-
 
 def applies(case):
     graph = case.model.graph
@@ -51,6 +46,7 @@ def applies(case):
         all(node.op_type in SUPPORTED and not node.domain for node in graph.node)
         and all(port.type.HasField("tensor_type") for port in ports)
         and "expanded" not in case.name
+        and not known_failure(f"{case.name}_cpu")
     )
 
 
@@ -65,7 +61,7 @@ def as_array(value):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_node(backend, name):
+def test_node(gpu, name):
     case, model = CASES[name], onnx.ModelProto()
     model.CopyFrom(case.model)
     inputs, expected = case.data_sets[0]
@@ -75,15 +71,7 @@ def test_node(backend, name):
         for key in (node.input[i] for i in positions if i < len(node.input)):
             if key in feeds:
                 model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(key), key))
-    try:
-        compiled = compile_for(model, backend)
-    except ferrule.UnsupportedError as error:
-        reasons = [reason for reason in REFUSED if reason in str(error)]
-        if not reasons:
-            raise
-        pytest.skip(f"refused by name: {reasons[0]}")
-    if name == DISPUTED:
-        expected = run_peer(model, feeds)
+    compiled = compile_for(model, gpu)
     for got, want in zip(compiled.run(feeds), map(as_array, expected), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind in "biu":

@@ -150,6 +150,11 @@ Item ElementType::hold(const Value& stored) const {
 
 Item ElementType::convert(const Value& x, const Narrowing& how) const {
   if (narrow_ == nullptr) return cast(dtype_, x);
+  if (!is_float() && ferrule::is_float(x.dtype())) {
+    // ONNX leaves the result open where it is out of range. This is ml_dtypes' choice.
+    Value fits = (range().first - 1 < x) & (x < range().second + 1);
+    return convert(cast(DType::I32, where(fits, x, x.scalar(0.0))));
+  }
   Value code = narrow_->kind == NarrowFormat::Power ? encode_power(*narrow_, x, how)
                : is_float()                         ? encode_float(*narrow_, x, how.saturates)
                                                     : cast(DType::I32, x);

@@ -30,11 +30,13 @@ auto activation(Formula formula) {
 }
 
 /// One that other operators can also name.
-Value named_activation(Node& n) {
-  std::vector<double> parameters;
-  for (const auto& [name, absent] : Activation::parameters_of(n.op_type()))
-    parameters.push_back(n.float_attr(name, absent));
-  return Activation{n.op_type(), parameters}(n.input(0));
+Converter named_activation(const char* name, int64_t first_opset) {
+  return {name, first_opset, [name](Node& n) {
+            auto read = [&](const auto& parameter) {
+              return n.float_attr(parameter.first, parameter.second);
+            };
+            return Activation{name, map(Activation::parameters_of(name), read)}(n.input(0));
+          }};
 }
 
 /// The first input goes through `formula`, and scales the second.
@@ -136,7 +138,7 @@ Converters elementwise_converters() {
       {"Cos", 7, direct("cos")},
       {"Cosh", 9, direct("cosh")},
       {"Div", 7, direct("div")},
-      {"Elu", 6, named_activation},
+      named_activation("Elu", 6),
       {"Equal", 7, direct("eq")},
       {"Erf", 9, direct("erf")},
       {"Exp", 6, direct("exp")},
@@ -146,12 +148,12 @@ Converters elementwise_converters() {
       {"Gelu", 20, activation(gelu_of)},
       {"Greater", 7, reversed("lt")},
       {"GreaterOrEqual", 12, reversed("le")},
-      {"HardSigmoid", 6, named_activation},
+      named_activation("HardSigmoid", 6),
       {"HardSwish", 14,
        activation([](Node&, const Value& x) { return x * Activation{"HardSigmoid", {1.0 / 6, 0.5}}(x); })},
       {"IsInf", 10, is_inf},
       {"IsNaN", 9, [](Node& n) { return is_nan(decoded(n.item(0))); }},
-      {"LeakyRelu", 6, named_activation},
+      named_activation("LeakyRelu", 6),
       {"Less", 7, direct("lt")},
       {"LessOrEqual", 12, direct("le")},
       {"Log", 6, direct("log")},
@@ -172,7 +174,7 @@ Converters elementwise_converters() {
       {"PRelu", 7, [](Node& n) { return where(n.input(0) < 0, n.input(0) * n.input(1), n.input(0)); }},
       {"Pow", 7, power},
       {"Reciprocal", 6, [](Node& n) { return 1 / n.input(0); }},
-      {"Relu", 6, named_activation},
+      named_activation("Relu", 6),
       {"Round", 11, rounding("round")},
       {"Selu", 6, activation([](Node& n, const Value& x) {
          return n.float_attr("gamma", ops::selu_scale) * elu(x, n.float_attr("alpha", ops::selu_alpha));
@@ -183,12 +185,12 @@ Converters elementwise_converters() {
          double bias = n.float_attr("bias", 0), lambda = n.float_attr("lambd", 0.5);
          return where(x < -lambda, x + bias, where(lambda < x, x - bias, x.scalar(0.0)));
        }},
-      {"Sigmoid", 6, named_activation},
+      named_activation("Sigmoid", 6),
       {"Sign", 9, [](Node& n) { return sign(n.input(0)); }},
       {"Sin", 7, direct("sin")},
       {"Sinh", 9, direct("sinh")},
-      {"Softplus", 1, named_activation},
-      {"Softsign", 1, named_activation},
+      named_activation("Softplus", 1),
+      named_activation("Softsign", 1),
       {"Sqrt", 6, direct("sqrt")},
       {"Sub", 7, direct("sub")},
       {"Sum", 6, variadic("add")},
@@ -196,7 +198,7 @@ Converters elementwise_converters() {
       {"Swish", 24, activation(swish)},
       {"Tan", 7, direct("tan")},
       {"Tanh", 6, direct("tanh")},
-      {"ThresholdedRelu", 10, named_activation},
+      named_activation("ThresholdedRelu", 10),
       {"Where", 9, direct("where")},
       {"Xor", 7, direct("xor")},
   };

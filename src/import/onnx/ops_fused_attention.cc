@@ -20,14 +20,12 @@ Value unpadded_keys(Node& n, const Value& mask, const Value& scores) {
   if (mask.rank() == 3) return 0 < insert_axis(mask, 1);
   if (mask.rank() == 2) return 0 < reshape(mask, {mask.dim(0), 1, 1, mask.dim(1)});
   const Dim& batch = scores.dim(0);
-  auto bounds = [&](int64_t part) {
-    return along_axis(cast(DType::I64, slice_axis(mask, 0, batch * part, batch)), 0, 4);
-  };
-  Value is_before_end = key_numbers(scores) < bounds(0);
-  if (mask.count() == batch * 2) return is_before_end & (bounds(1) <= key_numbers(scores));
-  n.builder().require(eq(mask.count(), batch),
-                      fmt::format("{}: a mask with one axis must hold a length for each row", n.op_type()));
-  return is_before_end;
+  n.builder().require(
+      eq(mask.count(), batch) || eq(mask.count(), batch * 2),
+      fmt::format("{}: a mask with one axis must hold one or two numbers for each row", n.op_type()));
+  Values bounds = cut(pad_axis(cast(DType::I64, mask), 0, 0, batch * 2 - mask.count()), 0, {batch, batch});
+  return (along_axis(bounds[1], 0, 4) <= key_numbers(scores)) &
+         (key_numbers(scores) < along_axis(bounds[0], 0, 4));
 }
 
 /// The keys and the values start with those of the past. `mask` and `bias` are the numbers of inputs.

@@ -34,11 +34,12 @@ Item split_to_sequence(Node& n) {
   Value x = n.input(0);
   int64_t axis = resolve_axis(n.int_attr("axis", 0), x.rank());
   bool keeps_axis = n.flag("keepdims", true);
-  if (!n.has_input(1)) return List(move_axis(keeps_axis ? insert_axis(x, axis) : x, axis, 0), std::nullopt);
+  if (!n.has_input(1))
+    return List(move_axis(keeps_axis ? insert_axis(x, axis + 1) : x, axis, 0), std::nullopt);
   if (n.input(1).rank() > 0) return sequence_of(n.builder(), x.dtype(), cut(x, axis, n.sizes(1, "split")));
   int64_t size = n.integer(1, "split");
   if (size < 1) throw n.error("the size of a piece must be positive");
-  if (size == 1) return List(move_axis(insert_axis(x, axis), axis, 0), std::nullopt);
+  if (size == 1) return List(move_axis(insert_axis(x, axis + 1), axis, 0), std::nullopt);
   int64_t count =
       n.settle(ceil_div(x.dim(axis), Dim(std::min<int64_t>(size, INT32_MAX))), "number of pieces");
   if (count > most_pieces) throw n.unsupported(fmt::format("cutting more than {} pieces", most_pieces));

@@ -69,9 +69,14 @@ Ports::Ports(ir::Builder& builder, std::vector<ValueInfoProto> inputs, std::vect
   params_ = declare_inputs(specs, options.shapes);
   for (size_t i = 0; i < params_.size(); ++i) {
     shapes_.push_back(params_[i].get<ir::Var>().type.get<ir::TensorType>().dims);
-    // Nothing reads an absent input, and this type asks nothing of it.
-    if (inputs_[i].is_sequence || is_absent(static_cast<int64_t>(i)))
-      params_[i] = ir::Expr::make(ir::Var{specs[i].name, List::array_type(specs[i].dtype)});
+    // Nothing reads an absent input, and an array's type asks nothing of it.
+    if (!inputs_[i].is_sequence && !is_absent(static_cast<int64_t>(i))) continue;
+    // The items of a sequence need not share a size that has a name.
+    if (std::optional<Dims>& shape = shapes_.back())
+      shape = map(*shape, [](const Dim& size) { return is_const(size) ? size : ir::any_size(); });
+    ir::Type item = shapes_.back() ? ir::TensorInfo{specs[i].dtype, shapes_.back().value_or(Dims())}.type()
+                                   : ir::Type::make(ir::TensorType{specs[i].dtype});
+    params_[i] = ir::Expr::make(ir::Var{specs[i].name, ir::Type::make(ir::ArrayType{item})});
   }
   for (const ValueInfoProto& port : concat(outputs_, inputs_)) {
     if (std::string convention = convention_of(port); !convention.empty())
@@ -112,7 +117,7 @@ Item Ports::input(int64_t i) const {
   }
   ListType list{.dtype = type.storage(), .length = ir::any_size()};
   if (const std::optional<Dims>& shape = shapes_[i]) {
-    list.admit(map(*shape, [](const Dim& size) { return is_const(size) ? size : ir::any_size(); }));
+    list.admit(*shape);
   } else if (sample != nullptr && sample->is_empty_list) {
     list.length = 0;
   } else {
