@@ -100,7 +100,7 @@ def reductions(x, odd, empty):
     )
     truths = (x > 2).any(), (x > -1).all(1), x.any(dim=()), empty.any(0), empty.sum(0), empty.mean(0)
     places = x.argmax(), x.argmin(2, keepdim=True), x.max(1), odd.min(0), odd[0].argmax(0)
-    running = x.cumsum(1), x.cumprod(0), odd.flip(0).cummax(0), x.cummin(3)
+    running = x.cumsum(1), x.cumprod(0), odd.flip(0).cummax(0), (x > 0).cummin(3)
     return totals, spreads, truths, places, running, torch.cdist(x[0], x[1], 1), torch.pdist(x[0, 0])
 
 

@@ -103,20 +103,21 @@ def _pair_distances(n: Node, x: Value, order: float) -> Value:
     return square.flatten().take(pairs.slice(0, 0, sizes.greatest(rows * (rows - 1) // 2, 0)), 0)
 
 
-def _running(combine: str) -> Converter:
-    def convert(n: Node, x: Value, dim: int, _: Any) -> Value:
-        x = x.cast(n.dtype).widened().at_least_1d()
-        return x.call("scan", combine=_combiner(combine, x.dtype), axis=dim)
+def _scan(x: Value, combine: str, dim: int) -> Value:
+    numbers = x.cast(torch.uint8) if x.dtype == torch.bool else x
+    return numbers.call("scan", combine=_combiner(combine, x.dtype), axis=dim).cast(x.dtype)
 
-    return convert
+
+def _running(combine: str) -> Converter:
+    return lambda n, x, dim, _: _scan(x.cast(n.dtype).widened().at_least_1d(), combine, dim)
 
 
 def _running_extreme(combine: str) -> Converter:
     def convert(n: Node, x: Value, dim: int) -> list[Value]:
         x = x.at_least_1d()
-        best = x.call("scan", combine=combine, axis=dim)
+        best = _scan(x, combine, dim)
         places = x.positions(dim) * (x.equals(best) | x.call("isnan")).cast(torch.int64)
-        return [best, places.call("scan", combine="max", axis=dim)]
+        return [best, _scan(places, "max", dim)]
 
     return convert
 
