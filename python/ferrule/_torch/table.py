@@ -99,7 +99,7 @@ def converter_for(node: torch.fx.Node) -> Converter | None:
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """They lead to Core ATen, but stop at anything that has a converter. Libraries may add more at any time."""
+    """They lead to Core ATen, but stop at anything that has a converter. A library may add more later."""
     table = dict(torch.export.default_decompositions().materialize())
     packets = {getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()}
     table |= {
