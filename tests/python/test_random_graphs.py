@@ -93,7 +93,12 @@ class RandomGraph:
                 for old, dim in zip(array.shape, dims, strict=True)
             ]
             feeds[port.name] = array if tuple(shape) == array.shape else self.values(shape, array.dtype)
-        return [feeds] if self.is_symbolic and self.run_peer(list(self.tensors), feeds) else []
+        results = self.is_symbolic and self.run_peer(list(self.tensors), feeds)
+        if not results:
+            return []
+        # ONNX Runtime concatenates an empty tensor of any shape, which ONNX does not allow.
+        has_empty = any(0 in tensor.shape for tensor in [*results, *feeds.values()])
+        return [] if has_empty and any(node.op_type == "Concat" for node in self.g.nodes) else [feeds]
 
     def pick(self, items):
         return items[self.rng.integers(len(items))]
