@@ -54,7 +54,7 @@ class ContractionWriter {
     EvenSplit rows_of_tile(b_, c_.rows, tiles), tiles_of_block(b_, tiles, blocks);
     sums_ = b_.scratch("sums", dtype_, height_ * width_);
     Expr block_rows = ceil_div(tiles, max(blocks, 1)) * height_, staged_block;
-    if (depth_ != 0 && !reads_left_in_place()) {
+    if (!reads_left_in_place()) {
       staged_ = b_.scratch("left", dtype_, block_rows * depth_);
       staged_block = b_.local("staged_block", -1);
     }
