@@ -25,7 +25,8 @@ DIFFERENT = {
         "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     ),
     "it expects a rounding error of 2e-7 where the answer is 0": "dft_inverse dft_inverse_opset19",
-    "the expanded form rounds 1 + 2e-8 to 1, in any runtime": "logsoftmax_small_*_expanded logsoftmax_small_*_ver18",
+    "the expanded form rounds 1 + 2e-8 to 1, in any runtime": "logsoftmax_small_*_expanded "
+    "logsoftmax_small_*_ver18",
     "two float16 elements are two steps from the reference's": "attention_4d_causal_fp16_expanded",
     "far below zero, GELU is off by 4e-7 where the test allows 3.5e-7": "geglu geglu_expanded geglu_tanh* "
     "geglu_approximate_none*",

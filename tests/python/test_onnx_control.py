@@ -36,7 +36,8 @@ def test_branch_on_data_with_results_of_different_sizes(build, rng):
 
 LOOP = """g (float[n] x, int64 most) => (float[?] grown, float[?, n] rows) {
     yes = Constant<value = bool {1}>()
-    grown, rows = Loop(most, yes, x) <body = b (int64 i, bool c, float[?] s) => (bool more, float[?] next, float[n] row) {
+    grown, rows = Loop(most, yes, x) <body = b (int64 i, bool c, float[?] s)
+            => (bool more, float[?] next, float[n] row) {
         step = Cast<to = 1>(i)
         row = Add(x, step)
         next = Concat<axis = 0>(s, row)
@@ -86,9 +87,11 @@ def test_scan_along_any_axis_and_direction(build, rng, length):
 
 
 def test_sequence_built_in_a_loop(build, rng):
-    model = parse("""g (float[n, 2] x, int64 count, int64 at) => (float[?, 2] joined, float[?, 2] one, seq(float[?, 2]) rest) {
+    model = parse("""g (float[n, 2] x, int64 count, int64 at)
+            => (float[?, 2] joined, float[?, 2] one, seq(float[?, 2]) rest) {
         none = SequenceEmpty()
-        all = Loop(count, "", none) <body = b (int64 i, bool c, seq(float[?, 2]) s) => (bool more, seq(float[?, 2]) next) {
+        all = Loop(count, "", none) <body = b (int64 i, bool c, seq(float[?, 2]) s)
+                => (bool more, seq(float[?, 2]) next) {
             more = Identity(c)
             zero = Constant<value = int64[1] {0}>()
             end = Unsqueeze(i, zero)

@@ -36,9 +36,9 @@ PEER_REFUSALS = (
 class RandomGraph:
     """Grows a graph one operator at a time. Each method takes a tensor and its shape, and may decline.
 
-    A `move_` step takes any dtype, and rounds nothing. A `round_` step takes f32 or f64. A `decide_` step takes
-    only what has not been rounded, since the least difference could change its result. A step that ONNX
-    Runtime refuses is taken back.
+    A `move_` step takes any dtype, and rounds nothing. A `round_` step takes f32 or f64. A `decide_` step
+    takes only what has not been rounded, since the least difference could change its result. A step that
+    ONNX Runtime refuses is taken back.
     """
 
     def __init__(self, seed):
@@ -97,7 +97,8 @@ class RandomGraph:
         if not results:
             return []
         # ONNX Runtime concatenates an empty tensor of any shape, which ONNX does not allow.
-        has_empty = any(0 in tensor.shape for tensor in [*results, *feeds.values()])
+        shapes = [x.shape for x in [*results, *feeds.values()]] + [w.dims for w in self.g.weights]
+        has_empty = any(0 in shape for shape in shapes)
         return [] if has_empty and any(node.op_type == "Concat" for node in self.g.nodes) else [feeds]
 
     def pick(self, items):
