@@ -36,9 +36,9 @@ PEER_REFUSALS = (
 class RandomGraph:
     """Grows a graph one operator at a time. Each method takes a tensor and its shape, and may decline.
 
-    A `move_` step takes any dtype, and rounds nothing. A `round_` step takes f32 or f64. A `decide_` step takes
-    only what has not been rounded, since the least difference could change its result. A step that ONNX
-    Runtime refuses is taken back.
+    A `move_` step takes any dtype, and rounds nothing. A `round_` step takes f32 or f64. A `decide_` step
+    takes only what has not been rounded, since the least difference could change its result. A step that
+    ONNX Runtime refuses is taken back.
     """
 
     def __init__(self, seed):
@@ -93,7 +93,13 @@ class RandomGraph:
                 for old, dim in zip(array.shape, dims, strict=True)
             ]
             feeds[port.name] = array if tuple(shape) == array.shape else self.values(shape, array.dtype)
-        return [feeds] if self.is_symbolic and self.run_peer(list(self.tensors), feeds) else []
+        results = self.is_symbolic and self.run_peer(list(self.tensors), feeds)
+        if not results:
+            return []
+        # ONNX Runtime concatenates an empty tensor of any shape, which ONNX does not allow.
+        shapes = [x.shape for x in [*results, *feeds.values()]] + [w.dims for w in self.g.weights]
+        has_empty = any(0 in shape for shape in shapes)
+        return [] if has_empty and any(node.op_type == "Concat" for node in self.g.nodes) else [feeds]
 
     def pick(self, items):
         return items[self.rng.integers(len(items))]
