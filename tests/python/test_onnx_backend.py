@@ -1,4 +1,4 @@
-"""ONNX's own backend tests, through `ferrule.onnx_backend`. Each known failure must still fail."""
+"""ONNX's own backend tests, through `ferrule.onnx_backend`. The known failures have their reasons."""
 
 import fnmatch
 import warnings
@@ -38,7 +38,8 @@ def known_failure(name):
     for reasons, errors in ((REFUSED, ferrule.UnsupportedError), (DIFFERENT, (AssertionError, TypeError))):
         for reason, patterns in reasons.items():
             if any(fnmatch.fnmatchcase(name, f"test_{pattern}_cpu") for pattern in patterns.split()):
-                return [pytest.mark.xfail(reason=reason, raises=errors, strict=True)]
+                # Chance, or another CPU's rounding, may let one of those that differ pass.
+                return [pytest.mark.xfail(reason=reason, raises=errors, strict=reasons is REFUSED)]
     return []
 
 

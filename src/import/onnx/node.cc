@@ -132,8 +132,8 @@ std::vector<double> Node::floats_attr(std::string_view name, std::optional<std::
 }
 
 Names Node::strings_attr(std::string_view name, Names absent) {
-  const AttributeProto* attribute = find(name, AttributeProto::Strings, false);
-  return attribute != nullptr ? attribute->strings : std::move(absent);
+  if (const AttributeProto* attribute = find(name, AttributeProto::Strings, false)) return attribute->strings;
+  return absent;
 }
 
 Item Node::tensor_attr(std::string_view name) {
