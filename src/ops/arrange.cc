@@ -17,19 +17,22 @@ ir::Dim slice_bound(const ir::Dim& given, const ir::Dim& size, const ir::Dim& lo
 
 Value insert_axis(const Value& x, int64_t axis) {
   ir::Dims shape = x.shape();
-  shape.insert(shape.begin() + axis, 1);
+  shape.insert(shape.begin() + resolve_axis(axis, x.rank() + 1), 1);
   return reshape(x, shape);
 }
 
 Value move_axis(const Value& x, int64_t from, int64_t to) {
   Ints order = iota(0, x.rank());
+  from = resolve_axis(from, x.rank());
   order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
+  order.insert(order.begin() + resolve_axis(to, x.rank()), from);
   return transpose(x, order);
 }
 
 Value merge_axes(const Value& x, int64_t begin, int64_t end) {
+  require_axes(x, end);
   const ir::Dims& shape = x.shape();
+  FERRULE_ASSERT(0 <= begin && begin <= end);
   return reshape(x, concat(concat(sublist(shape, 0, begin), {product(sublist(shape, begin, end))}),
                            sublist(shape, end, x.rank())));
 }

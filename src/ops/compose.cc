@@ -28,6 +28,8 @@ Ints resolve_axes(const Ints& axes, int64_t rank) {
   return resolved;
 }
 
+const ir::Dim& Value::dim(int64_t axis) const { return shape()[resolve_axis(axis, rank())]; }
+
 Value shape_of(const Value& x) {
   return {x.builder(), x.builder().values(DType::I64, {x.rank()}, x.shape())};
 }
@@ -44,7 +46,7 @@ Value transpose(const Value& x, Ints order) { return call(Transpose{std::move(or
 
 Value swap_axes(const Value& x, int64_t a, int64_t b) {
   Ints order = iota(0, x.rank());
-  std::swap(order[a], order[b]);
+  std::swap(order[resolve_axis(a, x.rank())], order[resolve_axis(b, x.rank())]);
   return transpose(x, order);
 }
 
@@ -61,7 +63,7 @@ Value with_rank(const Value& x, int64_t rank) {
 }
 
 Value along_axis(const Value& vector, int64_t axis, int64_t rank) {
-  return reshape(vector, with_entry(Exprs(rank, 1), axis, vector.count()));
+  return reshape(vector, with_entry(Exprs(rank, 1), resolve_axis(axis, rank), vector.count()));
 }
 
 Value drop_axes(const Value& x, const Ints& axes) {
@@ -71,6 +73,7 @@ Value drop_axes(const Value& x, const Ints& axes) {
 }
 
 Value slice_axis(const Value& x, int64_t axis, const ir::Dim& start, const ir::Dim& size, int64_t step) {
+  axis = resolve_axis(axis, x.rank());
   Slice slice = Slice::whole(x.shape());
   slice.starts[axis] = start;
   slice.sizes[axis] = size;
@@ -83,11 +86,13 @@ Value pad_with_zeros(const Value& x, ir::Dims before, ir::Dims after) {
 }
 
 Value pad_axis(const Value& x, int64_t axis, const ir::Dim& before, const ir::Dim& after) {
+  axis = resolve_axis(axis, x.rank());
   Exprs none(x.rank(), 0);
   return pad_with_zeros(x, with_entry(none, axis, before), with_entry(none, axis, after));
 }
 
 Value dilate(const Value& x, int64_t axis, int64_t dilation) {
+  axis = resolve_axis(axis, x.rank());
   Exprs spread = x.shape();
   spread.insert(spread.begin() + axis + 1, 1);
   Value spaced = reshape(pad_axis(reshape(x, spread), axis + 1, 0, dilation - 1),
@@ -108,6 +113,7 @@ Value concatenate(Values parts, int64_t axis) {
 }
 
 Value positions(ir::Builder& builder, const ir::Dim& size, int64_t axis, int64_t rank) {
+  axis = resolve_axis(axis, rank);
   return {builder, builder.call(Iota{with_entry(Exprs(rank, 1), axis, size), axis}, {})};
 }
 

@@ -20,7 +20,8 @@ class Value {
   DType dtype() const { return info_.dtype; }
   const ir::Dims& shape() const { return info_.shape; }
   int64_t rank() const { return info_.rank(); }
-  const ir::Dim& dim(int64_t axis) const { return info_.dim(axis); }
+  /// Throws unless there is such an axis, as do the functions below. Ranks come from models.
+  const ir::Dim& dim(int64_t axis) const;
   ir::Dim count() const { return info_.count(); }
 
   /// A scalar with this tensor's dtype.

@@ -90,6 +90,7 @@ def test_all_unsupported_operators_are_listed_at_once():
             NotImplementedError,
             "depends on data",
         ),
+        (lambda g, x: g.SoftmaxCrossEntropyLoss(x, 1, name="it"), ValueError, "axis 1 is out of range"),
         (lambda g, x: g.Cast(x, to=8, name="it"), NotImplementedError, "string"),
         (lambda g, x: g.Expand(x, [2**40, 2**40, 1, 1], name="it"), ferrule.Error, "too large"),
     ],
