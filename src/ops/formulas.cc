@@ -69,6 +69,11 @@ Standardized standardize(const Value& x, const Ints& axes, double epsilon) {
   return {cast(x.dtype(), centred * inverse), average, inverse};
 }
 
+Value inverse_rms(const Value& x, const Ints& axes, double epsilon) {
+  Value wide = widened(x);
+  return 1 / sqrt(mean(wide * wide, axes) + epsilon);
+}
+
 Value local_response_norm(const Value& x, int64_t size, double bias, double alpha, double beta) {
   if (size < 1 || size > INT32_MAX) throw Error(ErrorKind::Value, "a window cannot have {} channels", size);
   // The window runs across channels, so they become the spatial axis of a pool.

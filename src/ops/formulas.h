@@ -38,6 +38,8 @@ struct Standardized {
 };
 /// Subtracts the mean over `axes`, and divides by `sqrt(variance + epsilon)`.
 Standardized standardize(const Value& x, const Ints& axes, double epsilon);
+/// What an RMS norm multiplies by. It keeps the axes, and is never narrower than f32.
+Value inverse_rms(const Value& x, const Ints& axes, double epsilon);
 
 /// Divides channels-last data by `(bias + alpha * s) ^ beta`, where s sums the squares of `size` channels.
 Value local_response_norm(const Value& x, int64_t size, double bias, double alpha, double beta);

@@ -34,8 +34,7 @@ struct Standardize {
     Value x = require_float(operands[0]);
     Ints axes = resolve_axes(axis, x.rank());
     if (centres) return standardize(x, axes, epsilon).values;
-    Value wide = widened(x);
-    return cast(x.dtype(), wide * (1 / sqrt(mean(wide * wide, axes) + epsilon)));
+    return cast(x.dtype(), widened(x) * inverse_rms(x, axes, epsilon));
   }
 };
 FERRULE_COMPOSITE(Standardize, 1, 1);

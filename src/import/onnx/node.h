@@ -49,6 +49,8 @@ class Node : public SourceNode {
   /// A null value if it is left out.
   Value optional_input(size_t i) const { return has_input(i) ? input(i) : Value(); }
   Values inputs() const;
+  /// `x`, plus input `i` if it is given.
+  Value plus_input(const Value& x, size_t i) const { return has_input(i) ? x + input(i) : x; }
   /// An input of one element, without axes.
   Value scalar_input(size_t i, std::string_view role) const;
   /// Refuses the input that has this name, if it is given.

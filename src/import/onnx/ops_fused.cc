@@ -8,11 +8,9 @@
 namespace ferrule::import::onnx {
 namespace {
 
-Value plus_input(Node& n, const Value& x, size_t i) { return n.has_input(i) ? x + n.input(i) : x; }
-
 auto biased_gelu(bool is_approximate) {
   return [=](Node& n) {
-    return cast(n.input(0).dtype(), gelu(widened(plus_input(n, n.input(0), 1)), is_approximate));
+    return cast(n.input(0).dtype(), gelu(widened(n.plus_input(n.input(0), 1)), is_approximate));
   };
 }
 
@@ -27,14 +25,13 @@ Value normalize_features(Node& n, const Value& x, size_t scale, bool is_centred)
   n.require_rank(x, 1);
   double epsilon = n.float_attr("epsilon", 1e-12);
   if (is_centred)
-    return plus_input(n, standardize(x, {x.rank() - 1}, epsilon).values * n.input(scale), scale + 1);
-  Value wide = widened(x);
-  return cast(x.dtype(), wide * (1 / sqrt(mean(wide * wide, {x.rank() - 1}) + epsilon))) * n.input(scale);
+    return n.plus_input(standardize(x, {x.rank() - 1}, epsilon).values * n.input(scale), scale + 1);
+  return cast(x.dtype(), widened(x) * inverse_rms(x, {x.rank() - 1}, epsilon)) * n.input(scale);
 }
 
 auto skip_norm(bool is_centred) {
   return [=](Node& n) {
-    Value sum = plus_input(n, n.input(0) + n.input(1), is_centred ? 4 : 3);
+    Value sum = n.plus_input(n.input(0) + n.input(1), is_centred ? 4 : 3);
     return Items{normalize_features(n, sum, 2, is_centred), {}, {}, sum};
   };
 }
@@ -66,7 +63,7 @@ Items skip_group_norm(Node& n) {
   if (!n.flag("channels_last", true)) throw n.unsupported("channels_last = 0");
   Value skip = n.input(3);
   if (skip.rank() == 2) skip = reshape(skip, {skip.dim(0), 1, 1, skip.dim(1)});
-  Value sum = plus_input(n, n.input(0) + skip, 4);
+  Value sum = n.plus_input(n.input(0) + skip, 4);
   return {activated_group_norm(n, sum), sum};
 }
 
@@ -81,7 +78,7 @@ Value fused_matmul(Node& n) {
 }
 
 Value fused_conv(Node& n) {
-  Value y = plus_input(n, n.convert_as("Conv", n.items())[0].tensor(), 3);
+  Value y = n.plus_input(n.convert_as("Conv", n.items())[0].tensor(), 3);
   if (!n.has_attr("activation")) return y;
   return Activation{n.string_attr("activation"),
                     n.floats_attr("activation_params", std::vector<double>())}(y);

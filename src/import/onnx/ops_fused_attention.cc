@@ -49,7 +49,7 @@ Items projecting_attention(Node& n) {
   }
   n.require_rank(n.input(0), 3, 3);
   Value all = n.has_input(1) ? call("matmul", {n.input(0), n.input(1)}) : n.input(0);
-  if (n.has_input(2)) all = all + n.input(2);
+  all = n.plus_input(all, 2);
   Dims sizes =
       n.has_attr("qkv_hidden_sizes") ? ir::to_dims(n.ints_attr("qkv_hidden_sizes")) : Dims(3, all.dim(2) / 3);
   if (sizes.size() != 3) throw n.error("qkv_hidden_sizes must have 3 entries");

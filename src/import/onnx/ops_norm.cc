@@ -50,14 +50,13 @@ Items batch_norm(Node& n) {
 
 Items layer_norm(Node& n) {
   auto [y, average, inverse] = standardize(n, n.input(0), trailing_axes(n));
-  y = y * n.input(1);
-  return {n.has_input(2) ? y + n.input(2) : y, cast(DType::F32, average), cast(DType::F32, inverse)};
+  return {n.plus_input(y * n.input(1), 2), cast(DType::F32, average), cast(DType::F32, inverse)};
 }
 
 Items rms_norm(Node& n) {
   n.ignore("stash_type");
   Value x = widened(n.input(0));
-  Value inverse = 1 / call("sqrt", {mean(x * x, trailing_axes(n)) + n.float_attr("epsilon", 1e-5)});
+  Value inverse = inverse_rms(x, trailing_axes(n), n.float_attr("epsilon", 1e-5));
   return {cast(n.input(1).dtype(), x * inverse) * n.input(1), cast(DType::F32, inverse)};
 }
 

@@ -111,17 +111,15 @@ Item quantized_gemm(Node& n) {
     return is_transposed ? swap_axes(x, 0, 1) : x;
   };
   Value sums = call("matmul", {operand(0, n.flag("transA")), operand(3, n.flag("transB"))});
-  if (n.has_input(6)) sums = sums + n.input(6);
+  sums = n.plus_input(sums, 6);
   Value scale = scale_of(n, 1) * scale_of(n, 4) * n.float_attr("alpha", 1);
   if (!n.has_input(7)) return scaled(sums, scale, 1);
   return to_output_levels(n, scaled(sums, scale / scale_of(n, 7), 1), 8, 0);
 }
 
-Value with_bias(Node& n, const Value& y, size_t i) { return n.has_input(i) ? y + n.input(i) : y; }
-
 Value matmul_to_float(Node& n) {
   Value y = scaled(centred_product(n, 0, 4, 1, 5), scale_of(n, 2) * scale_of(n, 3), -1);
-  return with_bias(n, cast(n.input(2).dtype(), y), 6);
+  return n.plus_input(cast(n.input(2).dtype(), y), 6);
 }
 
 Items matmul_quantizing_input(Node& n) {
@@ -150,7 +148,7 @@ Value matmul_with_blocks(Node& n) {
                                                : unpack_levels(by_column(3), bits);
   Value weights = scaled(cast(scales.dtype(), levels) - spread(cast(scales.dtype(), zeros), levels, 1, block),
                          scales, 1, block);
-  return with_bias(n, multiply_matrices(n.input(0), swap_axes(cast(n.input(0).dtype(), weights), 0, 1)), 5);
+  return n.plus_input(multiply_matrices(n.input(0), swap_axes(cast(n.input(0).dtype(), weights), 0, 1)), 5);
 }
 
 Value gather_from_blocks(Node& n) {
