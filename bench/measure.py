@@ -1,10 +1,12 @@
 """How Ferrule is compared with a peer: same model, inputs and threads, in alternating bursts."""
 
+import multiprocessing
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -19,6 +21,14 @@ def open_peer(path: Path, threads: int) -> onnxruntime.InferenceSession:
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+
+
+def open_openvino(path: Path, threads: int) -> Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]:
+    import openvino
+
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
+    return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
 
 
 def relative_error(got: np.ndarray, want: np.ndarray) -> float:
@@ -46,10 +56,26 @@ class Comparison:
     speedup: float  # The median of the paired ratios.
     interval: tuple[float, float]  # 95%, by bootstrap.
 
+    def __str__(self) -> str:
+        return f"{self.speedup:.2f} ({self.interval[0]:.2f} to {self.interval[1]:.2f})"
+
 
 def compare(ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> Comparison:
-    times = np.array([(burst(ours), burst(theirs)) for _ in range(rounds)])
-    ratios = times[:, 1] / times[:, 0]
-    resampled = np.median(np.random.default_rng(0).choice(ratios, (2000, rounds)), axis=1)
-    low, high = np.percentile(resampled, [2.5, 97.5])
-    return Comparison(*np.median(times, axis=0), float(np.median(ratios)), (float(low), float(high)))
+    return compare_with_each(ours, [theirs], rounds)[0]
+
+
+def compare_with_each(ours: Callable[[], object], peers: Sequence[Callable[[], object]], rounds: int) -> list[Comparison]:
+    own, *others = np.array([[burst(run) for run in (ours, *peers)] for _ in range(rounds)]).T
+
+    def beside(theirs: np.ndarray) -> Comparison:
+        ratios = theirs / own
+        resampled = np.median(np.random.default_rng(0).choice(ratios, (2000, rounds)), axis=1)
+        low, high = np.percentile(resampled, [2.5, 97.5])
+        return Comparison(*np.median([own, theirs, ratios], axis=1), (float(low), float(high)))
+
+    return list(map(beside, others))
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)

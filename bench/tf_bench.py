@@ -45,12 +45,12 @@ def bench(names: list[str], threads: int, rounds: int, folder: Path) -> None:
         error = max(measure.relative_error(ours(), peer().numpy()) for peer in peers)
         if not error <= measure.TOLERANCE:
             raise RuntimeError(f"{name}: the results differ from TensorFlow's by {error:.1e}")
-        results = [measure.compare(ours, peer, rounds) for peer in peers]
+        results = measure.compare_with_each(ours, peers, rounds)
         print(
             f"| {name} | {'x'.join(map(str, array.shape))} ",
-            f"| {(results[0].ours + results[1].ours) * 500:.2f} ",
+            f"| {results[0].ours * 1e3:.2f} ",
             *(f"| {result.theirs * 1e3:.2f} " for result in results),
-            *(f"| {r.speedup:.2f} ({r.interval[0]:.2f} to {r.interval[1]:.2f}) " for r in results),
+            *(f"| {result} " for result in results),
             f"| {seconds:.1f} | {error:.0e} |",
             sep="",
             flush=True,

@@ -32,6 +32,6 @@ def bench(threads: int, rounds: int, peak: float) -> None:
         print(
             f"| {name} | {result.ours * 1e3:.1f} | {flops / result.ours / 1e9:.0f} "
             f"| {flops / result.ours / peak:.0%} "
-            f"| {result.speedup:.2f} ({result.interval[0]:.2f} to {result.interval[1]:.2f}) |",
+            f"| {result} |",
             flush=True,
         )

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,10 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 
 @dataclass(frozen=True)
 class Workload:
-    path: Callable[[], Path]
-    feeds: Callable[[], Feeds]
+    """`path` and `feeds` both take `batch=`, in place of the workload's own batch size."""
+
+    path: Callable[..., Path]
+    feeds: Callable[..., Feeds]
     module: Callable[[], Any] | None = None  # The same model in PyTorch.
 
 
@@ -43,7 +46,19 @@ def tokens(length: int, batch: int = 1, *, segments: bool = False) -> Feeds:
     return feeds
 
 
-def minilm() -> Path:
+def sequence(steps: int, features: int, batch: int = 1) -> Feeds:
+    return {"steps": np.random.default_rng(0).standard_normal((batch, steps, features), dtype=np.float32)}
+
+
+def next_token(seen: int, batch: int = 1) -> Feeds:
+    """One token for DistilGPT2, with the keys and values of those before it."""
+    rng = np.random.default_rng(0)
+    past = {f"past_{i}": rng.standard_normal((batch, 12, seen, 64), dtype=np.float32) for i in range(12)}
+    return {"input_ids": rng.integers(5, 999, (batch, 1))} | past
+
+
+def minilm(batch: int = 1) -> Path:
+    """One file serves every `batch`."""
     from huggingface_hub import hf_hub_download
 
     return Path(hf_hub_download(MINILM, "onnx/model.onnx"))
@@ -61,6 +76,12 @@ def seeded(family: str, feeds: Feeds, **config: Any) -> Any:
         module = transformers.AutoModelForImageClassification.from_config(settings)
     except ValueError:
         module = transformers.AutoModel.from_config(settings)
+    return calibrated(module, feeds)
+
+
+def calibrated(module: Any, feeds: Feeds) -> Any:
+    import torch
+
     norms = [m for m in module.modules() if isinstance(m, torch.nn.BatchNorm2d)]
     for norm in norms:
         norm.momentum = None  # Plain averages, so that one batch sets the statistics.
@@ -81,33 +102,35 @@ def export(
     opset: int = 17,
     dynamo: bool = False,
     dynamic: dict[int, str] | None = None,
+    outputs: int = 1,
 ) -> Path:
-    """Writes the module's first output as ONNX. `dynamic` names the free axes of every input."""
+    """Writes the module's first `outputs` as ONNX. `dynamic` names free axes, in the inputs that have them."""
     import torch
 
-    class FirstOutput(torch.nn.Module):
+    class FirstOutputs(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.inner = module
 
         def forward(self, *inputs: Any) -> Any:
-            return self.inner(**dict(zip(feeds, inputs, strict=True)))[0]
+            return self.inner(**dict(zip(feeds, inputs, strict=True)))[:outputs]
 
     free_axes: dict[str, Any] = {}
+    axes = {name: {i: n for i, n in (dynamic or {}).items() if i < x.ndim} for name, x in feeds.items()}
     if dynamic and dynamo:
-        free_axes["dynamic_shapes"] = (tuple(dynamic for _ in feeds),)
+        free_axes["dynamic_shapes"] = (tuple(axes.values()),)
     elif dynamic:
-        free_axes["dynamic_axes"] = dict.fromkeys(feeds, dynamic)
+        free_axes["dynamic_axes"] = axes
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_suffix(f".part{os.getpid()}")
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            FirstOutput().eval(),
+            FirstOutputs().eval(),
             tuple(map(torch.from_numpy, feeds.values())),
             unfinished,
             input_names=list(feeds),
-            output_names=["output"],
+            output_names=["output", *(f"output_{i}" for i in range(1, outputs))],
             opset_version=opset,
             dynamo=dynamo,
             external_data=False,
@@ -117,30 +140,100 @@ def export(
     return unfinished.replace(path)
 
 
-def _exported(
-    name: str, make: Callable[[Feeds], Any], feeds: Callable[[], Feeds], **options: Any
-) -> Workload:
-    def path() -> Path:
-        file = CACHE / f"{name}.onnx"
-        return file if file.exists() else export(make(feeds()), feeds(), file, **options)
+def _exported(name: str, make: Callable[[Feeds], Any], feeds: Callable[..., Feeds], **options: Any) -> Workload:
+    def path(**batch: int) -> Path:
+        if 0 in options.get("dynamic", {}):
+            batch = {}
+        file = CACHE / "_".join([name, *map(str, batch.values())]) / "model.onnx"
+        return file if file.exists() else export(make(feeds()), feeds(**batch), file, **options)
 
     return Workload(path, feeds, lambda: make(feeds()))
 
 
-def _resnet50(_: Feeds) -> Any:
+def _quantized(name: str, source: Workload, *, is_static: bool) -> Workload:
+    """By ONNX Runtime's own tool: u8 activations and i8 weights, with a scale for each channel."""
+
+    def path(**batch: int) -> Path:
+        from onnxruntime import quantization as q
+
+        file = CACHE / "_".join([name, *map(str, batch.values())]) / "model.onnx"
+        if file.exists():
+            return file
+        file.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = file.with_suffix(f".part{os.getpid()}.onnx")
+        q.quant_pre_process(source.path(**batch).resolve(), unfinished, skip_symbolic_shape=True)
+        if is_static:
+            samples = SimpleNamespace(get_next=partial(next, iter([source.feeds(**batch)]), None))
+            q.quantize_static(unfinished, unfinished, samples, per_channel=True, activation_type=q.QuantType.QUInt8)
+        else:
+            q.quantize_dynamic(unfinished, unfinished, per_channel=True)
+        return unfinished.replace(file)
+
+    return Workload(path, source.feeds)
+
+
+def _pretrained(task: str, name: str, _: Feeds) -> Any:
     import transformers
 
-    return transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50").eval()
+    return getattr(transformers, f"AutoModelFor{task}").from_pretrained(name).eval()
+
+
+def _own(network: str, *arguments: Any) -> Callable[[Feeds], Any]:
+    def make(feeds: Feeds) -> Any:
+        import torch
+
+        import networks
+
+        torch.manual_seed(0)
+        module = getattr(networks, network)(*(a(feeds) if callable(a) else a for a in arguments)).eval()
+        module(**{name: torch.from_numpy(x) for name, x in feeds.items()})  # Lazy layers find their sizes.
+        return calibrated(module, feeds)
+
+    return make
+
+
+def _efficientnet(feeds: Feeds) -> Any:
+    import torch
+
+    module = seeded("efficientnet", feeds, width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280)
+    # The same mean. OpenVINO refuses the original, whose window is larger than its input.
+    module.efficientnet.pooler = torch.nn.AdaptiveAvgPool2d(1)
+    return module
 
 
 _TEXT_AXES = {0: "batch", 1: "length"}
 
-HEADLINE = {
-    "resnet50": _exported("resnet50", _resnet50, partial(pixels, 224, 224)),
+SUITE = {
+    "resnet50": _exported(
+        "resnet50", partial(_pretrained, "ImageClassification", "microsoft/resnet-50"), partial(pixels, 224, 224)
+    ),
+    "inception_v3": _exported("inception_v3", _own("InceptionV3"), partial(pixels, 299, 299)),
     "mobilenet_v2": _exported(
         "mobilenet_v2", partial(seeded, "mobilenet_v2", num_labels=1000), partial(pixels, 224, 224)
     ),
+    "efficientnet_b0": _exported("efficientnet_b0", _efficientnet, partial(pixels, 224, 224)),
     "minilm": Workload(minilm, partial(tokens, 128, segments=True)),
+    "bert_base": _exported("bert_base", partial(seeded, "bert"), partial(tokens, 128), dynamic=_TEXT_AXES),
+    "vit_base": _exported("vit_base", partial(seeded, "vit"), partial(pixels, 224, 224)),
+    "distilgpt2": _exported(
+        "distilgpt2",
+        _own("Decoding", partial(_pretrained, "CausalLM", "distilbert/distilgpt2")),
+        partial(next_token, 128),
+        opset=18,
+        dynamo=True,
+        dynamic={2: "seen"},
+        outputs=13,
+    ),
+    "lstm": _exported("lstm", _own("Recurrent", "LSTM", 256, 512), partial(sequence, 100, 256)),
+}
+
+QUANTIZED = {
+    "resnet50_int8": _quantized("resnet50_int8", SUITE["resnet50"], is_static=True),
+    "minilm_int8": _quantized("minilm_int8", SUITE["minilm"], is_static=False),
+}
+
+MATMULS = {
+    f"matmul_{n}": _exported(f"matmul_{n}", _own("Product", n), partial(sequence, n, n)) for n in (1024, 2048)
 }
 
 # Other architectures at odd sizes, with seeded weights: a check that the speed is not particular.
@@ -155,29 +248,17 @@ WIDER = {
         partial(seeded, "regnet", depths=[1, 3, 6, 6], hidden_sizes=[48, 104, 208, 440], groups_width=8),
         partial(pixels, 211, 211),
     ),
-    "efficientnet_b0": _exported(
-        "efficientnet_b0",
-        partial(seeded, "efficientnet", width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280),
-        partial(pixels, 231, 231),
-    ),
     "convnext_tiny": _exported(
         "convnext_tiny", partial(seeded, "convnext", layer_scale_init_value=0.5), partial(pixels, 197, 229)
     ),
     "mobilevit": _exported("mobilevit", partial(seeded, "mobilevit"), partial(pixels, 256, 256)),
     "segformer": _exported("segformer", partial(seeded, "segformer"), partial(pixels, 250, 314)),
     "swin_tiny": _exported("swin_tiny", partial(seeded, "swin"), partial(pixels, 224, 224)),
-    "vit_small": _exported(
-        "vit_small",
-        partial(seeded, "vit", hidden_size=384, num_attention_heads=6, intermediate_size=1536),
-        partial(pixels, 224, 224),
-        opset=18,
-        dynamo=True,
-    ),
-    "bert_base": _exported("bert_base", partial(seeded, "bert"), partial(tokens, 77), dynamic=_TEXT_AXES),
+    "gru": _exported("gru", _own("Recurrent", "GRU", 80, 200), partial(sequence, 157, 80)),
     "gpt2_small": _exported(
         "gpt2_small",
         partial(seeded, "gpt2", n_layer=6),
-        partial(tokens, 53, 2),
+        partial(tokens, 53, batch=2),
         opset=18,
         dynamo=True,
         dynamic=_TEXT_AXES,
@@ -194,11 +275,11 @@ WIDER = {
             num_key_value_heads=3,
             vocab_size=1000,
         ),
-        partial(tokens, 211, 2),
+        partial(tokens, 211, batch=2),
         opset=18,
         dynamo=True,
         dynamic=_TEXT_AXES,
     ),
 }
 
-ALL = HEADLINE | WIDER
+ALL = SUITE | QUANTIZED | MATMULS | WIDER

@@ -11,6 +11,7 @@
 #include "bindings/fields.h"
 #include "bindings/values.h"
 #include "driver/compile.h"
+#include "driver/roofline.h"
 #include "import/onnx/import.h"
 #include "import/tensorflow/import.h"
 #include "kernels/scheduled_graph.h"
@@ -160,6 +161,7 @@ void define_module(nb::module_& m) {
   m.def("make_options", make_options);
   m.def("compile", compile);
   m.def("lower", lower);
+  m.def("fma_peak", [](int threads) { return driver::Roofline(threads).flops_per_second(); });
   m.def("load", [](const std::filesystem::path& path, int64_t threads, bool verify) {
     nb::gil_scoped_release released;
     return Model{driver::load(path, threads, verify)};

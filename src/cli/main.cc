@@ -33,7 +33,7 @@ struct CommandLine {
     sub->add_option("--executor", options.executor, "auto, graph, vm or debug");
     sub->add_flag("!--no-cache", options.cache, "Neither use nor keep a cached compile");
     sub->add_flag("!--no-winograd", options.winograd, "Compute every convolution the direct way");
-    if (command != run_command && command != bench_command) return sub;
+    if (command == compile_command || command == inspect_command) return sub;
     sub->add_option("--input", arguments.inputs, "An input and its array: x=x.npy")->allow_extra_args(false);
     sub->add_option("--threads", options.threads, "Default: the cores that this process may use")
         ->check(CLI::Range(1, 1024));
@@ -53,8 +53,10 @@ struct CommandLine {
                      "A .npz file for the outputs; without it, their first values are shown");
 
     CLI::App* bench = add("bench", "Time a model, making up the inputs that are not given", bench_command);
-    bench->add_option("--seconds", arguments.seconds, "How long to measure")->check(CLI::NonNegativeNumber);
-    bench->add_flag("--kernels", arguments.kernels, "Also time each kernel");
+    CLI::App* profile = add("profile", "Time each kernel, beside what this machine can do", profile_command);
+    for (CLI::App* timer : {bench, profile})
+      timer->add_option("--seconds", arguments.seconds, "How long to measure")->check(CLI::NonNegativeNumber);
+    profile->add_option("-o,--output,--trace", arguments.output, "A .json file for a Chrome trace of one run");
 
     CLI::App* inspect = add("inspect", "Describe a model", inspect_command);
     inspect->add_flag("--kernels", arguments.kernels, "Also list each launch");

@@ -4,6 +4,7 @@
 #include "driver/plan_memory.h"
 #include "ir/op.h"
 #include "kernels/generate.h"
+#include "kernels/work.h"
 #include "loop/builder.h"
 
 namespace ferrule::driver {
@@ -79,6 +80,10 @@ class ProgramWriter::RegionWriter {
     launch.buffers.push_back(add_buffer(binding.var, Place::Arena, 0));
     launch.origins = map(call.callee.get<ir::Function>().bindings(),
                          [](const ir::Binding& inner) { return to_string(inner.value.origin()); });
+    kernels::Work work = kernels::work_of(call);
+    launch.flops = size_register(work.flops);
+    launch.bytes = size_register(work.bytes);
+    launch.weight_bytes = size_register(work.weight_bytes);
     region_.launches.push_back(std::move(launch));
   }
 

@@ -15,7 +15,7 @@
 
 namespace ferrule::runtime {
 
-inline constexpr uint64_t artifact_version = 5;
+inline constexpr uint64_t artifact_version = 6;
 
 /// Whether `content` starts like an artifact.
 bool is_artifact(std::string_view content);

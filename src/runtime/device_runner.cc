@@ -71,7 +71,7 @@ void DeviceRunner::reserve_arena(int64_t bytes) {
 }
 
 void DeviceRunner::run(const RegionPlan& plan, std::span<const Value> inputs, std::span<Value> outputs,
-                       std::vector<double>* launch_seconds) {
+                       Timeline* timeline) {
   const Region& region = *plan.region;
   Replay& replay = replays_[&region - loaded_.program.regions.data()];
   size_t words = inputs.size() + outputs.size();
@@ -116,13 +116,12 @@ void DeviceRunner::run(const RegionPlan& plan, std::span<const Value> inputs, st
   }
   table.resize(words);
 
-  if (launch_seconds != nullptr) {
+  if (timeline != nullptr) {
     for (size_t i = 0; i < dispatches.size(); ++i) {
       auto alone = device_.record({&dispatches[i], 1}, replay.table->address, table_bytes);
-      auto start = std::chrono::steady_clock::now();
+      auto start = Clock::now();
       device_.replay(*alone, table);
-      (*launch_seconds)[plan.first_launch + (statuses[i].first - region.launches.data())] +=
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      timeline->push_back(plan.timed(loaded_.program, *statuses[i].first, start));
     }
   } else if (words > 0) {
     if (replay.recording == nullptr || replay.dispatches != dispatches) {

@@ -33,9 +33,9 @@ class DeviceRunner {
   /// A scalar is on the host, and anything else on the device.
   Value make_tensor(DType dtype, std::span<const int64_t> shape) const;
 
-  /// If `launch_seconds` is set, runs each launch alone and adds its time to its entry.
+  /// If `timeline` is set, runs each launch alone and adds it there.
   void run(const RegionPlan& plan, std::span<const Value> inputs, std::span<Value> outputs,
-           std::vector<double>* launch_seconds);
+           Timeline* timeline);
 
  private:
   struct Replay {

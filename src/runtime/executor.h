@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/program.h"
+#include "runtime/timeline.h"
 
 namespace ferrule::runtime {
 
@@ -13,8 +13,8 @@ struct RunOptions {
   std::span<const Tensor> out;
   /// Inputs whose memory the run may overwrite and hand back as an output.
   std::span<const int64_t> donated;
-  /// If set, receives the seconds spent in each launch of each region.
-  std::vector<double>* launch_seconds = nullptr;
+  /// If set, each launch is added to it.
+  Timeline* timeline = nullptr;
 };
 
 /// A model that is ready to run. It is immutable, so any number of threads may run it at once. The closures

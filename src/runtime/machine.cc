@@ -68,7 +68,7 @@ Machine::Lease Machine::lease_state() const {
 }
 
 void Machine::Recycle::operator()(State* state) const {
-  state->workspace.launch_seconds = nullptr;
+  state->workspace.timeline = nullptr;
   for (auto& slot : machine->idle_states_) {
     state = slot.exchange(state);
     if (state == nullptr) return;
@@ -80,10 +80,7 @@ Value Machine::execute(std::span<Value> inputs, const RunOptions& options) const
   require_runnable();
   Lease state = lease_state();
   signature().bind(inputs, state->symbols);
-  if (options.launch_seconds != nullptr) {
-    options.launch_seconds->assign(program_.all_launches().size(), 0);
-    state->workspace.launch_seconds = options.launch_seconds;
-  }
+  state->workspace.timeline = options.timeline;
   return program_.is_graph() ? run_graph(*state, inputs, options) : run_routine(*state, 0, {}, inputs);
 }
 

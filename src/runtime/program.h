@@ -38,6 +38,7 @@ struct Launch {
   SizeRegister max_tasks = 0;        ///< Into how many shares the work is worth splitting; on a GPU, threads.
   SizeRegister scratch_bytes = 0;    ///< For each thread.
   std::vector<std::string> origins;  ///< Of each fused operator. A kernel's status n blames `origins[n - 1]`.
+  SizeRegister flops = 0, bytes = 0, weight_bytes = 0;  ///< For profiles: see kernels/work.h.
   static void fields(auto&& f) {
     f("kernel", &Launch::kernel);
     f("buffers", &Launch::buffers);
@@ -45,6 +46,9 @@ struct Launch {
     f("max_tasks", &Launch::max_tasks);
     f("scratch_bytes", &Launch::scratch_bytes);
     f("origins", &Launch::origins);
+    f("flops", &Launch::flops);
+    f("bytes", &Launch::bytes);
+    f("weight_bytes", &Launch::weight_bytes);
   }
 
   Origin origin(size_t op) const { return op < origins.size() ? Origin("", origins[op]) : Origin(); }

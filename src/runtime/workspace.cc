@@ -1,6 +1,5 @@
 #include "runtime/workspace.h"
 
-#include <chrono>
 #include <cstring>
 
 #include "runtime/executor.h"
@@ -18,12 +17,7 @@ Workspace::Workspace(const Program& program, std::span<const KernelFunction> ker
                      const DeviceProgram* loaded)
     : program_(program), kernels_(kernels), threads_(threads) {
   if (loaded != nullptr) runner_.emplace(*loaded);
-  size_t launches = 0;
-  plans_ = map(program.regions, [&](const Region& region) {
-    return Plan{.region = &region,
-                .first_launch = std::exchange(launches, launches + region.launches.size()),
-                .sizes = region.sizes};
-  });
+  plans_ = map(program.regions, [](const Region& region) { return Plan{.region = &region, .sizes = region.sizes}; });
 }
 
 std::span<const int64_t> Workspace::read(const std::vector<SizeRegister>& registers) {
@@ -97,7 +91,6 @@ void Workspace::lay_out() {
 }
 
 void Workspace::run(std::span<void* const> inputs, std::span<void* const> outputs) {
-  using Clock = std::chrono::steady_clock;
   const Plan& plan = *plan_;
   const Region& region = *plan.region;
   char* arena = static_cast<char*>(arena_.get());
@@ -115,7 +108,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
   int64_t task_limit = team.size() == 1 ? 1 : team.size() * tasks_per_thread;
   for (const Launch& launch : region.launches) {
     if (!plan.has_work(launch)) continue;
-    Clock::time_point start = launch_seconds != nullptr ? Clock::now() : Clock::time_point();
+    Clock::time_point start = timeline != nullptr ? Clock::now() : Clock::time_point();
     addresses_.clear();
     for (int32_t buffer : launch.buffers) addresses_.push_back(address_of(buffer));
     int64_t tasks = std::clamp<int64_t>(plan.sizes[launch.max_tasks], 1, task_limit);
@@ -128,10 +121,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
     };
     int32_t status = tasks == 1 ? task(0, 0) : team.run(tasks, task);
     if (status != 0) throw index_error().at(launch.origin(status - 1));
-    if (launch_seconds != nullptr) {
-      (*launch_seconds)[plan.first_launch + (&launch - region.launches.data())] +=
-          std::chrono::duration<double>(Clock::now() - start).count();
-    }
+    if (timeline != nullptr) timeline->push_back(plan.timed(program_, launch, start));
   }
 
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -145,7 +135,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
 void Workspace::run_on_device(std::span<const Value> inputs, std::span<Value> outputs) {
   for (size_t i = 0; i < outputs.size(); ++i)
     outputs[i] = runner_->make_tensor(result_dtype(i), result_shape(i));
-  runner_->run(*plan_, inputs, outputs, launch_seconds);
+  runner_->run(*plan_, inputs, outputs, timeline);
 }
 
 }  // namespace ferrule::runtime

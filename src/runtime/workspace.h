@@ -30,8 +30,8 @@ class Workspace {
   /// The same on a GPU. It makes the outputs, and all but scalars stay there.
   void run_on_device(std::span<const Value> inputs, std::span<Value> outputs);
 
-  /// If set, each launch adds its time to its entry.
-  std::vector<double>* launch_seconds = nullptr;
+  /// If set, each launch is added to it.
+  Timeline* timeline = nullptr;
 
  private:
   using Plan = RegionPlan;

@@ -1,0 +1,176 @@
+#include "cli/arguments.h"
+
+#include <charconv>
+#include <random>
+
+#include "cli/npy.h"
+#include "runtime/artifact.h"
+
+namespace ferrule::cli {
+
+using runtime::Executor;
+using runtime::Port;
+using runtime::Tensor;
+using runtime::Value;
+
+namespace {
+
+import::ShapeSpecs parse_shapes(const std::vector<std::string>& flags) {
+  import::ShapeSpecs shapes;
+  for (const std::string& flag : flags) {
+    size_t equals = flag.rfind('=');
+    auto malformed = [&] {
+      return Error(ErrorKind::Value, "--shape {} is not like x=1,3,height,width", quote(flag));
+    };
+    if (equals == std::string::npos) throw malformed();
+    std::vector<import::DimSpec> shape;
+    for (size_t at = equals + 1; at < flag.size();) {
+      std::string word = flag.substr(at, flag.find(',', at) - at);
+      at += word.size() + 1;
+      std::erase(word, ' ');
+      int64_t size = 0;
+      auto [end, problem] = std::from_chars(word.data(), word.data() + word.size(), size);
+      bool is_number = problem == std::errc() && end == word.data() + word.size();
+      if (!is_number &&
+          (word.empty() || (std::isalpha(static_cast<unsigned char>(word[0])) == 0 && word[0] != '_')))
+        throw malformed();
+      shape.push_back(is_number ? import::DimSpec(size) : import::DimSpec(word));
+    }
+    if (!shapes.emplace(flag.substr(0, equals), shape).second)
+      throw Error(ErrorKind::Value, "--shape is given twice for {}", quote(flag.substr(0, equals)));
+  }
+  return shapes;
+}
+
+std::string input_names(const std::vector<Port>& ports) {
+  return join(ports, ", ", [](const Port& port) { return quote(port.name); });
+}
+
+/// Floats are random. Integers are 0, which is a valid index into anything.
+Tensor made_up_input(DType dtype, Ints shape) {
+  Tensor array = Tensor::empty(dtype, std::move(shape));
+  std::minstd_rand random;  // NOLINT(cert-msc32-c, cert-msc51-cpp): every benchmark should see the same data.
+  std::normal_distribution<double> normal;
+  for (int64_t i = 0, count = array.count(); i < count; ++i) {
+    is_float(dtype) ? write_float(dtype, normal(random), array.element(i))
+                    : write_integer(dtype, 0, array.element(i));
+  }
+  return array;
+}
+
+void print_line(const char* role, const Port& port, const std::string& type) {
+  fmt::print("{:<9}{}: {}\n", role, quote(port.name), type);
+}
+
+}  // namespace
+
+driver::CompileOptions options_of(const Arguments& arguments) {
+  driver::CompileOptions options = arguments.options;
+  options.shapes = parse_shapes(arguments.shapes);
+  return options;
+}
+
+bool is_compiled(const import::Source& source) {
+  return runtime::is_artifact(source.content.view) || source.path.extension() == ".frl";
+}
+
+std::shared_ptr<Executor> open_model(const Arguments& arguments) {
+  auto source = import::Source::from_file(arguments.model);
+  if (!is_compiled(source)) return driver::compile(source, options_of(arguments));
+  const driver::CompileOptions& options = arguments.options;
+  if (options.target != "cpu" || options.executor != "auto" || !options.outputs.empty() ||
+      options.entry != "main" || !options.inputs.empty() || !options.signature.empty()) {
+    throw Error(ErrorKind::Value,
+                "{} is already compiled, so --target, --executor, --entry, --signature, --input-name and "
+                "--output-name cannot apply",
+                source.name());
+  }
+  return driver::load(source.path, options.threads, /*verify_weights=*/true);
+}
+
+void refuse_to_overwrite(const std::string& output, const std::string& input) {
+  std::error_code missing;
+  if (std::filesystem::equivalent(output, input, missing))
+    throw Error(ErrorKind::Value, "the output {} would overwrite an input file", quote(output));
+}
+
+std::vector<Tensor> read_inputs(const Arguments& arguments, const std::vector<Port>& ports) {
+  for (const Port& port : ports) {
+    if (port.kind < runtime::PortKind::Other || port.type.starts_with("'")) continue;
+    throw Error(ErrorKind::Unsupported, "input {} is {}, and the command passes only tensors",
+                quote(port.name), port.type)
+        .hint("call the model from Python");
+  }
+  std::vector<Tensor> arrays(ports.size());
+  for (const std::string& flag : arguments.inputs) {
+    // Both a name and a path may hold "=", so look for a name that the model has.
+    auto port = std::ranges::find_if(ports, [&](const Port& p) { return flag.starts_with(p.name + "="); });
+    std::string path = port != ports.end() ? flag.substr(port->name.size() + 1) : flag;
+    if (port == ports.end() && ports.size() == 1 && flag.find('=') == std::string::npos) port = ports.begin();
+    if (port == ports.end())
+      throw Error(ErrorKind::Value, "--input {} names none of the model's inputs, which are {}", quote(flag),
+                  input_names(ports));
+    Tensor& array = arrays[port - ports.begin()];
+    if (array.dtype != DType::Unknown)
+      throw Error(ErrorKind::Value, "input {} is given twice", quote(port->name));
+    refuse_to_overwrite(arguments.output, path);
+    array = read_npy(path);
+  }
+  return arrays;
+}
+
+std::vector<Tensor> read_or_make_up_inputs(const Arguments& arguments, const runtime::Signature& signature) {
+  std::vector<Tensor> arrays = read_inputs(arguments, signature.inputs);
+  import::ShapeSpecs shapes = parse_shapes(arguments.shapes);
+  const std::vector<Port>& ports = signature.inputs;
+  std::vector<std::optional<Ints>> known(ports.size());
+  Ints symbols(signature.symbols.size(), 1);
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (auto given = shapes.extract(ports[i].name)) {
+      known[i] = map(given.mapped(), [](const import::DimSpec& dim) {
+        return dim.index() == 0 ? std::get<int64_t>(dim) : 1;
+      });
+    }
+    if (arrays[i].dtype != DType::Unknown) known[i] = arrays[i].shape;
+    Ints sizes = known[i].value_or(Ints());
+    for (size_t axis = 0; axis < std::min(sizes.size(), ports[i].shape.size()); ++axis) {
+      if (int32_t symbol = ports[i].shape[axis].symbol; symbol >= 0) symbols[symbol] = sizes[axis];
+    }
+  }
+  if (!shapes.empty())
+    throw Error(ErrorKind::Value, "--shape names {}, but the model's inputs are {}",
+                quote(shapes.begin()->first), input_names(ports));
+  for (size_t i = 0; i < ports.size(); ++i) {
+    Ints shape = map(ports[i].shape, [&](const runtime::Dim& dim) {
+      return dim.size >= 0 ? dim.size : dim.symbol < 0 ? 1 : symbols[dim.symbol];
+    });
+    if (arrays[i].dtype != DType::Unknown || (ports[i].is_optional() && !known[i])) continue;
+    if (ports[i].dtype == DType::Unknown || (ports[i].kind != runtime::PortKind::Tensor && !known[i]))
+      throw Error(ErrorKind::Value, "input {} is {}, which cannot be made up", quote(ports[i].name),
+                  ports[i].type)
+          .hint("give it as --input NAME=FILE.npy");
+    arrays[i] = made_up_input(ports[i].dtype, known[i].value_or(shape));
+  }
+  return arrays;
+}
+
+void print_port(const char* role, const Port& port) {
+  bool is_plain = port.kind == runtime::PortKind::Tensor && port.dtype != DType::Unknown;
+  std::string type = is_plain ? std::string(numpy_name(port.dtype)) + bracketed(port.shape) : port.type;
+  print_line(role, port, port.is_optional() ? type + ", optional" : type);
+}
+
+void print_array(const char* role, const Port& port, const Tensor& array) {
+  print_line(role, port,
+             array.dtype == DType::Unknown ? "its default"
+                                           : std::string(numpy_name(array.dtype)) + bracketed(array.shape));
+}
+
+Value run_on(const Executor& model, const std::vector<Tensor>& inputs,
+             const runtime::RunOptions& options) {
+  std::vector<Value> arguments = map(
+      inputs, [](const Tensor& input) { return input.dtype == DType::Unknown ? Value() : to_value(input); });
+  return model.run(arguments, options);
+}
+
+}  // namespace ferrule::cli

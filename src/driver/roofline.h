@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "runtime/library.h"
+
+namespace ferrule::driver {
+
+/// What this machine's CPU can do at best on some threads, measured when first asked.
+class Roofline {
+ public:
+  explicit Roofline(int threads);
+
+  /// For independent f32 multiply-adds in registers, at two each.
+  double flops_per_second();
+  /// For reading `footprint` bytes over and over, from whichever cache or memory holds that many.
+  double bytes_per_second(double footprint);
+
+ private:
+  /// The fastest of many tries, since whatever else the machine does can only slow one. Each thread
+  /// gets its own `share` of the bytes at `memory`.
+  double least_seconds(const char* kernel, void* memory, int64_t share, int64_t steps, int64_t passes) const;
+
+  int threads_;
+  int64_t flops_per_step_ = 0;
+  std::optional<runtime::Library> library_;
+  std::optional<double> flops_per_second_;
+  std::map<int64_t, double> bytes_per_second_;
+};
+
+}  // namespace ferrule::driver

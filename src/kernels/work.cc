@@ -1,0 +1,55 @@
+#include "kernels/work.h"
+
+#include "arith/rewrite.h"
+#include "ir/op.h"
+#include "te/lower.h"
+
+namespace ferrule::kernels {
+namespace {
+
+ir::Dim flops_of(const ir::Binding& binding) {
+  const auto& call = binding.value.get<ir::OpCall>();
+  ir::TensorInfo result = info_of(binding.var);
+  ir::Fusion fusion = call.op->fusion;
+  if (fusion == ir::Fusion::Injective) return 0;
+  bool is_product = fusion == ir::Fusion::Contraction && call.args.size() > 1;
+  if (!is_product && fusion != ir::Fusion::Reduction) return result.count();
+
+  te::Tensors operands = map(call.args, [](const ir::Expr& arg) {
+    return te::placeholder(arith::data_var("x", info_of(arg).dtype), info_of(arg).shape);
+  });
+  te::Tensor formula = call.op->compute(call.attrs, operands, result.shape);
+  ir::Dim terms = 0;
+  for (const ir::Dim& sum : find_all(formula.definition().body, arith::Op::Reduce))
+    terms = terms + product(map(te::reduction_axes(sum), [](const ir::Dim& axis) { return axis->extent; }));
+  return result.count() * max(terms, 1) * (is_product ? 2 : 1);
+}
+
+/// A slice or a lookup reads no more elements than it gives.
+ir::Dim elements_read(const ir::Function& group, const ir::Expr& param) {
+  ir::Dim all = info_of(param).count(), read = 0;
+  for (const ir::Binding& binding : group.bindings()) {
+    const auto& call = binding.value.get<ir::OpCall>();
+    if (!contains(call.args, param)) continue;
+    if (call.op->fusion != ir::Fusion::Injective) return all;
+    read = read + info_of(binding.var).count();
+  }
+  return min(read, all);
+}
+
+}  // namespace
+
+Work work_of(const ir::Call& call) {
+  const auto& group = call.callee.get<ir::Function>();
+  ir::TensorInfo result = info_of(group.results()[0]);
+  Work work{.bytes = result.count() * byte_size(result.dtype)};
+  for (const ir::Binding& binding : group.bindings()) work.flops = work.flops + flops_of(binding);
+  for (size_t i = 0; i < call.args.size(); ++i) {
+    ir::Dim bytes = elements_read(group, group.params[i]) * byte_size(info_of(group.params[i]).dtype);
+    work.bytes = work.bytes + bytes;
+    if (call.args[i].as<ir::Constant>() != nullptr) work.weight_bytes = work.weight_bytes + bytes;
+  }
+  return work;
+}
+
+}  // namespace ferrule::kernels
