@@ -59,7 +59,7 @@ target_compile_definitions(ferrule_cli PRIVATE FERRULE_VERSION="${PROJECT_VERSIO
 target_link_libraries(ferrule_cli PRIVATE ferrule ZLIB::ZLIB)
 
 if(FERRULE_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                   OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(nanobind CONFIG REQUIRED)
@@ -67,7 +67,7 @@ if(FERRULE_PYTHON)
   nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${binding_sources})
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
   target_compile_definitions(_core PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(_core PRIVATE ferrule)
+  target_link_libraries(_core PRIVATE ferrule Python::NumPy)
   # Beside the package's sources, so that the checkout is importable as it stands.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/ferrule)
 endif()

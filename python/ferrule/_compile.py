@@ -58,6 +58,7 @@ def compile(
     entry: str = "main",
     inputs: Sequence[str] | None = None,
     signature: str | None = None,
+    tuning: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Compiles a model to native code.
 
@@ -66,8 +67,8 @@ def compile(
             as text or JSON. Or the bytes of such a file, an `onnx.ModelProto`, a `GraphDef`, a TensorFlow
             function, a Keras model, a `torch.nn.Module`, an `ExportedProgram`, an `ir.Module` or an
             `ir.Function`.
-        target: "cpu" for this machine, or "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64". For a
-            GPU, "cuda", "cuda-sm70" or "vulkan".
+        target: "cpu" for this machine, or "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4+vnni",
+            "aarch64" or "aarch64+dotprod". For a GPU, "cuda", "cuda-sm70" or "vulkan".
         executor: "graph" for a model with no control flow, "vm" for any, or "auto" to choose. "debug" runs
             each operator alone, unoptimised.
         shapes: For some inputs, a size or a name for each dimension: `{"x": (1, 3, "h", "w")}`.
@@ -76,11 +77,12 @@ def compile(
             or `tf.TensorSpec`s, for a function or Keras model that declares no inputs.
         threads: How many threads a run uses. The default is every core that this process may use.
         cache: Whether to reuse an earlier compile from the user's cache folder, and to keep this one.
-        winograd: Whether 3x3 convolutions may use Winograd's algorithm. It is faster, but it rounds a
-            little more, enlarges their weights, and spreads a NaN or infinity over a 4x4 tile as NaN.
+        winograd: Whether small convolutions may use Winograd's algorithm. It is faster, but it rounds a
+            little more, enlarges their weights, and spreads a NaN or infinity over a few pixels as NaN.
         entry: Which function of a module to compile.
         inputs: Any tensors of a TensorFlow graph to feed. What leads only to them is left out.
         signature: Which signature of a SavedModel to compile.
+        tuning: A log that `ferrule tune` wrote. By default, if `cache` is set, the one in the cache folder.
     """
     if signature is not None:
         signature = as_text(signature, "signature")
@@ -117,6 +119,8 @@ def compile(
         bool(cache),
         bool(winograd),
     )
+    if tuning is not None:
+        options.tuning = as_path(tuning, "the tuning log")
     return make_model(_core.compile(content, options))
 
 

@@ -65,6 +65,10 @@ class Model:
         self._left_out = {name: None for name, *_, is_optional, _ in executor.inputs() if is_optional}
         conventions = [convention for *_, convention in executor.outputs()]
         self._conventions = conventions if any(conventions) else []
+        # Then numpy arrays can go straight in and out, and no result is None.
+        self._is_plain = not self._conventions and all(narrow is None for *_, narrow in self._kinds)
+        self._is_plain &= all(kind <= _UNRANKED_TENSOR for *_, kind, _, _ in executor.outputs())
+        self._names = tuple(port.name for port in self._inputs)
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -100,6 +104,10 @@ class Model:
             donate: Names of inputs that the run may overwrite, and hand back as outputs.
             on_device: Whether a GPU's results stay there, as `DeviceArray`s.
         """
+        if self._is_plain and out is None and donate is None and not on_device:
+            plain = self._executor.run_with_arrays(self._names, inputs)
+            if plain is not None:
+                return plain
         if not isinstance(inputs, Mapping):
             raise InvalidTypeError(
                 f"run takes a dict of inputs by name, not a {type_name(inputs)}; "
@@ -125,6 +133,8 @@ class Model:
 
     def __call__(self, *inputs: Any) -> Any:
         """Runs the model on inputs given by position. Returns its one output, or a tuple of them."""
+        if self._is_plain and (plain := self._executor.call_with_arrays(inputs)) is not None:
+            return plain
         absent = len(self._inputs) - len(inputs)
         if absent and (absent < 0 or any(p.name not in self._left_out for p in self._inputs[-absent:])):
             raise InvalidTypeError(

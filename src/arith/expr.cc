@@ -102,6 +102,7 @@ Expr with_args(const Expr& e, Exprs args) {
     case Op::Reduce: return reduce(static_cast<Op>(e->value), args[0], sublist(args, 1, std::ssize(args)));
     case Op::ReduceLanes: return reduce_lanes(static_cast<Op>(e->value), args[0]);
     case Op::Load: return load(args[0], args[1]);
+    case Op::Dot: return dot(args[0], args[1], args[2]);
     default: return apply(e->op, std::move(args));
   }
 }
@@ -148,6 +149,11 @@ Expr reduce_lanes(Op combine, const Expr& vector) {
 
 Expr load(const Expr& buffer, const Expr& index) {
   return intern({.op = Op::Load, .dtype = buffer->dtype, .args = {buffer, index}});
+}
+
+Expr dot(const Expr& a, const Expr& b, const Expr& sum) {
+  FERRULE_ASSERT(a->op == Op::Load && b->op == Op::Load && sum->dtype == DType::I32);
+  return intern({.op = Op::Dot, .dtype = DType::I32, .args = {a, b, sum}});
 }
 
 Expr product(const Exprs& factors) {

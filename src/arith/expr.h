@@ -82,6 +82,7 @@ enum class Op : uint8_t {
   Reduce,       ///< body, axes... Combines the body over all values of the axes with `Op(value)`.
   ReduceLanes,  ///< Combines the lanes of a vector with `Op(value)`.
   Load,         ///< buffer, index.
+  Dot,          ///< load, load, sum. See `dot`.
 };
 
 /// The values that an integer may take. The limits of int64 stand for infinity.
@@ -208,6 +209,10 @@ Expr read(std::shared_ptr<const void> tensor, DType dtype, Exprs index);
 Expr reduce(Op combine, const Expr& body, const Exprs& axes);
 Expr reduce_lanes(Op combine, const Expr& vector);
 Expr load(const Expr& buffer, const Expr& index);
+/// `a` and `b` load small integers of one size, each the first of a run that fills 32 bits. Adds the products
+/// of the two runs to the i32 `sum`. Along the lanes, `a` stays in place and the runs of `b` follow one
+/// another.
+Expr dot(const Expr& a, const Expr& b, const Expr& sum);
 
 Expr product(const Exprs& factors);
 

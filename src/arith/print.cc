@@ -15,7 +15,7 @@ struct Spelling {
   int precedence = 0;
 };
 
-constexpr std::array<Spelling, static_cast<size_t>(Op::Load) + 1> spellings = {{
+constexpr std::array<Spelling, static_cast<size_t>(Op::Dot) + 1> spellings = {{
     {"const"},
     {"var"},
     {"lanes"},
@@ -74,8 +74,9 @@ constexpr std::array<Spelling, static_cast<size_t>(Op::Load) + 1> spellings = {{
     {"reduce"},
     {"reduce_lanes"},
     {"load"},
+    {"dot"},
 }};
-static_assert(spellings.back().name == "load");
+static_assert(spellings.back().name == "dot");
 
 struct ScalarPrinter {
   const std::function<std::string(const Expr&)>& name_var;

@@ -2,6 +2,9 @@
 
 #include <nanobind/ndarray.h>
 
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
 #include "support/error.h"
 
 namespace ferrule::bindings {
@@ -34,16 +37,16 @@ struct Strided {
   }
 };
 
-Strided from_buffer(nb::handle array, DType dtype) {
-  std::shared_ptr<Py_buffer> view = share_under_gil(new Py_buffer{}, [](Py_buffer* held) {
-    PyBuffer_Release(held);
-    delete held;
-  });
-  if (PyObject_GetBuffer(array.ptr(), view.get(), PyBUF_STRIDES) != 0) throw nb::python_error();
-  FERRULE_ASSERT(view->itemsize == byte_size(dtype));
-  return {{dtype, {view->shape, view->shape + view->ndim}, view->buf, view},
-          {view->strides, view->strides + view->ndim},
-          view->readonly == 0};
+Strided from_numpy(nb::handle object, DType dtype) {
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  FERRULE_ASSERT(PyArray_ITEMSIZE(array) == byte_size(dtype));
+  int rank = PyArray_NDIM(array);
+  return {{dtype,
+           {PyArray_DIMS(array), PyArray_DIMS(array) + rank},
+           PyArray_DATA(array),
+           share_under_gil(object.inc_ref().ptr(), Py_DecRef)},
+          {PyArray_STRIDES(array), PyArray_STRIDES(array) + rank},
+          PyArray_ISWRITEABLE(array)};
 }
 
 Strided from_dlpack(nb::handle object, Access access) {
@@ -72,9 +75,17 @@ nb::handle from_package(const char* name) {
   return nb::object(nb::module_::import_("ferrule._arrays").attr(name)).release();
 }
 
-}  // namespace
+/// numpy's dtypes, in the order of `DType`.
+nb::handle numpy_dtypes() {
+  static nb::handle dtypes = [] {
+    if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+    return from_package("DTYPES");
+  }();
+  return dtypes;
+}
 
-std::optional<runtime::Tensor> borrow_array(nb::handle object, Access access) {
+std::optional<Strided> view_of(nb::handle object, Access access) {
+  if (DType dtype = plain_array_dtype(object); dtype != DType::Unknown) return from_numpy(object, dtype);
   static nb::handle as_array = from_package("as_array");
   nb::object found = as_array(object, access == Access::Write);
   if (found.is_none()) return std::nullopt;
@@ -84,7 +95,24 @@ std::optional<runtime::Tensor> borrow_array(nb::handle object, Access access) {
                 printable(from_str(found[0].attr("dtype").attr("__str__")())));
   }
   auto dtype = static_cast<DType>(number);
-  Strided view = dtype == DType::Unknown ? from_dlpack(found[0], access) : from_buffer(found[0], dtype);
+  return dtype == DType::Unknown ? from_dlpack(found[0], access) : from_numpy(found[0], dtype);
+}
+
+}  // namespace
+
+DType plain_array_dtype(nb::handle object) {
+  PyObject* dtypes = numpy_dtypes().ptr();
+  if (!PyArray_CheckExact(object.ptr())) return DType::Unknown;
+  const void* own = PyArray_DESCR(reinterpret_cast<PyArrayObject*>(object.ptr()));
+  Py_ssize_t number = PyTuple_GET_SIZE(dtypes) - 1;
+  while (number > 0 && PyTuple_GET_ITEM(dtypes, number) != own) --number;
+  return static_cast<DType>(number);
+}
+
+std::optional<runtime::Tensor> borrow_array(nb::handle object, Access access) {
+  std::optional<Strided> found = view_of(object, access);
+  if (!found) return std::nullopt;
+  Strided& view = *found;
   if (access == Access::Write && (!view.writable || !view.is_dense()))
     throw Error(ErrorKind::Value, "it must be writable, aligned and C-contiguous");
   view.tensor.borrowed = access == Access::Read;
@@ -103,21 +131,20 @@ DType to_dtype(nb::handle object) {
 }
 
 nb::object from_dtype(DType dtype) {
-  static nb::handle dtypes = from_package("DTYPES");
-  return dtypes[static_cast<size_t>(dtype)];
+  return nb::borrow(PyTuple_GET_ITEM(numpy_dtypes().ptr(), static_cast<Py_ssize_t>(dtype)));
 }
 
-nb::object to_numpy(runtime::Tensor tensor) {
-  using Owner = std::shared_ptr<const void>;
-  nb::capsule owner(new Owner(std::move(tensor.owner)),
-                    [](void* held) noexcept { delete static_cast<Owner*>(held); });
-  std::vector<size_t> shape(tensor.shape.begin(), tensor.shape.end());
-  nb::dlpack::dtype dtype = dlpack_dtype(tensor.dtype == DType::BF16 ? DType::U16 : tensor.dtype);
-  nb::object array = nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner, nullptr, dtype)
-                         .cast(nb::rv_policy::reference);
-  // The buffer protocol has no bfloat16, and makes a 64-bit integer a `longlong`, which is not `np.int64`.
-  bool needs_view = tensor.dtype == DType::BF16 || tensor.dtype == DType::I64 || tensor.dtype == DType::U64;
-  return needs_view ? array.attr("view")(from_dtype(tensor.dtype)) : array;
+nb::object to_numpy(runtime::Value tensor) {
+  auto* dtype = reinterpret_cast<PyArray_Descr*>(from_dtype(tensor.dtype()).release().ptr());
+  auto* held = new runtime::Value(std::move(tensor));
+  nb::capsule owner(held, [](void* dead) noexcept { delete static_cast<runtime::Value*>(dead); });
+  nb::object array =
+      nb::steal(PyArray_NewFromDescr(&PyArray_Type, dtype, static_cast<int>(held->shape().size()),
+                                     held->shape().data(), nullptr, held->data(), NPY_ARRAY_CARRAY, nullptr));
+  if (!array.is_valid() ||
+      PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.release().ptr()) != 0)
+    throw nb::python_error();
+  return array;
 }
 
 }  // namespace ferrule::bindings

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bindings/python.h"
+#include "ferrule/value.h"
 #include "runtime/tensor.h"
 
 namespace ferrule::bindings {
@@ -12,8 +13,11 @@ enum class Access : uint8_t { Read, Write };
 /// such a copy or is for writing. Nothing if the object is no array.
 std::optional<runtime::Tensor> borrow_array(nb::handle object, Access access);
 
+/// The dtype of a numpy array that is of no subclass and needs no conversion; otherwise unknown.
+DType plain_array_dtype(nb::handle object);
+
 /// A numpy array that takes over the tensor's memory.
-nb::object to_numpy(runtime::Tensor tensor);
+nb::object to_numpy(runtime::Value tensor);
 
 /// From whatever numpy takes as a dtype, or a name of the text form. `None` is the unknown dtype.
 DType to_dtype(nb::handle object);

@@ -34,7 +34,7 @@ void define_devices(nb::module_& m) {
     Device& device = Device::named(api);
     device.download(copy.data, expect<TensorObject>(tensor, "a tensor").on_device(device)->address,
                     copy.byte_count());
-    return to_numpy(std::move(copy));
+    return to_numpy(to_value(std::move(copy)));
   });
 }
 

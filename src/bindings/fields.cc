@@ -129,7 +129,7 @@ struct Writer {
   static nb::object write(const runtime::Tensor& tensor) {
     runtime::Tensor copy = runtime::Tensor::empty(tensor.dtype, tensor.shape);
     copy.copy_from(tensor.data);
-    return to_numpy(std::move(copy));
+    return to_numpy(to_value(std::move(copy)));
   }
 
   template <class T>

@@ -112,9 +112,16 @@ auto about(const char* role, const runtime::Port& port, Convert convert) {
   }
 }
 
+using Objects = std::span<PyObject* const>;
+
+Objects items_of(nb::handle sequence) {
+  return {PySequence_Fast_ITEMS(sequence.ptr()),
+          static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence.ptr()))};
+}
+
 /// The result, unless it went into the arrays of `out`.
-nb::object run(const Model& model, const nb::list& inputs, const nb::list& out, const Ints& donated,
-               bool on_device) {
+nb::object run(const Model& model, Objects inputs, Objects out = {}, const Ints& donated = {},
+               bool on_device = false) {
   const runtime::Signature& ports = model.executor->signature();
   if (on_device && model.executor->device().empty())
     throw Error(ErrorKind::Value, "the results cannot stay on a device, as the model was compiled for a CPU");
@@ -143,6 +150,28 @@ nb::object run(const Model& model, const nb::list& inputs, const nb::list& out, 
              : nb::none();
 }
 
+// Nearly every call passes just numpy arrays, and the package need not look at those. These give None for the
+// rest.
+
+nb::object call_with_arrays(const Model& model, Objects inputs) {
+  bool are_plain =
+      inputs.size() == model.executor->signature().inputs.size() &&
+      std::ranges::none_of(inputs, [](PyObject* x) { return plain_array_dtype(x) == DType::Unknown; });
+  return are_plain ? run(model, inputs) : nb::none();
+}
+
+nb::object run_with_arrays(const Model& model, const nb::tuple& names, nb::handle inputs) {
+  if (!PyDict_CheckExact(inputs.ptr()) || nb::len(inputs) != names.size()) return nb::none();
+  runtime::pool::Vector<PyObject*> arrays;
+  for (nb::handle name : names) arrays.push_back(PyDict_GetItem(inputs.ptr(), name.ptr()));
+  nb::object result = contains(arrays, nullptr) ? nb::none() : call_with_arrays(model, arrays);
+  if (result.is_none()) return result;
+  if (model.executor->signature().returns_tuple) return nb::list(result);
+  nb::list alone;
+  alone.append(result);
+  return alone;
+}
+
 void define_module(nb::module_& m) {
   nb::set_leak_warnings(false);  // Models that are still alive at exit are no leak.
   nb::register_exception_translator(translate_error);
@@ -157,11 +186,13 @@ void define_module(nb::module_& m) {
   define_devices(m);
   m.def("onnx_operators", import::onnx::supported_operators);
   m.def("tensorflow_operators", import::tensorflow::supported_operators);
-  nb::class_<driver::CompileOptions>(m, "Options");  // NOLINT(bugprone-unused-raii): making it registers it.
+  nb::class_<driver::CompileOptions>(m, "Options").def_rw("tuning", &driver::CompileOptions::tuning);
   m.def("make_options", make_options);
   m.def("compile", compile);
   m.def("lower", lower);
-  m.def("fma_peak", [](int threads) { return driver::Roofline(threads).flops_per_second(); });
+  nb::class_<driver::Roofline>(m, "Roofline")
+      .def(nb::init<int>())
+      .def("multiply", &driver::Roofline::multiply, nb::call_guard<nb::gil_scoped_release>());
   m.def("load", [](const std::filesystem::path& path, int64_t threads, bool verify) {
     nb::gil_scoped_release released;
     return Model{driver::load(path, threads, verify)};
@@ -177,7 +208,14 @@ void define_module(nb::module_& m) {
                return nb::bytes(kernel.code.data(), kernel.code.size());
              });
            })
-      .def("run", run)
+      .def("run",
+           [](const Model& model, const nb::list& inputs, const nb::list& out, const Ints& donated,
+              bool on_device) { return run(model, items_of(inputs), items_of(out), donated, on_device); })
+      .def("call_with_arrays",
+           [](const Model& model, const nb::tuple& inputs) {
+             return call_with_arrays(model, items_of(inputs));
+           })
+      .def("run_with_arrays", run_with_arrays, nb::arg(), nb::arg().none())
       .def("save", [](const Model& model, const std::filesystem::path& path) {
         nb::gil_scoped_release released;
         driver::save(*model.executor, path);

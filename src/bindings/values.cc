@@ -50,10 +50,10 @@ nb::object tensor_to_python(Value value) {
   auto* object = static_cast<runtime::TensorObject*>(value.object());
   if (object == nullptr || (value.is_unique() && !object->borrowed)) {
     if (object != nullptr) object->leave_device();
-    return to_numpy(to_tensor(std::move(value)));
+    return to_numpy(std::move(value));
   }
-  runtime::Tensor copy = to_tensor(Value::tensor(value.dtype(), value.shape()));
-  copy.copy_from(value.data());
+  Value copy = Value::tensor(value.dtype(), value.shape());
+  std::copy_n(static_cast<const char*>(value.data()), byte_count(value), static_cast<char*>(copy.data()));
   return to_numpy(std::move(copy));
 }
 

@@ -11,7 +11,6 @@ namespace ferrule::cli {
 using runtime::Executor;
 using runtime::Port;
 using runtime::Tensor;
-using runtime::Value;
 
 namespace {
 
@@ -79,11 +78,13 @@ std::shared_ptr<Executor> open_model(const Arguments& arguments) {
   if (!is_compiled(source)) return driver::compile(source, options_of(arguments));
   const driver::CompileOptions& options = arguments.options;
   if (options.target != "cpu" || options.executor != "auto" || !options.outputs.empty() ||
-      options.entry != "main" || !options.inputs.empty() || !options.signature.empty()) {
-    throw Error(ErrorKind::Value,
-                "{} is already compiled, so --target, --executor, --entry, --signature, --input-name and "
-                "--output-name cannot apply",
-                source.name());
+      options.entry != "main" || !options.tuning.empty() || !options.inputs.empty() ||
+      !options.signature.empty()) {
+    throw Error(
+        ErrorKind::Value,
+        "{} is already compiled, so --target, --executor, --entry, --signature, --tuning, --input-name and "
+        "--output-name cannot apply",
+        source.name());
   }
   return driver::load(source.path, options.threads, /*verify_weights=*/true);
 }
@@ -164,13 +165,6 @@ void print_array(const char* role, const Port& port, const Tensor& array) {
   print_line(role, port,
              array.dtype == DType::Unknown ? "its default"
                                            : std::string(numpy_name(array.dtype)) + bracketed(array.shape));
-}
-
-Value run_on(const Executor& model, const std::vector<Tensor>& inputs,
-             const runtime::RunOptions& options) {
-  std::vector<Value> arguments = map(
-      inputs, [](const Tensor& input) { return input.dtype == DType::Unknown ? Value() : to_value(input); });
-  return model.run(arguments, options);
 }
 
 }  // namespace ferrule::cli

@@ -36,7 +36,7 @@ void run_command(const Arguments& arguments) {
     throw Error(ErrorKind::Value, "missing input {}", quote(signature.inputs[i].name))
         .hint("give it as --input NAME=FILE.npy");
   }
-  Value result = run_on(*model, inputs);
+  Value result = driver::run_on(*model, inputs);
   std::vector<Tensor> outputs = map(signature.outputs_of(result), [](const Value& output) {
     if (output.is_tensor()) return to_tensor(output);
     throw Error(ErrorKind::Unsupported, "an output is {}, and the command gives only tensors",

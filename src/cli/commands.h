@@ -11,5 +11,6 @@ void inspect_command(const Arguments& arguments);
 // In timing.cc.
 void bench_command(const Arguments& arguments);
 void profile_command(const Arguments& arguments);
+void tune_command(const Arguments& arguments);
 
 }  // namespace ferrule::cli

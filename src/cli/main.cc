@@ -13,13 +13,14 @@ struct CommandLine {
   CLI::App* add(const char* name, const char* description, void (*command)(const Arguments&)) {
     CLI::App* sub = app.add_subcommand(name, description)->callback([this, command] { command(arguments); });
     driver::CompileOptions& options = arguments.options;
-    sub->add_option("model", arguments.model,
-                    std::string(command == compile_command ? "An" : "A .frl file, an") +
-                        " ONNX file, a TensorFlow graph or SavedModel folder, or a module as text or JSON")
-        ->required();
     sub->add_option(
-        "--target", options.target,
-        "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda, cuda-sm70 or vulkan");
+           "model", arguments.model,
+           std::string(command == compile_command || command == tune_command ? "An" : "A .frl file, an") +
+               " ONNX file, a TensorFlow graph or SavedModel folder, or a module as text or JSON")
+        ->required();
+    sub->add_option("--target", options.target,
+                    "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, aarch64, "
+                    "aarch64+dotprod, cuda, cuda-sm70 or vulkan");
     sub->add_option("--shape", arguments.shapes, "Fix or name an input's dimensions: x=1,3,h,w")
         ->allow_extra_args(false);
     sub->add_option("--output-name", options.outputs,
@@ -32,6 +33,7 @@ struct CommandLine {
     sub->add_option("--entry", options.entry, "The function to compile, in a text or JSON module");
     sub->add_option("--executor", options.executor, "auto, graph, vm or debug");
     sub->add_flag("!--no-cache", options.cache, "Neither use nor keep a cached compile");
+    sub->add_option("--tuning", options.tuning, "A tuning log, in place of the one in the cache folder");
     sub->add_flag("!--no-winograd", options.winograd, "Compute every convolution the direct way");
     if (command == compile_command || command == inspect_command) return sub;
     sub->add_option("--input", arguments.inputs, "An input and its array: x=x.npy")->allow_extra_args(false);
@@ -56,7 +58,13 @@ struct CommandLine {
     CLI::App* profile = add("profile", "Time each kernel, beside what this machine can do", profile_command);
     for (CLI::App* timer : {bench, profile})
       timer->add_option("--seconds", arguments.seconds, "How long to measure")->check(CLI::NonNegativeNumber);
-    profile->add_option("-o,--output,--trace", arguments.output, "A .json file for a Chrome trace of one run");
+    profile->add_option("-o,--output,--trace", arguments.output,
+                        "A .json file for a Chrome trace of one run");
+
+    add("tune", "Search for faster kernels on this machine, and log them for later compiles", tune_command)
+        ->add_option("--budget", arguments.budget, "How long to search: 60s, 10m or 1h")
+        ->transform(CLI::AsNumberWithUnit(std::map<std::string, double>{{"s", 1}, {"m", 60}, {"h", 3600}}))
+        ->check(CLI::NonNegativeNumber);
 
     CLI::App* inspect = add("inspect", "Describe a model", inspect_command);
     inspect->add_flag("--kernels", arguments.kernels, "Also list each launch");

@@ -1,7 +1,10 @@
 // The commands that time a model.
 
+#include <csignal>
+
 #include "cli/commands.h"
 #include "driver/profile.h"
+#include "driver/tune.h"
 #include "import/tensorflow/formats.h"
 #include "runtime/thread_pool.h"
 
@@ -16,8 +19,7 @@ std::vector<runtime::Tensor> shown_inputs(const Arguments& arguments, const runt
 
 driver::Profile time_model(const runtime::Executor& model, const Arguments& arguments, bool times_launches) {
   std::vector<runtime::Tensor> inputs = shown_inputs(arguments, model.signature());
-  driver::Profile profile = driver::profile([&](const runtime::RunOptions& options) { run_on(model, inputs, options); },
-                                            arguments.seconds, times_launches);
+  driver::Profile profile = driver::profile(model, inputs, arguments.seconds, times_launches);
   fmt::print("median {:.3f} ms, fastest {:.3f} ms, over {} runs on {} threads\n", profile.seconds * 1e3,
              profile.fastest * 1e3, profile.runs, runtime::resolve_threads(arguments.options.threads));
   return profile;
@@ -39,12 +41,13 @@ void print_table(driver::Profile profile, driver::Roofline* machine) {
   auto print_row = [&](const driver::LaunchProfile& row, double least_seconds) {
     double seconds = std::max(row.seconds, 1e-9);
     fmt::print("{:>10.1f} {:>5.1f}% {:>6} {:>8.1f} {:>7.1f} {:>9}  {:<44} {}\n", seconds * 1e6,
-               100 * seconds / profile.seconds, row.calls, row.flops / seconds / 1e9, row.bytes / seconds / 1e9,
+               100 * seconds / profile.seconds, row.calls, row.flops / seconds / 1e9,
+               row.bytes / seconds / 1e9,
                machine != nullptr ? fmt::format("{:.0f}%", 100 * least_seconds / seconds) : "", row.kernel,
                describe_nodes(row.origins));
   };
-  fmt::print("\n{:>10} {:>6} {:>6} {:>8} {:>7} {:>9}  {:<44} nodes\n", "us", "time", "calls", "GFLOP/s", "GB/s",
-             "roofline", "kernel");
+  fmt::print("\n{:>10} {:>6} {:>6} {:>8} {:>7} {:>9}  {:<44} nodes\n", "us", "time", "calls", "GFLOP/s",
+             "GB/s", "roofline", "kernel");
   driver::LaunchProfile whole{.kernel = "the whole run", .seconds = profile.seconds};
   double least_in_all = 0;
   for (const driver::LaunchProfile& launch : profile.launches) {
@@ -58,9 +61,12 @@ void print_table(driver::Profile profile, driver::Roofline* machine) {
   }
   print_row(whole, least_in_all);
   if (machine == nullptr) return;
-  fmt::print("\nroofline {:.0f} GFLOP/s, and {:.1f} GB/s from {} of weights\n", machine->flops_per_second() / 1e9,
-             machine->bytes_per_second(whole.weights_in_use) / 1e9, format_bytes(whole.weights_in_use));
+  fmt::print("\nroofline {:.0f} GFLOP/s, and {:.1f} GB/s from {} of weights\n",
+             machine->flops_per_second() / 1e9, machine->bytes_per_second(whole.weights_in_use) / 1e9,
+             format_bytes(whole.weights_in_use));
 }
+
+volatile std::sig_atomic_t interrupted = 0;
 
 }  // namespace
 
@@ -82,6 +88,29 @@ void profile_command(const Arguments& arguments) {
   AtomicFile trace(arguments.output);
   trace.write(to_chrome_trace(profile, machine));
   trace.commit();
+}
+
+void tune_command(const Arguments& arguments) {
+  auto source = import::Source::from_file(arguments.model);
+  if (is_compiled(source))
+    throw Error(ErrorKind::Value, "{} is already compiled", source.name()).hint("tune its source model");
+  std::filesystem::path log =
+      arguments.options.tuning.empty() ? driver::TuningLog::default_path() : arguments.options.tuning;
+  if (log.empty())
+    throw Error(ErrorKind::File, "there is no cache folder for the log").hint("name a file with --tuning");
+  // The first Ctrl-C ends the search, and a second one the process.
+  std::signal(SIGINT, [](int) {
+    interrupted = 1;
+    std::signal(SIGINT, SIG_DFL);
+  });
+  auto report = [](const std::string& line) {
+    fmt::print("{}\n", line);
+    std::fflush(stdout);
+  };
+  auto inputs = [&](const runtime::Signature& signature) { return shown_inputs(arguments, signature); };
+  driver::tune(source, options_of(arguments),
+               {arguments.budget, log, inputs, report, [] { return interrupted != 0; }});
+  report("the log is " + quote(log.native()));
 }
 
 }  // namespace ferrule::cli

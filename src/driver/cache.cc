@@ -18,24 +18,6 @@ namespace fs = std::filesystem;
 constexpr uintmax_t cache_limit = uintmax_t{4} << 30;
 constexpr std::string_view entry_prefix = "cached-";
 
-fs::path cache_folder() {
-  for (auto [variable, below] : {std::pair("FERRULE_CACHE", "."), std::pair("XDG_CACHE_HOME", "ferrule"),
-                                 std::pair("HOME", ".cache/ferrule")}) {
-    if (const char* folder = std::getenv(variable); folder != nullptr && *folder != '\0')
-      return fs::path(folder) / below;
-  }
-  return {};
-}
-
-/// Taken when the library is loaded: its file may be replaced later.
-const std::string compiler_identity = [] {
-  Dl_info library{};
-  if (dladdr(reinterpret_cast<void*>(&cache_folder), &library) == 0) return std::string();
-  std::error_code failed;
-  return fmt::format("{} {}", fs::file_size(library.dli_fname, failed),
-                     fs::last_write_time(library.dli_fname, failed).time_since_epoch().count());
-}();
-
 void trim_cache(const fs::path& folder) {
   std::vector<std::pair<fs::file_time_type, fs::path>> entries;
   for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
@@ -50,9 +32,35 @@ void trim_cache(const fs::path& folder) {
   }
 }
 
+/// Taken when the library is loaded: its file may be replaced later.
+const std::string compiler_identity = [] {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(&trim_cache), &library) == 0) return std::string();
+  std::error_code failed;
+  return fmt::format("{} {}", fs::file_size(library.dli_fname, failed),
+                     fs::last_write_time(library.dli_fname, failed).time_since_epoch().count());
+}();
+
 }  // namespace
 
-CacheEntry::CacheEntry(const ir::Module& module, Form form, const Context& context) {
+fs::path cache_folder() {
+  for (auto [variable, below] : {std::pair("FERRULE_CACHE", "."), std::pair("XDG_CACHE_HOME", "ferrule"),
+                                 std::pair("HOME", ".cache/ferrule")}) {
+    if (const char* folder = std::getenv(variable); folder != nullptr && *folder != '\0')
+      return fs::path(folder) / below;
+  }
+  return {};
+}
+
+void make_cache_folder() {
+  // Entries are native code, so only their owner may write there.
+  std::error_code found_on_writing;
+  if (fs::create_directories(cache_folder(), found_on_writing))
+    fs::permissions(cache_folder(), fs::perms::owner_all, found_on_writing);
+}
+
+CacheEntry::CacheEntry(const ir::Module& module, Form form, const Context& context,
+                       const std::string& tuning) {
   fs::path folder = cache_folder();
   if (folder.empty() || compiler_identity.empty()) return;
   ir::Ref root = ir::Ref::make(module);
@@ -62,9 +70,9 @@ CacheEntry::CacheEntry(const ir::Module& module, Form form, const Context& conte
     return !(has_custom_ops = has_custom_ops || (call != nullptr && call->op->is_custom));
   });
   if (has_custom_ops) return;
-  std::string key =
-      fingerprint(root, /*labelled=*/true) +
-      fmt::format("{} {} {} {}", form == Form::Graph, context.target, context.winograd, compiler_identity);
+  std::string key = fingerprint(root, /*labelled=*/true) +
+                    fmt::format("{} {} {} {} {}", form == Form::Graph, context.target,
+                                context.selection.winograd, tuning, compiler_identity);
   path_ = folder / fmt::format("{}{:016x}{:016x}.frl", entry_prefix, hash_bytes(key, 0), hash_bytes(key, 1));
 }
 
@@ -84,9 +92,7 @@ void CacheEntry::store(const runtime::Program& program) const {
   for (const Bytes& constant : program.constants) size += constant.view.size();
   if (path_.empty() || size > cache_limit / 2) return;
   try {
-    // Entries are native code, so only their owner may write there.
-    if (fs::create_directories(path_.parent_path()))
-      fs::permissions(path_.parent_path(), fs::perms::owner_all);
+    make_cache_folder();
     runtime::save_program(program, path_);
     trim_cache(path_.parent_path());
   } catch (const std::exception&) {

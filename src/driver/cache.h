@@ -7,13 +7,16 @@
 
 namespace ferrule::driver {
 
-/// One program's place in the user's cache folder: $FERRULE_CACHE, or `ferrule` in $XDG_CACHE_HOME or
-/// ~/.cache. The key covers the whole module with its weights and names, the options and this build of
-/// Ferrule. Entries are artifacts, so a damaged one is noticed. The cache is an economy only: whatever goes
-/// wrong with it, the compile goes on.
+/// $FERRULE_CACHE, or `ferrule` in $XDG_CACHE_HOME or ~/.cache. Empty if none of those is set.
+std::filesystem::path cache_folder();
+void make_cache_folder();
+
+/// One program's place in the user's cache folder. The key covers the whole module with its weights and
+/// names, the options and this build of Ferrule. Entries are artifacts, so a damaged one is noticed. The
+/// cache is an economy only: whatever goes wrong with it, the compile goes on.
 class CacheEntry {
  public:
-  CacheEntry(const ir::Module& module, Form form, const Context& context);
+  CacheEntry(const ir::Module& module, Form form, const Context& context, const std::string& tuning);
 
   std::optional<runtime::Program> load() const;
   /// Also drops the entries used longest ago, to keep the folder under its limit.

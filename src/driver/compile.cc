@@ -6,7 +6,7 @@
 #include "driver/interface.h"
 #include "driver/open_executor.h"
 #include "driver/pipeline.h"
-#include "passes/passes.h"
+#include "driver/tuning_log.h"
 #include "runtime/artifact.h"
 #include "runtime/machine.h"
 #include "runtime/thread_pool.h"
@@ -18,12 +18,38 @@ using SharedExecutor = std::shared_ptr<runtime::Executor>;
 
 Context make_context(const CompileOptions& options) {
   auto terminal = std::make_shared<TerminalProgress>();
-  return {Target::named(options.target), runtime::available_cores(),
+  return {Target::named(options.target),
+          runtime::available_cores(),
           [terminal, &options](std::string_view stage, size_t done, size_t total) {
             if (options.poll) options.poll();
             (*terminal)(stage, done, total);
           },
-          options.winograd};
+          {options.winograd}};
+}
+
+ChoicesByKey tuned_choices(const CompileOptions& options) {
+  Target target = Target::named(options.target);
+  if (!options.tuning.empty()) {
+    read_file(options.tuning);  // One that is asked for must exist.
+    return TuningLog(options.tuning, target).kept();
+  }
+  try {
+    return options.cache ? TuningLog(TuningLog::default_path(), target).kept() : ChoicesByKey();
+  } catch (const Error&) {
+    return {};  // Like the rest of the cache, it is only an economy.
+  }
+}
+
+/// Sets the context's choices, and gives a text that stands for them.
+std::string apply_tuning(Context& context, const CompileOptions& options) {
+  context.selection.choose = options.choose;
+  if (options.choose) return "";
+  ChoicesByKey kept = tuned_choices(options);
+  if (kept.empty()) return "";
+  context.selection.choose = [kept](const passes::Tunable& site) {
+    return kept.contains(site.key) ? kept.at(site.key) : kernels::Choices();
+  };
+  return join(kept, "\n", [](const auto& entry) { return entry.first + describe(entry.second); });
 }
 
 void check_options(const CompileOptions& options) {
@@ -83,8 +109,9 @@ SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry,
   if (options.executor == "debug") return make_debug_executor(module, ports, context);
 
   Form form = choose_form(module.main(), options.executor);
+  std::string tuning = apply_tuning(context, options);
   std::optional<CacheEntry> cached;
-  if (options.cache && std::getenv("FERRULE_DUMP") == nullptr) cached.emplace(module, form, context);
+  if (options.cache && std::getenv("FERRULE_DUMP") == nullptr) cached.emplace(module, form, context, tuning);
   std::optional<runtime::Program> program = cached ? cached->load() : std::nullopt;
   if (!program) {
     program = emit_program(optimize(std::move(module), form, context), form, context);
@@ -133,6 +160,14 @@ void save(const runtime::Executor& model, const std::filesystem::path& path) {
   runtime::save_program(model.program(), path);
 }
 
+runtime::Value run_on(const runtime::Executor& model, const std::vector<runtime::Tensor>& inputs,
+                      const runtime::RunOptions& options) {
+  std::vector<runtime::Value> arguments = map(inputs, [](const runtime::Tensor& input) {
+    return input.dtype == DType::Unknown ? runtime::Value() : to_value(input);
+  });
+  return model.run(arguments, options);
+}
+
 ir::Module lower(const import::Source& source, const CompileOptions& options, Stage stage) {
   import::Imported program = import_source(source, options);
   if (program.question) throw unanswered(*program.question);
@@ -140,7 +175,9 @@ ir::Module lower(const import::Source& source, const CompileOptions& options, St
   ir::Module module = passes::normalize(types, program.entry);
   if (stage == Stage::Imported) return module;
   Form form = choose_form(module.main(), options.executor);
-  return optimize(std::move(module), form, make_context(options));
+  Context context = make_context(options);
+  apply_tuning(context, options);
+  return optimize(std::move(module), form, context);
 }
 
 }  // namespace ferrule::driver

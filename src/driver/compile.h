@@ -2,6 +2,7 @@
 
 #include "driver/progress.h"
 #include "import/source.h"
+#include "passes/passes.h"
 #include "runtime/executor.h"
 
 namespace ferrule::driver {
@@ -14,6 +15,10 @@ struct CompileOptions : import::ImportOptions {
   bool winograd = true;
   /// Called often, on the compiling thread. It may throw to cancel.
   std::function<void()> poll;
+  /// A tuning log. If there is none, and `cache` is set, the one in the cache folder serves.
+  std::filesystem::path tuning;
+  /// If set, it stands in for any log.
+  std::function<kernels::Choices(const passes::Tunable&)> choose;
 };
 
 /// A long compile shows its progress if standard error is a terminal.
@@ -24,6 +29,10 @@ std::shared_ptr<runtime::Executor> load(const std::filesystem::path& path, int64
                                         bool verify_weights);
 
 void save(const runtime::Executor& model, const std::filesystem::path& path);
+
+/// An input that has no dtype is left out.
+runtime::Value run_on(const runtime::Executor& model, const std::vector<runtime::Tensor>& inputs,
+                      const runtime::RunOptions& options = {});
 
 enum class Stage : uint8_t { Imported, Optimized };
 

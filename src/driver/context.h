@@ -1,7 +1,7 @@
 #pragma once
 
 #include "driver/progress.h"
-#include "target/target.h"
+#include "passes/passes.h"
 
 namespace ferrule::driver {
 
@@ -10,7 +10,7 @@ struct Context {
   Target target;
   int threads = 1;  ///< For compiling.
   Progress progress = [](std::string_view, size_t, size_t) {};
-  bool winograd = true;
+  passes::SelectOptions selection;
 };
 
 /// Whether the variable FERRULE_DUMP, a list with commas, holds `stage` or `all`.

@@ -37,7 +37,7 @@ std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, co
                  outer.progress("preparing weights", done, total);
                }};
   ir::Function fused =
-      passes::fuse(passes::select_kernels(function, host.target, /*winograd=*/false), host.target);
+      passes::fuse(passes::select_kernels(function, host.target, {.winograd = false}), host.target);
   ProgramWriter writer(fused, host);
   writer.copies_borrowed_constants = false;
   writer.add_region(fused, {});
@@ -65,7 +65,7 @@ ir::Module optimize(ir::Module module, Form form, const Context& context) {
       {"sink_transposes", each(passes::sink_transposes)},
       {"simplify", each(passes::simplify)},
       {"select_kernels",
-       each([&](const Function& f) { return passes::select_kernels(f, context.target, context.winograd); })},
+       each([&](const Function& f) { return passes::select_kernels(f, context.target, context.selection); })},
       {"fold_constants", [&](const Functions& all) { return passes::fold_constants(all, evaluate); }},
       {"fuse", each([&](const Function& f) { return passes::fuse(f, context.target); })},
   };

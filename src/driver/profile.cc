@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
+#include "driver/compile.h"
+
 namespace ferrule::driver {
 namespace {
 
@@ -40,7 +42,8 @@ std::vector<LaunchProfile> add_up_work(const runtime::Timeline& timeline, Launch
     weights_read += static_cast<double>(call.weight_bytes);
   }
   for (LaunchProfile& launch : launches) {
-    double in_loop = launch.calls > 1 ? launch.weights_in_use / static_cast<double>(launch.calls - 1) : HUGE_VAL;
+    double in_loop =
+        launch.calls > 1 ? launch.weights_in_use / static_cast<double>(launch.calls - 1) : HUGE_VAL;
     launch.weights_in_use = std::min(in_loop, distinct_weights);
   }
   return launches;
@@ -60,27 +63,30 @@ double LaunchProfile::least_seconds(Roofline& machine) const {
                    weight_bytes / machine.bytes_per_second(weights_in_use)});
 }
 
-Profile profile(const Runner& run, double seconds, bool times_launches) {
+Profile profile(const runtime::Executor& model, const std::vector<runtime::Tensor>& inputs, double seconds,
+                bool times_launches) {
   constexpr size_t most_runs = 100'000;
   runtime::Timeline timeline;
   runtime::RunOptions options{.timeline = times_launches ? &timeline : nullptr};
-  run(options);
+  run_on(model, inputs, options);
   LaunchNumbers numbers;
   Profile result{.fastest = HUGE_VAL, .launches = add_up_work(timeline, numbers)};
 
   std::vector<double> runs;
   std::vector<std::vector<double>> by_launch(numbers.size());
-  for (double spent = 0; runs.size() < 3 || (spent < seconds && runs.size() < most_runs); spent += runs.back()) {
+  for (double spent = 0; runs.size() < 3 || (spent < seconds && runs.size() < most_runs);
+       spent += runs.back()) {
     timeline.clear();
     runtime::Clock::time_point start = runtime::Clock::now();
-    run(options);
+    run_on(model, inputs, options);
     runs.push_back(seconds_between(start, runtime::Clock::now()));
     for (std::vector<double>& samples : by_launch) samples.push_back(0);
     for (const TimedLaunch& call : timeline) {
       if (auto number = numbers.find(call.launch); number != numbers.end())
         by_launch[number->second].back() += seconds_between(call.start, call.end);
     }
-    if (runs.back() < result.fastest) std::tie(result.fastest, result.timeline) = std::pair(runs.back(), timeline);
+    if (runs.back() < result.fastest)
+      std::tie(result.fastest, result.timeline) = std::pair(runs.back(), timeline);
   }
   result.seconds = median(runs);
   result.runs = std::ssize(runs);
@@ -100,7 +106,8 @@ std::string to_chrome_trace(const Profile& profile, Roofline* machine) {
                     {"GFLOP/s", static_cast<double>(call.flops) / seconds / 1e9},
                     {"GB/s", static_cast<double>(call.bytes) / seconds / 1e9}};
     if (machine != nullptr)
-      figures["share of roofline"] = launch.least_seconds(*machine) / static_cast<double>(launch.calls) / seconds;
+      figures["share of roofline"] =
+          launch.least_seconds(*machine) / static_cast<double>(launch.calls) / seconds;
     events.push_back({{"name", launch.kernel},
                       {"ph", "X"},
                       {"pid", 0},

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "driver/roofline.h"
 #include "runtime/executor.h"
 
@@ -16,7 +14,8 @@ struct LaunchProfile {
   /// How many bytes of weights are read, on average, before the same ones are read again.
   double weights_in_use = 0;
 
-  /// The time that its arithmetic, its traffic or the fetching of its weights must take, whichever is longest.
+  /// The time that its arithmetic, its traffic or the fetching of its weights must take, whichever is
+  /// longest.
   double least_seconds(Roofline& machine) const;
 };
 
@@ -28,11 +27,9 @@ struct Profile {
   runtime::Timeline timeline;           ///< Of the fastest run.
 };
 
-/// Runs a model with some options, on inputs of the caller's choice.
-using Runner = std::function<void(const runtime::RunOptions&)>;
-
-/// Runs it once to warm up, and then for about `seconds`, but at least three times.
-Profile profile(const Runner& run, double seconds, bool times_launches = true);
+/// Runs the model once to warm up, and then for about `seconds`, but at least three times.
+Profile profile(const runtime::Executor& model, const std::vector<runtime::Tensor>& inputs, double seconds,
+                bool times_launches = true);
 
 /// The fastest run in the Trace Event Format, which Chrome and Perfetto open. `machine` is null for a GPU.
 std::string to_chrome_trace(const Profile& profile, Roofline* machine);

@@ -17,10 +17,12 @@ namespace {
 constexpr int64_t read_streams = 4, floats_per_line = 16;
 
 /// A kernel that takes steps, each of which updates `count` vectors that do not depend on one another.
-loop::Kernel probe(const char* name, int64_t count, int lanes,
-                   const std::function<arith::Expr(const arith::Expr& sum, int64_t which, const arith::Expr& memory, const arith::Expr& step, const arith::Expr& steps)>& update) {
+loop::Kernel probe(
+    const char* name, int64_t count, int lanes,
+    const std::function<arith::Expr(const arith::Expr& sum, int64_t which, const arith::Expr& memory,
+                                    const arith::Expr& step, const arith::Expr& steps)>& update) {
   arith::Expr memory = arith::data_var("memory", DType::F32), out = arith::data_var("out", DType::F32),
-       steps = arith::size_var("steps");
+              steps = arith::size_var("steps");
   loop::Kernel kernel{name, {memory, out}, {steps}};
   loop::Builder b(kernel);
   arith::Exprs sums = map(iota(0, count), [&](int64_t i) { return b.local("sum", load(memory, i), lanes); });
@@ -29,6 +31,26 @@ loop::Kernel probe(const char* name, int64_t count, int lanes,
   });
   b.store(out, 0, reduce_lanes(arith::Op::Add, apply(arith::Op::Add, sums)));
   return kernel;
+}
+
+int32_t call_probe(runtime::KernelFunction kernel, void* memory, int64_t steps) {
+  float out = 0;
+  std::array<void*, 2> buffers = {memory, &out};
+  return kernel(buffers.data(), &steps, nullptr, 0, 1);
+}
+
+/// `work` gives how much it did. The best of many tries counts, since whatever else the machine does can only
+/// slow one.
+double best_rate(const std::function<double()>& work) {
+  constexpr double patience = 0.1;
+  double best = 0, spent = 0;
+  for (int tries = 0; tries < 5 || spent < patience; ++tries) {
+    runtime::Clock::time_point start = runtime::Clock::now();
+    double done = work(), seconds = runtime::seconds_between(start, runtime::Clock::now());
+    best = std::max(best, done / seconds);
+    spent += seconds;
+  }
+  return best;
 }
 
 }  // namespace
@@ -41,56 +63,50 @@ Roofline::Roofline(int threads) : threads_(threads) {
   loop::Kernel multiply = probe("multiply", chains, lanes, [](const arith::Expr& sum, const auto&...) {
     return fma(sum, like(sum, 0.5), like(sum, 0.5));
   });
-  loop::Kernel read = probe(
-      "read", read_streams, floats_per_line,
-      [](const arith::Expr& sum, int64_t stream, const arith::Expr& memory, const arith::Expr& step, const arith::Expr& steps) {
-        return sum + load(memory, (stream * steps + step) * floats_per_line + arith::lane_index(floats_per_line));
-      });
+  loop::Kernel read = probe("read", read_streams, floats_per_line,
+                            [](const arith::Expr& sum, int64_t stream, const arith::Expr& memory,
+                               const arith::Expr& step, const arith::Expr& steps) {
+                              return sum + load(memory, (stream * steps + step) * floats_per_line +
+                                                            arith::lane_index(floats_per_line));
+                            });
   library_.emplace(codegen::compile_native({multiply, read}, target, 1, [](size_t) {}));
 }
 
-double Roofline::least_seconds(const char* kernel, void* memory, int64_t share, int64_t steps, int64_t passes) const {
-  constexpr double patience = 0.15;
-  runtime::KernelFunction function = library_->kernel(kernel);
-  runtime::Team team(threads_);
-  double least = HUGE_VAL, spent = 0;
-  for (int tries = 0; tries < 5 || spent < patience; ++tries) {
-    runtime::Clock::time_point start = runtime::Clock::now();
-    team.run(threads_, [&](int64_t task, int /*member*/) {
-      float out = 0;
-      std::array<void*, 2> buffers = {static_cast<char*>(memory) + task * share, &out};
-      for (int64_t pass = 0; pass < passes; ++pass) function(buffers.data(), &steps, nullptr, 0, 1);
-      return 0;
-    });
-    double seconds = runtime::seconds_between(start, runtime::Clock::now());
-    least = std::min(least, seconds);
-    spent += seconds;
-  }
-  return least / static_cast<double>(passes);
+double Roofline::multiply() const {
+  constexpr int64_t steps = 1 << 14;
+  int64_t tasks = int64_t{64} * threads_;
+  std::array<float, 32> starts{};
+  runtime::KernelFunction kernel = library_->kernel("multiply");
+  runtime::Team(threads_).run(tasks, [&](int64_t, int) { return call_probe(kernel, starts.data(), steps); });
+  return static_cast<double>(flops_per_step_ * steps * tasks);
 }
 
 double Roofline::flops_per_second() {
-  constexpr int64_t steps = 1 << 20;
-  std::array<float, 32> starts{};
-  if (!flops_per_second_) {
-    flops_per_second_ = static_cast<double>(flops_per_step_ * steps * threads_) /
-                        least_seconds("multiply", starts.data(), 0, steps, 1);
-  }
+  if (!flops_per_second_) flops_per_second_ = best_rate([this] { return multiply(); });
   return *flops_per_second_;
 }
 
 double Roofline::bytes_per_second(double footprint) {
   constexpr int64_t bytes_per_try = 1 << 26, step_bytes = read_streams * floats_per_line * sizeof(float);
   // A smaller footprint is no slower to read, so rounding down keeps the figure a ceiling.
-  auto bytes = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::clamp(footprint, 0x1p16, 0x1p30))));
+  auto bytes = static_cast<int64_t>(std::clamp(footprint, 0x1p16, 0x1p30));
+  bytes -= bytes % static_cast<int64_t>(std::bit_floor<uint64_t>(bytes) / (bytes < bytes_per_try ? 1 : 8));
   auto [entry, is_new] = bytes_per_second_.try_emplace(bytes);
   if (!is_new) return entry->second;
-  int64_t steps = ceil_div(bytes, step_bytes * threads_);
-  bytes = steps * step_bytes * threads_;
-  std::shared_ptr<void> memory = runtime::allocate(bytes);
-  std::memset(memory.get(), 0, bytes);
-  return entry->second = static_cast<double>(bytes) /
-                         least_seconds("read", memory.get(), steps * step_bytes, steps, ceil_div(bytes_per_try, bytes));
+
+  int64_t steps = ceil_div(bytes, step_bytes * threads_), share = steps * step_bytes,
+          passes = ceil_div(bytes_per_try, bytes);
+  std::shared_ptr<void> memory = runtime::allocate(share * threads_);
+  std::memset(memory.get(), 0, share * threads_);
+  runtime::KernelFunction kernel = library_->kernel("read");
+  return entry->second = best_rate([&] {
+           runtime::Team(threads_).run(threads_, [&](int64_t task, int) {
+             for (int64_t pass = 0; pass < passes; ++pass)
+               call_probe(kernel, static_cast<char*>(memory.get()) + task * share, steps);
+             return 0;
+           });
+           return static_cast<double>(share * threads_ * passes);
+         });
 }
 
 }  // namespace ferrule::driver

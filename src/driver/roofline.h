@@ -17,11 +17,11 @@ class Roofline {
   /// For reading `footprint` bytes over and over, from whichever cache or memory holds that many.
   double bytes_per_second(double footprint);
 
- private:
-  /// The fastest of many tries, since whatever else the machine does can only slow one. Each thread
-  /// gets its own `share` of the bytes at `memory`.
-  double least_seconds(const char* kernel, void* memory, int64_t share, int64_t steps, int64_t passes) const;
+  /// Does a few milliseconds of those multiply-adds, and gives their number of flops. For a benchmark that
+  /// takes turns with them.
+  double multiply() const;
 
+ private:
   int threads_;
   int64_t flops_per_step_ = 0;
   std::optional<runtime::Library> library_;

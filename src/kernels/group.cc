@@ -5,6 +5,7 @@
 #include "arith/rewrite.h"
 #include "ir/structural.h"
 #include "ops/layout.h"
+#include "ops/reduce.h"
 
 namespace ferrule::kernels {
 namespace {
@@ -24,7 +25,7 @@ Group::Group(const ir::Function& function, loop::Kernel& kernel)
     : function_(function), result_(function.results()[0]) {
   for (const ir::Expr& param : function.params) {
     ir::TensorInfo info = info_of(param);
-    formulas_.emplace(
+    params_.emplace(
         param, te::placeholder(kernel.buffers.emplace_back(arith::data_var("in", info.dtype)), info.shape));
   }
   out_ = kernel.buffers.emplace_back(arith::data_var("out", info_of(result_).dtype));
@@ -32,18 +33,27 @@ Group::Group(const ir::Function& function, loop::Kernel& kernel)
 
   for (const ir::Binding& binding : std::views::reverse(function.bindings())) {
     const auto& call = binding.value.get<ir::OpCall>();
-    if (call.op->fusion >= ir::Fusion::Contraction) anchor_ = &binding;
+    if (call.op->fusion >= ir::Fusion::Contraction) (anchor_ == nullptr ? anchor_ : scores_) = &binding;
+    if (ir::match<ops::Softmax>(&call)) softmax_ = &binding;
     if (binding.var == result_ && ir::match<ops::Reshape>(&call) && call.args[0].as<ir::Var>() != nullptr)
       result_ = call.args[0];
   }
   if (anchor_ != nullptr) {
     ir::TensorInfo info = info_of(anchor_->var);
     anchor_element_ = arith::data_var("anchor", info.dtype);
-    epilogue_ = formulas_;
+    epilogue_ = params_;
     epilogue_.emplace(anchor_->var, te::compute(info.shape, [&](const Index&) { return anchor_element_; }));
     complete(epilogue_);
   }
-  complete(formulas_);
+  complete(formulas_ = params_);
+}
+
+te::Tensor Group::formula_given(const ir::Expr& atom, const ir::Binding& known,
+                                const te::Tensor& given) const {
+  Formulas formulas = params_;
+  formulas.emplace(known.var, given);
+  complete(formulas);
+  return formulas.at(atom);
 }
 
 te::Tensors Group::tensors_of(const ir::Exprs& atoms, const Formulas& formulas) {

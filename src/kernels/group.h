@@ -22,7 +22,14 @@ class Group {
   }
   Exprs anchor_shape() const { return info_of(anchor_->var).shape; }
   /// With whatever was fused before the anchor.
-  te::Tensors anchor_operands() const { return tensors_of(anchor()->args, formulas_); }
+  te::Tensors anchor_operands() const { return operands_of(*anchor()); }
+  te::Tensors operands_of(const ir::OpCall& call) const { return tensors_of(call.args, formulas_); }
+
+  /// In attention, the contraction and the softmax that lead to the anchor's first operand; else null.
+  const ir::Binding* scores() const { return scores_; }
+  const ir::Binding* softmax() const { return scores_ != nullptr ? softmax_ : nullptr; }
+  /// The formula for `atom`, if `known` had the formula `given`.
+  te::Tensor formula_given(const ir::Expr& atom, const ir::Binding& known, const te::Tensor& given) const;
 
   /// The group's result. Reshapes at its end are left off, since they move nothing.
   const te::Tensor& result() const { return formulas_.at(result_); }
@@ -42,10 +49,10 @@ class Group {
   void complete(Formulas& formulas) const;
 
   const ir::Function& function_;
-  const ir::Binding* anchor_ = nullptr;
+  const ir::Binding *anchor_ = nullptr, *scores_ = nullptr, *softmax_ = nullptr;
   ir::Expr result_;
   Expr out_;
-  Formulas formulas_;
+  Formulas params_, formulas_;
 
   // The same group, with a variable standing for the anchor's element.
   Expr anchor_element_;

@@ -22,7 +22,8 @@ ir::Dim flops_of(const ir::Binding& binding) {
   ir::Dim terms = 0;
   for (const ir::Dim& sum : find_all(formula.definition().body, arith::Op::Reduce))
     terms = terms + product(map(te::reduction_axes(sum), [](const ir::Dim& axis) { return axis->extent; }));
-  return result.count() * max(terms, 1) * (is_product ? 2 : 1);
+  if (!is_product) return result.count() * max(terms, 1);
+  return result.count() * max(terms, 1) * 2 / (byte_size(result.dtype) / byte_size(operands[1].dtype()));
 }
 
 /// A slice or a lookup reads no more elements than it gives.

@@ -12,7 +12,7 @@ namespace {
 
 /// About what it costs to hand a task to another core and to fetch its results back.
 constexpr int64_t cycles_per_task = 6000;
-constexpr int64_t threads_for_items = 128;
+constexpr int64_t threads_for_items = 128, most_tasks = 1 << 13;
 
 }  // namespace
 
@@ -51,7 +51,8 @@ void Builder::parallel(const Expr& items, const Expr& cycles, const Body& body) 
     if (is_whole_kernel) kernel_.max_tasks = max(items, 1);
     return;
   }
-  kernel_.max_tasks = max(min(items, cycles / cycles_per_task), 1);
+  kernel_.max_tasks =
+      max(min(substitute(items, arith::pair_up({kernel_.tasks}, {most_tasks})), cycles / cycles_per_task), 1);
   if (kernel_.max_tasks == 1) return loop("item", items, body);
   Expr var = index_var("item", items);
   block_->push_back({For{LoopKind::Parallel, var, 0, items, collect([&] { body(var); })}});
@@ -63,6 +64,11 @@ void Builder::parallel(const Exprs& shape, const Expr& cycles, const NestBody& b
     for (size_t axis = 0; axis < shape.size(); ++axis) index[axis] = let_index("i", index[axis], shape[axis]);
     body(index);
   });
+}
+
+const Expr& Builder::tasks() {
+  if (is_const(kernel_.tasks)) kernel_.tasks = arith::size_var("tasks");
+  return kernel_.tasks;
 }
 
 void Builder::blocks(const Expr& count, int threads, const Body& body) {

@@ -28,6 +28,9 @@ class Builder {
   /// Spreads a nest over the threads as one loop.
   void parallel(const Exprs& shape, const Expr& cycles, const NestBody& body);
 
+  /// How many tasks share a parallel loop on a CPU, in this call. Its number of items may grow with that.
+  const Expr& tasks();
+
   /// Runs `count` blocks of `threads` threads on a GPU.
   void blocks(const Expr& count, int threads, const Body& body);
   const Expr& thread() const { return kernel_.thread; }

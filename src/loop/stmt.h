@@ -85,6 +85,7 @@ struct Kernel {
   std::vector<Scratch> scratch;
   Expr max_tasks = 1;  ///< Into how many shares the work is worth splitting; on a GPU, how many threads.
   Block body;
+  Expr tasks = 1;  ///< On a CPU, into how many it has been split.
 
   bool on_gpu = false;
   int threads = 1;  ///< In a block.

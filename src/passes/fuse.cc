@@ -1,6 +1,7 @@
 // Fusion works in two sweeps. Going forward, each contraction and reduction takes the longest run of
 // operators after it that has a single result: its epilogue. Going backward, each operator still alone
-// joins the group that holds all its users, if that repeats no work.
+// joins the group that holds all its users, if that repeats no work. Attention is found on the way forward: a
+// matmul, whole rows of which go through a softmax into another, joins that one.
 
 #include <ranges>
 #include <set>
@@ -43,7 +44,8 @@ class Fuser {
 
   ir::Function fuse() {
     for (size_t n = 0; n < nodes_.size(); ++n) {
-      if (nodes_[n].group == none && nodes_[n].fusion() >= Fusion::Reduction) start_at_anchor(n);
+      if (nodes_[n].group == none && nodes_[n].fusion() >= Fusion::Reduction && !start_attention(n))
+        start_at_anchor(n);
     }
     for (size_t n = nodes_.size(); n-- > 0;) {
       if (nodes_[n].group == none && !join_users(n)) start_alone(n);
@@ -156,6 +158,56 @@ class Fuser {
     int lanes = target_.lanes(from.dtype);
     return from.dim(-1) == node.info.dim(-1) ||
            (node.info.dim(-1) % lanes == 0 && from.dim(-1) % node.info.dim(-1) == 0);
+  }
+
+  // ---- Attention ----
+
+  bool start_attention(size_t scores) {
+    if (!has_own_panels(nodes_[scores])) return false;
+    std::vector<size_t> run = {scores};
+    std::set<size_t> frontier = nodes_[scores].users;
+    bool has_softmax = false;
+    while (!nodes_[run.back()].escapes && !frontier.empty() && run.size() < most_nodes / 2) {
+      size_t next = frontier.extract(frontier.begin()).value();
+      const Node& node = nodes_[next];
+      if (node.group != none) return false;
+      if (node.fusion() == Fusion::Contraction) {
+        if (!has_softmax || !frontier.empty() || !mixes_by(node, run)) return false;
+        start_at_anchor(next);
+        for (size_t n : run) {
+          add(n, node.group, nodes_.size() + next);
+          nodes_[n].in_norm = nodes_[n].is_repeated = n != scores;
+        }
+        return true;
+      }
+      std::optional<ops::Softmax> softmax = match<ops::Softmax>(node.call);
+      bool keeps_to_rows = softmax ? !has_softmax && frontier.empty() && softmax->axis == node.info.rank() - 1
+                                   : node.fusion() == Fusion::Elementwise || match<ops::Reshape>(node.call);
+      const ir::TensorInfo& all = nodes_[scores].info;
+      if (!keeps_to_rows || node.info.count() != all.count() || node.info.rank() == 0 ||
+          node.info.dim(-1) != all.dim(-1))
+        return false;
+      has_softmax = has_softmax || softmax;
+      run.push_back(next);
+      frontier.insert(node.users.begin(), node.users.end());
+    }
+    return false;
+  }
+
+  /// Whether it is a matmul in which no two matrices share their panels.
+  static bool has_own_panels(const Node& node) {
+    if (!match<kernels::PackedMatmul>(node.call)) return false;
+    ir::Dims panels = info_of(node.call->args[1]).shape;
+    return sublist(panels, 0, std::ssize(panels) - 3) == sublist(node.info.shape, 0, node.info.rank() - 2);
+  }
+
+  /// Whether `node` multiplies the last of `run` by other data, with the same rows to a matrix as the first.
+  bool mixes_by(const Node& node, const std::vector<size_t>& run) const {
+    const Node &first = nodes_[run[0]], &last = nodes_[run.back()];
+    auto gives_values = [&](size_t n) { return nodes_[n].binding->var == node.call->args[1]; };
+    return has_own_panels(node) && node.call->args[0] == last.binding->var &&
+           std::ranges::none_of(run, gives_values) && node.info.dim(-2) == first.info.dim(-2) &&
+           last.info.shape == with_entry(node.info.shape, node.info.rank() - 1, first.info.dim(-1));
   }
 
   // ---- Producers ----

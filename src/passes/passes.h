@@ -7,6 +7,7 @@
 
 #include "ir/builder.h"
 #include "ir/types/checker.h"
+#include "kernels/cpu/choices.h"
 #include "target/target.h"
 
 namespace ferrule::passes {
@@ -45,9 +46,21 @@ ir::Function sink_transposes(const ir::Function& function);
 /// constant weights and biases before them.
 ir::Function simplify(const ir::Function& function);
 
-/// Rewrites matmuls and convolutions into the forms that the kernel generators take. With `winograd`,
-/// 3x3 convolutions use that algorithm where it pays.
-ir::Function select_kernels(const ir::Function& function, const Target& target, bool winograd);
+/// A matmul or a convolution, as a tuner sees it.
+struct Tunable {
+  std::string key;  ///< Its operator, attributes and types. Those that share one get the same choices.
+  Origin origin;
+  Ints winograd_sides;  ///< Those that it could use.
+};
+
+struct SelectOptions {
+  bool winograd = true;  ///< Whether convolutions use that algorithm where it pays.
+  std::function<kernels::Choices(const Tunable&)> choose;
+};
+
+/// Rewrites matmuls and convolutions into the forms that the kernel generators take. Those of quantised
+/// tensors become integer ones.
+ir::Function select_kernels(const ir::Function& function, const Target& target, const SelectOptions& options);
 
 /// Computes everything that depends on constants alone, in one call of `evaluate`, and once for all the
 /// functions that need it. A result that would be far larger than what it is made from is left for run time.

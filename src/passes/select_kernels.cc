@@ -6,39 +6,143 @@
 #include "ops/matmul.h"
 #include "ops/reduce.h"
 #include "passes/passes.h"
-#include "passes/rewrite.h"
+#include "passes/quantized.h"
 
 namespace ferrule::passes {
 namespace {
 
-Value select_matmul(const Value& a, const Value& b, const Target& target) {
-  return call(kernels::PackedMatmul{{b.dim(-1)}}, {a, kernels::pack_panels(b, target)});
-}
+/// Rewrites one matmul or convolution for a CPU.
+class Selector {
+ public:
+  Selector(const Site& site, const Target& target, const SelectOptions& options)
+      : site_(site), target_(target), options_(options), conv_(ir::match<ops::Conv>(&site.call)) {}
 
-Value select_conv(const ops::Conv& conv, Value x, const Value& w, const Target& target, bool winograd) {
-  if (kernels::is_depthwise({&ir::op_named(ops::Conv::name), ir::encode_attrs(conv), {x.atom(), w.atom()}}))
-    return call(conv, {x, w});
-  if (std::optional<int64_t> tile = winograd ? kernels::choose_winograd_tile(conv, x, w) : std::nullopt) {
-    return kernels::winograd_conv(
-        conv, x, w, *tile, [&](const Value& a, const Value& b) { return select_matmul(a, b, target); });
-  }
-  // One padded copy costs little beside the arithmetic, and frees the inner loops of all conditions.
-  if (conv.is_padded())
-    x = pad_with_zeros(x, concat(concat({0}, conv.before), {0}), concat(concat({0}, conv.after), {0}));
-
-  ir::Dim depth = product(sublist(w.shape(), 0, w.rank() - 1));
-  if (conv.groups == 1 && product(sublist(w.shape(), 0, conv.axes())) == 1) {
-    ops::Slice pixels = ops::Slice::whole(x.shape());
-    for (int64_t axis = 0; axis < conv.axes(); ++axis) {
-      pixels.steps[axis + 1] = conv.strides[axis];
-      pixels.sizes[axis + 1] = ceil_div(x.dim(axis + 1), conv.strides[axis]);
+  Value select() {
+    if (!conv_ && !ir::match<ops::Matmul>(&site_.call)) return {};
+    DType dtype = site_.operands[0].dtype();
+    Value a = widened(site_.operands[0]), b = widened(site_.operands[1]);
+    if (conv_ && kernels::is_depthwise({site_.call.op, site_.call.attrs, {a.atom(), b.atom()}}))
+      return cast(dtype, call(*conv_, {a, b}));
+    if (Value exact =
+            multiply_quantized(site_, target_, [&](const Value& left, const Value& right, const Value& zero) {
+              ask({});
+              interleave_ = 4 / byte_size(left.dtype());
+              return conv_ ? convolve(left, right, zero) : multiply(left, right);
+            })) {
+      return exact;
     }
-    return select_matmul(call(pixels, {x}), reshape(w, {depth, w.dim(-1)}), target);
+    if (!conv_ && is_used_once(a, b)) {
+      Value terms =
+          reshape(a, with_entry(with_entry(a.shape(), a.rank() - 2, a.dim(-1)), a.rank() - 1, 1)) * b;
+      return cast(dtype, reduce("add", terms, {terms.rank() - 2}));
+    }
+    if (conv_) return cast(dtype, convolve_floats(a, b));
+    ask({});
+    return cast(dtype, multiply(a, b));
   }
-  Value by_group = swap_axes(reshape(w, {depth, conv.groups, w.dim(-1) / conv.groups}), 0, 1);
-  return call(kernels::PackedConv{conv.strides, conv.dilations, w.shape()},
-              {x, kernels::pack_panels(by_group, target)});
-}
+
+ private:
+  /// Whether each element of `b` is computed at run time and serves one product, so that packing cannot pay.
+  static bool is_used_once(const Value& a, const Value& b) {
+    ir::Dims batch = sublist(a.shape(), 0, a.rank() - 2);
+    return a.dim(-2) == 1 && !b.builder().is_constant(b.atom()) &&
+           (product(batch) == 1 || batch == sublist(b.shape(), 0, b.rank() - 2));
+  }
+
+  void ask(Ints winograd_sides) {
+    if (!options_.choose) return;
+    std::string key = site_.call.op->name + join(site_.operands, "", [](const Value& x) {
+                        return " " + to_string(info_of(x.atom()));
+                      });
+    if (conv_) {
+      for_each_field(*conv_, [&]<class T>(const char* name, const T& value) {
+        if constexpr (std::is_scalar_v<T>) {
+          key += fmt::format(" {}={}", name, value);
+        } else {
+          key += fmt::format(" {}={}", name, bracketed(value));
+        }
+      });
+    }
+    choices_ = options_.choose({key, site_.builder.origin(), std::move(winograd_sides)});
+  }
+
+  kernels::Packed packed() const { return {choices_, interleave_}; }
+
+  Value pack(const Value& matrix) const {
+    int64_t lanes = target_.lanes(matrix.dtype()),
+            vectors = std::min(choices_.panel_vectors, kernels::Choices::most_vectors);
+    if (vectors < 1) vectors = kernels::choose_panel_vectors(matrix.dim(-1), lanes, target_);
+    return kernels::pack_panels(matrix, vectors * lanes, interleave_);
+  }
+
+  /// With zeros after `axis`, up to a whole number of steps.
+  Value fill_steps(const Value& x, int64_t axis) const {
+    return pad_axis(x, x.rank() + axis, 0, ceil_div(x.dim(axis), interleave_) * interleave_ - x.dim(axis));
+  }
+
+  Value multiply(const Value& a, const Value& b) const {
+    return call(kernels::PackedMatmul{packed(), {b.dim(-1)}}, {fill_steps(a, -1), pack(fill_steps(b, -2))});
+  }
+
+  Value convolve_floats(const Value& x, const Value& w) {
+    // Winograd's algorithm is written for two axes.
+    ops::Conv flat = *conv_;
+    Value image = x, window = w;
+    if (flat.axes() == 1) {
+      flat = {{{1, flat.strides[0]}, {1, flat.dilations[0]}, {0, flat.before[0]}, {0, flat.after[0]}},
+              flat.groups};
+      image = reshape(x, {x.dim(0), 1, x.dim(1), x.dim(2)});
+      window = with_rank(w, 4);
+    }
+    std::optional<kernels::WinogradTile> tile = choose_winograd(flat, image, window);
+    if (!tile) return convolve(x, w, x.scalar(0.0));
+    Value y = kernels::winograd_conv(flat, image, window, *tile,
+                                     [&](const Value& a, const Value& b) { return multiply(a, b); });
+    return conv_->axes() == 1 ? drop_axes(y, {1}) : y;
+  }
+
+  std::optional<kernels::WinogradTile> choose_winograd(const ops::Conv& conv, const Value& x,
+                                                       const Value& w) {
+    std::map<int64_t, kernels::WinogradTile> by_side;
+    for (const kernels::WinogradTile& tile : kernels::winograd_tiles(conv, x, w)) {
+      if (options_.winograd) by_side[std::max(tile.side(0), tile.side(1))] = tile;
+    }
+    ask(map(by_side, [](const auto& entry) { return entry.first; }));
+    if (by_side.empty() || choices_.winograd_side == kernels::Choices::direct) return std::nullopt;
+    auto chosen = by_side.find(choices_.winograd_side);
+    return chosen != by_side.end() ? chosen->second : kernels::choose_winograd_tile(conv, x, w, target_);
+  }
+
+  /// `zero` is what the padding holds.
+  Value convolve(Value x, Value w, const Value& zero) const {
+    const ops::Conv& conv = *conv_;
+    ir::Dim channels = w.dim(-2);
+    w = fill_steps(w, -2);
+    // One padded copy costs little beside the arithmetic, and frees the inner loops of all conditions.
+    x = call(ops::Pad{concat(concat({0}, conv.before), {0}),
+                      concat(concat({0}, conv.after), {w.dim(-2) - channels})},
+             {x, zero});
+
+    ir::Dim depth = product(sublist(w.shape(), 0, w.rank() - 1));
+    if (conv.groups == 1 && product(sublist(w.shape(), 0, conv.axes())) == 1) {
+      ops::Slice pixels = ops::Slice::whole(x.shape());
+      for (int64_t axis = 0; axis < conv.axes(); ++axis) {
+        pixels.steps[axis + 1] = conv.strides[axis];
+        pixels.sizes[axis + 1] = ceil_div(x.dim(axis + 1), conv.strides[axis]);
+      }
+      return multiply(call(pixels, {x}), reshape(w, {depth, w.dim(-1)}));
+    }
+    Value by_group = swap_axes(reshape(w, {depth, conv.groups, w.dim(-1) / conv.groups}), 0, 1);
+    return call(kernels::PackedConv{packed(), conv.strides, conv.dilations, w.shape()}, {x, pack(by_group)});
+  }
+
+  const Site& site_;
+  const Target& target_;
+  const SelectOptions& options_;
+  std::optional<ops::Conv> conv_;
+  kernels::Choices choices_;
+  int64_t interleave_ = 1;
+};
 
 /// A GPU gives one block to each result of a reduction. With few results from many terms, partial results
 /// come first.
@@ -64,17 +168,11 @@ Value reduce_in_two_steps(const Site& site) {
 
 }  // namespace
 
-ir::Function select_kernels(const ir::Function& function, const Target& target, bool winograd) {
+ir::Function select_kernels(const ir::Function& function, const Target& target,
+                            const SelectOptions& options) {
   // A GPU's generators take their operands as they are, and stage them in shared memory.
   if (target.is_gpu()) return rewrite_calls(function, reduce_in_two_steps);
-  return rewrite_calls(function, [&](const Site& site) -> Value {
-    std::optional<ops::Conv> conv = ir::match<ops::Conv>(&site.call);
-    if (!conv && !ir::match<ops::Matmul>(&site.call)) return {};
-    DType dtype = site.operands[0].dtype();
-    Value a = cast(accumulator_of(dtype), site.operands[0]),
-          b = cast(accumulator_of(dtype), site.operands[1]);
-    return cast(dtype, conv ? select_conv(*conv, a, b, target, winograd) : select_matmul(a, b, target));
-  });
+  return rewrite_calls(function, [&](const Site& site) { return Selector(site, target, options).select(); });
 }
 
 }  // namespace ferrule::passes

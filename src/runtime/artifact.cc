@@ -1,8 +1,11 @@
 #include "runtime/artifact.h"
 
+#include <sys/mman.h>
+
 #include <array>
 #include <cstring>
 
+#include "runtime/memory.h"
 #include "support/error.h"
 #include "support/fields.h"
 #include "support/hash.h"
@@ -89,13 +92,25 @@ void save_program(const Program& program, const std::filesystem::path& path) {
   std::ranges::copy(magic, header.magic.begin());
   header.checksum = header.compute_checksum();
 
+  // The system caches a file in huge pages if it is written in such pieces, and can then map it that way.
   AtomicFile file(path);
-  file.write(header.bytes());
-  file.write(index);
+  std::string piece;
+  auto write = [&](std::string_view bytes) {
+    while (!bytes.empty()) {
+      std::string_view fitting = bytes.substr(0, huge_page - piece.size());
+      bytes.remove_prefix(fitting.size());
+      if (piece.append(fitting).size() < huge_page) return;
+      file.write(piece);
+      piece.clear();
+    }
+  };
+  write(header.bytes());
+  write(index);
   for (size_t i = 0; i < contents.size(); ++i) {
-    file.write(std::string(sections[i].offset - file.size(), '\0'));
-    file.write(contents[i].view);
+    write(std::string(sections[i].offset - file.size() - piece.size(), '\0'));
+    write(contents[i].view);
   }
+  file.write(piece);
   file.commit();
 }
 
@@ -106,6 +121,8 @@ Program load_program(const std::filesystem::path& path, bool verify_weights) {
     return Error(ErrorKind::Format, "{} is damaged: {}", name, how);
   };
 
+  if (file.view.size() >= huge_page)
+    madvise(const_cast<char*>(file.view.data()), file.view.size(), MADV_HUGEPAGE);
   if (file.view.empty()) throw Error(ErrorKind::Format, "{} is empty", name);
   if (!magic.starts_with(file.view.substr(0, magic.size()))) {
     throw Error(ErrorKind::Format, "{} is not a compiled Ferrule model, or its start is damaged", name)

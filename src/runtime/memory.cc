@@ -13,7 +13,7 @@
 namespace ferrule::runtime {
 namespace {
 
-constexpr size_t huge_page = 2 << 20, small_block = 256;
+constexpr size_t small_block = 256;
 
 /// The kernel may promise more than the machine has, and kill the process when it is touched.
 size_t machine_memory() {

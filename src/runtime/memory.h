@@ -8,6 +8,7 @@ namespace ferrule::runtime {
 
 /// Every large buffer that Ferrule allocates starts on a cache line.
 inline constexpr int64_t buffer_alignment = 64;
+inline constexpr size_t huge_page = 2 << 20;
 
 /// Uninitialised memory, straight from the system. Large blocks ask for huge pages. Throws
 /// `ErrorKind::Memory`.

@@ -15,7 +15,13 @@ struct RegionPlan {
 
   /// For a launch that has just ended.
   TimedLaunch timed(const Program& program, const Launch& launch, Clock::time_point start) const {
-    return {&program, &launch, start, Clock::now(), sizes[launch.flops], sizes[launch.bytes], sizes[launch.weight_bytes]};
+    return {&program,
+            &launch,
+            start,
+            Clock::now(),
+            sizes[launch.flops],
+            sizes[launch.bytes],
+            sizes[launch.weight_bytes]};
   }
 };
 

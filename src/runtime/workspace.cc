@@ -17,7 +17,8 @@ Workspace::Workspace(const Program& program, std::span<const KernelFunction> ker
                      const DeviceProgram* loaded)
     : program_(program), kernels_(kernels), threads_(threads) {
   if (loaded != nullptr) runner_.emplace(*loaded);
-  plans_ = map(program.regions, [](const Region& region) { return Plan{.region = &region, .sizes = region.sizes}; });
+  plans_ = map(program.regions,
+               [](const Region& region) { return Plan{.region = &region, .sizes = region.sizes}; });
 }
 
 std::span<const int64_t> Workspace::read(const std::vector<SizeRegister>& registers) {
@@ -105,19 +106,25 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
   };
 
   Team team(plan.is_threaded ? threads_ : 1);
-  int64_t task_limit = team.size() == 1 ? 1 : team.size() * tasks_per_thread;
   for (const Launch& launch : region.launches) {
     if (!plan.has_work(launch)) continue;
     Clock::time_point start = timeline != nullptr ? Clock::now() : Clock::time_point();
     addresses_.clear();
     for (int32_t buffer : launch.buffers) addresses_.push_back(address_of(buffer));
-    int64_t tasks = std::clamp<int64_t>(plan.sizes[launch.max_tasks], 1, task_limit);
+    int64_t most_tasks = plan.sizes[launch.max_tasks];
+    // A loop's one large kernel goes back and forth over its weights, and so starts with those still in the
+    // cache.
+    bool repeats = most_tasks > 1 && !program_.is_graph() && std::exchange(last_large_, &launch) == &launch;
+    if (most_tasks > 1) goes_back_ = repeats && !goes_back_;
+    int64_t limit = team.size() > 1 || repeats ? team.size() * tasks_per_thread : 1;
+    int64_t tasks = std::clamp<int64_t>(most_tasks, 1, limit);
     // With equal shares, each member meets the same weights in every run, and finds them in its own cache.
     if (tasks > team.size()) tasks -= tasks % team.size();
     auto task = [kernel = kernels_[launch.kernel], buffers = addresses_.data(),
-                 sizes = read(launch.sizes).data(), arena, stride = plan.scratch_stride,
-                 tasks](int64_t number, int member) {
-      return kernel(buffers, sizes, arena + member * stride, number, tasks);
+                 sizes = read(launch.sizes).data(), arena, stride = plan.scratch_stride, tasks,
+                 share = repeats && goes_back_ ? ceil_div(tasks, team.size()) : 1](int64_t number,
+                                                                                   int member) {
+      return kernel(buffers, sizes, arena + member * stride, number + share - 1 - number % share * 2, tasks);
     };
     int32_t status = tasks == 1 ? task(0, 0) : team.run(tasks, task);
     if (status != 0) throw index_error().at(launch.origin(status - 1));

@@ -49,6 +49,9 @@ class Workspace {
   int64_t arena_bytes_ = -1;
   std::optional<DeviceRunner> runner_;
 
+  const Launch* last_large_ = nullptr;
+  bool goes_back_ = false;
+
   Ints read_sizes_;
   std::vector<void*> addresses_;
 };

@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace ferrule {
@@ -27,6 +29,8 @@ const std::vector<std::string>& host_features() {
     FERRULE_DETECT("avx512bw");
     FERRULE_DETECT("avx512dq");
     FERRULE_DETECT("avx512vl");
+    FERRULE_DETECT("avx512vnni");
+    FERRULE_DETECT("avxvnni");
 #undef FERRULE_DETECT
     unsigned a = 0, b = 0, c = 0, d = 0;
     if (__builtin_cpu_supports("avx") && __get_cpuid(1, &a, &b, &c, &d) != 0 && (c & bit_F16C) != 0) {
@@ -42,7 +46,11 @@ const std::vector<std::string>& host_features() {
 std::string host_architecture() { return "aarch64"; }
 
 const std::vector<std::string>& host_features() {
-  static const std::vector<std::string> features = {"neon"};
+  static const std::vector<std::string> features = [] {
+    std::vector<std::string> found = {"neon"};
+    if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) found.emplace_back("dotprod");
+    return found;
+  }();
   return features;
 }
 

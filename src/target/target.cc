@@ -23,6 +23,14 @@ Target describe(std::string_view name, std::string architecture, std::vector<std
   } else if (contains(target.features, "avx")) {
     target.vector_bytes = 32;
   }
+  if (contains(target.features, target.vector_bytes == 64 ? "avx512vnni" : "avxvnni")) {
+    target.dot_left = DType::U8;
+    target.dot_right = DType::I8;
+  } else if (contains(target.features, "dotprod")) {
+    target.dot_left = target.dot_right = DType::I8;
+  } else if (contains(target.features, target.vector_bytes == 16 ? "sse4.2" : "avx2")) {
+    target.dot_left = target.dot_right = DType::I16;
+  }
   return target;
 }
 
@@ -67,13 +75,15 @@ Target Target::named(std::string_view name) {
   if (name == "x86-64-v3") return describe(name, "x86_64", v3);
   if (name == "x86-64-v4") return describe(name, "x86_64", v4);
   if (name == "aarch64") return describe(name, "aarch64", {"neon"});
+  if (name == "x86-64-v4+vnni") return describe(name, "x86_64", concat(v4, {"avx512vnni"}));
+  if (name == "aarch64+dotprod") return describe(name, "aarch64", {"neon", "dotprod"});
   if (name == "cuda") return describe_gpu(name, "cuda", 80, 99 << 10);
   if (name == "cuda-sm70") return describe_gpu(name, "cuda", 70, 48 << 10);
   if (name == "vulkan") return describe_gpu(name, "vulkan", 0, 32 << 10);
   throw Error(ErrorKind::Value, "unknown target {}", quote(name))
       .hint(
-          "the targets are cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda, cuda-sm70 and "
-          "vulkan");
+          "the targets are cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, aarch64, "
+          "aarch64+dotprod, cuda, cuda-sm70 and vulkan");
 }
 
 std::string to_string(const Target& t) {

@@ -21,6 +21,9 @@ struct Target {
   int vector_registers = 16;
   int fma_ports = 2, fma_latency = 4, load_ports = 2;
   int64_t l2_bytes = 512 << 10;  ///< The largest cache that a core has to itself.
+  /// The small integers of which one lane can multiply several pairs and add them up. Unknown if there are
+  /// none.
+  DType dot_left = DType::Unknown, dot_right = DType::Unknown;
 
   /// `cuda` or `vulkan`, and empty for a CPU. The CPU above then only works out sizes.
   std::string device;
@@ -33,7 +36,7 @@ struct Target {
   int lanes(DType dtype) const { return vector_bytes / std::max(byte_size(dtype), 4); }
 
   /// `cpu` is this machine. `x86-64-v2`, `x86-64-v3`, `x86-64-v4` and `aarch64` are classes of machines,
-  /// and `cuda`, `cuda-sm70` and `vulkan` classes of GPUs.
+  /// as are `x86-64-v4+vnni` and `aarch64+dotprod`. `cuda`, `cuda-sm70` and `vulkan` are classes of GPUs.
   /// `A/tiles=B` takes B's figures and A's instructions, which lets one machine test every tiling.
   static Target named(std::string_view name);
 };

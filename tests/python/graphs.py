@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 
 import ferrule
 from devices import GPUS, compile_for
+from ferrule import _core
 
 # This machine's own tiling, then those of AVX-512 and NEON through its instructions, then the GPUs.
 TARGETS = ["cpu", "cpu/tiles=x86-64-v4", "cpu/tiles=aarch64", *GPUS]
@@ -96,6 +97,12 @@ def check(graph, *outputs, target="cpu", want=None, feeds=(), tolerance=2e-5):
         assert_close(got, run_peer(model, given) if want is None else want(*given.values()), tolerance)
         assert_close(got, plain.run(given), tolerance)
     return compiled
+
+
+def launched_kernels(model, target="cpu"):
+    """The text of each fused function in the optimised program."""
+    options = _core.make_options(target, "auto", {}, [], "main", [], "", 0, False, True)
+    return str(_core.lower(model.SerializeToString(), options, True)).split("fused")[1:]
 
 
 def dense_layer(width=8, seed=0):

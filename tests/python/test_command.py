@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import resource
 import subprocess
 import sys
@@ -57,11 +58,8 @@ def test_inspect_and_bench():
     description = ferrule("inspect", "fixed.frl", "--kernels")
     assert '"mask": float32[5, 8]' in description
     assert 'node "Relu2"' in description
-    report = ferrule(
-        "bench", "m.onnx", "--input", "mask=mask.npy", "--seconds", "0", "--kernels", "--threads", "1"
-    )
+    report = ferrule("bench", "m.onnx", "--input", "mask=mask.npy", "--seconds", "0", "--threads", "1")
     assert '"pixels": float32[3, 8]' in report
-    assert "packed_matmul" in report
     assert "over 3 runs on 1 thread" in report
 
 
@@ -136,7 +134,7 @@ def test_a_program_with_control_flow():
     ferrule("run", "p.frl", "--input", "x=x.npy", "--input", "n=n.npy", "-o", "out.npz")
     assert_array_equal(np.load("out.npz")["y"], np.float32([1, 3]), strict=True)
     assert "executor vm" in ferrule("inspect", "p.frl")
-    assert "_div" in ferrule("bench", "p.frl", "--input", "n=n.npy", "--seconds", "0", "--kernels")
+    assert re.search(r"% +3 .*_div", ferrule("profile", "p.frl", "--input", "n=n.npy", "--seconds", "0"))
     assert "use the executor vm" in ferrule(
         "compile", "p.txt", "--entry", "halve", "--executor", "graph", status=1
     )

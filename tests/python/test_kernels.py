@@ -1,11 +1,13 @@
 """Each kernel at empty, unit, prime and ragged sizes, in each target's tiling."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import ferrule
-from graphs import Graph, assert_close, check, normal, run_peer
+from graphs import Graph, assert_close, check, launched_kernels, normal, run_peer
 
 MATMUL_SIZES = [
     (0, 4, 5),
@@ -18,6 +20,7 @@ MATMUL_SIZES = [
     (97, 5, 67),
     (211, 130, 33),
     (20, 700, 300),
+    (21, 4099, 70),
 ]
 
 
@@ -98,6 +101,12 @@ CONVOLUTIONS = {
     "3x3 wide": ((2, 67, 23, 29), (53, 67, 3, 3), {"pads": [1, 1, 1, 1]}),
     "3x3 wide, few pixels": ((1, 64, 7, 9), (80, 64, 3, 3), {"pads": [1, 1, 1, 1]}),
     "3x3 wide, uneven padding": ((1, 48, 31, 18), (64, 48, 3, 3), {"pads": [0, 2, 1, 0]}),
+    "5x5 wide": ((1, 48, 19, 22), (64, 48, 5, 5), {"pads": [2, 2, 2, 2]}),
+    "3x5 wide": ((1, 64, 16, 21), (64, 64, 3, 5), {"pads": [1, 0, 0, 3]}),
+    "1x7 wide": ((1, 130, 17, 17), (140, 130, 1, 7), {"pads": [0, 3, 0, 3]}),
+    "3x1 wide": ((2, 130, 19, 9), (140, 130, 3, 1), {"pads": [1, 0, 1, 0]}),
+    "1-D wide": ((1, 130, 301), (140, 130, 4), {"pads": [2, 1]}),
+    "deep and strided": ((1, 400, 9, 11), (70, 400, 3, 3), {"strides": [2, 2]}),
     "one pixel": ((1, 5, 1, 1), (3, 5, 3, 3), {"pads": [1, 1, 1, 1]}),
     "one filter": ((1, 1, 9, 9), (1, 1, 2, 4), {"auto_pad": "SAME_LOWER"}),
     "dilated": ((1, 6, 17, 19), (9, 6, 3, 3), {"dilations": [2, 3], "pads": [2, 0, 1, 3]}),
@@ -132,6 +141,14 @@ def test_convolution(target, rng, case):
     check(g, g.Clip(y, -1.0, 60.0), target=target)
 
 
+@pytest.mark.parametrize("case", [case for case in CONVOLUTIONS if re.search(r"\d\S* wide$", case)])
+def test_wide_convolutions_use_winograds_algorithm(rng, case):
+    shape, weights, attributes = CONVOLUTIONS[case]
+    g = Graph()
+    model = g.model(g.Conv(g.input(normal(rng, *shape)), normal(rng, *weights), **attributes))
+    assert any("winograd_output" in kernel for kernel in launched_kernels(model, "x86-64-v3"))
+
+
 def test_without_winograd_an_infinity_reaches_only_its_own_windows(rng):
     g, x = Graph(), normal(rng, 1, 64, 20, 20)
     x[0, 0, 9, 9] = np.inf
@@ -140,7 +157,7 @@ def test_without_winograd_an_infinity_reaches_only_its_own_windows(rng):
 
 
 @pytest.mark.parametrize(
-    "case", ["pointwise strided", "stem", "3x3 wide", "grouped", "depthwise", "depthwise strided"]
+    "case", ["pointwise strided", "stem", "3x3 wide", "1x7 wide", "grouped", "depthwise", "depthwise strided"]
 )
 def test_convolution_of_any_size(target, rng, case):
     shape, weights, attributes = CONVOLUTIONS[case]
@@ -299,3 +316,61 @@ def test_attention_of_any_length(target, rng, heads, size):
         target=target,
         feeds=[feed(1, 1), feed(3, 17), feed(1, 64), feed(1, 131)],
     )
+
+
+def causal(g, scores):
+    return g.Where(np.tri(37, 53, dtype=bool), scores, -np.inf)
+
+
+def without_nan(g, shares):
+    return g.Where(g.IsNaN(shares), 0.0, shares)
+
+
+# How a model gets from the scores to the weights, and whether it is then one kernel.
+ATTENTIONS = {
+    "plain": (lambda g, s: g.Softmax(s), True),
+    "causal": (lambda g, s: g.Softmax(causal(g, g.Mul(s, 0.3))), True),
+    "capped": (lambda g, s: g.Softmax(g.Mul(g.Tanh(g.Div(s, 5.0)), 5.0)), True),
+    "rows with no keys": (
+        lambda g, s: without_nan(g, g.Softmax(g.Where(np.tri(37, 53, -3, bool), s, -np.inf))),
+        True,
+    ),
+    "heads in groups": (
+        lambda g, s: g.Reshape(g.Softmax(causal(g, g.Reshape(s, [6, 37, 53]))), [2, 3, 37, 53]),
+        True,
+    ),
+    "over the queries": (lambda g, s: g.Softmax(s, axis=2), False),
+    "around the softmax": (lambda g, s: g.Mul(g.Softmax(s), s), False),
+    "two softmaxes": (lambda g, s: g.Softmax(g.Softmax(s)), False),
+}
+
+
+@pytest.mark.parametrize("case", ATTENTIONS)
+def test_attention_in_its_many_forms(target, rng, case):
+    g, (weigh, is_fused) = Graph(), ATTENTIONS[case]
+    q, k, v = (g.input(normal(rng, 2, 3, *shape)) for shape in ((37, 20), (20, 53), (53, 70)))
+    y = g.MatMul(weigh(g, g.MatMul(g.Sin(q), k)), v)
+    check(g, y, target=target)
+    assert any(kernel.count("packed_matmul") == 2 for kernel in launched_kernels(g.model(y))) == is_fused
+
+
+def test_attention_whose_weights_are_a_result_or_hold_nan(rng):
+    g, queries = Graph(), normal(rng, 2, 9, 8)
+    queries[1, 4, 0] = np.nan
+    q, k, v = g.input(queries), g.input(normal(rng, 2, 8, 19)), g.input(normal(rng, 2, 19, 5))
+    shares = g.Softmax(g.MatMul(q, k))
+    for outputs in ([g.MatMul(shares, v)], [g.MatMul(shares, v), shares]):
+        check(
+            g, *outputs, want=lambda q, k, v, n=len(outputs): [softmax(q @ k, 2) @ v, softmax(q @ k, 2)][:n]
+        )
+
+
+def test_attention_of_one_query_packs_nothing(target, rng):
+    def feed(keys):
+        return {"x0": normal(rng, 3, 1, 20), "x1": normal(rng, 3, keys, 20), "x2": normal(rng, 3, keys, 24)}
+
+    g = Graph()
+    q, k, v = map(g.input, feed(9).values(), [None, [3, "keys", 20], [3, "keys", 24]])
+    y = g.MatMul(g.Softmax(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1]))), v)
+    check(g, y, target=target, feeds=[feed(1), feed(131)])
+    assert not any("packed" in kernel for kernel in launched_kernels(g.model(y)))

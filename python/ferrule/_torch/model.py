@@ -25,8 +25,7 @@ class TorchModel(Model):
     def __init__(self, executor: _core.Executor, calling: Calling) -> None:
         super().__init__(executor)
         self._calling = calling
-        self._names = [port.name for port in self.inputs]
-        self._is_flat = [*calling.parameters, *calling.state] == self._names
+        self._is_flat = (*calling.parameters, *calling.state) == self._names
 
     @property
     def optional_inputs(self) -> tuple[str, ...]:

@@ -11,7 +11,9 @@ using llvm::Value;
 class CpuEmitter final : public KernelEmitter {
  public:
   CpuEmitter(llvm::Module& module, const loop::Kernel& kernel, const Target& target)
-      : KernelEmitter(module, kernel), target_(target) {}
+      : KernelEmitter(module, kernel), target_(target) {
+    values.features = target.features;
+  }
 
   /// The exported function unpacks its arrays and calls the body.
   void emit_entry() {

@@ -30,6 +30,7 @@ Value* KernelEmitter::call_body(const std::vector<Value*>& arguments) {
   for (size_t i = 0; i < kernel.scratch.size(); ++i) place_scratch(i, body->getArg(next));
   task_ = body->getArg(next + 1);
   tasks_ = body->getArg(next + 2);
+  if (!is_const(kernel.tasks)) values.bind(kernel.tasks, tasks_);
   begin_body(*body);
   emit(kernel.body);
   ir.CreateRet(ir.getInt32(0));

@@ -7,6 +7,7 @@
 
 #include "arith/rewrite.h"
 #include "codegen/llvm/arithmetic.h"
+#include "codegen/llvm/dot.h"
 #include "support/error.h"
 
 namespace ferrule::codegen {
@@ -77,6 +78,7 @@ Value* ValueEmitter::compute(const Expr& e) {
     case Op::If: return lazy_choice(e);
     case Op::Checked: return checked_index(e);
     case Op::ReduceLanes: return across_lanes(e);
+    case Op::Dot: return dot_product(e);
     case Op::Load: {
       Value* loaded = load(args[0], args[1]);
       return e->dtype == DType::Bool ? ir_.CreateIsNotNull(loaded) : loaded;
@@ -174,6 +176,17 @@ Value* ValueEmitter::across_lanes(const Expr& e) {
     vector = emit_combine(ir_, op, e->dtype, low, high);
   }
   return ir_.CreateExtractElement(vector, uint64_t{0});
+}
+
+Value* ValueEmitter::dot_product(const Expr& e) {
+  auto words = [&](const Expr& first) {
+    Expr start = substitute(first->args[1], arith::lane_index(e->lanes), 0);
+    return splat(
+        ir_.CreateAlignedLoad(type(DType::I32, first->lanes), address(first->args[0], start), llvm::Align(1)),
+        e->lanes);
+  };
+  return emit_dot(ir_, features, {e->args[0]->dtype, words(e->args[0])},
+                  {e->args[1]->dtype, words(e->args[1])}, value(e->args[2], e->lanes));
 }
 
 Value* ValueEmitter::address(const Expr& buffer, const Expr& index) {

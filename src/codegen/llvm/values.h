@@ -31,6 +31,8 @@ class ValueEmitter {
   llvm::AllocaInst* stack_slot(llvm::Type* type);
   llvm::BasicBlock* new_block(const char* name);
 
+  std::vector<std::string> features;  ///< Of the CPU.
+
  private:
   llvm::Type* type(DType dtype, int lanes);
   llvm::Value* splat(llvm::Value* value, int lanes);
@@ -47,6 +49,7 @@ class ValueEmitter {
   llvm::Value* load_scalar(const Expr& buffer, const Expr& index);
   llvm::Value* load_strided(const Expr& buffer, const Expr& index, const Expr& base, const Expr& stride);
   llvm::Value* across_lanes(const Expr& e);
+  llvm::Value* dot_product(const Expr& e);
 
   llvm::IRBuilder<>& ir_;
   std::unordered_map<Expr, llvm::Value*> bound_, known_;

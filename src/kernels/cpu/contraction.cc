@@ -4,25 +4,12 @@
 
 #include "arith/rewrite.h"
 #include "kernels/cpu/auto_schedule.h"
+#include "kernels/cpu/tile.h"
 
 namespace ferrule::kernels {
 namespace {
 
-constexpr int64_t depth_unroll = 4;
 constexpr int64_t cache_line = 64;
-
-/// A tile holds its sums, one row of the panel and one broadcast element. Past 8 rows, the row pointers
-/// would crowd the general registers.
-int64_t most_rows(int64_t vectors, const Target& target) {
-  return std::clamp<int64_t>((target.vector_registers - vectors - 1) / vectors, 1, 8);
-}
-
-/// For one step of the depth, whichever is slowest: the FMAs, the loads, or one sum's latency.
-double cycles_per_step(int64_t rows, int64_t vectors, const Target& target) {
-  // A tile that only just covers the latency falls behind at every hiccup.
-  return std::max({static_cast<double>(rows * vectors) / target.fma_ports,
-                   static_cast<double>(rows + vectors) / target.load_ports, target.fma_latency * 1.1});
-}
 
 /// Divides `total` things into `parts` runs whose lengths differ by at most one, longer ones first.
 struct EvenSplit {
@@ -37,231 +24,266 @@ struct EvenSplit {
 
 class ContractionWriter {
  public:
-  ContractionWriter(loop::Builder& b, const Contraction& c, const Group& group, const Target& target)
+  ContractionWriter(loop::Builder& b, const Contraction& c, const Target& target)
       : b_(b),
         c_(c),
-        group_(group),
         target_(target),
-        dtype_(c.panels.dtype()),
+        dtype_(c.interleave > 1 ? DType::I32 : c.panels.dtype()),
         lanes_(target.lanes(dtype_)),
-        width_(c.panels.dim(-1)->value),
-        depth_(product(c.depth)),
-        height_(most_rows(ceil_div(width_, lanes_), target)) {}
+        width_(c.panels.dim(-1)->value / c.interleave),
+        height_(most_tile_rows(ceil_div(width_, lanes_), target)),
+        steps_(with_entry(c.depth, std::ssize(c.depth) - 1, c.depth.back() / c.interleave)) {
+    if (c.tiling.tile_rows > 0) height_ = std::min(height_, c.tiling.tile_rows);
+    heights_ = {height_, height_ - 1, height_ - 2, 1};
+    part_length_ = choose_part_length();
+  }
 
-  void write() {
-    Expr tiles = ceil_div(c_.rows, height_), panels = c_.panels.dim(-3);
-    Expr blocks = block_count(tiles, panels);
+  void write_all() {
+    Expr tiles = ceil_div(c_.rows, height_), panels = c_.panels.dim(-3),
+         shared_panels = c_.prepare ? 1 : panels;
+    Expr fewest = min(ceil_div(tiles, tiles_per_block()), tiles),
+         most_rows = ceil_div(tiles, max(fewest, 1)) * height_;
+    // More blocks read the panels more often, but every task needs work.
+    Expr blocks = min(max(fewest, ceil_div(b_.tasks(), max(product(c_.batch) * shared_panels, 1))), tiles);
     EvenSplit rows_of_tile(b_, c_.rows, tiles), tiles_of_block(b_, tiles, blocks);
-    sums_ = b_.scratch("sums", dtype_, height_ * width_);
-    Expr block_rows = ceil_div(tiles, max(blocks, 1)) * height_, staged_block;
-    if (!reads_left_in_place()) {
-      staged_ = b_.scratch("left", dtype_, block_rows * depth_);
-      staged_block = b_.local("staged_block", -1);
-    }
+    if (std::optional<int64_t> rows = as_int(c_.rows))
+      heights_ = {ceil_div(*rows, tiles->value), *rows / tiles->value};
+    allocate(most_rows);
+    Expr staged_block = staged_.defined() ? b_.local("staged_block", -1) : Expr();
 
     // Panels are innermost: a block of rows stays in the cache while the panels pass by.
-    Expr cycles = product(c_.batch) * tiles * panels * (depth_ + 16) *
+    Expr cycles = product(c_.batch) * tiles * panels * (product(steps_) + 16) *
                   static_cast<int64_t>(cycles_per_step(height_, ceil_div(width_, lanes_), target_));
     Exprs outer = concat(c_.batch, {blocks});
-    b_.parallel(concat(outer, {panels}), cycles, [&](const Index& item) {
-      batch_ = sublist(item, 0, std::ssize(c_.batch));
-      panel_ = item.back();
+    b_.parallel(concat(outer, {shared_panels}), cycles, [&](const Index& item) {
       const Expr& block = item[item.size() - 2];
       Expr first_tile = b_.let_index("first_tile", tiles_of_block.start(block), tiles);
       Expr tile_count = b_.let_index("tile_count", tiles_of_block.length(block), tiles + 1);
+      Expr first = b_.let_index("first", rows_of_tile.start(first_tile), c_.rows);
+      Expr count = b_.let_index("count", rows_of_tile.start(first_tile + tile_count) - first, c_.rows + 1);
+      block_ = {sublist(item, 0, std::ssize(c_.batch)), first, count, most_rows};
+      if (c_.prepare) return multiply_all_panels(tile_count, rows_of_tile, first_tile, 0);
       if (staged_.defined()) {
-        first_staged_ = b_.let_index("first_staged", rows_of_tile.start(first_tile), c_.rows);
         Expr number = flatten(sublist(item, 0, std::ssize(outer)), outer);
         b_.when(!eq(staged_block, number), [&] {
-          stage_left(b_.let_index("count", rows_of_tile.start(first_tile + tile_count) - first_staged_,
-                                  c_.rows + 1));
+          stage_left();
           b_.assign(staged_block, number);
         });
       }
-      b_.loop("tile", tile_count, [&](const Expr& tile) {
-        Expr row = b_.let_index("row", rows_of_tile.start(first_tile + tile), c_.rows);
-        Expr count = b_.let_index("count", rows_of_tile.length(first_tile + tile), height_ + 1);
-        multiply_any_height(tile_heights(), row, count, tile);
-        finish_tile(row, count);
-      });
+      multiply_panel(item.back(), tile_count, rows_of_tile, first_tile, 0);
     });
   }
 
+  void write_rows(const RowBlock& rows) {
+    block_ = rows;
+    allocate(rows.most);
+    Expr tiles = b_.let_index("tiles", ceil_div(rows.count, height_), rows.most + 1);
+    multiply_all_panels(tiles, EvenSplit(b_, rows.count, tiles), 0, rows.first);
+  }
+
  private:
-  /// Enough blocks that each one's rows and results fit in half of the L2 cache, and that there is work for
-  /// many threads. But panels too large for the cache are fetched again for each block, so those get few.
-  Expr block_count(const Expr& tiles, const Expr& panels) const {
-    constexpr int64_t many_items = 32, tiles_per_fetch = 24;
-    int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(depth_),
+  // ---- Blocking ----
+
+  /// A block's rows and results should fit in half of the L2 cache. But panels too large for the cache are
+  /// fetched again for each block, so those get larger ones.
+  int64_t tiles_per_block() const {
+    constexpr int64_t tiles_per_fetch = 24, prepared_rows = 24;
+    if (c_.tiling.block_tiles > 0) return c_.tiling.block_tiles;
+    if (c_.prepare) return ceil_div(prepared_rows, height_);
+    int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(product(steps_)),
             columns = estimate(c_.columns);
     // Windows overlap, so a row brings in only its innermost run.
     int64_t fitting =
-        budget / std::max<int64_t>(estimate(c_.depth.back()) + std::min(columns, 4 * depth), 1) / height_;
-    int64_t per_block = std::max(fitting, depth * columns > budget ? tiles_per_fetch : 4);
-    return min(max(ceil_div(tiles, per_block), ceil_div(many_items, max(product(c_.batch) * panels, 1))),
-               tiles);
+        budget / std::max<int64_t>(estimate(steps_.back()) + std::min(columns, 4 * depth), 1) / height_;
+    return std::max(fitting, depth * columns > budget ? tiles_per_fetch : 4);
   }
 
-  bool reads_left_in_place() const {
+  /// How much of the outermost loop of the depth a block takes at a time. That part of a panel, and the next
+  /// on its way in, must leave room in the cache for the rows.
+  Expr choose_part_length() const {
+    if (!is_const(product(steps_)) || is_true(c_.rows <= height_)) return steps_[0];
+    int64_t bytes = product(steps_)->value * width_ * byte_size(dtype_);
+    int64_t parts = c_.tiling.depth_parts > 0 ? c_.tiling.depth_parts : ceil_div(bytes, target_.l2_bytes / 4);
+    int64_t unit = steps_.size() == 1 ? Tile::unrolled_steps : 1;
+    return min(round_up(ceil_div(steps_[0]->value, std::max<int64_t>(parts, 1)), unit), steps_[0]);
+  }
+
+  bool has_parts() const { return part_length_ != steps_[0]; }
+
+  // ---- Operands ----
+
+  void allocate(const Expr& most_rows) {
+    sums_ = b_.scratch("sums", dtype_, (has_parts() ? most_rows : height_) * width_);
     Index batch = map(c_.batch, [](const Expr& size) { return index_var("b", size); });
     Index k = map(c_.depth, [](const Expr& size) { return index_var("k", size); });
     Expr element = te::inline_reads(c_.left(batch, index_var("row", c_.rows), k));
-    if (element->op != arith::Op::Load) return false;
-    std::optional<arith::Linear> line = linear_in(element->args[1], k.back());
-    return line && (line->stride == 1 || c_.depth.back() == 1) &&
-           find_all(element, arith::Op::Checked).empty();
+    std::optional<arith::Linear> line =
+        element->op == arith::Op::Load ? linear_in(element->args[1], k.back()) : std::nullopt;
+    if (!line || (line->stride != 1 && c_.depth.back() != 1) ||
+        !find_all(element, arith::Op::Checked).empty())
+      staged_ = b_.scratch("left", element->dtype, most_rows * product(c_.depth));
   }
 
-  void stage_left(const Expr& count) {
-    te::Tensor rows = te::compute(concat({count}, c_.depth), [&](const Index& i) {
-      return c_.left(batch_, first_staged_ + i[0], sublist(i, 1, std::ssize(i)));
+  void stage_left() {
+    te::Tensor rows = te::compute(concat({block_.count}, c_.depth), [&](const Index& i) {
+      return c_.left(block_.batch, block_.first + i[0], sublist(i, 1, std::ssize(i)));
     });
     lower_scheduled(b_, te::Assignment::of(rows, staged_), target_, Threading::Serial);
   }
 
-  Expr left(const Expr& row, const Index& k) const {
-    if (staged_.defined()) return load(staged_, (row - first_staged_) * depth_ + flatten(k, c_.depth));
-    return te::inline_reads(c_.left(batch_, row, k));
+  Expr left(const Expr& row, Index k) const {
+    k.back() = k.back() * c_.interleave;
+    if (staged_.defined())
+      return load(staged_, (row - block_.first) * product(c_.depth) + flatten(k, c_.depth));
+    return te::inline_reads(c_.left(block_.batch, row, k));
   }
 
-  Expr right(const Expr& k, const Expr& column) const {
-    return te::inline_reads(c_.panels(concat(c_.panel_batch(batch_), {panel_, k, column})));
+  Expr right(const Index& k, const Expr& column) const {
+    return te::inline_reads(c_.panels(
+        concat(c_.panel_batch(block_.batch), {panel_, flatten(k, steps_), column * c_.interleave})));
   }
 
-  /// The heights to generate, tallest first. Tiles are split evenly, so known rows need at most two.
-  Ints tile_heights() const {
-    std::set<int64_t, std::greater<>> heights = {height_, height_ - 1, height_ - 2, 1};
-    if (std::optional<int64_t> rows = as_int(c_.rows)) {
-      int64_t tiles = ceil_div(*rows, height_);
-      heights = {ceil_div(*rows, tiles), *rows / tiles};
-    }
-    return {heights.begin(), heights.lower_bound(0)};
+  // ---- Tiles ----
+
+  void multiply_all_panels(const Expr& tiles, const EvenSplit& split, const Expr& first_tile,
+                           const Expr& origin) {
+    if (c_.prepare) c_.prepare(block_);
+    if (staged_.defined()) stage_left();
+    b_.loop("panel", c_.panels.dim(-3),
+            [&](const Expr& panel) { multiply_panel(panel, tiles, split, first_tile, origin); });
   }
 
-  void multiply_any_height(const Ints& heights, const Expr& row, const Expr& count, const Expr& tile) {
+  /// The block has `tiles` of the runs in `split`, which counts rows from `origin`.
+  void multiply_panel(const Expr& panel, const Expr& tiles, const EvenSplit& split, const Expr& first_tile,
+                      const Expr& origin) {
+    panel_ = panel;
+    Expr parts = has_parts() ? ceil_div(steps_[0], part_length_) : 1;
+    b_.loop("part", parts, [&](const Expr& part) {
+      b_.loop("tile", tiles, [&](const Expr& tile) {
+        Expr row = b_.let_index("row", origin + split.start(first_tile + tile), c_.rows);
+        Expr count = b_.let_index("count", split.length(first_tile + tile), height_ + 1);
+        Place place{tile, part, row, count, has_parts() ? (row - block_.first) * width_ : 0};
+        multiply_any_height(place, {heights_.begin(), heights_.lower_bound(0)});
+        b_.when(eq(part, parts - 1), [&] { finish(place); });
+      });
+    });
+  }
+
+  struct Place {
+    Expr tile, part;
+    Expr row, count;
+    Expr sums;  ///< Where the tile's own start.
+  };
+
+  void multiply_any_height(const Place& place, const Ints& heights) {
     int64_t next = heights.size() > 1 ? heights[1] : heights[0] - 1;
     // A tile that may be taller than needed repeats its last row.
     auto multiply_first = [&] {
-      multiply(heights[0], row, next == heights[0] - 1 ? Expr(next) : count - 1, tile);
+      multiply(place, heights[0], next == heights[0] - 1 ? Expr(next) : place.count - 1);
     };
     if (heights.size() == 1) return multiply_first();
-    b_.when(count > next, multiply_first,
-            [&] { multiply_any_height(sublist(heights, 1, std::ssize(heights)), row, count, tile); });
+    b_.when(place.count > next, multiply_first,
+            [&] { multiply_any_height(place, sublist(heights, 1, std::ssize(heights))); });
   }
 
-  /// The columns of each vector in a row of `count` columns.
-  static Exprs vectors_across(int64_t count, int64_t lanes) {
-    return map(iota(0, ceil_div(count, lanes)), [&](int64_t v) {
-      return v * lanes + arith::lane_index(static_cast<int>(std::min(lanes, count - v * lanes)));
-    });
-  }
-
-  /// Leaves the products of `height` rows and the current panel in `sums_`.
-  void multiply(int64_t height, const Expr& first_row, const Expr& last, const Expr& tile) {
-    Exprs columns = vectors_across(width_, lanes_), rows, sums;
-    for (int64_t r = 0; r < height; ++r) rows.push_back(first_row + min(r, last));
-    // A low tile has too few sums to hide their latency, so its unrolled steps take turns among copies of
-    // them.
-    int64_t count = height * std::ssize(columns);
-    int64_t copies =
-        std::clamp<int64_t>(int64_t{target_.fma_ports} * target_.fma_latency / count, 1, depth_unroll);
-    for (int64_t i = 0; i < copies * count; ++i)
-      sums.push_back(b_.local("sum", arith::integer(dtype_, 0), columns[i % columns.size()]->lanes));
-    auto step = [&](const Index& k, int64_t turn) {
-      Exprs weights = map(
-          columns, [&](const Expr& column) { return b_.let("weight", right(flatten(k, c_.depth), column)); });
-      auto sum = sums.begin() + turn % copies * count;
-      for (const Expr& row : rows) {
-        Expr element = b_.let("element", left(row, k));
-        for (const Expr& weight : weights) {
-          b_.assign(*sum, fma(element, weight, *sum));
-          ++sum;
-        }
+  void multiply(const Place& place, int64_t height, const Expr& last) {
+    Expr start = place.part * part_length_, length = part_length_;
+    if (has_parts() && steps_[0] % part_length_ != 0)
+      length = b_.let_index("length", min(part_length_, steps_[0] - start), part_length_ + 1);
+    auto in_part = [&](const Index& k) { return with_entry(k, 0, k[0] + start); };
+    Tile tile{dtype_, height, width_, with_entry(steps_, 0, length)};
+    tile.left = [&](int64_t r, const Index& k) { return left(place.row + min(r, last), in_part(k)); };
+    tile.right = [&](const Index& k, const Expr& column) { return right(in_part(k), column); };
+    // A low tile is alone, and only streams the panels. The hardware follows that better unaided.
+    if (height > 2 &&
+        estimate(product(c_.panels.shape())) * byte_size(c_.panels.dtype()) >= target_.l2_bytes / 8) {
+      tile.meanwhile = [&](const Expr& round) {
+        prefetch(right(with_entry(Index(steps_.size(), 0), 0, start + length), 0), place.tile, round);
+      };
+    }
+    Exprs sums = tile.multiply(b_, target_), columns = vectors_across(width_, lanes_);
+    auto store = [&](bool adds) {
+      // A repeated row must not add to the sums of the next tile.
+      for (int64_t r = 0; r < height; ++r) {
+        b_.when(has_parts() ? r <= last : arith::boolean(true), [&] {
+          for (size_t v = 0; v < columns.size(); ++v) {
+            Expr at = place.sums + r * width_ + columns[v], sum = sums[r * columns.size() + v];
+            b_.store(sums_, at, adds ? load(sums_, at) + sum : sum);
+          }
+        });
       }
     };
-    const Expr& inner = c_.depth.back();
-    b_.nest(sublist(c_.depth, 0, std::ssize(c_.depth) - 1), [&](const Index& outer) {
-      b_.loop("k", inner / depth_unroll, [&](const Expr& k) {
-        // A low tile is alone, and only streams the panels in order. The hardware follows that better
-        // unaided.
-        if (copies == 1)
-          prefetch_next_panel(flatten(concat(outer, {k}),
-                                      with_entry(c_.depth, std::ssize(outer), ceil_div(inner, depth_unroll))),
-                              tile);
-        for (int64_t u = 0; u < depth_unroll; ++u) step(concat(outer, {k * depth_unroll + u}), u);
-      });
-      b_.loop("k", inner / depth_unroll * depth_unroll, inner,
-              [&](const Expr& k) { step(concat(outer, {k}), 0); });
-    });
-    for (int64_t i = count; i < std::ssize(sums); ++i) sums[i % count] = sums[i % count] + sums[i];
-    for (int64_t i = 0; i < count; ++i)
-      b_.store(sums_, i / std::ssize(columns) * width_ + columns[i % std::ssize(columns)], sums[i]);
+    b_.when(eq(place.part, 0), [&] { store(false); }, [&] { store(true); });
   }
 
-  /// Weights come from main memory. Each of a block's first tiles fetches a consecutive share of the next
-  /// panel, a line or so for each unrolled step, so that the transfer hides behind the arithmetic.
-  void prefetch_next_panel(const Expr& step_in_tile, const Expr& tile) {
-    if (estimate(product(c_.panels.shape())) * byte_size(dtype_) < target_.l2_bytes / 8) return;
-    int64_t line = cache_line / byte_size(dtype_), consumed = ceil_div(depth_unroll * width_, line);
+  /// Weights come from main memory. Each of a block's first tiles fetches a consecutive share of what starts
+  /// at the load `next`, a line or so in each round, so that the transfer hides behind the arithmetic.
+  void prefetch(const Expr& next, const Expr& tile, const Expr& round) {
+    int64_t consumed = ceil_div(Tile::unrolled_steps * width_ * byte_size(dtype_), cache_line);
     int64_t lines = ceil_div(consumed, ceil_div(as_int(c_.rows).value_or(INT32_MAX), height_));
-    Expr panel = right(0, 0), steps = ceil_div(depth_, depth_unroll);
-    Expr step = min(tile, ceil_div(consumed, lines) - 1) * steps + step_in_tile;
+    Expr rounds = ceil_div(product(with_entry(steps_, 0, part_length_)), Tile::unrolled_steps);
+    Expr step = min(tile, ceil_div(consumed, lines) - 1) * rounds + round;
     for (int64_t i = 0; i < lines; ++i)
-      b_.prefetch(panel->args[0], panel->args[1] + depth_ * width_ + (step * lines + i) * line);
+      b_.prefetch(next->args[0], next->args[1] + (step * lines + i) * (cache_line / byte_size(next->dtype)));
   }
 
   /// The epilogue reads the sums back in a loop over rows, so its code appears once for all heights.
-  void finish_tile(const Expr& first_row, const Expr& count) {
-    // One wide vector interleaves the long chains of an activation. A transpose may split a row finer.
-    int64_t lanes = group_.transposes() ? lanes_ : width_;
-    auto finish = [&](int64_t columns, const Expr& limit) {
-      b_.loop("r", count, [&](const Expr& r) {
-        Expr row = b_.let_index("row", first_row + r, c_.rows);
+  void finish(const Place& place) {
+    // One wide vector interleaves the long chains of an activation.
+    int64_t lanes = c_.finishes_whole_panels ? width_ : lanes_;
+    auto finish_columns = [&](int64_t columns, const Expr& limit) {
+      b_.loop("r", place.count, [&](const Expr& r) {
+        Expr row = b_.let_index("row", place.row + r, c_.rows);
         for (const Expr& column : vectors_across(columns, lanes)) {
-          group_.finish(b_, c_.position(batch_, row, panel_ * width_ + column),
-                        load(sums_, r * width_ + column), column < limit);
+          c_.finish(block_.batch, row, panel_ * width_ + column,
+                    load(sums_, place.sums + r * width_ + column), column < limit);
         }
       });
     };
     Expr ragged = c_.columns % width_;
-    if (ragged == 0) return finish(width_, width_);
+    if (ragged == 0) return finish_columns(width_, width_);
     b_.when(
-        panel_ < c_.columns / width_, [&] { finish(width_, width_); },
-        [&] { finish(as_int(ragged).value_or(width_), ragged); });
+        panel_ < c_.columns / width_, [&] { finish_columns(width_, width_); },
+        [&] { finish_columns(as_int(ragged).value_or(width_), ragged); });
   }
 
   loop::Builder& b_;
   const Contraction& c_;
-  const Group& group_;
   const Target& target_;
   DType dtype_;
-  int64_t lanes_, width_;
-  Expr depth_;
-  int64_t height_;
+  int64_t lanes_, width_, height_;
+  Exprs steps_;  ///< The depth, counted in steps.
+  Expr part_length_;
+  /// The tiles to generate. They are split evenly, so known rows need at most two.
+  std::set<int64_t, std::greater<>> heights_;
 
   Expr sums_, staged_;
   // Of the item being written.
-  Index batch_;
-  Expr panel_, first_staged_;
+  RowBlock block_;
+  Expr panel_;
 };
 
 }  // namespace
 
-int64_t choose_panel_width(const Expr& columns, DType dtype, const Target& target) {
-  int64_t lanes = target.lanes(dtype), count = std::max<int64_t>(estimate(columns), 1);
+int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& target) {
+  int64_t count = std::max<int64_t>(estimate(columns), 1);
   auto cost = [&](int64_t vectors) {
-    int64_t rows = most_rows(vectors, target);
+    int64_t rows = most_tile_rows(vectors, target);
     double cycles = cycles_per_step(rows, vectors, target) *
                     static_cast<double>(ceil_div(count, vectors * lanes)) / static_cast<double>(rows);
     // Between near equals, prefer the tile that streams less of the panel for each FMA.
     return cycles * (1 + 0.25 / static_cast<double>(rows) + 0.05 / static_cast<double>(vectors));
   };
-  return lanes * std::ranges::min(iota(1, 5), {}, cost);
+  return std::ranges::min(iota(1, Choices::most_vectors + 1), {}, cost);
 }
 
-void generate_contraction(loop::Builder& b, const Contraction& contraction, const Group& group,
-                          const Target& target) {
-  ContractionWriter(b, contraction, group, target).write();
+void generate_contraction(loop::Builder& b, const Contraction& contraction, const Target& target) {
+  ContractionWriter(b, contraction, target).write_all();
+}
+
+void generate_rows(loop::Builder& b, const Contraction& contraction, const RowBlock& rows,
+                   const Target& target) {
+  ContractionWriter(b, contraction, target).write_rows(rows);
 }
 
 }  // namespace ferrule::kernels

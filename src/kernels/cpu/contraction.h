@@ -1,19 +1,27 @@
 #pragma once
 
-// The register-tiled core of matmul and convolution.
+// Matmul and convolution, as register tiles in blocks that suit the caches.
 //
 // The right operand is packed in panels of a few vectors' width, [panel, depth, column], so a tile streams
-// it from consecutive addresses. The left operand is read in place, one broadcast element at a time. A tile
-// runs over the whole depth: its two streams need far less bandwidth than the L2 cache gives, so there are
-// no partial sums to store, and the epilogue sees each element once.
+// it from consecutive addresses. The left operand is read in place, one broadcast element at a time. A tile's
+// two streams need far less bandwidth than the L2 cache gives, so it runs over as much of the depth as fits
+// there, and the epilogue sees each element once.
 
+#include "kernels/cpu/choices.h"
 #include "kernels/group.h"
 #include "target/target.h"
 
 namespace ferrule::kernels {
 
-/// The width of panel that keeps the FMA units busiest on a result with this many columns.
-int64_t choose_panel_width(const Expr& columns, DType dtype, const Target& target);
+/// The width of panel, in vectors, that keeps the FMA units busiest on a result with this many columns.
+int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& target);
+
+/// Consecutive rows of one matrix in a batch.
+struct RowBlock {
+  Index batch;
+  Expr first, count;
+  Expr most;  ///< A bound on `count` that depends on the kernel's sizes alone.
+};
 
 /// `result[batch, row, column] = sum over k of left(batch, row, k) * right(batch, k, column)`
 struct Contraction {
@@ -21,18 +29,29 @@ struct Contraction {
   Expr rows, columns;
   Exprs depth;  ///< Nested loops, of which the last should be contiguous in `left`.
 
-  /// May be any formula. If it is more than a strided load, it is computed into scratch, once per element.
-  std::function<Expr(const Index& batch, const Expr& row, const Index& k)> left;
-
-  te::Tensor panels;  ///< In memory: [..., panel, depth, width].
+  te::Tensor panels;  ///< In memory: [..., panel, depth / interleave, width * interleave].
+  /// If more than 1, the operands are small integers, of which this many make one step. The sums are i32.
+  int64_t interleave = 1;
+  Tiling tiling;
   /// The leading indices of `panels`.
   std::function<Index(const Index& batch)> panel_batch;
 
-  /// Where an element belongs in the anchor's result.
-  std::function<Index(const Index& batch, const Expr& row, const Expr& column)> position;
+  /// May be any formula. If it is more than a strided load, it is computed into scratch, once per element.
+  std::function<Expr(const Index& batch, const Expr& row, const Index& k)> left;
+  /// If set, writes what must be done before `left` is read for a block. Each block is then prepared once.
+  std::function<void(const RowBlock&)> prepare;
+
+  /// Takes the sums for a vector of columns.
+  std::function<void(const Index& batch, const Expr& row, const Expr& column, const Expr& sums,
+                     const Expr& mask)>
+      finish;
+  bool finishes_whole_panels = true;  ///< Or else one register's worth at a time.
 };
 
-void generate_contraction(loop::Builder& b, const Contraction& contraction, const Group& group,
-                          const Target& target);
+/// The whole result, on all threads.
+void generate_contraction(loop::Builder& b, const Contraction& contraction, const Target& target);
+/// Some rows of it, on this thread.
+void generate_rows(loop::Builder& b, const Contraction& contraction, const RowBlock& rows,
+                   const Target& target);
 
 }  // namespace ferrule::kernels

@@ -3,30 +3,47 @@
 // Matmul and convolution once their right operand is in panels. Each means what the plain operator means
 // on the unpacked operand.
 
-#include "kernels/group.h"
+#include "kernels/cpu/contraction.h"
 #include "ops/compose.h"
 #include "ops/window.h"
-#include "target/target.h"
 
 namespace ferrule::kernels {
 
-/// Rearranges [..., depth, columns] as [..., panel, depth, width], padding the last panel with zeros. These
-/// are ordinary operators, so they fold for weights and fuse for anything else.
-ops::Value pack_panels(const ops::Value& matrix, const Target& target);
+struct Packed : Tiling {
+  /// If 2 or 4, the operands are integers of which that many fill 32 bits, and the result is i32.
+  int64_t interleave = 1;
+  static void fields(auto&& f) {
+    f("interleave", &Packed::interleave);
+    Tiling::fields(f);
+  }
+};
 
-struct PackedMatmul {
+/// Rearranges [..., depth, columns] as [..., panel, depth / interleave, width * interleave], padding the last
+/// panel with zeros. These are ordinary operators, so they fold for weights and fuse for anything else.
+ops::Value pack_panels(const ops::Value& matrix, int64_t width, int64_t interleave);
+
+struct PackedMatmul : Packed {
   static constexpr const char* name = "packed_matmul";
   static constexpr ir::Fusion fusion = ir::Fusion::Contraction;
   Exprs columns;  ///< One entry: how many there were before packing.
-  static void fields(auto&& f) { f("columns", &PackedMatmul::columns); }
+  static void fields(auto&& f) {
+    f("columns", &PackedMatmul::columns);
+    Packed::fields(f);
+  }
 
   ir::TensorInfo infer(ir::TypeContext& ctx) const;
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
+
+  /// All of it but `finish` and `prepare`.
+  Contraction contraction(const te::Tensors& x, const Exprs& result) const;
 };
 
-/// Takes no padding. The panels are [group, panel, window... * channels / groups, width].
-struct PackedConv {
+/// Where an element of a contraction belongs in a result of this shape.
+Index position_in(const Exprs& result, const Index& batch, const Expr& row, const Expr& column);
+
+/// Takes no padding. The panels are those of [group, window... * channels / groups, filters / groups].
+struct PackedConv : Packed {
   static constexpr const char* name = "packed_conv";
   static constexpr ir::Fusion fusion = ir::Fusion::Contraction;
   Ints strides, dilations;
@@ -35,6 +52,7 @@ struct PackedConv {
     f("strides", &PackedConv::strides);
     f("dilations", &PackedConv::dilations);
     f("weights", &PackedConv::weights);
+    Packed::fields(f);
   }
 
   ir::TensorInfo infer(ir::TypeContext& ctx) const;

@@ -1,8 +1,8 @@
 #pragma once
 
-// Winograd's minimal filtering for 3x3 convolutions. An m x m tile of the result comes from (m + 2)^2
-// products per channel pair, not 9 m^2. The input is cut into overlapping patches and transformed, each of
-// the (m + 2)^2 components is an ordinary matmul, and a last transform gives the tiles.
+// Winograd's minimal filtering. Along an axis with r taps, a tile of m results comes from m + r - 1 products
+// per channel pair, not m r. The input is cut into overlapping patches of that side and transformed, each
+// component of a patch is an ordinary matmul, and a last transform gives the tiles.
 
 #include "kernels/group.h"
 #include "ops/compose.h"
@@ -11,24 +11,38 @@
 
 namespace ferrule::kernels {
 
-/// The side m of the tile that makes this convolution cheapest, or nothing if the direct way is about as
-/// good.
-std::optional<int64_t> choose_winograd_tile(const ops::Conv& conv, const ops::Value& x,
-                                            const ops::Value& weights);
+/// The tile of a convolution over two axes.
+struct WinogradTile {
+  Ints tile, taps;
+  static void fields(auto&& f) {
+    f("tile", &WinogradTile::tile);
+    f("taps", &WinogradTile::taps);
+  }
+
+  int64_t side(int64_t axis) const { return tile[axis] + taps[axis] - 1; }
+  int64_t components() const { return side(0) * side(1); }
+};
+
+/// The tiles that are accurate enough for this convolution; none if the algorithm does not apply.
+std::vector<WinogradTile> winograd_tiles(const ops::Conv& conv, const ops::Value& x,
+                                         const ops::Value& weights);
+/// The one that makes it cheapest, or nothing if the direct way is about as good.
+std::optional<WinogradTile> choose_winograd_tile(const ops::Conv& conv, const ops::Value& x,
+                                                 const ops::Value& weights, const Target& target);
 
 /// The convolution, with `multiply` for its matmul.
-ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::Value& weights, int64_t tile,
+ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::Value& weights,
+                         const WinogradTile& shape,
                          const std::function<ops::Value(const ops::Value&, const ops::Value&)>& multiply);
 
 /// From [batch, height, width, channel] to [batch, tile row, tile column, component, channel].
-struct WinogradInput {
+struct WinogradInput : WinogradTile {
   static constexpr const char* name = "winograd_input";
   static constexpr ir::Fusion fusion = ir::Fusion::Contraction;
-  int64_t tile = 0;
   Exprs before;  ///< Padding, for the two spatial axes.
   Exprs tiles;   ///< How many, along each.
   static void fields(auto&& f) {
-    f("tile", &WinogradInput::tile);
+    WinogradTile::fields(f);
     f("before", &WinogradInput::before);
     f("tiles", &WinogradInput::tiles);
   }
@@ -43,13 +57,12 @@ struct WinogradInput {
 };
 
 /// From [batch, tile row, tile column, component, channel] to [batch, height, width, channel].
-struct WinogradOutput {
+struct WinogradOutput : WinogradTile {
   static constexpr const char* name = "winograd_output";
   static constexpr ir::Fusion fusion = ir::Fusion::Contraction;
-  int64_t tile = 0;
   Exprs size;  ///< The height and width.
   static void fields(auto&& f) {
-    f("tile", &WinogradOutput::tile);
+    WinogradTile::fields(f);
     f("size", &WinogradOutput::size);
   }
 

@@ -1,0 +1,66 @@
+#include "kernels/cpu/tile.h"
+
+#include "arith/rewrite.h"
+
+namespace ferrule::kernels {
+
+using arith::Expr;
+using arith::Exprs;
+
+// Beside the sums lie one row of the panel and one broadcast element. Past 8 rows, the row pointers would
+// crowd the general registers.
+int64_t most_tile_rows(int64_t vectors, const Target& target) {
+  return std::clamp<int64_t>((target.vector_registers - vectors - 1) / vectors, 1, 8);
+}
+
+double cycles_per_step(int64_t rows, int64_t vectors, const Target& target) {
+  // A tile that only just covers the latency falls behind at every hiccup.
+  return std::max({static_cast<double>(rows * vectors) / target.fma_ports,
+                   static_cast<double>(rows + vectors) / target.load_ports, target.fma_latency * 1.1});
+}
+
+Exprs vectors_across(int64_t count, int64_t lanes) {
+  return map(iota(0, ceil_div(count, lanes)), [&](int64_t v) {
+    return v * lanes + arith::lane_index(static_cast<int>(std::min(lanes, count - v * lanes)));
+  });
+}
+
+Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
+  Exprs columns = vectors_across(width, target.lanes(dtype)), sums;
+  // A low tile has too few sums to hide their latency, so its unrolled steps take turns among copies of them.
+  int64_t count = height * std::ssize(columns);
+  int64_t copies =
+      std::clamp<int64_t>(int64_t{target.fma_ports} * target.fma_latency / count, 1, unrolled_steps);
+  for (int64_t i = 0; i < copies * count; ++i)
+    sums.push_back(b.local("sum", arith::integer(dtype, 0), columns[i % columns.size()]->lanes));
+
+  auto step = [&](const te::Index& k, int64_t turn) {
+    auto once = [&](const char* name, const Expr& load) {
+      return load->dtype == dtype ? b.let(name, load) : load;
+    };
+    Exprs weights = map(columns, [&](const Expr& column) { return once("weight", right(k, column)); });
+    auto sum = sums.begin() + turn % copies * count;
+    for (int64_t row = 0; row < height; ++row) {
+      Expr element = once("element", left(row, k));
+      for (const Expr& weight : weights) {
+        b.assign(*sum, element->dtype == dtype ? fma(element, weight, *sum) : dot(element, weight, *sum));
+        ++sum;
+      }
+    }
+  };
+  const Expr& inner = depth.back();
+  Expr rounds = inner / unrolled_steps;
+  b.nest(sublist(depth, 0, std::ssize(depth) - 1), [&](const te::Index& outer) {
+    b.loop("k", rounds, [&](const Expr& k) {
+      if (meanwhile)
+        meanwhile(flatten(concat(outer, {k}),
+                          with_entry(depth, std::ssize(outer), ceil_div(inner, unrolled_steps))));
+      for (int64_t u = 0; u < unrolled_steps; ++u) step(concat(outer, {k * unrolled_steps + u}), u);
+    });
+    b.loop("k", rounds * unrolled_steps, inner, [&](const Expr& k) { step(concat(outer, {k}), 0); });
+  });
+  for (int64_t i = count; i < std::ssize(sums); ++i) sums[i % count] = sums[i % count] + sums[i];
+  return sublist(sums, 0, count);
+}
+
+}  // namespace ferrule::kernels
