@@ -69,7 +69,7 @@ def bench_one(name: str, target: str, where: str, rounds: int) -> None:
     result = measure.compare(ours, theirs, rounds)
     print(
         f"| {name} | {result.ours * 1e3:.3f} | {result.theirs * 1e3:.3f} "
-        f"| {result.speedup:.2f} ({result.interval[0]:.2f} to {result.interval[1]:.2f}) "
+        f"| {result} "
         f"| {f'{flops / result.ours / 1e12:.0f}' if flops else ''} | {error:.0e} |",
         flush=True,
     )

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from ferrule import _core
+
 TOLERANCE = 1e-4
 PAUSE = 0.12  # Seconds. Long enough for the other engine's threads to stop spinning.
 BURST = 0.25
@@ -26,7 +28,11 @@ def open_peer(path: Path, threads: int) -> onnxruntime.InferenceSession:
 def open_openvino(path: Path, threads: int) -> Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]:
     import openvino
 
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
     request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
     return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
 
@@ -64,7 +70,9 @@ def compare(ours: Callable[[], object], theirs: Callable[[], object], rounds: in
     return compare_with_each(ours, [theirs], rounds)[0]
 
 
-def compare_with_each(ours: Callable[[], object], peers: Sequence[Callable[[], object]], rounds: int) -> list[Comparison]:
+def compare_with_each(
+    ours: Callable[[], object], peers: Sequence[Callable[[], object]], rounds: int
+) -> list[Comparison]:
     own, *others = np.array([[burst(run) for run in (ours, *peers)] for _ in range(rounds)]).T
 
     def beside(theirs: np.ndarray) -> Comparison:
@@ -74,6 +82,16 @@ def compare_with_each(ours: Callable[[], object], peers: Sequence[Callable[[], o
         return Comparison(*np.median([own, theirs, ratios], axis=1), (float(low), float(high)))
 
     return list(map(beside, others))
+
+
+def share_of_peak(run: Callable[[], object], flops: float, threads: int, rounds: int) -> Comparison:
+    """Beside as many flops in bare FMAs. Taking turns with those lets a change of clock speed touch both alike."""
+    machine = _core.Roofline(threads)
+    calls = max(round(flops / machine.multiply()), 1)
+    scale = flops / (calls * machine.multiply())
+    result = compare(run, lambda: [machine.multiply() for _ in range(calls)], rounds)
+    low, high = result.interval
+    return Comparison(result.ours, result.theirs * scale, result.speedup * scale, (low * scale, high * scale))
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:

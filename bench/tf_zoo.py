@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 KERAS_NETWORKS = {
-    "inception_v3": "InceptionV3",
+    "keras_inception_v3": "InceptionV3",
     "keras_mobilenet_v2": "MobileNetV2",
     "resnet50_v2": "ResNet50V2",
 }

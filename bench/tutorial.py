@@ -14,7 +14,7 @@ from ferrule import te
 PAGE = Path(__file__).parents[1] / "docs" / "scheduling-a-matmul.md"
 
 
-def bench(threads: int, rounds: int, peak: float) -> None:
+def bench(threads: int, rounds: int) -> None:
     page: dict[str, Any] = {}
     with mock.patch.object(te, "build", partial(te.build, threads=threads)):
         exec("\n".join(re.findall("```python\n(.*?)```", PAGE.read_text(), re.DOTALL)), page)
@@ -24,14 +24,13 @@ def bench(threads: int, rounds: int, peak: float) -> None:
     peer = partial(torch.mm, torch.from_numpy(a), torch.from_numpy(b), out=out)
     print(
         f"\nThe tutorial's matmul of {page['N']} cubed beside PyTorch {torch.__version__}, f32, "
-        f"{threads} threads, FMA peak {peak / 1e9:.0f} GFLOP/s\n\n"
-        "| Step | ms | GFLOP/s | Share of peak | Beside PyTorch (95%) |\n" + "|---" * 5 + "|"
+        f"{threads} threads\n\n"
+        "| Step | ms | GFLOP/s | Share of FMA peak (95%) | Beside PyTorch (95%) |\n" + "|---" * 5 + "|"
     )
     for name, kernel in page["steps"].items():
-        result = measure.compare(partial(kernel, a, b, out.numpy()), peer, rounds if name == "threads" else 5)
+        run, turns = partial(kernel, a, b, out.numpy()), rounds if name == "threads" else 5
+        result, share = measure.compare(run, peer, turns), measure.share_of_peak(run, flops, threads, turns)
         print(
-            f"| {name} | {result.ours * 1e3:.1f} | {flops / result.ours / 1e9:.0f} "
-            f"| {flops / result.ours / peak:.0%} "
-            f"| {result} |",
+            f"| {name} | {result.ours * 1e3:.1f} | {flops / result.ours / 1e9:.0f} | {share} | {result} |",
             flush=True,
         )

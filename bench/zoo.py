@@ -140,7 +140,9 @@ def export(
     return unfinished.replace(path)
 
 
-def _exported(name: str, make: Callable[[Feeds], Any], feeds: Callable[..., Feeds], **options: Any) -> Workload:
+def _exported(
+    name: str, make: Callable[[Feeds], Any], feeds: Callable[..., Feeds], **options: Any
+) -> Workload:
     def path(**batch: int) -> Path:
         if 0 in options.get("dynamic", {}):
             batch = {}
@@ -164,7 +166,9 @@ def _quantized(name: str, source: Workload, *, is_static: bool) -> Workload:
         q.quant_pre_process(source.path(**batch).resolve(), unfinished, skip_symbolic_shape=True)
         if is_static:
             samples = SimpleNamespace(get_next=partial(next, iter([source.feeds(**batch)]), None))
-            q.quantize_static(unfinished, unfinished, samples, per_channel=True, activation_type=q.QuantType.QUInt8)
+            q.quantize_static(
+                unfinished, unfinished, samples, per_channel=True, activation_type=q.QuantType.QUInt8
+            )
         else:
             q.quantize_dynamic(unfinished, unfinished, per_channel=True)
         return unfinished.replace(file)
@@ -205,7 +209,9 @@ _TEXT_AXES = {0: "batch", 1: "length"}
 
 SUITE = {
     "resnet50": _exported(
-        "resnet50", partial(_pretrained, "ImageClassification", "microsoft/resnet-50"), partial(pixels, 224, 224)
+        "resnet50",
+        partial(_pretrained, "ImageClassification", "microsoft/resnet-50"),
+        partial(pixels, 224, 224),
     ),
     "inception_v3": _exported("inception_v3", _own("InceptionV3"), partial(pixels, 299, 299)),
     "mobilenet_v2": _exported(
@@ -282,4 +288,4 @@ WIDER = {
     ),
 }
 
-ALL = SUITE | QUANTIZED | MATMULS | WIDER
+ALL = SUITE | QUANTIZED | WIDER
