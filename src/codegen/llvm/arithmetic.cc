@@ -1,8 +1,10 @@
 #include "codegen/llvm/arithmetic.h"
 
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Module.h>
 
 #include "arith/print.h"
+#include "codegen/llvm/emit.h"
 #include "support/error.h"
 
 namespace ferrule::codegen {
@@ -64,9 +66,7 @@ Value* divide(llvm::IRBuilder<>& ir, const arith::Expr& e, Value* a, Value* b) {
   Value *zero = integer_like(a, 0), *one = integer_like(a, 1);
   if (!is_signed(e->dtype) || (e->args[0]->bounds.lo >= 0 && e->args[1]->bounds.lo >= 0)) {
     b = ir.CreateSelect(ir.CreateICmpEQ(b, zero), one, b);
-    Value* result = wants_quotient ? ir.CreateUDiv(a, b) : ir.CreateURem(a, b);
-    // The freeze hides it from loop strength reduction, which would rebuild it in the innermost loop.
-    return is_const(e->args[1]) ? result : ir.CreateFreeze(result);
+    return wants_quotient ? ir.CreateUDiv(a, b) : ir.CreateURem(a, b);
   }
   Value* negates = ir.CreateICmpEQ(b, integer_like(b, -1));
   b = ir.CreateSelect(ir.CreateOr(negates, ir.CreateICmpEQ(b, zero)), one, b);
@@ -150,6 +150,16 @@ Value* emit_cast(llvm::IRBuilder<>& ir, DType from, DType to, Value* value, llvm
   if (to == DType::U64) return ir.CreateFreeze(ir.CreateFPToUI(value, type));
   llvm::Type* wide = type->getWithNewBitWidth(to == DType::I64 || to == DType::U32 ? 64 : 32);
   return ir.CreateTrunc(ir.CreateFreeze(ir.CreateFPToSI(value, wide)), type);
+}
+
+void hide_divisions(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& division : llvm::instructions(function)) {
+      if (!division.isIntDivRem() || llvm::isa<llvm::Constant>(division.getOperand(1))) continue;
+      Value* frozen = llvm::IRBuilder<>(division.getNextNode()).CreateFreeze(&division);
+      division.replaceUsesWithIf(frozen, [&](llvm::Use& use) { return use.getUser() != frozen; });
+    }
+  }
 }
 
 }  // namespace ferrule::codegen

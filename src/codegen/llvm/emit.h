@@ -16,4 +16,9 @@ void emit_kernel(llvm::Module& module, const loop::Kernel& kernel, const Target&
 /// them out.
 void emit_cuda_kernel(llvm::Module& module, const loop::Kernel& kernel);
 
+/// LLVM's loop strength reduction rebuilds addresses, and leaves any that depends on a division by a variable
+/// in the innermost loop, which can halve a tile's speed. This freezes such results, so that it cannot see
+/// how they were made. Call it after the optimiser, which would move the freezes.
+void hide_divisions(llvm::Module& module);
+
 }  // namespace ferrule::codegen

@@ -75,10 +75,8 @@ std::string LlvmMachine::compile(const loop::Kernel* kernel) const {
   Owned<LLVMOpaqueTargetData> layout(LLVMCreateTargetDataLayout(machine_.get()), LLVMDisposeTargetData);
   LLVMSetTarget(module.get(), triple_.c_str());
   LLVMSetModuleDataLayout(module.get(), layout.get());
-  if (kernel != nullptr) {
-    auto& contents = *reinterpret_cast<llvm::Module*>(module.get());
-    for_cuda_ ? emit_cuda_kernel(contents, *kernel) : emit_kernel(contents, *kernel, target_);
-  }
+  auto& contents = *reinterpret_cast<llvm::Module*>(module.get());
+  if (kernel != nullptr) for_cuda_ ? emit_cuda_kernel(contents, *kernel) : emit_kernel(contents, *kernel, target_);
 
   char* message = nullptr;
   auto require = [&](LLVMBool failed) {
@@ -88,6 +86,7 @@ std::string LlvmMachine::compile(const loop::Kernel* kernel) const {
   require(LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message));
   Owned<LLVMOpaquePassBuilderOptions> options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
   FERRULE_ASSERT(LLVMRunPasses(module.get(), pipeline, machine_.get(), options.get()) == nullptr);
+  hide_divisions(contents);
   LLVMMemoryBufferRef buffer = nullptr;
   require(LLVMTargetMachineEmitToMemoryBuffer(
       machine_.get(), module.get(), for_cuda_ ? LLVMAssemblyFile : LLVMObjectFile, &message, &buffer));
