@@ -64,7 +64,9 @@ def share_of_roofline(artifact: Path, feeds: zoo.Feeds, threads: int) -> float:
     for i, (name, array) in enumerate(feeds.items()):
         np.save(file := artifact.with_name(f"input{i}.npy"), array)
         command.append(f"--input={name}={file}")
-    return int(re.findall(r"(\d+)% +the whole run", subprocess.check_output(command, text=True))[0]) / 100
+    # One profile may have measured its roofline while the machine was slow.
+    tables = (subprocess.check_output(command, text=True) for _ in range(3))
+    return statistics.median(int(re.findall(r"(\d+)% +the whole run", table)[0]) for table in tables) / 100
 
 
 def checked_error(

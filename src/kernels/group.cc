@@ -33,27 +33,27 @@ Group::Group(const ir::Function& function, loop::Kernel& kernel)
 
   for (const ir::Binding& binding : std::views::reverse(function.bindings())) {
     const auto& call = binding.value.get<ir::OpCall>();
-    if (call.op->fusion >= ir::Fusion::Contraction) (anchor_ == nullptr ? anchor_ : scores_) = &binding;
+    if (call.op->fusion >= ir::Fusion::Contraction) leading_.insert(leading_.begin(), &binding);
     if (ir::match<ops::Softmax>(&call)) softmax_ = &binding;
     if (binding.var == result_ && ir::match<ops::Reshape>(&call) && call.args[0].as<ir::Var>() != nullptr)
       result_ = call.args[0];
   }
-  if (anchor_ != nullptr) {
-    ir::TensorInfo info = info_of(anchor_->var);
-    anchor_element_ = arith::data_var("anchor", info.dtype);
-    epilogue_ = params_;
-    epilogue_.emplace(anchor_->var, te::compute(info.shape, [&](const Index&) { return anchor_element_; }));
-    complete(epilogue_);
-  }
   complete(formulas_ = params_);
+  if (leading_.empty()) return;
+  anchor_ = leading_.back();
+  leading_.pop_back();
+  epilogue_ = follower(*anchor_, result_);
 }
 
-te::Tensor Group::formula_given(const ir::Expr& atom, const ir::Binding& known,
-                                const te::Tensor& given) const {
+Group::Follower Group::follower(const ir::Binding& known, const ir::Expr& atom) const {
+  ir::TensorInfo info = info_of(known.var);
+  Expr variable = arith::data_var("known", info.dtype);
   Formulas formulas = params_;
-  formulas.emplace(known.var, given);
+  formulas.emplace(known.var, te::compute(info.shape, [&](const Index&) { return variable; }));
   complete(formulas);
-  return formulas.at(atom);
+  return [variable, formula = formulas.at(atom)](const Index& index, const Expr& element) {
+    return substitute(te::inline_reads(formula(index)), variable, element);
+  };
 }
 
 te::Tensors Group::tensors_of(const ir::Exprs& atoms, const Formulas& formulas) {
@@ -92,9 +92,7 @@ void Group::finish(loop::Builder& b, Index index, const Expr& elements, const Ex
     if (auto transpose = ir::match<ops::Transpose>(&call)) index = permuted(index, transpose->order);
     carrier = binding.var;
   }
-  const te::Tensor& result = epilogue_.at(result_);
-  b.store(out_, flatten(index, result.shape()),
-          substitute(te::inline_reads(result(index)), anchor_element_, elements), mask);
+  b.store(out_, flatten(index, result().shape()), epilogue_(index, elements), mask);
 }
 
 }  // namespace ferrule::kernels

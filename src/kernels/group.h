@@ -25,11 +25,16 @@ class Group {
   te::Tensors anchor_operands() const { return operands_of(*anchor()); }
   te::Tensors operands_of(const ir::OpCall& call) const { return tensors_of(call.args, formulas_); }
 
-  /// In attention, the contraction and the softmax that lead to the anchor's first operand; else null.
-  const ir::Binding* scores() const { return scores_; }
-  const ir::Binding* softmax() const { return scores_ != nullptr ? softmax_ : nullptr; }
-  /// The formula for `atom`, if `known` had the formula `given`.
-  te::Tensor formula_given(const ir::Expr& atom, const ir::Binding& known, const te::Tensor& given) const;
+  /// The contractions that lead to the anchor's first operand, in order. A CPU's generator computes them a
+  /// piece at a time, as the anchor needs them.
+  const std::vector<const ir::Binding*>& leading() const { return leading_; }
+  /// In attention, the softmax between the two matmuls.
+  const ir::Binding* softmax() const { return softmax_; }
+
+  /// Gives an element of one value from the element of another that flows into it.
+  using Follower = std::function<Expr(const Index& index, const Expr& known)>;
+  /// The operators from `known` to `atom` must work element by element.
+  Follower follower(const ir::Binding& known, const ir::Expr& atom) const;
 
   /// The group's result. Reshapes at its end are left off, since they move nothing.
   const te::Tensor& result() const { return formulas_.at(result_); }
@@ -49,14 +54,12 @@ class Group {
   void complete(Formulas& formulas) const;
 
   const ir::Function& function_;
-  const ir::Binding *anchor_ = nullptr, *scores_ = nullptr, *softmax_ = nullptr;
+  const ir::Binding *anchor_ = nullptr, *softmax_ = nullptr;
+  std::vector<const ir::Binding*> leading_;
   ir::Expr result_;
   Expr out_;
   Formulas params_, formulas_;
-
-  // The same group, with a variable standing for the anchor's element.
-  Expr anchor_element_;
-  Formulas epilogue_;
+  Follower epilogue_;
 };
 
 }  // namespace ferrule::kernels

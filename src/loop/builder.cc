@@ -6,6 +6,7 @@
 #include "arith/rewrite.h"
 #include "support/error.h"
 #include "support/lists.h"
+#include "support/tasks.h"
 
 namespace ferrule::loop {
 namespace {
@@ -70,6 +71,8 @@ const Expr& Builder::tasks() {
   if (is_const(kernel_.tasks)) kernel_.tasks = arith::size_var("tasks");
   return kernel_.tasks;
 }
+
+Expr Builder::cpu_threads() { return max(ceil_div(tasks(), tasks_per_thread), 1); }
 
 void Builder::blocks(const Expr& count, int threads, const Body& body) {
   FERRULE_ASSERT(on_gpu() && (kernel_.threads == 1 || kernel_.threads == threads));

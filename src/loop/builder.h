@@ -30,6 +30,8 @@ class Builder {
 
   /// How many tasks share a parallel loop on a CPU, in this call. Its number of items may grow with that.
   const Expr& tasks();
+  /// How many threads those tasks are for, if the loop is worth all that they could be given.
+  Expr cpu_threads();
 
   /// Runs `count` blocks of `threads` threads on a GPU.
   void blocks(const Expr& count, int threads, const Body& body);

@@ -1,13 +1,16 @@
 // Fusion works in two sweeps. Going forward, each contraction and reduction takes the longest run of
 // operators after it that has a single result: its epilogue. Going backward, each operator still alone
-// joins the group that holds all its users, if that repeats no work. Attention is found on the way forward: a
-// matmul, whole rows of which go through a softmax into another, joins that one.
+// joins the group that holds all its users, if that repeats no work. On the way forward, a
+// contraction may also join the next, where a generator can take small pieces through both: in attention, in
+// Winograd's algorithm, and from a pointwise convolution into a depthwise one.
 
 #include <ranges>
 #include <set>
 
 #include "arith/rewrite.h"
+#include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/winograd.h"
 #include "ops/layout.h"
 #include "ops/reduce.h"
 #include "passes/passes.h"
@@ -44,8 +47,8 @@ class Fuser {
 
   ir::Function fuse() {
     for (size_t n = 0; n < nodes_.size(); ++n) {
-      if (nodes_[n].group == none && nodes_[n].fusion() >= Fusion::Reduction && !start_attention(n))
-        start_at_anchor(n);
+      if (nodes_[n].group != none || nodes_[n].fusion() < Fusion::Reduction) continue;
+      if (!start_attention(n) && !start_winograd(n) && !start_separable(n)) start_at_anchor(n);
     }
     for (size_t n = nodes_.size(); n-- > 0;) {
       if (nodes_[n].group == none && !join_users(n)) start_alone(n);
@@ -160,38 +163,62 @@ class Fuser {
            (node.info.dim(-1) % lanes == 0 && from.dim(-1) % node.info.dim(-1) == 0);
   }
 
-  // ---- Attention ----
+  // ---- Chains of contractions ----
 
-  bool start_attention(size_t scores) {
-    if (!has_own_panels(nodes_[scores])) return false;
-    std::vector<size_t> run = {scores};
-    std::set<size_t> frontier = nodes_[scores].users;
-    bool has_softmax = false;
+  /// The nodes through which alone `first` flows into the next contraction, from the one to the other. None
+  /// if `admits` refuses one between them. It is told whether everything so far flows into that one.
+  std::vector<size_t> chain_from(size_t first, const std::function<bool(const Node&, bool)>& admits) const {
+    std::vector<size_t> run = {first};
+    std::set<size_t> frontier = nodes_[first].users;
     while (!nodes_[run.back()].escapes && !frontier.empty() && run.size() < most_nodes / 2) {
       size_t next = frontier.extract(frontier.begin()).value();
       const Node& node = nodes_[next];
-      if (node.group != none) return false;
+      if (node.group != none) break;
       if (node.fusion() == Fusion::Contraction) {
-        if (!has_softmax || !frontier.empty() || !mixes_by(node, run)) return false;
-        start_at_anchor(next);
-        for (size_t n : run) {
-          add(n, node.group, nodes_.size() + next);
-          nodes_[n].in_norm = nodes_[n].is_repeated = n != scores;
-        }
-        return true;
+        const ir::Exprs& args = node.call->args;
+        auto gives_other_operand = [&](size_t n) {
+          return args.size() > 1 && nodes_[n].binding->var == args[1];
+        };
+        if (!frontier.empty() || args[0] != nodes_[run.back()].binding->var ||
+            std::ranges::any_of(run, gives_other_operand))
+          break;
+        return concat(run, {next});
       }
-      std::optional<ops::Softmax> softmax = match<ops::Softmax>(node.call);
-      bool keeps_to_rows = softmax ? !has_softmax && frontier.empty() && softmax->axis == node.info.rank() - 1
-                                   : node.fusion() == Fusion::Elementwise || match<ops::Reshape>(node.call);
-      const ir::TensorInfo& all = nodes_[scores].info;
-      if (!keeps_to_rows || node.info.count() != all.count() || node.info.rank() == 0 ||
-          node.info.dim(-1) != all.dim(-1))
-        return false;
-      has_softmax = has_softmax || softmax;
+      if (!admits(node, frontier.empty())) break;
       run.push_back(next);
       frontier.insert(node.users.begin(), node.users.end());
     }
-    return false;
+    return {};
+  }
+
+  bool start_chain(const std::vector<size_t>& chain) {
+    start_at_anchor(chain.back());
+    for (size_t n : chain | std::views::take(chain.size() - 1)) {
+      add(n, nodes_[chain.back()].group, nodes_.size() + chain.back());
+      nodes_[n].in_norm = nodes_[n].is_repeated = n != chain[0];
+    }
+    return true;
+  }
+
+  /// A matmul, whole rows of which go through a softmax into another with as many rows to a matrix.
+  bool start_attention(size_t first) {
+    if (!has_own_panels(nodes_[first])) return false;
+    const ir::TensorInfo& scores = nodes_[first].info;
+    bool has_softmax = false;
+    std::vector<size_t> chain = chain_from(first, [&](const Node& node, bool is_only_way) {
+      std::optional<ops::Softmax> softmax = match<ops::Softmax>(node.call);
+      bool keeps_to_rows =
+          softmax ? !std::exchange(has_softmax, true) && is_only_way && softmax->axis == node.info.rank() - 1
+                  : node.fusion() == Fusion::Elementwise || match<ops::Reshape>(node.call);
+      return keeps_to_rows && node.info.count() == scores.count() && node.info.rank() > 0 &&
+             node.info.dim(-1) == scores.dim(-1);
+    });
+    if (chain.empty() || !has_softmax) return false;
+    const Node& last = nodes_[chain.back()];
+    return has_own_panels(last) && last.info.dim(-2) == scores.dim(-2) &&
+           info_of(last.call->args[0]).shape ==
+               with_entry(last.info.shape, last.info.rank() - 1, scores.dim(-1)) &&
+           start_chain(chain);
   }
 
   /// Whether it is a matmul in which no two matrices share their panels.
@@ -201,13 +228,43 @@ class Fuser {
     return sublist(panels, 0, std::ssize(panels) - 3) == sublist(node.info.shape, 0, node.info.rank() - 2);
   }
 
-  /// Whether `node` multiplies the last of `run` by other data, with the same rows to a matrix as the first.
-  bool mixes_by(const Node& node, const std::vector<size_t>& run) const {
-    const Node &first = nodes_[run[0]], &last = nodes_[run.back()];
-    auto gives_values = [&](size_t n) { return nodes_[n].binding->var == node.call->args[1]; };
-    return has_own_panels(node) && node.call->args[0] == last.binding->var &&
-           std::ranges::none_of(run, gives_values) && node.info.dim(-2) == first.info.dim(-2) &&
-           last.info.shape == with_entry(node.info.shape, node.info.rank() - 1, first.info.dim(-1));
+  /// The two transforms and the matmul between them, just as `winograd_conv` writes them.
+  bool start_winograd(size_t first) {
+    if (!match<kernels::WinogradInput>(nodes_[first].call)) return false;
+    auto only_moves = [](const Node& node, bool is_only_way) {
+      std::optional<ops::Transpose> transpose = match<ops::Transpose>(node.call);
+      return is_only_way &&
+             (transpose ? transpose->order == Ints{1, 0, 2} : match<ops::Reshape>(node.call).has_value());
+    };
+    std::vector<size_t> chain = chain_from(first, only_moves);
+    if (chain.size() != 4) return false;
+    const Node& matmul = nodes_[chain.back()];
+    chain = concat(sublist(chain, 0, 3), chain_from(chain.back(), only_moves));
+    if (chain.size() != 7 || !has_own_panels(matmul) ||
+        !match<kernels::WinogradOutput>(nodes_[chain[6]].call) ||
+        !match<ops::Transpose>(nodes_[chain[2]].call) || !match<ops::Transpose>(nodes_[chain[4]].call))
+      return false;
+    const ir::TensorInfo& patches = nodes_[first].info;
+    return patches.dim(3) != 1 &&
+           nodes_[chain[1]].info.shape ==
+               ir::Dims{product(sublist(patches.shape, 0, 3)), patches.dim(3), patches.dim(4)} &&
+           nodes_[chain[5]].info.shape == with_entry(patches.shape, 4, matmul.info.dim(-1)) &&
+           kernels::prefers_blocks_of_patches(patches, info_of(matmul.call->args[1]), target_) &&
+           start_chain(chain);
+  }
+
+  /// A pointwise convolution, whose result goes element by element into a depthwise one.
+  bool start_separable(size_t first) {
+    const Node& matmul = nodes_[first];
+    if (!match<kernels::PackedMatmul>(matmul.call) || info_of(matmul.call->args[1]).rank() != 3) return false;
+    std::vector<size_t> chain = chain_from(first, [&](const Node& node, bool) {
+      return node.fusion() == Fusion::Elementwise && node.info.shape == matmul.info.shape;
+    });
+    if (chain.empty() || !kernels::is_depthwise(*nodes_[chain.back()].call) ||
+        !kernels::prefers_image_by_lines(*nodes_[chain.back()].call, target_))
+      return false;
+    nodes_[first].is_repeated = true;  // Each panel reads its operand afresh.
+    return start_chain(chain);
   }
 
   // ---- Producers ----

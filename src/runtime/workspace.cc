@@ -4,14 +4,10 @@
 
 #include "runtime/executor.h"
 #include "runtime/thread_pool.h"
+#include "support/tasks.h"
 
 namespace ferrule::runtime {
-namespace {
-
-/// More tasks than threads lets a thread that finishes early take work from a slower one.
-constexpr int64_t tasks_per_thread = 8;
-
-}  // namespace
+namespace {}  // namespace
 
 Workspace::Workspace(const Program& program, std::span<const KernelFunction> kernels, int threads,
                      const DeviceProgram* loaded)

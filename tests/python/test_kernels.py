@@ -149,6 +149,65 @@ def test_wide_convolutions_use_winograds_algorithm(rng, case):
     assert any("winograd_output" in kernel for kernel in launched_kernels(model, "x86-64-v3"))
 
 
+@pytest.mark.parametrize(
+    ("shape", "window"), [((2, 67, 23, 29), (3, 3)), ((1, 48, 37, 22), (5, 5)), ((1, 130, 13, 61), (1, 7))]
+)
+def test_winograd_takes_a_large_image_by_blocks(target, rng, shape, window):
+    g = Graph()
+    x = g.input(normal(rng, *shape))
+    y = g.Conv(x, normal(rng, shape[1], shape[1], *window), auto_pad="SAME_UPPER")
+    y = g.Relu(g.Add(y, x))
+    check(g, y, target=target)
+    assert sum("winograd" in kernel for kernel in launched_kernels(g.model(y), "x86-64-v3")) == 1
+
+
+SEPARABLE = {
+    "3x3": (96, (3, 3), {"pads": [1, 1, 1, 1]}),
+    "ragged panel": (101, (3, 3), {"pads": [1, 1, 1, 1], "strides": [2, 2]}),
+    "5x5": (72, (5, 5), {"auto_pad": "SAME_UPPER", "strides": [2, 1]}),
+    "dilated": (80, (3, 2), {"pads": [7, 0, 2, 1], "dilations": [3, 2]}),
+    "skipping lines": (67, (2, 3), {"pads": [3, 1, 4, 1], "strides": [3, 1]}),
+    "one line": (128, (1, 7), {"pads": [0, 3, 0, 3]}),
+}
+
+
+def separable(g, rng, x, case):
+    channels, window, attributes = SEPARABLE[case]
+    wide = g.Conv(x, normal(rng, channels, 11, 1, 1), normal(rng, channels))
+    wide = g.Mul(wide, g.Sigmoid(wide))
+    return wide, g.Relu(g.Conv(wide, normal(rng, channels, 1, *window), group=channels, **attributes))
+
+
+@pytest.mark.parametrize("case", SEPARABLE)
+def test_pointwise_and_depthwise_convolutions_share_a_kernel(target, rng, case):
+    g = Graph()
+    _, y = separable(g, rng, g.input(normal(rng, 2, 11, 53, 41)), case)
+    check(g, y, target=target)
+    assert sum("packed_matmul" in k or "conv" in k for k in launched_kernels(g.model(y), "x86-64-v3")) == 1
+
+
+@pytest.mark.parametrize("case", ["ragged panel", "5x5"])
+def test_separable_convolution_of_any_size(target, rng, case):
+    g = Graph()
+    _, y = separable(g, rng, g.input(normal(rng, 1, 11, 9, 9), ["n", 11, "h", "w"]), case)
+    sizes = [(1, 1, 1), (0, 4, 4), (3, 2, 17), (1, 129, 8), (1, 70, 90)]
+    check(g, y, target=target, feeds=[{"x0": normal(rng, n, 11, h, w)} for n, h, w in sizes])
+    assert sum("packed_matmul" in k or "conv" in k for k in launched_kernels(g.model(y), "x86-64-v3")) == 1
+
+
+def test_an_image_that_is_also_a_result_is_computed_whole(rng):
+    g = Graph()
+    check(g, *separable(g, rng, g.input(normal(rng, 2, 11, 53, 41)), "3x3"))
+
+
+@pytest.mark.parametrize("threads", [1, 3, 7, 32])
+def test_blocks_and_bands_suit_any_number_of_threads(rng, threads):
+    g = Graph()
+    _, y = separable(g, rng, g.input(normal(rng, 1, 11, 47, 75)), "3x3")
+    model = g.model(g.Conv(y, normal(rng, 64, 96, 3, 3) / 30))
+    assert_close(ferrule.compile(model, threads=threads).run(g.feeds), run_peer(model, g.feeds))
+
+
 def test_without_winograd_an_infinity_reaches_only_its_own_windows(rng):
     g, x = Graph(), normal(rng, 1, 64, 20, 20)
     x[0, 0, 9, 9] = np.inf

@@ -76,7 +76,8 @@ std::string LlvmMachine::compile(const loop::Kernel* kernel) const {
   LLVMSetTarget(module.get(), triple_.c_str());
   LLVMSetModuleDataLayout(module.get(), layout.get());
   auto& contents = *reinterpret_cast<llvm::Module*>(module.get());
-  if (kernel != nullptr) for_cuda_ ? emit_cuda_kernel(contents, *kernel) : emit_kernel(contents, *kernel, target_);
+  if (kernel != nullptr)
+    for_cuda_ ? emit_cuda_kernel(contents, *kernel) : emit_kernel(contents, *kernel, target_);
 
   char* message = nullptr;
   auto require = [&](LLVMBool failed) {

@@ -85,37 +85,28 @@ Index in_shape(const Exprs& to, const Exprs& from, const Index& index) {
   return concat(unflatten(flatten(rows(index), rows(from)), rows(to)), {index.back()});
 }
 
-/// `tensor(index)`, where the tensor's formula has `variable` for an element that is now known.
-Expr element_given(const te::Tensor& tensor, const Index& index, const Expr& variable, const Expr& value) {
-  return substitute(te::inline_reads(tensor(index)), variable, value);
-}
-
 }  // namespace
 
 void compute_scores_by_block(loop::Builder& b, Contraction& mixing, const Group& group,
                              const Target& target) {
-  const auto& call = group.scores()->value.get<ir::OpCall>();
-  ir::TensorInfo products = info_of(group.scores()->var), shares = info_of(group.softmax()->var);
+  const ir::Binding &first = *group.leading()[0], &softmax = *group.softmax();
+  const auto& call = first.value.get<ir::OpCall>();
+  ir::TensorInfo products = info_of(first.var), shares = info_of(softmax.var);
   Contraction scoring =
       ir::decode_attrs<PackedMatmul>(call.attrs).contraction(group.operands_of(call), products.shape);
   FERRULE_ASSERT(product(scoring.batch) == product(mixing.batch) && scoring.rows == mixing.rows);
 
-  // What comes before the softmax and after it works element by element.
-  Expr product = arith::data_var("product", products.dtype), share = arith::data_var("share", shares.dtype);
-  te::Tensor logits = group.formula_given(group.softmax()->value.get<ir::OpCall>().args[0], *group.scores(),
-                                          te::compute(products.shape, [&](const Index&) { return product; }));
-  te::Tensor weights = group.formula_given(group.anchor()->args[0], *group.softmax(),
-                                           te::compute(shares.shape, [&](const Index&) { return share; }));
-
+  Group::Follower logit = group.follower(first, softmax.value.get<ir::OpCall>().args[0]),
+                  weight = group.follower(softmax, group.anchor()->args[0]);
+  Exprs weights = info_of(group.anchor()->args[0]).shape;
   auto scores = std::make_shared<BlockOfScores>(accumulator_of(shares.dtype), products.dim(-1), target);
   scoring.finish = [=, &b](const Index& batch, const Expr& row, const Expr& key, const Expr& sums,
                            const Expr& mask) {
-    Index index = in_shape(logits.shape(), products.shape, position_in(products.shape, batch, row, key));
-    scores->store(b, row, key, element_given(logits, index, product, sums), mask);
+    Index index = in_shape(shares.shape, products.shape, position_in(products.shape, batch, row, key));
+    scores->store(b, row, key, logit(index, sums), mask);
   };
   mixing.left = [=](const Index& batch, const Expr& row, const Index& k) {
-    return element_given(weights, position_in(weights.shape(), batch, row, k[0]), share,
-                         cast(share->dtype, scores->share(row, k[0])));
+    return weight(position_in(weights, batch, row, k[0]), cast(shares.dtype, scores->share(row, k[0])));
   };
   mixing.prepare = [=, &b, &target, batch = mixing.batch](RowBlock block) {
     scores->allocate(b, block);

@@ -113,7 +113,7 @@ void PackedMatmul::generate(loop::Builder& b, const Group& group, const Target& 
     group.finish(b, position_in(group.anchor_shape(), i, row, column), sums, mask);
   };
   product.finishes_whole_panels = !group.transposes();
-  if (group.scores() != nullptr) compute_scores_by_block(b, product, group, target);
+  if (!group.leading().empty()) compute_scores_by_block(b, product, group, target);
   generate_contraction(b, product, target);
 }
 

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "arith/rewrite.h"
+#include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/tile.h"
 #include "ops/layout.h"
 #include "te/lower.h"
 
@@ -85,7 +87,7 @@ Expr weighted_sum(const std::vector<double>& weights, const Exprs& terms) {
   return sum;
 }
 
-/// A kernel that transforms each patch, for each vector of channels.
+/// Transforms patches, for each vector of channels.
 struct PatchKernel {
   PatchTransform m;
   Exprs patches;
@@ -95,34 +97,98 @@ struct PatchKernel {
                      const Expr& value, const Expr& mask)>
       write;
 
-  void generate(loop::Builder& b, const Target& target) const {
+  int64_t height() const { return std::ssize(m.down[0]); }
+  int64_t side() const { return std::ssize(m.across[0]); }
+
+  void transform_all(loop::Builder& b, const Target& target) const {
+    b.parallel(patches, product(patches) * channels * height() * side() * 4 / target.lanes(DType::F32),
+               [&](const Index& patch) { transform(b, patch, target); });
+  }
+
+  void transform(loop::Builder& b, const Index& patch, const Target& target) const {
     // Whole cache lines at a time, as the components lie far apart.
     int lanes = target.lanes(DType::F32), line = 16;
-    int64_t height = std::ssize(m.down[0]), side = std::ssize(m.across[0]);
-    Expr halfway = b.scratch("halfway", DType::F32, std::ssize(m.down) * side * line);
-    b.parallel(patches, product(patches) * channels * height * side * 4 / lanes, [&](const Index& patch) {
-      te::strip_mine(b, channels, lanes, line / lanes, [&](const Expr& channel, const Expr& mask) {
-        auto slot = [&](const Expr& row, const Expr& column) {
-          return (row * side + column) * line + arith::lane_index(channel->lanes);
-        };
-        b.loop("column", side, [&](const Expr& column) {
-          Exprs terms = map(iota(0, height), [&](int64_t row) {
-            Expr element = te::inline_reads(read(patch, row, column, channel));
-            return b.local("term", if_then_else(mask, element, like(element, 0)), channel->lanes);
-          });
-          for (int64_t row = 0; row < std::ssize(m.down); ++row)
-            b.store(halfway, slot(row, column), weighted_sum(m.down[row], terms));
+    Expr halfway = b.scratch("halfway", DType::F32, std::ssize(m.down) * side() * line);
+    te::strip_mine(b, channels, lanes, line / lanes, [&](const Expr& channel, const Expr& mask) {
+      auto slot = [&](const Expr& row, const Expr& column) {
+        return (row * side() + column) * line + arith::lane_index(channel->lanes);
+      };
+      b.loop("column", side(), [&](const Expr& column) {
+        Exprs terms = map(iota(0, height()), [&](int64_t row) {
+          Expr element = te::inline_reads(read(patch, row, column, channel));
+          return b.local("term", if_then_else(mask, element, like(element, 0)), channel->lanes);
         });
-        b.loop("row", std::ssize(m.down), [&](const Expr& row) {
-          Exprs terms = map(iota(0, side),
-                            [&](int64_t column) { return b.let("term", load(halfway, slot(row, column))); });
-          for (int64_t column = 0; column < std::ssize(m.across); ++column)
-            write(patch, row, column, channel, weighted_sum(m.across[column], terms), mask);
-        });
+        for (int64_t row = 0; row < std::ssize(m.down); ++row)
+          b.store(halfway, slot(row, column), weighted_sum(m.down[row], terms));
+      });
+      b.loop("row", std::ssize(m.down), [&](const Expr& row) {
+        Exprs terms = map(iota(0, side()),
+                          [&](int64_t column) { return b.let("term", load(halfway, slot(row, column))); });
+        for (int64_t column = 0; column < std::ssize(m.across); ++column)
+          write(patch, row, column, channel, weighted_sum(m.across[column], terms), mask);
       });
     });
   }
 };
+
+/// All of it but `write`.
+PatchKernel input_kernel(const WinogradInput& op, const te::Tensor& x) {
+  PatchKernel kernel{{op, &Transforms::input}, {x.dim(0), op.tiles[0], op.tiles[1]}, x.dim(3)};
+  kernel.read = [=](const auto&... place) { return op.patch_element(x, place...); };
+  return kernel;
+}
+
+/// The transformed patches and their products are several times the size of the image. Here they exist for
+/// one block at a time, in scratch memory, as [patch, component, channel].
+void convolve_by_blocks(loop::Builder& b, const Group& group, PatchKernel output, const Target& target) {
+  const auto &first = group.leading()[0]->value.get<ir::OpCall>(),
+             &second = group.leading()[1]->value.get<ir::OpCall>();
+  PatchKernel input = input_kernel(ir::decode_attrs<WinogradInput>(first.attrs), group.operands_of(first)[0]);
+  Contraction matmul = ir::decode_attrs<PackedMatmul>(second.attrs)
+                           .contraction(group.operands_of(second), info_of(group.leading()[1]->var).shape);
+  int64_t lanes = target.lanes(DType::F32), components = input.height() * input.side();
+  int64_t height = most_tile_rows(ceil_div(matmul.panels.dim(-1)->value, lanes), target);
+  int64_t most = height * (matmul.tiling.block_tiles > 0 ? matmul.tiling.block_tiles : 2);
+  Expr total = std::exchange(matmul.rows, most), threads = b.cpu_threads();
+  Expr blocks = min(ceil_div(ceil_div(total, most), threads) * threads, total);
+  Expr patches = b.scratch("patches", DType::F32, most * components * input.channels),
+       products = b.scratch("products", DType::F32, most * components * output.channels);
+
+  b.parallel(blocks, total * components * input.channels * output.channels / lanes, [&](const Expr& block) {
+    Expr start = b.let_index("start", total * block / max(blocks, 1), total),
+         count = b.let_index("count", total * (block + 1) / max(blocks, 1) - start, most + 1);
+    auto place = [&](const PatchKernel& kernel, const Expr& patch, const Expr& component,
+                     const Expr& channel) {
+      return (patch * components + component) * kernel.channels + channel;
+    };
+    auto patch_at = [&](const Expr& number) {
+      return unflatten(b.let_index("patch", start + number, total), input.patches);
+    };
+
+    b.loop("p", count, [&](const Expr& p) {
+      input.write = [&](const Index&, const Expr& row, int64_t column, const Expr& channel, const Expr& value,
+                        const Expr& mask) {
+        b.store(patches, place(input, p, row * input.side() + column, channel), value, mask);
+      };
+      input.transform(b, patch_at(p), target);
+    });
+    matmul.left = [&](const Index& component, const Expr& p, const Index& k) {
+      return load(patches, place(input, p, component[0], k[0]));
+    };
+    matmul.finish = [&](const Index& component, const Expr& p, const Expr& column, const Expr& sums,
+                        const Expr& mask) {
+      b.store(products, place(output, p, component[0], column), sums, mask);
+    };
+    b.loop("component", components,
+           [&](const Expr& component) { generate_rows(b, matmul, {{component}, 0, count, most}, target); });
+    b.loop("p", count, [&](const Expr& p) {
+      output.read = [&](const Index&, const Expr& row, const Expr& column, const Expr& channel) {
+        return load(products, place(output, p, row * output.side() + column, channel));
+      };
+      output.transform(b, patch_at(p), target);
+    });
+  });
+}
 
 void require_winograd(const ir::TypeContext& ctx, const WinogradTile& shape, int64_t rank) {
   ctx.require_length(shape.tile.size(), 2, "tile");
@@ -240,14 +306,12 @@ te::Tensor WinogradInput::compute(const te::Tensors& x, const Exprs& result) con
 }
 
 void WinogradInput::generate(loop::Builder& b, const Group& group, const Target& target) const {
-  te::Tensor x = group.anchor_operands()[0];
-  PatchKernel kernel{{*this, &Transforms::input}, {x.dim(0), tiles[0], tiles[1]}, x.dim(3)};
-  kernel.read = [&](const auto&... place) { return patch_element(x, place...); };
+  PatchKernel kernel = input_kernel(*this, group.anchor_operands()[0]);
   kernel.write = [&](const Index& patch, const Expr& row, int64_t column, const Expr& channel,
                      const Expr& value, const Expr& mask) {
     group.finish(b, concat(patch, {row * side(1) + column, channel}), value, mask);
   };
-  kernel.generate(b, target);
+  kernel.transform_all(b, target);
 }
 
 ir::TensorInfo WinogradOutput::infer(ir::TypeContext& ctx) const {
@@ -279,7 +343,14 @@ void WinogradOutput::generate(loop::Builder& b, const Group& group, const Target
     Index pixel = {patch[0], patch[1] * tile[0] + row, patch[2] * tile[1] + column, channel};
     b.when(pixel[1] < size[0] && pixel[2] < size[1], [&] { group.finish(b, pixel, value, mask); });
   };
-  kernel.generate(b, target);
+  group.leading().empty() ? kernel.transform_all(b, target) : convolve_by_blocks(b, group, kernel, target);
+}
+
+bool prefers_blocks_of_patches(const ir::TensorInfo& patches, const ir::TensorInfo& panels,
+                               const Target& target) {
+  constexpr int64_t many_patches = 64;
+  int64_t count = as_int(patches.dim(0)).value_or(1) * estimate(patches.dim(1) * patches.dim(2));
+  return count >= many_patches && estimate(panels.count()) * byte_size(panels.dtype) <= 4 * target.l2_bytes;
 }
 
 FERRULE_OP(WinogradInput, 1, 1);

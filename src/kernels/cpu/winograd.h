@@ -51,7 +51,6 @@ struct WinogradInput : WinogradTile {
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
 
- private:
   Expr patch_element(const te::Tensor& x, const Index& patch, const Expr& row, const Expr& column,
                      const Expr& channel) const;
 };
@@ -68,7 +67,12 @@ struct WinogradOutput : WinogradTile {
 
   ir::TensorInfo infer(ir::TypeContext& ctx) const;
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
+  /// If the group holds the input transform and the matmul too, a few patches at a time go through all three.
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
 };
+
+/// Whether that pays, for a matmul with these panels: each such block reads them all.
+bool prefers_blocks_of_patches(const ir::TensorInfo& patches, const ir::TensorInfo& panels,
+                               const Target& target);
 
 }  // namespace ferrule::kernels
