@@ -14,6 +14,10 @@ import measure
 import zoo
 
 
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
 def large_matmuls(threads: int, rounds: int) -> None:
     for name, workload in zoo.MATMULS.items():
         model, feeds = ferrule.compile(workload.path(), threads=threads, cache=False), workload.feeds()
@@ -21,8 +25,11 @@ def large_matmuls(threads: int, rounds: int) -> None:
         result = measure.share_of_peak(
             partial(model.run, feeds, out=model.run(feeds)), flops, threads, rounds
         )
-        print(
-            f"| {name} | {flops / result.ours / 1e9:.0f} GFLOP/s | FMA peak, {flops / result.theirs / 1e9:.0f} GFLOP/s | {result} |"
+        row(
+            name,
+            f"{flops / result.ours / 1e9:.0f} GFLOP/s",
+            f"FMA peak, {flops / result.theirs / 1e9:.0f} GFLOP/s",
+            result,
         )
 
 
@@ -34,8 +41,11 @@ def symbolic_shapes(threads: int, rounds: int) -> None:
             for shapes in (None, {key: array.shape for key, array in feeds.items()})
         )
         result = measure.compare(symbolic, fixed, rounds)
-        print(
-            f"| {name}, symbolic | {result.ours * 1e3:.2f} ms | fixed shapes, {result.theirs * 1e3:.2f} ms | {result} |"
+        row(
+            f"{name}, symbolic",
+            f"{result.ours * 1e3:.2f} ms",
+            f"fixed shapes, {result.theirs * 1e3:.2f} ms",
+            result,
         )
 
 
@@ -54,8 +64,11 @@ def loading(threads: int, folder: Path) -> None:
         statistics.median(measure.in_fresh_process(seconds_to_open, path, threads) for _ in range(7))
         for path in (artifact, source)
     )
-    print(
-        f"| loading resnet50 | {ours * 1e3:.1f} ms | ONNX Runtime, {theirs * 1e3:.1f} ms | {theirs / ours:.1f} |"
+    row(
+        "loading resnet50",
+        f"{ours * 1e3:.1f} ms",
+        f"ONNX Runtime, {theirs * 1e3:.1f} ms",
+        f"{theirs / ours:.1f}",
     )
 
 
@@ -73,8 +86,11 @@ def trivial_call(threads: int, rounds: int, folder: Path) -> None:
     ours = partial(ferrule.compile(path, threads=threads, cache=False).run, feeds)
     theirs = partial(measure.open_peer(path, threads).run, None, feeds)
     result = measure.compare(partial(thousand, ours), partial(thousand, theirs), rounds)
-    print(
-        f"| a call from Python | {result.ours * 1e3:.2f} µs | ONNX Runtime, {result.theirs * 1e3:.2f} µs | {result} |"
+    row(
+        "a call from Python",
+        f"{result.ours * 1e3:.2f} µs",
+        f"ONNX Runtime, {result.theirs * 1e3:.2f} µs",
+        result,
     )
 
 

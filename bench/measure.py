@@ -85,7 +85,7 @@ def compare_with_each(
 
 
 def share_of_peak(run: Callable[[], object], flops: float, threads: int, rounds: int) -> Comparison:
-    """Beside as many flops in bare FMAs. Taking turns with those lets a change of clock speed touch both alike."""
+    """Beside as many flops in bare FMAs. They take turns, so a change of clock speed touches both."""
     machine = _core.Roofline(threads)
     calls = max(round(flops / machine.multiply()), 1)
     scale = flops / (calls * machine.multiply())

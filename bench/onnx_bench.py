@@ -74,7 +74,7 @@ def checked_error(
 ) -> float:
     error = max(map(measure.relative_error, ours, theirs))
     if name in zoo.QUANTIZED:
-        # One level that rounds the other way moves everything after it, so each engine is held to the f32 model.
+        # One level that rounds the other way moves all after it, so each engine is held to the f32 model.
         original = zoo.ALL[name.removesuffix("_int8")]
         want = measure.open_peer(original.path(**batch), 1).run(None, original.feeds(**batch))[0]
         is_right = measure.relative_error(ours[0], want) <= 1.25 * measure.relative_error(theirs[0], want)
@@ -127,7 +127,6 @@ def bench(names: list[str], batch: int | None, threads: int, rounds: int, folder
     print(f"\nGeometric mean {statistics.geometric_mean(speedups):.2f}x, lowest {min(speedups):.2f}x")
     with_room = [row.beside_faster.speedup for row in rows if row.roofline < AT_ROOFLINE]
     if 0 < len(with_room) < len(rows):
-        print(
-            f"Without those at {AT_ROOFLINE:.0%} of their roofline, {statistics.geometric_mean(with_room):.2f}x"
-        )
+        mean = statistics.geometric_mean(with_room)
+        print(f"Without those at {AT_ROOFLINE:.0%} of their roofline, {mean:.2f}x")
     return rows

@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument(
         "models",
         nargs="*",
-        help=f"any of {', '.join(EVERYTHING)}, or the groups {', '.join(GROUPS)}; default: suite int8 {COSTS}",
+        help=f"{', '.join(EVERYTHING)}, or the groups {', '.join(GROUPS)}; default: suite int8 {COSTS}",
     )
     parser.add_argument("--all", action="store_true", help="everything")
     parser.add_argument(

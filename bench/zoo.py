@@ -104,7 +104,7 @@ def export(
     dynamic: dict[int, str] | None = None,
     outputs: int = 1,
 ) -> Path:
-    """Writes the module's first `outputs` as ONNX. `dynamic` names free axes, in the inputs that have them."""
+    """Writes the module's first `outputs` as ONNX. `dynamic` names free axes, in inputs that have them."""
     import torch
 
     class FirstOutputs(torch.nn.Module):

@@ -418,10 +418,8 @@ def test_attention_whose_weights_are_a_result_or_hold_nan(rng):
     queries[1, 4, 0] = np.nan
     q, k, v = g.input(queries), g.input(normal(rng, 2, 8, 19)), g.input(normal(rng, 2, 19, 5))
     shares = g.Softmax(g.MatMul(q, k))
-    for outputs in ([g.MatMul(shares, v)], [g.MatMul(shares, v), shares]):
-        check(
-            g, *outputs, want=lambda q, k, v, n=len(outputs): [softmax(q @ k, 2) @ v, softmax(q @ k, 2)][:n]
-        )
+    check(g, g.MatMul(shares, v), want=lambda q, k, v: [softmax(q @ k, 2) @ v])
+    check(g, g.MatMul(shares, v), shares, want=lambda q, k, v: [softmax(q @ k, 2) @ v, softmax(q @ k, 2)])
 
 
 def test_attention_of_one_query_packs_nothing(target, rng):

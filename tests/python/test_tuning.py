@@ -1,5 +1,6 @@
 """`ferrule profile`, `ferrule tune` and tuning logs. What is faster is left to the benchmark."""
 
+import itertools
 import json
 import re
 import signal
@@ -69,7 +70,7 @@ def test_a_profile_counts_the_work_and_names_the_nodes():
     assert re.search(r"roofline \d+ GFLOP/s", table)
     assert "\x1b" not in table
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
-    assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-3 for a, b in zip(events, events[1:], strict=False))
+    assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-3 for a, b in itertools.pairwise(events))
     (matmul,) = (event for event in events if "packed_matmul" in event["name"])
     assert "second" in matmul["args"]["nodes"][-1]
     assert matmul["args"]["GFLOP/s"] * matmul["dur"] * 1e3 == pytest.approx(2 * 40 * 221 * 70)

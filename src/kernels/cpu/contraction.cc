@@ -207,7 +207,8 @@ class ContractionWriter {
       for (int64_t r = 0; r < height; ++r) {
         b_.when(has_parts() ? r <= last : arith::boolean(true), [&] {
           for (size_t v = 0; v < columns.size(); ++v) {
-            Expr at = place.sums + r * width_ + columns[v], sum = sums[r * columns.size() + v];
+            Expr at = place.sums + r * width_ + columns[v];
+            const Expr& sum = sums[r * columns.size() + v];
             b_.store(sums_, at, adds ? load(sums_, at) + sum : sum);
           }
         });

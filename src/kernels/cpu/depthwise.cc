@@ -3,6 +3,7 @@
 #include <bit>
 #include <map>
 
+#include "arith/rewrite.h"
 #include "kernels/cpu/packed_ops.h"
 #include "te/lower.h"
 
