@@ -46,7 +46,7 @@ Strided from_numpy(nb::handle object, DType dtype) {
            PyArray_DATA(array),
            share_under_gil(object.inc_ref().ptr(), Py_DecRef)},
           {PyArray_STRIDES(array), PyArray_STRIDES(array) + rank},
-          PyArray_ISWRITEABLE(array)};
+          PyArray_ISWRITEABLE(array) != 0};
 }
 
 Strided from_dlpack(nb::handle object, Access access) {

@@ -1,5 +1,6 @@
 #include "bindings/fields.h"
 
+#include "runtime/objects.h"
 #include "support/stack.h"
 
 namespace ferrule::bindings {

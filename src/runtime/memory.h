@@ -41,8 +41,10 @@ class KeepAll {
 template <class T>
 struct Allocator {
   using value_type = T;
+  // NOLINTBEGIN(bugprone-sizeof-expression,bugprone-multi-level-*): T may be a pointer.
   T* allocate(size_t count) { return static_cast<T*>(pool::allocate(count * sizeof(T))); }
   void deallocate(T* block, size_t count) { pool::free(block, count * sizeof(T)); }
+  // NOLINTEND(bugprone-sizeof-expression,bugprone-multi-level-*)
   bool operator==(const Allocator&) const = default;
 };
 
