@@ -20,7 +20,7 @@ def draw(rows: list[Row], path: Path) -> None:
         return f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.0f}" height="{height:.0f}" fill="{colour}"/>'
 
     size = LEFT + WIDTH + 50, bottom + 28
-    parts = [box(0, 0, *size, "white"), text(LEFT - 8, 24, "Ferrule's speed over", "end")]
+    parts = [box(0, 0, *size, "white"), text(LEFT - 8, 24, "Speed over", "end")]
     for i, (peer, colour) in enumerate(zip(PEERS, COLOURS, strict=True)):
         parts += [box(LEFT + 130 * i, 13, BAR, BAR, colour), text(LEFT + 130 * i + 18, 24, peer)]
     for tick in (half / 2 for half in range(round(2 * most) + 1)):
