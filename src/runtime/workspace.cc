@@ -7,7 +7,6 @@
 #include "support/tasks.h"
 
 namespace ferrule::runtime {
-namespace {}  // namespace
 
 Workspace::Workspace(const Program& program, std::span<const KernelFunction> kernels, int threads,
                      const DeviceProgram* loaded)

@@ -11,17 +11,6 @@ namespace {
 
 constexpr int64_t cache_line = 64;
 
-/// Divides `total` things into `parts` runs whose lengths differ by at most one, longer ones first.
-struct EvenSplit {
-  Expr shortest, longer;
-
-  EvenSplit(loop::Builder& b, const Expr& total, const Expr& parts)
-      : shortest(b.let_index("shortest", total / max(parts, 1), total + 1)),
-        longer(b.let_index("longer", total % max(parts, 1), total + 1)) {}
-  Expr start(const Expr& part) const { return part * shortest + min(part, longer); }
-  Expr length(const Expr& part) const { return shortest + select(part < longer, 1, 0); }
-};
-
 class ContractionWriter {
  public:
   ContractionWriter(loop::Builder& b, const Contraction& c, const Target& target)

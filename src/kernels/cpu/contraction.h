@@ -16,6 +16,17 @@ namespace ferrule::kernels {
 /// The width of panel, in vectors, that keeps the FMA units busiest on a result with this many columns.
 int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& target);
 
+/// Divides `total` things into `parts` runs whose lengths differ by at most one, longer ones first.
+struct EvenSplit {
+  Expr shortest, longer;
+
+  EvenSplit(loop::Builder& b, const Expr& total, const Expr& parts)
+      : shortest(b.let_index("shortest", total / max(parts, 1), total + 1)),
+        longer(b.let_index("longer", total % max(parts, 1), total + 1)) {}
+  Expr start(const Expr& part) const { return part * shortest + min(part, longer); }
+  Expr length(const Expr& part) const { return shortest + select(part < longer, 1, 0); }
+};
+
 /// Consecutive rows of one matrix in a batch.
 struct RowBlock {
   Index batch;

@@ -47,18 +47,19 @@ class DepthwiseWriter {
     Contraction matmul =
         ir::decode_attrs<PackedMatmul>(call.attrs).contraction(group_.operands_of(call), x_.shape());
     Group::Follower pixel = group_.follower(binding, group_.anchor()->args[0]);
-    int64_t panel_width = matmul.panels.dim(-1)->value, all = x_.dim(3)->value;
+    int64_t panel_width = matmul.panels.dim(-1)->value, all = x_.dim(3)->value,
+            panels = ceil_div(all, panel_width);
     // Each thread keeps to its own band of lines. But neighbouring bands both compute the lines that they
     // share, so a low image is divided by its panels as far as they go.
     constexpr int64_t lines_for_each_shared = 6;
     Expr threads = ceil_div(b_.cpu_threads(), max(shape_[0], 1));
     Expr tall_bands = x_.dim(1) / std::max<int64_t>(lines_for_each_shared * shared_lines(), 1);
-    Expr bands =
-        max(min(max(min(threads, tall_bands), ceil_div(threads, ceil_div(all, panel_width))), shape_[1]), 1);
+    Expr bands = max(min(max(min(threads, tall_bands), ceil_div(threads, panels)), shape_[1]), 1);
+    EvenSplit lines_of_band(b_, shape_[1], bands);
     Expr work = cycles() + product(x_.shape()) * matmul.depth[0] / target_.lanes(x_.dtype());
-    b_.parallel({shape_[0], bands, ceil_div(all, panel_width)}, work, [&](const Index& item) {
-      Band band{item[0], b_.let_index("begin", shape_[1] * item[1] / bands, shape_[1] + 1),
-                b_.let_index("end", shape_[1] * (item[1] + 1) / bands, shape_[1] + 1), item[2]};
+    b_.parallel({shape_[0], bands, panels}, work, [&](const Index& item) {
+      Band band{item[0], b_.let_index("begin", lines_of_band.start(item[1]), shape_[1] + 1),
+                b_.let_index("end", lines_of_band.start(item[1] + 1), shape_[1] + 1), item[2]};
       b_.when(
           band.panel < all / panel_width, [&] { convolve_band(band, panel_width, matmul, pixel); },
           [&] {

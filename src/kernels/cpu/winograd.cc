@@ -151,12 +151,13 @@ void convolve_by_blocks(loop::Builder& b, const Group& group, PatchKernel output
   int64_t most = height * (matmul.tiling.block_tiles > 0 ? matmul.tiling.block_tiles : 2);
   Expr total = std::exchange(matmul.rows, most), threads = b.cpu_threads();
   Expr blocks = min(ceil_div(ceil_div(total, most), threads) * threads, total);
+  EvenSplit patches_of_block(b, total, blocks);
   Expr patches = b.scratch("patches", DType::F32, most * components * input.channels),
        products = b.scratch("products", DType::F32, most * components * output.channels);
 
   b.parallel(blocks, total * components * input.channels * output.channels / lanes, [&](const Expr& block) {
-    Expr start = b.let_index("start", total * block / max(blocks, 1), total),
-         count = b.let_index("count", total * (block + 1) / max(blocks, 1) - start, most + 1);
+    Expr start = b.let_index("start", patches_of_block.start(block), total),
+         count = b.let_index("count", patches_of_block.length(block), most + 1);
     auto place = [&](const PatchKernel& kernel, const Expr& patch, const Expr& component,
                      const Expr& channel) {
       return (patch * components + component) * kernel.channels + channel;
