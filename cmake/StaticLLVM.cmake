@@ -16,13 +16,13 @@ llvm_config(llvm_archives --link-static --libfiles x86 aarch64 nvptx passes lto 
 list(FILTER llvm_archives EXCLUDE REGEX "Polly")
 
 find_package(ZLIB REQUIRED)
-find_library(ZSTD_LIBRARY zstd REQUIRED)
+find_library(ZSTD_ARCHIVE NAMES libzstd.a zstd REQUIRED)  # Unlike zlib, it is not on every machine.
 
 add_library(ferrule_llvm INTERFACE)
 target_include_directories(ferrule_llvm SYSTEM INTERFACE ${llvm_include})
 # By path, as LLD's imported targets would bring in the shared LLVM.
 target_link_libraries(ferrule_llvm INTERFACE ${llvm_lib}/liblldELF.a ${llvm_lib}/liblldCommon.a ${llvm_archives}
-                      ZLIB::ZLIB ${ZSTD_LIBRARY})
+                      ZLIB::ZLIB ${ZSTD_ARCHIVE})
 
 # The same release's linker takes a second over these archives, where GNU ld takes a minute.
 llvm_config(llvm_bin --bindir)

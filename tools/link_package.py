@@ -1,6 +1,7 @@
-"""Makes the checkout importable, with the entry points in pyproject.toml, as an editable install would.
+"""Makes the built checkout importable, with the entry points in pyproject.toml, as an editable install would.
 
-Usage: python tools/link_package.py [FOLDER]. The default is this interpreter's site-packages.
+Usage: python tools/link_package.py [FOLDER]. The default is this interpreter's site-packages, and then the
+scripts go beside the interpreter.
 """
 
 import shutil
@@ -32,3 +33,18 @@ for earlier in folder.glob(f"{name}-*.dist-info"):
 (folder / info).mkdir(parents=True)
 for path, text in files.items():
     (folder / path).write_text(text)
+
+
+for extension in (ROOT / "build" / "lib").glob("_core.*.so"):
+    link = ROOT / "python" / name / extension.name
+    link.unlink(missing_ok=True)
+    link.symlink_to(f"../../build/lib/{extension.name}")
+
+for command, target in project["scripts"].items() if len(sys.argv) == 1 else ():
+    module, function = target.split(":")
+    script = Path(sys.executable).with_name(command)
+    script.unlink(missing_ok=True)
+    # The shell starts Python, since a #! line cannot hold a path with a space.
+    start = f'#!/bin/sh\n"exec" "{sys.executable}" "$0" "$@"\n'
+    script.write_text(f"{start}from {module} import {function}\nraise SystemExit({function}())\n")
+    script.chmod(0o755)

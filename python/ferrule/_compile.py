@@ -46,7 +46,7 @@ def _tensor_names(names: Sequence[str] | None, role: str) -> list[str]:
 
 def compile(
     source: Any,
-    target: str = "cpu",
+    target: str | Sequence[str] = "cpu",
     executor: str = "auto",
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     outputs: Sequence[str] | None = None,
@@ -68,7 +68,8 @@ def compile(
             function, a Keras model, a `torch.nn.Module`, an `ExportedProgram`, an `ir.Module` or an
             `ir.Function`.
         target: "cpu" for this machine, or "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4+vnni",
-            "aarch64" or "aarch64+dotprod". For a GPU, "cuda", "cuda-sm70" or "vulkan".
+            "aarch64" or "aarch64+dotprod". For a GPU, "cuda", "cuda-sm70" or "vulkan". Given several CPUs,
+            the model holds kernels for each, and runs the best that the machine can.
         executor: "graph" for a model with no control flow, "vm" for any, or "auto" to choose. "debug" runs
             each operator alone, unoptimised.
         shapes: For some inputs, a size or a name for each dimension: `{"x": (1, 3, "h", "w")}`.
@@ -108,7 +109,9 @@ def compile(
             f"a Keras model, a PyTorch module or exported program, or an ir.Module, not {type_name(source)}"
         )
     options = _core.make_options(
-        as_text(target, "target"),
+        ",".join(as_names(target, "target"))
+        if isinstance(target, list | tuple)
+        else as_text(target, "target"),
         as_text(executor, "executor"),
         sizes,
         wanted,

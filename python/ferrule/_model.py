@@ -1,8 +1,8 @@
 """A compiled model."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -47,6 +47,10 @@ def _as_meant(result: Any, convention: str) -> Any:
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
+
+
+def _unpickle(artifact: bytes, threads: int, kind: Callable[..., "Model"], *more: Any) -> "Model":
+    return kind(_core.load_bytes(artifact, threads), *more)
 
 
 class Model:
@@ -146,6 +150,16 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model as one `.frl` file. On failure, whatever `path` held is still there."""
         self._executor.save(as_path(path, "the artifact"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the `.frl` file."""
+        return _unpickle, (self._executor.to_bytes(), self._executor.threads, type(self))
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __repr__(self) -> str:
         def show(ports: list[Any]) -> str:

@@ -12,10 +12,14 @@
 #include "bindings/values.h"
 #include "driver/compile.h"
 #include "driver/roofline.h"
+#include "ferrule/ferrule.h"
 #include "import/onnx/import.h"
 #include "import/tensorflow/import.h"
 #include "kernels/scheduled_graph.h"
+#include "runtime/artifact.h"
 #include "runtime/device.h"
+#include "runtime/machine.h"
+#include "runtime/thread_pool.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -25,6 +29,7 @@ using runtime::Executor;
 /// The executor is C++'s to own, since closures keep it alive.
 struct Model {
   std::shared_ptr<Executor> executor;
+  int64_t threads;  ///< As asked for, so that 0 means every core on another machine too.
 };
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -90,12 +95,18 @@ driver::CompileOptions make_options(std::string target, std::string executor, im
 Model compile(nb::handle source, const driver::CompileOptions& options) {
   import::Source model = to_source(source);
   nb::gil_scoped_release released;
-  return {driver::compile(model, options)};
+  return {driver::compile(model, options), options.threads};
 }
 
 nb::object lower(nb::handle source, const driver::CompileOptions& options, bool optimizes) {
   driver::Stage stage = optimizes ? driver::Stage::Optimized : driver::Stage::Imported;
   return wrap_node(ir::Ref::make(driver::lower(to_source(source), options, stage)));
+}
+
+nb::bytes to_bytes(const Model& model) {
+  std::string artifact;
+  write_program(model.executor->program(), [&](std::string_view piece) { artifact += piece; });
+  return nb::bytes(artifact.data(), artifact.size());
 }
 
 runtime::Tensor writable(nb::handle array) {
@@ -176,7 +187,7 @@ void define_module(nb::module_& m) {
   nb::set_leak_warnings(false);  // Models that are still alive at exit are no leak.
   nb::register_exception_translator(translate_error);
   runtime::set_interrupt_check(check_signals);
-  m.attr("version") = FERRULE_VERSION;
+  m.attr("version") = ferrule_version();
   define_values(m);
   define_ir(m);
   define_builder(m);
@@ -184,6 +195,7 @@ void define_module(nb::module_& m) {
   nb::module_ te = m.def_submodule("te");
   define_te(te);
   define_devices(m);
+  define_command(m);
   m.def("onnx_operators", import::onnx::supported_operators);
   m.def("tensorflow_operators", import::tensorflow::supported_operators);
   nb::class_<driver::CompileOptions>(m, "Options").def_rw("tuning", &driver::CompileOptions::tuning);
@@ -195,9 +207,18 @@ void define_module(nb::module_& m) {
       .def("multiply", &driver::Roofline::multiply, nb::call_guard<nb::gil_scoped_release>());
   m.def("load", [](const std::filesystem::path& path, int64_t threads, bool verify) {
     nb::gil_scoped_release released;
-    return Model{driver::load(path, threads, verify)};
+    return Model{driver::load(path, threads, verify), threads};
+  });
+  m.def("load_bytes", [](const nb::bytes& artifact, int64_t threads) {
+    nb::gil_scoped_release released;
+    runtime::Program program =
+        runtime::read_program({{artifact.c_str(), artifact.size()}}, "the pickled model");
+    return Model{std::make_shared<runtime::Machine>(std::move(program), runtime::resolve_threads(threads)),
+                 threads};
   });
   nb::class_<Model>(m, "Executor")
+      .def_ro("threads", &Model::threads)
+      .def("to_bytes", to_bytes)
       .def("inputs", [](const Model& model) { return describe_ports(model.executor->signature().inputs); })
       .def("outputs", [](const Model& model) { return describe_ports(model.executor->signature().outputs); })
       .def("returns_tuple", [](const Model& model) { return model.executor->signature().returns_tuple; })

@@ -40,6 +40,7 @@ std::shared_ptr<T> share_under_gil(T* held, Destroy destroy = {}) {
 void check_signals();
 
 void define_builder(nb::module_& m);
+void define_command(nb::module_& m);
 void define_devices(nb::module_& m);
 void define_te(nb::module_& m);
 void define_values(nb::module_& m);

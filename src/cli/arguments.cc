@@ -4,6 +4,7 @@
 #include <random>
 
 #include "cli/npy.h"
+#include "import/tensorflow/formats.h"
 #include "runtime/artifact.h"
 
 namespace ferrule::cli {
@@ -41,6 +42,10 @@ import::ShapeSpecs parse_shapes(const std::vector<std::string>& flags) {
   return shapes;
 }
 
+bool is_artifact(const import::Source& source) {
+  return runtime::is_artifact(source.content.view) || source.path.extension() == ".frl";
+}
+
 std::string input_names(const std::vector<Port>& ports) {
   return join(ports, ", ", [](const Port& port) { return quote(port.name); });
 }
@@ -63,19 +68,34 @@ void print_line(const char* role, const Port& port, const std::string& type) {
 
 }  // namespace
 
-driver::CompileOptions options_of(const Arguments& arguments) {
-  driver::CompileOptions options = arguments.options;
-  options.shapes = parse_shapes(arguments.shapes);
-  return options;
+Job open_source(const Arguments& arguments, std::string_view verb) {
+  Job job{import::Source::from_file(arguments.model), arguments.options};
+  job.options.shapes = parse_shapes(arguments.shapes);
+  if (is_artifact(job.source)) {
+    throw Error(ErrorKind::Value, "{} is already compiled, and holds no graph", job.source.name())
+        .hint(fmt::format("{} its source model", verb));
+  }
+  if (arguments.host.import_archive && job.source.content.view.starts_with("PK")) {
+    job.source.module = arguments.host.import_archive(arguments.model, job.options);
+    if (job.source.module) {
+      job.options.shapes.clear();
+      job.options.outputs.clear();
+    }
+  }
+  return job;
 }
 
-bool is_compiled(const import::Source& source) {
-  return runtime::is_artifact(source.content.view) || source.path.extension() == ".frl";
+bool is_compiled(const Arguments& arguments) {
+  std::error_code unreadable;  // Looking into a pipe would use it up.
+  return !std::filesystem::is_fifo(arguments.model, unreadable) &&
+         is_artifact(import::Source::from_file(arguments.model));
 }
 
 std::shared_ptr<Executor> open_model(const Arguments& arguments) {
-  auto source = import::Source::from_file(arguments.model);
-  if (!is_compiled(source)) return driver::compile(source, options_of(arguments));
+  if (!is_compiled(arguments)) {
+    auto [source, options] = open_source(arguments, "use");
+    return driver::compile(source, options);
+  }
   const driver::CompileOptions& options = arguments.options;
   if (options.target != "cpu" || options.executor != "auto" || !options.outputs.empty() ||
       options.entry != "main" || !options.tuning.empty() || !options.inputs.empty() ||
@@ -84,15 +104,39 @@ std::shared_ptr<Executor> open_model(const Arguments& arguments) {
         ErrorKind::Value,
         "{} is already compiled, so --target, --executor, --entry, --signature, --tuning, --input-name and "
         "--output-name cannot apply",
-        source.name());
+        quote(arguments.model));
   }
-  return driver::load(source.path, options.threads, /*verify_weights=*/true);
+  return driver::load(arguments.model, options.threads, /*verify_weights=*/true);
 }
 
 void refuse_to_overwrite(const std::string& output, const std::string& input) {
   std::error_code missing;
   if (std::filesystem::equivalent(output, input, missing))
     throw Error(ErrorKind::Value, "the output {} would overwrite an input file", quote(output));
+}
+
+std::filesystem::path output_path(const Arguments& arguments, std::string_view extension) {
+  std::filesystem::path file = import::tensorflow::graph_file(arguments.model);
+  // A SavedModel is named after its folder.
+  std::filesystem::path name =
+      file == arguments.model ? file.stem() : canonical(absolute(file).parent_path()).filename();
+  std::string output = arguments.output.empty() ? (name += extension).native() : arguments.output;
+  refuse_to_overwrite(output, file);
+  return output;
+}
+
+void write_whole(const std::filesystem::path& path, std::string_view content) {
+  AtomicFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+std::string short_origin(const std::string& origin) {
+  // The file is in quotes, within which any quote is escaped.
+  for (size_t at = 1; origin.starts_with('"') && at < origin.size(); at += origin[at] == '\\' ? 2 : 1) {
+    if (origin[at] == '"') return origin.compare(at, 3, "\", ") == 0 ? origin.substr(at + 3) : origin;
+  }
+  return origin;
 }
 
 std::vector<Tensor> read_inputs(const Arguments& arguments, const std::vector<Port>& ports) {
@@ -115,7 +159,7 @@ std::vector<Tensor> read_inputs(const Arguments& arguments, const std::vector<Po
     if (array.dtype != DType::Unknown)
       throw Error(ErrorKind::Value, "input {} is given twice", quote(port->name));
     refuse_to_overwrite(arguments.output, path);
-    array = read_npy(path);
+    array = from_npy(read_file(path).view, quote(path));
   }
   return arrays;
 }
@@ -152,6 +196,7 @@ std::vector<Tensor> read_or_make_up_inputs(const Arguments& arguments, const run
           .hint("give it as --input NAME=FILE.npy");
     arrays[i] = made_up_input(ports[i].dtype, known[i].value_or(shape));
   }
+  for (size_t i = 0; i < ports.size(); ++i) print_array("input", ports[i], arrays[i]);
   return arrays;
 }
 

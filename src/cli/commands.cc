@@ -5,6 +5,9 @@
 #include "import/tensorflow/formats.h"
 #include "ir/text.h"
 #include "runtime/artifact.h"
+#include "runtime/machine.h"
+#include "standalone/header.h"
+#include "standalone/library.h"
 
 namespace ferrule::cli {
 
@@ -13,20 +16,55 @@ using runtime::Port;
 using runtime::Tensor;
 using runtime::Value;
 
+namespace {
+
+void write_library(const Job& job, const std::filesystem::path& path) {
+  std::filesystem::path header_path = std::filesystem::path(path).replace_extension(".h");
+  std::error_code absent;
+  if (header_path == path ||
+      (exists(header_path, absent) && !read_file(header_path).view.starts_with(standalone::header_mark))) {
+    throw Error(ErrorKind::Value, "the library's header would overwrite {}", quote(header_path.native()))
+        .hint("choose another name with -o");
+  }
+  standalone::Library library = standalone::compile_library(job.source, job.options, path.filename());
+  // Both are written before either replaces an earlier one.
+  AtomicFile image(path), header(header_path);
+  image.write(library.image);
+  header.write(library.header);
+  image.commit();
+  header.commit();
+}
+
+void print_program(const runtime::Program& program, bool lists_launches) {
+  fmt::print("target   {}: {} with {}\n", program.target, program.architecture,
+             program.device.empty() ? join(program.features) : "a " + program.device + " device");
+  fmt::print("executor {}\n", program.is_graph()
+                                  ? "graph"
+                                  : fmt::format("vm, with {} routines and {} regions",
+                                                program.bytecode.routines.size(), program.regions.size()));
+  size_t code = program.code.view.size();
+  for (const runtime::DeviceKernel& kernel : program.device_kernels) code += kernel.code.size();
+  fmt::print("kernels  {} in {} of code, in {} launches\n",
+             program.kernels.size() + program.device_kernels.size(), format_bytes(static_cast<double>(code)),
+             program.all_launches().size());
+  fmt::print("weights  {}\n", format_bytes(static_cast<double>(program.weight_bytes())));
+  if (!lists_launches) return;
+  for (const runtime::Launch* launch : program.all_launches())
+    fmt::print("launch   {:<48} {}\n", program.kernel_name(*launch), launch->origins.back());
+}
+
+}  // namespace
+
 void compile_command(const Arguments& arguments) {
-  auto source = import::Source::from_file(arguments.model);
-  // A SavedModel is named after its folder.
-  std::filesystem::path name =
-      source.path == arguments.model ? source.path.stem() : canonical(source.path.parent_path()).filename();
-  std::string output = arguments.output.empty() ? name.native() + ".frl" : arguments.output;
-  refuse_to_overwrite(output, source.path);
-  driver::save(*driver::compile(source, options_of(arguments)), output);
+  Job job = open_source(arguments, "compile");
+  if (arguments.emit == "shared") return write_library(job, output_path(arguments, ".so"));
+  std::filesystem::path output = output_path(arguments, ".frl");
+  driver::save(*driver::compile(job.source, job.options), output);
 }
 
 void run_command(const Arguments& arguments) {
-  if (!arguments.shapes.empty() && is_compiled(import::Source::from_file(arguments.model))) {
+  if (!arguments.shapes.empty() && is_compiled(arguments))
     throw Error(ErrorKind::Value, "{} is already compiled, so --shape cannot apply", quote(arguments.model));
-  }
   refuse_to_overwrite(arguments.output, import::tensorflow::graph_file(arguments.model));
   std::shared_ptr<Executor> model = open_model(arguments);
   const runtime::Signature& signature = model->signature();
@@ -36,7 +74,7 @@ void run_command(const Arguments& arguments) {
     throw Error(ErrorKind::Value, "missing input {}", quote(signature.inputs[i].name))
         .hint("give it as --input NAME=FILE.npy");
   }
-  Value result = driver::run_on(*model, inputs);
+  Value result = run_on(*model, inputs);
   std::vector<Tensor> outputs = map(signature.outputs_of(result), [](const Value& output) {
     if (output.is_tensor()) return to_tensor(output);
     throw Error(ErrorKind::Unsupported, "an output is {}, and the command gives only tensors",
@@ -56,36 +94,21 @@ void run_command(const Arguments& arguments) {
 }
 
 void inspect_command(const Arguments& arguments) {
-  auto source = import::Source::from_file(arguments.model);
+  if (arguments.html) return write_page(arguments);
   if (!arguments.ir.empty()) {
-    if (is_compiled(source))
-      throw Error(ErrorKind::Value, "{} is compiled and holds no graph", source.name())
-          .hint("inspect its source model");
+    auto [source, options] = open_source(arguments, "inspect");
     driver::Stage stage = arguments.ir == "imported" ? driver::Stage::Imported : driver::Stage::Optimized;
-    return fmt::print("{}", to_text(lower(source, options_of(arguments), stage),
+    return fmt::print("{}", to_text(lower(source, options, stage),
                                     arguments.weights ? ir::Weights::Written : ir::Weights::Elided));
   }
-  runtime::Program program = is_compiled(source) ? runtime::load_program(source.path)
-                                                 : driver::compile(source, options_of(arguments))->program();
+  runtime::Program program =
+      is_compiled(arguments) ? runtime::load_program(arguments.model) : open_model(arguments)->program();
   for (const Port& port : program.signature.inputs) print_port("input", port);
   for (const Port& port : program.signature.outputs) print_port("output", port);
-  size_t weights = 0;
-  for (const Bytes& constant : program.constants) weights += constant.view.size();
-  fmt::print("target   {}: {} with {}\n", program.target, program.architecture,
-             program.device.empty() ? join(program.features) : "a " + program.device + " device");
-  fmt::print("executor {}\n", program.is_graph()
-                                  ? "graph"
-                                  : fmt::format("vm, with {} routines and {} regions",
-                                                program.bytecode.routines.size(), program.regions.size()));
-  size_t code = program.code.view.size();
-  for (const runtime::DeviceKernel& kernel : program.device_kernels) code += kernel.code.size();
-  fmt::print("kernels  {} in {} of code, in {} launches\n",
-             program.kernels.size() + program.device_kernels.size(), format_bytes(static_cast<double>(code)),
-             program.all_launches().size());
-  fmt::print("weights  {}\n", format_bytes(static_cast<double>(weights)));
-  if (!arguments.kernels) return;
-  for (const runtime::Launch* launch : program.all_launches())
-    fmt::print("launch   {:<48} {}\n", program.kernel_name(*launch), launch->origins.back());
+  for (const runtime::Program* variant : program.variants()) print_program(*variant, arguments.kernels);
+  if (program.alternatives.empty()) return;
+  const runtime::Program* best = runtime::best_variant(program);
+  fmt::print("this CPU runs {}\n", best != nullptr ? best->target : "none of them");
 }
 
 }  // namespace ferrule::cli

@@ -11,6 +11,10 @@ void inspect_command(const Arguments& arguments);
 // In timing.cc.
 void bench_command(const Arguments& arguments);
 void profile_command(const Arguments& arguments);
+
+// Each in a file of its own.
+void check_command(const Arguments& arguments);
 void tune_command(const Arguments& arguments);
+void write_page(const Arguments& arguments);
 
 }  // namespace ferrule::cli

@@ -56,18 +56,16 @@ std::string npy_header(const Tensor& array) {
 
 }  // namespace
 
-Tensor read_npy(const std::filesystem::path& path) {
-  Bytes file = read_file(path);
-  auto malformed = [&](std::string_view how) {
-    return Error(ErrorKind::Format, "{} {}", quote(path.native()), how);
-  };
-  if (file.view.starts_with("PK"))
-    throw malformed("is a .npz archive").hint("give each input as a .npy file");
-  if (!file.view.starts_with(npy_magic) || file.view.size() < 12) throw malformed("is not a .npy file");
-  bool is_short = file.view[6] == 1;
-  size_t start = is_short ? 10 : 12, length = read_integer(is_short ? DType::U16 : DType::U32, &file.view[8]);
-  if (file.view.size() < start + length) throw malformed("is truncated inside its header");
-  std::string_view header = file.view.substr(start, length), data = file.view.substr(start + length);
+std::string to_npy(const Tensor& array) { return npy_header(array).append(array.bytes()); }
+
+Tensor from_npy(std::string_view file, std::string_view name) {
+  auto malformed = [&](std::string_view how) { return Error(ErrorKind::Format, "{} {}", name, how); };
+  if (file.starts_with("PK")) throw malformed("is a .npz archive").hint("give each input as a .npy file");
+  if (!file.starts_with(npy_magic) || file.size() < 12) throw malformed("is not a .npy file");
+  bool is_short = file[6] == 1;
+  size_t start = is_short ? 10 : 12, length = read_integer(is_short ? DType::U16 : DType::U32, &file[8]);
+  if (file.size() < start + length) throw malformed("is truncated inside its header");
+  std::string_view header = file.substr(start, length), data = file.substr(start + length);
 
   std::string_view code = header_value(header, "descr");
   code = code.substr(0, code.find_first_of("'\""));

@@ -1,37 +1,27 @@
 // The commands that time a model.
 
-#include <csignal>
-
 #include "cli/commands.h"
 #include "driver/profile.h"
-#include "driver/tune.h"
 #include "import/tensorflow/formats.h"
 #include "runtime/thread_pool.h"
 
 namespace ferrule::cli {
 namespace {
 
-std::vector<runtime::Tensor> shown_inputs(const Arguments& arguments, const runtime::Signature& signature) {
-  std::vector<runtime::Tensor> inputs = read_or_make_up_inputs(arguments, signature);
-  for (size_t i = 0; i < inputs.size(); ++i) print_array("input", signature.inputs[i], inputs[i]);
-  return inputs;
-}
-
 driver::Profile time_model(const runtime::Executor& model, const Arguments& arguments, bool times_launches) {
-  std::vector<runtime::Tensor> inputs = shown_inputs(arguments, model.signature());
+  std::vector<runtime::Tensor> inputs = read_or_make_up_inputs(arguments, model.signature());
   driver::Profile profile = driver::profile(model, inputs, arguments.seconds, times_launches);
   fmt::print("median {:.3f} ms, fastest {:.3f} ms, over {} runs on {} threads\n", profile.seconds * 1e3,
              profile.fastest * 1e3, profile.runs, runtime::resolve_threads(arguments.options.threads));
   return profile;
 }
 
-/// Each origin starts with the model's file, which says nothing new.
 std::string describe_nodes(const std::vector<std::string>& origins) {
   constexpr int64_t most = 3;
   int64_t shown = std::min(std::ssize(origins), most);
   std::string text = join(sublist(origins, 0, shown), ", ", [](const std::string& origin) {
-    size_t node = origin.find("node \"");
-    return node == std::string::npos ? origin : origin.substr(node + 5);
+    std::string place = short_origin(origin);
+    return place.starts_with("node \"") ? place.substr(5) : place;
   });
   return shown < std::ssize(origins) ? fmt::format("{} and {} more", text, origins.size() - shown) : text;
 }
@@ -66,8 +56,6 @@ void print_table(driver::Profile profile, driver::Roofline* machine) {
              format_bytes(whole.weights_in_use));
 }
 
-volatile std::sig_atomic_t interrupted = 0;
-
 }  // namespace
 
 void bench_command(const Arguments& arguments) {
@@ -84,33 +72,7 @@ void profile_command(const Arguments& arguments) {
   driver::Roofline* machine =
       model->device().empty() ? &cpu.emplace(runtime::resolve_threads(arguments.options.threads)) : nullptr;
   print_table(profile, machine);
-  if (arguments.output.empty()) return;
-  AtomicFile trace(arguments.output);
-  trace.write(to_chrome_trace(profile, machine));
-  trace.commit();
-}
-
-void tune_command(const Arguments& arguments) {
-  auto source = import::Source::from_file(arguments.model);
-  if (is_compiled(source))
-    throw Error(ErrorKind::Value, "{} is already compiled", source.name()).hint("tune its source model");
-  std::filesystem::path log =
-      arguments.options.tuning.empty() ? driver::TuningLog::default_path() : arguments.options.tuning;
-  if (log.empty())
-    throw Error(ErrorKind::File, "there is no cache folder for the log").hint("name a file with --tuning");
-  // The first Ctrl-C ends the search, and a second one the process.
-  std::signal(SIGINT, [](int) {
-    interrupted = 1;
-    std::signal(SIGINT, SIG_DFL);
-  });
-  auto report = [](const std::string& line) {
-    fmt::print("{}\n", line);
-    std::fflush(stdout);
-  };
-  auto inputs = [&](const runtime::Signature& signature) { return shown_inputs(arguments, signature); };
-  driver::tune(source, options_of(arguments),
-               {arguments.budget, log, inputs, report, [] { return interrupted != 0; }});
-  report("the log is " + quote(log.native()));
+  if (!arguments.output.empty()) write_whole(arguments.output, to_chrome_trace(profile, machine));
 }
 
 }  // namespace ferrule::cli

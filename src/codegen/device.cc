@@ -17,7 +17,7 @@ std::vector<DeviceCode> compile_for_device(std::vector<loop::Kernel> kernels, co
   auto make_compiler = [&]() -> KernelCompiler {
     if (!is_cuda) return [](const loop::Kernel& kernel) { return compile_glsl(to_glsl(kernel)); };
     return [machine = LlvmMachine(target, /*for_cuda=*/true)](const loop::Kernel& kernel) {
-      return machine.compile(&kernel);
+      return machine.compile(kernel);
     };
   };
   std::vector<DeviceCode> results;

@@ -88,9 +88,7 @@ std::optional<runtime::Program> CacheEntry::load() const {
 }
 
 void CacheEntry::store(const runtime::Program& program) const {
-  uintmax_t size = 0;
-  for (const Bytes& constant : program.constants) size += constant.view.size();
-  if (path_.empty() || size > cache_limit / 2) return;
+  if (path_.empty() || program.weight_bytes() > cache_limit / 2) return;
   try {
     make_cache_folder();
     runtime::save_program(program, path_);

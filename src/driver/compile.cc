@@ -1,5 +1,7 @@
 #include "driver/compile.h"
 
+#include <ranges>
+
 #include "driver/answering_executor.h"
 #include "driver/cache.h"
 #include "driver/debug_executor.h"
@@ -16,9 +18,9 @@ namespace {
 
 using SharedExecutor = std::shared_ptr<runtime::Executor>;
 
-Context make_context(const CompileOptions& options) {
+Context make_context(const CompileOptions& options, Target target) {
   auto terminal = std::make_shared<TerminalProgress>();
-  return {Target::named(options.target),
+  return {std::move(target),
           runtime::available_cores(),
           [terminal, &options](std::string_view stage, size_t done, size_t total) {
             if (options.poll) options.poll();
@@ -27,8 +29,7 @@ Context make_context(const CompileOptions& options) {
           {options.winograd}};
 }
 
-ChoicesByKey tuned_choices(const CompileOptions& options) {
-  Target target = Target::named(options.target);
+ChoicesByKey tuned_choices(const CompileOptions& options, const Target& target) {
   if (!options.tuning.empty()) {
     read_file(options.tuning);  // One that is asked for must exist.
     return TuningLog(options.tuning, target).kept();
@@ -44,7 +45,7 @@ ChoicesByKey tuned_choices(const CompileOptions& options) {
 std::string apply_tuning(Context& context, const CompileOptions& options) {
   context.selection.choose = options.choose;
   if (options.choose) return "";
-  ChoicesByKey kept = tuned_choices(options);
+  ChoicesByKey kept = tuned_choices(options, context.target);
   if (kept.empty()) return "";
   context.selection.choose = [kept](const passes::Tunable& site) {
     return kept.contains(site.key) ? kept.at(site.key) : kernels::Choices();
@@ -54,7 +55,7 @@ std::string apply_tuning(Context& context, const CompileOptions& options) {
 
 void check_options(const CompileOptions& options) {
   runtime::resolve_threads(options.threads);
-  Target::named(options.target);
+  targets_of(options);
   if (!contains(std::array{"auto", "graph", "vm", "debug"}, options.executor)) {
     throw Error(ErrorKind::Value, "there is no executor {}", quote(options.executor))
         .hint("the executors are auto, graph, vm and debug");
@@ -64,7 +65,7 @@ void check_options(const CompileOptions& options) {
 }
 
 /// Null for what `graph` can do: operators, and taking tuples apart and putting them together.
-const char* beyond_graph(const ir::Binding& binding) {
+const char* feature_of(const ir::Binding& binding) {
   switch (binding.value.kind()) {
     case ir::NodeKind::OpCall:
     case ir::NodeKind::Require:
@@ -84,12 +85,10 @@ const char* beyond_graph(const ir::Binding& binding) {
 }
 
 Form choose_form(const ir::Function& main, const std::string& executor) {
-  for (const ir::Binding& binding : main.bindings()) {
-    if (const char* feature = executor == "graph" ? beyond_graph(binding) : nullptr) {
-      throw Error(ErrorKind::Value, "the program has {}, which the graph executor cannot run", feature)
-          .at(binding.value.origin())
-          .hint("use the executor vm, or auto");
-    }
+  if (std::optional<BeyondGraph> beyond = executor == "graph" ? beyond_graph(main) : std::nullopt) {
+    throw Error(ErrorKind::Value, "the program has {}, which the graph executor cannot run", beyond->feature)
+        .at(beyond->origin)
+        .hint("use the executor vm, or auto");
   }
   return executor != "vm" && passes::is_dataflow(main) ? Form::Graph : Form::Bytecode;
 }
@@ -97,35 +96,62 @@ Form choose_form(const ir::Function& main, const std::string& executor) {
 import::Imported import_source(const import::Source& source, const CompileOptions& options) {
   check_options(options);
   return import_model(source, options, [&](const ir::Function& constants) {
-    return evaluate_constants(constants, make_context(options));
+    return evaluate_constants(constants, make_context(options, Target::named("cpu")));
   });
 }
 
-SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry,
-                              const import::PortNotes& ports, const CompileOptions& options) {
-  Context context = make_context(options);
-  ir::Module module = passes::normalize(types, entry);
-  types = ir::TypeChecker({});  // It holds every weight, and passes free those that they replace.
-  if (options.executor == "debug") return make_debug_executor(module, ports, context);
-
+runtime::Program compile_program(ir::Module module, Context context, const CompileOptions& options) {
   Form form = choose_form(module.main(), options.executor);
   std::string tuning = apply_tuning(context, options);
   std::optional<CacheEntry> cached;
   if (options.cache && std::getenv("FERRULE_DUMP") == nullptr) cached.emplace(module, form, context, tuning);
-  std::optional<runtime::Program> program = cached ? cached->load() : std::nullopt;
-  if (!program) {
-    program = emit_program(optimize(std::move(module), form, context), form, context);
-    if (cached) cached->store(*program);
-  }
-  annotate(program->signature, ports);
-  return std::make_shared<runtime::Machine>(std::move(*program), runtime::resolve_threads(options.threads));
+  if (std::optional<runtime::Program> earlier = cached ? cached->load() : std::nullopt)
+    return std::move(*earlier);
+  runtime::Program program = emit_program(optimize(std::move(module), form, context), form, context);
+  if (cached) cached->store(program);
+  return program;
+}
+
+SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry,
+                              const import::PortNotes& ports, const CompileOptions& options) {
+  ir::Module module = passes::normalize(types, entry);
+  types = ir::TypeChecker({});  // It holds every weight, and passes free those that they replace.
+  std::vector<Target> targets = targets_of(options);
+  if (options.executor == "debug")
+    return make_debug_executor(module, ports, make_context(options, targets[0]));
+
+  auto compile_for = [&](const Target& target, ir::Module own) {
+    runtime::Program program = compile_program(std::move(own), make_context(options, target), options);
+    annotate(program.signature, ports);
+    return program;
+  };
+  auto others =
+      map(std::span(targets).subspan(1), [&](const Target& target) { return compile_for(target, module); });
+  runtime::Program program = compile_for(targets[0], std::move(module));
+  program.alternatives = std::move(others);
+  return std::make_shared<runtime::Machine>(std::move(program), runtime::resolve_threads(options.threads));
 }
 
 }  // namespace
 
+std::vector<Target> targets_of(const CompileOptions& options) {
+  std::vector<Target> targets;
+  for (auto word : std::views::split(options.target, ',')) {
+    std::string name(word.begin(), word.end());
+    std::erase(name, ' ');
+    if (std::ranges::find(targets, name, &Target::name) == targets.end())
+      targets.push_back(Target::named(name));
+  }
+  if (targets.empty()) Target::named("");
+  if (targets.size() > 1 && std::ranges::any_of(targets, &Target::is_gpu))
+    throw Error(ErrorKind::Value, "a list of targets holds only CPUs, and {} has a GPU",
+                quote(options.target));
+  return targets;
+}
+
 SharedExecutor compile(const import::Source& source, const CompileOptions& options) {
   import::Imported program = import_source(source, options);
-  std::string device = Target::named(options.target).device;
+  std::string device = targets_of(options)[0].device;
   if (program.question) {
     return make_answering_executor(program, options.answers, device,
                                    [source, options](import::Answers answers) {
@@ -146,38 +172,38 @@ SharedExecutor compile(const import::Source& source, const CompileOptions& optio
 }
 
 SharedExecutor load(const std::filesystem::path& path, int64_t threads, bool verify_weights) {
-  auto model = std::make_shared<runtime::Machine>(runtime::load_program(path, verify_weights),
-                                                  runtime::resolve_threads(threads));
-  try {
-    model->require_runnable();
-  } catch (Error& error) {
-    throw error.at({quote(path.native()), ""});
-  }
-  return model;
+  return runtime::make_runnable(runtime::load_program(path, verify_weights), threads, quote(path.native()));
 }
 
 void save(const runtime::Executor& model, const std::filesystem::path& path) {
   runtime::save_program(model.program(), path);
 }
 
-runtime::Value run_on(const runtime::Executor& model, const std::vector<runtime::Tensor>& inputs,
-                      const runtime::RunOptions& options) {
-  std::vector<runtime::Value> arguments = map(inputs, [](const runtime::Tensor& input) {
-    return input.dtype == DType::Unknown ? runtime::Value() : to_value(input);
-  });
-  return model.run(arguments, options);
+std::optional<BeyondGraph> beyond_graph(const ir::Function& main) {
+  for (const ir::Binding& binding : main.bindings()) {
+    if (const char* feature = feature_of(binding)) return BeyondGraph{feature, binding.value.origin()};
+  }
+  return std::nullopt;
 }
 
-ir::Module lower(const import::Source& source, const CompileOptions& options, Stage stage) {
+Normalised normalise(const import::Source& source, const CompileOptions& options) {
   import::Imported program = import_source(source, options);
   if (program.question) throw unanswered(*program.question);
   ir::TypeChecker types(std::move(program.module));
-  ir::Module module = passes::normalize(types, program.entry);
+  return {passes::normalize(types, program.entry), std::move(program.ports)};
+}
+
+Context context_of(const CompileOptions& options) {
+  Context context = make_context(options, targets_of(options)[0]);
+  apply_tuning(context, options);
+  return context;
+}
+
+ir::Module lower(const import::Source& source, const CompileOptions& options, Stage stage) {
+  ir::Module module = normalise(source, options).module;
   if (stage == Stage::Imported) return module;
   Form form = choose_form(module.main(), options.executor);
-  Context context = make_context(options);
-  apply_tuning(context, options);
-  return optimize(std::move(module), form, context);
+  return optimize(std::move(module), form, context_of(options));
 }
 
 }  // namespace ferrule::driver

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/progress.h"
+#include "driver/context.h"
 #include "import/source.h"
 #include "passes/passes.h"
 #include "runtime/executor.h"
@@ -8,7 +8,7 @@
 namespace ferrule::driver {
 
 struct CompileOptions : import::ImportOptions {
-  std::string target = "cpu";
+  std::string target = "cpu";     ///< Or several CPUs, with commas.
   std::string executor = "auto";  ///< Or `graph`, `vm` or `debug`.
   int64_t threads = 0;            ///< For running; 0 is every core that this process may use.
   bool cache = true;
@@ -21,6 +21,11 @@ struct CompileOptions : import::ImportOptions {
   std::function<kernels::Choices(const passes::Tunable&)> choose;
 };
 
+/// At least one.
+std::vector<Target> targets_of(const CompileOptions& options);
+/// For the first target. It refers to `options`.
+Context context_of(const CompileOptions& options);
+
 /// A long compile shows its progress if standard error is a terminal.
 std::shared_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options);
 
@@ -30,9 +35,22 @@ std::shared_ptr<runtime::Executor> load(const std::filesystem::path& path, int64
 
 void save(const runtime::Executor& model, const std::filesystem::path& path);
 
-/// An input that has no dtype is left out.
-runtime::Value run_on(const runtime::Executor& model, const std::vector<runtime::Tensor>& inputs,
-                      const runtime::RunOptions& options = {});
+/// Something in a program that the graph executor cannot run, and where it is.
+struct BeyondGraph {
+  const char* feature;
+  Origin origin;
+};
+
+/// For a normalised function.
+std::optional<BeyondGraph> beyond_graph(const ir::Function& main);
+
+struct Normalised {
+  ir::Module module;
+  import::PortNotes ports;
+};
+
+/// Imports the source and checks its types. It must be one program, whatever its inputs hold.
+Normalised normalise(const import::Source& source, const CompileOptions& options);
 
 enum class Stage : uint8_t { Imported, Optimized };
 

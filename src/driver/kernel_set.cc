@@ -60,7 +60,8 @@ void KernelSet::compile(const Context& context, runtime::Program& program) const
     };
   };
   program.kernels = map(kernels_, [](const loop::Kernel& kernel) { return kernel.name; });
-  program.code = Bytes::from(codegen::compile_native(kernels_, context.target, context.threads, progress(0)));
+  std::string objects = codegen::compile_native(kernels_, context.target, context.threads, progress(0));
+  program.code = Bytes::from(context.links ? codegen::link_native({objects}, context.target) : objects);
   for (codegen::DeviceCode& compiled : codegen::compile_for_device(
            device_kernels_, context.target, context.threads, progress(kernels_.size()))) {
     program.device_kernels.push_back(

@@ -3,8 +3,6 @@
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
-#include "driver/compile.h"
-
 namespace ferrule::driver {
 namespace {
 

@@ -69,7 +69,8 @@ Roofline::Roofline(int threads) : threads_(threads) {
                               return sum + load(memory, (stream * steps + step) * floats_per_line +
                                                             arith::lane_index(floats_per_line));
                             });
-  library_.emplace(codegen::compile_native({multiply, read}, target, 1, [](size_t) {}));
+  library_.emplace(
+      codegen::link_native({codegen::compile_native({multiply, read}, target, 1, [](size_t) {})}, target));
 }
 
 double Roofline::multiply() const {

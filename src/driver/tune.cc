@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "driver/compare.h"
 #include "driver/profile.h"
 
 namespace ferrule::driver {
@@ -66,23 +67,8 @@ struct Subject {
   }
 };
 
-/// Within a relative L2 error of `tolerance`. What is not a finite float must be the same.
 bool is_close(const runtime::Value& got, const runtime::Value& want) {
-  if (want.kind() == runtime::ValueKind::Tuple || want.kind() == runtime::ValueKind::Array)
-    return std::ranges::equal(got.items(), want.items(), is_close);
-  if (!want.is_tensor())
-    throw Error(ErrorKind::Unsupported, "a result is {}, which cannot be compared", describe(want));
-  Tensor ours = to_tensor(got), theirs = to_tensor(want);
-  if (ours.shape != theirs.shape || !is_float(theirs.dtype))
-    return ours.shape == theirs.shape && ours.bytes() == theirs.bytes();
-  double error = 0, size = 0;
-  for (int64_t i = 0, count = theirs.count(); i < count; ++i) {
-    double x = read_float(ours.dtype, ours.element(i)), y = read_float(theirs.dtype, theirs.element(i));
-    if (!std::isfinite(y) && (x == y || (std::isnan(x) && std::isnan(y)))) continue;
-    error += (x - y) * (x - y);
-    size += y * y;
-  }
-  return std::isfinite(error) && error <= tolerance * tolerance * size;
+  return compare(got, want, tolerance).is_close;
 }
 
 /// The times of one thing as shares of another's, from runs that took turns.
@@ -105,21 +91,21 @@ class Tuner {
       : source_(source),
         options_(std::move(options)),
         tuning_(tuning),
-        log_(tuning.log, Target::named(options_.target)) {}
+        log_(tuning.log, tuned_target(options_)) {}
 
   void run() {
     log_.add({});  // A log that cannot be written is better found now.
     survey();
     double longest_round = elapsed();
     for (size_t width = most_at_once;
-         !tuning_.should_stop() && elapsed() + 4 * longest_round < tuning_.budget;) {
+         tuning_.searches && !tuning_.should_stop() && elapsed() + 4 * longest_round < tuning_.budget;) {
       double before = elapsed();
       ChoicesByKey candidates = pick(width);
       if (candidates.empty()) break;
       width = try_out(candidates) ? most_at_once : candidates.size() / 2;
       longest_round = std::max(longest_round, elapsed() - before);
     }
-    conclude();
+    if (!tuning_.share) conclude();
   }
 
  private:
@@ -167,7 +153,11 @@ class Tuner {
 
   /// The next candidates for the slowest subjects, no two of which share a launch.
   ChoicesByKey pick(size_t width) const {
-    auto keys = map(subjects_, [](const auto& entry) { return entry.first; });
+    std::vector<std::string> keys;
+    auto [own, shares] = tuning_.share.value_or(Share());
+    for (int64_t number = 0; const auto& [key, subject] : subjects_) {
+      if (number++ % shares == own) keys.push_back(key);
+    }
     std::ranges::stable_sort(keys, std::greater(),
                              [&](const std::string& key) { return subjects_.at(key).seconds; });
     ChoicesByKey picked;
@@ -279,9 +269,15 @@ class Tuner {
 
 }  // namespace
 
-void tune(const import::Source& source, CompileOptions options, const TuneOptions& tuning) {
-  if (Target::named(options.target).is_gpu() || options.executor == "debug")
+Target tuned_target(const CompileOptions& options) {
+  std::vector<Target> targets = targets_of(options);
+  if (targets[0].is_gpu() || options.executor == "debug")
     throw Error(ErrorKind::Unsupported, "only a CPU's optimised kernels have choices to tune");
+  if (targets.size() > 1) throw Error(ErrorKind::Value, "tune for one target at a time");
+  return targets[0];
+}
+
+void tune(const import::Source& source, CompileOptions options, const TuneOptions& tuning) {
   Tuner(source, std::move(options), tuning).run();
 }
 

@@ -1,5 +1,8 @@
 #include "driver/tuning_log.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <array>
 #include <nlohmann/json.hpp>
 
@@ -96,7 +99,10 @@ ChoicesByKey TuningLog::kept() const {
 
 void TuningLog::add(const std::vector<Trial>& trials) {
   if (path_ == default_path()) make_cache_folder();
-  std::string text = text_of(path_);  // Another process may have added to it.
+  // Another process may be adding to it too. The file is replaced, so the lock is its folder's.
+  Descriptor folder(open((path_.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC));
+  flock(folder.get(), LOCK_EX);
+  std::string text = text_of(path_);
   if (text.find_first_not_of(" \t\r\n") == std::string::npos)
     text = as_line({{"format", log_format}, {"version", log_version}});
   if (!text.ends_with('\n')) text += '\n';

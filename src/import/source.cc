@@ -32,7 +32,7 @@ constexpr std::array<ForeignFormat, 14> foreign_formats = {{
     {0, "<html", "an HTML page", download_advice},
     {30, "metadata.json", "a .keras archive", keras_advice},
     {0, "PK\x03\x04", "a zip archive, such as a PyTorch file",
-     "a .pt2 file is compiled from Python; unpack any other, or export the model to ONNX"},
+     "a .pt2 file needs Ferrule's Python package; unpack any other, or export the model to ONNX"},
     {0, "\x1F\x8B", "a gzip archive", "unpack it first"},
     {0, "\x89HDF", "an HDF5 file, such as a Keras .h5 model", keras_advice},
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_advice},

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <map>
 
 #include "runtime/memory.h"
 #include "support/error.h"
@@ -34,6 +35,24 @@ struct Section {
   }
 };
 
+struct Variant {
+  Program program;
+  std::vector<uint64_t> sections;  ///< That of its code, and then those of its constants.
+  static void fields(auto&& f) {
+    f("program", &Variant::program);
+    f("sections", &Variant::sections);
+  }
+};
+
+struct Index {
+  std::vector<Section> sections;
+  std::vector<Variant> variants;
+  static void fields(auto&& f) {
+    f("sections", &Index::sections);
+    f("variants", &Index::variants);
+  }
+};
+
 template <class T>
 void encode(std::string& out, const T& value) {
   if constexpr (std::is_scalar_v<T>) {
@@ -46,11 +65,12 @@ void encode(std::string& out, const T& value) {
   }
 }
 
-/// Returns false where the input runs out.
+/// Returns false where the input runs out or makes no sense.
 template <class T>
 bool decode(std::string_view& in, T& value) {
   if constexpr (std::is_scalar_v<T>) {
     if (in.size() < sizeof value) return false;
+    if (std::is_same_v<T, bool> && (in[0] & ~1) != 0) return false;
     std::memcpy(&value, in.data(), sizeof value);
     in.remove_prefix(sizeof value);
     return true;
@@ -66,36 +86,68 @@ bool decode(std::string_view& in, T& value) {
   }
 }
 
-std::string encode_index(const Program& program, const std::vector<Section>& sections) {
-  std::string index;
-  encode(index, program);
-  encode(index, sections);
-  return index;
+std::string encoded(const Index& index) {
+  std::string bytes;
+  encode(bytes, index);
+  return bytes;
+}
+
+/// The index, without the offsets, and what each section holds.
+std::pair<Index, std::vector<std::string_view>> gather_sections(const Program& program) {
+  Index index;
+  std::vector<std::string_view> contents;
+  std::map<uint64_t, uint64_t> by_checksum;
+  auto section_of = [&](const Bytes& content) {
+    uint64_t checksum = hash_bytes(content.view);
+    auto [known, is_new] = by_checksum.try_emplace(checksum, contents.size());
+    if (!is_new && contents[known->second] == content.view) return known->second;
+    index.sections.push_back({0, content.view.size(), checksum});
+    contents.push_back(content.view);
+    return uint64_t{contents.size() - 1};
+  };
+  for (const Program* variant : program.variants())
+    index.variants.push_back({*variant, map(concat({variant->code}, variant->constants), section_of)});
+  return {std::move(index), std::move(contents)};
+}
+
+Bytes owned_and_aligned(const Bytes& bytes) {
+  if (bytes.owner && reinterpret_cast<uintptr_t>(bytes.view.data()) % buffer_alignment == 0) return bytes;
+  std::shared_ptr<void> block = allocate(std::ssize(bytes.view));
+  bytes.view.copy(static_cast<char*>(block.get()), bytes.view.size());
+  return {{static_cast<const char*>(block.get()), bytes.view.size()}, block};
 }
 
 }  // namespace
 
 bool is_artifact(std::string_view content) { return content.starts_with(magic); }
 
-void save_program(const Program& program, const std::filesystem::path& path) {
-  std::vector<Bytes> contents = concat({program.code}, program.constants);
-  std::vector<Section> sections(contents.size());
-  auto end = static_cast<int64_t>(sizeof(Header) + encode_index(program, sections).size());
-  for (size_t i = 0; i < contents.size(); ++i) {
-    int64_t size = std::ssize(contents[i].view);
-    int64_t offset = round_up(end, size >= page_size ? page_size : buffer_alignment);
-    sections[i] = {static_cast<uint64_t>(offset), static_cast<uint64_t>(size), hash_bytes(contents[i].view)};
-    end = offset + size;
+void write_program(const Program& program, const std::function<void(std::string_view)>& write) {
+  auto [index, contents] = gather_sections(program);
+  auto end = static_cast<int64_t>(sizeof(Header) + encoded(index).size());
+  for (Section& section : index.sections) {
+    section.offset = round_up(end, section.size >= page_size ? page_size : buffer_alignment);
+    end = static_cast<int64_t>(section.offset + section.size);
   }
-  std::string index = encode_index(program, sections);
-  Header header{{}, artifact_version, static_cast<uint64_t>(end), index.size(), hash_bytes(index), 0};
+  std::string listing = encoded(index);
+  Header header{{}, artifact_version, static_cast<uint64_t>(end), listing.size(), hash_bytes(listing), 0};
   std::ranges::copy(magic, header.magic.begin());
   header.checksum = header.compute_checksum();
 
+  write(header.bytes());
+  write(listing);
+  uint64_t written = sizeof header + listing.size();
+  for (size_t i = 0; i < contents.size(); ++i) {
+    write(std::string(index.sections[i].offset - written, '\0'));
+    write(contents[i]);
+    written = index.sections[i].offset + contents[i].size();
+  }
+}
+
+void save_program(const Program& program, const std::filesystem::path& path) {
   // The system caches a file in huge pages if it is written in such pieces, and can then map it that way.
   AtomicFile file(path);
   std::string piece;
-  auto write = [&](std::string_view bytes) {
+  write_program(program, [&](std::string_view bytes) {
     while (!bytes.empty()) {
       std::string_view fitting = bytes.substr(0, huge_page - piece.size());
       bytes.remove_prefix(fitting.size());
@@ -103,26 +155,16 @@ void save_program(const Program& program, const std::filesystem::path& path) {
       file.write(piece);
       piece.clear();
     }
-  };
-  write(header.bytes());
-  write(index);
-  for (size_t i = 0; i < contents.size(); ++i) {
-    write(std::string(sections[i].offset - file.size() - piece.size(), '\0'));
-    write(contents[i].view);
-  }
+  });
   file.write(piece);
   file.commit();
 }
 
-Program load_program(const std::filesystem::path& path, bool verify_weights) {
-  Bytes file = read_file(path);
-  std::string name = quote(path.native());
+Program read_program(const Bytes& artifact, std::string_view name, bool verify_weights) {
+  const Bytes file = owned_and_aligned(artifact);
   auto damaged = [&](std::string_view how) {
     return Error(ErrorKind::Format, "{} is damaged: {}", name, how);
   };
-
-  if (file.view.size() >= huge_page)
-    madvise(const_cast<char*>(file.view.data()), file.view.size(), MADV_HUGEPAGE);
   if (file.view.empty()) throw Error(ErrorKind::Format, "{} is empty", name);
   if (!magic.starts_with(file.view.substr(0, magic.size()))) {
     throw Error(ErrorKind::Format, "{} is not a compiled Ferrule model, or its start is damaged", name)
@@ -143,15 +185,14 @@ Program load_program(const std::filesystem::path& path, bool verify_weights) {
                               file.view.size(), header.file_size));
   }
 
-  std::string_view index = file.view.substr(sizeof header, header.index_size);
-  if (hash_bytes(index) != header.index_checksum) throw damaged("its program fails its checksum");
-  Program program;
-  std::vector<Section> sections;
-  if (!decode(index, program) || !decode(index, sections) || sections.empty())
-    throw damaged("its program is malformed");
+  std::string_view listing = file.view.substr(sizeof header, header.index_size);
+  if (listing.size() != header.index_size || hash_bytes(listing) != header.index_checksum)
+    throw damaged("its program fails its checksum");
+  Index index;
+  if (!decode(listing, index) || index.variants.empty()) throw damaged("its program is malformed");
 
   uint64_t end = sizeof header + header.index_size;
-  for (const Section& section : sections) {
+  for (const Section& section : index.sections) {
     if (section.offset < end || section.offset > file.view.size() ||
         section.size > file.view.size() - section.offset) {
       throw damaged("a section lies outside the file");
@@ -160,14 +201,39 @@ Program load_program(const std::filesystem::path& path, bool verify_weights) {
       throw damaged("the padding between its sections has changed");
     }
     end = section.offset + section.size;
-    Bytes content{file.view.substr(section.offset, section.size), file.owner};
-    bool is_code = &section == sections.data();
-    if ((is_code || verify_weights) && hash_bytes(content.view) != section.checksum) {
-      throw damaged(is_code ? "its kernels fail their checksum" : "its weights fail their checksum");
-    }
-    (is_code ? program.code : program.constants.emplace_back()) = std::move(content);
   }
-  return program;
+
+  std::vector<bool> is_verified(index.sections.size());
+  for (auto& [program, numbers] : index.variants) {
+    if (numbers.empty() || std::ranges::max(numbers) >= index.sections.size())
+      throw damaged("its program is malformed");
+    for (const uint64_t& number : numbers) {
+      const Section& section = index.sections[number];
+      Bytes content{file.view.substr(section.offset, section.size), file.owner};
+      bool is_code = &number == numbers.data();
+      if ((is_code || verify_weights) && !is_verified[number]) {
+        if (hash_bytes(content.view) != section.checksum)
+          throw damaged(is_code ? "its kernels fail their checksum" : "its weights fail their checksum");
+        is_verified[number] = true;
+      }
+      (is_code ? program.code : program.constants.emplace_back()) = std::move(content);
+    }
+  }
+  Program first = std::move(index.variants[0].program);
+  for (Variant& other : std::span(index.variants).subspan(1))
+    first.alternatives.push_back(std::move(other.program));
+  return first;
+}
+
+Bytes map_artifact(const std::filesystem::path& path) {
+  Bytes file = read_file(path);
+  if (file.view.size() >= huge_page)
+    madvise(const_cast<char*>(file.view.data()), file.view.size(), MADV_HUGEPAGE);
+  return file;
+}
+
+Program load_program(const std::filesystem::path& path, bool verify_weights) {
+  return read_program(map_artifact(path), quote(path.native()), verify_weights);
 }
 
 }  // namespace ferrule::runtime

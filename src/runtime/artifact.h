@@ -3,27 +3,38 @@
 // A `.frl` file. All numbers are little-endian.
 //
 //   header    magic (8 bytes), version, file size, index size, index checksum, header checksum (8 each)
-//   index     the Program, then the offset, size and checksum of each section
-//   sections  the code, then each constant; those of a page or more start on a page
+//   index     the offset, size and checksum of each section; then for each CPU that the file serves, a
+//             Program and the numbers of the sections that hold its code and its constants
+//   sections  those of a page or more start on a page; equal contents are stored once
 //
 // The index holds each field in the order of its `fields` list: a number at its own width, and a string
 // or list as a 64-bit count followed by the items. Checksums are XXH3.
 
 #include <filesystem>
+#include <functional>
 
 #include "runtime/program.h"
 
 namespace ferrule::runtime {
 
-inline constexpr uint64_t artifact_version = 6;
+inline constexpr uint64_t artifact_version = 7;
 
 /// Whether `content` starts like an artifact.
 bool is_artifact(std::string_view content);
 
+/// Gives `write` the bytes of the artifact, a piece at a time.
+void write_program(const Program& program, const std::function<void(std::string_view)>& write);
+
 /// Atomic: on failure `path` keeps what it had, and a model loaded from it earlier is not disturbed.
 void save_program(const Program& program, const std::filesystem::path& path);
 
-/// Maps the file and checks it. Only the constants go unchecked when `verify_weights` is false.
+/// Checks an artifact, which messages call `name`. Only the constants go unchecked when `verify_weights` is
+/// false. They stay where they lie, if the artifact has an owner and starts on a cache line.
+Program read_program(const Bytes& artifact, std::string_view name, bool verify_weights = true);
+
+Bytes map_artifact(const std::filesystem::path& path);
+
+/// Maps a file and reads it.
 Program load_program(const std::filesystem::path& path, bool verify_weights = true);
 
 }  // namespace ferrule::runtime

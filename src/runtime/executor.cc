@@ -65,6 +65,16 @@ Value Executor::run(std::span<Value> inputs, const RunOptions& options) const {
   return result;
 }
 
+std::vector<Value> as_arguments(const std::vector<Tensor>& inputs) {
+  return map(inputs,
+             [](const Tensor& input) { return input.dtype == DType::Unknown ? Value() : to_value(input); });
+}
+
+Value run_on(const Executor& model, const std::vector<Tensor>& inputs, const RunOptions& options) {
+  std::vector<Value> arguments = as_arguments(inputs);
+  return model.run(arguments, options);
+}
+
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 void InterruptTimer::check() {

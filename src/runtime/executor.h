@@ -47,6 +47,10 @@ class Executor : public std::enable_shared_from_this<Executor> {
   mutable std::map<int64_t, uint64_t> draws_;
 };
 
+/// An input that has no dtype is left out.
+std::vector<Value> as_arguments(const std::vector<Tensor>& inputs);
+Value run_on(const Executor& model, const std::vector<Tensor>& inputs, const RunOptions& options = {});
+
 /// What a kernel means by a status other than 0.
 Error index_error();
 

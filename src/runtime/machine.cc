@@ -24,8 +24,28 @@ Value load_literal(const Literal& literal, const Bytes& bytes) {
 
 }  // namespace
 
+const Program* best_variant(const Program& program) {
+  const Program* best = nullptr;
+  for (const Program* variant : program.variants()) {
+    bool is_better = best == nullptr || variant->features.size() > best->features.size();
+    if (is_better && missing_features(*variant).empty()) best = variant;
+  }
+  return best;
+}
+
+std::shared_ptr<Machine> make_runnable(Program program, int64_t threads, const std::string& name) {
+  auto model = std::make_shared<Machine>(std::move(program), resolve_threads(threads));
+  try {
+    model->require_runnable();
+  } catch (Error& error) {
+    throw error.at({name, ""});
+  }
+  return model;
+}
+
 Machine::Machine(Program program, int threads)
-    : program_(std::move(program)),
+    : whole_(std::move(program)),
+      program_(best_variant(whole_) != nullptr ? *best_variant(whole_) : whole_),
       threads_(resolve_threads(threads)),
       constructors_(program_.bytecode.constructors) {
   if (!missing_features(program_).empty()) return;
@@ -44,8 +64,12 @@ Machine::~Machine() {
 
 void Machine::require_runnable() const {
   if (!library_) {
-    throw Error(ErrorKind::Unsupported, "the model was compiled for target {}, and this CPU lacks {}",
-                quote(program_.target), join(missing_features(program_)))
+    auto lack = [](const Program* variant) {
+      return fmt::format("target {}, and this CPU lacks {}", quote(variant->target),
+                         join(missing_features(*variant)));
+    };
+    throw Error(ErrorKind::Unsupported, "the model was compiled for {}",
+                join(whole_.variants(), "; for ", lack))
         .hint("compile it again for this machine");
   }
   on_device();

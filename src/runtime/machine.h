@@ -15,15 +15,15 @@ namespace ferrule::runtime {
 /// executor if it has bytecode (interpreter.cc).
 class Machine final : public Executor {
  public:
-  /// A program for another CPU, or a GPU that is not here, can be held, inspected and saved; running it is an
-  /// error.
+  /// Of the program's variants, the one that uses most of this CPU runs. A program for another CPU, or a GPU
+  /// that is not here, can be held, inspected and saved; running it is an error.
   Machine(Program program, int threads);
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;
   ~Machine() override;
 
   const Signature& signature() const override { return program_.signature; }
-  const Program& program() const override { return program_; }
+  const Program& program() const override { return whole_; }
   std::string device() const override { return program_.device; }
 
   /// Throws, naming what this machine lacks, unless it can run the program.
@@ -60,7 +60,8 @@ class Machine final : public Executor {
   Value run_graph(State& state, std::span<Value> inputs, const RunOptions& options) const;
   Value run_routine(State& state, int32_t routine, const Value& closure, std::span<Value> args) const;
 
-  Program program_;
+  Program whole_;
+  const Program& program_;  ///< The variant that runs.
   int threads_;
   std::optional<Library> library_;
   std::vector<KernelFunction> kernels_;
@@ -71,5 +72,11 @@ class Machine final : public Executor {
   /// Taken and returned without a lock, so that a fork cannot catch one held.
   mutable std::array<std::atomic<State*>, 32> idle_states_{};
 };
+
+/// The variant with the most features among those that this CPU can run. Null if there is none.
+const Program* best_variant(const Program& program);
+
+/// Throws, calling the artifact `name`, unless this machine can run it.
+std::shared_ptr<Machine> make_runnable(Program program, int64_t threads, const std::string& name);
 
 }  // namespace ferrule::runtime

@@ -15,6 +15,13 @@ namespace {
 
 constexpr size_t small_block = 256;
 
+// AddressSanitizer cannot see a stale use of a block that has been handed out again.
+#ifdef FERRULE_SANITIZE_ADDRESS
+constexpr bool reuses_blocks = false;
+#else
+constexpr bool reuses_blocks = true;
+#endif
+
 /// The kernel may promise more than the machine has, and kill the process when it is touched.
 size_t machine_memory() {
   static const size_t total = [] {
@@ -99,7 +106,8 @@ void* pool::allocate(size_t bytes) {
 void pool::free(void* block, size_t bytes) noexcept {
   SizeClass size = SizeClass::of(bytes);
   FreeLists& lists = free_lists;
-  if (lists.busy == 0 && lists.kept + size.bytes > lists.idle_limit) return std::free(block);
+  if (!reuses_blocks || (lists.busy == 0 && lists.kept + size.bytes > lists.idle_limit))
+    return std::free(block);
   lists.heads[size.number] = new (block) FreeLists::Block{lists.heads[size.number], size.bytes};
   lists.kept += size.bytes;
 }

@@ -125,6 +125,9 @@ struct Program {
   Bytes code;  ///< An ELF shared object.
   std::vector<Bytes> constants;
 
+  /// The same model for other CPUs. These have none of their own.
+  std::vector<Program> alternatives;
+
   static void fields(auto&& f) {
     f("target", &Program::target);
     f("architecture", &Program::architecture);
@@ -137,8 +140,19 @@ struct Program {
     f("device_kernels", &Program::device_kernels);
   }
 
+  /// This one and its alternatives.
+  std::vector<const Program*> variants() const {
+    return concat({this}, map(alternatives, [](const Program& other) { return &other; }));
+  }
+
   /// A graph has no bytecode. It is one region, whose inputs, symbols and results are the signature's.
   bool is_graph() const { return bytecode.routines.empty(); }
+
+  size_t weight_bytes() const {
+    size_t bytes = 0;
+    for (const Bytes& constant : constants) bytes += constant.view.size();
+    return bytes;
+  }
 
   const std::string& kernel_name(const Launch& launch) const {
     return device.empty() ? kernels[launch.kernel] : device_kernels[launch.kernel].name;

@@ -78,7 +78,10 @@ AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
   } else {
     if (exists) path_ = std::filesystem::canonical(path);  // Write through a symbolic link.
     temporary_ = path_.parent_path() / fmt::format(".ferrule-{:08x}.part", std::random_device()());
-    file_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    // Where the file system allows, it has no name until `commit`, so a killed process leaves nothing behind.
+    file_ = Descriptor(open((path_.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+    if (file_.get() < 0 || access(file_.path().c_str(), F_OK) != 0)
+      file_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     if (exists && file_.get() >= 0) fchmod(file_.get(), status.st_mode & 0777);
   }
   if (file_.get() < 0) fail_to("write", path);
@@ -95,7 +98,11 @@ void AtomicFile::write(std::string_view bytes) {
 
 void AtomicFile::commit() {
   if (temporary_.empty()) return;
-  if (fdatasync(file_.get()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) fail_to("write", path_);
+  struct stat status{};
+  bool is_named = fdatasync(file_.get()) == 0 && fstat(file_.get(), &status) == 0 &&
+                  (status.st_nlink > 0 || linkat(AT_FDCWD, file_.path().c_str(), AT_FDCWD, temporary_.c_str(),
+                                                 AT_SYMLINK_FOLLOW) == 0);
+  if (!is_named || rename(temporary_.c_str(), path_.c_str()) != 0) fail_to("write", path_);
   temporary_.clear();
 }
 

@@ -8,6 +8,10 @@ namespace {
 std::atomic<int64_t> system_allocations;
 }  // namespace
 
+#ifdef FERRULE_SANITIZE_ADDRESS
+#define REQUIRE_COUNTED_ALLOCATIONS() GTEST_SKIP() << "AddressSanitizer has the allocator"
+#else
+#define REQUIRE_COUNTED_ALLOCATIONS()
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): glibc's own names.
 extern "C" {
 void* __libc_malloc(size_t bytes);
@@ -30,6 +34,7 @@ int posix_memalign(void** block, size_t to, size_t bytes) noexcept {
 }
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+#endif
 
 namespace ferrule::testing {
 namespace {
@@ -64,6 +69,7 @@ TEST(Vm, ALoopInItsSteadyStateDoesNotCallTheSystemAllocator) {
   constexpr int64_t rounds = 200, warm = 20;
   Ints counts(rounds + 1);
   run_with(*model, {rounds, make_function([&](int64_t i) { counts[i] = system_allocations; })});
+  REQUIRE_COUNTED_ALLOCATIONS();
   EXPECT_GT(counts[warm], counts[0]);
   EXPECT_EQ(counts[rounds], counts[warm]);
 }
@@ -104,6 +110,7 @@ TEST(Vm, TailCallsNeedNoStack) {
     return ++calls < 1000000;
   })});
   EXPECT_EQ(last.constructor(), "Right");
+  REQUIRE_COUNTED_ALLOCATIONS();
   EXPECT_EQ(system_allocations, at_start);
 }
 

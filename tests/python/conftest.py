@@ -13,9 +13,15 @@ def pytest_addoption(parser):
     parser.addoption("--schedules", type=int, default=120, help="how many random schedules to check")
     parser.addoption("--first-graph", type=int, default=0, help="the first random graph's number")
     parser.addoption("--models", action="store_true", help="also test the large pretrained models")
+    parser.addoption("--packages", action="store_true", help="also test the wheel, and installing from git")
+    parser.addoption("--sanitize", action="store_true", help="the package was built with sanitizers")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("packages") and not item.config.getoption("packages"):
+        pytest.skip("it builds Ferrule again; run ./dev test --packages")
+    if item.get_closest_marker("unsanitized") and item.config.getoption("sanitize"):
+        pytest.skip("a sanitizer would get in its way")
     if item.get_closest_marker("models") and not item.config.getoption("models"):
         pytest.skip("it downloads a pretrained model; run ./dev test --models")
 

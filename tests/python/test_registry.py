@@ -9,6 +9,7 @@ import pytest
 
 import ferrule
 from graphs import assert_close, normal
+from native import call
 from programs import plain
 
 ROOT = Path(__file__).parents[2]
@@ -101,8 +102,17 @@ def test_an_exception_crosses_intact(build, register):
 @pytest.fixture(scope="module")
 def plugin(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugin")
-    for command in (["-G", "Ninja", "-S", ROOT / "examples/plugin", "-B", folder], ["--build", folder]):
-        subprocess.run(["cmake", *command], check=True, capture_output=True)
+    call(
+        "cmake",
+        "-G",
+        "Ninja",
+        "-S",
+        ROOT / "examples/plugin",
+        "-B",
+        folder,
+        f"-DCMAKE_PREFIX_PATH={ROOT}/build",
+    )
+    call("cmake", "--build", folder)
     return folder / "libhistogram.so"
 
 

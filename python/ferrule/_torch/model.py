@@ -53,6 +53,10 @@ class TorchModel(Model):
         absent = len(self._names) - len(args)
         return super().__call__(*args, *(state[-absent:] if 0 < absent <= len(state) else ()))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        rebuild, arguments = super().__reduce__()
+        return rebuild, (*arguments, self._calling)
+
     def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         parameters = [*self._calling.parameters, *self._calling.state]
         if len(args) > len(parameters):

@@ -54,4 +54,22 @@ void emit_kernel(llvm::Module& module, const loop::Kernel& kernel, const Target&
   CpuEmitter(module, kernel, target).emit_entry();
 }
 
+void emit_data(llvm::Module& module, const std::string& name, std::string_view bytes,
+               const std::vector<std::string>& functions) {
+  llvm::LLVMContext& context = module.getContext();
+  auto address_of = [&](const std::string& function) {
+    return llvm::cast<llvm::Constant>(
+        module.getOrInsertFunction(function, llvm::Type::getVoidTy(context)).getCallee());
+  };
+  llvm::Constant* content =
+      functions.empty() ? llvm::ConstantDataArray::getString(context, bytes, /*AddNull=*/false)
+                        : llvm::ConstantArray::get(
+                              llvm::ArrayType::get(llvm::PointerType::getUnqual(context), functions.size()),
+                              map(functions, address_of));
+  auto* symbol = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(name, content->getType()));
+  symbol->setInitializer(content);
+  symbol->setConstant(true);
+  symbol->setAlignment(llvm::Align(64));
+}
+
 }  // namespace ferrule::codegen

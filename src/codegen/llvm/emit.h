@@ -16,6 +16,10 @@ void emit_kernel(llvm::Module& module, const loop::Kernel& kernel, const Target&
 /// them out.
 void emit_cuda_kernel(llvm::Module& module, const loop::Kernel& kernel);
 
+/// Adds a `codegen::Data`.
+void emit_data(llvm::Module& module, const std::string& name, std::string_view bytes,
+               const std::vector<std::string>& functions);
+
 /// LLVM's loop strength reduction rebuilds addresses, and leaves any that depends on a division by a variable
 /// in the innermost loop, which can halve a tile's speed. This freezes such results, so that it cannot see
 /// how they were made. Call it after the optimiser, which would move the freezes.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <functional>
 #include <future>
 
 #include "support/error.h"
@@ -16,16 +17,6 @@ LLD_HAS_DRIVER(elf)
 
 namespace ferrule::codegen {
 namespace {
-
-/// One archive takes one descriptor, however many objects there are.
-std::string archive(const std::vector<std::string>& objects) {
-  std::string bytes = "!<arch>\n";
-  for (const std::string& object : objects) {
-    bytes += fmt::format("{:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", "kernel.o/", 0, 0, 0, 644, object.size());
-    bytes += object + (object.size() % 2 == 1 ? "\n" : "");
-  }
-  return bytes;
-}
 
 std::string run_lld(const std::vector<std::string>& arguments) {
   // LLD keeps global state. Holding the lock also keeps a forked child from inheriting the pipe's open end.
@@ -53,12 +44,24 @@ std::string run_lld(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
-std::string link_shared_object(const std::vector<std::string>& objects, const std::string& empty_object) {
-  // An empty library with libm's name records the dependency, without needing the target's libm here.
+std::string make_archive(const std::vector<std::string>& objects) {
+  std::string bytes = "!<arch>\n";
+  for (const std::string& object : objects) {
+    bytes += fmt::format("{:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", "kernel.o/", 0, 0, 0, 644, object.size());
+    bytes += object + (object.size() % 2 == 1 ? "\n" : "");
+  }
+  return bytes;
+}
+
+std::string link_shared_object(const std::vector<std::string_view>& inputs, const std::string& empty_object,
+                               std::vector<std::string> options) {
+  std::vector<Descriptor> files = map(inputs, Descriptor::in_memory);
+  // An empty library with the right name records a dependency, without needing the target's own here.
   Descriptor nothing = Descriptor::in_memory(empty_object);
-  Descriptor libm = Descriptor::in_memory(run_lld({"-soname", "libm.so.6", nothing.path()}));
-  Descriptor kernels = Descriptor::in_memory(archive(objects));
-  return run_lld({"--whole-archive", kernels.path(), libm.path()});
+  for (const char* library : {"libm.so.6", "libc.so.6"})
+    files.push_back(Descriptor::in_memory(run_lld({"-soname", library, nothing.path()})));
+  options.emplace_back("--whole-archive");
+  return run_lld(concat(std::move(options), map(files, std::mem_fn(&Descriptor::path))));
 }
 
 }  // namespace ferrule::codegen

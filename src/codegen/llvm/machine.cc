@@ -8,7 +8,6 @@
 
 #include <utility>
 
-#include "codegen/llvm/emit.h"
 #include "support/error.h"
 
 namespace ferrule::codegen {
@@ -68,7 +67,13 @@ LlvmMachine::LlvmMachine(Target target, bool for_cuda)
               LLVMDisposeTargetMachine};
 }
 
-std::string LlvmMachine::compile(const loop::Kernel* kernel) const {
+std::string LlvmMachine::compile(const loop::Kernel& kernel) const {
+  return compile([&](llvm::Module& module) {
+    for_cuda_ ? emit_cuda_kernel(module, kernel) : emit_kernel(module, kernel, target_);
+  });
+}
+
+std::string LlvmMachine::compile(const std::function<void(llvm::Module&)>& fill) const {
   Owned<LLVMOpaqueContext> context(LLVMContextCreate(), LLVMContextDispose);
   Owned<LLVMOpaqueModule> module(LLVMModuleCreateWithNameInContext("kernel", context.get()),
                                  LLVMDisposeModule);
@@ -76,8 +81,7 @@ std::string LlvmMachine::compile(const loop::Kernel* kernel) const {
   LLVMSetTarget(module.get(), triple_.c_str());
   LLVMSetModuleDataLayout(module.get(), layout.get());
   auto& contents = *reinterpret_cast<llvm::Module*>(module.get());
-  if (kernel != nullptr)
-    for_cuda_ ? emit_cuda_kernel(contents, *kernel) : emit_kernel(contents, *kernel, target_);
+  fill(contents);
 
   char* message = nullptr;
   auto require = [&](LLVMBool failed) {

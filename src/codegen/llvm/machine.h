@@ -1,9 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
-#include "loop/stmt.h"
-#include "target/target.h"
+#include "codegen/llvm/emit.h"
 
 struct LLVMOpaqueTargetMachine;
 
@@ -14,8 +14,9 @@ class LlvmMachine {
  public:
   LlvmMachine(Target target, bool for_cuda);
 
-  /// With no kernel, the result defines nothing.
-  std::string compile(const loop::Kernel* kernel) const;
+  std::string compile(const loop::Kernel& kernel) const;
+  /// Whatever `fill` puts into an empty module.
+  std::string compile(const std::function<void(llvm::Module&)>& fill) const;
 
  private:
   Target target_;

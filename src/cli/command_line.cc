@@ -1,10 +1,22 @@
+#include "cli/command_line.h"
+
+#include <dlfcn.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 
 #include "cli/commands.h"
+#include "ferrule/ferrule.h"
 
 namespace ferrule::cli {
 namespace {
+
+/// The folder above that of the runtime library.
+std::string installation_prefix() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&ferrule_version), &library);
+  return std::filesystem::weakly_canonical(library.dli_fname).parent_path().parent_path();
+}
 
 struct CommandLine {
   CLI::App app{"Ferrule compiles a trained model into one file of native code.", "ferrule"};
@@ -13,14 +25,15 @@ struct CommandLine {
   CLI::App* add(const char* name, const char* description, void (*command)(const Arguments&)) {
     CLI::App* sub = app.add_subcommand(name, description)->callback([this, command] { command(arguments); });
     driver::CompileOptions& options = arguments.options;
+    bool needs_source = contains(std::array{compile_command, check_command, tune_command}, command);
     sub->add_option(
            "model", arguments.model,
-           std::string(command == compile_command || command == tune_command ? "An" : "A .frl file, an") +
-               " ONNX file, a TensorFlow graph or SavedModel folder, or a module as text or JSON")
+           std::string(needs_source ? "An" : "A .frl file, an") +
+               " ONNX or .pt2 file, a TensorFlow graph or SavedModel folder, or a module as text or JSON")
         ->required();
     sub->add_option("--target", options.target,
                     "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, aarch64, "
-                    "aarch64+dotprod, cuda, cuda-sm70 or vulkan");
+                    "aarch64+dotprod, cuda, cuda-sm70 or vulkan; or several CPUs, with commas");
     sub->add_option("--shape", arguments.shapes, "Fix or name an input's dimensions: x=1,3,h,w")
         ->allow_extra_args(false);
     sub->add_option("--output-name", options.outputs,
@@ -46,10 +59,19 @@ struct CommandLine {
     return sub;
   }
 
-  CommandLine() {
-    app.require_subcommand(1)->set_version_flag("--version", "ferrule " FERRULE_VERSION);
-    add("compile", "Compile a model to a .frl file", compile_command)
-        ->add_option("-o,--output", arguments.output, "Default: the model's name with .frl, in this folder");
+  explicit CommandLine(Host host) : arguments{.host = std::move(host)} {
+    app.require_subcommand(1)->set_version_flag("--version", std::string("ferrule ") + ferrule_version());
+    app.add_flag_callback(
+        "--prefix", [] { throw CLI::CallForVersion(installation_prefix(), 0); },
+        "Print the folder that has the C interface, for CMake and pkg-config");
+
+    CLI::App* compile = add("compile", "Compile a model to a file", compile_command);
+    compile->add_option("-o,--output", arguments.output,
+                        "Default: the model's name with .frl or .so, in this folder");
+    compile
+        ->add_option("--emit", arguments.emit,
+                     "frl, or shared for a .so and a .h that need only libc and libm")
+        ->check(CLI::IsMember({"frl", "shared"}));
     add("run", "Run a model once", run_command)
         ->add_option("-o,--output", arguments.output,
                      "A .npz file for the outputs; without it, their first values are shown");
@@ -61,10 +83,22 @@ struct CommandLine {
     profile->add_option("-o,--output,--trace", arguments.output,
                         "A .json file for a Chrome trace of one run");
 
-    add("tune", "Search for faster kernels on this machine, and log them for later compiles", tune_command)
-        ->add_option("--budget", arguments.budget, "How long to search: 60s, 10m or 1h")
+    add("check", "Compare a model with its unoptimised self and its framework, and find where they part",
+        check_command)
+        ->add_option("--tolerance", arguments.tolerance,
+                     "The relative L2 error to allow. Default: 1e-4, or more for 16-bit floats")
+        ->check(CLI::NonNegativeNumber);
+
+    CLI::App* tune = add("tune", "Search for faster kernels on this machine, and log them for later compiles",
+                         tune_command);
+    tune->add_option("--budget", arguments.budget, "How long to search: 60s, 10m or 1h")
         ->transform(CLI::AsNumberWithUnit(std::map<std::string, double>{{"s", 1}, {"m", 60}, {"h", 3600}}))
         ->check(CLI::NonNegativeNumber);
+    CLI::Option* ray = tune->add_option("--ray", arguments.ray,
+                                        "Search on the nodes of this Ray cluster that have this CPU");
+    tune->add_option("--share", arguments.share,
+                     "Search one part of the model, such as 2/5, and keep nothing")
+        ->excludes(ray);
 
     CLI::App* inspect = add("inspect", "Describe a model", inspect_command);
     inspect->add_flag("--kernels", arguments.kernels, "Also list each launch");
@@ -74,11 +108,23 @@ struct CommandLine {
         ->add_flag("--weights", arguments.weights,
                    "Write out large constants too, so that the text parses back")
         ->needs(ir);
+    CLI::Option* html = inspect->add_option_function<std::string>(
+        "--html",
+        [this](const std::string& path) {
+          arguments.html = true;
+          if (!path.empty()) arguments.output = path;
+        },
+        "Write a page with the graphs and their memory. Default: the model's name with .html");
+    html->expected(0, 1)->type_name("[FILE]")->excludes(ir);
+    inspect->add_option("-o,--output", arguments.output, "The file for the page")->needs(html);
+    inspect->add_option("--profile", arguments.profile, "A trace from `ferrule profile`, to show in the page")
+        ->needs(html);
   }
 
-  int run(int argc, char** argv) {
+  int run(std::vector<std::string> words) {
     try {
-      app.parse(argc, argv);
+      std::ranges::reverse(words);
+      app.parse(words);
     } catch (const CLI::ParseError& error) {
       return app.exit(error) == 0 ? 0 : 2;
     }
@@ -88,15 +134,17 @@ struct CommandLine {
 };
 
 }  // namespace
-}  // namespace ferrule::cli
 
-int main(int argc, char** argv) {
-  std::signal(SIGXFSZ,
-              SIG_IGN);  // A limit on file size is then an error like any other, and is cleaned up after.
+int run_command_line(std::vector<std::string> words, Host host) {
+  // A limit on file size is then an error like any other, and is cleaned up after.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return ferrule::cli::CommandLine().run(argc, argv);
+    return CommandLine(std::move(host)).run(std::move(words));
   } catch (const std::exception& error) {
+    std::fflush(stdout);
     std::fprintf(stderr, "error: %s\n", error.what());
     return 1;
   }
 }
+
+}  // namespace ferrule::cli

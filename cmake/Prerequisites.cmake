@@ -1,0 +1,35 @@
+# Stops with one message that names every missing package, where CMake would stop at the first.
+
+function(require_packages)
+  set(folders /usr/lib/llvm-19/include)
+  if(python IN_LIST ARGN)
+    find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+    execute_process(COMMAND ${Python_EXECUTABLE} -c "import sysconfig; print(sysconfig.get_path('include'))"
+                    OUTPUT_VARIABLE python_headers OUTPUT_STRIP_TRAILING_WHITESPACE)
+    list(APPEND folders ${python_headers})
+  endif()
+
+  file(STRINGS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/packages.txt rows REGEX "^[^#]")
+  foreach(row IN LISTS rows)
+    separate_arguments(row)
+    list(POP_FRONT row package part sign)
+    if(NOT part IN_LIST ARGN OR (sign STREQUAL "c++" AND (CMAKE_CXX_COMPILER OR DEFINED ENV{CXX})))
+      continue()
+    endif()
+    unset(found)
+    if(sign MATCHES "\\.h(pp)?$")
+      find_file(found ${sign} PATHS ${folders} NO_CACHE)
+    else()
+      find_program(found ${sign} NO_CACHE)
+    endif()
+    if(NOT found)
+      list(APPEND missing ${package})
+    endif()
+  endforeach()
+
+  if(missing)
+    list(JOIN missing " " missing)
+    message(FATAL_ERROR "Building Ferrule needs more Debian packages, or their equivalents. Run:\n"
+                        "  sudo apt-get install ${missing}\n")
+  endif()
+endfunction()

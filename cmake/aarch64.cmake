@@ -1,0 +1,5 @@
+# A toolchain file, to build the runtime for AArch64 with Debian's g++-aarch64-linux-gnu.
+
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)

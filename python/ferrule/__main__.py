@@ -1,0 +1,3 @@
+from ferrule._command import main
+
+raise SystemExit(main())

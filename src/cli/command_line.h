@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ferrule/value.h"
+#include "import/source.h"
+
+namespace ferrule::cli {
+
+/// What only Python can do for the command. Without it, each is empty. python/ferrule/_command has the rest.
+struct Host {
+  /// The program in a `.pt2` file, with the options' shapes and outputs. Nothing for another kind of archive.
+  std::function<std::optional<ir::Module>(const std::string& path, const import::ImportOptions&)>
+      import_archive;
+  /// `run_framework` in _frameworks.py.
+  runtime::Value run_framework;
+  /// `run_on_cluster` in _cluster.py.
+  runtime::Value run_on_cluster;
+};
+
+/// Takes the words after the command's name, and returns the exit status.
+int run_command_line(std::vector<std::string> words, Host host = {});
+
+}  // namespace ferrule::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "driver/compare.h"
+#include "driver/compile.h"
+
+namespace ferrule::driver {
+
+struct Divergence {
+  Origin origin;
+  std::string operation;
+  Comparison comparison;
+};
+
+/// Where an optimised model first parts from the debug executor, on `arguments` that its signature has bound.
+/// The model is cut short at one place after another, and optimised as usual, so that what comes before the
+/// cut is still fused. A loop or branch counts as one step. Nothing if the whole model agrees.
+std::optional<Divergence> find_divergence(const import::Source& source, const CompileOptions& options,
+                                          const std::vector<runtime::Value>& arguments,
+                                          std::optional<double> tolerance);
+
+}  // namespace ferrule::driver

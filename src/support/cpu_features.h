@@ -1,0 +1,61 @@
+#pragma once
+
+// How to ask this CPU for each extension that kernels may use. It is C, for standalone/runner.c.
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#if defined(__x86_64__)
+
+#include <cpuid.h>
+
+#define FERRULE_ARCHITECTURE "x86_64"
+
+struct CpuFeature {
+  const char* name;                   ///< LLVM's.
+  uint32_t leaf, subleaf, word, bit;  ///< In what CPUID gives. The words are eax, ebx, ecx and edx.
+  uint32_t saved;                     ///< The registers that the system must save, as bits of XCR0.
+};
+
+static const struct CpuFeature cpu_features[] = {
+    {"sse4.2", 1, 0, 2, 20, 0},      {"popcnt", 1, 0, 2, 23, 0},      {"avx", 1, 0, 2, 28, 0x06},
+    {"avx2", 7, 0, 1, 5, 0x06},      {"fma", 1, 0, 2, 12, 0x06},      {"bmi", 7, 0, 1, 3, 0},
+    {"bmi2", 7, 0, 1, 8, 0},         {"avx512f", 7, 0, 1, 16, 0xE6},  {"avx512bw", 7, 0, 1, 30, 0xE6},
+    {"avx512dq", 7, 0, 1, 17, 0xE6}, {"avx512vl", 7, 0, 1, 31, 0xE6}, {"avx512vnni", 7, 0, 2, 11, 0xE6},
+    {"avxvnni", 7, 1, 0, 4, 0x06},   {"f16c", 1, 0, 2, 29, 0x06}};
+
+static inline bool is_present(const struct CpuFeature* feature) {
+  unsigned words[4] = {0, 0, 0, 0}, saved = 0;
+  __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]);
+  if ((words[2] & bit_OSXSAVE) != 0) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  return (saved & feature->saved) == feature->saved &&
+         __get_cpuid_count(feature->leaf, feature->subleaf, &words[0], &words[1], &words[2], &words[3]) !=
+             0 &&
+         (words[feature->word] >> feature->bit & 1) != 0;
+}
+
+#elif defined(__aarch64__)
+
+#if __STDC_HOSTED__
+#include <sys/auxv.h>
+#else
+#define AT_HWCAP 16
+unsigned long getauxval(unsigned long entry);
+#endif
+
+#define FERRULE_ARCHITECTURE "aarch64"
+
+struct CpuFeature {
+  const char* name;  ///< LLVM's.
+  uint32_t bit;      ///< Of the capabilities that Linux reports.
+};
+
+static const struct CpuFeature cpu_features[] = {{"neon", 1}, {"dotprod", 20}};
+
+static inline bool is_present(const struct CpuFeature* feature) {
+  return (getauxval(AT_HWCAP) >> feature->bit & 1) != 0;
+}
+
+#else
+#error "Ferrule runs on x86-64 and AArch64"
+#endif

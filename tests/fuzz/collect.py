@@ -1,0 +1,38 @@
+"""A pytest plugin that keeps the first source which each test compiles, as a sample, and then ends the test."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+import pytest
+
+from ferrule import Error, _core, ir
+
+LARGEST = 6000
+
+
+def keep(reader, content):
+    if len(content) <= LARGEST:
+        Path(os.environ["FERRULE_SAMPLES"], reader, hashlib.sha1(content).hexdigest()).write_bytes(content)
+
+
+def keep_source(source, options):
+    if isinstance(source, tuple):
+        source = source[0]
+    if isinstance(source, str):
+        source = Path(source, "saved_model.pb" if os.path.isdir(source) else "").read_bytes()
+    if isinstance(source, bytes) and not source.startswith(b"ferrule"):
+        keep("tensorflow" if source.startswith((b"\n", b"\x08\x01\x12")) else "onnx", source)
+    # As imported, a model shows the operators in the IR's own forms, and a program has lost its prelude.
+    with contextlib.suppress(Error):
+        module = _core.lower(source, options, False)
+        keep("text", ir.to_text(module).encode())
+        keep("json", ir.to_json(module).encode())
+    pytest.skip("its source has been kept")
+
+
+def pytest_configure():
+    parse = _core.parse
+    _core.compile = keep_source
+    _core.parse = lambda text, file: keep("text", text) or parse(text, file)

@@ -1,0 +1,204 @@
+"""Models without Python: the runtime library alone, from C and C++, and on other CPUs under qemu."""
+
+import platform
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import ferrule
+from graphs import Graph, assert_close, dense_layer, normal, run_peer
+from native import ROOT, build_runtime, call, emulator, needs_x86, run_arrays
+from programs import parse
+from test_command import ferrule as command
+from test_integer_kernels import BYTES, levels
+from test_random_graphs import TOLERANCE, RandomGraph
+
+X86_TARGETS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    return build_runtime(platform.machine())
+
+
+@pytest.fixture
+def run_on(tmp_path, runtime):
+    def run(cpu, model, feeds):
+        prefix = build_runtime("aarch64") if cpu.startswith("cortex") else runtime
+        model.save(tmp_path / "m.frl")
+        arrays = [np.asarray(feeds[port.name]) for port in model.inputs]
+        return run_arrays([*emulator(cpu), prefix / "run_arrays", tmp_path / "m.frl"], arrays)
+
+    return run
+
+
+@pytest.fixture
+def classifier(tmp_path, rng):
+    """An artifact, an example's bytes, and what the examples must print for it."""
+    g, x, w = Graph(), rng.integers(-4, 5, (1, 8)).astype("f4"), rng.integers(-9, 9, (8, 5)).astype("f4")
+    ferrule.compile(g.model(g.MatMul(g.input(x, ["batch", 8]), w))).save(tmp_path / "m.frl")
+    return tmp_path / "m.frl", x.tobytes(), f"class {(x @ w).argmax()}, score {(x @ w).max():g}\n".encode()
+
+
+def network(rng):
+    """One of each kind of generated kernel."""
+    g = Graph()
+    y = g.Conv(
+        g.input(normal(rng, 2, 3, 18, 17), ["n", 3, "h", "w"]), normal(rng, 40, 3, 3, 3) / 5, pads=[1] * 4
+    )
+    y = g.Conv(g.Relu(y), normal(rng, 32, 40, 3, 3) / 19, pads=[1] * 4)
+    y = g.Conv(g.Relu(g.Conv(y, normal(rng, 48, 32, 1, 1) / 6)), normal(rng, 48, 1, 3, 3) / 3, group=48)
+    y = g.Transpose(g.Reshape(g.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2]), [0, 48, -1]), perm=[0, 2, 1])
+    y = g.LayerNormalization(g.Erf(g.MatMul(y, normal(rng, 48, 24) / 7)), normal(rng, 24))
+    y = g.MatMul(g.Softmax(g.Mul(g.MatMul(y, g.Transpose(y, perm=[0, 2, 1])), 0.2)), y)
+    return g.model(g.Sin(y)), g.feeds
+
+
+def test_the_runtime_is_small_and_needs_only_the_system(runtime):
+    library = runtime / "lib/libferrule_runtime.so"
+    assert library.stat().st_size < 1_000_000
+    needed = [
+        line.split()[1] for line in call("objdump", "-p", library).decode().splitlines() if "NEEDED" in line
+    ]
+    assert {name.split(".")[0] for name in needed if not name.startswith("ld-")} <= {
+        "libc",
+        "libm",
+        "libstdc++",
+        "libgcc_s",
+    }
+
+
+def test_the_examples_with_cmake_after_the_installation_has_moved(runtime, classifier, tmp_path):
+    prefix = shutil.copytree(runtime, tmp_path / "moved here")
+    strict = [f"-DCMAKE_{language}_FLAGS=-Wall -Wextra -Wpedantic -Werror" for language in ("C", "CXX")]
+    call(
+        "cmake",
+        "-S",
+        ROOT / "examples/deploy",
+        "-B",
+        tmp_path,
+        "-G",
+        "Ninja",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        *strict,
+    )
+    call("cmake", "--build", tmp_path)
+    model, example, said = classifier
+    for program in ("classify", "classify_cpp"):
+        assert call(tmp_path / program, model, input=example) == said
+        with pytest.raises(RuntimeError, match=r"status 1: error: .*absent.*No such file"):
+            call(tmp_path / program, tmp_path / "absent", input=example)
+
+
+def test_the_c_example_with_pkg_config(runtime, classifier, tmp_path):
+    flags = call(
+        "pkg-config", "--cflags", "--libs", "ferrule", env={"PKG_CONFIG_PATH": f"{runtime}/lib/pkgconfig"}
+    )
+    source = ROOT / "examples/deploy/classify.c"
+    call(
+        "cc",
+        "-std=c99",
+        "-Wpedantic",
+        "-Werror",
+        source,
+        *flags.decode().split(),
+        "-o",
+        tmp_path / "classify",
+    )
+    model, example, said = classifier
+    assert call(tmp_path / "classify", model, input=example) == said
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    ("cpu", "target"), [("cortex-a53", "aarch64"), ("Nehalem", "x86-64-v2"), ("Haswell", "x86-64-v3")]
+)
+def test_a_network_on_the_oldest_cpu_of_its_target(run_on, rng, cpu, target):
+    source, feeds = network(rng)
+    assert_close(run_on(cpu, ferrule.compile(source, target), feeds), run_peer(source, feeds), TOLERANCE)
+
+
+@needs_x86
+@pytest.mark.parametrize("seed", range(40))
+def test_random_graphs_on_other_cpus(run_on, seed):
+    cpu, target = ("Nehalem", "x86-64-v2") if seed % 4 == 0 else ("cortex-a53", "aarch64")
+    graph = RandomGraph(seed)
+    source, feeds = graph.g.model(*graph.outputs), graph.g.feeds
+    assert_close(run_on(cpu, ferrule.compile(source, target), feeds), run_peer(source, feeds), TOLERANCE)
+
+
+@needs_x86
+@pytest.mark.parametrize(("left", "right"), BYTES)
+@pytest.mark.parametrize(("cpu", "target"), [("cortex-a53", "aarch64"), ("cortex-a76", "aarch64+dotprod")])
+def test_integer_matmuls_on_aarch64(run_on, rng, cpu, target, left, right):
+    g, x, w = Graph(), levels(rng, left, 29, 67), levels(rng, right, 67, 53)
+    model = ferrule.compile(g.model(g.MatMulInteger(g.input(x), w)), target)
+    assert_array_equal(run_on(cpu, model, g.feeds), [x.astype(np.int32) @ w.astype(np.int32)])
+
+
+@needs_x86
+def test_control_flow_on_aarch64(run_on):
+    text = "fn @main(%x: f32[?], %n: i64[]) { return @iterate(fn(%v) { return div(%v, 2) }, %n, %x) }"
+    model = ferrule.compile(parse(text), "aarch64")
+    assert_array_equal(run_on("cortex-a53", model, {"x": np.float32([8, 24]), "n": 3}), [[1, 3]])
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    ("cpu", "target", "lacks"),
+    [
+        ("Nehalem", "x86-64-v3", "avx, avx2, fma, bmi, bmi2, f16c"),
+        ("Haswell", "x86-64-v4", "avx512f"),
+        ("Haswell,-xsave", "x86-64-v3", "avx"),  # The CPU has it, but the system does not save its registers.
+        ("Haswell", "x86-64-v4,aarch64", "avx512f.*aarch64"),
+        ("cortex-a53", "aarch64+dotprod", "dotprod"),
+        ("cortex-a53", "x86-64-v2", "x86_64"),
+    ],
+)
+def test_a_cpu_that_cannot_run_it_names_what_it_lacks(run_on, cpu, target, lacks):
+    source, feeds, _ = dense_layer()
+    with pytest.raises(RuntimeError, match=f"(?s)status 1: .*this CPU lacks {lacks}"):
+        run_on(cpu, ferrule.compile(source, target), feeds)
+
+
+@needs_x86
+def test_one_artifact_runs_on_each_of_its_cpus(run_on, rng):
+    source, feeds = network(rng)
+    model, want = (
+        ferrule.compile(source, [*X86_TARGETS[::-1], "aarch64+dotprod", "aarch64"]),
+        run_peer(source, feeds),
+    )
+    assert_close(model.run(feeds), want, TOLERANCE)
+    for cpu in ("Nehalem", "Haswell", "cortex-a53", "cortex-a76"):
+        assert_close(run_on(cpu, model, feeds), want, TOLERANCE)
+
+
+@needs_x86
+def test_the_best_kernels_are_the_ones_that_run(run_on):
+    """A fused multiply-add rounds once, and x86-64-v2 has none."""
+    g, near_one = Graph(), np.float32(1 + 2**-12)
+    y = g.MatMul(g.input(np.float32([[-1, near_one]] * 8)), np.float32([[1] * 32, [near_one] * 32]))
+    for targets in (X86_TARGETS, X86_TARGETS[::-1]):
+        model = ferrule.compile(g.model(y), targets)
+        assert run_on("Nehalem", model, g.feeds)[0][0, 0] == 2**-11
+        assert run_on("Haswell", model, g.feeds)[0][0, 0] == 2**-11 + 2**-24
+
+
+def test_targets_share_equal_weights(tmp_path, rng):
+    g, table = Graph(), normal(rng, 4000, 64)
+    model = ferrule.compile(g.model(g.Gather(table, g.input(np.array([7])))), ["cpu", "x86-64-v2", "aarch64"])
+    model.save(tmp_path / "m.frl")
+    assert (tmp_path / "m.frl").stat().st_size < 1.1 * table.nbytes
+    assert_array_equal(ferrule.load(tmp_path / "m.frl")([7]), table[[7]])
+    ferrule.load(tmp_path / "m.frl").save(tmp_path / "again.frl")
+    assert command("inspect", tmp_path / "again.frl").count("target ") == 3
+
+
+@pytest.mark.parametrize(
+    ("target", "message"), [("cpu,cuda", "only CPUs"), ("cpu,", "unknown"), ([], "unknown")]
+)
+def test_bad_lists_of_targets(target, message):
+    with pytest.raises(ValueError, match=message):
+        ferrule.compile(dense_layer()[0], target)
