@@ -20,6 +20,7 @@
 #include "runtime/device.h"
 #include "runtime/machine.h"
 #include "runtime/thread_pool.h"
+#include "support/interrupt.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -88,8 +89,7 @@ driver::CompileOptions make_options(std::string target, std::string executor, im
           std::move(executor),
           threads,
           cache,
-          winograd,
-          check_signals};
+          winograd};
 }
 
 Model compile(nb::handle source, const driver::CompileOptions& options) {
@@ -186,7 +186,7 @@ nb::object run_with_arrays(const Model& model, const nb::tuple& names, nb::handl
 void define_module(nb::module_& m) {
   nb::set_leak_warnings(false);  // Models that are still alive at exit are no leak.
   nb::register_exception_translator(translate_error);
-  runtime::set_interrupt_check(check_signals);
+  set_interrupt_check(check_signals);
   m.attr("version") = ferrule_version();
   define_values(m);
   define_ir(m);

@@ -12,6 +12,7 @@
 #include "runtime/artifact.h"
 #include "runtime/machine.h"
 #include "runtime/thread_pool.h"
+#include "support/interrupt.h"
 
 namespace ferrule::driver {
 namespace {
@@ -22,8 +23,8 @@ Context make_context(const CompileOptions& options, Target target) {
   auto terminal = std::make_shared<TerminalProgress>();
   return {std::move(target),
           runtime::available_cores(),
-          [terminal, &options](std::string_view stage, size_t done, size_t total) {
-            if (options.poll) options.poll();
+          [terminal](std::string_view stage, size_t done, size_t total) {
+            allow_interrupt();
             (*terminal)(stage, done, total);
           },
           {options.winograd}};
@@ -150,6 +151,7 @@ std::vector<Target> targets_of(const CompileOptions& options) {
 }
 
 SharedExecutor compile(const import::Source& source, const CompileOptions& options) {
+  InterruptibleScope scope;
   import::Imported program = import_source(source, options);
   std::string device = targets_of(options)[0].device;
   if (program.question) {
@@ -166,6 +168,7 @@ SharedExecutor compile(const import::Source& source, const CompileOptions& optio
   if (!is_open_entry(entry)) return compile_closed(types, program.entry, program.ports, options);
   return make_open_executor({types.module(), program.entry}, entry, device,
                             [options](const import::Imported& closed) {
+                              InterruptibleScope scope;
                               ir::TypeChecker closed_types(closed.module);
                               return compile_closed(closed_types, closed.entry, {}, options);
                             });

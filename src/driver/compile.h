@@ -13,8 +13,6 @@ struct CompileOptions : import::ImportOptions {
   int64_t threads = 0;            ///< For running; 0 is every core that this process may use.
   bool cache = true;
   bool winograd = true;
-  /// Called often, on the compiling thread. It may throw to cancel.
-  std::function<void()> poll;
   /// A tuning log. If there is none, and `cache` is set, the one in the cache folder serves.
   std::filesystem::path tuning;
   /// If set, it stands in for any log.
@@ -23,10 +21,10 @@ struct CompileOptions : import::ImportOptions {
 
 /// At least one.
 std::vector<Target> targets_of(const CompileOptions& options);
-/// For the first target. It refers to `options`.
+/// For the first target.
 Context context_of(const CompileOptions& options);
 
-/// A long compile shows its progress if standard error is a terminal.
+/// A long compile shows its progress if standard error is a terminal, and can be interrupted.
 std::shared_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options);
 
 /// Throws unless this machine can run the artifact.

@@ -9,6 +9,7 @@
 #include "passes/passes.h"
 #include "runtime/constructors.h"
 #include "runtime/library.h"
+#include "support/interrupt.h"
 #include "support/stack.h"
 
 namespace ferrule::driver {
@@ -173,7 +174,7 @@ class DebugExecutor final : public runtime::Executor {
   /// Blocks in progress are on a stack of its own, as in the virtual machine.
   Value run_block(Activation first) const {
     constexpr size_t most_blocks = 1 << 22;
-    runtime::InterruptTimer timer;
+    InterruptTimer timer;
     std::vector<Activation> stack = {std::move(first)};
     while (true) {
       timer.tick();

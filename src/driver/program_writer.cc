@@ -1,5 +1,7 @@
 #include "driver/program_writer.h"
 
+#include <unordered_set>
+
 #include "arith/rewrite.h"
 #include "driver/plan_memory.h"
 #include "ir/op.h"
@@ -50,13 +52,30 @@ class ProgramWriter::RegionWriter {
 
   void add_sizes(const ir::Dims& symbols) {
     region_.sizes = map(sizes_, [](const ir::Dim& size) { return as_int(size).value_or(0); });
-    if (ir::to_ints(sizes_)) return;
-    loop::Kernel kernel{"sizes", {arith::data_var("registers", DType::I64)}, symbols};
+    std::unordered_map<ir::Dim, int64_t> numbers;
+    for (const ir::Dim& symbol : symbols) numbers.emplace(symbol, numbers.size());
+    Ints open = iota(0, std::ssize(sizes_));
+    std::erase_if(open, [&](int64_t i) { return is_const(sizes_[i]); });
+    // LLVM takes quadratic time over one straight stretch of code.
+    constexpr int64_t most_at_once = 256;
+    for (int64_t first = 0; first < std::ssize(open); first += most_at_once)
+      add_size_kernel(sublist(open, first, std::min(first + most_at_once, std::ssize(open))), numbers);
+  }
+
+  void add_size_kernel(const Ints& registers, const std::unordered_map<ir::Dim, int64_t>& symbols) {
+    loop::Kernel kernel{"sizes",
+                        {arith::data_var("symbols", DType::I64), arith::data_var("registers", DType::I64)}};
     loop::Builder b(kernel);
-    for (int64_t i = 0; i < std::ssize(sizes_); ++i) {
-      if (!is_const(sizes_[i])) b.store(kernel.buffers[0], i, sizes_[i]);
+    std::unordered_set<ir::Dim> seen;
+    for (int64_t i : registers) {
+      visit(sizes_[i], [&](const ir::Dim& part) {
+        if (!seen.insert(part).second) return false;
+        if (symbols.contains(part)) b.assign(part, load(kernel.buffers[0], symbols.at(part)));
+        return true;
+      });
+      b.store(kernel.buffers[1], i, sizes_[i]);
     }
-    region_.size_kernel = writer_.kernels_.add(std::move(kernel));
+    region_.size_kernels.push_back(writer_.kernels_.add(std::move(kernel)));
   }
 
   int32_t add_buffer(const ir::Expr& atom, Place place, size_t index) {

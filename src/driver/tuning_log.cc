@@ -13,6 +13,8 @@ namespace ferrule::driver {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using ReadJson =
+    nlohmann::json;  // The ordered kind copies as it grows, which deep nesting would not survive.
 
 constexpr const char* log_format = "ferrule tuning log";
 constexpr int64_t log_version = 1, largest_choice = 1 << 20;
@@ -27,7 +29,7 @@ std::string as_line(const Json& record) {
   return record.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-void check_header(const Json& header) {
+void check_header(const ReadJson& header) {
   if (!header.is_object() || !header.contains("format") || header["format"] != log_format)
     throw Error(ErrorKind::Format, "it does not start like a tuning log");
   if (auto version = header.at("version").get<int64_t>(); version != log_version) {
@@ -37,7 +39,7 @@ void check_header(const Json& header) {
   }
 }
 
-Trial read_trial(const Json& record) {
+Trial read_trial(const ReadJson& record) {
   Trial trial{record.at("key").get<std::string>(), {}, record.at("time").get<double>()};
   for_each_field(trial.choices, [&](const char* name, int64_t& value) {
     value = record.at("choices").value(name, int64_t{0});
@@ -70,7 +72,7 @@ TuningLog::TuningLog(std::filesystem::path path, const Target& target)
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
     std::string place = fmt::format("{}, line {}", quote(path_.native()), number);
     try {
-      Json record = Json::parse(line, nullptr, /*allow_exceptions=*/has_header);
+      ReadJson record = ReadJson::parse(line, nullptr, /*allow_exceptions=*/has_header);
       if (!std::exchange(has_header, true)) {
         check_header(record);
       } else if (Trial trial = read_trial(record); record.at("machine") == machine_) {

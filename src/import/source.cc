@@ -15,6 +15,9 @@ namespace {
 
 using namespace std::string_view_literals;
 
+/// Protobuf itself stops at half of this.
+constexpr size_t largest_protobuf = size_t{4} << 30;
+
 struct ForeignFormat {
   size_t offset;
   std::string_view signature, description, advice;
@@ -25,7 +28,7 @@ constexpr std::string_view export_advice = "export the model to ONNX",
                                "open it with keras.models.load_model, and compile that model or the "
                                "SavedModel folder that its export() writes",
                            download_advice = "the download fetched a page, not the model";
-constexpr std::array<ForeignFormat, 14> foreign_formats = {{
+constexpr std::array<ForeignFormat, 16> foreign_formats = {{
     {0, "version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"},
     {0, "<!DOCTYPE", "an HTML page", download_advice},
     {0, "<!doctype", "an HTML page", download_advice},
@@ -37,6 +40,8 @@ constexpr std::array<ForeignFormat, 14> foreign_formats = {{
     {0, "\x89HDF", "an HDF5 file, such as a Keras .h5 model", keras_advice},
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_advice},
     {0, "\x93NUMPY", "a numpy array", "arrays are inputs, not models"},
+    {0, "\xFF\xFE", "text in UTF-16 or UTF-32", "save it as UTF-8"},
+    {0, "\xFE\xFF", "text in UTF-16", "save it as UTF-8"},
     {0, "GGUF", "a GGUF model", export_advice},
     {4, "TFL3", "a TensorFlow Lite (.tflite) model",
      "compile the SavedModel or frozen graph that it was converted from, or convert it to ONNX with tf2onnx"},
@@ -104,6 +109,12 @@ Source Source::from_file(const std::filesystem::path& path) {
 
 Imported import_model(const Source& source, const ImportOptions& options, const ir::Evaluator& evaluate) {
   std::optional<ir::Module> module = read_module(source);
+  if (!module && source.content.view.size() > largest_protobuf) {
+    throw Error(ErrorKind::Format, "{} has {}, and the limit for an ONNX or TensorFlow graph is {}",
+                source.name(), format_bytes(static_cast<double>(source.content.view.size())),
+                format_bytes(largest_protobuf))
+        .hint("weights beyond that belong in ONNX's external data, or in a SavedModel's variables");
+  }
   if (!module && tensorflow::format_of(source))
     return tensorflow::import_tensorflow(source, options, evaluate);
   if (!options.inputs.empty() || !options.signature.empty()) {

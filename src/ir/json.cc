@@ -319,12 +319,25 @@ class JsonReader {
   std::vector<Ref> nodes_;
 };
 
+/// The library parses without recursing, but copies with it. Its own callback, which is told the depth, takes
+/// quadratic time over a list of objects.
+void require_shallow(std::string_view text) {
+  constexpr int64_t deepest = 1000;
+  bool in_string = false;
+  for (int64_t at = 0, depth = 0; at < std::ssize(text); at += text[at] == '\\' ? 2 : 1) {
+    in_string = in_string != (text[at] == '"');
+    if (!in_string)
+      depth += text[at] == '[' || text[at] == '{' ? 1 : text[at] == ']' || text[at] == '}' ? -1 : 0;
+    if (depth > deepest) throw JsonReader::malformed(fmt::format("it is nested more than {} deep", deepest));
+  }
+}
+
 }  // namespace
 
 std::string to_json(const Document& document) { return JsonWriter().write(document); }
 
 bool is_json_form(std::string_view content) {
-  size_t first = content.find_first_not_of(" \t\r\n");
+  size_t first = content.find_first_not_of(" \t\r\n", content.starts_with("\xEF\xBB\xBF") ? 3 : 0);
   // A protocol buffer may start with a line feed and a brace too, but not with a key in quotes after them.
   size_t second = content.find_first_not_of(" \t\r\n", first + 1);
   return second != std::string_view::npos && content[first] == '{' && content[second] == '"' &&
@@ -332,13 +345,9 @@ bool is_json_form(std::string_view content) {
 }
 
 Document from_json(std::string_view text) {
-  // The library parses without recursing, but copies with it.
-  auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
-    if (depth > 1000) throw JsonReader::malformed("it is nested more than 1000 deep");
-    return true;
-  };
+  require_shallow(text);
   try {
-    return JsonReader().read(Json::parse(text, limit_depth));
+    return JsonReader().read(Json::parse(text));
   } catch (const Json::exception& error) {
     std::string_view message = error.what();
     throw JsonReader::malformed(message.substr(message.find(' ') + 1, 300));

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "support/interrupt.h"
+
 namespace ferrule::ir {
 
 std::string to_string(NodeKind kind) {
@@ -29,6 +31,8 @@ Ref::Ref(const Node* node)
           delete next;
         }
         waiting = nullptr;
-      }) {}
+      }) {
+  allow_interrupt();
+}
 
 }  // namespace ferrule::ir

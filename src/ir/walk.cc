@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "support/interrupt.h"
 #include "support/stack.h"
 
 namespace ferrule::ir {
@@ -147,6 +148,7 @@ void walk(const Ref& root, const std::function<bool(const Ref&)>& enter) {
   std::vector<const Ref*> pending;
   if (root) pending.push_back(&root);
   while (!pending.empty()) {
+    allow_interrupt();
     const Ref& next = *pending.back();
     pending.pop_back();
     if (!seen.insert(next).second || !enter(next)) continue;

@@ -1,14 +1,11 @@
 #include "runtime/executor.h"
 
-#include <ctime>
-
 #include "support/fork_safe_mutex.h"
 #include "support/scope_exit.h"
 
 namespace ferrule::runtime {
 namespace {
 
-std::atomic<void (*)()> interrupt_check;
 thread_local const Executor* running_executor = nullptr;
 
 void refuse_overlap(const Signature& ports, std::span<const Value> out, std::span<const Value> inputs) {
@@ -73,19 +70,6 @@ std::vector<Value> as_arguments(const std::vector<Tensor>& inputs) {
 Value run_on(const Executor& model, const std::vector<Tensor>& inputs, const RunOptions& options) {
   std::vector<Value> arguments = as_arguments(inputs);
   return model.run(arguments, options);
-}
-
-void set_interrupt_check(void (*check)()) { interrupt_check = check; }
-
-void InterruptTimer::check() {
-  constexpr int64_t milliseconds_between = 50;
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-  int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
-  if (now < due_) return;
-  // The first tick only starts the clock, so a short run never pays for a check.
-  bool started = std::exchange(due_, now + milliseconds_between) != 0;
-  if (auto* call = interrupt_check.load(); call != nullptr && started) call();
 }
 
 }  // namespace ferrule::runtime

@@ -56,20 +56,4 @@ Error index_error();
 
 bool overlap(const Value& a, const Value& b);
 
-/// Sets what a long run calls every few hundredths of a second. It may throw to stop the run.
-void set_interrupt_check(void (*check)());
-
-/// Spaces out those calls.
-class InterruptTimer {
- public:
-  void tick() {
-    if (++ticks_ % 8 == 0) check();
-  }
-
- private:
-  void check();
-  uint32_t ticks_ = 0;
-  int64_t due_ = 0;
-};
-
 }  // namespace ferrule::runtime

@@ -1,6 +1,7 @@
 // Runs bytecode. Frames and registers are on the heap, so the depth of recursion costs no machine stack.
 
 #include "runtime/machine.h"
+#include "support/interrupt.h"
 
 namespace ferrule::runtime {
 

@@ -10,7 +10,7 @@
 
 namespace ferrule::runtime {
 
-/// The number of a size register. When a region meets new sizes, a kernel computes all its registers from
+/// The number of a size register. When a region meets new sizes, kernels compute all its registers from
 /// its symbols, so the runtime needs no expression evaluator.
 using SizeRegister = int32_t;
 
@@ -78,8 +78,9 @@ struct Result {
 /// Straight-line tensor code: launches in order, with their memory planned.
 struct Region {
   std::vector<SizeName> symbols;
-  Ints sizes;                ///< The registers. Those that are fixed hold their values.
-  int32_t size_kernel = -1;  ///< Computes the others, if there are any.
+  Ints sizes;  ///< The registers. Those that are fixed hold their values.
+  /// They compute the others. Their two buffers are the symbols and the registers.
+  std::vector<int32_t> size_kernels;
   int32_t arena_slots = 0;
   std::vector<Guard> guards;
   std::vector<Buffer> buffers;
@@ -88,7 +89,7 @@ struct Region {
   static void fields(auto&& f) {
     f("symbols", &Region::symbols);
     f("sizes", &Region::sizes);
-    f("size_kernel", &Region::size_kernel);
+    f("size_kernels", &Region::size_kernels);
     f("arena_slots", &Region::arena_slots);
     f("guards", &Region::guards);
     f("buffers", &Region::buffers);

@@ -1,5 +1,6 @@
 #include "runtime/workspace.h"
 
+#include <array>
 #include <cstring>
 
 #include "runtime/executor.h"
@@ -49,8 +50,8 @@ void Workspace::enter(int32_t region, std::span<const int64_t> symbols) {
 
 void Workspace::compute_sizes() {
   const Region& region = *plan_->region;
-  void* registers = plan_->sizes.data();
-  if (region.size_kernel >= 0) kernels_[region.size_kernel](&registers, plan_->symbols.data(), nullptr, 0, 1);
+  std::array<void*, 2> buffers = {plan_->symbols.data(), plan_->sizes.data()};
+  for (int32_t kernel : region.size_kernels) kernels_[kernel](buffers.data(), nullptr, nullptr, 0, 1);
   for (const Guard& guard : region.guards) {
     if (plan_->sizes[guard.holds] == 0)
       throw unmet(guard.message, region.symbols, plan_->symbols).at({"", guard.origin});

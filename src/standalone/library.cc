@@ -61,10 +61,11 @@ class TableWriter {
                         text(fmt::format("the model was compiled for target {}, and this CPU lacks {}",
                                          quote(program_.target), feature))};
     });
-    RegionRow counts{std::ssize(region.symbols), std::ssize(region.sizes), region.arena_slots,
-                     std::ssize(items_),         std::ssize(buffers),      std::ssize(launches),
-                     std::ssize(guards),         std::ssize(results),      std::ssize(features),
-                     region.size_kernel,         tasks_per_thread};
+    ItemList size_kernels = list(region.size_kernels);
+    RegionRow counts{
+        std::ssize(region.symbols), std::ssize(region.sizes), region.arena_slots, std::ssize(items_),
+        std::ssize(buffers),        std::ssize(launches),     std::ssize(guards), std::ssize(results),
+        std::ssize(features),       tasks_per_thread,         size_kernels};
     return codegen::compile_data({{"table_region", bytes_of<RegionRow>({&counts, 1})},
                                   {"table_buffers", bytes_of<BufferRow>(buffers)},
                                   {"table_launches", bytes_of<LaunchRow>(launches)},

@@ -87,8 +87,9 @@ static const char* compute_sizes(const int64_t* symbols, int64_t* registers) {
     if (symbols[i] < 0 || symbols[i] > largest_size) return "a size is negative, or absurdly large";
   }
   memmove(registers, table_registers, table_region.registers * sizeof *registers);
-  int64_t address = (int64_t)registers;
-  if (table_region.size_kernel >= 0) table_kernels[table_region.size_kernel](&address, symbols, NULL, 0, 1);
+  const int64_t buffers[] = {(int64_t)symbols, (int64_t)registers};
+  for (int64_t i = 0; i < table_region.size_kernels.count; ++i)
+    table_kernels[item(table_region.size_kernels, i)](buffers, NULL, NULL, 0, 1);
   for (int64_t i = 0; i < table_region.guards; ++i) {
     if (registers[table_guards[i].holds] == 0) return table_text + table_guards[i].message;
   }

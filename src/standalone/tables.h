@@ -40,7 +40,8 @@ struct FeatureRow {
 /// How long each table is.
 struct RegionRow {
   int64_t symbols, registers, arena_slots, items, buffers, launches, guards, results, features;
-  int64_t size_kernel, tasks_per_thread;
+  int64_t tasks_per_thread;
+  struct ItemList size_kernels;
 };
 
 enum { InInput, InConstants, InArena, InOutput };  // NOLINT(performance-enum-size): this is C.

@@ -48,10 +48,14 @@ Descriptor Descriptor::in_memory(std::string_view content) {
 std::string Descriptor::path() const { return fmt::format("/proc/self/fd/{}", fd_); }
 
 std::string Descriptor::read_all() const {
+  constexpr size_t most_bytes = size_t{4} << 30;  // A pipe may never end.
   std::string content;
   std::array<char, 1 << 16> chunk{};
   while (ssize_t count = read(fd_, chunk.data(), chunk.size())) {
     if (count < 0 && errno != EINTR) fail_to("read", path());
+    if (count > 0 && content.size() + count > most_bytes)
+      throw Error(ErrorKind::File, "a pipe may bring at most {}", format_bytes(most_bytes))
+          .hint("use a file");
     if (count > 0) content.append(chunk.data(), count);
   }
   return content;
