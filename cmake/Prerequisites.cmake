@@ -11,7 +11,7 @@ function(require_packages)
 
   file(STRINGS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/packages.txt rows REGEX "^[^#]")
   foreach(row IN LISTS rows)
-    separate_arguments(row)
+    separate_arguments(row UNIX_COMMAND "${row}")
     list(POP_FRONT row package part sign)
     if(NOT part IN_LIST ARGN OR (sign STREQUAL "c++" AND (CMAKE_CXX_COMPILER OR DEFINED ENV{CXX})))
       continue()

@@ -68,6 +68,7 @@ Tensor from_npy(std::string_view file, std::string_view name) {
   std::string_view header = file.substr(start, length), data = file.substr(start + length);
 
   std::string_view code = header_value(header, "descr");
+  if (code.starts_with('[')) throw malformed("holds a structured array").hint("save one of its fields");
   code = code.substr(0, code.find_first_of("'\""));
   std::optional<Ints> shape = parse_shape(header_value(header, "shape"));
   if (code.empty() || !shape) throw malformed("has a damaged header");
@@ -81,6 +82,10 @@ Tensor from_npy(std::string_view file, std::string_view name) {
   if (!size || std::ssize(data) < *size)
     throw malformed(fmt::format("is truncated: {} bytes do not fill {}{}", data.size(), numpy_name(dtype),
                                 bracketed(*shape)));
+  if (std::ssize(data) > *size) {
+    throw malformed(fmt::format("holds more than its {}{}", numpy_name(dtype), bracketed(*shape)))
+        .hint("it has several arrays, or its line ends were converted as if it were text");
+  }
 
   bool is_fortran = header_value(header, "fortran_order").starts_with("True");
   Ints strides(shape->size());

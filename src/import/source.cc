@@ -28,7 +28,7 @@ constexpr std::string_view export_advice = "export the model to ONNX",
                                "open it with keras.models.load_model, and compile that model or the "
                                "SavedModel folder that its export() writes",
                            download_advice = "the download fetched a page, not the model";
-constexpr std::array<ForeignFormat, 16> foreign_formats = {{
+constexpr std::array<ForeignFormat, 14> foreign_formats = {{
     {0, "version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"},
     {0, "<!DOCTYPE", "an HTML page", download_advice},
     {0, "<!doctype", "an HTML page", download_advice},
@@ -40,8 +40,6 @@ constexpr std::array<ForeignFormat, 16> foreign_formats = {{
     {0, "\x89HDF", "an HDF5 file, such as a Keras .h5 model", keras_advice},
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_advice},
     {0, "\x93NUMPY", "a numpy array", "arrays are inputs, not models"},
-    {0, "\xFF\xFE", "text in UTF-16 or UTF-32", "save it as UTF-8"},
-    {0, "\xFE\xFF", "text in UTF-16", "save it as UTF-8"},
     {0, "GGUF", "a GGUF model", export_advice},
     {4, "TFL3", "a TensorFlow Lite (.tflite) model",
      "compile the SavedModel or frozen graph that it was converted from, or convert it to ONNX with tf2onnx"},
@@ -49,11 +47,22 @@ constexpr std::array<ForeignFormat, 16> foreign_formats = {{
     {5, "\0\0\0{\""sv, "a safetensors file, which holds weights but no graph", export_advice},
 }};
 
+/// By its byte order mark, or else by a start that is ASCII and zeros in turn.
+bool is_wide_text(std::string_view content) {
+  auto alternates = [&](size_t zero) {
+    return content.size() >= 8 &&
+           std::ranges::all_of(iota(0, 8), [&](size_t i) { return (content[i] == 0) == (i % 2 == zero); });
+  };
+  return content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF") || alternates(0) || alternates(1);
+}
+
 void refuse_foreign(const Source& source) {
   std::string_view content = source.content.view;
   if (content.empty()) throw Error(ErrorKind::Format, "{} is empty", source.name());
   if (runtime::is_artifact(content))
     throw Error(ErrorKind::Format, "{} is already compiled", source.name()).hint("load it instead");
+  if (is_wide_text(content))
+    throw Error(ErrorKind::Format, "{} is text in UTF-16 or UTF-32", source.name()).hint("save it as UTF-8");
   for (const ForeignFormat& format : foreign_formats) {
     if (!content.substr(std::min(format.offset, content.size())).starts_with(format.signature)) continue;
     throw Error(ErrorKind::Format, "{} is {}, not a model that Ferrule reads", source.name(),

@@ -337,7 +337,8 @@ void require_shallow(std::string_view text) {
 std::string to_json(const Document& document) { return JsonWriter().write(document); }
 
 bool is_json_form(std::string_view content) {
-  size_t first = content.find_first_not_of(" \t\r\n", content.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  if (content.starts_with("\xEF\xBB\xBF")) content.remove_prefix(3);
+  size_t first = content.find_first_not_of(" \t\r\n");
   // A protocol buffer may start with a line feed and a brace too, but not with a key in quotes after them.
   size_t second = content.find_first_not_of(" \t\r\n", first + 1);
   return second != std::string_view::npos && content[first] == '{' && content[second] == '"' &&

@@ -9,7 +9,7 @@ namespace {
 
 struct LogSoftmax {
   static constexpr const char* name = "log_softmax";
-  int64_t axis = 0;
+  int64_t axis = -1;
   static void fields(auto&& f) { f("axis", &LogSoftmax::axis); }
 
   Value formula(const Values& x) const {

@@ -22,7 +22,7 @@ struct Reduce {
 struct Softmax {
   static constexpr const char* name = "softmax";
   static constexpr Fusion fusion = Fusion::Reduction;
-  int64_t axis = 0;
+  int64_t axis = -1;
   static void fields(auto&& f) { f("axis", &Softmax::axis); }
 
   TensorInfo infer(TypeContext& ctx) const;

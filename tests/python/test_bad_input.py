@@ -22,6 +22,7 @@ X = np.zeros((2, 3), np.float32)
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"PK\x03\x04" + bytes(40), "zip archive"),
         (b"\x10\0\0\0\0\0\0\0" + b'{"a": {}}', "safetensors"),
+        (b"\xef\xbb\xbf\n", "not an ONNX model"),
         (b"just some words", "not an ONNX model"),
     ],
 )

@@ -13,12 +13,17 @@ import pytest
 import ferrule
 from ferrule import _core, ir
 from graphs import Graph, assert_close, normal
+from native import ROOT, call
 
-ROOT = Path(__file__).parents[2]
+PAGES = sorted(str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def blocks_of(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def first_block(page, language):
-    return re.search(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+    return blocks_of(page, language)[0]
 
 
 @pytest.mark.parametrize("source", ["onnx", "tensorflow"])
@@ -42,7 +47,7 @@ def test_the_languages_operators_and_prelude_are_listed():
     "page", ["language", "extending", "tensorflow", "kernels", "scheduling-a-matmul", "gpus", "tvm"]
 )
 def test_the_examples_hold(page, tmp_path):
-    blocks = re.findall("```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    blocks = blocks_of(f"docs/{page}.md", "python")
     assert blocks
     assert all("assert " in block for block in blocks)
     (tmp_path / "page.py").write_text("\n".join(blocks))
@@ -59,7 +64,7 @@ def test_the_plugin_in_the_docs(tmp_path):
         f"-L{ROOT}/build/lib",
         "-lferrule_runtime",
     ]
-    subprocess.run(["c++", "demo.cc", *flags, "-o", "demo.so"], cwd=tmp_path, check=True)
+    call("c++", "demo.cc", *flags, "-o", "demo.so", cwd=tmp_path)
     ferrule.load_plugin(tmp_path / "demo.so")
     counter = ferrule.get_function("demo.make")()
     assert [ferrule.get_function("demo.add")(counter, n) for n in (2, 3)] == [2, 5]
@@ -84,19 +89,70 @@ def test_the_text_form_example(rng):
         assert_close(model.run({"x": x}), [weights / weights.sum(1, keepdims=True)])
 
 
-def test_the_usage_examples(tmp_path, monkeypatch, rng):
+@pytest.fixture
+def users_folder(tmp_path, monkeypatch, rng):
+    """Has the files that the docs speak of. Gives the model's input, whose negative is its output."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     g, x = Graph(), normal(rng, 1, 3, 4, 5)
-    onnx.save(g.model(g.Neg(g.input(x, ["n", 3, 4, 5], "x"))), "model.onnx")
+    g.Neg(g.input(x, ["n", 3, 4, 5], "x"))
+    g.nodes[0].output[0] = "y"
+    onnx.save(g.model("y"), "model.onnx")
     np.save("x.npy", x)
-    for page in ("README.md", "docs/usage.md"):
-        names = {"ferrule": ferrule, "x": x}
-        exec(first_block(page, "python"), names)
-        assert_close([names["y"]], [-x])
-    if "x86-64-v3" in subprocess.getoutput("ld.so --help | grep supported"):
-        subprocess.run(["sh", "-ec", first_block("docs/usage.md", "sh")], check=True, capture_output=True)
-        assert_close([np.load("out.npz")["t0"]], [-x])
+    Path("examples").symlink_to(ROOT / "examples")
+    Path("script.py").write_text("import tvm\nassert tvm.cpu().exist")
+    for name, text in zip(("main.c", "standalone.c"), blocks_of("docs/deployment.md", "c"), strict=True):
+        Path(name).write_text(text)
+    return x
+
+
+def save_tensorflow_models():
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.f = tf.function(tf.negative, [tf.TensorSpec([2])])
+    tf.saved_model.save(module, "saved_model", module.f)
+    with tf.Graph().as_default() as graph:
+        picture = tf.io.decode_jpeg(tf.compat.v1.placeholder(tf.string, []), 3, name="DecodeJpeg")
+        tf.nn.softmax(tf.cast(picture, tf.float32), name="softmax")
+    Path("frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
+def test_the_first_examples(users_folder, page):
+    names = {"ferrule": ferrule, "x": users_folder}
+    exec(first_block(page, "python"), names)
+    assert_close([names["y"]], [-users_folder])
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks_of(page, "sh") and page != "CONTRIBUTING.md"]
+)
+def test_the_commands_run(users_folder, page):
+    """test_packages.py, test_ray.py and test_deploy.py run those that build Ferrule or need a cluster."""
+    script = "".join(
+        block for block in blocks_of(page, "sh") if not re.search(r"\./dev|--ray|FERRULE_COMPILER", block)
+    )
+    if "x86-64-v3" in script and "x86-64-v3" not in subprocess.getoutput("ld.so --help | grep supported"):
+        pytest.skip("this CPU lacks AVX2")
+    if "saved_model" in script:
+        save_tensorflow_models()
+    assert script
+    call("sh", "-ec", script)
+    if "out.npz" in script:
+        assert_close([np.load("out.npz")["y"]], [-users_folder])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links_lead_somewhere(page):
+    text = re.sub("(?s)```.*?```|`.*?`", "", (ROOT / page).read_text())
+    for path, _, heading in (link.partition("#") for link in re.findall(r"]\((?!http)(\S+?)\)", text)):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists()
+        if heading:
+            titles = re.findall("(?m)^#+ (.*)", target.read_text())
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
 def test_the_demo_works_offline(tmp_path, monkeypatch):

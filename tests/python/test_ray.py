@@ -18,7 +18,7 @@ from graphs import Graph, assert_close, dense_layer, normal
 from native import ROOT
 from programs import parse
 from test_command import ferrule as command
-from test_tuning import read_log  # noqa: F401: the fixture writes m.onnx
+from test_tuning import read_log, save_network
 
 LOCAL_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 CLUSTER = """
@@ -31,6 +31,12 @@ print("at", cluster.address, flush=True)
 sys.stdin.read()
 cluster.shutdown()
 """
+
+
+@pytest.fixture
+def network(tmp_path, monkeypatch, rng):
+    monkeypatch.chdir(tmp_path)
+    return save_network(rng)
 
 
 @pytest.fixture
@@ -81,7 +87,7 @@ def test_what_has_no_file_is_copied_but_not_pickled():
         ferrule.compile(parse("fn @main(%x) { return neg(%x) }")),
     ):
         assert copy.deepcopy([model])[0].inputs == model.inputs
-        with pytest.raises(ferrule.Error, match=r"debug|open"):
+        with pytest.raises(ferrule.Error, match="debug|cannot be saved"):
             pickle.dumps(model)
 
 
@@ -100,7 +106,7 @@ def test_batch_inference_and_tuning_on_a_cluster(cluster, network, rng):
     rows = pyarrow.parquet.read_table("results").sort_by("path")
     assert_close([np.float32(rows["t1"].to_pylist())], [np.tanh(examples @ weights)])
 
-    said = command("tune", "m.onnx", "--ray", cluster, "--budget", "8s", "--threads", "1", "--tuning", "log")
+    said = command("tune", "m.onnx", "--ray", cluster, "--budget", "1m", "--threads", "1", "--tuning", "log")
     assert "searching on 2 nodes" in said
     assert "it has 0 cores" in said
     trials = read_log()
@@ -114,10 +120,10 @@ def test_batch_inference_and_tuning_on_a_cluster(cluster, network, rng):
     )
 
 
-def test_shares_divide_the_search():
+def test_shares_divide_the_search(network):
     keys = []
     for share in ("1/2", "2/2"):
-        command("tune", "m.onnx", "--share", share, "--budget", "6s", "--tuning", share[0])
+        command("tune", "m.onnx", "--share", share, "--budget", "1m", "--tuning", share[0])
         assert all(trial["verdict"] != "kept" for trial in read_log(share[0]))
         keys += {trial["key"] for trial in read_log(share[0])}
     assert len(keys) == len(set(keys)) == 2

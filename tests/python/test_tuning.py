@@ -21,6 +21,11 @@ HEADER = {"format": "ferrule tuning log", "version": 1}
 @pytest.fixture(autouse=True)
 def network(tmp_path, monkeypatch, rng):
     monkeypatch.chdir(tmp_path)
+    return save_network(rng)
+
+
+def save_network(rng):
+    """Gives inputs for m.onnx, and its outputs."""
     g = Graph()
     y = g.Conv(
         g.input(normal(rng, 1, 33, 13, 17)), normal(rng, 40, 33, 3, 3), pads=[1, 1, 1, 1], name="first"

@@ -65,10 +65,10 @@ Error Lexer::unexpected(std::string_view wanted) const {
 void Lexer::skip_blanks() {
   while (!rest_.empty()) {
     if (rest_[0] == '#') {
-      take_while([](char c) { return c != '\n'; });
+      take_while([](char c) { return c != '\n' && c != '\r'; });
       continue;
     }
-    if (rest_[0] == '\n') {
+    if (rest_[0] == '\n' || (rest_[0] == '\r' && !rest_.starts_with("\r\n"))) {
       ++line_;
       line_start_ = rest_.data() + 1;
     } else if (rest_[0] != ' ' && rest_[0] != '\t' && rest_[0] != '\r') {
