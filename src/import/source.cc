@@ -71,6 +71,16 @@ void refuse_foreign(const Source& source) {
   }
 }
 
+/// For a source that is in neither of the IR's forms. Every protobuf has control characters near its start.
+void refuse_text(const Source& source) {
+  std::string_view start = source.content.view.substr(0, 4096);
+  auto is_control = [](unsigned char c) { return c < ' ' && c != '\t' && c != '\n' && c != '\r'; };
+  if (start.size() < 12 || std::ranges::any_of(start, is_control)) return;
+  throw Error(ErrorKind::Format, "{} is text that starts with {}, and not an ONNX model or a module",
+              source.name(), quote(start.substr(0, 20)))
+      .hint("a module starts with `ferrule 1`, or is a JSON object with the key \"ferrule\"");
+}
+
 Imported with_shapes(const Imported& program, const ShapeSpecs& shapes) {
   ir::Exprs params = program.module.function(program.entry).params;
   std::vector<InputSpec> inputs;
@@ -124,8 +134,9 @@ Imported import_model(const Source& source, const ImportOptions& options, const 
                 format_bytes(largest_protobuf))
         .hint("weights beyond that belong in ONNX's external data, or in a SavedModel's variables");
   }
-  if (!module && tensorflow::format_of(source))
-    return tensorflow::import_tensorflow(source, options, evaluate);
+  bool is_tensorflow = !module && tensorflow::format_of(source);
+  if (!module) refuse_text(source);
+  if (is_tensorflow) return tensorflow::import_tensorflow(source, options, evaluate);
   if (!options.inputs.empty() || !options.signature.empty()) {
     throw Error(ErrorKind::Value, "{} can be chosen only for a TensorFlow model, and {} is none",
                 options.inputs.empty() ? "a signature" : "inputs", source.name());

@@ -1,4 +1,4 @@
-"""A pytest plugin that keeps the first source which each test compiles, as a sample, and then ends the test."""
+"""A pytest plugin. It keeps the first source that each test compiles as a sample, and ends the test."""
 
 import contextlib
 import hashlib

@@ -53,7 +53,7 @@ def fuzz(reader, seconds):
         f"-max_total_time={seconds}",
         "-timeout=20",
         "-rss_limit_mb=4096",
-        "-malloc_limit_mb=1000000",  # A larger block than ASan's own limit, below, is refused as by a full machine.
+        "-malloc_limit_mb=1000000",  # ASan's limit, below, applies instead, and acts like a full machine.
         "-print_final_stats=1",
         f"-artifact_prefix={WORK}/found/{reader}/",
         WORK / "corpus" / reader,

@@ -23,6 +23,7 @@ X = np.zeros((2, 3), np.float32)
         (b"PK\x03\x04" + bytes(40), "zip archive"),
         (b"\x10\0\0\0\0\0\0\0" + b'{"a": {}}', "safetensors"),
         (b"\xef\xbb\xbf\n", "not an ONNX model"),
+        (b"\nfn @main() { return 1 }", "starts with `ferrule 1`"),
         (b"just some words", "not an ONNX model"),
     ],
 )

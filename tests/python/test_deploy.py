@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ferrule
+from devices import compile_for
 from graphs import Graph, assert_close, dense_layer, normal, run_peer
 from native import ROOT, build_runtime, call, emulator, needs_x86, run_arrays
 from programs import parse
@@ -109,6 +110,14 @@ def test_the_c_example_with_pkg_config(runtime, classifier, tmp_path):
     )
     model, example, said = classifier
     assert call(tmp_path / "classify", model, input=example) == said
+
+
+def test_a_gpu_from_c(runtime, tmp_path, gpu):
+    source, feeds, reference = dense_layer()
+    compile_for(source, gpu).save(tmp_path / "m.frl")
+    assert_array_equal(
+        run_arrays([runtime / "run_arrays", tmp_path / "m.frl"], feeds.values()), [reference(**feeds)]
+    )
 
 
 @needs_x86

@@ -50,7 +50,8 @@ def install_and_use(requirement, folder):
     )
     assert_array_equal(np.load(folder / "y.npz")["t2"], reference(**feeds))
     assert b"onnxruntime is not installed" in call(programs / "ferrule", "check", "m.onnx", **alone)
-    program = "import ferrule, numpy as np; print(ferrule.compile('m.onnx')(np.load('pixels.npy'), np.load('mask.npy')).sum())"
+    program = "import ferrule, numpy; feeds = map(numpy.load, ['pixels.npy', 'mask.npy'])\n"
+    program += "print(ferrule.compile('m.onnx')(*feeds).sum())"
     assert float(call(programs / "python", "-c", program, **alone)) == reference(**feeds).sum()
 
     prefix = call(programs / "ferrule", "--prefix", **alone).decode().strip()

@@ -80,7 +80,8 @@ def test_a_browser_draws_it_with_a_profile():
 def test_control_flow():
     Path("p.txt").write_text("""ferrule 1 use prelude
         fn @main(%x: f32[3], %n: i64[]) {
-          return match @range(0, %n) { Nil => exp(%x), Cons(_, _) => @iterate(fn(%v) { return div(%v, 2) }, %n, %x) }
+          %halve = fn(%v) { return div(%v, 2) }
+          return match @range(0, %n) { Nil => exp(%x), Cons(_, _) => @iterate(%halve, %n, %x) }
         }""")
     ferrule("inspect", "p.txt", "--html", "-o", "out.html")
     rows = json.loads(Page(Path("out.html").read_text()).text("data"))["after"]

@@ -1,4 +1,4 @@
-"""Pickles, and a Ray cluster of two nodes on this machine."""
+"""Pickles, and a Ray cluster of three nodes on this machine."""
 
 import copy
 import os
@@ -20,13 +20,19 @@ from programs import parse
 from test_command import ferrule as command
 from test_tuning import read_log, save_network
 
-LOCAL_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# It stays on this machine, and its workers are not starved by the other tests.
+SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_worker_niceness": "0",
+}
 CLUSTER = """
 import sys
 from ray.cluster_utils import Cluster
 cluster = Cluster()
-for cores in (2, 2, 0):
-    cluster.add_node(num_cpus=cores, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=100 << 20)
+small = {"node_ip_address": "127.0.0.1", "include_dashboard": False, "object_store_memory": 100 << 20}
+for cores in (1, 1, 0):
+    cluster.add_node(num_cpus=cores, **small)
 print("at", cluster.address, flush=True)
 sys.stdin.read()
 cluster.shutdown()
@@ -41,7 +47,7 @@ def network(tmp_path, monkeypatch, rng):
 
 @pytest.fixture
 def cluster(monkeypatch):
-    for name, value in LOCAL_ONLY.items():
+    for name, value in SETTINGS.items():
         monkeypatch.setenv(name, value)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], cwd="/", **pipes) as head:
@@ -52,7 +58,8 @@ def cluster(monkeypatch):
 def test_a_pickle_runs_in_another_process(executor):
     source, feeds, reference = dense_layer()
     given = pickle.dumps((ferrule.compile(source, executor=executor, threads=1), feeds))
-    run = "import pickle, sys; model, feeds = pickle.load(sys.stdin.buffer); pickle.dump(model.run(feeds), sys.stdout.buffer)"
+    run = "import pickle, sys; model, feeds = pickle.load(sys.stdin.buffer)\n"
+    run += "pickle.dump(model.run(feeds), sys.stdout.buffer)"
     assert_array_equal(
         pickle.loads(subprocess.check_output([sys.executable, "-c", run], input=given)), [reference(**feeds)]
     )
@@ -87,7 +94,7 @@ def test_what_has_no_file_is_copied_but_not_pickled():
         ferrule.compile(parse("fn @main(%x) { return neg(%x) }")),
     ):
         assert copy.deepcopy([model])[0].inputs == model.inputs
-        with pytest.raises(ferrule.Error, match="debug|cannot be saved"):
+        with pytest.raises(ferrule.Error, match=r"debug|cannot be saved"):
             pickle.dumps(model)
 
 

@@ -160,7 +160,8 @@ def test_names_from_the_model_stay_out_of_the_code():
     ferrule("compile", "3 * m.onnx", "--emit", "shared")
     Path("main.c").write_text(
         '#include "3 * m.h"\n'
-        f"int main(void) {{ float x = 2, y, z; return model_3_m_run({'&x, ' * 9}&y, &z, 1, 1) || y != 18 || z != 2; }}"
+        "int main(void) { float x = 2, y, z;\n"
+        f"return model_3_m_run({'&x, ' * 9}&y, &z, 1, 1) || y != 18 || z != 2; }}"
     )
     call("cc", "-trigraphs", "-Wall", "-Werror", "main.c", "3 * m.so", "-Wl,-rpath,$ORIGIN", "-o", "main")
     assert call("./main") == b""

@@ -201,4 +201,4 @@ def run_framework(
     try:
         return run(Request(path, signature, is_cut, feeds, outputs))
     except Exception as error:  # Each framework has its own, and none of them is a verdict on Ferrule.
-        return f"{package} cannot run it: {str(error).strip().splitlines()[0] if str(error).strip() else repr(error)}"
+        return f"{package} cannot run it: {(str(error).strip() or repr(error)).splitlines()[0]}"

@@ -39,7 +39,7 @@ class Reference:
         )
 
     def every_node(self) -> tuple[list[tuple[str, str]], list[Any], list[Any]]:
-        """The name and operator of each node that gives a tensor, Ferrule's results for them, and PyTorch's."""
+        """The name and operator of each node that gives a tensor, Ferrule's results, and PyTorch's."""
         graph, copies = torch.fx.Graph(), {}  # type: ignore[var-annotated]
         graph.graph_copy(self._program.graph, copies)
         nodes = [n for n in copies if n.op == "call_function" and isinstance(n.meta.get("val"), torch.Tensor)]
