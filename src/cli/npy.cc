@@ -79,7 +79,8 @@ Tensor from_npy(std::string_view file, std::string_view name) {
     dtype = static_cast<DType>(static_cast<int>(dtype) + 1);
   }
   std::optional<int64_t> size = runtime::dense_bytes(dtype, *shape);
-  if (!size || std::ssize(data) < *size)
+  if (!size) throw malformed(fmt::format("has the impossible shape {}", bracketed(*shape)));
+  if (std::ssize(data) < *size)
     throw malformed(fmt::format("is truncated: {} bytes do not fill {}{}", data.size(), numpy_name(dtype),
                                 bracketed(*shape)));
   if (std::ssize(data) > *size) {

@@ -10,9 +10,11 @@ std::optional<int64_t> dense_bytes(DType dtype, std::span<const int64_t> shape) 
   constexpr int64_t limit = int64_t{1} << 56;
   int64_t bytes = byte_size(dtype);
   for (int64_t size : shape) {
-    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes) || bytes > limit) return std::nullopt;
+    // Even an empty tensor has strides, which must not overflow.
+    if (size < 0 || __builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes) || bytes > limit)
+      return std::nullopt;
   }
-  return bytes;
+  return contains(shape, 0) ? 0 : bytes;
 }
 
 Tensor Tensor::empty(DType dtype, Ints shape) {

@@ -107,12 +107,18 @@ def test_arrays_as_numpy_saves_them_at_odd_paths(tmp_path, monkeypatch, version)
         assert_close(np.load(f"{name}.npz").values(), layer(X))
 
 
+def save_header(path, shape):
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+
+
 @pytest.mark.parametrize(
     ("save", "message"),
     [
         (lambda path: np.save(path, X.astype(float)), "dtype float64, but the model takes float32"),
         (lambda path: np.save(path, X.astype(object)), "not supported"),
         (lambda path: np.save(path, np.zeros(2, "f4,i4")), "structured"),
+        (lambda path: save_header(path, (0, 2**40, 2**40)), "impossible shape"),
         (lambda path: np.savetxt(path, X), "not a .npy file"),
         (lambda path: np.savez("x", X) or Path("x.npz").rename(path), ".npz archive"),
         (
