@@ -1,31 +1,49 @@
 """How Python's arrays and dtypes reach the core, which calls most of this."""
 
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
 
-# In the order of DType in ferrule/dtype.h.
-DTYPES: tuple[np.dtype[Any] | None, ...] = (
-    None,
-    *map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2")),
-    np.dtype(ml_dtypes.bfloat16),
-    *map(np.dtype, ("f4", "f8")),
-)
-_NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES) if dtype is not None}
+_INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+# The numbers are those of DType in ferrule/dtype.h.
+DTYPE_NUMBERS = {
+    name: number
+    for number, name in enumerate(("bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64"), start=1)
+}
+# By number, for the core to know an array at a glance.
+NUMPY_DTYPES = (None, *(None if name == "bfloat16" else np.dtype(name) for name in DTYPE_NUMBERS))
 # In place of a dtype's number.
 _DLPACK, _UNSUPPORTED = 0, -1
 
 
+def named_dtype(name: str) -> np.dtype[Any]:
+    """One of numpy's or of ml_dtypes', which is imported late because that takes half a second."""
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    import ml_dtypes
+
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)
+
+
+@cache
+def _number(dtype: np.dtype[Any]) -> int:
+    return DTYPE_NUMBERS.get(dtype.name, _UNSUPPORTED) if dtype.isnative else _UNSUPPORTED
+
+
 def dtype_number(value: Any) -> int:
-    try:
-        return _NUMBERS[np.dtype(value)]
-    except (KeyError, TypeError, ValueError):
-        raise InvalidTypeError(f"{value!r} is not a dtype that Ferrule supports") from None
+    if isinstance(value, str) and value in DTYPE_NUMBERS:
+        return DTYPE_NUMBERS[value]
+    with suppress(TypeError, ValueError):
+        if (number := _number(np.dtype(value))) != _UNSUPPORTED:
+            return number
+    raise InvalidTypeError(f"{value!r} is not a dtype that Ferrule supports")
 
 
 def as_array(value: Any, writes: bool) -> tuple[Any, int] | None:
@@ -38,17 +56,14 @@ def as_array(value: Any, writes: bool) -> tuple[Any, int] | None:
         if writes or not hasattr(value, "__array__"):
             return None
         value = np.asarray(value)
-    number = _NUMBERS.get(value.dtype)
-    if number is not None:
-        return value, number
     if not value.dtype.isnative and not writes:
-        return as_array(value.astype(value.dtype.newbyteorder("=")), writes)
-    return value, _UNSUPPORTED
+        value = value.astype(value.dtype.newbyteorder("="))
+    return value, _number(value.dtype)
 
 
 def narrow_dtype(convention: str, otherwise: np.dtype[Any] | None = None) -> np.dtype[Any] | None:
     """The type of 8 bits or fewer that a port's convention names, if it names one."""
-    return otherwise if convention in ("", "optional") else np.dtype(getattr(ml_dtypes, convention))
+    return otherwise if convention in ("", "optional") else named_dtype(convention)
 
 
 def as_bits(array: Any, narrow: np.dtype[Any], role: str) -> NDArray[np.uint8]:
@@ -72,5 +87,5 @@ def from_numbers(value: Any, dtype: np.dtype[Any] | None, role: str) -> NDArray[
             return np.asarray(value, dtype)
     except (ValueError, OverflowError) as error:
         raise InvalidValueError(f"{role} does not convert to {dtype or 'an array'}: {error}") from None
-    wanted = dtype if dtype in _NUMBERS else "numbers"
+    wanted = dtype if _number(dtype) != _UNSUPPORTED else "numbers"
     raise InvalidTypeError(f"{role} must be an array of {wanted}, not this {type_name(value)}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule._arguments import type_name
-from ferrule._arrays import DTYPES
+from ferrule._arrays import DTYPE_NUMBERS
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 
 
@@ -39,7 +39,7 @@ def _from_concrete(function: Any, output_names: Sequence[str] = ()) -> Traced:
     for placeholder, captured in zip(function.inputs[count:], function.captured_inputs, strict=True):
         value = variables.get(id(captured), captured)
         # The rest, such as strings and tables, are an error only if an output needs them.
-        if value.dtype.name in {dtype.name for dtype in DTYPES if dtype is not None}:
+        if value.dtype.name in DTYPE_NUMBERS:
             captures[placeholder.name] = np.asarray(value.numpy())
     if isinstance(function.structured_outputs, dict):
         output_names = sorted(function.structured_outputs)

@@ -75,11 +75,11 @@ nb::handle from_package(const char* name) {
   return nb::object(nb::module_::import_("ferrule._arrays").attr(name)).release();
 }
 
-/// numpy's dtypes, in the order of `DType`.
+/// numpy's own dtypes, in the order of `DType`. `BF16` has None.
 nb::handle numpy_dtypes() {
   static nb::handle dtypes = [] {
     if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
-    return from_package("DTYPES");
+    return from_package("NUMPY_DTYPES");
   }();
   return dtypes;
 }
@@ -131,7 +131,9 @@ DType to_dtype(nb::handle object) {
 }
 
 nb::object from_dtype(DType dtype) {
-  return nb::borrow(PyTuple_GET_ITEM(numpy_dtypes().ptr(), static_cast<Py_ssize_t>(dtype)));
+  static nb::handle named_dtype = from_package("named_dtype");
+  nb::handle own = PyTuple_GET_ITEM(numpy_dtypes().ptr(), static_cast<Py_ssize_t>(dtype));
+  return dtype == DType::BF16 ? named_dtype("bfloat16") : nb::borrow(own);
 }
 
 nb::object to_numpy(runtime::Value tensor) {

@@ -13,7 +13,7 @@ enum class Access : uint8_t { Read, Write };
 /// such a copy or is for writing. Nothing if the object is no array.
 std::optional<runtime::Tensor> borrow_array(nb::handle object, Access access);
 
-/// The dtype of a numpy array that is of no subclass and needs no conversion; otherwise unknown.
+/// The dtype of a numpy array that is of no subclass and has one of numpy's own; otherwise unknown.
 DType plain_array_dtype(nb::handle object);
 
 /// A numpy array that takes over the tensor's memory.

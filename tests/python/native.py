@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ferrule._arrays import DTYPES
+from ferrule._arrays import DTYPE_NUMBERS, named_dtype
 
 ROOT = Path(__file__).parents[2]
 CROSS = "aarch64-linux-gnu-"
@@ -67,13 +67,12 @@ def is_older(made, source):
 
 def run_arrays(command, arrays):
     """`command` ends with run_arrays.c's program and a model."""
-    heads = [np.int64([DTYPES.index(a.dtype, 1), a.ndim, *a.shape]) for a in arrays]
+    heads = [np.int64([DTYPE_NUMBERS[a.dtype.name], a.ndim, *a.shape]) for a in arrays]
     given = b"".join(head.tobytes() + array.tobytes() for head, array in zip(heads, arrays, strict=True))
     stream, results = io.BytesIO(call(*command, input=given)), []
     while head := stream.read(16):
         code, rank = np.frombuffer(head, np.int64)
         shape = np.frombuffer(stream.read(8 * rank), np.int64)
-        results.append(
-            np.frombuffer(stream.read(shape.prod() * DTYPES[code].itemsize), DTYPES[code]).reshape(shape)
-        )
+        dtype = named_dtype(list(DTYPE_NUMBERS)[code - 1])
+        results.append(np.frombuffer(stream.read(shape.prod() * dtype.itemsize), dtype).reshape(shape))
     return results

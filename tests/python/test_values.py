@@ -2,6 +2,8 @@
 
 import gc
 import pickle
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -133,6 +135,16 @@ def test_every_dtype_crosses_inside_a_data_value(dtype):
         (back,) = Data("Some", array).fields
         assert back.dtype.type is array.dtype.type
         np.testing.assert_array_equal(back, array, strict=True)
+
+
+@pytest.mark.parametrize("source", ["ir.Constant(1.5, 'bfloat16')", "ops.cast(ir.Constant(1.5), 'bfloat16')"])
+def test_ml_dtypes_is_imported_only_for_its_types(source):
+    script = f"""import sys, ferrule._command
+from ferrule import compile, ir, ops
+assert compile(ir.Function([], ir.Constant(1.5)))() == 1.5 and "ml_dtypes" not in sys.modules
+result = compile(ir.Function([], {source}))()
+assert result.dtype.name == "bfloat16" and result == 1.5"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ferrule._arrays import DTYPES
+from ferrule._arrays import DTYPE_NUMBERS, named_dtype
 from ferrule._errors import InvalidValueError, UnsupportedError
 
-_FROM_NUMPY = {dtype: getattr(torch, dtype.name) for dtype in DTYPES if dtype is not None}
+_FROM_NUMPY = {named_dtype(name): getattr(torch, name) for name in DTYPE_NUMBERS}
 _TO_NUMPY = {theirs: ours for ours, theirs in _FROM_NUMPY.items()}
 
 

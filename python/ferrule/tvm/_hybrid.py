@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ferrule import te
-from ferrule._arrays import DTYPES
+from ferrule._arrays import DTYPE_NUMBERS, named_dtype
 from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._base import Array
 from ferrule.tvm._tensors import Tensor, tensors_of
 
 _BUILT_INS: dict[str, Any] = {
-    **{dtype.name: dtype.type for dtype in DTYPES if dtype is not None and dtype.name != "bool"},
+    **{name: named_dtype(name).type for name in DTYPE_NUMBERS if name != "bool"},
     **{name: getattr(te, name) for name in ("exp", "log", "sqrt", "tanh", "sigmoid", "floor", "ceil")},
     "output_tensor": te.output_tensor,
     "allocate": lambda shape, dtype="float32", scope="global": te.allocate(shape, dtype),
