@@ -160,7 +160,7 @@ TEST(Threads, ShareOneModelAndThePool) {
       int64_t rows = 1 + (round * 37 + thread) % 150;
       Floats x(rows * 256, static_cast<float>(thread));
       EXPECT_EQ(floats_of(model.run({{x.data(), {rows, 256}}})[0]),
-                Floats(rows, static_cast<float>(thread * thread * 256 * rows)));
+                Floats(rows, static_cast<float>(rows * thread * thread * 256)));
       std::string own = "[" + std::to_string(thread) + "]";
       expect_failure(FERRULE_ERROR_VALUE, own.c_str(), [&] { model.run({{x.data(), {thread}}}); });
     }
