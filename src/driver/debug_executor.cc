@@ -283,7 +283,8 @@ class DebugExecutor final : public runtime::Executor {
     const KernelCall& call = steps_.at(&binding).kernel;
     std::vector<void*> buffers =
         concat(map(operands, [](const Value& x) { return x.data(); }), {result.data()});
-    std::shared_ptr<void> scratch = runtime::allocate(locals.evaluate(call.scratch_bytes));
+    std::shared_ptr<void> scratch =
+        runtime::allocate(std::max<int64_t>(locals.evaluate(call.scratch_bytes), 0));
     runtime::KernelFunction kernel = functions_[call.kernel];
     if (kernel(buffers.data(), locals.evaluate(call.sizes).data(), scratch.get(), 0, 1) != 0)
       throw runtime::index_error();

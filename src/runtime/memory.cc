@@ -88,7 +88,7 @@ SizeClass SizeClass::of(size_t wanted) {
 }
 
 std::shared_ptr<void> allocate(int64_t bytes) {
-  return {from_system(std::max<int64_t>(bytes, 1), buffer_alignment), std::free};
+  return {from_system(std::max<size_t>(bytes, 1), buffer_alignment), std::free};
 }
 
 void* pool::allocate(size_t bytes) {

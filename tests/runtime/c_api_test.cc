@@ -141,6 +141,8 @@ TEST(CApi, LoadsFromMemoryThatIsThenFreed) {
   std::string bytes(std::istreambuf_iterator<char>(std::ifstream(file.path()).rdbuf()), {});
   ferrule_model* model = nullptr;
   EXPECT_EQ(ferrule_load_memory(bytes.data(), bytes.size() - 1, 1, 0, &model), FERRULE_ERROR_FORMAT);
+  EXPECT_EQ(ferrule_load_memory(bytes.data(), SIZE_MAX, 1, 0, &model),
+            FERRULE_ERROR_MEMORY);  // A failed ftell.
   ASSERT_EQ(ferrule_load_memory(bytes.data(), bytes.size(), 1, 0, &model), FERRULE_OK);
   bytes.assign(bytes.size(), 0);
   Floats x = {1, 2}, y(2);
