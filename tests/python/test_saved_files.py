@@ -2,18 +2,23 @@
 
 import json
 import os
+import pickle
 import platform
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from ferrule.tvm.contrib import graph_executor
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
 import ferrule
 from devices import why_missing
-from ferrule import ir
+from ferrule import ir, tvm
+from ferrule.tvm._libraries import Module
 from graphs import assert_close
-from native import ROOT
+from native import ROOT, needs_x86
 from test_command import ferrule as command
 
 SAVED = ROOT / "tests/saved"
@@ -41,6 +46,56 @@ def check_main(model):
     assert (total, calls, counted.tolist()) == (33, 3, [0, 1, 2])
 
 
+def ramp(dtype, *shape):
+    """The samples' weights: whole numbers from -125 to 125, which no random generator has to repeat."""
+    return (np.arange(np.prod(shape)) ** 2 % 251 - 125).reshape(shape).astype(dtype)
+
+
+def convolved(x, w):
+    return np.einsum("nchwij,ocij->nohw", sliding_window_view(x, w.shape[2:], (2, 3)), w)
+
+
+def check_functions(model):
+    _, b, c = x = np.float32([[1, 2], [3, 4], [5, 6]])
+    rows, length, joined, unset, stacked, key = model(x, -1, 7)
+    assert_array_equal(rows, [-c, b, c])
+    assert length == 3
+    assert_array_equal(joined, np.concatenate([-c, b, c]))
+    assert_array_equal(unset, [0, 0])
+    assert_array_equal(stacked, [c, c, unset, unset, -c])
+    assert model(x, -1, 7)[-1] != key
+    assert pickle.loads(pickle.dumps(model))(x, -1, 7)[-1] == key  # Each model starts the same series.
+
+
+def check_cpus(model):
+    assert_close([model(X)], [np.arctan(X @ ramp(np.float32, 3, 20) / 128)])
+
+
+def check_integer(model):
+    x = ramp(np.int8, 1, 8, 5, 5).view(np.uint8)
+    image, product = model(x)
+    assert_array_equal(image, convolved(x - np.int32(3), ramp(np.int32, 6, 8, 3, 3)), strict=True)
+    assert_array_equal(product, (x.reshape(5, 40) - np.int32(3)) @ ramp(np.int32, 40, 7), strict=True)
+
+
+def check_winograd(model):
+    x = ramp(np.float32, 1, 32, 28, 28)
+    want = convolved(x, ramp(np.float64, 32, 32, 3, 3) / 128).astype(np.float32)
+    assert np.linalg.norm(model(x) - want) < 1e-5 * np.linalg.norm(want)  # Its transforms round too.
+
+
+# By the first word of a sample's name.
+ARTIFACT_CHECKS = {
+    "graph": check_layer,
+    "vulkan": check_layer,
+    "vm": check_main,
+    "functions": check_functions,
+    "cpus": check_cpus,
+    "integer": check_integer,
+    "winograd": check_winograd,
+}
+
+
 @saved("text-*", "json-*")
 def test_text_and_json(path):
     check_layer(ferrule.compile(path, entry="layer"))
@@ -49,9 +104,74 @@ def test_text_and_json(path):
 
 @saved("*.frl")
 def test_artifacts(path):
-    if path.name.startswith("vulkan") and (why_missing("vulkan") or platform.machine() != "x86_64"):
-        pytest.skip("it needs Vulkan on x86-64")
-    (check_main if path.name.startswith("vm") else check_layer)(ferrule.load(path))
+    kind = path.name.partition("-")[0]
+    if kind == "vulkan" and why_missing("vulkan"):
+        pytest.skip("it needs Vulkan")
+    if platform.machine().encode() not in path.read_bytes():
+        pytest.skip("it has no kernels for this architecture")
+    ARTIFACT_CHECKS[kind](ferrule.load(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("cpus-7.frl", ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]),
+        ("integer-7.frl", ["packed_conv", "packed_matmul", "x86-64-v4+vnni", "aarch64+dotprod"]),
+        ("winograd-7.frl", ["winograd"]),
+    ],
+)
+def test_a_sample_holds_what_it_is_named_for(name, parts):
+    listing = command("inspect", SAVED / name, "--kernels")
+    assert [part for part in parts if part not in listing] == []
+
+
+def test_each_runtime_function_is_called_by_a_sample():
+    """A saved model calls them by name, so each has to keep its name, its arguments and its meaning."""
+    samples = b"".join(path.read_bytes() for path in SAVED.glob("*.frl"))
+    names = [name for name in ferrule.function_names() if name.startswith("ferrule.")]
+    assert names
+    assert [name for name in names if len(name).to_bytes(8, "little") + name.encode() not in samples] == []
+
+
+@needs_x86
+@saved("library-graph-*")
+def test_a_library_for_the_graph_executor(path):
+    module = graph_executor.GraphModule(tvm.runtime.load_module(path)["default"](tvm.cpu()))
+    module.run(x=X)
+    assert_array_equal(module.get_output(0).numpy(), X @ ramp(np.float32, 4, 3).T)
+
+
+@needs_x86
+@saved("library-vm-*")
+def test_a_library_for_the_virtual_machine(path):
+    """Its function puts the square of a number before a list, which it reverses."""
+    prelude, adt = tvm.relay.Prelude(), tvm.runtime.container.ADT
+    given = adt(prelude.nil.tag, [])
+    for number in (2, 1):
+        given = adt(prelude.cons.tag, [np.array(number, np.int32), given])
+    rest = tvm.runtime.vm.VirtualMachine(tvm.runtime.load_module(path), tvm.cpu()).run(given, 3)
+    for number in (9, 2, 1):
+        assert (rest.tag, rest[0].numpy()) == (prelude.cons.tag, number)
+        rest = rest[1]
+    assert rest.tag == prelude.nil.tag
+
+
+@needs_x86
+@saved("library-kernels-*")
+def test_a_library_of_kernels(path):
+    out = tvm.nd.empty((3,))
+    tvm.runtime.load_module(path)["scaled"](tvm.nd.array(X[1]), 0.5, out)
+    assert_array_equal(out.numpy(), X[1] * 0.5 + 1)
+
+
+def test_each_kind_of_library_has_its_sample_and_its_version_is_in_the_docs(tmp_path):
+    x = tvm.relay.var("x", shape=(2,))
+    tvm.relay.build(tvm.IRModule.from_expr(-x), "llvm").export_library(tmp_path / "m.so")
+    version = json.loads(zipfile.Path(tmp_path / "m.so", "manifest.json").read_text())["version"]
+    assert {path.name for path in SAVED.glob("library-*")} >= {
+        f"library-{kind}-{version}.zip" for kind in Module._kinds
+    }
+    assert f"archive](tvm.md) | {version} |" in (ROOT / "docs/compatibility.md").read_text()
 
 
 @saved("tuning-*")
