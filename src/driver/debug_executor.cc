@@ -306,7 +306,7 @@ class DebugExecutor final : public runtime::Executor {
 std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module,
                                                        const import::PortNotes& ports,
                                                        const Context& context) {
-  return std::make_shared<DebugExecutor>(module, ports, context);
+  return std::make_shared<DebugExecutor>(passes::widen_halves(module, context.target), ports, context);
 }
 
 }  // namespace ferrule::driver

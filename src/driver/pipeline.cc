@@ -36,8 +36,9 @@ std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, co
   Context host{Target::named("cpu"), outer.threads, [&](std::string_view, size_t done, size_t total) {
                  outer.progress("preparing weights", done, total);
                }};
+  ir::Function wide = passes::widen_halves(as_module(function), host.target).main();
   ir::Function fused =
-      passes::fuse(passes::select_kernels(function, host.target, {.winograd = false}), host.target);
+      passes::fuse(passes::select_kernels(wide, host.target, {.winograd = false}), host.target);
   ProgramWriter writer(fused, host);
   writer.copies_borrowed_constants = false;
   writer.add_region(fused, {});
@@ -70,6 +71,7 @@ ir::Module optimize(ir::Module module, Form form, const Context& context) {
       {"fuse", each([&](const Function& f) { return passes::fuse(f, context.target); })},
   };
   dump_after("normalize", module);
+  dump_after("widen_halves", module = passes::widen_halves(std::move(module), context.target));
   if (form == Form::Bytecode) {
     dump_after("batch_recurrences", module = passes::batch_recurrences(module));
     dump_after("outline_regions", module = passes::outline_regions(module));

@@ -146,6 +146,9 @@ Expr Builder::shortcut(const OpCall& call, const TensorInfo& result) {
   if (!call.op->compute || call.op->name == Values::name) return {};
 
   bool is_small = as_int(result.count()).value_or(INT64_MAX) <= small_count && to_ints(result.shape);
+  // Arithmetic that gives 16-bit floats is not rounded until something needs it to be.
+  if (is_half(result.dtype) && call.op->fusion != Fusion::Injective && call.op->name != "cast")
+    is_small = false;
   te::Tensors known;
   for (const Expr& arg : call.args) {
     std::optional<Dims> elements = is_small ? contents(arg) : std::nullopt;

@@ -13,7 +13,11 @@ ir::Exprs atoms_of(const Values& values) {
   return map(values, [](const Value& value) { return value.atom(); });
 }
 
-Value cast(DType dtype, const Value& x) { return x.dtype() == dtype ? x : call(Cast{dtype}, {x}); }
+Value cast(DType dtype, const Value& x) {
+  return is_half(dtype) && x.dtype() == DType::F32 ? call(Declare{{dtype}}, {x}) : round_to(dtype, x);
+}
+
+Value round_to(DType dtype, const Value& x) { return x.dtype() == dtype ? x : call(Cast{dtype}, {x}); }
 
 int64_t resolve_axis(int64_t axis, int64_t rank) {
   if (axis < -rank || axis >= rank)

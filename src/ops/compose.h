@@ -75,7 +75,10 @@ inline Value sqrt(const Value& x) { return call("sqrt", {x}); }
 inline Value floor(const Value& x) { return call("floor", {x}); }
 inline Value is_nan(const Value& x) { return logical_not(equal(x, x)); }
 inline Value clamp(const Value& x, const Value& lo, const Value& hi) { return minimum(maximum(x, lo), hi); }
+/// From f32 to 16 bits, this leaves the next operator free to use the unrounded value.
 Value cast(DType dtype, const Value& x);
+/// The cast that a program asks for, which always rounds.
+Value round_to(DType dtype, const Value& x);
 /// In the dtype in which sums of it are carried.
 inline Value widened(const Value& x) { return cast(accumulator_of(x.dtype()), x); }
 

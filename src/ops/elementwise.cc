@@ -79,6 +79,7 @@ Tensor Bitcast::compute(const Tensors& x, const Exprs& result) const {
 }
 
 FERRULE_OP(Cast, 1, 1);
+FERRULE_OP(Declare, 1, 1);
 FERRULE_OP(Bitcast, 1, 1);
 
 }  // namespace ferrule::ops

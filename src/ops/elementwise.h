@@ -17,6 +17,12 @@ struct Cast {
   Tensor compute(const Tensors& x, const Exprs& result) const;
 };
 
+/// Gives an f32 result the 16-bit dtype that its source declares. Unlike a cast, it need not round for the
+/// operators that come after it.
+struct Declare : Cast {
+  static constexpr const char* name = "float.declare";
+};
+
 /// The same bits, as another dtype of the same width.
 struct Bitcast : Cast {
   static constexpr const char* name = "bitcast";

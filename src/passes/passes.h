@@ -26,6 +26,10 @@ ir::Module normalize(const ir::Module& module);
 /// Whether a normalised function is dataflow, with tensors for all its parameters and results.
 bool is_dataflow(const ir::Function& function);
 
+/// Makes the arithmetic on 16-bit floats of a normalised module work in f32, with no rounding between one
+/// operator and the next. A cast to 16 bits still rounds. The result is normalised too.
+ir::Module widen_halves(ir::Module module, const Target& target);
+
 /// Splits the loops of a normalised module, where that turns a small matmul in each step into a large one for
 /// many steps. The result is normalised too.
 ir::Module batch_recurrences(const ir::Module& module);
@@ -42,8 +46,9 @@ ir::Module map_regions(const ir::Module& module,
 /// they meet their inverses. Convolutions are channels-last, so whole networks end up that way.
 ir::Function sink_transposes(const ir::Function& function);
 
-/// Folds padding into convolutions, and per-channel scales and shifts, such as batch norms, into the
-/// constant weights and biases before them.
+/// Drops the work on empty tensors, and folds padding into convolutions. A scale after a contraction, such as
+/// a batch norm's, is left for its epilogue: folded into the weights, it could overflow terms that would
+/// cancel.
 ir::Function simplify(const ir::Function& function);
 
 /// A matmul or a convolution, as a tuner sees it.

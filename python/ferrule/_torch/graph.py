@@ -114,7 +114,7 @@ def _as_traced(result: Any, traced: Any, symbols: Symbols) -> Any:
         raise InternalError(f"the result has shape {list(result.shape)}, but {list(traced.shape)} in PyTorch")
     for theirs, ours in sizes:
         symbols.learn(theirs, ours)
-    return result.cast(traced.dtype.to_real())
+    return result.declare(traced.dtype.to_real())
 
 
 def _convert(n: Node) -> Any:

@@ -70,6 +70,11 @@ class Value:
     def cast(self, dtype: torch.dtype) -> Value:
         return self if dtype == self.dtype else self.call("cast", to=numpy_dtype(dtype))
 
+    def declare(self, dtype: torch.dtype) -> Value:
+        """Like `cast`, but from f32 to 16 bits it leaves the next operator the unrounded value."""
+        is_narrower = dtype != self.dtype == working_dtype(dtype)
+        return self.call("float.declare", to=numpy_dtype(dtype)) if is_narrower else self.cast(dtype)
+
     def widened(self) -> Value:
         return self.cast(working_dtype(self.dtype))
 

@@ -149,7 +149,7 @@ Item ElementType::hold(const Value& stored) const {
 }
 
 Item ElementType::convert(const Value& x, const Narrowing& how) const {
-  if (narrow_ == nullptr) return cast(dtype_, x);
+  if (narrow_ == nullptr) return round_to(dtype_, x);
   if (!is_float() && ferrule::is_float(x.dtype())) {
     // ONNX leaves the result open where it is out of range. This is ml_dtypes' choice.
     Value fits = (range().first - 1 < x) & (x < range().second + 1);

@@ -80,7 +80,7 @@ Value convert_dtype(Node& n) {
         is_nan(x), x,
         call(ops::Bitcast{{from}}, {bits & bits.scalar(-std::ldexp(1, precision(from) - precision(to)))}));
   }
-  return cast(to, x);
+  return round_to(to, x);
 }
 
 /// A change of width adds or removes a last axis, in little-endian order.

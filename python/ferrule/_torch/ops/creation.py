@@ -35,15 +35,15 @@ def _full_like(n: Node, x: Value, number: Operand, *_: Any) -> Value:
 
 
 CONVERTERS: Converters = {
-    "_to_copy alias clone detach lift_fresh_copy": lambda n, x, *_: x,
+    "_to_copy prims::convert_element_type": lambda n, x, *_: x.cast(n.dtype),
+    "alias clone detach lift_fresh_copy": lambda n, x, *_: x,
     "arange.start_step": _arange,
-    "copy": lambda n, x, source, _: source.broadcast(x.shape).reshape(x.shape),
+    "copy": lambda n, x, source, _: source.cast(x.dtype).broadcast(x.shape).reshape(x.shape),
     "empty.memory_format empty_permuted empty_strided zeros": lambda n, shape, *_: n.full(shape, 0),
     "empty_like zeros_like": lambda n, x, *_: n.full(x.shape, 0),
     "fill.Scalar fill.Tensor full_like": _full_like,
     "full": lambda n, shape, number, *_: n.full(shape, number),
     "native_dropout": _dropout,
     "new_empty_strided": lambda n, x, shape, *_: n.full(shape, 0),
-    "prims::convert_element_type": lambda n, x, _: x,
     "scalar_tensor": lambda n, number, *_: n.scalar(number),
 }
