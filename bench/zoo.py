@@ -235,6 +235,8 @@ SUITE = {
 
 QUANTIZED = {
     "resnet50_int8": _quantized("resnet50_int8", SUITE["resnet50"], is_static=True),
+    "mobilenet_v2_int8": _quantized("mobilenet_v2_int8", SUITE["mobilenet_v2"], is_static=True),
+    "efficientnet_b0_int8": _quantized("efficientnet_b0_int8", SUITE["efficientnet_b0"], is_static=True),
     "minilm_int8": _quantized("minilm_int8", SUITE["minilm"], is_static=False),
 }
 

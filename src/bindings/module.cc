@@ -15,6 +15,8 @@
 #include "ferrule/ferrule.h"
 #include "import/onnx/import.h"
 #include "import/tensorflow/import.h"
+#include "ir/walk.h"
+#include "kernels/generators.h"
 #include "kernels/scheduled_graph.h"
 #include "runtime/artifact.h"
 #include "runtime/device.h"
@@ -101,6 +103,35 @@ Model compile(nb::handle source, const driver::CompileOptions& options) {
 nb::object lower(nb::handle source, const driver::CompileOptions& options, bool optimizes) {
   driver::Stage stage = optimizes ? driver::Stage::Optimized : driver::Stage::Imported;
   return wrap_node(ir::Ref::make(driver::lower(to_source(source), options, stage)));
+}
+
+/// Pairs of a generator's name and a kind of operand.
+nb::list paired(const kernels::Generator& generator, const kernels::OperandKinds& kinds) {
+  nb::list pairs;
+  for (const std::string& kind : kinds) pairs.append(nb::make_tuple(generator.name, kind));
+  return pairs;
+}
+
+nb::list generators_offered() {
+  nb::list pairs;
+  for (const kernels::Generator& generator : kernels::all_generators())
+    pairs.extend(paired(generator, generator.accepts));
+  return pairs;
+}
+
+nb::list generators_met(nb::handle source, const driver::CompileOptions& options) {
+  Target target = driver::targets_of(options)[0];
+  nb::list pairs;
+  walk(ir::Ref::make(driver::lower(to_source(source), options, driver::Stage::Optimized)),
+       [&](const ir::Ref& node) {
+         if (const auto* function = node.as<ir::Function>(); function != nullptr && function->fused) {
+           loop::Kernel unused;
+           kernels::Group group(*function, unused);
+           pairs.extend(paired(generator_for(group, target), operand_kinds(group)));
+         }
+         return !is_type(node.kind());
+       });
+  return pairs;
 }
 
 nb::bytes to_bytes(const Model& model) {
@@ -202,6 +233,8 @@ void define_module(nb::module_& m) {
   m.def("make_options", make_options);
   m.def("compile", compile);
   m.def("lower", lower);
+  m.def("generators_offered", generators_offered);
+  m.def("generators_met", generators_met);
   nb::class_<driver::Roofline>(m, "Roofline")
       .def(nb::init<int>())
       .def("multiply", &driver::Roofline::multiply, nb::call_guard<nb::gil_scoped_release>());

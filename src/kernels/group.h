@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "ir/op.h"
+#include "te/lower.h"
 
 namespace ferrule::kernels {
 
@@ -24,6 +25,11 @@ class Group {
   /// With whatever was fused before the anchor.
   te::Tensors anchor_operands() const { return operands_of(*anchor()); }
   te::Tensors operands_of(const ir::OpCall& call) const { return tensors_of(call.args, formulas_); }
+  /// Whether the anchor has loops of its own, which `emit_anchor` writes, in place of a formula.
+  bool is_opaque() const { return anchor() != nullptr && anchor()->op->emit; }
+  void emit_anchor(loop::Builder& b) const {
+    anchor()->op->emit(anchor()->attrs, b, anchor_operands(), out_);
+  }
 
   /// The contractions that lead to the anchor's first operand, in order. A CPU's generator computes them a
   /// piece at a time, as the anchor needs them.
@@ -39,6 +45,7 @@ class Group {
   /// The group's result. Reshapes at its end are left off, since they move nothing.
   const te::Tensor& result() const { return formulas_.at(result_); }
   const Expr& out() const { return out_; }
+  te::Assignment assignment() const { return te::Assignment::of(result(), out_); }
 
   /// Whether the operators after the anchor store its elements in another order.
   bool transposes() const;

@@ -2,6 +2,7 @@
 
 #include "arith/rewrite.h"
 #include "ir/op.h"
+#include "kernels/cpu/winograd.h"
 #include "te/lower.h"
 
 namespace ferrule::kernels {
@@ -12,7 +13,7 @@ ir::Dim flops_of(const ir::Binding& binding) {
   ir::TensorInfo result = info_of(binding.var);
   ir::Fusion fusion = call.op->fusion;
   if (fusion == ir::Fusion::Injective) return 0;
-  bool is_product = fusion == ir::Fusion::Contraction && call.args.size() > 1;
+  bool is_product = fusion == ir::Fusion::Contraction && call.args.size() == 2;
   if (!is_product && fusion != ir::Fusion::Reduction) return result.count();
 
   te::Tensors operands = map(call.args, [](const ir::Expr& arg) {
@@ -31,7 +32,8 @@ ir::Dim elements_read(const ir::Function& group, const ir::Expr& param) {
   ir::Dim all = info_of(param).count(), read = 0;
   for (const ir::Binding& binding : group.bindings()) {
     const auto& call = binding.value.get<ir::OpCall>();
-    if (!contains(call.args, param)) continue;
+    // The other operands of that transform are seldom read.
+    if (ir::match<WinogradOutput>(&call) ? call.args[0] != param : !contains(call.args, param)) continue;
     if (call.op->fusion != ir::Fusion::Injective) return all;
     read = read + info_of(binding.var).count();
   }

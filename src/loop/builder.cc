@@ -52,8 +52,9 @@ void Builder::parallel(const Expr& items, const Expr& cycles, const Body& body) 
     if (is_whole_kernel) kernel_.max_tasks = max(items, 1);
     return;
   }
-  kernel_.max_tasks =
-      max(min(substitute(items, arith::pair_up({kernel_.tasks}, {most_tasks})), cycles / cycles_per_task), 1);
+  kernel_.max_tasks = max(
+      min(substitute(items, arith::pair_up({kernel_.tasks}, {most_tasks})), cycles / large(cycles_per_task)),
+      1);
   if (kernel_.max_tasks == 1) return loop("item", items, body);
   Expr var = index_var("item", items);
   block_->push_back({For{LoopKind::Parallel, var, 0, items, collect([&] { body(var); })}});

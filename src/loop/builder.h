@@ -13,9 +13,12 @@ class Builder {
   using Body = std::function<void(const Expr& index)>;
   using NestBody = std::function<void(const Exprs& index)>;
 
-  explicit Builder(Kernel& kernel) : kernel_(kernel), block_(&kernel.body) {}
+  explicit Builder(Kernel& kernel, int64_t shrinkage = 1)
+      : kernel_(kernel), block_(&kernel.body), shrinkage_(shrinkage) {}
 
   bool on_gpu() const { return kernel_.on_gpu; }
+  /// As `Target::large`.
+  int64_t large(int64_t size) const { return std::max<int64_t>(size / shrinkage_, 1); }
 
   void loop(const char* name, const Expr& extent, const Body& body) { loop(name, 0, extent, body); }
   /// `begin` must not be negative.
@@ -68,6 +71,7 @@ class Builder {
  private:
   Kernel& kernel_;
   Block* block_;
+  int64_t shrinkage_;
   std::optional<size_t> exchange_;  ///< Which of the scratch arrays.
 };
 

@@ -35,7 +35,7 @@ void Scan::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
     });
   };
   Exprs lines = with_entry(shape, axis, 1);
-  if (!b.on_gpu() || estimate(n) < threads_for_a_line || estimate(product(lines)) > 1 << 14) {
+  if (!b.on_gpu() || estimate(n) < b.large(threads_for_a_line) || estimate(product(lines)) > 1 << 14) {
     return b.parallel(lines, product(shape) * 4,
                       [&](const Index& line) { walk(line, 0, n, b.local("total", identity), true); });
   }

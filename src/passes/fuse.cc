@@ -146,8 +146,9 @@ class Fuser {
   }
 
   /// Threads share out a norm by rows. A lone total is better computed first, and then applied by all.
-  static bool has_many_rows(const Node& reduction) {
-    return reduction.info.count() != 1 || estimate(info_of(reduction.call->args[0]).count()) < 1 << 14;
+  bool has_many_rows(const Node& reduction) const {
+    return reduction.info.count() != 1 ||
+           estimate(info_of(reduction.call->args[0]).count()) < target_.large(1 << 14);
   }
 
   /// Whether a layout operator leaves each vector's worth of the last axis together.
@@ -332,7 +333,7 @@ class Fuser {
   bool has_few_columns(const Cluster& cluster) const {
     return std::ranges::any_of(cluster.members, [&](size_t n) {
       return nodes_[n].fusion() == Fusion::Contraction &&
-             is_true(nodes_[n].info.dim(-1) <= most_columns_with_prologue);
+             is_true(nodes_[n].info.dim(-1) <= target_.large(most_columns_with_prologue));
     });
   }
 

@@ -24,18 +24,8 @@ ir::Expr map_blocks(const ir::Expr& e, const std::function<ir::Let(const ir::Let
   return ir::Expr::make(std::move(copy), e.origin());
 }
 
-std::unordered_map<ir::Expr, int> count_uses(const ir::Function& function) {
-  std::unordered_map<ir::Expr, int> uses;
-  for (const ir::Binding& binding : function.bindings()) {
-    for (const ir::Expr& arg : arguments_of(binding.value)) ++uses[arg];
-  }
-  for (const ir::Expr& result : function.results()) ++uses[result];
-  return uses;
-}
-
 ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change) {
   ir::Builder builder;
-  std::unordered_map<ir::Expr, int> uses = count_uses(function);
   std::unordered_map<ir::Expr, ir::Expr> renamed;
   auto current = [&](const ir::Expr& atom) { return renamed.try_emplace(atom, atom).first->second; };
   for (const ir::Binding& binding : function.bindings()) {
@@ -46,8 +36,7 @@ ir::Function rewrite_calls(const ir::Function& function, const std::function<Val
     }
     const auto& call = binding.value.get<ir::OpCall>();
     Site site{builder, binding.var, call,
-              map(call.args, [&](const ir::Expr& arg) { return Value(builder, current(arg)); }),
-              map(call.args, [&](const ir::Expr& arg) { return uses[arg] == 1; })};
+              map(call.args, [&](const ir::Expr& arg) { return Value(builder, current(arg)); })};
     Value replacement = change(site);
     renamed[binding.var] = (replacement ? replacement : site.repeat(site.operands)).atom();
   }

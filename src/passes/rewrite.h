@@ -15,8 +15,7 @@ struct Site {
   ir::Builder& builder;
   const ir::Expr& var;  ///< As it was, and so is the call.
   const ir::OpCall& call;
-  Values operands;             ///< As they are now.
-  std::vector<bool> sole_use;  ///< For each operand, whether nothing else uses it.
+  Values operands;  ///< As they are now.
 
   /// The same call on other operands.
   Value repeat(const Values& on) const { return {builder, builder.call(*call.op, call.attrs, atoms_of(on))}; }
@@ -27,8 +26,5 @@ ir::Function rewrite_calls(const ir::Function& function, const std::function<Val
 
 /// `e` with each block that it has of its own replaced.
 ir::Expr map_blocks(const ir::Expr& e, const std::function<ir::Let(const ir::Let&)>& change);
-
-/// How often each atom is an argument or a result.
-std::unordered_map<ir::Expr, int> count_uses(const ir::Function& function);
 
 }  // namespace ferrule::passes

@@ -19,10 +19,8 @@ class Selector {
 
   Value select() {
     if (!conv_ && !ir::match<ops::Matmul>(&site_.call)) return {};
-    DType dtype = site_.operands[0].dtype();
-    Value a = widened(site_.operands[0]), b = widened(site_.operands[1]);
-    if (conv_ && kernels::is_depthwise({site_.call.op, site_.call.attrs, {a.atom(), b.atom()}}))
-      return cast(dtype, call(*conv_, {a, b}));
+    if (kernels::is_depthwise(site_.call)) return {};
+    const Value &a = site_.operands[0], &b = site_.operands[1];
     if (Value exact =
             multiply_quantized(site_, target_, [&](const Value& left, const Value& right, const Value& zero) {
               ask({});
@@ -34,11 +32,11 @@ class Selector {
     if (!conv_ && is_used_once(a, b)) {
       Value terms =
           reshape(a, with_entry(with_entry(a.shape(), a.rank() - 2, a.dim(-1)), a.rank() - 1, 1)) * b;
-      return cast(dtype, reduce("add", terms, {terms.rank() - 2}));
+      return reduce("add", terms, {terms.rank() - 2});
     }
-    if (conv_) return cast(dtype, convolve_floats(a, b));
+    if (conv_) return convolve_floats(a, b);
     ask({});
-    return cast(dtype, multiply(a, b));
+    return multiply(a, b);
   }
 
  private:
@@ -96,7 +94,7 @@ class Selector {
     }
     std::optional<kernels::WinogradTile> tile = choose_winograd(flat, image, window);
     if (!tile) return convolve(x, w, x.scalar(0.0));
-    Value y = kernels::winograd_conv(flat, image, window, *tile,
+    Value y = kernels::winograd_conv(flat, image, window, *tile, target_,
                                      [&](const Value& a, const Value& b) { return multiply(a, b); });
     return conv_->axes() == 1 ? drop_axes(y, {1}) : y;
   }
@@ -146,8 +144,9 @@ class Selector {
 
 /// A GPU gives one block to each result of a reduction. With few results from many terms, partial results
 /// come first.
-Value reduce_in_two_steps(const Site& site) {
-  constexpr int64_t parts = 256, many_terms = 1 << 16;
+Value reduce_in_two_steps(const Site& site, const Target& target) {
+  constexpr int64_t parts = 256;
+  int64_t many_terms = target.large(1 << 16);
   std::optional<ops::Reduce> whole = ir::match<ops::Reduce>(&site.call);
   if (!whole) return {};
   Value x = site.operands[0];
@@ -171,7 +170,8 @@ Value reduce_in_two_steps(const Site& site) {
 ir::Function select_kernels(const ir::Function& function, const Target& target,
                             const SelectOptions& options) {
   // A GPU's generators take their operands as they are, and stage them in shared memory.
-  if (target.is_gpu()) return rewrite_calls(function, reduce_in_two_steps);
+  if (target.is_gpu())
+    return rewrite_calls(function, [&](const Site& site) { return reduce_in_two_steps(site, target); });
   return rewrite_calls(function, [&](const Site& site) { return Selector(site, target, options).select(); });
 }
 

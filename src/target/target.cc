@@ -53,7 +53,14 @@ Target describe_gpu(std::string_view name, std::string device, int compute_capab
 }  // namespace
 
 Target Target::named(std::string_view name) {
-  constexpr std::string_view separator = "/tiles=";
+  constexpr std::string_view separator = "/tiles=", tiny = "/tiny";
+  if (name.ends_with(tiny)) {
+    Target target = named(name.substr(0, name.size() - tiny.size()));
+    target.name = name;
+    target.l2_bytes = 4 << 10;
+    target.shrinkage = 128;
+    return target;
+  }
   if (size_t at = name.find(separator); at != std::string_view::npos) {
     Target code = named(name.substr(0, at)), target = named(name.substr(at + separator.size()));
     target.name = name;

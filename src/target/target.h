@@ -32,12 +32,18 @@ struct Target {
   int64_t shared_bytes = 0;  ///< For one block of threads.
   bool tensor_cores = false;
 
+  /// Divides the sizes at which kernels change their ways. It is 1 on every real machine.
+  int64_t shrinkage = 1;
+
   bool is_gpu() const { return !device.empty(); }
   int lanes(DType dtype) const { return vector_bytes / std::max(byte_size(dtype), 4); }
+  /// What counts as large here, if `size` does on a real machine.
+  int64_t large(int64_t size) const { return std::max<int64_t>(size / shrinkage, 1); }
 
   /// `cpu` is this machine. `x86-64-v2`, `x86-64-v3`, `x86-64-v4` and `aarch64` are classes of machines,
   /// as are `x86-64-v4+vnni` and `aarch64+dotprod`. `cuda`, `cuda-sm70` and `vulkan` are classes of GPUs.
   /// `A/tiles=B` takes B's figures and A's instructions, which lets one machine test every tiling.
+  /// `A/tiny` has a tiny cache and finds everything large, so small tests reach what only large models would.
   static Target named(std::string_view name);
 };
 

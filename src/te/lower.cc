@@ -4,6 +4,7 @@
 #include <set>
 
 #include "arith/rewrite.h"
+#include "loop/long_sum.h"
 
 namespace ferrule::te {
 namespace {
@@ -131,17 +132,25 @@ class Lowering {
   }
 
   Expr emit_reduction(const Expr& reduction, const Expr& mask, const std::vector<KeptRow>& kept) {
+    bool along_lanes = reduction->lanes == 1 && reduces_along_lanes(reduction, plan_.lanes);
+    Exprs extents = map(reduction_axes(reduction), [](const Expr& axis) { return axis->extent; });
+    return reduce_in_runs(b_, reduction, extents, along_lanes ? plan_.lanes : 1,
+                          [&](const Exprs& corner, const Exprs& box) {
+                            return emit_box(reduction, corner, box, along_lanes, mask, kept);
+                          });
+  }
+
+  Expr emit_box(const Expr& reduction, const Exprs& corner, const Exprs& extents, bool along_lanes,
+                const Expr& mask, const std::vector<KeptRow>& kept) {
     auto combine = static_cast<Op>(reduction->value);
     Expr identity = identity_of(combine, reduction->dtype);
-    Exprs axes = reduction_axes(reduction);
-    bool along_lanes = reduction->lanes == 1 && reduces_along_lanes(reduction, plan_.lanes);
-
     std::map<int, Expr> totals;  // One for each width of vector.
-    for (int lanes : along_lanes ? widths(axes.back()->extent) : std::set{reduction->lanes}) {
+    for (int lanes : along_lanes ? widths(extents.back()) : std::set{reduction->lanes}) {
       totals[lanes] = b_.local("total", identity, lanes);
     }
-    auto accumulate = [&](const Exprs& index, const Expr& active) {
-      arith::Substitution at = pair_up(axes, index);
+    auto accumulate = [&](Exprs index, const Expr& active) {
+      std::ranges::transform(index, corner, index.begin(), std::plus());
+      arith::Substitution at = pair_up(reduction_axes(reduction), index);
       for (const KeptRow& keep : kept) {
         Expr term = b_.let("term", if_then_else(active, substitute(keep.term, at), like(keep.term, 0)));
         b_.store(keep.row, index[0], term, active);
@@ -152,7 +161,6 @@ class Lowering {
       b_.assign(total, apply(combine, {total, if_then_else(active, term, identity)}));
     };
 
-    Exprs extents = map(axes, [](const Expr& axis) { return axis->extent; });
     if (!along_lanes) {
       b_.nest(extents, [&](const Exprs& index) {
         accumulate(index, reduction->lanes > 1 ? mask : arith::boolean(true));

@@ -79,9 +79,6 @@ Expr reduce(Op combine, const Exprs& extents, const std::function<Expr(const Ind
   Expr body = term(axes);
   std::erase(axes, 0);
   DType carried = combine == Op::Add || combine == Op::Mul ? accumulator_of(body->dtype) : body->dtype;
-  // A very long f32 sum grows until it swallows its terms.
-  if (combine == Op::Add && carried == DType::F32 && estimate(product(extents)) > 1 << 17)
-    carried = DType::F64;
   return cast(body->dtype, arith::reduce(combine, cast(carried, body), axes));
 }
 

@@ -104,23 +104,46 @@ TEST(BatchRecurrences, LeavesAProductThatWaitsForItself) {
 
 constexpr const char* window = "strides=[1], dilations=[1]";
 
-TEST(Simplify, FoldsBatchNormAndPaddingIntoAConvolution) {
+TEST(Simplify, FoldsPaddingIntoAConvolution) {
   expect_pass(passes::simplify,
               fmt::format(R"((%x: f32[n, 9, 1]) {{
       %padded = pad(%x, f32[]{{0}}, before=[0, 1, 0], after=[0, 2, 0])
-      %y = add(conv(%padded, f32[2, 1, 2]{{1, 2, 3, 4}}, {}, before=[1], after=[0]), f32[2]{{1, 2}})
-      return add(mul(%y, f32[2]{{10, 100}}), f32[2]{{5, 5}})
+      return conv(%padded, f32[2, 1, 2]{{1, 2, 3, 4}}, {}, before=[1], after=[0])
     }})",
                           window),
               fmt::format(R"((%x: f32[n, 9, 1]) {{
-      return add(conv(%x, f32[2, 1, 2]{{10, 200, 30, 400}}, {}, before=[2], after=[2]), f32[2]{{15, 205}})
+      return conv(%x, f32[2, 1, 2]{{1, 2, 3, 4}}, {}, before=[2], after=[2])
     }})",
                           window));
 }
 
-TEST(Simplify, LeavesAProductThatIsUsedTwice) {
-  std::string program = "(%x: f32[n, 1]) { %y = matmul(%x, f32[1, 2]{1, 2}) return mul(%y, f32[]{3}), %y }";
+TEST(Simplify, LeavesAScaleOutOfTheWeights) {
+  std::string program = "(%x: f32[n, 1]) { return mul(matmul(%x, f32[1, 2]{1, 2}), f32[]{3}) }";
   expect_pass(passes::simplify, program, program);
+}
+
+auto widening_for(const char* target) {
+  return [target](const ir::Function& function) {
+    return passes::normalize(passes::widen_halves(as_module(function), Target::named(target))).main();
+  };
+}
+
+TEST(WidenHalves, RoundsOnlyAtCastsAndResults) {
+  expect_pass(widening_for("cpu"), R"((%x: f16[n], %y: f32[n]) {
+      %declared = float.declare(%y, to=f16)
+      %rounded = cast(%y, to=f16)
+      return div(mul(%x, %declared), %rounded)
+    })",
+              R"((%x: f16[n], %y: f32[n]) {
+      %rounded = cast(%y, to=f16)
+      return cast(div(mul(cast(%x, to=f32), %y), cast(%rounded, to=f32)), to=f16)
+    })");
+}
+
+TEST(WidenHalves, LeavesALookupAndAMatmulOfAGpu) {
+  std::string program =
+      "(%table: f16[9, 4], %i: i64[n], %w: f16[4, 4]) { return matmul(take(%table, %i), %w) }";
+  expect_pass(widening_for("cuda"), program, program);
 }
 
 /// The operators of each kernel, after the whole pipeline.

@@ -1,3 +1,5 @@
+from collections import Counter, defaultdict
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from programs import parse
 
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=150, help="how many random graphs to check")
+    parser.addoption("--networks", type=int, help="how many random networks; by default, enough to meet every generator")
     parser.addoption("--programs", type=int, default=100, help="how many random programs to check")
     parser.addoption("--schedules", type=int, default=120, help="how many random schedules to check")
     parser.addoption("--first-graph", type=int, default=0, help="the first random graph's number")
@@ -24,6 +27,16 @@ def pytest_runtest_setup(item):
         pytest.skip("a sanitizer would get in its way")
     if item.get_closest_marker("models") and not item.config.getoption("models"):
         pytest.skip("it downloads a pretrained model; run ./dev test --models")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    met = defaultdict(Counter)
+    for report in terminalreporter.getreports("passed") if config.getoption("networks") else ():
+        for generator, kind in dict(report.user_properties).get("generators", ()):
+            met[generator][kind] += 1
+    for generator, kinds in sorted(met.items()):
+        counts = ", ".join(f"{kind} {count}" for kind, count in sorted(kinds.items()))
+        terminalreporter.write_line(f"{generator} was met {kinds.total()} times: {counts}")
 
 
 @pytest.fixture(autouse=True)

@@ -69,7 +69,10 @@ def run_peer(model, feeds):
 
 
 def assert_close(got, want, tolerance=2e-5):
-    """Floats may differ by the rounding of a reordered sum, which scales with the largest element."""
+    """Floats may differ by the rounding of a reordered sum, which scales with its terms.
+
+    Those are taken to be ten times the median element, so a few large elements excuse nothing in the rest.
+    """
     for ours, theirs in zip(got, want, strict=True):
         if isinstance(ours, list):
             assert_close(ours, theirs, tolerance)
@@ -80,8 +83,10 @@ def assert_close(got, want, tolerance=2e-5):
             np.testing.assert_array_equal(ours, theirs)
         else:
             ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1e-3)
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale)
+            sizes = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0))
+            terms = 10 * np.median(sizes[sizes > 0]) if sizes.any() else 1e-3
+            scale = np.minimum(sizes + terms, sizes.max(initial=1e-3))
+            np.testing.assert_allclose(ours / scale, theirs / scale, rtol=0, atol=tolerance)
 
 
 def check(graph, *outputs, target="cpu", want=None, feeds=(), tolerance=2e-5):
@@ -99,10 +104,18 @@ def check(graph, *outputs, target="cpu", want=None, feeds=(), tolerance=2e-5):
     return compiled
 
 
+def _options(target):
+    return _core.make_options(target, "auto", {}, [], "main", [], "", 0, False, True)
+
+
+def generators_met(model, target="cpu"):
+    """For each kernel, its generator's name paired with each kind of its operands."""
+    return _core.generators_met(model.SerializeToString(), _options(target))
+
+
 def launched_kernels(model, target="cpu"):
     """The text of each fused function in the optimised program."""
-    options = _core.make_options(target, "auto", {}, [], "main", [], "", 0, False, True)
-    return str(_core.lower(model.SerializeToString(), options, True)).split("fused")[1:]
+    return str(_core.lower(model.SerializeToString(), _options(target), True)).split("fused")[1:]
 
 
 def dense_layer(width=8, seed=0):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from graphs import Graph, check, launched_kernels, normal
+from graphs import Graph, check, generators_met, launched_kernels, normal
 
 BYTES = list(itertools.product([np.uint8, np.int8], repeat=2))
 
@@ -102,6 +102,17 @@ def test_only_scales_that_leave_the_sum_allow_integers(rng, axis, integer_kernel
     g, *outputs = dequantized_layers(rng, axis)
     kernels = launched_kernels(g.model(*outputs), "x86-64-v4+vnni")
     assert sum("interleave=4" in kernel for kernel in kernels) == integer_kernels
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_pointwise_into_depthwise(target, rng, dtype):
+    g, zero = Graph(), dtype(9)
+    x = g.DequantizeLinear(g.input(levels(rng, dtype, 1, 24, 80, 80)), 0.5, zero)
+    wide = g.Conv(x, g.DequantizeLinear(levels(rng, np.int8, 72, 24, 1, 1), 0.25))
+    wide = g.DequantizeLinear(g.QuantizeLinear(wide, 256.0, zero), 256.0, zero)
+    y = g.Conv(wide, g.DequantizeLinear(levels(rng, np.int8, 72, 1, 3, 3), 0.25), group=72, pads=[1, 1, 1, 1])
+    check(g, y, target=target)  # The scales are powers of two, so nothing is rounded by chance.
+    assert any(name == "pointwise_depthwise" and "x" in kind for name, kind in generators_met(g.model(y), target))
 
 
 def test_a_dequantized_sum_too_long_for_32_bits(target):

@@ -21,6 +21,17 @@ def test_image_classifier(target, name):
     assert_matches(zoo.ALL[name].path(), [zoo.ALL[name].feeds()], target=target)
 
 
+@pytest.mark.parametrize("name", ["resnet50_int8", "mobilenet_v2_int8", "efficientnet_b0_int8"])
+def test_quantised_classifier(name):
+    """One level that rounds the other way moves all after it, so the bound is how far the peer's own
+    optimisations move its result."""
+    path, feeds = zoo.ALL[name].path(), zoo.ALL[name].feeds()
+    (want,) = run_peer(onnx.load(path), feeds)
+    bound = 2 * relative_error(open_peer(path, threads=2).run(None, feeds)[0], want)
+    for tiles in ["x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4+vnni", "aarch64", "aarch64+dotprod"]:
+        assert relative_error(compile_for(path, f"cpu/tiles={tiles}").run(feeds)[0], want) <= bound, tiles
+
+
 def test_minilm_compiled_once_for_every_size(target):
     sizes = [(batch, length) for batch in (1, 3) for length in (1, 17, 128)]
     assert_matches(

@@ -8,7 +8,8 @@ import pytest
 from onnx import TensorProto
 
 import ferrule
-from graphs import Graph, check
+from devices import GPUS, compile_for
+from graphs import Graph, assert_close, check
 
 SPECIAL = np.float32(
     [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-40, 1, -1, 88.7, 88.8, -103.9, -104, -200, 3e38, -3e38]
@@ -77,14 +78,49 @@ def test_nan_survives_relu_and_reductions():
     )
 
 
-def test_a_very_long_sum_stays_accurate(rng):
+@pytest.mark.parametrize("shape", [None, ["n", 4], ["n", "m"]], ids=["fixed", "open", "both open"])
+def test_a_very_long_sum_stays_accurate(rng, shape):
     g = Graph()
-    x = g.input(rng.uniform(5, 6, (2**22, 4)).astype(np.float32))
+    x = g.input(rng.uniform(5, 6, (2**22, 4)).astype(np.float32), shape)
 
     def want(x):
         return [x.sum(axis, np.float64, keepdims=True).astype(np.float32) for axis in (0, None)]
 
-    check(g, g.ReduceSum(x, [0]), g.ReduceSum(x), want=want)
+    check(g, g.ReduceSum(x, [0]), g.ReduceSum(x), want=want, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("op", ["ReduceMean", "InstanceNormalization", "Softmax", "MatMul", "Conv"])
+def test_sums_over_open_sizes(target, rng, op):
+    """A plain f32 sum of these terms, which are all alike, is off by 1e-4 or more."""
+    if target in GPUS and op in ("MatMul", "Conv"):
+        pytest.skip("a GPU's tile takes its whole depth in one sum, whether that is fixed or open")
+    g, x = Graph(), (rng.integers(180, 220, (1, 4, 2**18)) / 255).astype(np.float32)
+    name, exact = g.input(x, [1, 4, "n"]), x.astype(np.float64)
+    mean, gram = exact.mean(2, keepdims=True), exact @ exact.mT
+    y, want = {
+        "ReduceMean": lambda: (g.ReduceMean(name, [2]), mean),
+        "InstanceNormalization": lambda: (
+            g.InstanceNormalization(name, np.ones(4, np.float32), np.ones(4, np.float32)),
+            (exact - mean) / np.sqrt(exact.var(2, keepdims=True) + 1e-5) + 1,
+        ),
+        "Softmax": lambda: (g.Softmax(name), np.exp(exact) / np.exp(exact).sum(2, keepdims=True)),
+        "MatMul": lambda: (g.MatMul(name, g.Transpose(name, perm=[0, 2, 1])), gram),
+        "Conv": lambda: (g.Conv(g.Transpose(name, perm=[1, 2, 0]), g.Transpose(name, perm=[1, 2, 0])), gram.T),
+    }[op]()
+    assert_close(compile_for(g.model(y), target).run(g.feeds), [want.astype(np.float32)], 1e-5)
+
+
+def test_infinities_in_a_long_sum():
+    g, x = Graph(), np.ones((3, 100_000), np.float32)
+    x[0, 5], x[1, -5], x[1, 9] = np.inf, np.inf, -np.inf
+    check(g, g.ReduceSum(g.input(x, [3, "n"]), [1], keepdims=0), want=lambda x: [np.float32([np.inf, np.nan, 1e5])])
+
+
+@pytest.mark.parametrize("scale", [3e38, np.inf, 0.0, 1e-42])
+def test_a_scale_applies_to_the_sum_and_not_to_its_terms(scale):
+    g = Graph()
+    x, weights = g.input(np.ones((3, 2), np.float32)), np.float32([[2, 3e38, 1e-3], [-1.75, 3e38, 1e-3]])
+    check(g, g.Mul(g.Add(g.MatMul(x, weights), np.float32([0, 1, 1])), scale), tolerance=1e-7)
 
 
 @pytest.mark.parametrize("exponent", [0.0, 0.5, -1.0, 2.0, 3.0, 2.5])

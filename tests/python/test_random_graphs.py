@@ -13,7 +13,7 @@ from graphs import TARGETS, Graph, check, normal, run_peer
 
 TOLERANCE = 2e-4  # Rounding errors compound over up to 17 operators.
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 35]
-DTYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "i8", "i4", "i2", "i1", "u1", "u2", "?")]
+DTYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "i8", "i4", "i2", "i1", "u1", "u2", "u4", "u8", "?")]
 FAVOURITES = [
     *["round_binary"] * 3,
     "round_unary",
@@ -296,5 +296,5 @@ def pytest_generate_tests(metafunc):
 
 def test_random_graph(seed):
     graph = RandomGraph(seed)
-    target = TARGETS[seed % len(TARGETS)]
+    target = TARGETS[seed % len(TARGETS)] + "/tiny" * (seed // len(TARGETS) % 2)
     check(graph.g, *graph.outputs, target=target, feeds=graph.other_feeds(), tolerance=TOLERANCE)

@@ -83,9 +83,10 @@ int vector_lanes(const Assignment& work, const Target& target) {
 }
 
 /// Takes outer axes until there are surely enough pieces, but none beyond `limit`.
-void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, te::LoopPlan& plan) {
-  constexpr int64_t enough = 32, piece_size = 1024;
-  int64_t pieces = 1;
+void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, const Target& target,
+                          te::LoopPlan& plan) {
+  constexpr int64_t enough = 32;
+  int64_t piece_size = target.large(1024), pieces = 1;
   size_t& count = plan.parallel_axes;
   for (; count < limit && pieces < enough && work.axes[count] != plan.vector_axis; ++count) {
     pieces *= as_int(work.axes[count]->extent).value_or(1);  // A symbolic size, such as a batch, is often 1.
@@ -132,7 +133,8 @@ void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Th
 
   if (threading == Threading::Parallel) {
     plan.cycles = total_instructions(work, reductions) / plan.lanes;
-    choose_parallel_axes(work, reductions.empty() ? work.axes.size() : outer, !reductions.empty(), plan);
+    choose_parallel_axes(work, reductions.empty() ? work.axes.size() : outer, !reductions.empty(), target,
+                         plan);
   }
   te::lower(b, work, plan);
 }

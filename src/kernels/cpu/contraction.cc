@@ -19,7 +19,7 @@ class ContractionWriter {
         target_(target),
         dtype_(c.interleave > 1 ? DType::I32 : c.panels.dtype()),
         lanes_(target.lanes(dtype_)),
-        width_(c.panels.dim(-1)->value / c.interleave),
+        width_(c.panel_width()),
         height_(most_tile_rows(ceil_div(width_, lanes_), target)),
         steps_(with_entry(c.depth, std::ssize(c.depth) - 1, c.depth.back() / c.interleave)) {
     if (c.tiling.tile_rows > 0) height_ = std::min(height_, c.tiling.tile_rows);
@@ -88,13 +88,21 @@ class ContractionWriter {
   }
 
   /// How much of the outermost loop of the depth a block takes at a time. That part of a panel, and the next
-  /// on its way in, must leave room in the cache for the rows.
+  /// on its way in, must leave room in the cache for the rows. Each part's sums start from zero, so parts
+  /// also keep a long sum of floats from swallowing its terms.
   Expr choose_part_length() const {
-    if (!is_const(product(steps_)) || is_true(c_.rows <= height_)) return steps_[0];
-    int64_t bytes = product(steps_)->value * width_ * byte_size(dtype_);
-    int64_t parts = c_.tiling.depth_parts > 0 ? c_.tiling.depth_parts : ceil_div(bytes, target_.l2_bytes / 4);
-    int64_t unit = steps_.size() == 1 ? Tile::unrolled_steps : 1;
-    return min(round_up(ceil_div(steps_[0]->value, std::max<int64_t>(parts, 1)), unit), steps_[0]);
+    std::optional<int64_t> inner = as_int(product(sublist(steps_, 1, std::ssize(steps_))));
+    if (!inner) return 1;
+    int64_t longest = is_float(dtype_) ? target_.large(4096) : INT32_MAX;
+    if (!is_true(c_.rows <= height_) && c_.tiling.depth_parts <= 0)
+      longest = std::min(longest, target_.l2_bytes / 4 / (width_ * byte_size(dtype_)));
+    longest = std::max<int64_t>(longest, 1);
+    int64_t length = ceil_div(longest, std::max<int64_t>(*inner, 1));
+    if (std::optional<int64_t> known = as_int(steps_[0]))
+      length =
+          ceil_div(*known, std::max({ceil_div(*known * *inner, longest), c_.tiling.depth_parts, int64_t{1}}));
+    length = round_up(length, steps_.size() == 1 ? Tile::unrolled_steps : 1);
+    return is_true(steps_[0] <= length) ? steps_[0] : length;
   }
 
   bool has_parts() const { return part_length_ != steps_[0]; }
@@ -146,7 +154,7 @@ class ContractionWriter {
   void multiply_panel(const Expr& panel, const Expr& tiles, const EvenSplit& split, const Expr& first_tile,
                       const Expr& origin) {
     panel_ = panel;
-    Expr parts = has_parts() ? ceil_div(steps_[0], part_length_) : 1;
+    Expr parts = has_parts() ? max(ceil_div(steps_[0], part_length_), 1) : 1;
     b_.loop("part", parts, [&](const Expr& part) {
       b_.loop("tile", tiles, [&](const Expr& tile) {
         Expr row = b_.let_index("row", origin + split.start(first_tile + tile), c_.rows);
@@ -211,7 +219,8 @@ class ContractionWriter {
   void prefetch(const Expr& next, const Expr& tile, const Expr& round) {
     int64_t consumed = ceil_div(Tile::unrolled_steps * width_ * byte_size(dtype_), cache_line);
     int64_t lines = ceil_div(consumed, ceil_div(as_int(c_.rows).value_or(INT32_MAX), height_));
-    Expr rounds = ceil_div(product(with_entry(steps_, 0, part_length_)), Tile::unrolled_steps);
+    Expr rounds =
+        ceil_div(product(with_entry(steps_, 0, min(part_length_, steps_[0]))), Tile::unrolled_steps);
     Expr step = min(tile, ceil_div(consumed, lines) - 1) * rounds + round;
     for (int64_t i = 0; i < lines; ++i)
       b_.prefetch(next->args[0], next->args[1] + (step * lines + i) * (cache_line / byte_size(next->dtype)));

@@ -57,6 +57,9 @@ struct Contraction {
                      const Expr& mask)>
       finish;
   bool finishes_whole_panels = true;  ///< Or else one register's worth at a time.
+
+  /// In columns.
+  int64_t panel_width() const { return panels.dim(-1)->value / interleave; }
 };
 
 /// The whole result, on all threads.

@@ -47,8 +47,7 @@ class DepthwiseWriter {
     Contraction matmul =
         ir::decode_attrs<PackedMatmul>(call.attrs).contraction(group_.operands_of(call), x_.shape());
     Group::Follower pixel = group_.follower(binding, group_.anchor()->args[0]);
-    int64_t panel_width = matmul.panels.dim(-1)->value, all = x_.dim(3)->value,
-            panels = ceil_div(all, panel_width);
+    int64_t panel_width = matmul.panel_width(), all = x_.dim(3)->value, panels = ceil_div(all, panel_width);
     // Each thread keeps to its own band of lines. But neighbouring bands both compute the lines that they
     // share, so a low image is divided by its panels as far as they go.
     constexpr int64_t lines_for_each_shared = 6;
@@ -89,7 +88,7 @@ class DepthwiseWriter {
     auto slots = static_cast<int64_t>(std::bit_ceil<uint64_t>(window_lines()));
     Expr ring = b_.scratch("ring", x_.dtype(), slots * image[2] * channels);
     channels_ = channels;
-    first_channel_ = band.panel * whole.panels.dim(-1);
+    first_channel_ = band.panel * whole.panel_width();
     auto place = [&](const Index& i) {
       return (i[1] % slots * image[2] + i[2]) * channels + i[3] - first_channel_;
     };

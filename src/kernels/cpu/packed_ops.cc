@@ -12,21 +12,6 @@ std::vector<T> drop_last(const std::vector<T>& items, int64_t count) {
   return sublist(items, 0, std::ssize(items) - count);
 }
 
-/// Checks that the second operand is panels with this many columns.
-void require_panels(const Packed& op, ir::TypeContext& ctx, const Expr& columns) {
-  ctx.require_rank(1, 3);
-  ctx.require_dtype(!is_half(ctx[1].dtype), 1, "wider than 16 bits if a float");
-  for (size_t i = 0; i < 2 && op.interleave != 1; ++i) {
-    ctx.require_dtype(
-        is_integer(ctx[i].dtype) && 4 / byte_size(ctx[i].dtype) == op.interleave && op.interleave > 1, i,
-        "an integer of 32 / interleave bits");
-  }
-  int64_t length = as_int(ctx[1].dim(-1)).value_or(0), width = length / op.interleave;
-  if (width < 1 || width > 256 || length % op.interleave != 0)
-    throw ctx.error("panels must have a fixed width of 1 to 256");
-  ctx.unify(ctx[1].dim(-3), ceil_div(columns, width), "the numbers of panels");
-}
-
 /// Infers `plain` for a second operand of shape `unpacked`.
 template <class Op>
 ir::TensorInfo infer_unpacked(const Packed& op, const Op& plain, ir::TypeContext& ctx,
@@ -55,6 +40,20 @@ Expr panel_element(const Packed& op, const te::Tensor& panels, const Index& batc
 
 }  // namespace
 
+void require_panels(const Packed& op, ir::TypeContext& ctx, size_t operand, const Expr& columns) {
+  ctx.require_rank(operand, 3);
+  ctx.require_dtype(!is_half(ctx[operand].dtype), operand, "wider than 16 bits if a float");
+  for (size_t i = 0; i < 2 && op.interleave != 1; ++i) {
+    ctx.require_dtype(
+        is_integer(ctx[i].dtype) && 4 / byte_size(ctx[i].dtype) == op.interleave && op.interleave > 1, i,
+        "an integer of 32 / interleave bits");
+  }
+  int64_t length = as_int(ctx[operand].dim(-1)).value_or(0), width = length / op.interleave;
+  if (width < 1 || width > 256 || length % op.interleave != 0)
+    throw ctx.error("panels must have a fixed width of 1 to 256");
+  ctx.unify(ctx[operand].dim(-3), ceil_div(columns, width), "the numbers of panels");
+}
+
 ops::Value pack_panels(const ops::Value& matrix, int64_t width, int64_t interleave) {
   int64_t depth_axis = matrix.rank() - 2;
   Expr panels = ceil_div(matrix.dim(-1), width), steps = matrix.dim(-2) / interleave;
@@ -74,7 +73,7 @@ Index position_in(const Exprs& result, const Index& batch, const Expr& row, cons
 
 ir::TensorInfo PackedMatmul::infer(ir::TypeContext& ctx) const {
   ctx.require_length(columns.size(), 1, "columns");
-  require_panels(*this, ctx, columns[0]);
+  require_panels(*this, ctx, 1, columns[0]);
   return infer_unpacked(*this, ops::Matmul(), ctx,
                         concat(drop_last(ctx[1].shape, 3), {ctx[1].dim(-2) * interleave, columns[0]}));
 }
@@ -125,7 +124,7 @@ ops::Conv PackedConv::plain(const Expr& groups) const {
 ir::TensorInfo PackedConv::infer(ir::TypeContext& ctx) const {
   ctx.require_length(ctx[1].shape.size(), 4, "the shape of the panels");
   ir::TensorInfo result = infer_unpacked(*this, plain(ctx[1].dim(0)), ctx, weights);
-  require_panels(*this, ctx, weights.back() / ctx[1].dim(0));
+  require_panels(*this, ctx, 1, weights.back() / ctx[1].dim(0));
   ctx.require(eq(weights[weights.size() - 2] % interleave, 0),
               "a group's channels must be a multiple of interleave");
   ctx.unify(ctx[1].dim(2) * interleave, product(drop_last(weights, 1)),

@@ -22,6 +22,9 @@ struct Packed : Tiling {
 /// panel with zeros. These are ordinary operators, so they fold for weights and fuse for anything else.
 ops::Value pack_panels(const ops::Value& matrix, int64_t width, int64_t interleave);
 
+/// Checks that an operand is panels with this many columns.
+void require_panels(const Packed& op, ir::TypeContext& ctx, size_t operand, const Expr& columns);
+
 struct PackedMatmul : Packed {
   static constexpr const char* name = "packed_matmul";
   static constexpr ir::Fusion fusion = ir::Fusion::Contraction;

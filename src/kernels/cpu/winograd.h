@@ -3,7 +3,11 @@
 // Winograd's minimal filtering. Along an axis with r taps, a tile of m results comes from m + r - 1 products
 // per channel pair, not m r. The input is cut into overlapping patches of that side and transformed, each
 // component of a patch is an ordinary matmul, and a last transform gives the tiles.
+//
+// That mixes all of a patch into each of its results, and relies on the rest to cancel. Where it would not,
+// the tile is computed again the direct way, so a pixel moves only the results whose window holds it.
 
+#include "kernels/cpu/toom_cook.h"
 #include "kernels/group.h"
 #include "ops/compose.h"
 #include "ops/window.h"
@@ -21,6 +25,12 @@ struct WinogradTile {
 
   int64_t side(int64_t axis) const { return tile[axis] + taps[axis] - 1; }
   int64_t components() const { return side(0) * side(1); }
+  ToomCook along(int64_t axis) const { return {tile[axis], taps[axis]}; }
+  PatchTransform transform(Matrix ToomCook::* which) const { return {along(0).*which, along(1).*which}; }
+
+  /// Of an image that is padded with zeros, `before` of them in front.
+  Expr patch_element(const te::Tensor& x, const Exprs& before, const Index& patch, const Expr& row,
+                     const Expr& column, const Expr& channel) const;
 };
 
 /// The tiles that are accurate enough for this convolution; none if the algorithm does not apply.
@@ -32,7 +42,7 @@ std::optional<WinogradTile> choose_winograd_tile(const ops::Conv& conv, const op
 
 /// The convolution, with `multiply` for its matmul.
 ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::Value& weights,
-                         const WinogradTile& shape,
+                         const WinogradTile& shape, const Target& target,
                          const std::function<ops::Value(const ops::Value&, const ops::Value&)>& multiply);
 
 /// From [batch, height, width, channel] to [batch, tile row, tile column, component, channel].
@@ -50,19 +60,19 @@ struct WinogradInput : WinogradTile {
   ir::TensorInfo infer(ir::TypeContext& ctx) const;
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
-
-  Expr patch_element(const te::Tensor& x, const Index& patch, const Expr& row, const Expr& column,
-                     const Expr& channel) const;
 };
 
-/// From [batch, tile row, tile column, component, channel] to [batch, height, width, channel].
+/// From [batch, tile row, tile column, component, channel] to [batch, height, width, channel]. Two more
+/// operands, the image and the panels of the plain weights, are for the tiles that must be computed directly.
 struct WinogradOutput : WinogradTile {
   static constexpr const char* name = "winograd_output";
   static constexpr ir::Fusion fusion = ir::Fusion::Contraction;
-  Exprs size;  ///< The height and width.
+  Exprs size;    ///< The height and width.
+  Exprs before;  ///< The image's padding.
   static void fields(auto&& f) {
     WinogradTile::fields(f);
     f("size", &WinogradOutput::size);
+    f("before", &WinogradOutput::before);
   }
 
   ir::TensorInfo infer(ir::TypeContext& ctx) const;

@@ -54,22 +54,31 @@ Product conv_product(const ops::Conv& conv, const te::Tensor& x, const te::Tenso
   return p;
 }
 
+Product product_of(const Group& group) {
+  std::optional<ops::Conv> conv = ir::match<ops::Conv>(group.anchor());
+  te::Tensors x = group.anchor_operands();
+  return conv ? conv_product(*conv, x[0], x[1], group.anchor_shape())
+              : matmul_product(x[0], x[1], group.anchor_shape());
+}
+
 }  // namespace
 
-bool generate_contraction(loop::Builder& b, const Group& group, const Target& target) {
-  std::optional<ops::Conv> conv = ir::match<ops::Conv>(group.anchor());
-  if (!conv && !ir::match<ops::Matmul>(group.anchor())) return false;
-  te::Tensors x = group.anchor_operands();
-  Product p = conv ? conv_product(*conv, x[0], x[1], group.anchor_shape())
-                   : matmul_product(x[0], x[1], group.anchor_shape());
-  // A tile would be mostly padding, as in a depthwise convolution or a product with one vector.
-  if (is_true(p.rows < 4 || p.columns < 4 || p.depth < 2)) return false;
-  if (target.tensor_cores && is_half(p.dtype)) {
-    multiply_on_tensor_cores(b, p, group, target);
-  } else {
-    multiply_in_registers(b, p, group);
-  }
-  return true;
+bool suits_tiles(const Group& group, const Target& /*target*/) {
+  if (!ir::match<ops::Conv>(group.anchor()) && !ir::match<ops::Matmul>(group.anchor())) return false;
+  Product p = product_of(group);
+  return !is_true(p.rows < 4 || p.columns < 4 || p.depth < 2);
+}
+
+bool suits_tensor_cores(const Group& group, const Target& target) {
+  return target.tensor_cores && suits_tiles(group, target);
+}
+
+void generate_in_registers(loop::Builder& b, const Group& group, const Target& /*target*/) {
+  multiply_in_registers(b, product_of(group), group);
+}
+
+void generate_on_tensor_cores(loop::Builder& b, const Group& group, const Target& target) {
+  multiply_on_tensor_cores(b, product_of(group), group, target);
 }
 
 }  // namespace ferrule::kernels::gpu

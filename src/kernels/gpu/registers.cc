@@ -51,8 +51,7 @@ class Slab {
 };
 
 /// The most sums a side that still leaves a block for each multiprocessor, and pads little.
-int choose_square(const Product& p) {
-  constexpr int64_t enough_blocks = 96;
+int choose_square(const Product& p, int64_t enough_blocks) {
   int each = byte_size(p.dtype) > 4 ? 4 : 8;
   while (each > 1 && (p.tiles(each * side) < (each > 2 ? enough_blocks : 1) ||
                       is_true(2 * p.rows <= each * side || 2 * p.columns <= each * side)))
@@ -63,7 +62,7 @@ int choose_square(const Product& p) {
 }  // namespace
 
 void multiply_in_registers(loop::Builder& b, const Product& product, const Group& group) {
-  const int each = choose_square(product), size = each * side, depth = each == 8 ? 8 : 16;
+  const int each = choose_square(product, b.large(96)), size = each * side, depth = each == 8 ? 8 : 16;
   Tile::for_each(b, product, size, square_threads, [&](const Tile& tile) {
     Slab left(b, product, size, depth, [&](const Expr& row, const Expr& k) { return tile.left(row, k); });
     Slab right(b, product, size, depth,

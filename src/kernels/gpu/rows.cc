@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "arith/rewrite.h"
+#include "loop/long_sum.h"
 #include "loop/team.h"
 
 namespace ferrule::kernels::gpu {
@@ -40,13 +41,16 @@ loop::Team choose_team(const Exprs& reductions, const Expr& rows, const Expr& ro
   return {power_of_two_for(length / terms_per_thread, row_block_threads / across), across};
 }
 
-/// Shares out the positions in `axes` among a team.
-void for_each_share(loop::Builder& b, loop::Team team, const Exprs& axes,
-                    const std::function<void(const arith::Substitution&)>& body) {
+/// How many of the positions in `axes` fall to each member of a team.
+Expr steps_of(loop::Team team, const Exprs& axes) { return ceil_div(product(extents_of(axes)), team.size); }
+
+/// Visits this member's positions, for `steps` of them from the `first`.
+void for_each_share(loop::Builder& b, loop::Team team, const Exprs& axes, const Expr& first,
+                    const Expr& steps, const std::function<void(const arith::Substitution&)>& body) {
   Exprs extents = extents_of(axes);
   Expr count = product(extents);
-  b.loop("step", ceil_div(count, team.size), [&](const Expr& step) {
-    Expr position = step * team.size + team.rank(b);
+  b.loop("step", steps, [&](const Expr& step) {
+    Expr position = (first + step) * team.size + team.rank(b);
     b.when(position < count,
            [&] { body(pair_up(axes, unflatten(b.let_index("k", position, count), extents))); });
   });
@@ -54,10 +58,15 @@ void for_each_share(loop::Builder& b, loop::Team team, const Exprs& axes,
 
 Expr reduce_together(loop::Builder& b, loop::Team team, const Expr& reduction) {
   auto op = static_cast<Op>(reduction->value);
-  Expr total = b.local("total", identity_of(op, reduction->dtype));
-  for_each_share(b, team, te::reduction_axes(reduction), [&](const arith::Substitution& at) {
-    b.assign(total, apply(op, {total, te::compute_reductions(b, substitute(reduction->args[0], at))}));
-  });
+  Exprs axes = te::reduction_axes(reduction);
+  auto reduce_steps = [&](const Exprs& first, const Exprs& steps) {
+    Expr own = b.local("own", identity_of(op, reduction->dtype));
+    for_each_share(b, team, axes, first[0], steps[0], [&](const arith::Substitution& at) {
+      b.assign(own, apply(op, {own, te::compute_reductions(b, substitute(reduction->args[0], at))}));
+    });
+    return own;
+  };
+  Expr total = b.local("total", reduce_in_runs(b, reduction, {steps_of(team, axes)}, 1, reduce_steps));
   all_reduce(b, team, {total},
              [op](const Exprs& left, const Exprs& right) { return Exprs{apply(op, {left[0], right[0]})}; });
   return total;
@@ -90,7 +99,7 @@ void lower_by_rows(loop::Builder& b, te::Assignment work) {
     while (std::optional<Expr> reduction = te::next_reduction(own.value, within))
       own.value = substitute(own.value, *reduction, reduce_together(b, team, *reduction));
     b.when(row < rows, [&] {
-      for_each_share(b, team, within, [&](const arith::Substitution& at) {
+      for_each_share(b, team, within, 0, steps_of(team, within), [&](const arith::Substitution& at) {
         b.store(own.buffer, substitute(own.offset, at), substitute(own.value, at));
       });
     });

@@ -1,0 +1,66 @@
+"""Each kernel generator, on each kind of operand that it accepts, in random networks under a tiny target.
+
+`./dev test -k generator --networks 5000` runs more of them, and counts how often each generator was met.
+"""
+
+import numpy as np
+import pytest
+
+from devices import compile_for
+from ferrule import _core
+from graphs import assert_close, generators_met
+from random_networks import RandomNetwork
+
+OFFERED = _core.generators_offered()
+LAYERS = {
+    "loops": "loops",
+    "matmul": "matmul",
+    "attention": "attention",
+    "convolution": "convolution",
+    "winograd_input": "winograd",
+    "winograd_output": "winograd",
+    "winograd_by_blocks": "winograd",
+    "depthwise": "depthwise",
+    "pointwise_depthwise": "separable",
+    "scheduled": "rows",
+    "gpu_loops": "loops",
+    "gpu_tensor_cores": "matmul convolution",
+    "gpu_registers": "matmul convolution",
+    "gpu_rows": "rows",
+}
+DOT_PRODUCTS = {"u8x4": "x86-64-v4+vnni", "i8x4": "aarch64+dotprod", "i16x2": "x86-64-v3"}
+# A GPU rounds the operands and the result of each 16-bit product, and the others round the last result.
+TOLERANCES = {"f16": 4 * 2**-10, "bf16": 4 * 2**-7, "f64": 1e-12}
+
+
+def target_for(generator, kind, rng):
+    if generator.startswith("gpu"):
+        return "vulkan/tiles=cuda/tiny" if generator == "gpu_tensor_cores" else "vulkan/tiny"
+    tiles = DOT_PRODUCTS.get(kind) or rng.choice(["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"])
+    return f"cpu/tiles={tiles}/tiny"
+
+
+def network_that_meets(generator, kind, rng):
+    for _ in range(200):
+        layers = [rng.choice(LAYERS[generator].split())]
+        if kind != "bool" and rng.random() < 0.5:
+            layers.insert(rng.integers(2), rng.choice(["matmul", "convolution", "winograd", "separable", "rows"]))
+        network, target = RandomNetwork(rng, kind, layers), target_for(generator, kind, rng)
+        model = network.g.model(network.output)
+        if not network.is_ambiguous and (generator, kind) in (met := generators_met(model, target)):
+            return network, model, target, met
+    pytest.fail(f"no network met the generator {generator} with {kind}")
+
+
+def pytest_generate_tests(metafunc):
+    seeds = range(metafunc.config.getoption("--networks") or len(OFFERED))
+    metafunc.parametrize("seed", seeds, ids=lambda seed: "-".join([*OFFERED[seed % len(OFFERED)], str(seed)]))
+
+
+def test_generator(seed, record_property):
+    generator, kind = OFFERED[seed % len(OFFERED)]
+    network, model, target, met = network_that_meets(generator, kind, np.random.default_rng(seed))
+    record_property("generators", met)
+    compiled = compile_for(model, target)
+    for feeds, want in zip(network.all_feeds, network.results, strict=True):
+        assert_close(compiled.run(feeds), [want], TOLERANCES.get(kind, 2e-5))
