@@ -8,6 +8,7 @@
 #include "kernels/generate.h"
 #include "passes/passes.h"
 #include "runtime/constructors.h"
+#include "runtime/fault.h"
 #include "runtime/library.h"
 #include "support/interrupt.h"
 #include "support/stack.h"
@@ -286,8 +287,8 @@ class DebugExecutor final : public runtime::Executor {
     std::shared_ptr<void> scratch =
         runtime::allocate(std::max<int64_t>(locals.evaluate(call.scratch_bytes), 0));
     runtime::KernelFunction kernel = functions_[call.kernel];
-    if (kernel(buffers.data(), locals.evaluate(call.sizes).data(), scratch.get(), 0, 1) != 0)
-      throw runtime::index_error();
+    if (int32_t status = kernel(buffers.data(), locals.evaluate(call.sizes).data(), scratch.get(), 0, 1))
+      throw error_of(runtime::fault_of(status));
     return result;
   }
 

@@ -58,7 +58,7 @@ std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functi
     constants = map(evaluate(early.finish({}, wanted, {})),
                     [](const runtime::Tensor& tensor) { return ir::make_constant(tensor); });
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Index) throw;
+    if (error.kind() != ErrorKind::Index && error.kind() != ErrorKind::Value) throw;
     // The function at fault may be a branch that is never taken. It is left to fail at run time.
     if (functions.size() == 1) return functions;
     return map(functions,

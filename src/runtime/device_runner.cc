@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstring>
 
-#include "runtime/executor.h"
+#include "runtime/fault.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -13,7 +13,7 @@ constexpr int64_t word_bytes = sizeof(int64_t);
 size_t argument_words(const Launch& launch) { return 2 + launch.buffers.size() + launch.sizes.size(); }
 
 Error failure(const Launch& launch, int32_t status) {
-  if (status > 0) return index_error().at(launch.origin(status - 1));
+  if (status > 0) return error_of(launch, status);
   return Error(ErrorKind::Unsupported,
                "a thread went round more than 65,535 loops, where this software driver cuts them short")
       .at(launch.origin(0))

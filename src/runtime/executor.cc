@@ -24,10 +24,6 @@ void refuse_overlap(const Signature& ports, std::span<const Value> out, std::spa
 
 }  // namespace
 
-Error index_error() {
-  return {ErrorKind::Index, "an index is out of range for the tensor that it selects from"};
-}
-
 bool overlap(const Value& a, const Value& b) {
   auto is_on_host = [](const Value& value) {
     return value.kind() == ValueKind::Scalar ||

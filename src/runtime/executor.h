@@ -51,9 +51,6 @@ class Executor : public std::enable_shared_from_this<Executor> {
 std::vector<Value> as_arguments(const std::vector<Tensor>& inputs);
 Value run_on(const Executor& model, const std::vector<Tensor>& inputs, const RunOptions& options = {});
 
-/// What a kernel means by a status other than 0.
-Error index_error();
-
 bool overlap(const Value& a, const Value& b);
 
 }  // namespace ferrule::runtime

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "runtime/executor.h"
+#include "runtime/fault.h"
 #include "runtime/thread_pool.h"
 #include "support/tasks.h"
 
@@ -123,7 +123,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
       return kernel(buffers, sizes, arena + member * stride, number + share - 1 - number % share * 2, tasks);
     };
     int32_t status = tasks == 1 ? task(0, 0) : team.run(tasks, task);
-    if (status != 0) throw index_error().at(launch.origin(status - 1));
+    if (status != 0) throw error_of(launch, status);
     if (timeline != nullptr) timeline->push_back(plan.timed(program_, launch, start));
   }
 

@@ -3,6 +3,7 @@
 #include "codegen/native.h"
 #include "driver/interface.h"
 #include "driver/pipeline.h"
+#include "runtime/fault.h"
 #include "standalone/header.h"
 #include "standalone/tables.h"
 #include "support/tasks.h"
@@ -106,8 +107,8 @@ class TableWriter {
   }
 
   LaunchRow row_of(const runtime::Launch& launch) {
-    Ints messages = map(iota(0, std::ssize(launch.origins)),
-                        [&](int64_t op) { return message(runtime::index_error(), launch.origin(op)); });
+    Ints messages = map(iota(1, status_of(runtime::Fault::Last, std::ssize(launch.origins)) + 1),
+                        [&](int64_t status) { return text(error_of(launch, status).what()); });
     return {launch.kernel,        launch.max_tasks,   launch.scratch_bytes,
             list(launch.buffers), list(launch.sizes), list(messages)};
   }
