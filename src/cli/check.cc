@@ -9,6 +9,27 @@ namespace {
 
 using runtime::Value;
 
+/// Follows an error back from the outputs, each time to the worst operand that accounts for it, and describes
+/// the node where none does. `graph` is a `Graph` of _command/_frameworks.py.
+std::optional<std::string> trace_back(const Value& graph, double error, std::optional<double> tolerance) {
+  std::span<const Value> parts = expect_tuple(graph, 2), steps = parts[0].items();
+  std::optional<std::string> place;
+  for (std::span<const Value> suspects = parts[1].items();;) {
+    std::span<const Value> culprit;
+    driver::Comparison worst;
+    for (const Value& suspect : suspects) {
+      std::span<const Value> step = expect_tuple(steps[suspect.to_integer()], 5);
+      driver::Comparison comparison = driver::compare(step[2], step[3], tolerance);
+      if (comparison.is_worse_than(worst)) std::tie(culprit, worst) = std::pair(step, comparison);
+    }
+    if (!worst.accounts_for(error)) return place;
+    place =
+        fmt::format("node {} ({}): {}", quote(culprit[0].text()), printable(culprit[1].text()), worst.how);
+    error = std::max(error, worst.error);
+    suspects = culprit[4].items();
+  }
+}
+
 class Checker {
  public:
   explicit Checker(const Arguments& arguments)
@@ -25,7 +46,8 @@ class Checker {
     plain.executor = "debug";
     plain.target = "cpu";
     Value reference = run_on(*driver::compile(job_.source, plain), inputs_);
-    if (compare_outputs("the unoptimised model", model_->signature().outputs_of(reference))) return true;
+    if (compare_outputs("the unoptimised model", model_->signature().outputs_of(reference)).is_close)
+      return true;
     name_first([&]() -> std::optional<std::string> {
       std::vector<Value> bound = as_arguments(inputs_);
       Ints sizes;
@@ -45,18 +67,9 @@ class Checker {
       return true;
     }
     std::span<const Value> parts = expect_tuple(answer, 3);
-    if (compare_outputs(parts[0].text(), parts[1].items())) return true;
-    name_first([&]() -> std::optional<std::string> {
-      Value steps = parts[2]();
-      for (const Value& step : steps.items()) {
-        std::span<const Value> found = expect_tuple(step, 4);  // A name, an operator, and both values.
-        driver::Comparison comparison = driver::compare(found[2], found[3], arguments_.tolerance);
-        if (comparison.is_close) continue;
-        return fmt::format("node {} ({}): {}", quote(found[0].text()), printable(found[1].text()),
-                           comparison.how);
-      }
-      return std::nullopt;
-    });
+    driver::Comparison worst = compare_outputs(parts[0].text(), parts[1].items());
+    if (worst.is_close) return true;
+    name_first([&] { return trace_back(parts[2](), worst.error, arguments_.tolerance); });
     return false;
   }
 
@@ -81,28 +94,30 @@ class Checker {
                                          names(model_->signature().outputs));
   }
 
-  bool compare_outputs(std::string_view peer, std::span<const Value> wanted) const {
+  /// Gives the worst.
+  driver::Comparison compare_outputs(std::string_view peer, std::span<const Value> wanted) const {
     fmt::print("\nagainst {}\n", peer);
     const runtime::Signature& signature = model_->signature();
-    bool all_close = true;
+    driver::Comparison worst;
     for (size_t i = 0; i < std::min(wanted.size(), signature.outputs.size()); ++i) {
       driver::Comparison comparison =
           driver::compare(signature.outputs_of(result_)[i], wanted[i], arguments_.tolerance);
       fmt::print("{:<9}{}: {}\n", comparison.is_close ? "agrees" : "DIFFERS",
                  quote(signature.outputs[i].name), comparison.how);
-      all_close = all_close && comparison.is_close;
+      if (comparison.is_worse_than(worst)) worst = comparison;
     }
     std::fflush(stdout);
-    return all_close;
+    return worst;
   }
 
   /// The verdict stands even if the search fails.
   static void name_first(const std::function<std::optional<std::string>()>& search) {
     try {
       std::optional<std::string> found = search();
-      fmt::print("{}\n", found ? "first at " + *found : "no node differs when its result is made an output");
+      fmt::print("{}\n", found ? "first at " + *found
+                               : "the difference goes when every node's result is made an output");
     } catch (const std::exception& error) {
-      fmt::print("cannot find the first node that differs: {}\n", error.what());
+      fmt::print("cannot find where the difference arises: {}\n", error.what());
     }
   }
 

@@ -41,6 +41,22 @@ ir::Module cut_short(ir::Module module, size_t steps, const std::vector<Lifetime
   return module;
 }
 
+/// A place where the live values differ by enough to account for the errors at all later such places.
+struct Cut {
+  size_t steps;
+  Comparison comparison;
+  double worst_error;  ///< Here or later.
+};
+
+/// The first cut that no result of `step` reaches, or the end.
+size_t cut_past_results(const std::vector<Lifetime>& lifetimes, size_t step, size_t end) {
+  size_t past = step + 1;
+  for (const Lifetime& lifetime : lifetimes) {
+    if (lifetime.made == step) past = std::max(past, lifetime.last_used + 1);
+  }
+  return std::min(past, end);
+}
+
 }  // namespace
 
 std::optional<Divergence> find_divergence(const import::Source& source, const CompileOptions& options,
@@ -68,18 +84,32 @@ std::optional<Divergence> find_divergence(const import::Source& source, const Co
     }
     return compare(run_until(steps, live, /*optimises=*/true), runtime::Value::tuple(wanted), tolerance);
   };
-  size_t agrees = 0, differs = bindings.size();
-  Comparison found = compare_after(differs);
-  if (found.is_close) return std::nullopt;
-  while (differs - agrees > 1) {
-    size_t middle = std::midpoint(agrees, differs);
-    Comparison there = compare_after(middle);
-    (there.is_close ? agrees : differs) = middle;
-    if (!there.is_close) found = there;
+  Comparison whole = compare_after(bindings.size());
+  if (whole.is_close) return std::nullopt;
+  std::vector<Cut> differing = {{bindings.size(), whole, whole.error}};  // The earliest is last.
+  size_t agrees = 0;
+  auto differs_after = [&](size_t steps) {
+    Comparison there = compare_after(steps);
+    double later = differing.back().worst_error;
+    if (there.accounts_for(later)) {
+      differing.push_back({steps, there, std::max(later, there.error)});
+    } else {
+      agrees = steps;
+    }
+    return agrees != steps;
+  };
+  while (true) {
+    while (differing.back().steps - agrees > 1) differs_after(std::midpoint(agrees, differing.back().steps));
+    // A large difference that does no harm, as in a mean that is all but 0, is gone after its last use.
+    Cut found = differing.back();
+    size_t past = cut_past_results(lifetimes, found.steps - 1, bindings.size());
+    while (differing.back().steps < past) differing.pop_back();
+    if (differing.back().steps != past && !differs_after(past)) continue;
+    const ir::Expr& step = bindings[found.steps - 1].value;
+    const auto* call = step.as<ir::OpCall>();
+    return Divergence{step.origin(), call != nullptr ? call->op->name : to_string(step.kind()),
+                      found.comparison};
   }
-  const ir::Expr& step = bindings[differs - 1].value;
-  const auto* call = step.as<ir::OpCall>();
-  return Divergence{step.origin(), call != nullptr ? call->op->name : to_string(step.kind()), found};
 }
 
 }  // namespace ferrule::driver

@@ -11,9 +11,10 @@ struct Divergence {
   Comparison comparison;
 };
 
-/// Where an optimised model first parts from the debug executor, on `arguments` that its signature has bound.
-/// The model is cut short at one place after another, and optimised as usual, so that what comes before the
-/// cut is still fused. A loop or branch counts as one step. Nothing if the whole model agrees.
+/// Where the error in an optimised model's results arises, on `arguments` that its signature has bound. The
+/// model is cut short at one place after another, optimised as usual so that what comes before the cut is
+/// still fused, and compared with the debug executor. A loop or branch counts as one step. Nothing if the
+/// whole model agrees.
 std::optional<Divergence> find_divergence(const import::Source& source, const CompileOptions& options,
                                           const std::vector<runtime::Value>& arguments,
                                           std::optional<double> tolerance);

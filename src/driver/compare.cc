@@ -1,13 +1,12 @@
 #include "driver/compare.h"
 
+#include <cfloat>
 #include <cmath>
-#include <cstring>
 
 namespace ferrule::driver {
 namespace {
 
 using runtime::Value;
-using runtime::ValueKind;
 
 Comparison unlike(std::string how) { return {false, HUGE_VAL, std::move(how)}; }
 
@@ -16,38 +15,42 @@ double default_tolerance(DType dtype) {
   return dtype == DType::BF16 ? 3e-2 : dtype == DType::F16 ? 5e-3 : 1e-4;
 }
 
+long double element_of(const runtime::Tensor& tensor, int64_t i) {
+  if (is_float(tensor.dtype)) return read_float(tensor.dtype, tensor.element(i));
+  int64_t bits = read_integer(tensor.dtype, tensor.element(i));
+  return is_signed(tensor.dtype) ? static_cast<long double>(bits) : static_cast<uint64_t>(bits);
+}
+
 Comparison compare_tensors(const runtime::Tensor& got, const runtime::Tensor& want,
                            std::optional<double> tolerance) {
   long double error = 0, size = 0;  // The square of a double may not fit in one.
-  int64_t count = want.count(), unequal = 0;
+  int64_t count = want.count(), unequal = 0, not_finite = 0;
   for (int64_t i = 0; i < count; ++i) {
-    if (!is_float(want.dtype)) {
-      unequal += std::memcmp(got.element(i), want.element(i), byte_size(want.dtype)) != 0 ? 1 : 0;
-      continue;
-    }
-    long double x = read_float(got.dtype, got.element(i)), y = read_float(want.dtype, want.element(i));
+    long double x = element_of(got, i), y = element_of(want, i);
     if (std::isfinite(x) && std::isfinite(y)) {
       error += (x - y) * (x - y);
       size += y * y;
+      unequal += x != y ? 1 : 0;
     } else if (x != y && !(std::isnan(x) && std::isnan(y))) {
-      ++unequal;
+      ++not_finite;
     }
   }
-  if (unequal > 0) {
-    return unlike(fmt::format("{} of {} elements differ{}", unequal, count,
-                              is_float(want.dtype) ? " by a NaN or an infinity" : ""));
-  }
-  if (error == 0) return {};
+  if (not_finite > 0)
+    return unlike(fmt::format("{} of {} elements differ by a NaN or an infinity", not_finite, count));
+  if (unequal == 0) return {};
   auto relative = static_cast<double>(std::sqrt(error / size));
-  return {relative <= tolerance.value_or(default_tolerance(want.dtype)), relative,
+  if (!is_float(want.dtype))
+    return {false, std::min(relative, DBL_MAX), fmt::format("{} of {} elements differ", unequal, count)};
+  return {relative <= tolerance.value_or(default_tolerance(want.dtype)), std::min(relative, DBL_MAX),
           fmt::format("relative error {:.1e}", relative)};
 }
 
-bool has_items(const Value& value) {
-  return contains(std::array{ValueKind::Tuple, ValueKind::Array, ValueKind::Data}, value.kind());
-}
-
 }  // namespace
+
+bool Comparison::accounts_for(double later_error) const {
+  // Past an error of 1, nothing is left of the right answer, and more tells nothing.
+  return !is_close && error >= (std::isinf(later_error) ? later_error : std::min(later_error, 1.0) / 10);
+}
 
 Comparison compare(const Value& got, const Value& want, std::optional<double> tolerance) {
   Comparison worst;
@@ -58,7 +61,7 @@ Comparison compare(const Value& got, const Value& want, std::optional<double> to
       return unlike(fmt::format("{} in place of {}", describe(*ours), describe(*theirs)));
     if (theirs->is_tensor()) {
       Comparison one = compare_tensors(to_tensor(*ours), to_tensor(*theirs), tolerance);
-      if (std::pair(!one.is_close, one.error) > std::pair(!worst.is_close, worst.error)) worst = one;
+      if (one.is_worse_than(worst)) worst = one;
     }
     for (size_t i = 0; has_items(*theirs) && i < theirs->items().size(); ++i)
       pending.emplace_back(&ours->items()[i], &theirs->items()[i]);

@@ -6,8 +6,15 @@ namespace ferrule::driver {
 
 struct Comparison {
   bool is_close = true;
-  double error = 0;  ///< Relative, in the L2 norm. Infinite for a difference that is not one of rounding.
+  /// Relative, in the L2 norm. Infinite only for another type or shape, or a NaN or an infinity out of place.
+  double error = 0;
   std::string how = "equal";
+
+  bool is_worse_than(const Comparison& other) const {
+    return std::pair(!is_close, error) > std::pair(!other.is_close, other.error);
+  }
+  /// Whether this difference is of the order of `later_error`, and so may be where that comes from.
+  bool accounts_for(double later_error) const;
 };
 
 /// The worst of the tensors in two values. Floats may differ by `tolerance`, whose default suits each dtype.

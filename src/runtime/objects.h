@@ -110,6 +110,10 @@ T& expect(const Value& value, std::string_view wanted) {
   return static_cast<T&>(*value.object());
 }
 
+inline bool has_items(const Value& value) {
+  return value.kind() >= ValueKind::Tuple && value.kind() <= ValueKind::Data;
+}
+
 std::span<const Value> expect_tuple(const Value& value, size_t size);
 /// The one element of a bool tensor.
 bool expect_condition(const Value& value);

@@ -90,7 +90,7 @@ void* Value::data() const {
 }
 
 std::span<const Value> Value::items() const {
-  if (kind_ < ValueKind::Tuple || kind_ > ValueKind::Data) refuse("a tuple, an array or a data value");
+  if (!has_items(*this)) refuse("a tuple, an array or a data value");
   return static_cast<const Aggregate*>(payload_.object)->items;
 }
 

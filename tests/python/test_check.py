@@ -4,6 +4,7 @@ No model is known on which Ferrule is wrong, so the differences here are ones th
 """
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 import tensorflow as tf
 import torch
 
-from graphs import Graph, normal
+from graphs import Graph
 from native import ROOT
 from test_command import COMMAND, ferrule
 from tf_checks import v1
@@ -32,30 +33,65 @@ def failed_check(*arguments):
     return ended.stdout.split("\n\n")[1:]
 
 
-def save_picture_with_an_infinity(rng, *shape):
-    """Winograd's algorithm turns it into NaNs."""
-    x = normal(rng, *shape)
-    x.flat[x.size // 2 + 200] = np.inf
-    np.save("x.npy", x)
-    return x
+def cancelling(large):
+    """Summed in order, each row gives about 1. Summed in vector lanes, its large terms meet each other.
+
+    The small ones then survive, or the large ones overflow.
+    """
+    return np.tile([large, 1.0, -large, 1.0], (3, 64))
 
 
-def test_onnx(rng):
+def test_onnx():
+    np.save("x.npy", cancelling(1e30))
     g = Graph()
-    y = g.Abs(g.Neg(g.input(save_picture_with_an_infinity(rng, 1, 64, 28, 28))))
-    y = g.Conv(y, normal(rng, 64, 64, 3, 3), pads=[1] * 4, name="culprit")
-    onnx.save(g.model(g.Neg(g.Tanh(g.Transpose(y))), "t0"), "m.onnx", save_as_external_data=True)
+    y = g.ReduceSum(g.Neg(g.Neg(g.input(cancelling(1e30)))), [1], name="culprit")
+    onnx.save(g.model(g.Neg(g.Transpose(y)), "t0"), "m.onnx", save_as_external_data=True)
 
     said = ferrule("check", "m.onnx")
     assert said.count("agrees") == 4
     assert "against ONNX Runtime" in said
-    assert ferrule("check", "m.onnx", "--input", "x.npy", "--no-winograd").count("agrees") == 4
     assert ferrule("check", "m.onnx", "--output-name", "t1").count('agrees   "t1": equal') == 2
-    for report in failed_check("m.onnx", "--input", "x.npy"):
-        assert 'DIFFERS  "t5"' in report
-        assert 'agrees   "t0"' in report
-        assert 'first at node "culprit" (Conv)' in report
-    assert all("relative error" in report for report in failed_check("m.onnx", "--tolerance", "1e-12"))
+    own = failed_check("m.onnx", "--input", "x.npy")[0]
+    assert 'DIFFERS  "t4": relative error' in own
+    assert 'agrees   "t0"' in own
+    assert 'first at node "culprit" (ReduceSum)' in own
+
+
+@pytest.mark.parametrize(
+    ("large", "line", "how"),
+    [(1.0, 3, "relative error"), (1e30, 7, "relative error"), (1e308, 7, "3 of 3 elements differ by a NaN")],
+)
+def test_the_step_that_is_named_accounts_for_the_outputs_error(large, line, how):
+    """Line 3 rounds differently. Line 4 is far off, but to no effect, as its result is all but dropped."""
+    Path("m.txt").write_text("""ferrule 1
+        fn @main(%x: f64[3, 3000], %unstable: f64[3, 256], %rows: f64[3, 256]) {
+          %rounded = sum(%x, axis=[1])
+          %far_off = sum(%unstable, axis=[1])
+          %both = add(%rounded, mul(%far_off, 1e-30))
+          %negated = neg(%rows)
+          %total = sum(%negated, axis=[1])
+          return neg(add(%total, %both))
+        }""")
+    np.save("unstable.npy", cancelling(1e30))
+    np.save("rows.npy", cancelling(large))
+    np.save("x.npy", np.random.default_rng(0).normal(size=(3, 3000)))
+    inputs = [f"--input={name}={name}.npy" for name in ("x", "unstable", "rows")]
+    assert re.search(f"first at line {line}.*: {how}", failed_check("m.txt", *inputs, "--tolerance", "0")[0])
+
+
+@pytest.mark.parametrize("culprit", ["slight", "large", "infinite"])
+def test_the_node_that_is_named_accounts_for_the_difference_from_the_framework(culprit):
+    """Ferrule draws other random numbers than ONNX Runtime."""
+    g = Graph()
+    x = g.input(np.ones(500, np.float32))
+    y = g.Add(g.Abs(x), g.RandomNormalLike(x, seed=1.0, scale=0.002), name="slight")
+    if culprit == "large":
+        y = g.Sin(g.Mul(y, 1e4), name="large")
+    if culprit == "infinite":
+        y = g.Log(g.Sub(y, g.Mul(g.Abs(x), 0.999), name="large"), name="infinite")
+    onnx.save(g.model(g.Neg(g.Neg(y))), "m.onnx")
+    named = {"slight": "RandomNormalLike"}.get(culprit, culprit)
+    assert f'first at node "{named}' in failed_check("m.onnx")[1]
 
 
 def test_a_difference_from_the_framework_alone():
@@ -69,20 +105,22 @@ def test_a_difference_from_the_framework_alone():
 
 @pytest.mark.parametrize("form", ["graph.pb", "saved", "trained.meta"])
 def test_tensorflow(rng, form):
-    x, filters = save_picture_with_an_infinity(rng, 1, 28, 28, 64), normal(rng, 3, 3, 64, 64)
+    x, filters = cancelling(1e30), rng.normal(size=50)
+    np.save("x.npy", x)
 
     def network(x, weights):
-        return tf.tanh(tf.nn.conv2d(tf.abs(x), weights, 1, "SAME", name="culprit"))
+        drawn = tf.random.normal([50], dtype=tf.float64, seed=1) * weights
+        return -tf.reduce_sum(-x, 1, name="unstable"), -tf.math.log(drawn, name="culprit")
 
     if form == "saved":
         module = tf.Module()
         module.weights = tf.Variable(filters)
-        module.f = tf.function(lambda x: network(x, module.weights), [tf.TensorSpec(x.shape)])
+        module.f = tf.function(lambda x: network(x, module.weights), [tf.TensorSpec(x.shape, tf.float64)])
         tf.saved_model.save(module, form, module.f)
     else:
         with tf.Graph().as_default() as graph, v1.Session() as session:
             network(
-                v1.placeholder(tf.float32, x.shape, "x"),
+                v1.placeholder(tf.float64, x.shape, "x"),
                 filters if form == "graph.pb" else v1.Variable(filters),
             )
             Path("graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
@@ -91,8 +129,8 @@ def test_tensorflow(rng, form):
                 v1.train.Saver().save(session, "./trained")
     own, framework = failed_check(form, "--input", "x.npy")
     assert "against TensorFlow" in framework
-    assert 'culprit" (Conv2D)' in own
-    assert 'culprit" (Conv2D)' in framework
+    assert 'unstable" (Sum)' in own
+    assert 'culprit" (Log)' in framework
 
 
 def test_pytorch():

@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,14 +11,27 @@ import numpy as np
 import ferrule
 from ferrule._torch import archive
 
-Step = tuple[str, str, Any, Any]
-"""A node's name and operator, and one of its results from Ferrule and from the framework."""
+
+class Step(NamedTuple):
+    """One result of a node, from Ferrule and from the framework."""
+
+    node: str
+    operator: str
+    ours: Any
+    theirs: Any
+    operands: tuple[int, ...]
+    """The positions of the earlier steps that the node reads."""
+
+
+class Graph(NamedTuple):
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
 
 
 class Run(NamedTuple):
     framework: str
     outputs: tuple[Any, ...]
-    steps: Callable[[], tuple[Step, ...]]
+    trace: Callable[[], Graph]
     """Runs both again, with every node's results as outputs."""
 
 
@@ -32,9 +45,41 @@ class Request(NamedTuple):
 
 
 def _pair_up(
-    nodes: Sequence[tuple[str, str]], ours: Sequence[Any], theirs: Sequence[Any]
-) -> tuple[Step, ...]:
-    return tuple((*node, *values) for node, *values in zip(nodes, ours, theirs, strict=True))  # type: ignore[misc]
+    nodes: Mapping[str, tuple[str, str]],
+    ours: Sequence[Any],
+    theirs: Sequence[Any],
+    reads: Mapping[str, Sequence[str]],
+    outputs: Iterable[str],
+) -> Graph:
+    """By the name of a result, `nodes` has its node's name and operator, and `reads` that node's operands.
+
+    `reads` also has the results that are not compared, such as those inside a loop.
+    """
+    positions = {name: i for i, name in enumerate(nodes)}
+
+    def steps_behind(names: Iterable[str]) -> tuple[int, ...]:
+        seen, pending = set(), list(names)
+        while pending:
+            if (name := pending.pop()) not in seen:
+                seen.add(name)
+                pending += () if name in positions else reads.get(name, ())
+        return tuple(sorted(positions[name] for name in seen if name in positions))
+
+    steps = tuple(
+        Step(*nodes[name], our, their, steps_behind(reads[name]))
+        for name, our, their in zip(nodes, ours, theirs, strict=True)
+    )
+    return Graph(steps, steps_behind(outputs))
+
+
+def _onnx_operands(node: Any) -> Iterator[str]:
+    """With what its subgraphs take from outside."""
+    yield from node.input
+    for attribute in node.attribute:
+        body = attribute.g
+        own = {x.name for x in (*body.input, *body.initializer)} | {x for n in body.node for x in n.output}
+        read = {x for inner in body.node for x in _onnx_operands(inner)} | {x.name for x in body.output}
+        yield from read - own
 
 
 def _compile_for(source: Any, feeds: dict[str, Any], **options: Any) -> list[Any]:
@@ -64,9 +109,10 @@ def _in_onnx_runtime(request: Request) -> Run:
         session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         return list(session.run(names, request.feeds))
 
-    def steps() -> tuple[Step, ...]:
+    def trace() -> Graph:
         graph = read_graph().graph
-        used = {name for node in graph.node for name in node.input} | set(request.outputs)
+        reads = {name: list(_onnx_operands(node)) for node in graph.node for name in node.output if name}
+        used = {name for operands in reads.values() for name in operands} | set(request.outputs)
         nodes = {
             name: (node.name or name, node.op_type)
             for node in graph.node
@@ -74,12 +120,12 @@ def _in_onnx_runtime(request: Request) -> Run:
             if name and (name in used or name == node.output[0])
         }
         ours = _compile_for(request.path, request.feeds, outputs=list(nodes))
-        return _pair_up(list(nodes.values()), ours, run(list(nodes)))
+        return _pair_up(nodes, ours, run(list(nodes)), reads, request.outputs)
 
     return Run(
         f"ONNX Runtime {onnxruntime.__version__}",
         tuple(run(request.outputs if request.is_cut else None)),
-        steps,
+        trace,
     )
 
 
@@ -96,12 +142,12 @@ def _in_session(
     with session.graph.as_default():
         load(session)
 
-    def steps() -> tuple[Step, ...]:
+    def trace() -> Graph:
         wanted = [session.graph.get_tensor_by_name(_tensor_name(name)) for name in outputs]
-        needed, pending = set(), [*wanted]
+        reads, pending = {}, [*wanted]
         while pending:
-            if (tensor := pending.pop()).name not in needed and tensor.name not in feeds:
-                needed.add(tensor.name)
+            if (tensor := pending.pop()).name not in reads and tensor.name not in feeds:
+                reads[tensor.name] = [x.name for x in tensor.op.inputs]
                 pending += tensor.op.inputs
         # What lies between a loop's or a branch's first and last nodes cannot be fetched.
         inside, tensors = set(), []
@@ -110,13 +156,14 @@ def _in_session(
             if is_inside and op.type != "Exit":
                 inside.add(op)
             elif op.inputs:
-                tensors += [x for x in op.outputs if x.name in needed and x.dtype.is_numpy_compatible]
+                tensors += [x for x in op.outputs if x.name in reads and x.dtype.is_numpy_compatible]
         ours = _compile_for(source, feeds, inputs=list(feeds), outputs=[x.name for x in tensors])
         theirs = map(np.asarray, session.run(tensors, feeds))
-        return _pair_up([(x.op.name, x.op.type) for x in tensors], ours, list(theirs))
+        nodes = {x.name: (x.op.name, x.op.type) for x in tensors}
+        return _pair_up(nodes, ours, list(theirs), reads, [x.name for x in wanted])
 
     results = session.run([_tensor_name(name) for name in outputs], feeds)
-    return Run(f"TensorFlow {tf.__version__}", tuple(map(np.asarray, results)), steps)
+    return Run(f"TensorFlow {tf.__version__}", tuple(map(np.asarray, results)), trace)
 
 
 def _in_graph_def(tf: Any, graph: Any, feeds: dict[str, Any], outputs: Sequence[str]) -> Run:
@@ -133,17 +180,17 @@ def _in_saved_model(tf: Any, request: Request, folder: str) -> Run | str:
     ]
     results = function(**{name: tf.constant(array) for name, array in request.feeds.items()})
 
-    def steps(_keeps_variables_alive: Any = loaded) -> tuple[Step, ...]:
+    def trace(_keeps_variables_alive: Any = loaded) -> Graph:
         from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
         frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
         feeds = {
             x.name: request.feeds[name] for name, x in zip(sorted(request.feeds), frozen.inputs, strict=True)
         }
-        return _in_graph_def(tf, frozen.graph.as_graph_def(), feeds, [x.name for x in frozen.outputs]).steps()
+        return _in_graph_def(tf, frozen.graph.as_graph_def(), feeds, [x.name for x in frozen.outputs]).trace()
 
     return Run(
-        f"TensorFlow {tf.__version__}", tuple(np.asarray(results[name]) for name in request.outputs), steps
+        f"TensorFlow {tf.__version__}", tuple(np.asarray(results[name]) for name in request.outputs), trace
     )
 
 
@@ -174,7 +221,14 @@ def _in_pytorch(request: Request) -> Run | str:
     if request.is_cut:
         return "PyTorch runs an exported program only as a whole"
     reference = Reference(archive.load(request.path), list(request.feeds.values()))
-    return Run(f"PyTorch {torch.__version__}", reference.outputs(), lambda: _pair_up(*reference.every_node()))
+
+    def trace() -> Graph:
+        nodes, ours, theirs = reference.every_node()
+        graph = reference.graph
+        reads = {node.name: [x.name for x in node.all_input_nodes] for node in graph.nodes}
+        return _pair_up({node[0]: node for node in nodes}, ours, theirs, reads, [graph.output_node().name])
+
+    return Run(f"PyTorch {torch.__version__}", reference.outputs(), trace)
 
 
 _FRAMEWORKS: dict[str, tuple[str, Callable[[Request], Run | str]]] = {

@@ -26,6 +26,10 @@ class Reference:
             else:
                 self._arguments.append(int(next(given)) if isinstance(traced, torch.SymInt) else traced)
 
+    @property
+    def graph(self) -> torch.fx.Graph:
+        return self._program.graph
+
     def outputs(self) -> tuple[Any, ...]:
         """What the model returns, without the state that it changes."""
         pairs = zip(
