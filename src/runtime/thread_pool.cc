@@ -10,9 +10,9 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <fstream>
 #include <thread>
 
+#include "support/cpu_quota.h"
 #include "support/error.h"
 #include "support/lists.h"
 
@@ -134,11 +134,7 @@ int available_cores() {
   cpu_set_t mask;
   int64_t cores =
       sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
-  int64_t quota = 0, period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, ceil_div(quota, period));
-  }
-  return static_cast<int>(std::clamp<int64_t>(cores, 1, max_threads));
+  return limit_by_cpu_quota(static_cast<int>(std::clamp<int64_t>(cores, 1, max_threads)), "");
 }
 
 int resolve_threads(int64_t requested) {

@@ -6,6 +6,7 @@
 
 #include "standalone/tables.h"
 #include "support/cpu_features.h"
+#include "support/cpu_quota.h"
 
 void* aligned_alloc(size_t alignment, size_t bytes);
 void* calloc(size_t count, size_t bytes);
@@ -77,7 +78,10 @@ static int available_cores(void) {
   int cores = 0;
   sched_getaffinity(0, sizeof mask, mask);
   for (size_t i = 0; i < sizeof mask / sizeof *mask; ++i) cores += __builtin_popcountll(mask[i]);
-  return (int)most(cores, 1);
+  // Reading the quota takes longer than a small run, so it is done once.
+  static atomic_int quota;
+  if (quota == 0) quota = limit_by_cpu_quota(most_threads, "");
+  return (int)least(most(cores, 1), quota);
 }
 
 static const char* compute_sizes(const int64_t* symbols, int64_t* registers) {
@@ -159,6 +163,26 @@ static const char* check_pointers(const struct Run* run, const void* const* inpu
   return NULL;
 }
 
+static bool overlap(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes) {
+  return most((int64_t)a, (int64_t)b) < least((int64_t)a + a_bytes, (int64_t)b + b_bytes);
+}
+
+static const char* check_overlaps(const struct Run* run, const void* const* inputs, void* const* outputs) {
+  for (int64_t i = 0; i < table_region.results; ++i) {
+    int64_t bytes = bytes_of(run, table_results[i].buffer);
+    for (int64_t j = 0; j < table_region.buffers; ++j) {
+      const struct BufferRow* row = &table_buffers[j];
+      if (row->place == InInput && overlap(outputs[i], bytes, inputs[row->index], bytes_of(run, j)))
+        return "an output shares memory with an input";
+    }
+    for (int64_t j = 0; j < i; ++j) {
+      if (overlap(outputs[i], bytes, outputs[j], bytes_of(run, table_results[j].buffer)))
+        return "two outputs share memory";
+    }
+  }
+  return NULL;
+}
+
 static void* take_tasks(void* shared) {
   struct Run* run = shared;
   char* scratch = run->arena + run->members++ * run->scratch_stride;
@@ -205,6 +229,7 @@ static void launch_all(struct Run* run, const void* const* inputs, void* const* 
 static const char* run_with_sizes(struct Run* run, const void* const* inputs, void* const* outputs,
                                   int threads) {
   const char* failure = check_pointers(run, inputs, outputs);
+  if (failure == NULL) failure = check_overlaps(run, inputs, outputs);
   if (failure != NULL) return failure;
   int64_t bytes = lay_out(run, &threads);
   int64_t* arena = atomic_exchange(&idle_arena, NULL);

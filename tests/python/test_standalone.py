@@ -152,6 +152,21 @@ def test_a_run_that_fails_says_why(rng):
     assert_array_equal(library.run({"at": np.array([4]), "bias": table[:1]}), [table[4:] + table[:1]])
 
 
+def test_an_output_may_share_no_memory():
+    g, memory = Graph(), np.arange(12, dtype=np.float32)
+    x = g.input(memory[:4])
+    library = Library(g.model(g.Neg(x), g.Gather(x, [3, 2, 1, 0]))).library
+
+    def run(*starts):
+        pointers = np.uintp([memory[start:].ctypes.data for start in starts])
+        return library.m_call(pointers.ctypes, pointers[1:].ctypes, None, 1)
+
+    assert run(0, 8, 3) == b"an output shares memory with an input"
+    assert run(0, 4, 7) == b"two outputs share memory"
+    assert run(0, 4, 8) is None
+    assert memory.tolist() == [0, 1, 2, 3, 0, -1, -2, -3, 3, 2, 1, 0]
+
+
 def test_names_from_the_model_stay_out_of_the_code():
     names = ["int", "a/b", "a_b", "x\n#error injected", "*/ ??/", "ends in \\", "{0} %s", "权重", "9" * 5000]
     g = Graph()
