@@ -22,6 +22,13 @@ std::vector<std::string> function_names();
 /// Loads a shared library for good, and calls its `extern "C" void ferrule_plugin()`, once.
 void load_plugin(const std::string& path);
 
+/// Goes up whenever this header or value.h changes what a plugin compiles in.
+inline constexpr int plugin_interface = 1;
+/// Each plugin has its own copy, by which `load_plugin` refuses one that was built against other headers.
+extern "C" [[gnu::used, gnu::visibility("default")]] inline int ferrule_plugin_interface() {
+  return plugin_interface;
+}
+
 namespace detail {
 
 void require_arity(size_t given, size_t wanted);

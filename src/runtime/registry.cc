@@ -1,20 +1,33 @@
 #include "runtime/registry.h"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 #include <map>
-#include <set>
+#include <tuple>
 
 #include "support/fork_safe_mutex.h"
 
 namespace ferrule::runtime {
 namespace {
 
+/// That of a plugin which does not give its own.
+constexpr int unmarked_interface = 1;
+
+/// Differs once a file has been replaced or written to.
+using FileStamp = std::tuple<dev_t, ino_t, off_t, time_t, int64_t>;
+
+FileStamp stamp_of(const std::string& path) {
+  struct stat status{};
+  stat(path.c_str(), &status);
+  return {status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
 /// Never destroyed: its functions may belong to an interpreter that has already shut down.
 struct Registry {
   std::map<std::string, RefObject, std::less<>> functions;
-  std::set<void*> plugins;
+  std::map<void*, FileStamp> plugins;
 
   static Registry& get() {
     static auto* registry = new Registry;
@@ -68,20 +81,31 @@ std::vector<std::string> function_names() {
 }
 
 void load_plugin(const std::string& path) {
-  // With a folder in the path, the loader does not search for another file of that name.
-  void* library = dlopen((std::filesystem::path(".") / path).c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  // The loader would search for a bare name, and it takes a path that it has seen before for the same file.
+  std::string whole_path = std::filesystem::absolute(std::filesystem::path(".") / path);
+  void* library = dlopen(whole_path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (library == nullptr)
     throw Error(ErrorKind::File, "cannot load plugin {}: {}", quote(path), printable(dlerror()));
   void* start = dlsym(library, "ferrule_plugin");
   if (start == nullptr)
     throw Error(ErrorKind::Format, "{} is not a plugin: it has no function ferrule_plugin", quote(path));
+  auto* interface = reinterpret_cast<int (*)()>(dlsym(library, "ferrule_plugin_interface"));
+  if ((interface != nullptr ? interface() : unmarked_interface) != plugin_interface) {
+    throw Error(ErrorKind::Format, "plugin {} was built against another release of Ferrule", quote(path))
+        .hint("build it again");
+  }
+  FileStamp stamp = stamp_of(whole_path);
   {
     std::lock_guard lock(fork_safe_mutex<Registry>());
-    if (Registry::get().plugins.contains(library)) return;
+    if (auto known = Registry::get().plugins.find(library); known != Registry::get().plugins.end()) {
+      if (known->second == stamp) return;
+      throw Error(ErrorKind::File, "plugin {} has changed since this process loaded it", quote(path))
+          .hint("a plugin is never unloaded, so start a new process");
+    }
   }
   reinterpret_cast<void (*)()>(start)();
   std::lock_guard lock(fork_safe_mutex<Registry>());
-  Registry::get().plugins.insert(library);
+  Registry::get().plugins.emplace(library, stamp);
 }
 
 void detail::require_arity(size_t given, size_t wanted) {

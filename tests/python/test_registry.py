@@ -157,6 +157,31 @@ def test_the_command_loads_plugins(plugin, tmp_path):
     assert subprocess.check_output(command, text=True).split()[-4:] == ["int64[3]", "0", "0", "0"]
 
 
+def bare_plugin(path, more=""):
+    """It registers nothing."""
+    source = f"void ferrule_plugin(void) {{}} {more}"
+    call("cc", "-shared", "-fPIC", "-xc", "-", "-o", path, input=source.encode())
+    return path
+
+
+def test_a_plugin_is_never_taken_for_another_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ferrule.load_plugin(bare_plugin("p.so"))
+    with pytest.raises(ferrule.FileError, match="has changed since"):
+        ferrule.load_plugin(bare_plugin("p.so", "int more;"))
+    Path("empty").mkdir()
+    monkeypatch.chdir("empty")
+    with pytest.raises(ferrule.FileError, match="cannot load plugin"):
+        ferrule.load_plugin("p.so")
+
+
+def test_a_plugin_for_another_interface_is_refused(plugin, tmp_path):
+    assert b"ferrule_plugin_interface" in call("nm", "-D", "--defined-only", plugin)
+    other = bare_plugin(tmp_path / "p.so", "int ferrule_plugin_interface(void) { return -1; }")
+    with pytest.raises(ferrule.FormatError, match=r"(?s)another release.*build it again"):
+        ferrule.load_plugin(other)
+
+
 def test_a_file_that_is_no_plugin(tmp_path):
     with pytest.raises(OSError, match="cannot load plugin"):
         ferrule.load_plugin(tmp_path / "missing.so")
