@@ -66,6 +66,9 @@ typedef struct ferrule_results ferrule_results;
 
 /* A flag for loading: skip the checksums of the weights. */
 #define FERRULE_SKIP_WEIGHT_CHECKS 1u
+/* A flag for ferrule_load: use the weights in the file's own pages, which processes then share. While the
+ * model lives, replace the file only by renaming another over it. */
+#define FERRULE_MAP_WEIGHTS 2u
 
 /* NOLINTEND(modernize-use-using, readability-identifier-naming, performance-enum-size) */
 
@@ -78,8 +81,8 @@ const char* ferrule_last_error(void);
 /* The bytes in one element, or 0 if there is no such dtype. */
 size_t ferrule_dtype_size(ferrule_dtype dtype);
 
-/* Maps a .frl file. It is native code, so load only what you trust. With 0 threads, a run uses every core
- * that the process may. On failure *model is null. */
+/* Reads a .frl file, and keeps no hold on it. It is native code, so load only what you trust. With 0 threads,
+ * a run uses every core that the process may. On failure *model is null. */
 ferrule_status ferrule_load(const char* path, int32_t threads, uint32_t flags, ferrule_model** model);
 /* The same for a file's bytes, which it copies. */
 ferrule_status ferrule_load_memory(const void* bytes, size_t size, int32_t threads, uint32_t flags,

@@ -85,6 +85,7 @@ class Results {
 /// Copies share the loaded model, and any number of threads may run it at once.
 class Model {
  public:
+  /// As `ferrule_load`, with the same flags.
   explicit Model(const std::string& path, int threads = 0, uint32_t flags = 0) {
     ferrule_model* loaded = nullptr;
     require(ferrule_load(path.c_str(), threads, flags, &loaded));

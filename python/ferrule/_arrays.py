@@ -84,7 +84,11 @@ def from_numbers(value: Any, dtype: np.dtype[Any] | None, role: str) -> NDArray[
             dtype = np.dtype(np.float32) if array.dtype.kind == "f" else array.dtype
         kinds = "b" if dtype.kind == "b" else "biu" if dtype.kind in "iu" else "biuf"
         if array.size == 0 or array.dtype.kind in kinds:
-            return np.asarray(value, dtype)
+            converted = np.asarray(value, dtype)
+            # numpy checks the range of Python's integers, but wraps those of arrays in a list.
+            if dtype.kind in "iu" and (wrapped := array[converted != array]).size:
+                raise OverflowError(f"{wrapped[0]} is out of bounds")
+            return converted
     except (ValueError, OverflowError) as error:
         raise InvalidValueError(f"{role} does not convert to {dtype or 'an array'}: {error}") from None
     wanted = dtype if _number(dtype) != _UNSUPPORTED else "numbers"

@@ -4,6 +4,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ferrule import _core, _tensorflow, ir
 from ferrule._arguments import as_names, as_path, as_shapes, as_text, as_threads, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
@@ -127,12 +130,28 @@ def compile(
     return make_model(_core.compile(content, options))
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None, verify: bool = True) -> Model:
-    """Opens a `.frl` file. It holds native code, so load only files that you trust.
+def _path_or_artifact(given: object) -> str | NDArray[np.uint8]:
+    # Bytes may also spell a path. That has no null character, and does not start as an artifact does.
+    spells_path = isinstance(given, bytes) and b"\0" not in given and given[:4] not in (b"", b"\x89FRL")
+    if isinstance(given, bytes | bytearray | memoryview) and not spells_path:
+        return np.frombuffer(given if memoryview(given).c_contiguous else bytes(given), np.uint8)
+    return as_path(given, "the artifact")
+
+
+def load(
+    path: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    threads: int | None = None,
+    verify: bool = True,
+    *,
+    mapped: bool = False,
+) -> Model:
+    """Reads a `.frl` file. It holds native code, so load only files that you trust.
 
     Args:
-        path: A file that `Model.save` or `ferrule compile` wrote.
+        path: A file that `Model.save` or `ferrule compile` wrote, or its bytes.
         threads: How many threads a run uses. The default is every core that this process may use.
         verify: False skips the checksums of the weights. Everything else is always checked.
+        mapped: True leaves the weights in the file's own pages, which processes then share. While the model
+            lives, replace the file only by renaming, as `save` does. Bytes and pipes are always copied.
     """
-    return Model(_core.load(as_path(path, "the artifact"), as_threads(threads), bool(verify)))
+    return Model(_core.load(_path_or_artifact(path), as_threads(threads), bool(verify), bool(mapped)))

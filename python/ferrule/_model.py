@@ -50,7 +50,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _unpickle(artifact: bytes, threads: int, kind: Callable[..., "Model"], *more: Any) -> "Model":
-    return kind(_core.load_bytes(artifact, threads), *more)
+    return kind(_core.unpickle(artifact, threads), *more)
 
 
 class Model:

@@ -140,6 +140,27 @@ nb::bytes to_bytes(const Model& model) {
   return nb::bytes(artifact.data(), artifact.size());
 }
 
+/// From a path, or an array of bytes.
+Model load(nb::handle artifact, int64_t threads, bool verify_weights, bool mapped) {
+  runtime::LoadOptions options{threads, verify_weights, mapped};
+  if (nb::isinstance<nb::str>(artifact)) {
+    auto path = nb::cast<std::filesystem::path>(artifact);
+    nb::gil_scoped_release released;
+    return {runtime::load_model(path, options), threads};
+  }
+  runtime::Tensor content = borrow_array(artifact, Access::Read).value();
+  nb::gil_scoped_release released;
+  return {runtime::load_model(InputFile(Bytes{content.bytes()}), "the model", options), threads};
+}
+
+/// The model need not suit this machine: it may only be passing through.
+Model unpickle(const nb::bytes& artifact, int64_t threads) {
+  nb::gil_scoped_release released;
+  InputFile content(Bytes{{artifact.c_str(), artifact.size()}});
+  runtime::Program program = runtime::read_program(content, "the pickled model", {.threads = threads});
+  return {std::make_shared<runtime::Machine>(std::move(program), runtime::resolve_threads(threads)), threads};
+}
+
 runtime::Tensor writable(nb::handle array) {
   if (std::optional<runtime::Tensor> tensor = borrow_array(array, Access::Write)) return std::move(*tensor);
   throw Error(ErrorKind::Type, "it must be an array, not {}", type_name_of(array));
@@ -238,17 +259,8 @@ void define_module(nb::module_& m) {
   nb::class_<driver::Roofline>(m, "Roofline")
       .def(nb::init<int>())
       .def("multiply", &driver::Roofline::multiply, nb::call_guard<nb::gil_scoped_release>());
-  m.def("load", [](const std::filesystem::path& path, int64_t threads, bool verify) {
-    nb::gil_scoped_release released;
-    return Model{driver::load(path, threads, verify), threads};
-  });
-  m.def("load_bytes", [](const nb::bytes& artifact, int64_t threads) {
-    nb::gil_scoped_release released;
-    runtime::Program program =
-        runtime::read_program({{artifact.c_str(), artifact.size()}}, "the pickled model");
-    return Model{std::make_shared<runtime::Machine>(std::move(program), runtime::resolve_threads(threads)),
-                 threads};
-  });
+  m.def("load", load);
+  m.def("unpickle", unpickle);
   nb::class_<Model>(m, "Executor")
       .def_ro("threads", &Model::threads)
       .def("to_bytes", to_bytes)

@@ -5,7 +5,7 @@
 
 #include "cli/npy.h"
 #include "import/tensorflow/formats.h"
-#include "runtime/artifact.h"
+#include "runtime/machine.h"
 
 namespace ferrule::cli {
 
@@ -42,8 +42,8 @@ import::ShapeSpecs parse_shapes(const std::vector<std::string>& flags) {
   return shapes;
 }
 
-bool is_artifact(const import::Source& source) {
-  return runtime::is_artifact(source.content.view) || source.path.extension() == ".frl";
+bool is_artifact(const std::filesystem::path& path, std::string_view start) {
+  return runtime::is_artifact(start) || path.extension() == ".frl";
 }
 
 std::string input_names(const std::vector<Port>& ports) {
@@ -71,7 +71,7 @@ void print_line(const char* role, const Port& port, const std::string& type) {
 Job open_source(const Arguments& arguments, std::string_view verb) {
   Job job{import::Source::from_file(arguments.model), arguments.options};
   job.options.shapes = parse_shapes(arguments.shapes);
-  if (is_artifact(job.source)) {
+  if (is_artifact(job.source.path, job.source.content.view)) {
     throw Error(ErrorKind::Value, "{} is already compiled, and holds no graph", job.source.name())
         .hint(fmt::format("{} its source model", verb));
   }
@@ -87,8 +87,9 @@ Job open_source(const Arguments& arguments, std::string_view verb) {
 
 bool is_compiled(const Arguments& arguments) {
   std::error_code unreadable;  // Looking into a pipe would use it up.
-  return !std::filesystem::is_fifo(arguments.model, unreadable) &&
-         is_artifact(import::Source::from_file(arguments.model));
+  if (std::filesystem::is_fifo(arguments.model, unreadable)) return false;
+  std::filesystem::path file = import::tensorflow::graph_file(arguments.model);
+  return is_artifact(file, InputFile(file).read(0, /*most=*/64).view);
 }
 
 std::shared_ptr<Executor> open_model(const Arguments& arguments) {
@@ -99,14 +100,14 @@ std::shared_ptr<Executor> open_model(const Arguments& arguments) {
   const driver::CompileOptions& options = arguments.options;
   if (options.target != "cpu" || options.executor != "auto" || !options.outputs.empty() ||
       options.entry != "main" || !options.tuning.empty() || !options.inputs.empty() ||
-      !options.signature.empty()) {
+      !options.signature.empty() || !options.winograd) {
     throw Error(
         ErrorKind::Value,
-        "{} is already compiled, so --target, --executor, --entry, --signature, --tuning, --input-name and "
-        "--output-name cannot apply",
+        "{} is already compiled, so --target, --executor, --entry, --signature, --tuning, --no-winograd, "
+        "--input-name and --output-name cannot apply",
         quote(arguments.model));
   }
-  return driver::load(arguments.model, options.threads, /*verify_weights=*/true);
+  return runtime::load_model(arguments.model, {.threads = options.threads});
 }
 
 void refuse_to_overwrite(const std::string& output, const std::string& input) {

@@ -3,7 +3,7 @@
 #include <zlib.h>
 
 #include <charconv>
-#include <set>
+#include <map>
 
 #include "support/error.h"
 #include "support/file.h"
@@ -107,12 +107,16 @@ void write_npz(const std::filesystem::path& path, const std::vector<std::string>
   constexpr uint64_t see_zip64 = UINT64_MAX, version = 45, utf8_names = 1 << 11, first_of_1980 = 0x21 << 16;
   AtomicFile file(path);
   std::string directory;
-  std::set<std::string> written;
+  std::map<std::string, const Tensor*> written;
   for (size_t i = 0; i < arrays.size(); ++i) {
     std::string name = names[i] + ".npy", header = npy_header(arrays[i]);
     if (name.size() > UINT16_MAX)
       throw Error(ErrorKind::Value, "the name of output {} is too long for a .npz file", i);
-    if (!written.insert(name).second) continue;  // One tensor, listed twice.
+    if (auto [earlier, is_new] = written.try_emplace(name, &arrays[i]); !is_new) {
+      if (to_npy(*earlier->second) == to_npy(arrays[i])) continue;  // One tensor, listed twice.
+      throw Error(ErrorKind::Value, "two outputs are called {}, and a .npz file can hold only one",
+                  quote(names[i]));
+    }
     uint64_t checksum = 0, size = header.size() + arrays[i].byte_count();
     for (std::string_view part : {std::string_view(header), arrays[i].bytes()}) {
       if (!part.empty())

@@ -74,7 +74,7 @@ void search_on_cluster(const Arguments& arguments, const Job& job, const driver:
                                              Value::tuple(files), "log.jsonl");
   for (const Value& text : logs.items()) {
     std::vector<driver::Trial> trials =
-        driver::TuningLog(Descriptor::in_memory(text.text()).path(), target).trials();
+        driver::TuningLog("log.jsonl", target, std::string(text.text())).trials();
     log.add(sublist(trials, static_cast<int64_t>(std::min(known, trials.size())), std::ssize(trials)));
   }
   report(fmt::format("{} candidates tried on {} nodes", log.trials().size() - known, logs.items().size()));

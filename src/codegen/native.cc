@@ -34,7 +34,7 @@ std::string link_native(const std::vector<std::string_view>& inputs, const Targe
     options.push_back(fmt::format("--defsym={}={}", name, symbol));
     names += name + "; ";
   }
-  Descriptor script = Descriptor::in_memory(fmt::format("{{ global: {}local: *; }};", names));
+  TemporaryFile script(fmt::format("{{ global: {}local: *; }};", names));
   options.push_back("--version-script=" + script.path());
   return link_shared_object(inputs, nothing, std::move(options));
 }

@@ -1,6 +1,6 @@
 #include "driver/cache.h"
 
-#include <dlfcn.h>
+#include <link.h>
 
 #include <cstdlib>
 
@@ -32,14 +32,33 @@ void trim_cache(const fs::path& folder) {
   }
 }
 
-/// Taken when the library is loaded: its file may be replaced later.
-const std::string compiler_identity = [] {
-  Dl_info library{};
-  if (dladdr(reinterpret_cast<void*>(&trim_cache), &library) == 0) return std::string();
-  std::error_code failed;
-  return fmt::format("{} {}", fs::file_size(library.dli_fname, failed),
-                     fs::last_write_time(library.dli_fname, failed).time_since_epoch().count());
-}();
+/// The notes of the loaded library that holds `address`. Among them is its build ID, a hash that the linker
+/// took of all its code.
+std::string notes_of_library(const void* address) {
+  struct Search {
+    uintptr_t address;
+    std::string notes;
+  } search{reinterpret_cast<uintptr_t>(address)};
+  auto examine = [](dl_phdr_info* library, size_t /*size*/, void* data) {
+    auto& [address, notes] = *static_cast<Search*>(data);
+    bool holds = false;
+    for (const Elf64_Phdr& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      uintptr_t start = library->dlpi_addr + segment.p_vaddr;
+      holds = holds || (segment.p_type == PT_LOAD && address - start < segment.p_memsz);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
+      if (segment.p_type == PT_NOTE) notes.append(reinterpret_cast<const char*>(start), segment.p_memsz);
+    }
+    if (!holds) notes.clear();
+    return holds ? 1 : 0;
+  };
+  dl_iterate_phdr(examine, &search);
+  return search.notes;
+}
+
+/// The runtime is part of it, as it runs the kernels that prepare weights. The size and date of a library
+/// would not do: images and packages often give every file the same date.
+const std::string compiler_identity = notes_of_library(reinterpret_cast<const void*>(&trim_cache)) +
+                                      notes_of_library(reinterpret_cast<const void*>(&runtime::save_program));
 
 }  // namespace
 
@@ -62,7 +81,7 @@ void make_cache_folder() {
 CacheEntry::CacheEntry(const ir::Module& module, Form form, const Context& context,
                        const std::string& tuning) {
   fs::path folder = cache_folder();
-  if (folder.empty() || compiler_identity.empty()) return;
+  if (folder.empty()) return;
   ir::Ref root = ir::Ref::make(module);
   bool has_custom_ops = false;
   walk(root, [&](const ir::Ref& node) {

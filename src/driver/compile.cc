@@ -30,11 +30,15 @@ Context make_context(const CompileOptions& options, Target target) {
           {options.winograd}};
 }
 
+/// A log that is asked for must exist. A model that is compiled when it is called may outlive it.
+CompileOptions with_tuning_read(CompileOptions options) {
+  if (!options.tuning.empty() && !options.tuning_text) options.tuning_text = read_file(options.tuning).view;
+  return options;
+}
+
 ChoicesByKey tuned_choices(const CompileOptions& options, const Target& target) {
-  if (!options.tuning.empty()) {
-    read_file(options.tuning);  // One that is asked for must exist.
-    return TuningLog(options.tuning, target).kept();
-  }
+  if (!options.tuning.empty())
+    return TuningLog(options.tuning, target, with_tuning_read(options).tuning_text).kept();
   try {
     return options.cache ? TuningLog(TuningLog::default_path(), target).kept() : ChoicesByKey();
   } catch (const Error&) {
@@ -155,11 +159,13 @@ SharedExecutor compile(const import::Source& source, const CompileOptions& optio
   import::Imported program = import_source(source, options);
   std::string device = targets_of(options)[0].device;
   if (program.question) {
+    import::Source whole = source;
+    whole.external_data = program.external_data;
     return make_answering_executor(program, options.answers, device,
-                                   [source, options](import::Answers answers) {
+                                   [whole, options = with_tuning_read(options)](import::Answers answers) {
                                      CompileOptions answered = options;
                                      answered.answers = std::move(answers);
-                                     return compile(source, answered);
+                                     return compile(whole, answered);
                                    });
   }
   ir::TypeChecker types(std::move(program.module));
@@ -167,15 +173,11 @@ SharedExecutor compile(const import::Source& source, const CompileOptions& optio
   const ir::Definition& entry = types.definition(program.entry);
   if (!is_open_entry(entry)) return compile_closed(types, program.entry, program.ports, options);
   return make_open_executor({types.module(), program.entry}, entry, device,
-                            [options](const import::Imported& closed) {
+                            [options = with_tuning_read(options)](const import::Imported& closed) {
                               InterruptibleScope scope;
                               ir::TypeChecker closed_types(closed.module);
                               return compile_closed(closed_types, closed.entry, {}, options);
                             });
-}
-
-SharedExecutor load(const std::filesystem::path& path, int64_t threads, bool verify_weights) {
-  return runtime::make_runnable(runtime::load_program(path, verify_weights), threads, quote(path.native()));
 }
 
 void save(const runtime::Executor& model, const std::filesystem::path& path) {

@@ -15,6 +15,8 @@ struct CompileOptions : import::ImportOptions {
   bool winograd = true;
   /// A tuning log. If there is none, and `cache` is set, the one in the cache folder serves.
   std::filesystem::path tuning;
+  /// What that log held, once it has been read for good.
+  std::optional<std::string> tuning_text;
   /// If set, it stands in for any log.
   std::function<kernels::Choices(const passes::Tunable&)> choose;
 };
@@ -26,10 +28,6 @@ Context context_of(const CompileOptions& options);
 
 /// A long compile shows its progress if standard error is a terminal, and can be interrupted.
 std::shared_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options);
-
-/// Throws unless this machine can run the artifact.
-std::shared_ptr<runtime::Executor> load(const std::filesystem::path& path, int64_t threads,
-                                        bool verify_weights);
 
 void save(const runtime::Executor& model, const std::filesystem::path& path);
 

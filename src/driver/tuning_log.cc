@@ -62,9 +62,10 @@ Json to_json(const kernels::Choices& choices) {
 
 }  // namespace
 
-TuningLog::TuningLog(std::filesystem::path path, const Target& target)
+TuningLog::TuningLog(std::filesystem::path path, const Target& target,
+                     const std::optional<std::string>& content)
     : path_(std::move(path)), machine_(to_string(target)) {
-  std::string text = text_of(path_);
+  std::string text = content ? *content : text_of(path_);
   bool has_header = false;
   for (size_t at = 0, number = 1; at < text.size(); ++number) {
     std::string_view line = std::string_view(text).substr(at, text.find('\n', at) - at);

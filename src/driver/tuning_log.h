@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "kernels/cpu/choices.h"
@@ -32,8 +33,8 @@ using ChoicesByKey = std::map<std::string, kernels::Choices>;
 /// The part of a log that is about one kind of machine.
 class TuningLog {
  public:
-  /// A file that does not exist is an empty log.
-  TuningLog(std::filesystem::path path, const Target& target);
+  /// A file that does not exist is an empty log. `content`, if given, stands for what the file holds.
+  TuningLog(std::filesystem::path path, const Target& target, const std::optional<std::string>& content = {});
 
   /// The one that compiles use unless they are given another. Empty if the user has no cache folder.
   static std::filesystem::path default_path();

@@ -81,6 +81,17 @@ void refuse_text(const Source& source) {
       .hint("a module starts with `ferrule 1`, or is a JSON object with the key \"ferrule\"");
 }
 
+/// For a source that is larger than any protobuf.
+void refuse_oversized(const Source& source) {
+  std::string_view content = source.content.view;
+  refuse_foreign(source);
+  if (ir::is_text_form(content) || ir::is_json_form(content)) return;
+  throw Error(ErrorKind::Format, "{} has {}, and the limit for an ONNX or TensorFlow graph is {}",
+              source.name(), format_bytes(static_cast<double>(content.size())),
+              format_bytes(largest_protobuf))
+      .hint("weights beyond that belong in ONNX's external data, or in a SavedModel's variables");
+}
+
 Imported with_shapes(const Imported& program, const ShapeSpecs& shapes) {
   ir::Exprs params = program.module.function(program.entry).params;
   std::vector<InputSpec> inputs;
@@ -122,18 +133,15 @@ std::optional<ir::Module> read_module(const Source& source) {
 }  // namespace
 
 Source Source::from_file(const std::filesystem::path& path) {
-  std::filesystem::path file = tensorflow::graph_file(path);
-  return {read_file(file), file};
+  std::filesystem::path name = tensorflow::graph_file(path);
+  InputFile file(name);
+  if (file.size() > largest_protobuf) refuse_oversized({file.map().value(), name});  // Before reading it all.
+  return {file.read(), name};
 }
 
 Imported import_model(const Source& source, const ImportOptions& options, const ir::Evaluator& evaluate) {
+  if (source.content.view.size() > largest_protobuf) refuse_oversized(source);
   std::optional<ir::Module> module = read_module(source);
-  if (!module && source.content.view.size() > largest_protobuf) {
-    throw Error(ErrorKind::Format, "{} has {}, and the limit for an ONNX or TensorFlow graph is {}",
-                source.name(), format_bytes(static_cast<double>(source.content.view.size())),
-                format_bytes(largest_protobuf))
-        .hint("weights beyond that belong in ONNX's external data, or in a SavedModel's variables");
-  }
   bool is_tensorflow = !module && tensorflow::format_of(source);
   if (!module) refuse_text(source);
   if (is_tensorflow) return tensorflow::import_tensorflow(source, options, evaluate);

@@ -19,12 +19,16 @@ struct TracedFunction {
   std::map<std::string, runtime::Tensor> captures;  ///< The values of placeholders, by name.
 };
 
+/// The files that hold an ONNX model's weights, by their paths within its folder.
+using ExternalData = std::map<std::filesystem::path, Bytes>;
+
 /// A model as the user has it.
 struct Source {
   Bytes content;
   std::filesystem::path path;        ///< Empty for a model in memory.
   std::optional<ir::Module> module;  ///< In place of any content.
   std::optional<TracedFunction> traced;
+  ExternalData external_data;  ///< Those that have been read already.
 
   /// A SavedModel's folder stands for the graph file in it.
   static Source from_file(const std::filesystem::path& path);
@@ -60,6 +64,8 @@ struct Imported {
   PortNotes ports;
   /// If there is one, the entry point has only its parameters, its result type and the names of its results.
   std::optional<Question> question;
+  /// With a question, all of it. The import that has the answer may come after the files have changed.
+  ExternalData external_data;
 };
 
 /// Tells the format by the content. For a file that is no model, the error says what it seems to be.

@@ -1,12 +1,12 @@
 #include "runtime/artifact.h"
 
-#include <sys/mman.h>
-
 #include <array>
 #include <cstring>
 #include <map>
 
 #include "runtime/memory.h"
+#include "runtime/thread_pool.h"
+#include "support/allocation.h"
 #include "support/error.h"
 #include "support/fields.h"
 #include "support/hash.h"
@@ -110,12 +110,149 @@ std::pair<Index, std::vector<std::string_view>> gather_sections(const Program& p
   return {std::move(index), std::move(contents)};
 }
 
-Bytes owned_and_aligned(const Bytes& bytes) {
-  if (bytes.owner && reinterpret_cast<uintptr_t>(bytes.view.data()) % buffer_alignment == 0) return bytes;
-  std::shared_ptr<void> block = allocate(std::ssize(bytes.view));
-  bytes.view.copy(static_cast<char*>(block.get()), bytes.view.size());
-  return {{static_cast<const char*>(block.get()), bytes.view.size()}, block};
-}
+class ArtifactReader {
+ public:
+  ArtifactReader(const InputFile& file, std::string_view name, const LoadOptions& options)
+      : file_(file), name_(name), options_(options) {}
+
+  Program read() {
+    Header header = read_header();
+    place_file();
+    if (file_.size() != header.file_size) {
+      throw damaged(fmt::format("it {} {} bytes, and should have {}",
+                                file_.size() < header.file_size ? "is truncated to" : "has grown to",
+                                file_.size(), header.file_size));
+    }
+    read_index(header);
+    read_sections();
+    for (auto& [program, numbers] : index_.variants) {
+      std::vector<Bytes> contents = map(numbers, [this](uint64_t number) {
+        const Section& section = index_.sections[number];
+        return Bytes{memory_.view.substr(section.offset, section.size), memory_.owner};
+      });
+      program.code = contents[0];
+      program.constants = sublist(contents, 1, std::ssize(contents));
+    }
+    Program first = std::move(index_.variants[0].program);
+    for (Variant& other : std::span(index_.variants).subspan(1))
+      first.alternatives.push_back(std::move(other.program));
+    return first;
+  }
+
+ private:
+  /// A piece is checked as soon as it is read, while it is in the core's cache. A thread takes a stretch of
+  /// whole sections at a time, long enough that threads seldom start on the same huge page.
+  static constexpr uint64_t piece_bytes = 128 << 10, stretch_bytes = 2 * huge_page;
+
+  Error damaged(std::string_view how) const { return {ErrorKind::Format, "{} is damaged: {}", name_, how}; }
+
+  Header read_header() const {
+    Header header{};
+    Bytes start = file_.read(0, sizeof header);
+    if (start.view.empty()) throw Error(ErrorKind::Format, "{} is empty", name_);
+    if (!magic.starts_with(start.view.substr(0, magic.size()))) {
+      throw Error(ErrorKind::Format, "{} is not a compiled Ferrule model, or its start is damaged", name_)
+          .hint("a source model must be compiled first");
+    }
+    if (start.view.size() < sizeof header) throw damaged("it is truncated inside its header");
+    std::memcpy(&header, start.view.data(), sizeof header);
+    if (header.checksum != header.compute_checksum()) throw damaged("its header fails its checksum");
+    if (header.version != artifact_version) {
+      throw Error(ErrorKind::Format, "{} has format version {}, but this Ferrule reads version {}", name_,
+                  header.version, artifact_version)
+          .hint("upgrade Ferrule, or compile the model again");
+    }
+    return header;
+  }
+
+  void place_file() {
+    if (std::optional<Bytes> pages = options_.mapped ? file_.map() : std::nullopt) {
+      memory_ = std::move(*pages);
+      return;
+    }
+    std::shared_ptr<void> block = allocate(static_cast<int64_t>(file_.size()));
+    copy_ = static_cast<char*>(block.get());
+    memory_ = {{copy_, file_.size()}, block};
+  }
+
+  void read_index(const Header& header) {
+    Bytes listing = file_.read(sizeof header, header.index_size);
+    if (listing.view.size() != header.index_size || hash_bytes(listing.view) != header.index_checksum)
+      throw damaged("its program fails its checksum");
+    if (!decode(listing.view, index_) || index_.variants.empty()) throw damaged("its program is malformed");
+
+    ends_ = {sizeof header + header.index_size};
+    for (const Section& section : index_.sections) {
+      if (section.offset < ends_.back() || section.offset > file_.size() ||
+          section.size > file_.size() - section.offset) {
+        throw damaged("a section lies outside the file");
+      }
+      ends_.push_back(section.offset + section.size);
+    }
+    is_code_.resize(index_.sections.size());
+    for (const auto& [program, numbers] : index_.variants) {
+      if (numbers.empty() || std::ranges::max(numbers) >= index_.sections.size())
+        throw damaged("its program is malformed");
+      is_code_[numbers[0]] = true;
+    }
+  }
+
+  void read_sections() const {
+    std::vector<size_t> starts = {0};
+    for (size_t next = 1; next < ends_.size(); ++next) {
+      if (next + 1 == ends_.size() || ends_[next] - ends_[starts.back()] >= stretch_bytes)
+        starts.push_back(next);
+    }
+    std::vector<std::exception_ptr> failures(starts.size() - 1);
+    Team team(std::min(resolve_threads(options_.threads), static_cast<int>(failures.size())));
+    team.run(std::ssize(failures), [&](int64_t stretch, int /*member*/) {
+      try {
+        read_stretch(starts[stretch], starts[stretch + 1]);
+      } catch (...) {
+        failures[stretch] = std::current_exception();
+      }
+      return 0;
+    });
+    for (const std::exception_ptr& failure : failures) {
+      if (failure) std::rethrow_exception(failure);
+    }
+  }
+
+  /// The sections in [first, last), each with the padding before it.
+  void read_stretch(size_t first, size_t last) const {
+    uint64_t at = ends_[first], arrived = at;
+    auto take_until = [&](uint64_t end) {
+      if (copy_ != nullptr && arrived < end) {
+        uint64_t from = std::exchange(arrived, std::clamp(arrived + piece_bytes, end, ends_[last]));
+        file_.read(from, {copy_ + from, arrived - from});
+      }
+      uint64_t begin = std::exchange(at, end);
+      return memory_.view.substr(begin, end - begin);
+    };
+    for (size_t number = first; number < last; ++number) {
+      const Section& section = index_.sections[number];
+      if (take_until(section.offset).find_first_not_of('\0') != std::string_view::npos)
+        throw damaged("the padding between its sections has changed");
+      uint64_t end = ends_[number + 1];
+      if (!is_code_[number] && !options_.verify_weights) {
+        take_until(end);
+      } else if (hash_pieces([&] { return take_until(std::min(at + piece_bytes, end)); }) !=
+                 section.checksum) {
+        throw damaged(is_code_[number] ? "its kernels fail their checksum"
+                                       : "its weights fail their checksum");
+      }
+    }
+  }
+
+  const InputFile& file_;
+  std::string_view name_;
+  const LoadOptions& options_;
+  Bytes memory_;          ///< As large as the file, with each section at its offset.
+  char* copy_ = nullptr;  ///< The same, to be filled. Null if it is the file's own pages.
+  Index index_;
+  std::vector<uint64_t> ends_;  ///< Of the index, and then of each section.
+  std::vector<bool> is_code_;
+};
 
 }  // namespace
 
@@ -160,80 +297,8 @@ void save_program(const Program& program, const std::filesystem::path& path) {
   file.commit();
 }
 
-Program read_program(const Bytes& artifact, std::string_view name, bool verify_weights) {
-  const Bytes file = owned_and_aligned(artifact);
-  auto damaged = [&](std::string_view how) {
-    return Error(ErrorKind::Format, "{} is damaged: {}", name, how);
-  };
-  if (file.view.empty()) throw Error(ErrorKind::Format, "{} is empty", name);
-  if (!magic.starts_with(file.view.substr(0, magic.size()))) {
-    throw Error(ErrorKind::Format, "{} is not a compiled Ferrule model, or its start is damaged", name)
-        .hint("a source model must be compiled first");
-  }
-  Header header{};
-  if (file.view.size() < sizeof header) throw damaged("it is truncated inside its header");
-  std::memcpy(&header, file.view.data(), sizeof header);
-  if (header.checksum != header.compute_checksum()) throw damaged("its header fails its checksum");
-  if (header.version != artifact_version) {
-    throw Error(ErrorKind::Format, "{} has format version {}, but this Ferrule reads version {}", name,
-                header.version, artifact_version)
-        .hint("upgrade Ferrule, or compile the model again");
-  }
-  if (file.view.size() != header.file_size) {
-    throw damaged(fmt::format("it {} {} bytes, and should have {}",
-                              file.view.size() < header.file_size ? "is truncated to" : "has grown to",
-                              file.view.size(), header.file_size));
-  }
-
-  std::string_view listing = file.view.substr(sizeof header, header.index_size);
-  if (listing.size() != header.index_size || hash_bytes(listing) != header.index_checksum)
-    throw damaged("its program fails its checksum");
-  Index index;
-  if (!decode(listing, index) || index.variants.empty()) throw damaged("its program is malformed");
-
-  uint64_t end = sizeof header + header.index_size;
-  for (const Section& section : index.sections) {
-    if (section.offset < end || section.offset > file.view.size() ||
-        section.size > file.view.size() - section.offset) {
-      throw damaged("a section lies outside the file");
-    }
-    if (file.view.substr(end, section.offset - end).find_first_not_of('\0') != std::string_view::npos) {
-      throw damaged("the padding between its sections has changed");
-    }
-    end = section.offset + section.size;
-  }
-
-  std::vector<bool> is_verified(index.sections.size());
-  for (auto& [program, numbers] : index.variants) {
-    if (numbers.empty() || std::ranges::max(numbers) >= index.sections.size())
-      throw damaged("its program is malformed");
-    for (const uint64_t& number : numbers) {
-      const Section& section = index.sections[number];
-      Bytes content{file.view.substr(section.offset, section.size), file.owner};
-      bool is_code = &number == numbers.data();
-      if ((is_code || verify_weights) && !is_verified[number]) {
-        if (hash_bytes(content.view) != section.checksum)
-          throw damaged(is_code ? "its kernels fail their checksum" : "its weights fail their checksum");
-        is_verified[number] = true;
-      }
-      (is_code ? program.code : program.constants.emplace_back()) = std::move(content);
-    }
-  }
-  Program first = std::move(index.variants[0].program);
-  for (Variant& other : std::span(index.variants).subspan(1))
-    first.alternatives.push_back(std::move(other.program));
-  return first;
-}
-
-Bytes map_artifact(const std::filesystem::path& path) {
-  Bytes file = read_file(path);
-  if (file.view.size() >= huge_page)
-    madvise(const_cast<char*>(file.view.data()), file.view.size(), MADV_HUGEPAGE);
-  return file;
-}
-
-Program load_program(const std::filesystem::path& path, bool verify_weights) {
-  return read_program(map_artifact(path), quote(path.native()), verify_weights);
+Program read_program(const InputFile& artifact, std::string_view name, const LoadOptions& options) {
+  return ArtifactReader(artifact, name, options).read();
 }
 
 }  // namespace ferrule::runtime

@@ -28,13 +28,18 @@ void write_program(const Program& program, const std::function<void(std::string_
 /// Atomic: on failure `path` keeps what it had, and a model loaded from it earlier is not disturbed.
 void save_program(const Program& program, const std::filesystem::path& path);
 
-/// Checks an artifact, which messages call `name`. Only the constants go unchecked when `verify_weights` is
-/// false. They stay where they lie, if the artifact has an owner and starts on a cache line.
-Program read_program(const Bytes& artifact, std::string_view name, bool verify_weights = true);
+struct LoadOptions {
+  int64_t threads = 0;  ///< For reading, and then for running. 0 is every core that this process may use.
+  bool verify_weights = true;  ///< All else is always checked.
+  /// Leaves the constants in the file's own pages, if it has any. They change when the file does.
+  bool mapped = false;
+};
 
-Bytes map_artifact(const std::filesystem::path& path);
+/// Checks an artifact, which messages call `name`, and copies it into memory of the program's own.
+Program read_program(const InputFile& artifact, std::string_view name, const LoadOptions& options = {});
 
-/// Maps a file and reads it.
-Program load_program(const std::filesystem::path& path, bool verify_weights = true);
+inline Program load_program(const std::filesystem::path& path, const LoadOptions& options = {}) {
+  return read_program(InputFile(path), quote(path.native()), options);
+}
 
 }  // namespace ferrule::runtime

@@ -2,7 +2,6 @@
 #include <deque>
 
 #include "ferrule/ferrule.h"
-#include "runtime/artifact.h"
 #include "runtime/machine.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are C's.
@@ -108,15 +107,15 @@ Value owned_output(const Value& output, const Port& port) {
 }
 
 ferrule_status open_model(int32_t threads, uint32_t flags, ferrule_model** result,
-                          const std::function<std::pair<Bytes, std::string>()>& read) {
+                          const std::function<std::shared_ptr<Machine>(const LoadOptions&)>& load) {
   return guarded([&] {
     *given(result, "the place for the model") = nullptr;
-    if ((flags & ~FERRULE_SKIP_WEIGHT_CHECKS) != 0)
+    if ((flags & ~(FERRULE_SKIP_WEIGHT_CHECKS | FERRULE_MAP_WEIGHTS)) != 0)
       throw Error(ErrorKind::Value, "unknown flags {:#x}", flags);
-    auto [artifact, name] = read();
     auto model = std::make_unique<ferrule_model>();
-    model->machine =
-        make_runnable(read_program(artifact, name, /*verify_weights=*/flags == 0), threads, name);
+    model->machine = load({.threads = threads,
+                           .verify_weights = (flags & FERRULE_SKIP_WEIGHT_CHECKS) == 0,
+                           .mapped = (flags & FERRULE_MAP_WEIGHTS) != 0});
     auto describe_port = [&](const Port& port) {
       bool has_rank = port.kind == PortKind::Tensor;
       const Ints& shape =
@@ -149,16 +148,15 @@ size_t ferrule_dtype_size(ferrule_dtype dtype) {
 }
 
 ferrule_status ferrule_load(const char* path, int32_t threads, uint32_t flags, ferrule_model** model) {
-  return open_model(threads, flags, model, [&] {
-    Bytes file = map_artifact(given(path, "the path"));
-    return std::pair(file, quote(path));
-  });
+  return open_model(threads, flags, model,
+                    [&](const LoadOptions& options) { return load_model(given(path, "the path"), options); });
 }
 
 ferrule_status ferrule_load_memory(const void* bytes, size_t size, int32_t threads, uint32_t flags,
                                    ferrule_model** model) {
-  return open_model(threads, flags, model, [&] {
-    return std::pair(Bytes{{static_cast<const char*>(given(bytes, "the memory")), size}}, "the model");
+  return open_model(threads, flags, model, [&](const LoadOptions& options) {
+    InputFile artifact(Bytes{{static_cast<const char*>(given(bytes, "the memory")), size}});
+    return load_model(artifact, "the model", options);
   });
 }
 

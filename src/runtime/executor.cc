@@ -8,11 +8,23 @@ namespace {
 
 thread_local const Executor* running_executor = nullptr;
 
+/// Whether `array` overlaps `value`, or any tensor within it.
+bool overlaps_part(const Value& array, const Value& value) {
+  for (std::vector pending = {&value}; !pending.empty();) {
+    const Value* next = pending.back();
+    pending.pop_back();
+    if (overlap(array, *next)) return true;
+    if (!has_items(*next)) continue;
+    for (const Value& item : next->items()) pending.push_back(&item);
+  }
+  return false;
+}
+
 void refuse_overlap(const Signature& ports, std::span<const Value> out, std::span<const Value> inputs) {
   for (size_t i = 0; i < out.size(); ++i) {
     auto compare = [&](std::span<const Value> others, const std::vector<Port>& names, const char* role) {
       for (size_t j = 0; j < std::min(others.size(), names.size()); ++j) {
-        if (!overlap(out[i], others[j])) continue;
+        if (!overlaps_part(out[i], others[j])) continue;
         throw Error(ErrorKind::Value, "the array given for output {} shares memory with {} {}",
                     quote(ports.outputs[i].name), role, quote(names[j].name));
       }

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <string>
-
-#include "support/file.h"
+#include <string_view>
 
 namespace ferrule::runtime {
 
@@ -12,20 +13,17 @@ namespace ferrule::runtime {
 using KernelFunction = int32_t (*)(void* const* buffers, const int64_t* sizes, void* scratch, int64_t task,
                                    int64_t tasks);
 
-/// A shared object loaded from memory.
+/// A shared object of kernels, placed in memory of its own. The system's loader is not used: it needs a path,
+/// and takes two objects that came by one path for the same.
 class Library {
  public:
   explicit Library(std::string_view image);
-  Library(const Library&) = delete;
-  Library& operator=(const Library&) = delete;
-  ~Library();
 
   KernelFunction kernel(const std::string& symbol) const;
 
  private:
-  /// The loader knows a library by its path. Holding the descriptor keeps that path from being reused.
-  Descriptor file_;
-  void* handle_;
+  std::shared_ptr<char> memory_;
+  std::map<std::string, uint64_t> offsets_;  ///< Of the symbols that it defines.
 };
 
 }  // namespace ferrule::runtime

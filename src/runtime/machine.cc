@@ -33,8 +33,10 @@ const Program* best_variant(const Program& program) {
   return best;
 }
 
-std::shared_ptr<Machine> make_runnable(Program program, int64_t threads, const std::string& name) {
-  auto model = std::make_shared<Machine>(std::move(program), resolve_threads(threads));
+std::shared_ptr<Machine> load_model(const InputFile& artifact, const std::string& name,
+                                    const LoadOptions& options) {
+  auto model =
+      std::make_shared<Machine>(read_program(artifact, name, options), resolve_threads(options.threads));
   try {
     model->require_runnable();
   } catch (Error& error) {

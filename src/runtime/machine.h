@@ -4,6 +4,7 @@
 #include <atomic>
 #include <optional>
 
+#include "runtime/artifact.h"
 #include "runtime/constructors.h"
 #include "runtime/executor.h"
 #include "runtime/registry.h"
@@ -76,7 +77,12 @@ class Machine final : public Executor {
 /// The variant with the most features among those that this CPU can run. Null if there is none.
 const Program* best_variant(const Program& program);
 
-/// Throws, calling the artifact `name`, unless this machine can run it.
-std::shared_ptr<Machine> make_runnable(Program program, int64_t threads, const std::string& name);
+/// Reads an artifact, which messages call `name`. Throws unless this machine can run it.
+std::shared_ptr<Machine> load_model(const InputFile& artifact, const std::string& name,
+                                    const LoadOptions& options);
+
+inline std::shared_ptr<Machine> load_model(const std::filesystem::path& path, const LoadOptions& options) {
+  return load_model(InputFile(path), quote(path.native()), options);
+}
 
 }  // namespace ferrule::runtime

@@ -1,14 +1,13 @@
 #include "runtime/memory.h"
 
-#include <sys/mman.h>
-#include <sys/sysinfo.h>
-
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <cstddef>
 #include <cstdlib>
 #include <utility>
 
-#include "support/error.h"
+#include "support/allocation.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -21,27 +20,6 @@ constexpr bool reuses_blocks = false;
 #else
 constexpr bool reuses_blocks = true;
 #endif
-
-/// The kernel may promise more than the machine has, and kill the process when it is touched.
-size_t machine_memory() {
-  static const size_t total = [] {
-    struct sysinfo machine{};
-    return sysinfo(&machine) != 0 ? SIZE_MAX : (machine.totalram + machine.totalswap) * machine.mem_unit;
-  }();
-  return total;
-}
-
-void* from_system(size_t bytes, size_t alignment) {
-  // A small block is not worth rounding up to huge pages.
-  bool huge = bytes >= huge_page;
-  void* block = nullptr;
-  if (bytes > machine_memory() || posix_memalign(&block, huge ? huge_page : alignment, bytes) != 0) {
-    throw Error(ErrorKind::Memory, "out of memory: cannot allocate {}",
-                format_bytes(static_cast<double>(bytes)));
-  }
-  if (huge) madvise(block, bytes, MADV_HUGEPAGE);
-  return block;
-}
 
 /// Has no destructor, so values that other thread-locals hold can still be freed as the thread ends.
 struct FreeLists {
@@ -88,7 +66,7 @@ SizeClass SizeClass::of(size_t wanted) {
 }
 
 std::shared_ptr<void> allocate(int64_t bytes) {
-  return {from_system(std::max<size_t>(bytes, 1), buffer_alignment), std::free};
+  return {allocate_aligned(std::max<size_t>(bytes, 1), buffer_alignment), std::free};
 }
 
 void* pool::allocate(size_t bytes) {
@@ -100,7 +78,8 @@ void* pool::allocate(size_t bytes) {
     return block;
   }
   start_keeping();
-  return from_system(size.bytes, size.bytes <= small_block ? alignof(std::max_align_t) : buffer_alignment);
+  return allocate_aligned(size.bytes,
+                          size.bytes <= small_block ? alignof(std::max_align_t) : buffer_alignment);
 }
 
 void pool::free(void* block, size_t bytes) noexcept {

@@ -8,10 +8,8 @@ namespace ferrule::runtime {
 
 /// Every large buffer that Ferrule allocates starts on a cache line.
 inline constexpr int64_t buffer_alignment = 64;
-inline constexpr size_t huge_page = 2 << 20;
 
-/// Uninitialised memory, straight from the system. Large blocks ask for huge pages. Throws
-/// `ErrorKind::Memory`, also for a size that has wrapped around to a negative one.
+/// A buffer from `allocate_aligned`, which also refuses a size that has wrapped around to a negative one.
 std::shared_ptr<void> allocate(int64_t bytes);
 
 /// The sizes that pools deal in. They go up in steps of 16 bytes at first, and then in four steps for each

@@ -20,7 +20,7 @@ struct Tensor {
   Ints shape;
   void* data = nullptr;
   std::shared_ptr<const void> owner;  ///< Keeps `data` alive; null when the caller does.
-  bool borrowed = false;              ///< Lies in a file or array that someone else may change later.
+  bool borrowed = false;              ///< Lies in someone else's array, or in the whole of a file's bytes.
 
   static Tensor empty(DType dtype, Ints shape);
   /// A read-only view of `bytes`, or a copy where they are misaligned.

@@ -48,7 +48,7 @@ void read_artifact(std::string_view bytes) {
     put(index_checksum, hash_bytes(bytes.substr(header_size, read_integer(DType::U64, &sealed[index_size]))));
     put(checksum, hash_bytes(std::string_view(sealed).substr(0, checksum)));
   }
-  runtime::read_program({sealed}, "the artifact", /*verify_weights=*/false);
+  runtime::read_program(InputFile(Bytes{sealed}), "the artifact", {.verify_weights = false});
 }
 
 const std::map<std::string, void (*)(std::string_view)> readers = {

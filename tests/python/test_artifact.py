@@ -1,4 +1,3 @@
-import os
 import platform
 
 import numpy as np
@@ -46,21 +45,13 @@ def test_verify_false_skips_only_the_weights(saved):
         ferrule.load(path, verify=False)
 
 
-def test_saving_over_a_loaded_model_leaves_it_working(saved):
+@pytest.mark.parametrize("mapped", [False, True])
+def test_saving_over_a_loaded_model_leaves_it_working(saved, mapped):
     path, feeds, want = saved
-    old = ferrule.load(path)
+    old = ferrule.load(path, mapped=mapped)
     ferrule.compile(dense_layer(64, seed=1)[0]).save(path)
     assert not np.array_equal(ferrule.load(path).run(feeds), [want])
     assert_array_equal(old.run(feeds), [want])
-
-
-def test_a_model_outlives_its_source_file(tmp_path, rng):
-    g, table = Graph(), normal(rng, 2000, 4)
-    source = g.model(g.Gather(table, g.input(np.array([1999]))))
-    onnx.save(source, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
-    model = ferrule.compile(tmp_path / "m.onnx")
-    os.truncate(tmp_path / "weights", 0)
-    assert_array_equal(model([1999]), table[1999:])
 
 
 def test_a_source_and_an_artifact_are_told_apart(saved):

@@ -53,6 +53,17 @@ def test_printed_graphs_compile_to_the_same_result(seed):
     assert_close(compile(text.encode()).run(graph.g.feeds), run_peer(model, graph.g.feeds), TOLERANCE)
 
 
+def test_no_output_is_lost_to_another_of_its_name():
+    Path("m.txt").write_text('ferrule 1 fn @main() as "y", "y" { return 1, 2 }')
+    assert 'two outputs are called "y"' in ferrule("run", "m.txt", "-o", "out.npz", status=1)
+    assert not Path("out.npz").exists()
+
+
+def test_a_compiled_model_refuses_the_options_of_a_compile():
+    ferrule("compile", "m.onnx")
+    assert "already compiled" in ferrule("run", "m.frl", *INPUTS, "--no-winograd", status=1)
+
+
 def test_inspect_and_bench():
     ferrule("compile", "m.onnx", "-o", "fixed.frl", "--shape", "pixels=5,8")
     description = ferrule("inspect", "fixed.frl", "--kernels")

@@ -74,6 +74,20 @@ def test_numbers_in_an_array_take_its_dtype(build):
     assert_close([model([1, 2.5])], [np.float16([1, 2.5])])
 
 
+def test_arrays_in_a_list_do_not_wrap_around():
+    model = ferrule.compile(b"ferrule 1 fn @main(%x: u8[n, 2]) { return %x }")
+    assert model([np.array([0, 255])]).tolist() == [[0, 255]]
+    for number in (256, -1):
+        with pytest.raises(ferrule.InvalidValueError, match=f"does not convert to uint8.*{number}"):
+            model([np.array([0, number])])
+
+
+def test_an_output_may_not_overlap_a_tensor_inside_an_input(build):
+    model, x = build("fn @main(%pair: (f32[2], f32[2])) { return neg(%pair.1) }"), np.float32([1, 2])
+    with pytest.raises(ferrule.InvalidValueError, match='shares memory with input "pair"'):
+        model.run({"pair": (x + 1, x)}, out=[x])
+
+
 def test_data_values_pickle():
     assert plain(pickle.loads(pickle.dumps(to_list([np.int8([1]), (2, Data("None"))])))) == [
         [1],

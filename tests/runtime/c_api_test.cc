@@ -127,7 +127,7 @@ TEST(CApi, EachMistakeHasItsStatusAndMessage) {
   expect_failure(FERRULE_ERROR_FILE, "absent.frl", [] { Model("absent.frl"); });
   expect_failure(FERRULE_ERROR_FORMAT, "not a compiled", [] { Model("/proc/self/exe"); });
   expect_failure(FERRULE_ERROR_VALUE, "threads", [] { Model(lookup().path(), -1); });
-  expect_failure(FERRULE_ERROR_VALUE, "flags", [] { Model(lookup().path(), 1, 2); });
+  expect_failure(FERRULE_ERROR_VALUE, "flags", [] { Model(lookup().path(), 1, 4); });
 
   ferrule_results* results = nullptr;
   EXPECT_EQ(ferrule_run(nullptr, nullptr, 0, &results), FERRULE_ERROR_VALUE);
@@ -151,6 +151,17 @@ TEST(CApi, LoadsFromMemoryThatIsThenFreed) {
   EXPECT_EQ(ferrule_run_into(model, &input, 1, &output, 1), FERRULE_OK);
   EXPECT_EQ(y, (Floats{11, 22}));
   ferrule_model_free(model);
+}
+
+TEST(CApi, OnlyAMappedModelKeepsItsFilesPages) {
+  Compiled file("fn @main(%x: f32[2]) { return add(%x, f32[2]{10, 20}) }");
+  for (uint32_t flags : {0U, FERRULE_SKIP_WEIGHT_CHECKS, FERRULE_MAP_WEIGHTS}) {
+    Model model(file.path(), 1, flags);
+    std::string mappings(std::istreambuf_iterator<char>(std::ifstream("/proc/self/maps").rdbuf()), {});
+    EXPECT_EQ(mappings.find("/m.frl") != std::string::npos, flags == FERRULE_MAP_WEIGHTS);
+    Floats x = {1, 2};
+    EXPECT_EQ(floats_of(model.run({{x.data(), {2}}})[0]), (Floats{11, 22}));
+  }
 }
 
 TEST(Threads, ShareOneModelAndThePool) {

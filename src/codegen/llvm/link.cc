@@ -2,9 +2,7 @@
 
 #include <fcntl.h>
 #include <lld/Common/Driver.h>
-#include <unistd.h>
 
-#include <array>
 #include <functional>
 #include <future>
 
@@ -22,19 +20,19 @@ std::string run_lld(const std::vector<std::string>& arguments) {
   // LLD keeps global state. Holding the lock also keeps a forked child from inheriting the pipe's open end.
   std::lock_guard lock(fork_safe_mutex<lld::Result>());
   // The output is a pipe because for a file LLD installs signal handlers, which would replace the host's.
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0)
-    throw Error(ErrorKind::File, "cannot link the kernels: too many open files");
-  Descriptor reader(ends[0]);
-  std::future<std::string> output = std::async(std::launch::async, [&] { return reader.read_all(); });
+  TemporaryFile pipe = TemporaryFile::pipe();
+  std::future<std::string> output;
 
   std::string messages;
   llvm::raw_string_ostream log(messages);
   lld::Result result{};
   {
-    Descriptor writer(ends[1]);
+    // While this is open, the reader waits for more.
+    Descriptor writer(open(pipe.path().c_str(), O_WRONLY | O_CLOEXEC));
+    if (writer.get() < 0) throw Error(ErrorKind::File, "cannot link the kernels: too many open files");
+    output = std::async(std::launch::async, read_to_end, pipe.descriptor(), pipe.path());
     std::vector<std::string> words =
-        concat({"ld.lld", "-shared", "--threads=1", "-z", "noexecstack", "-o", writer.path()}, arguments);
+        concat({"ld.lld", "-shared", "--threads=1", "-z", "noexecstack", "-o", pipe.path()}, arguments);
     result = lld::lldMain(map(words, [](const std::string& word) { return word.c_str(); }), log, log,
                           {{lld::Gnu, &lld::elf::link}});
   }
@@ -55,13 +53,13 @@ std::string make_archive(const std::vector<std::string>& objects) {
 
 std::string link_shared_object(const std::vector<std::string_view>& inputs, const std::string& empty_object,
                                std::vector<std::string> options) {
-  std::vector<Descriptor> files = map(inputs, Descriptor::in_memory);
+  std::vector<TemporaryFile> files(inputs.begin(), inputs.end());
   // An empty library with the right name records a dependency, without needing the target's own here.
-  Descriptor nothing = Descriptor::in_memory(empty_object);
+  TemporaryFile nothing(empty_object);
   for (const char* library : {"libm.so.6", "libc.so.6"})
-    files.push_back(Descriptor::in_memory(run_lld({"-soname", library, nothing.path()})));
+    files.emplace_back(run_lld({"-soname", library, nothing.path()}));
   options.emplace_back("--whole-archive");
-  return run_lld(concat(std::move(options), map(files, std::mem_fn(&Descriptor::path))));
+  return run_lld(concat(std::move(options), map(files, std::mem_fn(&TemporaryFile::path))));
 }
 
 }  // namespace ferrule::codegen

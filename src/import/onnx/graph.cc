@@ -70,12 +70,13 @@ class GraphWriter::Scope {
   std::unordered_map<std::string_view, const TensorProto*> initializers_;  ///< Read when first used.
 };
 
-GraphWriter::GraphWriter(const Source& source, const Catalog& catalog, ir::Builder& builder, Ports& ports)
+GraphWriter::GraphWriter(const Source& source, const Catalog& catalog, ir::Builder& builder, Ports& ports,
+                         TensorReader& tensors)
     : file_(source.path.empty() ? "" : source.name()),
       catalog_(catalog),
       builder_(builder),
       ports_(ports),
-      tensors_(source, builder) {}
+      tensors_(tensors) {}
 
 Items GraphWriter::write(const GraphProto& graph, const Opsets& opsets, const Items& inputs) {
   Scope::Frame frame{opsets};

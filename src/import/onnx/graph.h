@@ -7,7 +7,8 @@ namespace ferrule::import::onnx {
 /// Writes the nodes of a graph, with those of its subgraphs and functions in place.
 class GraphWriter {
  public:
-  GraphWriter(const Source& source, const Catalog& catalog, ir::Builder& builder, Ports& ports);
+  GraphWriter(const Source& source, const Catalog& catalog, ir::Builder& builder, Ports& ports,
+              TensorReader& tensors);
 
   Items write(const GraphProto& graph, const Opsets& opsets, const Items& inputs);
 
@@ -23,7 +24,7 @@ class GraphWriter {
   const Catalog& catalog_;
   ir::Builder& builder_;
   Ports& ports_;
-  TensorReader tensors_;
+  TensorReader& tensors_;
 };
 
 }  // namespace ferrule::import::onnx

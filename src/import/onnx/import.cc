@@ -45,11 +45,14 @@ Imported import_graph(const Source& source, const ModelProto& model, GraphProto 
   check_graph(graph, catalog);
   ir::Builder builder(evaluate);
   Ports ports(builder, graph.inputs, graph.outputs, options);
+  TensorReader tensors(source, builder);
   try {
     return ports.finish(
-        GraphWriter(source, catalog, builder, ports).write(graph, model.opsets, ports.inputs()));
+        GraphWriter(source, catalog, builder, ports, tensors).write(graph, model.opsets, ports.inputs()));
   } catch (const Question& question) {
-    return ports.ask(question);
+    Imported asking = ports.ask(question);
+    asking.external_data = tensors.read_all_files(model);
+    return asking;
   }
 } catch (Error& error) {
   throw error.at({source.path.empty() ? "" : source.name(), ""});

@@ -60,6 +60,31 @@ Bytes TensorReader::external_bytes(const TensorProto& tensor, int64_t size) {
   return {file.view.substr(offset, length), file.owner};
 }
 
+const ExternalData& TensorReader::read_all_files(const ModelProto& model) {
+  std::vector<GraphProto> pending = {decode_graph(model.graph.value())};
+  std::vector<TensorProto> tensors;
+  auto search = [&](const std::vector<AttributeProto>& attributes) {
+    for (const AttributeProto& attribute : attributes) {
+      if (attribute.type == AttributeProto::Tensor) tensors.push_back(decode_tensor(attribute.bytes));
+      if (attribute.type == AttributeProto::Graph) pending.push_back(decode_graph(attribute.bytes));
+    }
+  };
+  for (const FunctionProto& function : model.functions) {
+    pending.push_back(function.body);
+    search(function.defaults);
+  }
+  while (!pending.empty()) {
+    GraphProto graph = std::move(pending.back());
+    pending.pop_back();
+    tensors = concat(std::move(tensors), graph.initializers);
+    for (const NodeProto& node : graph.nodes) search(node.attributes);
+  }
+  for (const TensorProto& tensor : tensors) {
+    if (tensor.is_external) external_bytes(tensor, 0);
+  }
+  return files_;
+}
+
 Item TensorReader::read(const TensorProto& tensor) {
   ElementType type = ElementType::numbered(tensor.element_type);
   auto held = [&](runtime::Tensor array) {

@@ -8,9 +8,12 @@ namespace ferrule::import::onnx {
 /// Gives tensors their contents, without a copy where the file's bytes will do.
 class TensorReader {
  public:
-  TensorReader(const Source& source, ir::Builder& builder) : source_(source), builder_(builder) {}
+  TensorReader(const Source& source, ir::Builder& builder)
+      : source_(source), builder_(builder), files_(source.external_data) {}
 
   Item read(const TensorProto& tensor);
+  /// The files of every tensor in the model, whether it has been read or not.
+  const ExternalData& read_all_files(const ModelProto& model);
 
  private:
   runtime::Tensor read_array(const TensorProto& tensor, DType dtype, const Ints& shape);
@@ -18,7 +21,7 @@ class TensorReader {
 
   const Source& source_;
   ir::Builder& builder_;
-  std::map<std::filesystem::path, Bytes> files_;
+  ExternalData files_;
 };
 
 }  // namespace ferrule::import::onnx

@@ -116,6 +116,7 @@ runtime::Tensor Checkpoint::read(std::string_view key) {
   auto found = entries_.find(key);
   if (found == entries_.end())
     throw Error(ErrorKind::Format, "{} has no tensor {}", quote(prefix_ + ".index"), quote(key));
+  if (tensors_.contains(found->first)) return tensors_[found->first];
   std::string_view entry = found->second;
   if (find_bytes(entry, 7)) {
     throw Error(ErrorKind::Unsupported, "variable {} is stored in slices, which is not supported", quote(key))
@@ -128,13 +129,11 @@ runtime::Tensor Checkpoint::read(std::string_view key) {
 
   std::string file =
       fmt::format("{}.data-{:05}-of-{:05}", prefix_, shard, find_integer(entries_[""], 1).value_or(1));
-  if (!shards_.contains(shard)) shards_[shard] = read_file(file);
-  const Bytes& data = shards_[shard];
-  if (runtime::dense_bytes(dtype, shape) != size || offset < 0 || offset > std::ssize(data.view) - size)
+  Bytes data = InputFile(file).read(offset, size);  // Much of a shard may be the optimiser's.
+  if (runtime::dense_bytes(dtype, shape) != size || offset < 0 || std::ssize(data.view) != size)
     throw damaged(file, "it is truncated before the end of " + quote(key));
-  std::string_view bytes = data.view.substr(offset, size);
-  if (masked_crc(bytes) != stored_crc(entry)) throw damaged(file, quote(key) + " fails its checksum");
-  return runtime::Tensor::view(dtype, shape, bytes, data.owner);
+  if (masked_crc(data.view) != stored_crc(entry)) throw damaged(file, quote(key) + " fails its checksum");
+  return tensors_[found->first] = runtime::Tensor::view(dtype, shape, data.view, data.owner);
 }
 
 }  // namespace ferrule::import::tensorflow

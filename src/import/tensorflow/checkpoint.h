@@ -18,7 +18,7 @@ class Checkpoint {
   std::string prefix_;
   Bytes index_;
   std::map<std::string, std::string_view, std::less<>> entries_;
-  std::map<int64_t, Bytes> shards_;
+  std::map<std::string_view, runtime::Tensor> tensors_;  ///< Those that have been read.
 };
 
 }  // namespace ferrule::import::tensorflow
