@@ -171,6 +171,32 @@ def test_functions_are_within_their_bounds(gpu, rng, name, dtype):
         assert not (np.abs(got - want) > allowed)[finite].any()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_is_exact_at_every_magnitude(gpu, rng, dtype):
+    wholes = np.floor(2 ** rng.uniform(-1, 62, 2000))
+    x = (wholes[:, None] + [0, 0.3, 0.5, 0.7]).ravel().astype(dtype)
+    x = np.concatenate([x, np.nextafter(x[x > 0], 0), np.array([1e-30, np.finfo(dtype).max, np.inf], dtype)])
+    x = np.concatenate([x, -x])
+    names = ["round", "floor", "ceil", "trunc"]
+    model = compile_for(function(lambda t: ir.Tuple([getattr(ops, name)(t) for name in names]), x), gpu)
+    for name, got in zip(names, model(x), strict=True):
+        want = getattr(np, name)(x)
+        np.testing.assert_array_equal([got, np.signbit(got)], [want, np.signbit(want)], name)
+
+
+def test_doubles_convert_and_divide_exactly_at_every_magnitude(gpu, rng):
+    x, y = rng.choice([-1, 1], (2, 5000)) * 2 ** rng.uniform(-5, [[62], [20]], (2, 5000))
+    n = x.astype(np.int64) | 1
+
+    def results(a, b, i, library, cast):
+        wide = cast(a, np.int64), cast(library.abs(a) * 2, np.uint64), cast(cast(i, np.uint64), np.float64)
+        return [*wide, cast(a, np.float32), cast(i, np.float64), library.mod(a, b), library.floor_divide(a, b)]
+
+    model = compile_for(function(lambda *t: ir.Tuple(results(*t, ops, ops.cast)), x, y, n), gpu)
+    for got, want in zip(model(x, y, n), results(x, y, n, np, np.ndarray.astype), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
 def test_a_loop_that_the_software_driver_would_cut_short_is_an_error():
     x = te.placeholder(te.var())
     k = te.reduce_axis(x.shape[0])

@@ -11,7 +11,15 @@ namespace {
 using arith::Op;
 using Names = std::vector<std::string>;
 
-std::string float_formula(Op op, const Names& x) {
+/// Mesa 22's own `roundEven` leaves a double above 2^24 as it is, on a CPU without AVX-512.
+std::string rounded_double(const std::string& x) {
+  std::string rest = fmt::format("{0} - floor({0})", x),
+              is_odd = fmt::format("floor({0} * 0.5) * 2.0 != floor({0})", x);
+  return fmt::format("any(bvec2({1} > 0.5, all(bvec2({1} == 0.5, {2})))) ? ceil({0}) : floor({0})", x, rest,
+                     is_odd);
+}
+
+std::string float_formula(Op op, DType dtype, const Names& x) {
   switch (op) {
     case Op::Div: return x[0] + " / " + x[1];
     case Op::Fma: return fmt::format("fma({})", join(x));
@@ -19,7 +27,7 @@ std::string float_formula(Op op, const Names& x) {
     case Op::Sqrt: return "sqrt(" + x[0] + ")";
     case Op::Floor: return "floor(" + x[0] + ")";
     case Op::Ceil: return "ceil(" + x[0] + ")";
-    case Op::Round: return "roundEven(" + x[0] + ")";
+    case Op::Round: return dtype == DType::F64 ? rounded_double(x[0]) : "roundEven(" + x[0] + ")";
     case Op::Min:
     case Op::Max:
       return fmt::format("any(bvec2({1} {2} {0}, isnan({1}))) ? {1} : {0}", x[0], x[1],
@@ -139,7 +147,7 @@ std::string glsl_arithmetic(const arith::Expr& e, DType dtype, const Names& x) {
     case Op::Neg: return "-" + x[0];
     case Op::Lt: return join(x, " < ");
     case Op::Le: return join(x, " <= ");
-    default: return is_float(dtype) ? float_formula(e->op, x) : integer_formula(e, dtype, x);
+    default: return is_float(dtype) ? float_formula(e->op, dtype, x) : integer_formula(e, dtype, x);
   }
 }
 
