@@ -9,6 +9,7 @@
 #include "ir/json.h"
 #include "ir/text.h"
 #include "runtime/artifact.h"
+#include "support/placeholder.h"
 
 namespace ferrule::import {
 namespace {
@@ -26,13 +27,8 @@ struct ForeignFormat {
 constexpr std::string_view export_advice = "export the model to ONNX",
                            keras_advice =
                                "open it with keras.models.load_model, and compile that model or the "
-                               "SavedModel folder that its export() writes",
-                           download_advice = "the download fetched a page, not the model";
-constexpr std::array<ForeignFormat, 14> foreign_formats = {{
-    {0, "version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"},
-    {0, "<!DOCTYPE", "an HTML page", download_advice},
-    {0, "<!doctype", "an HTML page", download_advice},
-    {0, "<html", "an HTML page", download_advice},
+                               "SavedModel folder that its export() writes";
+constexpr std::array<ForeignFormat, 10> foreign_formats = {{
     {30, "metadata.json", "a .keras archive", keras_advice},
     {0, "PK\x03\x04", "a zip archive, such as a PyTorch file",
      "a .pt2 file needs Ferrule's Python package; unpack any other, or export the model to ONNX"},
@@ -63,6 +59,7 @@ void refuse_foreign(const Source& source) {
     throw Error(ErrorKind::Format, "{} is already compiled", source.name()).hint("load it instead");
   if (is_wide_text(content))
     throw Error(ErrorKind::Format, "{} is text in UTF-16 or UTF-32", source.name()).hint("save it as UTF-8");
+  refuse_placeholder(content, source.name());
   for (const ForeignFormat& format : foreign_formats) {
     if (!content.substr(std::min(format.offset, content.size())).starts_with(format.signature)) continue;
     throw Error(ErrorKind::Format, "{} is {}, not a model that Ferrule reads", source.name(),

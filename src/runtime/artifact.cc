@@ -10,6 +10,7 @@
 #include "support/error.h"
 #include "support/fields.h"
 #include "support/hash.h"
+#include "support/placeholder.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -151,6 +152,7 @@ class ArtifactReader {
     Bytes start = file_.read(0, sizeof header);
     if (start.view.empty()) throw Error(ErrorKind::Format, "{} is empty", name_);
     if (!magic.starts_with(start.view.substr(0, magic.size()))) {
+      refuse_placeholder(start.view, std::string(name_));
       throw Error(ErrorKind::Format, "{} is not a compiled Ferrule model, or its start is damaged", name_)
           .hint("a source model must be compiled first");
     }

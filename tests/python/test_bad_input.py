@@ -35,6 +35,27 @@ def test_foreign_files(tmp_path, content, message):
         ferrule.compile(path)
 
 
+PLACEHOLDERS = {
+    "a Git LFS pointer": f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 16\n",
+    "a git-annex pointer": f"/annex/objects/SHA256E-s16--{'0' * 64}.bin\n",
+    "an HTML page": "\n<!doctype html><p>Sign in to download this file",
+    "an XML document": '<?xml version="1.0"?><Error>Access denied</Error>',
+}
+
+
+@pytest.mark.parametrize("kind", PLACEHOLDERS)
+@pytest.mark.parametrize("count", [4, 1000])
+def test_a_placeholder_is_not_read_as_weights_or_as_a_compiled_model(tmp_path, rng, kind, count):
+    g = Graph()
+    model = g.model(g.Add(g.input(normal(rng, count)), normal(rng, count)))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    (tmp_path / "w.bin").write_text(PLACEHOLDERS[kind])
+    with pytest.raises(ferrule.FormatError, match=f"w.bin.* is {kind}"):
+        ferrule.compile(tmp_path / "m.onnx")
+    with pytest.raises(ferrule.FormatError, match=f"w.bin.* is {kind}"):
+        ferrule.load(tmp_path / "w.bin")
+
+
 def test_every_truncation_is_refused():
     whole = dense_layer()[0].SerializeToString()
     for size in range(1, len(whole)):

@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "support/placeholder.h"
+
 namespace ferrule::import::onnx {
 namespace {
 
@@ -50,7 +52,7 @@ Bytes TensorReader::external_bytes(const TensorProto& tensor, int64_t size) {
       entry->second.find('\0') != std::string_view::npos) {
     throw Error(ErrorKind::Format, "its data is said to be in {}, which is outside the model's folder", name);
   }
-  if (!files_.contains(location)) files_[location] = read_file(source_.path.parent_path() / location);
+  if (!files_.contains(location)) files_[location] = read_weights_file(source_.path.parent_path() / location);
   const Bytes& file = files_[location];
   int64_t offset = external_number(tensor, "offset", 0), length = external_number(tensor, "length", size);
   if (offset > std::ssize(file.view) || length > std::ssize(file.view) - offset) {

@@ -6,6 +6,7 @@
 #include <protozero/varint.hpp>
 
 #include "import/protobuf.h"
+#include "support/placeholder.h"
 
 namespace ferrule::import::tensorflow {
 namespace {
@@ -95,7 +96,7 @@ bool is_checkpoint_index(std::string_view content) {
 }
 
 Checkpoint::Checkpoint(const std::filesystem::path& prefix)
-    : prefix_(prefix), index_(read_file(prefix_ + ".index")) {
+    : prefix_(prefix), index_(read_weights_file(prefix_ + ".index")) {
   std::string file = prefix_ + ".index";
   if (!is_checkpoint_index(index_.view)) throw damaged(file, "it does not end like a checkpoint's index");
   try {
@@ -129,7 +130,9 @@ runtime::Tensor Checkpoint::read(std::string_view key) {
 
   std::string file =
       fmt::format("{}.data-{:05}-of-{:05}", prefix_, shard, find_integer(entries_[""], 1).value_or(1));
-  Bytes data = InputFile(file).read(offset, size);  // Much of a shard may be the optimiser's.
+  InputFile whole(file);
+  refuse_placeholder(whole.read(0, /*most=*/128).view, quote(file));
+  Bytes data = whole.read(offset, size);  // Much of a shard may be the optimiser's.
   if (runtime::dense_bytes(dtype, shape) != size || offset < 0 || std::ssize(data.view) != size)
     throw damaged(file, "it is truncated before the end of " + quote(key));
   if (masked_crc(data.view) != stored_crc(entry)) throw damaged(file, quote(key) + " fails its checksum");
