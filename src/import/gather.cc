@@ -6,11 +6,17 @@
 
 namespace ferrule::import {
 
-Value strict(const Value& indices) {
+Value spoiled_unless(const Value& valid, const Value& indices) {
   if (!is_integer(indices.dtype()))
     throw Error(ErrorKind::Type, "indices must be integers, not {}", indices.dtype());
   Value wide = cast(DType::I64, indices);
-  return where(wide < 0, wide.scalar(0x1p62), wide);
+  return where(valid, wide, wide.scalar(0x1p62));
+}
+
+Value strict(const Value& indices) { return spoiled_unless(0 <= cast(DType::I64, indices), indices); }
+
+Value within(const Value& numbers, const Dim& most) {
+  return call(ops::Take{0}, {ops::positions(numbers.builder(), most + 1), strict(numbers)});
 }
 
 Value gather(const Value& x, const Value& indices, int64_t axis) {
@@ -24,6 +30,11 @@ Value gather(const Value& x, const Value& indices, int64_t axis) {
 
 Value scatter_rows(const std::string& combine, const Value& x, const Value& rows, const Value& updates) {
   return call(ops::ScatterNd{combine}, {x, insert_axis(strict(rows), rows.rank()), updates});
+}
+
+Value reverse_prefixes(const Value& x, const Value& lengths, int64_t axis) {
+  Value steps = ops::positions(x.builder(), x.dim(axis), axis, x.rank()), ends = strict(lengths);
+  return call(ops::TakeAlong{axis}, {x, broadcast(where(steps < ends, ends - 1 - steps, steps), x.shape())});
 }
 
 Value true_positions(const Value& mask) { return drop_axes(nonzero(mask), {1}); }

@@ -6,13 +6,21 @@
 
 namespace ferrule::import {
 
-/// As i64, with each negative index replaced by one that no axis reaches.
+/// As i64, with each index that is not `valid` replaced by one that no axis reaches.
+Value spoiled_unless(const Value& valid, const Value& indices);
+/// Spoils the negative ones.
 Value strict(const Value& indices);
+
+/// As i64. The run fails unless each of these numbers is from 0 to `most`.
+Value within(const Value& numbers, const Dim& most);
 
 Value gather(const Value& x, const Value& indices, int64_t axis);
 
 /// `x` with each slice of `updates` combined into the row that `rows` gives for it.
 Value scatter_rows(const std::string& combine, const Value& x, const Value& rows, const Value& updates);
+
+/// Reverses the first `lengths` elements along `axis`. The lengths broadcast against `x`.
+Value reverse_prefixes(const Value& x, const Value& lengths, int64_t axis);
 
 /// The positions at which a vector of bools is true.
 Value true_positions(const Value& mask);

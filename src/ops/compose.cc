@@ -127,8 +127,15 @@ Value reduce(const std::string& combine, const Value& x, Ints axes) {
 }
 
 Value mean(const Value& x, const Ints& axes) {
-  Value total = reduce("add", cast(accumulator_of(x.dtype()), x), axes);
-  return cast(x.dtype(), total / total.scalar(product(permuted(x.shape(), axes))));
+  ir::Dim count = product(permuted(x.shape(), axes));
+  if (!is_integer(x.dtype()) || byte_size(x.dtype()) < 8) {
+    Value total = reduce("add", is_integer(x.dtype()) ? cast(DType::I64, x) : widened(x), axes);
+    return cast(x.dtype(), total / total.scalar(count));
+  }
+  // No wider integer could hold the sum, so quotients and remainders are added up apart.
+  Value n = x.scalar(max(count, 1)), rest = reduce("add", call("floormod", {x, n}), axes);
+  Value below = reduce("add", call("floordiv", {x, n}), axes) + rest / n;
+  return where((below < 0) & (0 < call("rem", {rest, n})), below + 1, below);
 }
 
 Value running_totals(const std::string& combine, const Value& x, int64_t axis, bool exclusive) {

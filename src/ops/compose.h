@@ -113,6 +113,7 @@ Value positions(ir::Builder& builder, const ir::Dim& size, int64_t axis = 0, int
 
 /// Keeps the reduced axes, which may come in any order.
 Value reduce(const std::string& combine, const Value& x, Ints axes);
+/// So does this. A mean of integers never overflows, and is rounded toward zero.
 Value mean(const Value& x, const Ints& axes);
 /// With `exclusive`, each total leaves out its own element.
 Value running_totals(const std::string& combine, const Value& x, int64_t axis, bool exclusive);

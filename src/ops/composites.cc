@@ -1,5 +1,6 @@
 // Everyday operators that are a few others put together.
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -34,8 +35,9 @@ Value rounded_away(const Value& x) {
 
 Value floor_divide(const Value& a, const Value& b) {
   if (!is_float(a.dtype())) return call("floordiv", {a, b});
-  Value quotient = a / b;
-  return where(is_finite(quotient), call("round", {(a - floor_mod(a, b)) / b}), quotient);
+  Value quotient = a / b, rest = call("rem", {a, b}), toward_zero = call("round", {(a - rest) / b});
+  Value whole = where((0 < abs(rest)) & call("xor", {rest < 0, b < 0}), toward_zero - 1, toward_zero);
+  return where(equal(b, 0), quotient, where(equal(whole, 0), quotient * 0, whole));
 }
 
 /// Integers are squared and multiplied, so they wrap as a product does.
@@ -43,7 +45,10 @@ Value power(Value base, const Value& exponent) {
   if (is_float(base.dtype())) return call("pow", {base, exponent});
   Value is_odd = equal(call("and", {exponent, exponent.scalar(1.0)}), 1), one = base.scalar(1.0);
   Value reciprocal = where(equal(abs(base), 1), where(is_odd, base, one), base.scalar(0.0)), result = one;
-  for (int bit = 0; bit < 8 * byte_size(base.dtype()); ++bit, base = base * base) {
+  std::optional<ir::Dim> fixed = scalar_value(exponent.atom());
+  int bits =
+      std::min<int>(std::bit_width<uint64_t>(fixed ? (*fixed)->value : -1), 8 * byte_size(base.dtype()));
+  for (int bit = 0; bit < bits; ++bit, base = base * base) {
     Value rest = call("shr", {exponent, exponent.scalar(bit)});
     result = where(equal(call("and", {rest, rest.scalar(1.0)}), 1), result * base, result);
   }

@@ -1,6 +1,7 @@
 #include "ops/formulas.h"
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "ops/window.h"
@@ -16,6 +17,27 @@ Value elu(const Value& x, double alpha) { return where(x < 0, alpha * (exp(x) - 
 Value gelu(const Value& x, bool approximate) {
   if (!approximate) return 0.5 * x * (1 + call("erf", {x * (std::numbers::sqrt2 / 2)}));
   return 0.5 * x * (1 + call("tanh", {std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)}));
+}
+
+Value as_float(const Value& x) {
+  return is_float(x.dtype()) ? x : cast(byte_size(x.dtype()) <= 2 ? DType::F32 : DType::F64, x);
+}
+
+double largest_finite(DType dtype) {
+  switch (dtype) {
+    case DType::F16: return 0x1.ffcp15;
+    case DType::BF16: return 0x1.fep127;
+    case DType::F32: return std::numeric_limits<float>::max();
+    default: return std::numeric_limits<double>::max();
+  }
+}
+
+Value at_least(const Value& x, const Value& bound) {
+  return maximum(x, is_float(bound.dtype()) ? where(is_nan(bound), bound.scalar(-HUGE_VAL), bound) : bound);
+}
+
+Value at_most(const Value& x, const Value& bound) {
+  return minimum(x, is_float(bound.dtype()) ? where(is_nan(bound), bound.scalar(HUGE_VAL), bound) : bound);
 }
 
 Value sign(const Value& x) { return where(0 < x, x.scalar(1.0), where(x < 0, x.scalar(-1.0), x)); }

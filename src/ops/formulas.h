@@ -14,6 +14,15 @@ Value elu(const Value& x, double alpha);
 Value gelu(const Value& x, bool approximate);
 inline constexpr double selu_alpha = 1.6732632423543772, selu_scale = 1.0507009873554805;
 
+/// An integer as a float, exactly up to 2^53. A number beside it then keeps its fraction and its sign.
+Value as_float(const Value& x);
+/// Of a float dtype.
+double largest_finite(DType dtype);
+
+/// `maximum` and `minimum`, except that a bound of NaN is no bound.
+Value at_least(const Value& x, const Value& bound);
+Value at_most(const Value& x, const Value& bound);
+
 /// -1, 1, or else the operand itself.
 Value sign(const Value& x);
 Value is_finite(const Value& x);

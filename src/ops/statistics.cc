@@ -39,14 +39,10 @@ void require_elements(const Value& x, const Ints& axes) {
     x.builder().require(0 < x.dim(axis), fmt::format("axis {} is empty, and so has no such element", axis));
 }
 
-/// Integers are averaged in f64, and the result is rounded toward zero.
-Value averageable(const Value& x) {
-  return cast(is_float(x.dtype()) ? accumulator_of(x.dtype()) : DType::F64, require_numbers(x));
-}
-
-/// Divides by the number of elements, and not by one less.
+/// Divides by the number of elements, and not by one less. Integers go through f64.
 Value variance(const Value& input, const Ints& axes) {
-  Value x = averageable(input), centred = x - mean(x, axes);
+  Value x = is_float(input.dtype()) ? widened(input) : cast(DType::F64, require_numbers(input));
+  Value centred = x - mean(x, axes);
   return mean(centred * centred, axes);
 }
 
@@ -68,7 +64,7 @@ FERRULE_STATISTIC(Sum, "sum", reduce("add", require_numbers(x), axes));
 FERRULE_STATISTIC(Prod, "prod", reduce("mul", require_numbers(x), axes));
 FERRULE_STATISTIC(Least, "min", extreme("min", x, axes));
 FERRULE_STATISTIC(Greatest, "max", extreme("max", x, axes));
-FERRULE_STATISTIC(Mean, "mean", mean(averageable(x), axes));
+FERRULE_STATISTIC(Mean, "mean", mean(require_numbers(x), axes));
 FERRULE_STATISTIC(Variance, "variance", variance(x, axes));
 FERRULE_STATISTIC(Deviation, "std", call("sqrt", {variance(x, axes)}));
 #undef FERRULE_STATISTIC

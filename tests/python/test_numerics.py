@@ -1,6 +1,7 @@
 """Special values, error bounds and integer corner cases."""
 
 import math
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import TensorProto
 
 import ferrule
 from devices import GPUS, compile_for
+from ferrule import ir, ops
 from graphs import Graph, assert_close, check
 
 SPECIAL = np.float32(
@@ -40,8 +42,8 @@ def test_inline_math_is_within_its_bound(rng, op, exact, most_ulps):
 
 def test_erfc_keeps_its_precision_in_the_tail(rng):
     x = np.concatenate([SPECIAL, rng.uniform(-11, 11, 500_000).astype(np.float32)])
-    parameter = ferrule.ir.Var("x", ferrule.ir.TensorType(x.shape, "float32"))
-    got = ferrule.compile(ferrule.ir.Function([parameter], ferrule.ops.erfc(parameter)))(x)
+    parameter = ir.Var("x", ir.TensorType(x.shape, "float32"))
+    got = ferrule.compile(ir.Function([parameter], ops.erfc(parameter)))(x)
     want = np.vectorize(math.erfc)(x.astype(np.float64))
     np.testing.assert_array_equal(np.isnan(got), np.isnan(x))
     ulps = np.abs(got - want) / np.spacing(want.astype(np.float32))
@@ -163,10 +165,32 @@ def test_integer_arithmetic_at_the_limits(dtype):
             ("Less", a < b),
         ]:
             np.testing.assert_array_equal(run(op, a, b), want, strict=True)
-        defined = b != 0  # The rest must only not trap.
-        np.testing.assert_array_equal(run("Mod", a, b)[defined], np.mod(a, b)[defined])
-        np.testing.assert_array_equal(run("Mod", a, b, fmod=1)[defined], np.fmod(a, b)[defined])
-        np.testing.assert_array_equal(run("Div", a, b)[defined], ((a - np.fmod(a, b)) // b)[defined])
+        x, y = (ir.Var(name, ir.TensorType(a.shape, a.dtype)) for name in "xy")
+        divisions = ir.Function([x, y], (ops.floormod(x, y), ops.rem(x, y), ops.div(x, y)))
+        wanted = np.mod(a, b), np.fmod(a, b), (a - np.fmod(a, b)) // b
+        for got, want in zip(ferrule.compile(divisions)(a, b), wanted, strict=True):
+            np.testing.assert_array_equal(got[b != 0], want[b != 0])  # The rest must only not trap.
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint64])
+def test_a_mean_of_integers_is_exact(rng, dtype):
+    limits = np.iinfo(dtype)
+    rows = rng.integers(limits.min, limits.max, (40, 3), dtype, endpoint=True)
+    rows[:2] = [[limits.min], [limits.max]]
+    x = ir.Var("x", ir.TensorType(("n", "m"), rows.dtype))
+    got = ferrule.compile(ir.Function([x], ops.mean(x, 1)))(rows)
+    assert got.tolist() == [int(Fraction(sum(row), 3)) for row in rows.tolist()]
+
+
+def test_floor_division_of_special_values():
+    numbers = np.concatenate([SPECIAL, np.float32([0.1, -0.1, 6, 1e8])])
+    a, b = np.meshgrid(numbers, numbers)
+    x, y = (ir.Var(name, ir.TensorType(a.shape, a.dtype)) for name in "xy")
+    got = ferrule.compile(ir.Function([x, y], ops.floor_divide(x, y)))(a, b)
+    with np.errstate(all="ignore"):
+        want = a // b
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
 
 def test_arithmetic_on_positions_wraps_like_any_other():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from graphs import Graph, assert_close, check, normal, run_peer
+from graphs import Graph, check, normal, run_peer
 
 
 def add(g, op, *operands, **attributes):
@@ -311,14 +311,17 @@ def test_operators_on_levels(rng):
         assert np.mean(got != want) < 0.02
 
 
-def test_lstm_with_quantised_weights(rng):
-    """ONNX Runtime rounds the activations too, so the reference is its LSTM of the same weights."""
-    x, w, r = normal(rng, 6, 2, 4), levels(rng, 1, 4, 12, dtype=np.int8), levels(rng, 1, 3, 12, dtype=np.int8)
-    g, plain, scale = Graph(), Graph(), [np.float32([1 / 64]), np.int8([0])]
-    y = add(g, "DynamicQuantizeLSTM", g.input(x), w, r, *[""] * 5, *scale, *scale, hidden_size=3)
-    reals = [np.float32(m.swapaxes(1, 2) / 64) for m in (w, r)]
-    want = run_peer(plain.model(plain.LSTM(plain.input(x), *reals, hidden_size=3)), plain.feeds)
-    assert_close(ferrule.compile(g.model(y)).run(g.feeds), want)
+@pytest.mark.parametrize("lengths", [None, [6, 6], [2, 5]])
+@pytest.mark.parametrize("outputs", [slice(3), slice(1, 3)])
+def test_lstm_that_quantises_its_activations(rng, lengths, outputs):
+    g, scale = Graph(), [np.float32([1 / 64, 1 / 50]), np.int8([0, 0])]
+    x, lengths = g.input(normal(rng, 6, 2, 4)), g.input(np.int32(lengths)) if lengths else ""
+    weights = levels(rng, 2, 4, 12, dtype=np.int8), levels(rng, 2, 3, 12, dtype=np.int8), normal(rng, 2, 24)
+    operands = x, *weights, lengths, *normal(rng, 2, 2, 2, 3), "", *scale, *scale
+    results = add(g, "DynamicQuantizeLSTM", *operands, hidden_size=3, direction="bidirectional", outputs=3)
+    if outputs.start:
+        g.nodes[-1].output[0] = ""
+    check(g, *results[outputs])
 
 
 def test_a_form_that_is_not_supported_is_named(rng):

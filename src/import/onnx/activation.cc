@@ -19,7 +19,7 @@ const ActivationRule& rule_named(std::string_view name) {
       {"Affine", {{"alpha", 1}, {"beta", 0}}, [](V x, double a, double b) { return x * a + b; }},
       {"Clip",
        {{"min", -HUGE_VAL}, {"max", HUGE_VAL}},
-       [](V x, double a, double b) { return minimum(maximum(x, a), b); }},
+       [](V x, double a, double b) { return at_most(at_least(x, x.scalar(a)), x.scalar(b)); }},
       {"Elu", {{"alpha", 1}}, [](V x, double a, double) { return elu(x, a); }},
       {"HardSigmoid",
        {{"alpha", 0.2}, {"beta", 0.5}},
@@ -55,8 +55,8 @@ Value Activation::operator()(const Value& x) const {
   auto parameter = [&](size_t i) {
     return i < parameters.size() ? parameters[i] : i < rule.parameters.size() ? rule.parameters[i].second : 0;
   };
-  bool is_exact = rule.name == "Relu" || !is_float(x.dtype());
-  return cast(x.dtype(), rule.formula(is_exact ? x : widened(x), parameter(0), parameter(1)));
+  bool is_exact = rule.name == "Relu";
+  return cast(x.dtype(), rule.formula(is_exact ? x : widened(as_float(x)), parameter(0), parameter(1)));
 }
 
 }  // namespace ferrule::import::onnx

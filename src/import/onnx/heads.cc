@@ -1,5 +1,7 @@
 #include "import/onnx/heads.h"
 
+#include <cmath>
+
 #include "ops/arrange.h"
 
 namespace ferrule::import::onnx {
@@ -32,6 +34,14 @@ Value attention_scores(const Value& q, const Value& k, double scale) {
 
 Value soft_cap(const Value& scores, double cap) {
   return cap > 0 ? cap * call("tanh", {scores / cap}) : scores;
+}
+
+Value zero_if_fully_masked(const Value& rows, const Value& bias) {
+  return where(equal(reduce("max", bias, {bias.rank() - 1}), -HUGE_VAL), rows.scalar(0.0), rows);
+}
+
+Value without_padding(const Value& v, const Value& lengths) {
+  return where(ops::positions(v.builder(), v.dim(2), 2, 4) < lengths, v, v.scalar(0.0));
 }
 
 Value rotate(const Value& x, const Value& cos, const Value& sin, const Dim& pairs, bool is_interleaved) {

@@ -21,6 +21,11 @@ Value attention_scores(const Value& q, const Value& k, double scale);
 /// Squeezes scores into (-cap, cap), if `cap` is positive.
 Value soft_cap(const Value& scores, double cap);
 
+/// `rows`, with zeros for each query whose `bias` is -infinity at every key. Its softmax would be NaN.
+Value zero_if_fully_masked(const Value& rows, const Value& bias);
+/// The values, with zeros from each row's length on. Even a weight of 0 would let a NaN through from there.
+Value without_padding(const Value& v, const Value& lengths);
+
 /// Turns pairs of the first features by the angles of tables [batch, position, pair].
 Value rotate(const Value& x, const Value& cos, const Value& sin, const Dim& pairs, bool is_interleaved);
 

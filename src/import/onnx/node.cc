@@ -5,12 +5,18 @@
 
 namespace ferrule::import::onnx {
 
+bool Node::has_input(size_t i) const {
+  known_inputs_ = std::max(known_inputs_, i + 1);
+  return i < inputs_.size() && inputs_[i];
+}
+
 const Item& Node::item(size_t i) const {
   if (!has_input(i)) throw error("input {} is missing", i);
   return inputs_[i];
 }
 
 Items Node::items(size_t first) const {
+  known_inputs_ = inputs_.size();
   return sublist(inputs_, static_cast<int64_t>(std::min(first, inputs_.size())), std::ssize(inputs_));
 }
 
@@ -29,9 +35,11 @@ void Node::refuse_input(size_t i, std::string_view name) const {
 }
 
 Items Node::convert_as(std::string_view op, Items inputs) {
+  size_t known_inputs = known_inputs_;
   std::swap(inputs_, inputs);
   Items results = all_converters().at(op).convert(*this);
   std::swap(inputs_, inputs);
+  known_inputs_ = known_inputs;
   return results;
 }
 
@@ -148,6 +156,7 @@ void Node::require_all_read() const {
   for (size_t i = 0; i < read_.size(); ++i) {
     if (!read_[i]) throw unsupported("attribute " + quote(proto_.attributes[i].name));
   }
+  for (size_t i = known_inputs_; i < inputs_.size(); ++i) refuse_input(i, std::to_string(i));
 }
 
 }  // namespace ferrule::import::onnx

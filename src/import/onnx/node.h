@@ -23,7 +23,8 @@ struct Surroundings {
   std::function<Subgraph(std::string_view encoded_graph)> open_subgraph;
 };
 
-/// A node being converted. It notes which attributes were read, so that none is silently ignored.
+/// A node being converted. It notes which attributes and inputs were asked for, so that none is silently
+/// ignored.
 class Node : public SourceNode {
  public:
   Node(const NodeProto& proto, Items inputs, int64_t opset, const Surroundings& around)
@@ -41,7 +42,7 @@ class Node : public SourceNode {
   bool wants_output(size_t i) const { return i < output_count() && !proto_.outputs[i].empty(); }
 
   size_t input_count() const { return inputs_.size(); }
-  bool has_input(size_t i) const { return i < inputs_.size() && inputs_[i]; }
+  bool has_input(size_t i) const;
   const Item& item(size_t i) const;
   /// The inputs from `first` on.
   Items items(size_t first = 0) const;
@@ -104,6 +105,7 @@ class Node : public SourceNode {
   int64_t opset_;
   const Surroundings& around_;
   std::vector<bool> read_;
+  mutable size_t known_inputs_ = 0;  ///< The converter has asked about no input from this one on.
 };
 
 /// Translates one operator. It leaves the checking of shapes to the operators that it calls.

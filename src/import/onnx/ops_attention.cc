@@ -1,15 +1,15 @@
 #include <cmath>
 
+#include "import/gather.h"
 #include "import/onnx/converters.h"
 #include "import/onnx/heads.h"
-#include "ops/indexing.h"
 #include "ops/reduce.h"
 
 namespace ferrule::import::onnx {
 namespace {
 
 /// What to add to the scores: 0 where attending is allowed and -infinity where not, plus any float mask.
-Value attention_bias(Node& n, const Value& scores, const Dim& past_length) {
+Value attention_bias(Node& n, const Value& scores, const Dim& past_length, const Value& lengths) {
   Value bias, forbidden = scores.scalar(-HUGE_VAL);
   auto allow_only = [&](const Value& allowed) {
     bias = where(allowed, bias ? bias : scores.scalar(0.0), forbidden);
@@ -25,8 +25,7 @@ Value attention_bias(Node& n, const Value& scores, const Dim& past_length) {
       allow_only(keys < n.scalar(mask.dim(-1)));
     }
   }
-  if (n.has_input(6)) {
-    Value lengths = along_axis(n.input(6), 0, 4);
+  if (lengths) {
     allow_only(keys < lengths);
     first_query = lengths - n.scalar(scores.dim(2));
   }
@@ -47,25 +46,25 @@ Items attention(Node& n) {
 
   Value raw = attention_scores(q, k, n.float_attr("scale", 0)),
         capped = soft_cap(raw, n.float_attr("softcap", 0));
-  Value bias = attention_bias(n, capped, k.dim(2) - new_keys), scores = bias ? capped + bias : capped;
+  Value lengths = n.has_input(6) ? along_axis(within(n.input(6), k.dim(2)), 0, 4) : Value();
+  Value bias = attention_bias(n, capped, k.dim(2) - new_keys, lengths),
+        scores = bias ? capped + bias : capped;
+  // The unused part of a cache may hold anything, and adding -infinity does not hide a NaN.
+  if (lengths) scores = where(equal(bias, -HUGE_VAL), bias, scores);
   Value weights = call(ops::Softmax{3}, {scores});
-  // A query that may attend to nothing gives zeros.
-  if (bias)
-    weights = where(equal(reduce("max", bias, {bias.rank() - 1}), -HUGE_VAL), weights.scalar(0.0), weights);
+  if (bias) weights = zero_if_fully_masked(weights, bias);
+  Value y = multiply_heads(weights, lengths ? without_padding(v, lengths) : v);
 
   Values stages = {raw, capped, scores, weights};
   int64_t shown = n.int_attr("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) throw n.error("qk_matmul_output_mode must be 0 to 3");
-  return {laid_out_like(n.input(0), cast(q.dtype(), multiply_heads(weights, v))), k, v,
-          cast(q.dtype(), stages[shown])};
+  return {laid_out_like(n.input(0), cast(q.dtype(), y)), k, v, cast(q.dtype(), stages[shown])};
 }
 
 Value rotary_embedding(Node& n) {
   Value x = by_head(n, n.input(0), "num_heads");
   int64_t given = n.int_attr("rotary_embedding_dim", 0);
-  auto table = [&](size_t i) {
-    return n.has_input(3) ? call(ops::Take{0}, {n.input(i), n.input(3)}) : n.input(i);
-  };
+  auto table = [&](size_t i) { return n.has_input(3) ? gather(n.input(i), n.input(3), 0) : n.input(i); };
   return laid_out_like(
       n.input(0), rotate(x, table(1), table(2), (given == 0 ? x.dim(3) : given) / 2, n.flag("interleaved")));
 }
@@ -80,8 +79,10 @@ Value flex_attention(Node& n) {
     if (results.size() != 1) throw n.error("{} must have one output", name);
     return reshape(results[0].tensor(), x.shape());
   };
-  Value weights = modified("prob_mod", call(ops::Softmax{3}, {modified("score_mod", scores)}));
-  return cast(n.input(2).dtype(), multiply_heads(weights, n.input(2)));
+  scores = modified("score_mod", scores);
+  Value weights = call(ops::Softmax{3}, {scores});
+  if (n.has_attr("score_mod")) weights = zero_if_fully_masked(weights, scores);
+  return cast(n.input(2).dtype(), multiply_heads(modified("prob_mod", weights), n.input(2)));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "import/onnx/converters.h"
 #include "ops/elementwise.h"
 #include "ops/formulas.h"
+#include "ops/integer_checks.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -20,12 +21,12 @@ auto variadic(const char* op) {
   return [op](Node& n) { return fold(op, n.inputs()); };
 }
 
-/// A formula of several steps, which a 16-bit float goes through in f32.
+/// A formula of several steps, which a 16-bit float goes through in f32, and an integer as a float.
 template <class Formula>
 auto activation(Formula formula) {
   return [formula](Node& n) {
     Value x = n.input(0);
-    return cast(x.dtype(), formula(n, cast(accumulator_of(x.dtype()), x)));
+    return cast(x.dtype(), formula(n, widened(as_float(x))));
   };
 }
 
@@ -60,27 +61,47 @@ Value gelu_of(Node& n, const Value& x) {
 
 Value clip(Node& n) {
   Value x = n.input(0);
-  auto bound = [&](const char* op, size_t input) {
-    if (n.has_attr(op)) x = call(op[1] == 'i' ? "maximum" : "minimum", {x, x.scalar(n.float_attr(op))});
-    if (n.has_input(input)) x = call(op[1] == 'i' ? "maximum" : "minimum", {x, reshape(n.input(input), {})});
+  auto bound = [&](const char* attribute, size_t input, auto limit, double side) {
+    if (n.has_attr(attribute)) return limit(x, x.scalar(n.float_attr(attribute)));
+    if (n.has_input(input)) return limit(x, reshape(n.input(input), {}));
+    if (!is_float(x.dtype())) return x;
+    // A bound that is left out is the last finite number, and so still clips an infinity.
+    return where(equal(x, side * HUGE_VAL), x.scalar(side * ops::largest_finite(x.dtype())), x);
   };
-  bound("min", 1);
-  bound("max", 2);
-  return x;
+  x = bound("min", 1, ops::at_least, -1);
+  return bound("max", 2, ops::at_most, 1);
+}
+
+Value shrink(Node& n) {
+  Value x = widened(as_float(n.input(0)));
+  double bias = n.float_attr("bias", 0), lambda = n.float_attr("lambd", 0.5);
+  return cast(n.input(0).dtype(), where(x < -lambda, x + bias, where(lambda < x, x - bias, x.scalar(0.0))));
+}
+
+/// A float that holds both. Rounding an exponent could change its parity, and so the result's sign.
+DType dtype_for_power(const Value& base, const Value& exponent) {
+  if (!is_float(base.dtype())) return DType::F64;
+  std::optional<Dim> fixed = scalar_value(exponent.atom());
+  if (base.dtype() == exponent.dtype() || (fixed && as_real(cast(base.dtype(), *fixed)) == as_real(*fixed)))
+    return base.dtype();
+  return std::max(accumulator_of(base.dtype()), as_float(exponent).dtype());
 }
 
 Value power(Node& n) {
   Value base = n.input(0), exponent = n.input(1);
-  if (is_float(base.dtype())) return call("pow", {base, cast(base.dtype(), exponent)});
   // A small fixed power of an integer stays exact, and stays a formula that shapes can use.
   std::optional<Dim> fixed = exponent.rank() == 0 ? scalar_value(exponent.atom()) : std::nullopt;
   double times = fixed ? as_real(*fixed).value_or(0) : 0;
-  if (times >= 1 && times <= 8 && times == std::floor(times))
+  if (!is_float(base.dtype()) && times >= 1 && times <= 8 && times == std::floor(times))
     return fold("mul", Values(static_cast<size_t>(times), base));
-  return cast(base.dtype(), call("pow", {cast(DType::F64, base), cast(DType::F64, exponent)}));
+  DType dtype = dtype_for_power(base, exponent);
+  return cast(base.dtype(), call("pow", {cast(dtype, base), cast(dtype, exponent)}));
 }
 
-Value modulo(Node& n) { return n.flag("fmod") ? call("rem", n.inputs()) : floor_mod(n.input(0), n.input(1)); }
+Value modulo(Node& n) {
+  Value a = n.input(0), b = checked_divisor(a, n.input(1));
+  return n.flag("fmod") ? call("rem", {a, b}) : floor_mod(a, b);
+}
 
 Value is_inf(Node& n) {
   Value x = decoded(n.item(0));
@@ -137,7 +158,7 @@ Converters elementwise_converters() {
       {"Clip", 6, clip},
       {"Cos", 7, direct("cos")},
       {"Cosh", 9, direct("cosh")},
-      {"Div", 7, direct("div")},
+      {"Div", 7, [](Node& n) { return n.input(0) / checked_divisor(n.input(0), n.input(1)); }},
       named_activation("Elu", 6),
       {"Equal", 7, direct("eq")},
       {"Erf", 9, direct("erf")},
@@ -179,12 +200,7 @@ Converters elementwise_converters() {
       {"Selu", 6, activation([](Node& n, const Value& x) {
          return n.float_attr("gamma", ops::selu_scale) * elu(x, n.float_attr("alpha", ops::selu_alpha));
        })},
-      {"Shrink", 9,
-       [](Node& n) {
-         Value x = n.input(0);
-         double bias = n.float_attr("bias", 0), lambda = n.float_attr("lambd", 0.5);
-         return where(x < -lambda, x + bias, where(lambda < x, x - bias, x.scalar(0.0)));
-       }},
+      {"Shrink", 9, shrink},
       named_activation("Sigmoid", 6),
       {"Sign", 9, [](Node& n) { return sign(n.input(0)); }},
       {"Sin", 7, direct("sin")},

@@ -14,6 +14,11 @@ auto biased_gelu(bool is_approximate) {
   };
 }
 
+Value quick_gelu(Node& n) {
+  Value x = widened(n.input(0));
+  return cast(n.input(0).dtype(), x * sigmoid(x * n.float_attr("alpha", 1.702)));
+}
+
 Value split_gelu(Node& n) {
   Value x = require_axes(n.input(0) + n.input(1), 1);
   Values halves = cut(widened(x), x.rank() - 1, Dims(2, x.dim(-1) / 2));
@@ -73,8 +78,8 @@ Value fused_matmul(Node& n) {
     if (n.flag(batch_flag) && x.rank() > 2) x = move_axis(x, 0, x.rank() - 2);
     return n.flag(flag) && x.rank() > 1 ? swap_axes(x, x.rank() - 2, x.rank() - 1) : x;
   };
-  return multiply_matrices(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB")) *
-         n.float_attr("alpha", 1);
+  Value y = multiply_matrices(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB"));
+  return cast(y.dtype(), widened(y) * n.float_attr("alpha", 1));
 }
 
 Value fused_conv(Node& n) {
@@ -113,8 +118,7 @@ Converters fused_converters() {
       {"com.microsoft.Gelu", 1, biased_gelu(false)},
       {"com.microsoft.GroupNorm", 1, [](Node& n) { return activated_group_norm(n, n.input(0)); }},
       {"com.microsoft.NhwcConv", 1, channels_last_conv},
-      {"com.microsoft.QuickGelu", 1,
-       [](Node& n) { return n.input(0) * Activation{"Sigmoid"}(n.input(0) * n.float_attr("alpha", 1.702)); }},
+      {"com.microsoft.QuickGelu", 1, quick_gelu},
       {"com.microsoft.SkipGroupNorm", 1, skip_group_norm},
       {"com.microsoft.SkipLayerNormalization", 1, skip_norm(true)},
       {"com.microsoft.SkipSimplifiedLayerNormalization", 1, skip_norm(false)},

@@ -4,6 +4,7 @@
 #include "import/gather.h"
 #include "import/onnx/converters.h"
 #include "import/onnx/heads.h"
+#include "ops/formulas.h"
 #include "ops/indexing.h"
 #include "ops/reduce.h"
 
@@ -32,13 +33,18 @@ Value unpadded_keys(Node& n, const Value& mask, const Value& scores) {
 Value attend(Node& n, const Values& qkv, const Dim& past_length, size_t mask, size_t bias) {
   Value scores = attention_scores(qkv[0], qkv[1], n.float_attr("scale", 0));
   double penalty = n.float_attr("mask_filter_value", -10000);
-  if (n.has_input(bias)) scores = scores + widened(n.input(bias));
   if (n.has_input(mask))
     scores =
         scores + where(unpadded_keys(n, n.input(mask), scores), scores.scalar(0.0), scores.scalar(penalty));
-  if (n.flag("unidirectional"))
-    scores = where(key_numbers(scores) <= query_numbers(scores) + n.scalar(past_length), scores,
-                   scores.scalar(-HUGE_VAL));
+  if (n.flag("unidirectional")) {
+    // The last query sees every key, even if there are more keys than queries. Later keys get a finite score,
+    // so a row whose own keys are all masked is not NaN.
+    Value queries = query_numbers(scores);
+    Value is_seen = (key_numbers(scores) <= queries + n.scalar(past_length)) |
+                    equal(queries, n.scalar(scores.dim(2) - 1));
+    scores = where(is_seen, scores, scores.scalar(-ops::largest_finite(scores.dtype())));
+  }
+  if (n.has_input(bias)) scores = scores + widened(n.input(bias));
   return merge_heads(cast(qkv[0].dtype(), multiply_heads(call(ops::Softmax{3}, {scores}), qkv[2])));
 }
 
@@ -106,47 +112,63 @@ Value fused_rotary_embedding(Node& n) {
 /// A cache of `capacity` positions, with `fresh` after the `used` ones of each row of `past`, and then zeros.
 Value extend_cache(const Value& past, const Value& fresh, const Value& used, const Dim& capacity) {
   Value offsets = ops::positions(fresh.builder(), capacity, 2, 4) - used, zero = fresh.scalar(0.0);
-  Value places = broadcast(clamped_indices(offsets, fresh.dim(2)), with_entry(fresh.shape(), 2, capacity));
-  Value added = where(offsets < offsets.scalar(fresh.dim(2)), call(ops::TakeAlong{2}, {fresh, places}), zero);
+  Value places =
+      broadcast(clamped_indices(offsets, fresh.dim(2) + 1), with_entry(fresh.shape(), 2, capacity));
+  Value added = call(ops::TakeAlong{2}, {pad_axis(fresh, 2, 0, 1), places});
   return where(offsets < 0, past ? pad_axis(past, 2, 0, capacity - past.dim(2)) : zero, added);
 }
 
+/// The angles' positions. A first prompt counts on from the very first of `position_ids`, in every row.
+Value given_positions(Node& n, const Dim& count, const Dim& total) {
+  n.require_rank(n.input(9), 2, 2);
+  Value given = cast(DType::I64, n.input(9)), steps = ops::positions(n.builder(), count, 1, 2);
+  Value first = slice_axis(slice_axis(given, 0, 0, 1), 1, 0, 1), is_first_prompt = n.scalar(eq(count, total));
+  return where(is_first_prompt, first + steps,
+               gather(given, where(is_first_prompt, n.scalar(0), ops::positions(n.builder(), count)), 1));
+}
+
 Items group_query_attention(Node& n) {
-  for (size_t i = 12; i < n.input_count(); ++i) n.refuse_input(i, std::to_string(i));
   if (n.int_attr("qk_output", 0) != 0) throw n.unsupported("qk_output");
   int64_t heads = n.count_attr("num_heads"), key_heads = n.count_attr("kv_num_heads");
   Values qkv = n.has_input(1)
                    ? Values{split_heads(n.input(0), heads), split_heads(n.input(1), key_heads),
                             split_heads(n.input(2), key_heads)}
                    : cut(split_heads(n.input(0), heads + 2 * key_heads), 1, {heads, key_heads, key_heads});
-  Dim count = qkv[0].dim(2), capacity = n.size(6, "total_sequence_length");
-  if (n.has_input(3)) capacity = max(capacity, require_axes(n.input(3), 4).dim(2));
+  Dim count = qkv[0].dim(2), total = n.size(6, "total_sequence_length");
+  Dim capacity = n.has_input(3) ? max(total, require_axes(n.input(3), 4).dim(2)) : total;
+  Value lengths = reshape(within(n.input(5), capacity - 1), {qkv[0].dim(0), 1, 1, 1}) + 1;
   // A first prompt may be padded, and so be longer than its row says.
-  Value lengths = reshape(cast(DType::I64, n.input(5)), {qkv[0].dim(0), 1, 1, 1}) + 1,
-        used = maximum(lengths - n.scalar(count), 0);
-  Value positions = used + ops::positions(n.builder(), count, 2, 4);
+  auto start_of = [&](const Value& x) { return maximum(lengths - n.scalar(x.dim(2)), 0); };
+  Value positions = start_of(qkv[0]) + ops::positions(n.builder(), count, 2, 4);
   n.ignore("rotary_interleaved");
-  for (size_t i = 0; n.flag("do_rotary") && i < 2; ++i)
-    qkv[i] = rotate_by_tables(n, qkv[i], 7, n.has_input(9) ? n.input(9) : drop_axes(positions, {1, 3}),
-                              "rotary_interleaved");
-  Value k = extend_cache(n.optional_input(3), qkv[1], used, capacity),
+  for (size_t i = 0; n.flag("do_rotary") && i < 2; ++i) {
+    Value angles = n.has_input(9) ? given_positions(n, count, total) : drop_axes(positions, {1, 3});
+    qkv[i] = rotate_by_tables(n, qkv[i], 7, slice_axis(angles, 1, 0, qkv[i].dim(2)), "rotary_interleaved");
+  }
+  // A layer that shares the cache of another brings no keys of its own.
+  Value used = start_of(qkv[1]), k = extend_cache(n.optional_input(3), qkv[1], used, capacity),
         v = extend_cache(n.optional_input(4), qkv[2], used, capacity);
 
   Value scores = soft_cap(attention_scores(qkv[0], k, n.float_attr("scale", 0)), n.float_attr("softcap", 0));
-  if (n.has_input(10))
-    scores = scores + widened(pad_axis(require_axes(n.input(10), 4), 3, 0, capacity - n.input(10).dim(3)));
+  Value bias = scores.scalar(0.0), forbidden = scores.scalar(-HUGE_VAL);
+  if (n.has_input(10)) {
+    bias = widened(pad_axis(require_axes(n.input(10), 4), 3, 0, capacity - n.input(10).dim(3)));
+    scores = scores + bias;
+  }
   Value is_seen = key_numbers(scores) < lengths;
   if (n.flag("causal", true)) is_seen = is_seen & (key_numbers(scores) <= positions);
-  if (int64_t window = n.int_attr("local_window_size", -1); window > 0)
-    is_seen = is_seen & (positions - n.scalar(window) < key_numbers(scores));
-  scores = where(is_seen, scores, scores.scalar(-HUGE_VAL));
+  int64_t window = n.int_attr("local_window_size", -1);
+  if (window >= 0) is_seen = is_seen & (positions - n.scalar(window) < key_numbers(scores));
+  scores = where(is_seen, scores, forbidden);
   // A sink is one more key, whose value is zero.
   if (n.int_attr("smooth_softmax", 0) == 1 || n.has_input(11)) {
     Value sink = n.has_input(11) ? along_axis(widened(n.input(11)), 1, 4) : scores.scalar(0.0);
     scores = concatenate({scores, broadcast(sink, with_entry(scores.shape(), 3, 1))}, 3);
   }
   Value weights = slice_axis(call(ops::Softmax{3}, {scores}), 3, 0, capacity);
-  return {merge_heads(cast(v.dtype(), multiply_heads(weights, v))), k, v};
+  Value y = multiply_heads(weights, count == 1 ? v : without_padding(v, lengths));
+  if (window >= 0 || n.has_input(10)) y = zero_if_fully_masked(y, where(is_seen, bias, forbidden));
+  return {merge_heads(cast(v.dtype(), y)), k, v};
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "import/gather.h"
 #include "import/onnx/converters.h"
 #include "ops/formulas.h"
 #include "ops/indexing.h"
@@ -70,13 +71,10 @@ Value one_hot(Node& n) {
                slice_axis(choices, 0, 1, 1), slice_axis(choices, 0, 0, 1));
 }
 
-Value reverse_prefixes(Node& n) {
+Value reverse_sequences(Node& n) {
   Value x = n.input(0);
   Ints axes = resolve_axes({n.int_attr("batch_axis", 1), n.int_attr("time_axis", 0)}, x.rank());
-  Value lengths = along_axis(n.input(1), axes[0], x.rank()),
-        times = ops::positions(n.builder(), x.dim(axes[1]), axes[1], x.rank());
-  Value sources = where(times < lengths, lengths - 1 - times, times);
-  return call(ops::TakeAlong{axes[1]}, {x, broadcast(sources, x.shape())});
+  return reverse_prefixes(x, along_axis(n.input(1), axes[0], x.rank()), axes[1]);
 }
 
 Value write_cache(Node& n) {
@@ -87,7 +85,8 @@ Value write_cache(Node& n) {
   if (n.has_input(2)) places = places + along_axis(n.input(2), 0, cache.rank());
   if (n.choice("mode", {"linear", "circular"}) == "circular")
     places = floor_mod(places, n.scalar(cache.dim(axis)));
-  return call(ops::ScatterNd{}, {cache, coordinates_along(broadcast(places, update.shape()), axis), update});
+  return call(ops::ScatterNd{},
+              {cache, coordinates_along(broadcast(strict(places), update.shape()), axis), update});
 }
 
 }  // namespace
@@ -101,7 +100,7 @@ Converters indexing_converters() {
        }},
       {"GatherND", 11, [](Node& n) { return call(ops::GatherNd{n.int_attr("batch_dims", 0)}, n.inputs()); }},
       {"OneHot", 9, one_hot},
-      {"ReverseSequence", 10, reverse_prefixes},
+      {"ReverseSequence", 10, reverse_sequences},
       {"Scatter", 9, scatter_elements},
       {"ScatterElements", 11, scatter_elements},
       {"ScatterND", 11, [](Node& n) { return scatter(n, n.input(1)); }},

@@ -15,10 +15,13 @@ Value gemm(Node& n) {
   };
   n.require_rank(n.input(1), 2, 2);
   Value a = operand(0, "transA"), b = operand(1, "transB");
-  Value product = multiply_matrices(a, b) * n.float_attr("alpha", 1);
-  double beta = n.float_attr("beta", 1);
-  if (!n.has_input(2) || beta == 0) return product;
-  return reshape(product + n.input(2) * beta, product.shape());
+  double alpha = n.float_attr("alpha", 1), beta = n.float_attr("beta", 1);
+  auto scaled = [&](const Value& x, double factor) {
+    return alpha == 1 && beta == 1 ? x : widened(as_float(x)) * factor;
+  };
+  Value y = scaled(multiply_matrices(a, b), alpha);
+  if (n.has_input(2) && beta != 0) y = reshape(y + scaled(n.input(2), beta), y.shape());
+  return cast(a.dtype(), y);
 }
 
 Value grouped_matmul(Node& n) {

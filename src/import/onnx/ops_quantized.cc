@@ -207,7 +207,7 @@ Items quantized_attention(Node& n) {
   return n.convert_as("com.microsoft.Attention", {projected, {}, rest[2], rest[5], rest[8]});
 }
 
-/// Only the weights stay rounded. Each is [direction, input, gates].
+/// The weights are [direction, input, gates]. The LSTM's converter rounds the activations.
 Items quantized_lstm(Node& n) {
   auto weights = [&](size_t i, size_t scale) {
     n.require_rank(n.input(i), 3, 3);

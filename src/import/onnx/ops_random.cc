@@ -20,13 +20,14 @@ DType result_dtype(Node& n) {
 Dims result_shape(Node& n) { return n.has_input(0) ? n.input(0).shape() : ir::to_dims(n.ints_attr("shape")); }
 
 Value draw_normal(Node& n) {
-  return source_of(n).normal(result_dtype(n), result_shape(n)) * n.float_attr("scale", 1) +
-         n.float_attr("mean", 0);
+  Value x = source_of(n).normal(result_dtype(n), result_shape(n));
+  return cast(x.dtype(), widened(x) * n.float_attr("scale", 1) + n.float_attr("mean", 0));
 }
 
 Value draw_uniform(Node& n) {
   double low = n.float_attr("low", 0);
-  return source_of(n).uniform(result_dtype(n), result_shape(n)) * (n.float_attr("high", 1) - low) + low;
+  Value x = source_of(n).uniform(result_dtype(n), result_shape(n));
+  return cast(x.dtype(), widened(x) * (n.float_attr("high", 1) - low) + low);
 }
 
 Value bernoulli(Node& n) {

@@ -51,23 +51,42 @@ std::vector<Activation> activations_of(Node& n, const Names& defaults, int64_t d
   });
 }
 
-/// `sums` is [time, batch, gates]. Gives the hidden states, if they are wanted, and then the last state.
+/// Whether the node rounds its whole input to 8 bits, and each hidden state too.
+bool quantizes(const Node& n) { return n.op_type() == "DynamicQuantizeLSTM"; }
+
+Value rounded_to_bytes(Node& n, const Value& x) {
+  return n.convert_as("DequantizeLinear", n.convert_as("DynamicQuantizeLinear", {x}))[0].tensor();
+}
+
+/// `sums` is [time, batch, gates], and `lengths` is [batch, 1] or null. Gives the hidden states, if they are
+/// wanted, and then the last state.
 Values run_direction(Node& n, const Cell& cell, const Direction& direction, const Value& sums,
-                     const Values& start, bool is_reversed) {
-  Value lengths = n.has_input(4) ? cast(DType::I64, along_axis(n.input(4), 0, 2)) : Value();
+                     const Value& lengths, const Values& start, bool is_reversed) {
+  // Rows that are rounded together must start together, which takes a copy if they run backward.
+  bool shifts_rows = is_reversed && lengths && quantizes(n), counts_down = is_reversed && !shifts_rows;
+  Value steps = shifts_rows ? reverse_prefixes(sums, lengths, 0) : sums;
   auto step = [&](const Value& count, const Items& items) {
-    Value time = is_reversed ? n.scalar(sums.dim(0) - 1) - count : count;
-    Values state = map(items, [](const Item& item) { return item.tensor(); });
-    Values next = cell(direction, gather(sums, time, 0), state);
+    Value time = counts_down ? n.scalar(sums.dim(0) - 1) - count : count;
+    Values state = map(items, [](const Item& item) { return item.tensor(); }), seen = state;
+    if (quantizes(n)) {
+      // ONNX Runtime takes the range from the last step's output, in which a finished row is zero.
+      if (lengths && n.wants_output(0)) seen[0] = where(time <= lengths, seen[0], sums.scalar(0.0));
+      seen[0] = rounded_to_bytes(n, seen[0]);
+    }
+    Values next = cell(direction, gather(steps, time, 0), seen);
     Value output = lengths ? where(time < lengths, next[0], sums.scalar(0.0)) : next[0];
     for (size_t i = 0; lengths && i < next.size(); ++i) next[i] = where(time < lengths, next[i], state[i]);
     return items_of(n.wants_output(0) ? concat(next, {output}) : next);
   };
   Items last = write_collecting_loop(n.scalar(sums.dim(0)), most_unrolled_times, items_of(start), step);
   Values results(1);
-  if (n.wants_output(0))
-    results[0] = is_reversed ? reverse(last.back().list().stack(), 0) : last.back().list().stack();
-  for (size_t i = 0; i < start.size(); ++i) results.push_back(last[i].tensor());
+  if (n.wants_output(0)) {
+    Value all = last.back().list().stack();
+    results[0] = shifts_rows ? reverse_prefixes(all, lengths, 0) : counts_down ? reverse(all, 0) : all;
+  }
+  // An empty sequence ends in zeros, and not in its initial state.
+  for (size_t i = 0; i < start.size(); ++i)
+    results.push_back(lengths ? where(0 < lengths, last[i].tensor(), sums.scalar(0.0)) : last[i].tensor());
   return results;
 }
 
@@ -77,6 +96,13 @@ Items recur(Node& n, int64_t gates, int64_t states, const Names& default_activat
     return is_batch_first ? swap_axes(x, 0, 1) : x;
   };
   Value x = time_first(widened(n.input(0)));
+  Value lengths = n.has_input(4) ? along_axis(within(n.input(4), x.dim(0)), 0, 2) : Value();
+  if (quantizes(n)) {
+    // Steps beyond the longest sequence take no part in the range.
+    if (lengths)
+      x = where(ops::positions(n.builder(), x.dim(0), 0, 3) < reduce("max", lengths, {0}), x, x.scalar(0.0));
+    x = rounded_to_bytes(n, x);
+  }
   std::string way = n.choice("direction", {"forward", "reverse", "bidirectional"});
   int64_t directions = way == "bidirectional" ? 2 : 1, each = std::ssize(default_activations);
   Dim size = n.input(2).dim(2);
@@ -99,7 +125,7 @@ Items recur(Node& n, int64_t gates, int64_t states, const Names& default_activat
     });
     // The inputs' share is one large matmul, before the loop.
     Value sums = call("matmul", {x, swap_axes(own(n.input(1), {size * gates, x.dim(2)}), 0, 1)}) + biases[0];
-    return run_direction(n, cell, direction, sums, start, d == 1 || way == "reverse");
+    return run_direction(n, cell, direction, sums, lengths, start, d == 1 || way == "reverse");
   });
 
   return map(iota(0, 1 + states), [&](int64_t i) -> Item {

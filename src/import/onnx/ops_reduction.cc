@@ -23,8 +23,6 @@ auto combining(const char* op) {
   return reduction([op](const Value& x, const Ints& axes) { return reduce(op, x, axes); });
 }
 
-Value as_float(const Value& x) { return is_float(x.dtype()) ? x : cast(DType::F64, x); }
-
 Value log_sum_exp(const Value& input, const Ints& axes) {
   Value x = as_float(input), peak = reduce("max", x, axes);
   peak = where(is_finite(peak), peak, peak.scalar(0.0));
@@ -98,11 +96,10 @@ Converters reduction_converters() {
       {"ReduceL1", 1,
        reduction([](const Value& x, const Ints& axes) { return reduce("add", call("abs", {x}), axes); })},
       {"ReduceL2", 1, reduction([](const Value& x, const Ints& axes) {
-         return call("sqrt", {as_float(reduce("add", x * x, axes))});
+         return sqrt(reduce("add", as_float(x) * as_float(x), axes));
        })},
-      {"ReduceLogSum", 1, reduction([](const Value& x, const Ints& axes) {
-         return call("log", {as_float(reduce("add", x, axes))});
-       })},
+      {"ReduceLogSum", 1,
+       reduction([](const Value& x, const Ints& axes) { return log(reduce("add", as_float(x), axes)); })},
       {"ReduceLogSumExp", 1, reduction(log_sum_exp)},
       {"ReduceMax", 1, combining("max")},
       {"ReduceMean", 1, reduction(ops::mean)},

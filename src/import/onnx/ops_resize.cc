@@ -1,4 +1,5 @@
 #include "import/onnx/converters.h"
+#include "ops/formulas.h"
 #include "ops/indexing.h"
 #include "ops/resize.h"
 
@@ -51,6 +52,31 @@ std::vector<ops::AxisChange> axis_changes(Node& n) {
   return result;
 }
 
+/// Filters that overshoot or average round an integer to the nearest that there is. The others truncate.
+Value resample(const ops::Resampling& how, const Value& x, const std::vector<ops::AxisChange>& changes) {
+  bool rounds = is_integer(x.dtype()) && (how.mode == "cubic" || (how.mode == "linear" && how.antialias));
+  if (!rounds) return how.resize(x, changes);
+  auto [lowest, highest] = ElementType(x.dtype()).range();
+  return cast(x.dtype(),
+              minimum(maximum(call("round", {how.resize(as_float(x), changes)}), lowest), highest));
+}
+
+/// ONNX Runtime, like PyTorch, copies a tensor if the scales are too slight to change any of its sizes.
+Value unless_sizes_stay(const Value& x, const std::vector<ops::AxisChange>& changes, const Value& resized) {
+  Dim sizes_stay = arith::boolean(true);
+  Value copy = x;
+  bool has_slight_scale = false;
+  for (const ops::AxisChange& change : changes) {
+    double scale = as_real(change.scale).value_or(1);
+    if (scale < 1 || scale >= 2 || !change.crop.empty()) return resized;
+    has_slight_scale = has_slight_scale || scale > 1;
+    sizes_stay = sizes_stay && eq(change.size, x.dim(change.axis));
+    copy = pad_axis(copy, change.axis, 0, change.size - x.dim(change.axis));
+  }
+  if (!has_slight_scale || is_false(sizes_stay)) return resized;
+  return where({x.builder(), x.builder().scalar(sizes_stay)}, copy, resized);
+}
+
 Value resize(Node& n) {
   ops::Resampling how{n.choice("mode", {"nearest", "linear", "cubic"}),
                       "asymmetric",
@@ -70,14 +96,15 @@ Value resize(Node& n) {
     Value region = reshape(cast(DType::F32, n.input(1)), {2, count});
     changes[i].crop = cut(drop_axes(slice_axis(region, 1, i, 1), {1}), 0, {1, 1});
   }
-  if (n.opset() >= 11 || how.mode != "nearest") return how.resize(n.input(0), changes);
-  // The first versions round up along an axis that shrinks.
   Value x = n.input(0);
+  if (n.opset() >= 11 || how.mode != "nearest")
+    return unless_sizes_stay(x, changes, resample(how, x, changes));
+  // The first versions round up along an axis that shrinks.
   for (const ops::AxisChange& change : changes) {
     how.rounding = as_real(change.scale) < 1 ? "ceil" : "floor";
     x = how.resize(x, {change});
   }
-  return x;
+  return unless_sizes_stay(n.input(0), changes, x);
 }
 
 /// Unlike a resize, each output has a place of its own, so the axes cannot be done one by one.

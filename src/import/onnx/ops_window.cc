@@ -37,6 +37,9 @@ struct Placement : ops::Sliding {
     strides = per_axis(n, "strides", axes, 1, 1);
     dilations = per_axis(n, "dilations", axes, 1, 1);
     Dims pads = ir::to_dims(per_axis(n, "pads", 2 * axes, 0, 0));
+    // As in ONNX Runtime, a pool's `auto_pad` overrides its pads, and a convolution may not have both.
+    if (auto_pad != "NOTSET" && pads != Dims(2 * axes, 0) && n.op_type().ends_with("Conv"))
+      throw n.error("pads cannot be given beside auto_pad {}", auto_pad);
     if (auto_pad != "NOTSET") pads.assign(2 * axes, 0);
     before = sublist(pads, 0, axes);
     after = sublist(pads, axes, 2 * axes);
@@ -113,7 +116,7 @@ struct Pooling {
     Ints window = per_axis(n, "kernel_shape", x.rank() - 2, std::nullopt, 1);
     Placement place = place_window(n, x, ir::to_dims(window));
     declared = {place, window, combine};
-    rounds_up = n.flag("ceil_mode") && place.auto_pad == "NOTSET";
+    rounds_up = n.flag("ceil_mode") && !place.is_same();
   }
 
   Value apply(const Value& x) const { return call(rounds_up ? rounded_up(declared, x) : declared, {x}); }
@@ -227,9 +230,10 @@ Value deformable_conv(Node& n) {
 
 /// The p-norm, with `sum` adding up the powers.
 template <class Sum>
-Value p_norm(Node& n, const Value& x, Sum sum) {
+Value p_norm(Node& n, const Value& input, Sum sum) {
+  Value x = widened(input);
   auto p = static_cast<double>(n.int_attr("p", 2));
-  return call("pow", {sum(call("pow", {call("abs", {x}), x.scalar(p)})), x.scalar(1 / p)});
+  return cast(input.dtype(), call("pow", {sum(call("pow", {abs(x), x.scalar(p)})), x.scalar(1 / p)}));
 }
 
 Value lp_pool(Node& n) {

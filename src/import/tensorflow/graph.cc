@@ -165,6 +165,14 @@ void Graph::expand(Vertex& vertex) {
   if (def.op == "IdentityN") {
     vertex.role = Role::Forward;
     vertex.allow_attributes({});
+  } else if (def.op == "Assert" && !vertex.inputs.empty()) {
+    // Its message shows only constants, so nothing else need be computed, or even be supported.
+    Edges details = sublist(vertex.inputs, 1, std::ssize(vertex.inputs));
+    vertex.inputs.resize(1);
+    for (const Edge& edge : details) {
+      source_of(edge).from->op() == "Const" ? vertex.inputs.push_back(edge)
+                                            : vertex.after.push_back({edge.from, Edge::control});
+    }
   } else if (bool is_call = contains(call_ops, def.op); is_call || definition_.functions.contains(def.op)) {
     Block body = inline_function(is_call ? functions_in(def, "f")[0] : def.op, vertex, prefix, vertex.scope,
                                  vertex.inputs);

@@ -39,6 +39,17 @@ Edges edges_of(const Ports& ports) {
 
 bool has_default(const Port& port) { return port.edge.from->op() == "PlaceholderWithDefault"; }
 
+using Vertices = std::vector<Vertex*>;
+
+/// The vertices that pass, by halving. `all_pass` is costly, and few fail.
+Vertices those_that(const std::function<bool(const Vertices&)>& all_pass, const Vertices& vertices) {
+  if (all_pass(vertices)) return vertices;
+  int64_t count = std::ssize(vertices);
+  if (count == 1) return {};
+  return concat(those_that(all_pass, sublist(vertices, 0, count / 2)),
+                those_that(all_pass, sublist(vertices, count / 2, count)));
+}
+
 /// What to compile.
 struct Request {
   Ports inputs;  ///< Besides any placeholders that turn out to be needed.
@@ -138,7 +149,7 @@ class Importer {
     Selection plain = prune(outputs, given);
     // A write that no output can see, such as to the seed of a dropout that is off, is no reason to refuse a
     // model.
-    std::vector<Vertex*> writes, checks;
+    Vertices writes, checks;
     for (Vertex* vertex : plain.reached()) {
       if (effect_of(vertex->op()) == Effect::Write && plain.needs(resource_of(*vertex)))
         writes.push_back(vertex);
@@ -147,14 +158,17 @@ class Importer {
     if (!writes.empty()) plain = prune(outputs, given, writes);
     if (checks.empty()) return plain;
 
-    // The checks are dropped if they would bring back what the cuts have removed.
+    // Where the user has cut the graph, a check that would bring back a part that was cut off goes with it.
     auto strangers = [&](const Selection& selection) {
       return std::ranges::count_if(selection.running(), [&](Vertex* vertex) {
-        return lacks_converter(*vertex) || (vertex->op() == "Placeholder" && !request.keeps_unused);
+        return lacks_converter(*vertex) || vertex->op() == "Placeholder";
       });
     };
-    Selection checked = prune(outputs, given, concat(writes, checks));
-    return strangers(checked) == strangers(plain) ? checked : plain;
+    auto stay_inside = [&](const Vertices& some) {
+      return strangers(prune(outputs, given, concat(writes, some))) == strangers(plain);
+    };
+    return prune(outputs, given,
+                 concat(writes, request.keeps_unused ? checks : those_that(stay_inside, checks)));
   }
 
   /// Those that may be left out come last.

@@ -4,6 +4,7 @@
 #include "ops/arrange.h"
 #include "ops/elementwise.h"
 #include "ops/formulas.h"
+#include "ops/integer_checks.h"
 
 namespace ferrule::import::tensorflow {
 namespace {
@@ -23,23 +24,28 @@ auto binary(Value (*formula)(const Value&, const Value&)) {
   };
 }
 
+/// One in which an integer divisor of zero is an error.
+auto division(Value (*formula)(const Value&, const Value&)) {
+  return [formula](Node& n) {
+    const Value& a = n.input(0);
+    return cast(a.dtype(), formula(widened(a), widened(checked_divisor(a, n.input(1)))));
+  };
+}
+
+Value quotient(const Value& a, const Value& b) { return a / b; }
+
+Value truncated_remainder(const Value& a, const Value& b) { return call("rem", {a, b}); }
+
 Value zero_where(const Value& condition, const Value& x) { return where(condition, x.scalar(0.0), x); }
 
 Value nearest_integer(const Value& x) { return is_float(x.dtype()) ? call("round", {x}) : x; }
 
 Value truncated_quotient(const Value& a, const Value& b) {
-  Value quotient = a / b;
-  return is_float(a.dtype()) ? where(quotient < 0, call("ceil", {quotient}), floor(quotient)) : quotient;
+  return is_float(a.dtype()) ? call("trunc", {a / b}) : a / b;
 }
 
-/// Integers are raised by repeated squaring. Past 63, only a power's parity matters unless it overflows.
 Value power(const Value& base, const Value& exponent) {
-  if (is_float(base.dtype())) return call("pow", {base, exponent});
-  Value result = base.scalar(1.0), square = base, one = exponent.scalar(1.0);
-  Value bits = clamp(exponent, exponent.scalar(0.0), (exponent & one) + 62);
-  for (int bit = 0; bit < 6; ++bit, square = square * square)
-    result = where(equal(bits & exponent.scalar(1 << bit), 0), result, result * square);
-  return result;
+  return call("power", {base, checked_exponent(base, exponent)});
 }
 
 auto shift(const char* op) {
@@ -145,10 +151,10 @@ Converters elementwise_converters() {
       {"BitwiseXor", direct("xor")},
       {"Cast", convert_dtype},
       {"Ceil", direct("ceil")},
-      {"ClipByValue", [](Node& n) { return maximum(minimum(n.input(0), n.input(2)), n.input(1)); }},
+      {"ClipByValue", [](Node& n) { return at_least(at_most(n.input(0), n.input(2)), n.input(1)); }},
       {"Cos", direct("cos")},
       {"Cosh", direct("cosh")},
-      {"Div", direct("div")},
+      {"Div", division(quotient)},
       {"DivNoNan", binary([](V a, V b) { return zero_where(equal(b, 0), a / b); })},
       {"Elu", unary([](V x) { return elu(x, 1); })},
       {"Equal", equality},
@@ -165,8 +171,8 @@ Converters elementwise_converters() {
       {"FakeQuantWithMinMaxVarsPerChannel", fake_quantize_by_inputs},
       {"Floor", direct("floor")},
       {"FloorDiv",
-       binary([](V a, V b) { return is_float(a.dtype()) ? floor(a / b) : call("floordiv", {a, b}); })},
-      {"FloorMod", binary(ops::floor_mod)},
+       division([](V a, V b) { return is_float(a.dtype()) ? floor(a / b) : call("floordiv", {a, b}); })},
+      {"FloorMod", division(ops::floor_mod)},
       {"Greater", direct("gt")},
       {"GreaterEqual", direct("ge")},
       {"Inv", unary([](V x) { return 1 / x; })},
@@ -187,13 +193,13 @@ Converters elementwise_converters() {
       {"LogicalOr", direct("or")},
       {"Maximum", direct("maximum")},
       {"Minimum", direct("minimum")},
-      {"Mod", direct("rem")},
+      {"Mod", division(truncated_remainder)},
       {"Mul", direct("mul")},
       {"MulNoNan", binary([](V a, V b) { return zero_where(equal(b, 0), a * b); })},
       {"Neg", direct("neg")},
       {"NotEqual", [](Node& n) { return logical_not(equality(n)); }},
       {"Pow", binary(power)},
-      {"RealDiv", direct("div")},
+      {"RealDiv", division(quotient)},
       {"Reciprocal", unary([](V x) { return 1 / x; })},
       {"Relu", direct("relu")},
       {"Relu6", [](Node& n) { return minimum(maximum(n.input(0), 0), 6); }},
@@ -216,8 +222,8 @@ Converters elementwise_converters() {
       {"Sub", direct("sub")},
       {"Tan", direct("tan")},
       {"Tanh", direct("tanh")},
-      {"TruncateDiv", binary(truncated_quotient)},
-      {"TruncateMod", direct("rem")},
+      {"TruncateDiv", division(truncated_quotient)},
+      {"TruncateMod", division(truncated_remainder)},
       {"Xdivy", binary([](V a, V b) { return zero_where(equal(a, 0), a / b); })},
       {"Xlog1py", binary([](V a, V b) { return zero_where(equal(a, 0), a * call("log1p", {b})); })},
       {"Xlogy", binary([](V a, V b) { return zero_where(equal(a, 0), a * log(b)); })},

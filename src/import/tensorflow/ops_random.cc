@@ -1,4 +1,5 @@
 #include "import/random.h"
+#include "import/sizes.h"
 #include "import/tensorflow/node.h"
 #include "support/hash.h"
 
@@ -12,7 +13,10 @@ RandomSource source_of(Node& n) {
 
 Value uniform_integers(Node& n) {
   Value low = n.scalar_input(1), span = cast(DType::U64, n.scalar_input(2)) - cast(DType::U64, low);
-  return low + cast(low.dtype(), call("rem", {source_of(n).bits(n.sizes(0)), span}));
+  Value bits = source_of(n).bits(n.sizes(0));
+  require_all((low < n.scalar_input(2)) | n.scalar(eq(bits.count(), 0)),
+              "RandomUniformInt: minval must be below maxval");
+  return low + cast(low.dtype(), call("rem", {bits, span}));
 }
 
 Value multinomial(Node& n) {

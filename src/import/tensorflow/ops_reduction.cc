@@ -22,10 +22,6 @@ auto combining(const char* op) {
   return reduction([op](const Value& x, const Ints& axes) { return reduce(op, x, axes); });
 }
 
-Value mean_of(const Value& x, const Ints& axes) {
-  return mean(is_float(x.dtype()) ? x : cast(DType::I64, x), axes);
-}
-
 Value euclidean_norm(const Value& x, const Ints& axes) {
   Value wide = is_float(x.dtype()) ? widened(x) : cast(DType::F64, x);
   return sqrt(reduce("add", wide * wide, axes));
@@ -74,7 +70,7 @@ Converters reduction_converters() {
       {"L2Loss", half_sum_of_squares},
       {"LogSoftmax", [](Node& n) { return log_softmax(n.input(0), last_axis(n)); }},
       {"Max", combining("max")},
-      {"Mean", reduction(mean_of)},
+      {"Mean", reduction(ops::mean)},
       {"Min", combining("min")},
       {"Prod", combining("mul")},
       {"Softmax", [](Node& n) { return call(ops::Softmax{last_axis(n)}, {n.input(0)}); }},

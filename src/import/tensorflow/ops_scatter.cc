@@ -3,6 +3,7 @@
 #include "import/sizes.h"
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
+#include "ops/formulas.h"
 #include "ops/indexing.h"
 #include "ops/layout.h"
 
@@ -34,11 +35,23 @@ Value scatter_into_zeros(Node& n) {
                              broadcast(updates.scalar(0.0), n.sizes(2)), n.input(0), updates);
 }
 
+/// How far each number of a vector is above the one before it, or the first above `start`.
+Value rises(const Value& numbers, int64_t start) {
+  Value all = concatenate({reshape(numbers.scalar(Dim(start)), {1}), numbers}, 0);
+  return numbers - slice_axis(all, 0, 0, numbers.dim(0));
+}
+
 Value sparse_to_dense(Node& n) {
-  n.ignore({"validate_indices"});  // Their order does not matter here.
-  Value indices = n.input(0).rank() < 2 ? reshape(n.input(0), {n.input(0).count(), 1}) : n.input(0);
-  return call(ops::ScatterNd{}, {broadcast(n.scalar_input(3), n.sizes(1)), strict(indices),
-                                 broadcast(n.input(2), {indices.dim(0)})});
+  Value indices = strict(n.input(0).rank() < 2 ? reshape(n.input(0), {n.input(0).count(), 1}) : n.input(0));
+  Dims shape = n.sizes(1);
+  if (int64_t rank = std::ssize(shape); n.flag("validate_indices", true)) {
+    // They must be in row-major order, with no repeats.
+    Dims strides = map(iota(0, rank), [&](int64_t axis) { return product(sublist(shape, axis + 1, rank)); });
+    Value offsets = reduce("add", indices * n.values(DType::I64, {rank}, strides), {1});
+    indices = spoiled_unless(insert_axis(0 < rises(drop_axes(offsets, {1}), -1), 1), indices);
+  }
+  return call(ops::ScatterNd{},
+              {broadcast(n.scalar_input(3), shape), indices, broadcast(n.input(2), {indices.dim(0)})});
 }
 
 /// One more than the largest of some indices, or 0 if there are none.
@@ -77,10 +90,7 @@ Values partition(Node& n) {
 Value empty_segment(const std::string& combine, const Value& x) {
   Dim identity = identity_of(ops::combiner_named(combine), x.dtype());
   if (!is_float(x.dtype()) || combine == "add" || combine == "mul") return x.scalar(identity);
-  double largest = x.dtype() == DType::F64   ? std::numeric_limits<double>::max()
-                   : x.dtype() == DType::F32 ? 0x1.fffffep127
-                   : x.dtype() == DType::F16 ? 0x1.ffcp15
-                                             : 0x1.fep127;
+  double largest = ops::largest_finite(x.dtype());
   return x.scalar(combine == "min" ? largest : -largest);
 }
 
@@ -101,31 +111,38 @@ struct Segments {
     Value sizes =
         Segments{broadcast(Value(ids.builder(), ids.builder().scalar(1)), ids.shape()), ids, count}.combine(
             "add");
-    return cast(like.dtype(), along_axis(sizes, 0, like.rank()));
+    return along_axis(sizes, 0, like.rank());
   }
+  Value divisors(const Value& sums) const { return cast(sums.dtype(), maximum(sizes(sums), 1)); }
   Value mean() const {
     Value sums = combine("add");
-    return sums / maximum(sizes(sums), 1);
+    return sums / divisors(sums);
   }
   Value sum_over_root() const {
     Value sums = combine("add");
-    return sums / sqrt(maximum(sizes(sums), 1));
+    return sums / sqrt(divisors(sums));
   }
   Value extreme_or_zero(const std::string& op) const {
     Value found = combine(op, data.scalar(identity_of(ops::combiner_named(op), data.dtype())));
-    return where(0 < sizes(cast(DType::I64, found)), found, found.scalar(0.0));
+    return where(0 < sizes(found), found, found.scalar(0.0));
   }
 };
 
-/// The count is an input, or follows from the last id.
+/// The run fails unless they rise from 0.
+Value sorted_ids(const Value& ids) {
+  return spoiled_unless(0 <= rises(cast(DType::I64, require_axes(ids, 1)), 0), ids);
+}
+
+/// The count is an input, or follows from the last of some sorted ids.
 Segments plain_segments(Node& n) {
-  return {n.input(0), n.input(1), n.input_count() > 2 ? n.size(2) : rows_for(n.input(1))};
+  if (n.input_count() > 2) return {n.input(0), n.input(1), n.size(2)};
+  return {n.input(0), sorted_ids(n.input(1)), rows_for(n.input(1))};
 }
 
 Segments sparse_segments(Node& n) {
   n.ignore({"sparse_gradient"});
   n.require_rank(n.input(0), 1);
-  return {gather(n.input(0), n.input(1), 0), n.input(2),
+  return {widened(gather(n.input(0), n.input(1), 0)), sorted_ids(n.input(2)),
           n.input_count() > 3 ? n.size(3) : rows_for(n.input(2))};
 }
 
@@ -165,6 +182,7 @@ Value histogram(Node& n) {
   Dim count = n.size(2);
   Value low = slice_axis(range, 0, 0, 1), step = (slice_axis(range, 0, 1, 1) - low) / x.scalar(count);
   Value bins = cast(DType::I64, clamp((x - low) / step, x.scalar(0.0), x.scalar(count - 1)));
+  bins = spoiled_unless((0 < step) & logical_not(is_nan(x)), bins);
   Value one = n.scalar(arith::integer(n.type_attr("dtype", DType::I32), 1));
   return Segments{broadcast(one, x.shape()), bins, count}.combine("add");
 }
@@ -172,9 +190,9 @@ Value histogram(Node& n) {
 }  // namespace
 
 Converters scatter_converters() {
-  auto sparse_sum = [](Node& n) { return sparse_segments(n).combine("add"); };
-  auto sparse_mean = [](Node& n) { return sparse_segments(n).mean(); };
-  auto sparse_root = [](Node& n) { return sparse_segments(n).sum_over_root(); };
+  auto sparse_sum = [](Node& n) { return cast(n.input(0).dtype(), sparse_segments(n).combine("add")); };
+  auto sparse_mean = [](Node& n) { return cast(n.input(0).dtype(), sparse_segments(n).mean()); };
+  auto sparse_root = [](Node& n) { return cast(n.input(0).dtype(), sparse_segments(n).sum_over_root()); };
   return {
       {"Bincount", [](Node& n) { return count_bins(n, reshape(n.input(0), {n.input(0).count()}), false); }},
       {"DenseBincount", dense_bincount},

@@ -47,8 +47,11 @@ Value among_largest(Node& n, const Value& k) {
                    {1});
 }
 
-/// How many elements of each sorted row come before each value, by bisection.
-Value count_before(const Value& sorted, const Value& values, const char* comes_before) {
+enum class Bound : uint8_t { Lower, Upper };
+
+/// How many elements of each sorted row come before each value, by bisection. As in C++, only `<` is asked,
+/// which decides where a NaN goes.
+Value count_before(const Value& sorted, const Value& values, Bound bound) {
   int64_t last = sorted.rank() - 1;
   Value padded = pad_axis(sorted, last, 1, 0);
   Value length(sorted.builder(), sorted.builder().scalar(sorted.dim(last))),
@@ -56,15 +59,17 @@ Value count_before(const Value& sorted, const Value& values, const char* comes_b
   for (uint64_t step = std::bit_floor<uint64_t>(as_int(sorted.dim(last)).value_or(INT32_MAX)); step > 0;
        step /= 2) {
     Value probe = minimum(count + static_cast<double>(step), length);
-    count = where(call(comes_before, {call(ops::TakeAlong{last}, {padded, probe}), values}), probe, count);
+    Value element = call(ops::TakeAlong{last}, {padded, probe});
+    count =
+        bound == Bound::Lower ? where(element < values, probe, count) : where(values < element, count, probe);
   }
   return count;
 }
 
-auto bound_in_rows(const char* comes_before) {
+auto bound_in_rows(Bound bound) {
   return [=](Node& n) {
     n.require_rank(n.input(0), 2, 2);
-    return cast(n.type_attr("out_type", DType::I32), count_before(n.input(0), n.input(1), comes_before));
+    return cast(n.type_attr("out_type", DType::I32), count_before(n.input(0), n.input(1), bound));
   };
 }
 
@@ -74,13 +79,16 @@ Value bucketize(Node& n) {
   Dims boundaries =
       map(n.floats_attr("boundaries"), [&](double at) { return arith::real(values.dtype(), at); });
   Value sorted = n.values(values.dtype(), {std::ssize(boundaries)}, boundaries);
-  return cast(DType::I32, reshape(count_before(sorted, values, "le"), x.shape()));
+  return cast(DType::I32, reshape(count_before(sorted, values, Bound::Upper), x.shape()));
 }
 
 Value invert_permutation(Node& n) {
   const Value& order = n.input(0);
   n.require_rank(order, 1, 1);
-  return scatter_rows("", order, order, cast(order.dtype(), ops::positions(n.builder(), order.dim(0))));
+  // If a number comes twice, another is missing, and its place keeps the -1.
+  Value places = ops::positions(n.builder(), order.dim(0));
+  Value inverse = scatter_rows("", broadcast(n.scalar(-1), order.shape()), order, places);
+  return cast(order.dtype(), within(inverse, order.dim(0)));
 }
 
 /// In the order of first appearance.
@@ -112,7 +120,7 @@ Converters search_converters() {
       {"InTopKV2", [](Node& n) { return among_largest(n, n.scalar_input(2)); }},
       {"InvertPermutation", invert_permutation},
       {"ListDiff", list_difference, {"out", "idx"}},
-      {"LowerBound", bound_in_rows("lt")},
+      {"LowerBound", bound_in_rows(Bound::Lower)},
       {"NthElement", nth_element},
       {"TopK", [](Node& n) { return largest(n, n.int_attr("k")); }, {"values", "indices"}},
       {"TopKV2", [](Node& n) { return largest(n, n.size(1)); }, {"values", "indices"}},
@@ -120,7 +128,7 @@ Converters search_converters() {
       {"UniqueV2", unique, {"y", "idx"}},
       {"UniqueWithCounts", unique, {"y", "idx", "count"}},
       {"UniqueWithCountsV2", unique, {"y", "idx", "count"}},
-      {"UpperBound", bound_in_rows("le")},
+      {"UpperBound", bound_in_rows(Bound::Upper)},
       {"Where", [](Node& n) { return nonzero(n.input(0)); }},
   };
 }

@@ -69,9 +69,11 @@ Value range(Node& n) {
   std::optional<Dims> known = all_elements(ops::stack({start, limit, delta}, 0));
   if (known)
     return progression(start, delta, ops::range_length(n.builder(), (*known)[0], (*known)[1], (*known)[2]));
+  auto wide = [](const Value& x) { return cast(DType::I64, x); };
   Value count = is_float(start.dtype()) ? call("ceil", {(limit - start) / delta})
-                                        : -call("floordiv", {start - limit, delta});
+                                        : -call("floordiv", {wide(start) - wide(limit), wide(delta)});
   require_all(logical_not(equal(delta, 0)), "Range: delta is 0");
+  require_all(where(0 < delta, start <= limit, limit <= start), "Range: delta leads away from the limit");
   return progression(start, delta, read_integers(maximum(cast(DType::I64, count), 0), Sign::NonNegative)[0]);
 }
 

@@ -155,10 +155,7 @@ Value reverse_by_flags(Node& n) {
 Value reverse_sequences(Node& n) {
   const Value& x = n.input(0);
   Ints axes = resolve_axes({n.int_attr("seq_dim"), n.int_attr("batch_dim", 0)}, x.rank());
-  Value steps = ops::positions(n.builder(), x.dim(axes[0]), axes[0], x.rank());
-  Value lengths = along_axis(strict(reshape(n.input(1), {x.dim(axes[1])})), axes[1], x.rank());
-  return call(ops::TakeAlong{axes[0]},
-              {x, broadcast(where(steps < lengths, lengths - 1 - steps, steps), x.shape())});
+  return reverse_prefixes(x, along_axis(reshape(n.input(1), {x.dim(axes[1])}), axes[1], x.rank()), axes[0]);
 }
 
 Value roll(Node& n) {
