@@ -46,13 +46,22 @@ def dtype_number(value: Any) -> int:
     raise InvalidTypeError(f"{value!r} is not a dtype that Ferrule supports")
 
 
+def _for_dlpack(value: Any, writes: bool) -> Any:
+    """DLPack shows a PyTorch tensor's memory, and not that the tensor stands for its negation."""
+    if hasattr(value, "resolve_neg") and value.is_neg():
+        if writes:
+            raise InvalidValueError("a lazily negated tensor cannot be written to; call its resolve_neg()")
+        value = value.resolve_neg()
+    return value.detach() if getattr(value, "requires_grad", False) else value
+
+
 def as_array(value: Any, writes: bool) -> tuple[Any, int] | None:
     """Something with a buffer or DLPack, and the number of its dtype. None if `value` is no array."""
     if not isinstance(value, np.ndarray):
         if isinstance(value, type):
             return None
         if hasattr(value, "__dlpack__") and not isinstance(value, np.generic):
-            return value.detach() if getattr(value, "requires_grad", False) else value, _DLPACK
+            return _for_dlpack(value, writes), _DLPACK
         if writes or not hasattr(value, "__array__"):
             return None
         value = np.asarray(value)

@@ -122,6 +122,133 @@ def test_gradients_are_refused():
 
 
 @pytest.mark.parametrize(
+    "function",
+    [
+        lambda changed, x: changed.add_(x),
+        lambda changed, x: changed[1:].mul_(3).sum(),
+        lambda changed, x: (changed.copy_(x), None)[1],
+    ],
+)
+@pytest.mark.parametrize("make", [lambda x: x * 2, lambda x: (x * 2)[:], lambda x: x.detach() * 2])
+def test_gradients_through_a_changed_input_are_refused(function, make):
+    x = normal(3).requires_grad_()
+    ours, theirs = make(x), make(x)
+    assert_close(torch.compile(function, backend="ferrule")(ours, x), function(theirs, x))
+    assert_close(ours, theirs)
+    assert ours.requires_grad == theirs.requires_grad
+    if theirs.requires_grad:
+        with pytest.raises(ferrule.UnsupportedError, match="computes no gradients"):
+            (ours + x).sum().backward()
+
+
+def test_an_input_that_is_only_read_keeps_its_gradient_and_a_parameter_can_be_updated():
+    def function(y, weights):
+        with torch.no_grad():
+            weights.sub_(y)
+        return y[0]
+
+    x, weights = normal(3).requires_grad_(), nn.Parameter(torch.zeros(3))
+    y = x * 2
+    first = torch.compile(function, backend="ferrule")(y, weights)
+    (y + weights).sum().backward()
+    assert_close((x.grad, weights.grad, weights), (torch.full((3,), 2.0), torch.ones(3), -y))
+    with pytest.raises(RuntimeError, match="is a view and is being modified inplace"):
+        first.mul_(5)
+
+
+def test_a_change_of_gradient_mode_lasts():
+    def function(x):
+        torch.set_grad_enabled(False)
+        return x + 1
+
+    with torch.enable_grad():
+        torch.compile(function, backend="ferrule")(normal(2))
+        assert not torch.is_grad_enabled()
+
+
+def test_tensor_literals():
+    def function(x):
+        scaled = x * torch.tensor(2.0) + torch.tensor([1.0, 2.0, 3.0]).mul_(x[0])
+        phases = (x * torch.tensor(1 + 2j)).imag
+        return scaled, phases, x[[2, 0]], torch.tensor([4, 5]), torch.tensor([0.5], dtype=torch.bfloat16)
+
+    compiled = torch.compile(function, backend="ferrule", fullgraph=True)
+    for _ in range(2):
+        results = compiled(normal(3))
+        assert_close(results, function(normal(3)))
+        for result in results:
+            result.zero_()
+
+
+def written_through_a_view(x):
+    y = x + 1
+    row = y[1]
+    row.mul_(2)
+    return y, row
+
+
+SHARING = {
+    "views of one result": lambda x: ((y := x + 1)[0], y.t(), y.view(-1)[1::2]),
+    "a result and its view": lambda x: (y := x.t() * 2, y[1:], y.detach(), y),
+    "pieces": lambda x: (*(y := x + 1).split(2, 1), *y.unbind(), y.diagonal()),
+    "another dtype": lambda x: (y := x + 1, y.view(torch.int32), torch.view_as_complex(y.view(-1, 2))),
+    "within one result": lambda x: ((x[0] + 1).expand(2, -1), (x + 2).unfold(1, 2, 1)),
+    "views of an input": lambda x: (x[1], x.t()[1:], x[:, x.shape[0] :], x + 1),
+    "views of a changed input": lambda x: (x.clone(), x.mul_(2)[1], x.t()),
+    "a write": written_through_a_view,
+    "equal but apart": lambda x: (x + 1, x + 1, x.clone(), x.clone(), torch.zeros(3), torch.zeros(3)),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", SHARING)
+def test_results_share_memory_as_in_pytorch(name, dynamic):
+    compiled = torch.compile(SHARING[name], backend="ferrule", dynamic=dynamic, fullgraph=True)
+    x, y = normal(3, 4), normal(3, 4)
+    ours, theirs = (x, *compiled(x)), (y, *SHARING[name](y))
+    for i, pair in enumerate(zip(ours, theirs, strict=True)):
+        assert_close(ours, theirs)
+        for tensor in pair:
+            tensor[(-1,) * tensor.ndim] = 100 + i
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z: (z * 2, z + z.conj(), z.imag + 1, z @ z.mH, z.clone(), z.resolve_conj(), z.sum()),
+        lambda z: (z.conj(), z.conj().imag, z.imag, z[0], z.mH),
+        lambda z: ((y := z * 2).conj(), y.conj().imag, (z * 3).conj(), (z * 4).conj().imag),
+        lambda z: z.mul_(1j) + 1,
+    ],
+)
+def test_lazily_conjugated_and_negated_tensors(function):
+    compiled = torch.compile(function, backend="ferrule")
+    for view in (torch.conj, torch._neg_view, torch.detach):
+        ours, theirs = (view(torch.view_as_complex(normal(3, 3, 2))) for _ in range(2))
+        assert_close((compiled(ours), ours), (function(theirs), theirs))
+
+
+def test_a_lazily_negated_real_tensor():
+    def function(x):
+        return x + 0.5, x[1:], x.t().clone(), x @ x, x.mul_(2).sum()
+
+    ours, theirs = (torch.view_as_complex(normal(3, 3, 2)).conj().imag for _ in range(2))
+    assert_close((torch.compile(function, backend="ferrule")(ours), ours), (function(theirs), theirs))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interpolation_follows_pytorchs_kernels(dynamic):
+    def function(x):
+        modes = "nearest", "nearest-exact", "bilinear", "bicubic"
+        return [functional.interpolate(x, scale_factor=(1.1, 2.1), mode=mode) for mode in modes]
+
+    compiled = torch.compile(function, backend="ferrule", dynamic=dynamic)
+    for x in (normal(2, 3, 7, 8), normal(2, 3, 12, 13)):
+        assert_close(compiled(x), function(x))
+
+
+@pytest.mark.parametrize(
     ("function", "options", "message"),
     [(torch.erfinv, None, "not supported: aten.erfinv"), (torch.sin, {"speed": 11}, "no option 'speed'")],
 )

@@ -8,7 +8,7 @@ import torch
 from ferrule import _core, ir
 from ferrule._errors import InvalidValueError, UnsupportedError
 from ferrule._torch.complex import Complex
-from ferrule._torch.graph import require_supported, translate
+from ferrule._torch.graph import Constants, require_supported, translate
 from ferrule._torch.reading import read_integer
 from ferrule._torch.sizes import Size, equal
 from ferrule._torch.symbols import Symbols, formula_of
@@ -53,65 +53,84 @@ def require_rank(name: str, tensor: torch.Tensor, shape: Sequence[int | str]) ->
         )
 
 
-class FunctionWriter:
-    def __init__(self, inputs: Sequence[Input]) -> None:
-        self.builder, self.symbols = _core.Builder(), Symbols()
-        self._named: dict[str, Size] = {}
-        self._sizes: dict[tuple[str, int], Size] = {}
-        for given, axis, traced, wanted in _dimensions(inputs):
-            self._sizes[given.name, axis] = self._declare(given.name, axis, traced, wanted)
-        self._params = [self._parameter(given) for given in inputs]
-        self.inputs = [self._argument(*pair) for pair in zip(inputs, self._params, strict=True)]
+def must_have_size(name: str, axis: int, size: Size) -> str:
+    return f"axis {axis} of input {name!r} must have size {size}"
 
-    def translate(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
+
+class FunctionWriter:
+    """Any number of graphs may be written into the function, each with its own symbols for the sizes."""
+
+    def __init__(self, inputs: Sequence[Input], copies: bool = False) -> None:
+        """Unless it `copies` them, the function shares the graphs' weights."""
+        self.builder = _core.Builder()
+        self.constants = Constants(self.builder, copies)
+        self.conditions: dict[Any, str] = {}
+        """Those on its sizes that users are shown, each with its text."""
+        self.sizes: dict[tuple[str, int], Size] = {}
+        """By input and axis."""
+        self._named: dict[str, Size] = {}
+        self._declared = Symbols()
+        for given, axis, traced, wanted in _dimensions(inputs):
+            self.sizes[given.name, axis] = self._declare(f"{given.name}.{axis}", traced, wanted)
+        self._params = {given.name: self._parameter(given) for given in inputs}
+
+    def require(self, condition: Any, text: str, reason: str = "") -> None:
+        """Limits the sizes that the model takes, in a way that shows before it runs."""
+        self.builder.require(condition, f"{_core.condition_prefix}{text}\n  {reason}".rstrip())
+        if condition is not True:
+            self.conditions.setdefault(condition, text)
+
+    def symbols_of(self, inputs: Sequence[Input]) -> Symbols:
+        """For a graph that was traced with these inputs."""
+        symbols = Symbols()
+        for given, axis, traced, _ in _dimensions(inputs):
+            symbols.learn(traced, self.sizes[given.name, axis])
+        for given in inputs:
+            if not isinstance(given.traced, torch.Tensor) and symbols.size(given.traced) is None:
+                symbols.learn(given.traced, read_integer(self._value(given), given.traced))
+        return symbols
+
+    def argument(self, given: Input, symbols: Symbols) -> Value | Size:
+        """Checks the sizes that others imply, and restates them so that the builder sees the relation."""
+        if not isinstance(given.traced, torch.Tensor):
+            known = symbols.size(given.traced)
+            return read_integer(self._value(given), given.traced) if known is None else known
+        value, shape = self._value(given), []
+        for axis, (traced, own) in enumerate(zip(given.traced.shape, value.shape, strict=True)):
+            implied = symbols.size(traced)
+            shape.append(own if implied is None else implied)
+            self.builder.require(equal(own, shape[-1]), must_have_size(given.name, axis, shape[-1]))
+        return value.reshape(shape)
+
+    def translate(self, module: torch.fx.GraphModule, symbols: Symbols, arguments: Sequence[Any]) -> list[Any]:
         require_supported(module)
-        return translate(self.builder, module, self.symbols, arguments)
+        return translate(self.constants, module, symbols, arguments)
+
+    def output(self, result: Any) -> Value:
+        """A number becomes a scalar tensor."""
+        if isinstance(result, Complex):
+            raise UnsupportedError("an output cannot be complex; return torch.view_as_real of it")
+        return as_tensor(self.builder, result)
 
     def finish(self, results: Sequence[Any], names: Sequence[str]) -> ir.Module:
-        """A number among the results becomes a scalar tensor."""
-        if any(isinstance(result, Complex) for result in results):
-            raise UnsupportedError("an output cannot be complex; return torch.view_as_real of it")
-        atoms = [as_tensor(self.builder, result).atom for result in results]
-        return ir.Module({"main": self.builder.finish(self._params, atoms, list(names))})
+        atoms = [self.output(result).atom for result in results]
+        return ir.Module({"main": self.builder.finish(list(self._params.values()), atoms, list(names))})
 
-    def _declare(self, name: str, axis: int, traced: Any, wanted: int | str) -> Size:
-        formula = formula_of(traced)
-        if formula.is_Integer and wanted not in ("", int(formula)):
-            raise InvalidValueError(
-                f"axis {axis} of input {name!r} was exported with the fixed size {formula}, so it cannot be "
-                f"{wanted!r}\n  hint: export it again with that axis in dynamic_shapes"
-            )
-        known = self.symbols.size(traced)
+    def _declare(self, own_name: str, traced: Any, wanted: int | str) -> Size:
+        known = self._declared.size(traced)
         if wanted == "" and known is not None and (isinstance(known, int) or known.op == "var"):
             return known
-        label = f"{name}.{axis}" if wanted == "" else wanted
+        label = own_name if wanted == "" else wanted
         size = label if isinstance(label, int) else self._named.setdefault(label, ir.size(label, fresh=True))
-        self.symbols.learn(traced, size)
+        self._declared.learn(traced, size)
         return size
 
     def _parameter(self, given: Input) -> ir.Var:
         if not isinstance(given.traced, torch.Tensor):
             return ir.Var(given.name, ir.TensorType((), "int64"))
         require_dense(given.traced)
-        shape = [self._sizes[given.name, axis] for axis in range(given.traced.ndim)]
+        shape = [self.sizes[given.name, axis] for axis in range(given.traced.ndim)]
         return ir.Var(given.name, ir.TensorType(shape, numpy_dtype(given.traced.dtype)))
 
-    def _argument(self, given: Input, parameter: ir.Var) -> Value | Size:
-        """Checks the sizes that others imply, and restates them so that the builder sees the relation."""
-        if not isinstance(given.traced, torch.Tensor):
-            return self._integer(given, parameter)
-        value = Value(self.builder, parameter)
-        shape = []
-        for axis, (traced, own) in enumerate(zip(given.traced.shape, value.shape, strict=True)):
-            implied = self.symbols.size(traced)
-            shape.append(own if implied is None else implied)
-            message = f"axis {axis} of input {given.name!r} must have size {shape[-1]}"
-            self.builder.require(equal(own, shape[-1]), message)
-        return value.reshape(shape)
-
-    def _integer(self, given: Input, parameter: ir.Var) -> Size:
-        known = self.symbols.size(given.traced)
-        if known is None:
-            known = read_integer(Value(self.builder, parameter), given.traced)
-            self.symbols.learn(given.traced, known)
-        return known
+    def _value(self, given: Input) -> Value:
+        return Value(self.builder, self._params[given.name])

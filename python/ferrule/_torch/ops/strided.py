@@ -1,7 +1,6 @@
 """Operators that address a tensor's memory, which is taken to lie as it did when it was traced."""
 
 import math
-import operator
 from collections.abc import Sequence
 
 import torch
@@ -11,6 +10,7 @@ from ferrule._torch.node import Converters, Node
 from ferrule._torch.ops.indexing import from_front
 from ferrule._torch.sizes import Size
 from ferrule._torch.value import Value, inverse_order
+from ferrule._torch.views import viewed_chain
 
 
 def _storage(n: Node, owner: torch.fx.Node) -> tuple[Value, list[int], Size]:
@@ -51,19 +51,12 @@ def _as_strided(
     """It reads the memory of the tensor that `x` is a view of."""
     if 0 in shape:
         return n.full(shape, 0)
-    owner = operand = n.source.args[0]
-    while getattr(owner.target, "is_view", False) or _is_piece(owner):
-        owner = owner.args[0]
-    memory, _, start = _storage(n, owner)
+    operand = n.source.args[0]
+    memory, _, start = _storage(n, viewed_chain(operand)[-1])
     if memory.dtype != x.dtype:
         raise UnsupportedError("a view with another dtype is not supported")
     offset = _offset(n, operand.meta["val"]) if offset is None else offset
     return memory.flatten().take(_strided_places(n, memory, shape, strides, offset - start), 0)
-
-
-def _is_piece(node: torch.fx.Node) -> bool:
-    """Whether it is one of the views that a split gives."""
-    return node.target is operator.getitem and getattr(node.args[0].target, "is_view", False)
 
 
 def _as_strided_scatter(
