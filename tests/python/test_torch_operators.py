@@ -27,6 +27,69 @@ def test_layers_in_other_precisions(dtype):
     check(function, normal(2, 3, 8).to(dtype), normal(8, 8).to(dtype))
 
 
+@pytest.mark.parametrize(
+    ("mode", "axes", "antialias"),
+    [
+        *((mode, axes, False) for mode in ("nearest", "nearest-exact") for axes in (1, 2, 3)),
+        *((mode, 2, antialias) for mode in ("bilinear", "bicubic") for antialias in (False, True)),
+        ("linear", 1, False),
+        ("trilinear", 3, False),
+    ],
+)
+def test_a_scale_that_rounds_to_a_whole_ratio(mode, axes, antialias):
+    def function(*pictures):
+        factors = (1.1, 2.1, 1.1)[:axes]
+        return [functional.interpolate(x, None, factors, mode, antialias=antialias) for x in pictures]
+
+    x = normal(1, 4, *[8] * axes)
+    check(function, x, x.movedim(1, -1).contiguous().movedim(-1, 1), normal(1, 2, 8, *[61] * (axes - 1)))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_scale_that_rounds_to_the_same_open_size(mode):
+    others = [(normal(1, 2, *sizes),) for sizes in ((8, 30), (9, 9), (9, 110))]
+    check(
+        lambda x: functional.interpolate(x, scale_factor=1.1, mode=mode),
+        normal(1, 2, 20, 20),
+        also=others,
+        shapes={"args_0": (1, 2, "h", "w")},
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        torch.floor_divide,
+        torch.remainder,
+        torch.fmod,
+        lambda a, b: a.div(b, rounding_mode="trunc"),
+        lambda a, b: a.div(b, rounding_mode="floor"),
+        lambda a, b: 7 % b,
+        lambda a, b: a + 7 // b[1].item(),
+    ],
+)
+def test_integer_division_by_zero_is_an_error(function):
+    a, zero = torch.tensor([7, -7], dtype=torch.int32), torch.tensor([2, 0], dtype=torch.int32)
+    model = check(function, a, zero + 1)
+    for run in (function, model):
+        with pytest.raises((RuntimeError, ZeroDivisionError, ValueError), match=r"ZeroDivision|by zero"):
+            run(a, zero)
+
+
+def test_division_by_zero_that_pytorch_allows():
+    def function(a, b):
+        return a / b, a.float() // b, a % b.float(), a[:0] // b[1]
+
+    check(function, torch.tensor([7, -7]), torch.tensor([2, 0]))
+
+
+def test_a_lazily_negated_input():
+    x = torch.view_as_complex(normal(3, 2)).conj().imag
+    model = check(lambda x: x + 0.5, x)
+    with pytest.raises(ValueError, match="lazily negated"):
+        model.run({"args_0": x}, out=[torch._neg_view(torch.zeros(3))])
+
+
 def test_core_aten_is_covered_but_for_training():
     names = [
         name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names() if "aten::" in name

@@ -1,5 +1,6 @@
 """Which operators are converted, and which PyTorch is asked to break into others first."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable
@@ -7,6 +8,8 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch._export.utils import _special_op_to_preserve_cia
+from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.utils import _pytree as pytree
 
 from ferrule._torch import sizes
@@ -106,6 +109,15 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         op: f for op, f in decomposition_table.items() if getattr(op, "overloadpacket", None) in packets
     }
     return {op: decompose for op, decompose in table.items() if op not in _CONVERTERS}
+
+
+def resampling_kept_whole() -> contextlib.AbstractContextManager[None]:
+    """`torch.compile` would decompose `interpolate` whatever the table says, and not as its kernels do."""
+    kept = dict.fromkeys(_by_overload(resampling.CONVERTERS), _special_op_to_preserve_cia)
+    context: contextlib.AbstractContextManager[None] = _override_composite_implicit_decomp(kept)
+    for op in kept:
+        op._dispatch_cache.clear()  # The dispatcher remembers which function it chose.
+    return context
 
 
 def operator_names() -> list[str]:

@@ -64,7 +64,12 @@ def _scaled_sum(op: str) -> Converter:
     return convert
 
 
+def _dividing(op: str) -> Converter:
+    return _promoting(lambda a, b: a.call(op, a.call("int.divisor", b)))
+
+
 def _divide(a: Value, b: Value, rounding: str | None = None) -> Value:
+    b = a.call("int.divisor", b)
     if rounding == "floor":
         return a // b
     return (a / b).call("trunc") if rounding and a.dtype.is_floating_point else a / b
@@ -164,10 +169,10 @@ CONVERTERS: Converters = {
         lambda x, alpha, scale, inner: where(x > 0, x, (x * inner).call("expm1") * alpha) * scale
     ),
     "exp2": _promoting(lambda x: x.like(2).call("pow", x)),
-    "floor_divide floor_divide.Scalar": _direct("floor_divide"),
+    "floor_divide floor_divide.Scalar": _dividing("floor_divide"),
     "fmax": _ignoring_nan("maximum"),
     "fmin": _ignoring_nan("minimum"),
-    "fmod.Scalar fmod.Tensor": _direct("rem"),
+    "fmod.Scalar fmod.Tensor": _dividing("rem"),
     "gelu": lambda n, x, approximate: x.call("gelu_tanh" if approximate == "tanh" else "gelu"),
     "hardsigmoid": _promoting(_hard_sigmoid),
     "hardswish": _promoting(lambda x: x * _hard_sigmoid(x)),
@@ -180,7 +185,7 @@ CONVERTERS: Converters = {
     "pow.Scalar pow.Tensor_Tensor": _direct("power"),
     "pow.Tensor_Scalar": lambda n, x, exponent: power(_operand(n, x, n.dtype), exponent),
     "reciprocal": _promoting(lambda x: 1 / x),
-    "remainder.Scalar remainder.Scalar_Tensor remainder.Tensor": _direct("mod"),
+    "remainder.Scalar remainder.Scalar_Tensor remainder.Tensor": _dividing("mod"),
     "round.decimals": _round_to,
     "sign": _sign,
     "signbit": lambda n, x: _sign_bit(x),

@@ -32,6 +32,10 @@ def arithmetic(name: str, n: Node, *operands: Any) -> Any:
     """Applies one of `sizes.FUNCTIONS`."""
     if name == "round" and len(operands) > 1:
         raise UnsupportedError("rounding a number to some digits is not supported")
+    if name in ("floordiv", "mod", "truediv"):
+        by = operands[1]
+        is_nonzero = by.call("ne", 0) if isinstance(by, Value) else sizes.negation(sizes.equal(by, 0))
+        n.require(is_nonzero, "a number is divided by zero")
     if not any(isinstance(operand, Value) for operand in operands):
         return sizes.FUNCTIONS[name](*operands)
     x, *others = (n.scalar(operand, torch.float64) for operand in operands)

@@ -1,11 +1,16 @@
-"""`interpolate`. A scale factor that is given decides where samples lie, in place of the ratio of sizes."""
+"""`interpolate`. A scale factor that is given decides where samples lie, in place of the ratio of sizes.
+
+But some of PyTorch's kernels ignore the factor along an axis whose size stays the same, or doubles.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from ferrule import ir
 from ferrule._errors import UnsupportedError
 from ferrule._torch import sizes
 from ferrule._torch.node import Converters, Node
@@ -15,13 +20,35 @@ from ferrule._torch.value import Value
 Factors = Sequence[float | None]
 
 
+# PyTorch resizes a picture with its channels-last kernel, in any layout, up to this height plus width.
+_SMALL_PICTURE = 128
+
+
+def _effective_factor(factor: float, old: Size, size: Size, ratios: Sequence[int], applies: Any = True) -> Any:
+    """Where it `applies`, a factor that rounds to one of `ratios` gives way to it."""
+    if int(factor) not in ratios or factor == int(factor):
+        return factor
+    return sizes.choose(ir.scalar("and", applies, sizes.equal(size, old * int(factor))), int(factor), factor)
+
+
+def _takes_channels_last_kernel(n: Node, shape: Sequence[Size]) -> Any:
+    traced = n.source.args[0].meta["val"]
+    if len(shape) > 1 and statically_known_true(traced.stride(1) == 1):
+        has_many_channels = n.values[n.source.args[0]].shape[1] > 3
+    else:
+        has_many_channels = False
+    return ir.scalar("or", has_many_channels, len(shape) == 2 and sum(shape) <= _SMALL_PICTURE)
+
+
 def _nearest(n: Node, x: Value, shape: Sequence[Size], factors: Factors, offset: float = 0) -> Value:
     for axis, (size, factor) in enumerate(zip(shape, factors, strict=True), 2):
         old = x.shape[axis]
         if size == old and not factor:
             continue
         places = n.positions(size).cast(torch.float32)
-        step = places.like(1 / factor) if factor else places.like(old) / size
+        if factor and not offset:
+            factor = _effective_factor(factor, old, size, (1, 2), _takes_channels_last_kernel(n, shape))
+        step = places.like(old) / size if factor is None else places.like(sizes.quotient(1, factor))
         x = x.take(((places + offset) * step).cast(torch.int64).minimum(old - 1), axis)
     return x
 
@@ -33,8 +60,9 @@ def _interpolate(
         raise UnsupportedError(f"interpolating {x.dtype} is not supported; convert it to floats first")
     if options.get("antialias") and aligns_corners:
         raise UnsupportedError("antialias is not supported together with align_corners")
+    ratios = (1,) if options["mode"] == "linear" or options.get("antialias") else ()
     scales = [
-        factor if factor and not aligns_corners else sizes.quotient(size, old)
+        _effective_factor(factor, old, size, ratios) if factor and not aligns_corners else sizes.quotient(size, old)
         for size, old, factor in zip(shape, x.shape[2:], factors, strict=True)
     ]
     transform = "align_corners" if aligns_corners else "half_pixel"
