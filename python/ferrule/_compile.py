@@ -103,8 +103,7 @@ def compile(
     elif _is_from(source, "torch"):
         from ferrule._torch.program import import_model
 
-        # Only the debug executor goes on reading the weights where they lie.
-        content, make_model = import_model(source, example_inputs, sizes, wanted, copies=executor == "debug")
+        content, make_model = import_model(source, example_inputs, sizes, wanted, executor)
         sizes, wanted = {}, []
     else:
         raise InvalidTypeError(

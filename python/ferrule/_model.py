@@ -10,7 +10,7 @@ from ferrule import _core
 from ferrule._arguments import as_list, as_names, as_path, type_name
 from ferrule._arrays import as_bits, from_numbers, narrow_dtype
 from ferrule._devices import DeviceArray, fill
-from ferrule._errors import InvalidTypeError, InvalidValueError
+from ferrule._errors import Error, InvalidTypeError, InvalidValueError
 
 # As PortKind in runtime/signature.h.
 _TENSOR, _UNRANKED_TENSOR, _SHAPE, _OTHER, _ARRAY_OF_TENSORS = range(5)
@@ -86,6 +86,14 @@ class Model:
     @property
     def outputs(self) -> tuple[Port, ...]:
         return self._outputs
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        """What a model from PyTorch needs of its open sizes, such as `length <= 512`. Other runs fail."""
+        try:
+            return tuple(self._executor.conditions())
+        except Error:  # It has no program yet.
+            return ()
 
     @property
     def device(self) -> str | None:
@@ -170,7 +178,9 @@ class Model:
                 for name, dtype, shape, text, kind, _, convention in ports
             )
 
-        return f"<ferrule.Model ({show(self._executor.inputs())}) -> ({show(self._executor.outputs())})>"
+        ports = f"({show(self._executor.inputs())}) -> ({show(self._executor.outputs())})"
+        where = f" where {', '.join(self.conditions)}" if self.conditions else ""
+        return f"<ferrule.Model {ports}{where}>"
 
     def _run(self, inputs: list[Any], out: list[Any], donated: Sequence[int], on_device: bool = False) -> Any:
         for i, (name, dtype, kind, narrow) in enumerate(self._kinds):

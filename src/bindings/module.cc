@@ -11,6 +11,7 @@
 #include "bindings/fields.h"
 #include "bindings/values.h"
 #include "driver/compile.h"
+#include "driver/interface.h"
 #include "driver/roofline.h"
 #include "ferrule/ferrule.h"
 #include "import/onnx/import.h"
@@ -240,6 +241,7 @@ void define_module(nb::module_& m) {
   nb::register_exception_translator(translate_error);
   set_interrupt_check(check_signals);
   m.attr("version") = ferrule_version();
+  m.attr("condition_prefix") = to_str(driver::condition_prefix);
   define_values(m);
   define_ir(m);
   define_builder(m);
@@ -266,6 +268,11 @@ void define_module(nb::module_& m) {
       .def("to_bytes", to_bytes)
       .def("inputs", [](const Model& model) { return describe_ports(model.executor->signature().inputs); })
       .def("outputs", [](const Model& model) { return describe_ports(model.executor->signature().outputs); })
+      .def("conditions",
+           [](const Model& model) {
+             return map(driver::size_conditions(model.executor->program()),
+                        [](const std::string& condition) { return to_str(condition); });
+           })
       .def("returns_tuple", [](const Model& model) { return model.executor->signature().returns_tuple; })
       .def("device", [](const Model& model) { return model.executor->device(); })
       .def("device_code",

@@ -2,6 +2,7 @@
 
 #include "arith/print.h"
 #include "cli/npy.h"
+#include "driver/interface.h"
 #include "import/tensorflow/formats.h"
 #include "ir/text.h"
 #include "runtime/artifact.h"
@@ -105,6 +106,8 @@ void inspect_command(const Arguments& arguments) {
       is_compiled(arguments) ? runtime::load_program(arguments.model) : open_model(arguments)->program();
   for (const Port& port : program.signature.inputs) print_port("input", port);
   for (const Port& port : program.signature.outputs) print_port("output", port);
+  for (const std::string& condition : driver::size_conditions(program))
+    fmt::print("requires {}\n", printable(condition));
   for (const runtime::Program* variant : program.variants()) print_program(*variant, arguments.kernels);
   if (program.alternatives.empty()) return;
   const runtime::Program* best = runtime::best_variant(program);

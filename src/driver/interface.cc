@@ -101,6 +101,18 @@ void annotate(runtime::Signature& signature, const import::PortNotes& notes) {
   }
 }
 
+std::vector<std::string> size_conditions(const runtime::Program& program) {
+  std::vector<std::string> conditions;
+  for (const runtime::Region& region : program.regions) {
+    for (const runtime::Guard& guard : region.guards) {
+      std::string first_line = guard.message.substr(0, guard.message.find('\n'));
+      if (first_line.starts_with(condition_prefix))
+        conditions.push_back(first_line.substr(condition_prefix.size()));
+    }
+  }
+  return conditions;
+}
+
 std::vector<runtime::Constructor> list_constructors(const ir::Module& module) {
   std::vector<runtime::Constructor> list;
   for (const auto& [name, type] : module.types) {

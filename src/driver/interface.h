@@ -3,7 +3,7 @@
 // Types, as the runtime checks them.
 
 #include "import/source.h"
-#include "runtime/bytecode.h"
+#include "runtime/program.h"
 
 namespace ferrule::driver {
 
@@ -25,6 +25,13 @@ struct Interface {
 };
 
 void annotate(runtime::Signature& signature, const import::PortNotes& notes);
+
+/// A requirement whose message starts like this limits the sizes that a model takes. The rest of the
+/// message's first line is the condition.
+inline constexpr std::string_view condition_prefix = "the model was traced only for sizes where ";
+
+/// Those conditions, for users to see before a run is refused.
+std::vector<std::string> size_conditions(const runtime::Program& program);
 
 /// Those of all the module's data types.
 std::vector<runtime::Constructor> list_constructors(const ir::Module& module);

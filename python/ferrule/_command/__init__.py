@@ -19,7 +19,7 @@ def _import_archive(
     program = archive.load(os.fsdecode(path))
     from ferrule._torch.program import import_model
 
-    return import_model(program, None, shapes, outputs, copies=False).module
+    return import_model(program, None, shapes, outputs).module
 
 
 def main() -> int:

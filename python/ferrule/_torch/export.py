@@ -3,24 +3,28 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import sympy
 import torch
 from torch.export import _patches
 from torch.utils import _pytree as pytree
 
 from ferrule._arguments import as_list, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from ferrule._torch.conditions import Sizes, size_symbol
+from ferrule._torch.decisions import Dimensions
 from ferrule._torch.function import Shapes, require_known, require_rank
 from ferrule._torch.names import input_names, output_names
 from ferrule._torch.table import decompositions
 from ferrule._torch.tensors import numpy_dtype, require_dense, to_tensor
 
 # PyTorch takes a dimension whose example is smaller than this to be fixed.
-_LEAST_OPEN_SIZE = 2
+LEAST_OPEN_SIZE = 2
 
 
 def _recurrent_results(x: torch.Tensor, start: Any, *options: Any) -> tuple[torch.Tensor, ...]:
@@ -59,17 +63,6 @@ def _parameter_names(module: torch.nn.Module, args: Sequence[Any], kwargs: Mappi
     return names
 
 
-def _stand_in(example: torch.Tensor, shape: Sequence[int | str], named: dict[str, int]) -> torch.Tensor:
-    """Tracing reads no values. A new tensor also keeps one example that is given twice as two inputs."""
-    require_dense(example)
-    numpy_dtype(example.dtype)
-    sizes = []
-    for own, wanted in zip(example.shape, shape, strict=True):
-        size = wanted if isinstance(wanted, int) else max(own, _LEAST_OPEN_SIZE)
-        sizes.append(named.setdefault(wanted, size) if wanted and isinstance(wanted, str) else size)
-    return example.new_empty(sizes)
-
-
 @contextlib.contextmanager
 def _returning_submodules(module: torch.nn.Module, names: Sequence[str]) -> Iterator[None]:
     """Meanwhile, `module` also returns the results of the submodules in `names`."""
@@ -94,45 +87,83 @@ def _returning_submodules(module: torch.nn.Module, names: Sequence[str]) -> Iter
         yield
 
 
-def export(
-    module: torch.nn.Module, examples: Any, shapes: Shapes, outputs: Sequence[str]
-) -> torch.export.ExportedProgram:
-    module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
-    if isinstance(module, torch.jit.ScriptModule):
-        raise UnsupportedError(
-            "a TorchScript module cannot be exported; compile the module that it came from"
-        )
-    if examples is None:
-        raise InvalidValueError(
-            f"a {type_name(module)} needs example_inputs: its arguments, as a tuple or a dict"
-        )
-    args, kwargs = ((), dict(examples)) if isinstance(examples, Mapping) else (tuple(as_list(examples)), {})
-    leaves, spec = pytree.tree_flatten((args, kwargs))
-    leaves = [to_tensor(np.array(x)) if isinstance(x, np.ndarray | np.generic) else x for x in leaves]
-    given = dict(zip(input_names(spec, _parameter_names(module, args, kwargs)), leaves, strict=True))
-    tensors = {name: leaf for name, leaf in given.items() if isinstance(leaf, torch.Tensor)}
-    require_known(shapes, tensors)
+class Exporter:
+    """Exports a module at any values of its open sizes."""
 
-    dynamic, named = torch.export.ShapesCollection(), dict[str, int]()
-    for name, tensor in tensors.items():
-        shape = shapes.get(name, tensor.shape)
-        require_rank(name, tensor, shape)
-        given[name] = _stand_in(tensor, shape, named)
-        dynamic[given[name]] = {
-            axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(shape) if isinstance(size, str)
-        }
-    args, kwargs = pytree.tree_unflatten(given.values(), spec)
-    if shapes and (loose := kwargs.keys() - inspect.signature(module.forward).parameters.keys()):
-        raise UnsupportedError(
-            f"torch.export takes no shapes when forward receives {min(loose)!r} through **kwargs; "
-            "wrap the module in one that names its parameters"
-        )
+    def __init__(self, module: torch.nn.Module, examples: Any, shapes: Shapes, outputs: Sequence[str]) -> None:
+        self._module = module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
+        self._outputs, self.kind = outputs, type_name(module)
+        if isinstance(module, torch.jit.ScriptModule):
+            raise UnsupportedError(
+                "a TorchScript module cannot be exported; compile the module that it came from"
+            )
+        if examples is None:
+            raise InvalidValueError(f"a {self.kind} needs example_inputs: its arguments, as a tuple or a dict")
+        args, kwargs = ((), dict(examples)) if isinstance(examples, Mapping) else (tuple(as_list(examples)), {})
+        self.parameters = _parameter_names(module, args, kwargs)
+        leaves, self._spec = pytree.tree_flatten((args, kwargs))
+        leaves = [to_tensor(np.array(x)) if isinstance(x, np.ndarray | np.generic) else x for x in leaves]
+        self._given = dict(zip(input_names(self._spec, self.parameters), leaves, strict=True))
+        tensors = {name: leaf for name, leaf in self._given.items() if isinstance(leaf, torch.Tensor)}
+        require_known(shapes, tensors)
+        if shapes and (loose := kwargs.keys() - inspect.signature(module.forward).parameters.keys()):
+            raise UnsupportedError(
+                f"torch.export takes no shapes when forward receives {min(loose)!r} through **kwargs; "
+                "wrap the module in one that names its parameters"
+            )
 
-    try:
-        with torch.no_grad(), _recurrent_layers_kept_whole(), _returning_submodules(module, outputs):
-            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic if shapes else None)
-    except Exception as error:
-        raise InvalidValueError(f"torch.export cannot trace the {type_name(module)}: {error}") from error
+        self.labels: dict[sympy.Symbol, str] = {}
+        """Each open size, with the name that users know it by."""
+        self.example_sizes: dict[str, int] = {}
+        self.shapes = {name: self._shape(name, x, shapes.get(name, x.shape)) for name, x in tensors.items()}
+        own_names = {size for shape in shapes.values() for size in shape}
+        self.named = frozenset(symbol for symbol, label in self.labels.items() if label in own_names)
+
+    def export(self, sizes: Sizes, on_start: Callable[[Dimensions], None]) -> torch.export.ExportedProgram:
+        """`on_start` learns which of PyTorch's sizes each symbol stands for, before the module runs."""
+        dynamic, given = torch.export.ShapesCollection(), dict(self._given)
+        is_open = {symbol: sizes[symbol.name] >= LEAST_OPEN_SIZE for symbol in self.labels}
+
+        def start(_module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+            leaves, spec = pytree.tree_flatten((args, kwargs))
+            traced = dict(zip(input_names(spec, self.parameters), leaves, strict=True))
+            dimensions = (zip(shape, traced[name].shape, strict=True) for name, shape in self.shapes.items())
+            on_start([pair for pair in itertools.chain(*dimensions) if is_open.get(pair[0])])
+
+        try:
+            for name, shape in self.shapes.items():
+                # Tracing reads no values. A new tensor also keeps an example that is given twice as two inputs.
+                given[name] = given[name].new_empty([x if isinstance(x, int) else sizes[x.name] for x in shape])
+                dynamic[given[name]] = {i: torch.export.Dim.AUTO for i, x in enumerate(shape) if is_open.get(x)}
+            args, kwargs = pytree.tree_unflatten(given.values(), self._spec)
+            with (
+                torch.no_grad(),
+                _recurrent_layers_kept_whole(),
+                _returning_submodules(self._module, self._outputs),
+                self._module.register_forward_pre_hook(start, prepend=True, with_kwargs=True),
+            ):
+                return torch.export.export(
+                    self._module, args, kwargs, dynamic_shapes=dynamic if any(is_open.values()) else None
+                )
+        except Exception as error:
+            raise InvalidValueError(f"torch.export cannot trace the {self.kind}: {error}") from error
+
+    def _shape(self, name: str, example: torch.Tensor, wanted: Sequence[int | str]) -> list[int | sympy.Symbol]:
+        require_rank(name, example, wanted)
+        require_dense(example)
+        numpy_dtype(example.dtype)
+        return [
+            size if isinstance(size, int) else self._symbol(size or f"{name}.{axis}", example.shape[axis])
+            for axis, size in enumerate(wanted)
+        ]
+
+    def _symbol(self, label: str, example: int) -> sympy.Symbol:
+        for symbol, known in self.labels.items():
+            if known == label:
+                return symbol
+        symbol = size_symbol(f"size{len(self.labels)}")
+        self.labels[symbol], self.example_sizes[symbol.name] = label, max(example, LEAST_OPEN_SIZE)
+        return symbol
 
 
 def to_core_aten(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:

@@ -19,6 +19,7 @@ from ferrule._torch.value import Value
 
 _CHECKS = {"_assert_async", "_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
 _LAYOUT = {"sym_storage_offset", "sym_stride"}
+_LARGEST_LITERAL = 2**14  # In bytes.
 
 
 def _aten_name(node: torch.fx.Node) -> str | None:
@@ -82,13 +83,28 @@ def require_supported(module: torch.fx.GraphModule) -> None:
         )
 
 
-def _constant(builder: _core.Builder, tensor: torch.Tensor) -> Value | Complex:
-    if tensor.is_complex():
-        return Complex.from_pairs(Value(builder, builder.constant(to_array(as_pairs(tensor)))))
-    return Value(builder, builder.constant(to_array(tensor)))
+class Constants:
+    """Gives equal tensors one node, so that graphs which use them alike share the calls and their storage."""
+
+    def __init__(self, builder: _core.Builder, copies: bool) -> None:
+        self.builder, self._copies = builder, copies
+        self._known: dict[Any, tuple[torch.Tensor, Value]] = {}
+
+    def of(self, tensor: torch.Tensor) -> Value | Complex:
+        return Complex.from_pairs(self._real(as_pairs(tensor))) if tensor.is_complex() else self._real(tensor)
+
+    def _real(self, tensor: torch.Tensor) -> Value:
+        array = to_array(tensor)
+        # A literal is made anew by each trace, while a weight stays where it is.
+        place = tensor.data_ptr(), tensor.stride(), tensor.is_neg()
+        key = tensor.dtype, array.shape, array.tobytes() if array.nbytes <= _LARGEST_LITERAL else place
+        if key not in self._known:
+            node = self.builder.constant(array.copy() if self._copies else array)
+            self._known[key] = tensor, Value(self.builder, node)  # No other tensor can then take its place.
+        return self._known[key][1]
 
 
-def _arguments(node: torch.fx.Node) -> list[Any]:
+def all_arguments(node: torch.fx.Node) -> list[Any]:
     """All of them by position, with the schema's defaults."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return list(node.args)
@@ -125,7 +141,7 @@ def _convert(n: Node) -> Any:
     try:
         if isinstance(n.traced, torch.Tensor):
             numpy_dtype(n.dtype)
-        arguments = torch.fx.node.map_arg(_arguments(n.source), n.values.__getitem__)
+        arguments = torch.fx.node.map_arg(all_arguments(n.source), n.values.__getitem__)
         return _as_traced(converter(n, *arguments), n.traced, n.symbols)
     except Error as error:
         where = "" if "\n  at " in str(error) else f"\n  at {place}"
@@ -133,24 +149,24 @@ def _convert(n: Node) -> Any:
 
 
 def translate(
-    builder: _core.Builder, module: torch.fx.GraphModule, symbols: Symbols, inputs: Sequence[Any]
+    constants: Constants, module: torch.fx.GraphModule, symbols: Symbols, inputs: Sequence[Any]
 ) -> list[Any]:
-    """Adds the graph's calls to `builder`, and returns its results. A `torch.Tensor` input is a constant."""
+    """Adds the graph's calls to the builder, and returns its results. A `torch.Tensor` input is a constant."""
     symbols = Symbols(symbols)  # The sizes that a branch binds are unknown outside it.
     given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
     values: dict[torch.fx.Node, Any] = {}
 
     def write(body: torch.fx.GraphModule, *operands: Any) -> list[Any]:
-        return translate(builder, body, symbols, operands)
+        return translate(constants, body, symbols, operands)
 
     *steps, output = _needed(module)
     for node in steps:
         if node.op == "call_function":
-            values[node] = _convert(Node(builder, node, symbols, values))
+            values[node] = _convert(Node(constants.builder, node, symbols, values))
             continue
         value = given[node] if node.op == "placeholder" else _attribute(module, node)
         if isinstance(value, torch.fx.GraphModule):
             value = functools.partial(write, value)
-        values[node] = _constant(builder, value) if isinstance(value, torch.Tensor) else value
+        values[node] = constants.of(value) if isinstance(value, torch.Tensor) else value
     results = torch.fx.node.map_arg(output.args[0], values.__getitem__)
     return list(results) if isinstance(results, list | tuple) else [results]

@@ -1,34 +1,76 @@
 """The conditions on the inputs' sizes under which a program was traced, as checks before each run."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import sympy
 import torch
-from torch.utils._sympy.printers import PythonPrinter
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils import _pytree as pytree
 
-from ferrule._errors import UnsupportedError
-from ferrule._torch.function import FunctionWriter
-from ferrule._torch.sizes import evaluate
+from ferrule._errors import InvalidValueError, UnsupportedError
+from ferrule._torch.conditions import Formula, as_code, size_symbol
+from ferrule._torch.function import FunctionWriter, Shapes, must_have_size
+from ferrule._torch.graph import all_arguments
+from ferrule._torch.lowered import Lowered
+from ferrule._torch.sizes import BEYOND_ANY_SIZE, equal, evaluate
+from ferrule._torch.symbols import Symbols, formula_of
 
-# Tracing assumes that no size is 1, and PyTorch then lets the program run at 1 too. A remainder is no size.
-_IS_NOT_ONE = re.compile(r"1 != [^<>=%]*|[^<>=%]* != 1")
+_aten = torch.ops.aten
+# That one number is at most another.
+_Order = tuple[Any, Any]
 
 
-def _ranges(program: torch.export.ExportedProgram) -> Iterator[str]:
+def _slice_orders(x: torch.Tensor, dim: int, start: Any, end: Any, _step: Any) -> Iterator[_Order]:
+    """Those from which PyTorch finds its length."""
+    size, places = x.shape[dim], []
+    for index, default in ((start, 0), (end, size)):
+        if index is None or (isinstance(index, int) and abs(index) >= BEYOND_ANY_SIZE):
+            places.append(default)
+            continue
+        yield from ((0, index), (index, -1), (index, size), (-size, index))
+        places.append(index + size if statically_known_true(index < 0) else index)
+    yield places[0], places[1]
+
+
+def assumptions(
+    program: torch.export.ExportedProgram, restated: Callable[[Formula], Formula | None]
+) -> dict[Formula, str]:
+    """What the shapes in a program take for granted, because open sizes are at least 2. Each has a reason."""
+    found: list[tuple[type, Any, Any, str]] = []
+    for node in program.graph.nodes:
+        if node.target not in (_aten.slice.Tensor, _aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims):
+            continue
+        x, *rest = torch.fx.node.map_arg(all_arguments(node), lambda operand: operand.meta["val"])
+        if node.target is _aten.slice.Tensor:
+            orders = (pair for pair in _slice_orders(x, *rest) if statically_known_true(pair[0] <= pair[1]))
+            found += [(sympy.Le, *pair, "a slice would have another length") for pair in orders]
+        elif x.ndim:
+            axes = [dim % x.ndim for dim in pytree.tree_leaves(rest)] if rest else range(x.ndim)
+            found += [(sympy.Ne, x.shape[axis], 1, f"squeeze would drop axis {axis}") for axis in axes]
+    conditions = {}
+    for relation, a, b, reason in found:
+        sides = restated(formula_of(a)), restated(formula_of(b))
+        if None not in sides and (condition := relation(*sides)).free_symbols:
+            conditions[condition.canonical] = reason
+    return conditions
+
+
+def _ranges(program: torch.export.ExportedProgram) -> Iterator[tuple[str, str]]:
+    hint = "hint: compile the module itself, or export it with a Dim that has a name and allows this size"
     for formula, bounds in program.range_constraints.items():
-        text = PythonPrinter().doprint(formula)
-        if bounds.lower.is_Integer and bounds.lower > 2:
-            yield f"{text} >= {bounds.lower}"
+        if bounds.lower.is_Integer and bounds.lower > 0:
+            yield f"{as_code(formula)} >= {bounds.lower}", hint
         if bounds.upper.is_Integer:
-            yield f"{text} <= {bounds.upper}"
+            yield f"{as_code(formula)} <= {bounds.upper}", hint
 
 
 def _live(inputs: Mapping[str, Any]) -> Iterator[str]:
     sizes = [size for traced in inputs.values() for size in getattr(traced, "shape", [traced])]
     for environment in {size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)}:
         for guard in environment.guards:
-            yield PythonPrinter().doprint(environment.replace(guard.expr))
+            yield as_code(environment.replace(guard.expr))
 
 
 def _saved(program: torch.export.ExportedProgram, inputs: Mapping[str, Any]) -> Iterator[str]:
@@ -40,22 +82,41 @@ def _saved(program: torch.export.ExportedProgram, inputs: Mapping[str, Any]) -> 
         if found is None:
             raise UnsupportedError(f"the program has a condition on {match[0]}, which is none of its inputs")
         size = found if match[2] is None else found.shape[int(match[2])]
-        return f"({PythonPrinter().doprint(size.node.expr) if isinstance(size, torch.SymInt) else size})"
+        code = as_code(size.node.expr) if isinstance(size, torch.SymInt) else str(size)
+        return code if code.isalnum() else f"({code})"
 
     for code in program._guards_code:
         yield re.sub(r"L((?:\[[^]]*\]|\.(?!size\()\w+)+)(?:\.size\(\)\[(\d+)\])?", formula, code)
 
 
-def require_guards(
-    writer: FunctionWriter, program: torch.export.ExportedProgram, inputs: Mapping[str, Any]
-) -> None:
-    """`inputs` has every leaf of the arguments as it was traced, by name."""
-    for guard in dict.fromkeys([*_ranges(program), *_live(inputs), *_saved(program, inputs)]):
-        if _IS_NOT_ONE.fullmatch(guard):
-            continue
+def require_guards(writer: FunctionWriter, symbols: Symbols, guards: Mapping[str, str]) -> None:
+    """Each is code, with its reason if one is known."""
+    for guard, reason in guards.items():
         try:
-            condition = evaluate(guard, writer.symbols)
+            condition = evaluate(guard, symbols)
         except KeyError:
             continue  # It is about a size that depends on data, which the graph checks for itself.
-        shown = re.sub(r"\w+", lambda word: str(writer.symbols.get(word[0], word[0])), guard)
-        writer.builder.require(condition, f"the model was traced only for sizes where {shown}")
+        writer.require(condition, re.sub(r"\w+", lambda w: str(symbols.get(w[0], w[0])), guard), reason)
+
+
+def require_exported_sizes(
+    writer: FunctionWriter, source: torch.export.ExportedProgram, lowered: Lowered, shapes: Shapes
+) -> None:
+    """A program that is already exported has no other sides, so each of its conditions must hold."""
+    symbols = writer.symbols_of(lowered.inputs(shapes))
+    for (name, axis), own in writer.sizes.items():
+        traced = lowered.leaves[name].shape[axis]
+        if formula_of(traced).is_Integer and own != int(traced):
+            raise InvalidValueError(
+                f"axis {axis} of input {name!r} was exported with the fixed size {traced}, so it cannot be "
+                f"{shapes[name][axis]!r}\n  hint: export it again with that axis in dynamic_shapes"
+            )
+        if (size := symbols.size(traced)) is not None:
+            writer.require(equal(own, size), f"{own} == {size}", must_have_size(name, axis, size))
+
+    def restated(formula: Formula) -> Formula:
+        return formula.xreplace({symbol: size_symbol(symbol.name) for symbol in formula.free_symbols})
+
+    recorded = dict.fromkeys([*_live(lowered.leaves), *_saved(source, lowered.leaves)], "")
+    assumed = {as_code(each): reason for each, reason in assumptions(lowered.program, restated).items()}
+    require_guards(writer, symbols, dict(_ranges(source)) | recorded | assumed)

@@ -19,6 +19,7 @@ class Calling(NamedTuple):
     """The leaves of the example that are no tensors, and so were compiled in."""
     state: dict[str, NDArray[Any]]
     """The first value of each buffer that the model changes."""
+    conditions: tuple[str, ...] = ()
 
 
 class TorchModel(Model):
@@ -30,6 +31,11 @@ class TorchModel(Model):
     @property
     def optional_inputs(self) -> tuple[str, ...]:
         return tuple(self._calling.state)
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        """The debug executor has no program from which to read them."""
+        return self._calling.conditions
 
     def run(
         self,
