@@ -8,6 +8,11 @@
 namespace ferrule::ops {
 namespace {
 
+/// In a dtype that holds the sum of a window, and its count.
+Value summable(const Value& x) {
+  return is_integer(x.dtype()) && x.dtype() != DType::U64 ? cast(DType::I64, x) : widened(x);
+}
+
 struct WindowPool : Sliding {
   Ints window;
   bool ceil = false;
@@ -68,30 +73,34 @@ struct AdaptivePool {
     if (std::ssize(sizes) != input.rank() - 2)
       throw Error(ErrorKind::Value, "{} sizes were given for {} spatial axes", sizes.size(),
                   input.rank() - 2);
-    Value x = widened(input);
+    // A mean adds along every axis before it divides, so that it rounds once.
+    Value x = combine == "max" ? input : summable(input), count = x.scalar(1.0);
     Ints whole;
     for (int64_t axis = 1; axis <= std::ssize(sizes); ++axis) {
       x.builder().require(0 < sizes[axis - 1] && 0 < x.dim(axis), "a spatial axis cannot be empty");
       if (sizes[axis - 1] == 1) {
         whole.push_back(axis);
+        count = count * x.scalar(x.dim(axis));
       } else if (sizes[axis - 1] != x.dim(axis)) {
-        x = pool_axis(x, axis, sizes[axis - 1]);
+        auto [pooled, lengths] = pool_axis(x, axis, sizes[axis - 1]);
+        x = pooled;
+        count = count * cast(x.dtype(), lengths);
       }
     }
-    return cast(input.dtype(), combine == "max" ? reduce("max", x, whole) : mean(x, whole));
+    return combine == "max" ? reduce("max", x, whole) : cast(input.dtype(), reduce("add", x, whole) / count);
   }
 
-  Value pool_axis(const Value& x, int64_t axis, const Expr& size) const {
+  /// The maximum or the sum of each window along `axis`, and its length.
+  std::pair<Value, Value> pool_axis(const Value& x, int64_t axis, const Expr& size) const {
     Value window = positions(x.builder(), size, axis, x.rank() + 1), length = window.scalar(x.dim(axis));
     auto divided = [&](const Value& v) { return call("floordiv", {v, v.scalar(size)}); };
     Value start = divided(window * length), end = -divided(-(window + 1) * length);
     Expr longest = x.dim(axis) / size + min(x.dim(axis) % size, 2);
     Value at = start + positions(x.builder(), longest, axis + 1, x.rank() + 1);
     Value windows = call(Take{axis}, {x, reshape(minimum(at, end - 1), {size, longest})});
-    return drop_axes(combine == "max" ? reduce("max", windows, {axis + 1})
-                                      : reduce("add", where(at < end, windows, x.scalar(0.0)), {axis + 1}) /
-                                            cast(x.dtype(), end - start),
-                     {axis + 1});
+    Value pooled = combine == "max" ? reduce("max", windows, {axis + 1})
+                                    : reduce("add", where(at < end, windows, x.scalar(0.0)), {axis + 1});
+    return {drop_axes(pooled, {axis + 1}), drop_axes(end - start, {axis + 1})};
   }
 };
 FERRULE_COMPOSITE(AdaptivePool, 1, 1);
@@ -120,8 +129,9 @@ Value average_pool(Pool pool, const Value& x, bool rounds_up, bool counts_paddin
     count.before[axis] = 0;
     count.after[axis] = sum.after[axis] - pool.after[axis];
   }
-  Value wide = widened(x);
-  Value divisor = count.is_padded() ? call(count, {broadcast(wide.scalar(1.0), extent)})
+  Value wide = summable(x);
+  // A window that holds only padding has a mean of 0.
+  Value divisor = count.is_padded() ? maximum(call(count, {broadcast(wide.scalar(1.0), extent)}), 1)
                                     : wide.scalar(product(ir::to_dims(sum.window)));
   return cast(x.dtype(), call(sum, {wide}) / divisor);
 }

@@ -124,3 +124,70 @@ def test_onnx_into_relay_and_relax(rng):
     check([relay.create_executor("graph", mod, params=params).evaluate()(data).numpy()], want)
     machine = relax.VirtualMachine(relax.build(relax.frontend.onnx.from_onnx(model), "llvm"), tvm.cpu())
     check([machine["main"](data).numpy()], want)
+
+
+def test_the_first_identity_of_a_call_stands_for_all_its_results(rng):
+    inner = tf.function(lambda x: (x * 2, x - 1))
+    outer = tf.function(lambda x: inner(x), input_signature=[tf.TensorSpec((3,))])
+    graph_def, x = outer.get_concrete_function().graph.as_graph_def(), rng.standard_normal(3, np.float32)
+    for names, want in [
+        (["Identity:output:0"], [x * 2, x - 1]),
+        (["Identity_1:output:0"], [x - 1]),
+        (["Identity:output:0", "Identity_1:output:0"], [x * 2, x - 1]),
+        (["Identity"], [x * 2]),
+    ]:
+        check(through_graph(graph_def, {"x": x}, names), want)
+
+
+def weighted(w):
+    """Its shape is an initializer too, which must stay a constant."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 17]> g (float[2, 2] x) => (float[6] y) <int64[1] flat = {-1}>
+        { product = MatMul(x, w) y = Reshape(product, flat) }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    return model
+
+
+def test_onnx_weights_as_parameters(rng):
+    x, (w, other) = rng.standard_normal((2, 2), np.float32), rng.standard_normal((2, 2, 3), np.float32)
+    model = weighted(w)
+    mod, params = relay.frontend.from_onnx(model, freeze_params=False)
+    check([value.numpy() for value in params.values()], [w])
+    module = graph_runtime.GraphModule(relay.build(mod, "llvm", params={"w": other})["default"](tvm.cpu()))
+    module.run(x=x)
+    check([module.get_output(0).numpy()], [(x @ other).ravel()])
+
+    mod, params = relax.frontend.detach_params(
+        relax.frontend.onnx.from_onnx(model, keep_params_in_input=True)
+    )
+    assert (mod["main"].attrs["num_input"], "params" in mod["main"].attrs) == (1, False)
+    main = relax.VirtualMachine(relax.build(mod, "llvm"), tvm.cpu())["main"]
+    check([main(x, *params["main"]).numpy(), main(x, other).numpy()], [(x @ w).ravel(), (x @ other).ravel()])
+    assert model == weighted(w)
+
+
+def test_a_weight_that_an_importer_froze_takes_no_other_value():
+    w = np.ones((2, 3), "float32")
+    with tf.Graph().as_default() as graph:
+        tf.matmul(v1.placeholder("float32", (2, 2), "x"), tf.constant(w, name="w"))
+    for mod, _ in (
+        relay.frontend.from_onnx(weighted(w)),
+        relay.frontend.from_tensorflow(graph.as_graph_def()),
+    ):
+        relay.build(mod, "llvm", params={"w": w})
+        with pytest.raises(tvm.TVMError, match="the importer made 'w' a constant"):
+            relay.build(mod, "llvm", params={"w": 2 * w})
+
+
+def test_onnx_takes_the_given_dtypes_and_opset(rng):
+    def softmax(opset, dtype):
+        return onnx.parser.parse_model(
+            f"""<ir_version: 8, opset_import: ["": {opset}]> g ({dtype}[2, 3, 4] x) => ({dtype}[2, 3, 4] y)
+            {{ y = Softmax(x) }}"""
+        )
+
+    x = rng.standard_normal((2, 3, 4))
+    mod, _ = relay.frontend.from_onnx(softmax(13, "float"), dtype={"x": "float64"}, opset=11)
+    want = onnxruntime.InferenceSession(softmax(11, "double").SerializeToString()).run(None, {"x": x})
+    check([relay.create_executor("graph", mod).evaluate()(x).numpy()], want)

@@ -72,7 +72,7 @@ def test_the_references_of_topi(rng):
     conv = cases.by_torch(lambda x, w: cases.nn.conv2d(x, w.reshape(8, 1, 3, 3), None, 2, 1, groups=4))
     for got, want in [
         (topi.testing.depthwise_conv2d_python_nchw(x, w, 2, "SAME"), conv(x, w)),
-        (topi.testing.softmax_python(x), cases.by_torch(lambda x: x.softmax(-1))(x)),
+        (topi.testing.softmax_python(x, -1), cases.by_torch(lambda x: x.softmax(-1))(x)),
         (topi.testing.strided_slice_python(x, [1, 3], [2, 0], [1, -2]), x[1:2, 3:0:-2]),
         (topi.testing.upsampling_python(x, 2), x.repeat(2, 2).repeat(2, 3)),
     ]:

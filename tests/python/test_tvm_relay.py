@@ -265,7 +265,7 @@ def test_the_graph_executors_mistakes_are_named(rng, tmp_path):
     module = graph_executor.GraphModule(relay.build(mod, "llvm")["default"](tvm.cpu()))
     (tmp_path / "other.so").write_bytes(b"\x7fELF")
     for mistake, message in [
-        (lambda: module.get_output(0), "has not been run"),
+        (lambda: module.get_output(0).numpy(), "has not been run"),
         (lambda: module.run(x=data), "missing input 'w'"),
         (lambda: module.set_input("y", data), "no input 'y'; there are 'x', 'w'"),
         (lambda: relay.build(mod, "opencl"), "no target 'opencl'"),

@@ -1,14 +1,16 @@
 """Arrays, on the host or on a GPU."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray as HostArray
 
 from ferrule import DeviceArray
-from ferrule._errors import FormatError, InvalidValueError
+from ferrule._arrays import named_dtype
+from ferrule._devices import fill
+from ferrule._errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
 from ferrule.tvm._base import DataType, Node
 from ferrule.tvm._devices import Device
 
@@ -45,16 +47,18 @@ class NDArray(Node):
         return self
 
     def numpy(self) -> HostArray[Any]:
-        return np.array(self._array)
+        return np.array(self)
 
     asnumpy = numpy
 
     def copyfrom(self, source_array: Any) -> Self:
-        source = np.asarray(source_array, self._array.dtype)
+        """It writes in place, so every handle to the array sees the new values."""
+        source = converted(source_array, self._array.dtype)
         if source.shape != self.shape:
             raise InvalidValueError(f"an array of shape {source.shape} cannot fill one of shape {self.shape}")
         if isinstance(self._array, DeviceArray):
-            self._array = DeviceArray(source, self._array.device)
+            is_there = isinstance(source, DeviceArray) and source.device == self._array.device
+            fill([self._array], [source if is_there else DeviceArray(source, self._array.device)], ["array"])
         else:
             self._array[...] = source
         return self
@@ -71,6 +75,8 @@ class NDArray(Node):
         return np.array(self._array, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if isinstance(self._array, DeviceArray) and not options.get("copy"):
+            raise UnsupportedError(f"an array on {self.device} cannot share its memory; numpy() copies it")
         return np.asarray(self._array).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -78,6 +84,18 @@ class NDArray(Node):
 
     def __repr__(self) -> str:
         return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
+
+
+def converted(value: Any, dtype: Any) -> Any:
+    """As an array of that dtype, which may be the same memory. TVM passes bfloat16's bits as uint16."""
+    given = value._array if isinstance(value, NDArray) else value
+    if given is None:
+        raise InvalidTypeError("expected an array, but got None")
+    if isinstance(given, DeviceArray) and given.dtype == dtype:
+        return given
+    if dtype.name == "bfloat16" and getattr(given, "dtype", None) == np.uint16:
+        return np.asarray(given).view(dtype)
+    return np.asarray(given, dtype)
 
 
 def array(arr: Any, device: Any = None, mem_scope: Any = None, *, ctx: Any = None) -> NDArray:
@@ -94,7 +112,32 @@ def empty(
 
 
 def from_dlpack(dltensor: Any) -> NDArray:
-    return NDArray(np.from_dlpack(dltensor))
+    """It shares the memory."""
+    if isinstance(dltensor, NDArray):
+        return dltensor
+    shared = dltensor if isinstance(dltensor, np.ndarray) else np.from_dlpack(dltensor)
+    if not shared.flags.c_contiguous:
+        raise InvalidValueError("only a contiguous array can be shared")
+    return NDArray(shared)
+
+
+def fits(shape: Sequence[int], declared: Sequence[int | str] | None) -> bool:
+    """A size that is declared by a name may be anything."""
+    return declared is None or (
+        len(shape) == len(declared)
+        and all(size == own or isinstance(own, str) for size, own in zip(shape, declared, strict=True))
+    )
+
+
+def borrowed(value: Any, dtype: Any, shape: Sequence[int | str] | None, role: str) -> NDArray:
+    """The same memory, which must already have that dtype and shape."""
+    shared = from_dlpack(value)
+    if (dtype is not None and shared.dtype != DataType(dtype)) or not fits(shared.shape, shape):
+        raise InvalidValueError(
+            f"{role} is {dtype}{list(shape or ())}, and so cannot share an array of "
+            f"{shared.dtype}{list(shared.shape)}"
+        )
+    return shared
 
 
 def save_param_dict(params: Mapping[str, Any]) -> bytearray:
@@ -108,4 +151,8 @@ def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, NDArray]:
     if not param_bytes.startswith(b"PK"):
         raise FormatError("these parameters were not saved by Ferrule, which cannot read TVM's own files")
     with np.load(io.BytesIO(param_bytes)) as file:
-        return {str(name): NDArray(file[f"arr_{i}"]) for i, name in enumerate(file["names"])}
+        arrays = {str(name): file[f"arr_{i}"] for i, name in enumerate(file["names"])}
+    # The file has no name for bfloat16, and so holds it as pairs of bytes.
+    return {
+        name: NDArray(x.view(named_dtype("bfloat16")) if x.dtype == "V2" else x) for name, x in arrays.items()
+    }

@@ -1,6 +1,7 @@
 """What all of TVM's objects share, and its containers."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,9 @@ from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError
 
 Error, UnsupportedError = _errors.Error, _errors.UnsupportedError
+
+# Whether a kernel is being written for Relax. TOPI and scalars then follow TVM 0.26, and not 0.19.
+in_relax = ContextVar("in_relax", default=False)
 
 
 class Node:
@@ -174,6 +178,12 @@ class DataType(str):
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(str(self))
+
+
+def refuse_options(where: str, **options: Any) -> None:
+    """For the options of TVM's that Ferrule cannot honour, if any is set."""
+    if given := [name for name, value in options.items() if value]:
+        raise UnsupportedError(f"{where}: {given[0]} is not offered by Ferrule")
 
 
 def as_array(values: Any) -> Array:

@@ -1,11 +1,10 @@
-"""Devices and targets."""
+"""Devices."""
 
-import json
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import ferrule
-from ferrule._arguments import type_name
-from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from ferrule._arguments import as_list
+from ferrule._errors import InvalidValueError, UnsupportedError
 from ferrule.tvm._base import Node
 
 # DLPack's numbers.
@@ -24,12 +23,6 @@ _TYPES |= {"opengl": 11, "ext_dev": 12, "webgpu": 15, "hexagon": 16}
 _KINDS = {"llvm": "cpu", "c": "cpu", "stackvm": "cpu", "gpu": "cuda", "nvptx": "cuda", "cl": "opencl"}
 _KINDS |= {"aocl_sw_emu": "aocl"}
 _OFFERED = ("cpu", "cuda", "vulkan")
-# The oldest of Ferrule's classes of CPU that has all of each one's vector instructions.
-_CLASSES = {
-    "x86-64-v2": "x86-64-v2 nehalem westmere sandybridge ivybridge corei7",
-    "x86-64-v3": "x86-64-v3 core-avx2 haswell broadwell skylake alderlake znver1 znver2 znver3",
-    "x86-64-v4": "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-server sapphirerapids znver4",
-}
 
 
 class Device(Node):
@@ -85,90 +78,11 @@ opencl, metal, rocm, ext_dev = (
 )
 
 
-def enabled(target: Any) -> bool:
-    """Whether code for it can be compiled and run here."""
-    name = str(target).split()[0]
-    return _KINDS.get(name, name) in _OFFERED and Device(name).exist
-
-
-class TargetKind(Node):
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-
-class Target(Node):
-    _entered: ClassVar[list["Target"]] = []
-
-    def __init__(self, target: Any, host: Any = None) -> None:
-        if isinstance(target, str) and target.lstrip().startswith("{"):
-            target = json.loads(target)
-        if isinstance(target, dict):
-            options = (f"-{key}={value}" for key, value in target.items() if key not in ("kind", "host"))
-            target = " ".join([target["kind"], *options])
-        if not isinstance(target, str | Target) or not str(target).split():
-            raise InvalidTypeError(f"a target is a name such as 'llvm', not this {type_name(target)}")
-        self._text = str(target)
-        name, *self.options = self._text.split()
-        self.kind = TargetKind("cuda" if name.startswith("nvidia/") else name)
-        self.target_name, self.host = self.kind.name, None if host is None else Target(host)
-        self.attrs = {key.lstrip("-"): value for key, _, value in (x.partition("=") for x in self.options)}
-        self.mcpu, self.model = self.attrs.get("mcpu", ""), self.attrs.get("model", "unknown")
-        self.keys = ["cpu"] if _KINDS.get(name) == "cpu" else [self.kind.name, "gpu"]
-        self.max_num_threads = int(self.attrs.get("max_num_threads", 256))
-        self.thread_warp_size = 32 if self.kind.name == "cuda" else 1
-
-    @staticmethod
-    def current(allow_none: bool = True) -> "Target | None":
-        if not Target._entered and not allow_none:
-            raise InvalidValueError("no target has been entered with `with`")
-        return Target._entered[-1] if Target._entered else None
-
-    @staticmethod
-    def from_device(device: Any) -> "Target":
-        kind = Device(str(getattr(device, "type", device))).type
-        return Target("llvm" if kind == "cpu" else kind)
-
-    def with_host(self, host: Any = None) -> "Target":
-        return Target(self, host)
-
-    def __enter__(self) -> Self:
-        self._entered.append(self)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._entered.pop()
-
-    def __repr__(self) -> str:
-        return self._text
-
-
-def create(target_str: Any) -> Target:
-    return Target(target_str)
-
-
-def current_target(allow_none: bool = True) -> Target | None:
-    return Target.current(allow_none)
-
-
-def cuda_target(model: str = "unknown", arch: str | None = None, options: Any = None) -> Target:
-    return Target(f"cuda -arch={arch}" if arch else "cuda")
-
-
-def ferrule_target(target: Any) -> str:
-    """What `ferrule.compile` calls it. With none, it is the one that was entered, or else this CPU."""
-    if isinstance(target, dict) and "kind" not in target:
-        if len(target) != 1:
-            raise UnsupportedError("a model is compiled for one target, and not split between several")
-        (target,) = target.values()
-    given = Target(target or Target.current() or "llvm")
-    kind = _KINDS.get(given.kind.name, given.kind.name)
-    if kind not in _OFFERED:
-        raise UnsupportedError(f"Ferrule has no target {given.kind.name!r}; it has llvm, cuda and vulkan")
-    if kind != "cpu":
-        return "cuda-sm70" if given.attrs.get("arch") in ("sm_70", "sm_72", "sm_75") else kind
-    triple = given.attrs.get("mtriple") or given.attrs.get("target") or ""
-    if triple.startswith(("aarch64", "arm64")):
-        return "aarch64"
-    if triple and not triple.startswith("x86_64"):
-        raise UnsupportedError(f"Ferrule compiles for x86-64 and AArch64, and not for {triple}")
-    return next((name for name, cpus in _CLASSES.items() if given.mcpu in cpus.split()), "cpu")
+def check_devices(devices: Any, wanted: str) -> None:
+    """That they are the one that the code is for, with at most the host beside it. None stands for that."""
+    given = [] if devices is None else [device(one) for one in as_list(devices)]
+    usable = [one for one in given if one.type == "cpu" or one == Device(wanted)]
+    if given and (usable != given or all(one.type != wanted for one in given)):
+        raise InvalidValueError(
+            f"the code is compiled for {Device(wanted)}, and cannot run on {', '.join(map(str, given))}"
+        )

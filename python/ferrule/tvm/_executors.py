@@ -2,44 +2,23 @@
 
 import functools
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+import numpy as np
+
 import ferrule
-from ferrule import ir
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm import _expressions as expressions
-from ferrule.tvm._base import Node
-from ferrule.tvm._devices import Target, ferrule_target
+from ferrule.tvm._arrays import NDArray, array, borrowed, load_param_dict
+from ferrule.tvm._base import Node, refuse_options
+from ferrule.tvm._devices import check_devices
 from ferrule.tvm._libraries import BenchmarkResult, Module, measure, read_module
 from ferrule.tvm._module import IRModule, as_module
+from ferrule.tvm._targets import Target, device_type, ferrule_target
+from ferrule.tvm._transforms import get_pipeline
 from ferrule.tvm._values import from_core, to_core
-
-
-def bind_params_by_name(func: Any, params: Mapping[str, Any] | None) -> Any:
-    """Makes constants of the parameters that have these names."""
-    named = [param for param in func.params if param.name_hint in (params or {})]
-    if len({param.name_hint for param in named}) < len(named):
-        raise InvalidValueError("two parameters that are to be bound have one name")
-    values = {param: expressions.Constant(to_core((params or {})[param.name_hint])) for param in named}
-    for param, value in values.items():
-        if (declared := param._node.type) is not None:
-            try:
-                ir.infer_type(ir.Narrow(value._node, declared))
-            except ferrule.Error as error:
-                raise type(error)(f"the value for {param.name_hint!r}: {error}") from None
-    return expressions.bind(func, values) if values else func
-
-
-def with_params(source: Any, params: Mapping[str, Any] | None) -> IRModule:
-    module = as_module(source).clone()
-    if params:
-        module._functions[module._entry] = bind_params_by_name(module._function(module._entry), params)
-    return module
-
-
-def compile_function(module: IRModule, name: str, target: str, executor: str = "auto") -> ferrule.Model:
-    return ferrule.compile(module._only(module._reachable([name])), target, executor, entry=name)
+from ferrule.tvm._weights import Weights, compile_function, with_params
 
 
 def in_order(model: ferrule.Model, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> list[Any]:
@@ -115,7 +94,9 @@ def create_executor(
     *,
     ctx: Any = None,
 ) -> Executor:
-    return Executor(kind, with_params(mod, params) if params else mod, target)
+    executor = Executor(kind, with_params(mod, params) if params else mod, target)
+    check_devices(device or ctx, device_type(executor._target))
+    return executor
 
 
 class Executable(Module, kind="vm"):
@@ -124,9 +105,10 @@ class Executable(Module, kind="vm"):
     _source: tuple[IRModule, str] | None = None
 
     @classmethod
-    def _of(cls, module: IRModule, target: Any) -> Self:
-        executable = cls({}, _tags(module))
-        executable._source = module, ferrule_target(target)
+    def _of(cls, source: Any, target: str, params: Mapping[str, Any] | None) -> Self:
+        module = with_params(source, params)
+        executable = cls({}, _tags(module), Weights.of(as_module(source), target, params))
+        executable._source, executable.entry_name = (module, target), module._entry
         if module._entry in module:
             executable._model(module._entry)
         else:
@@ -147,8 +129,16 @@ class Executable(Module, kind="vm"):
                 self._model(name)
         return self._models
 
+    def _device_type(self) -> str:
+        return device_type(self._source[1]) if self._source else super()._device_type()
+
     def _call(self, name: str, /, *args: Any, **keywords: Any) -> Any:
+        """The keywords may give new values to the parameters that were bound."""
         model = self._model(name)
+        if (weights := self._weights) is not None and name == weights.entry:
+            keywords = {key: x for key, x in keywords.items() if not weights.holds(key, x)}
+            if changed := keywords.keys() & weights.values.keys():
+                model = weights.model_taking(changed)
         return from_core(
             model(*(to_core(x, self._details) for x in in_order(model, args, keywords))), self._details
         )
@@ -183,12 +173,27 @@ class Executable(Module, kind="vm"):
 
 
 def compile(mod: Any, target: Any = None, target_host: Any = None, params: Any = None) -> Executable:
-    return Executable._of(with_params(mod, params), target)
+    return Executable._of(mod, ferrule_target(target, target_host), params)
 
 
-def build(mod: Any, target: Any = None, params: Any = None, *_pipelines: Any, **_options: Any) -> Executable:
-    """Relax's."""
-    return Executable._of(with_params(mod, params), target)
+def build(
+    mod: Any,
+    target: Any = None,
+    params: Any = None,
+    relax_pipeline: Any = "default",
+    tir_pipeline: Any = "default",
+    exec_mode: str = "bytecode",
+    *,
+    system_lib: bool | None = None,
+    pipeline: Any = None,
+) -> Executable:
+    """Relax's. `pipeline` is the older name of `relax_pipeline`. Each `exec_mode` gives the same results."""
+    refuse_options("build", tir_pipeline=callable(tir_pipeline), system_lib=system_lib)
+    own_target = ferrule_target(target)
+    if step := pipeline or relax_pipeline:
+        with Target(target or Target.current() or "llvm"):
+            mod = (get_pipeline(step) if isinstance(step, str) else step)(as_module(mod))
+    return Executable._of(mod, own_target, params)
 
 
 class VMCompiler(Node):
@@ -197,11 +202,11 @@ class VMCompiler(Node):
     def set_params(self, params: Mapping[str, Any]) -> None:
         self._params = params
 
-    def get_params(self) -> dict[str, Any]:
-        return {}
+    def get_params(self) -> dict[str, NDArray]:
+        return {name: array(value) for name, value in (self._params or {}).items()}
 
     def compile(self, mod: Any, target: Target | str | None = None, target_host: Any = None) -> Executable:
-        self._executable = compile(mod, target, params=self._params)
+        self._executable = compile(mod, target, target_host, self._params)
         return self._executable
 
     lower = compile
@@ -213,46 +218,125 @@ class VMCompiler(Node):
         return self._executable
 
 
+def kept(value: Any) -> Any:
+    """As in TVM, the machine keeps an `NDArray` itself, and a copy of any other array."""
+    if type(value) in (tuple, list):
+        return type(value)(map(kept, value))
+    return np.array(value) if hasattr(type(value), "__array__") and not isinstance(value, NDArray) else value
+
+
+def _for_port(value: Any, port: ferrule.Port | None) -> Any:
+    """A numpy array takes the input's dtype, unless that changes a number by more than a float's rounding."""
+    if (
+        port is None
+        or port.dtype is None
+        or not isinstance(value, np.ndarray)
+        or value.dtype.kind not in "biuf"
+    ):
+        return value
+    with np.errstate(invalid="ignore"):
+        result = value.astype(port.dtype, copy=False)
+    return result if port.dtype.kind == "f" or np.array_equal(result, value) else value
+
+
 class VirtualMachine(Module):
-    def __init__(self, exe: Any, device: Any = None, memory_cfg: Any = None, **_options: Any) -> None:
+    def __init__(self, exe: Any, device: Any = None, memory_cfg: Any = None, profile: bool = False) -> None:
+        """How memory is pooled, and whether a profile could be taken, change no result."""
         if not isinstance(exe, Executable):
             raise InvalidTypeError("a VirtualMachine takes what relay.vm.compile or relax.build gives")
         self._executable, self.module = exe, self
-        self._inputs: dict[str, tuple[tuple[Any, ...], dict[str, Any]]] = {}
-        self._outputs: dict[str, Any] = {}
+        self._params: dict[str, Any] = {}
+        self._inputs: dict[str, dict[str, Any]] = {}
+        self._outputs: dict[str | None, Any] = {}  # None stands for the function that ran last.
+        self.init(device)
 
     def _functions(self) -> Mapping[str, Callable[..., Any]]:
-        methods = {name: getattr(self, name) for name in ("invoke", "invoke_stateful", "set_input")}
-        return methods | dict(self._executable._functions())
+        names = ("invoke", "invoke_stateful", "set_input", "set_one_input", "get_input_index")
+        return {name: getattr(self, name) for name in names} | {
+            name: functools.partial(self._call, name) for name in self._executable.globals
+        }
 
     def init(self, ctx: Any) -> None:
-        """The target has chosen the device."""
+        check_devices(ctx, self._executable._device_type())
 
-    def load_params(self, params: Any) -> None:
-        if params:
-            raise InvalidValueError("the parameters must be given when compiling, or as inputs")
+    def _ports(self, func_name: str) -> dict[str, ferrule.Port]:
+        return {port.name: port for port in self._executable._model(func_name).inputs}
+
+    def _named(self, func_name: str, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments by position pass over the parameters that `load_params` gave."""
+        names = list(self._ports(func_name))
+        if len(args) < len(names):
+            names = [name for name in names if name not in self._params]
+        if len(args) > len(names) or keywords.keys() & names[: len(args)]:
+            in_order(self._executable._model(func_name), args, keywords)
+        return dict(zip(names, args, strict=False)) | dict(keywords)
+
+    def _call(self, func_name: str, /, *args: Any, **keywords: Any) -> Any:
+        known = self._names_for(func_name)
+        loaded = {name: value for name, value in self._params.items() if name in known}
+        return self._executable._call(func_name, **(loaded | self._named(func_name, args, keywords)))
+
+    def _names_for(self, func_name: str) -> list[str]:
+        """Its inputs, and the parameters that were bound in it."""
+        weights = self._executable._weights
+        return [*self._ports(func_name), *(weights.values if weights and weights.entry == func_name else ())]
+
+    def _check_names(self, func_name: str, names: Iterable[str]) -> None:
+        known = self._names_for(func_name)
+        if unknown := [name for name in names if name not in known]:
+            raise InvalidValueError(
+                f"{func_name} has no input {unknown[0]!r}; it has {', '.join(map(repr, known))}"
+            )
+
+    def load_params(self, params: Mapping[str, Any] | bytes | bytearray) -> None:
+        """They serve every later call of the entry that leaves them out."""
+        values = params if isinstance(params, Mapping) else load_param_dict(params)
+        self._check_names(self._executable.entry_name, values)
+        self._params |= {name: np.array(value) for name, value in values.items()}
+        for name in values:
+            self._inputs.get(self._executable.entry_name, {}).pop(name, None)
+
+    def get_input_index(self, input_name: str, func_name: str = "main") -> int:
+        return next((i for i, name in enumerate(self._ports(func_name)) if name == input_name), -1)
 
     def set_input(self, func_name: str, /, *args: Any, **keywords: Any) -> None:
-        self._inputs[func_name] = args, keywords
+        self._inputs[func_name] = {}
+        for name, value in self._named(func_name, args, keywords).items():
+            self.set_one_input(func_name, name, value)
+
+    def set_one_input(self, func_name: str, /, *key_and_value: Any, **keywords: Any) -> None:
+        ports = self._ports(func_name)
+        for key, value in [key_and_value] if key_and_value else keywords.items():
+            name = key if isinstance(key, str) else dict(enumerate(ports)).get(key, key)
+            self._check_names(func_name, [name])
+            self._inputs.setdefault(func_name, {})[name] = _for_port(kept(value), ports.get(name))
 
     def invoke(self, func_name: str, /, *args: Any, **keywords: Any) -> Any:
         if args or keywords:
-            self.set_input(func_name, *args, **keywords)
-        args, keywords = self._inputs.get(func_name, ((), {}))
-        self._outputs[func_name] = self._executable._call(func_name, *args, **keywords)
-        return self._outputs[func_name]
+            given = self._named(func_name, args, keywords)
+            self._inputs[func_name] = {name: kept(value) for name, value in given.items()}
+        result = self._call(func_name, **self._inputs.get(func_name, {}))
+        self._outputs[func_name] = self._outputs[None] = result
+        return result
 
     def invoke_stateful(self, func_name: str, /, *args: Any, **keywords: Any) -> None:
         self.invoke(func_name, *args, **keywords)
+
+    def invoke_with_outputs(self, func_name: str, input_args: Mapping[str, Any], output_args: Any) -> None:
+        results = list(leaves(self.invoke(func_name, **input_args)))
+        if len(output_args) != len(results):
+            raise InvalidValueError(f"{func_name} has {len(results)} outputs, not {len(output_args)}")
+        for i, (given, result) in enumerate(zip(output_args, results, strict=True)):
+            borrowed(given, result.dtype, result.shape, f"output {i}").copyfrom(result)
 
     def run(self, *args: Any, **keywords: Any) -> Any:
         return self.invoke("main", *args, **keywords)
 
     def get_outputs(self, func_name: str | None = None) -> Any:
-        """Relax names the function. Relay does not, and gets a list."""
-        if (func_name or "main") not in self._outputs:
-            raise InvalidValueError(f"{func_name or 'main'} has not been run")
-        return self._outputs[func_name] if func_name else list(leaves(self._outputs["main"]))
+        """Relax names the function. Relay does not, and gets a list from the one that ran last."""
+        if func_name not in self._outputs:
+            raise InvalidValueError(f"{func_name or 'the machine'} has not been run")
+        return self._outputs[func_name] if func_name else list(leaves(self._outputs[None]))
 
     def benchmark(
         self,

@@ -1,6 +1,8 @@
-"""The importers. Weights become constants of the module, so the parameters that come with it are none."""
+"""The importer for TensorFlow, and what ONNX's shares with it. Weights become constants of the module."""
 
 import copy
+import functools
+import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._module import IRModule
 
 
-def _shapes(shape: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+def shapes_of(shape: Mapping[str, Any] | None) -> dict[str, list[Any]]:
     def dimension(size: Any) -> Any:
         dim = scalars.to_dim(size)
         return None if dim == -1 else repr(dim) if isinstance(dim, ir.Scalar) else dim
@@ -19,31 +21,12 @@ def _shapes(shape: Mapping[str, Any] | None) -> dict[str, list[Any]]:
     return {name: [dimension(size) for size in sizes] for name, sizes in (shape or {}).items()}
 
 
-def _imported(message: Any, shapes: Mapping[str, Any], outputs: Sequence[str] = ()) -> ir.Module:
+def imported(message: Any, shapes: Mapping[str, Any], outputs: Sequence[str] = ()) -> ir.Module:
     options = _core.make_options(
         "cpu", "auto", as_shapes(shapes), list(outputs), "main", [], "", 0, False, True
     )
     module: ir.Module = _core.lower(message.SerializeToString(), options, False)
     return module
-
-
-def _onnx(model: Any, shape: Mapping[str, Any] | None) -> ir.Module:
-    if type_name(model) != "ModelProto":
-        raise InvalidTypeError(f"expected an onnx.ModelProto, but got {type_name(model)}")
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return _imported(model, {name: sizes for name, sizes in _shapes(shape).items() if name not in weights})
-
-
-def from_onnx(
-    model: Any, shape: Any = None, dtype: Any = "float32", opset: Any = None, **_options: Any
-) -> tuple[IRModule, dict[str, Any]]:
-    return IRModule._of(_onnx(model, shape)), {}
-
-
-def relax_from_onnx(
-    model: Any, shape_dict: Any = None, dtype_dict: Any = "float32", opset: Any = None, **_options: Any
-) -> IRModule:
-    return IRModule._of(_onnx(model, shape_dict), relax=True)
 
 
 def _become(node: Any, op: str, inputs: Sequence[str], **kept: str) -> None:
@@ -101,16 +84,34 @@ def _last_outputs(nodes: Sequence[Any]) -> list[str]:
     return [f"{last.name}:{i}" for i in range(max([1, *counts]))]
 
 
+def _whole_call(nodes: Mapping[str, Any], output: str) -> list[str]:
+    """TVM takes a call for one value, so the `Identity` of its first result stands for them all."""
+    node = nodes.get(output.removesuffix(":output:0"))
+    if node is None or node.name == output or node.op != "Identity":
+        return [output]
+    call = nodes.get(node.input[0].removesuffix(":0"))
+    if call is None or not call.op.endswith("PartitionedCall") or len(call.attr["Tout"].list.type) < 2:
+        return [output]
+    return [f"{call.name}:{i}" for i in range(len(call.attr["Tout"].list.type))]
+
+
+def _constant(node: Any) -> Any:
+    return importlib.import_module("tensorflow").make_ndarray(node.attr["value"].tensor)
+
+
 def from_tensorflow(
     graph: Any, layout: Any = "NHWC", shape: Any = None, outputs: Any = None, convert_config: Any = None
 ) -> tuple[IRModule, dict[str, Any]]:
-    """The layout is the compiler's choice."""
+    """The layout and the configuration choose among TVM's operators, and change no result."""
     if type_name(graph) != "GraphDef":
         raise InvalidTypeError(f"expected a GraphDef, but got {type_name(graph)}")
+    frozen = {node.name: functools.partial(_constant, node) for node in graph.node if node.op == "Const"}
     graph = copy.deepcopy(graph)
-    shapes = {name.removesuffix(":0"): sizes for name, sizes in _shapes(shape).items()}
+    shapes = {name.removesuffix(":0"): sizes for name, sizes in shapes_of(shape).items()}
     nodes = {node.name: node for node in graph.node}
     outputs = [outputs] if isinstance(outputs, str) else list(outputs or _last_outputs(graph.node))
+    if len(outputs) == 1:
+        outputs = _whole_call(nodes, outputs[0])
     # A cell stands for its h.
     outputs = [f"{x}:6" if x in nodes and nodes[x].op == "LSTMBlockCell" else x for x in outputs]
     for node in graph.node:
@@ -125,6 +126,6 @@ def from_tensorflow(
             node.attr["T"].type = 4
     outputs += _expose_lstm_state(graph, shapes)
     names = {node.name for node in graph.node}
-    return IRModule._of(
-        _imported(graph, {x: sizes for x, sizes in shapes.items() if x in names}, outputs)
-    ), {}
+    module = IRModule._of(imported(graph, {x: sizes for x, sizes in shapes.items() if x in names}, outputs))
+    module._frozen = frozen
+    return module, {}

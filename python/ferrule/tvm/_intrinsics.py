@@ -11,7 +11,7 @@ from ferrule import te
 from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, DataType, Node
+from ferrule.tvm._base import Array, DataType, Node, in_relax
 from ferrule.tvm._scalars import PrimExpr, as_scalar, folded
 
 
@@ -36,6 +36,13 @@ def _rounded_away(x: te.Expr) -> Any:
     return te.select(te.abs(x - whole) >= 0.5, te.select(x < 0, whole - 1, whole + 1), whole)
 
 
+def _hypot(x: te.Expr, y: te.Expr) -> Any:
+    """Neither is squared, which could overflow."""
+    large, small = te.maximum(te.abs(x), te.abs(y)), te.minimum(te.abs(x), te.abs(y))
+    ratio = te.select(small.equal(large), 1, small / large)
+    return large * te.sqrt(1 + ratio * ratio)
+
+
 exp, log, log1p, sqrt = _function(te.exp), _function(te.log), _function(te.log1p), _function(te.sqrt)
 erf, sigmoid, abs = _function(te.erf), _function(te.sigmoid), _function(te.abs)
 sin, cos, tan = _function(te.sin), _function(te.cos), _function(te.tan)
@@ -45,9 +52,10 @@ asinh, acosh, atanh = _function(te.asinh), _function(te.acosh), _function(te.ata
 exp2, exp10, power = _function(lambda x: 2.0**x), _function(lambda x: 10.0**x), _function(lambda x, y: x**y)
 log2 = _function(lambda x: te.log(x) / te.log(te.const(2, x.dtype)))
 log10 = _function(lambda x: te.log(x) / te.log(te.const(10, x.dtype)))
-rsqrt, hypot = _function(lambda x: 1 / te.sqrt(x)), _function(lambda x, y: te.sqrt(x * x + y * y))
+rsqrt, hypot = _function(lambda x: 1 / te.sqrt(x)), _function(_hypot)
 floor, ceil, nearbyint = _on_floats(te.floor), _on_floats(te.ceil), _on_floats(te.round)
-trunc, round = _on_floats(_truncated), _on_floats(_rounded_away)
+trunc = _on_floats(_truncated)
+round = _on_floats(lambda x: te.round(x) if in_relax.get() else _rounded_away(x))
 isnan = _function(lambda x: ~x.equal(x))
 isinf = _function(lambda x: te.abs(x).equal(te.max_value(x.dtype)) & (x.dtype.kind not in "biu"))
 isfinite = _function(lambda x: (te.abs(x) < te.max_value(x.dtype)) | (x.dtype.kind in "biu"))

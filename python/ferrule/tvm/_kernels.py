@@ -9,10 +9,10 @@ from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedErro
 from ferrule.te._build import Arguments
 from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._arrays import NDArray
-from ferrule.tvm._base import Array, Node
-from ferrule.tvm._devices import ferrule_target
+from ferrule.tvm._base import Array, Node, refuse_options
 from ferrule.tvm._libraries import Module
 from ferrule.tvm._schedules import Schedule
+from ferrule.tvm._targets import ferrule_target
 from ferrule.tvm._tensors import Tensor
 
 
@@ -32,6 +32,10 @@ class LoweredFunc(Node):
 class _Kernels(Module, kind="kernels"):
     """The details are each function's `Arguments`."""
 
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.entry_name = next(iter(self._models), self.entry_name)
+
     def _functions(self) -> Mapping[str, Callable[..., Any]]:
         def function(kernel: te.Kernel) -> Callable[..., None]:
             def call(*args: Any) -> None:
@@ -47,10 +51,6 @@ class _Kernels(Module, kind="kernels"):
             name: function(te.Kernel(model, Arguments(*self._details[name])))
             for name, model in self._models.items()
         }
-
-    @property
-    def entry_name(self) -> str:  # type: ignore[override]
-        return next(iter(self._models))
 
 
 def _argument(arg: Any) -> Any:
@@ -94,12 +94,11 @@ def build(
     binds: Any = None,
     runtime: Any = None,
 ) -> Module:
+    refuse_options("build", runtime=runtime)
     if isinstance(inputs, Schedule):
         inputs = _lowered(inputs, args, name, binds)
     models, arguments = {}, {}
-    for place, functions in (
-        inputs if isinstance(inputs, dict) else {ferrule_target(target): inputs}
-    ).items():
+    for place, functions in inputs.items() if isinstance(inputs, dict) else [(target, inputs)]:
         for function in functions if isinstance(functions, Array) else as_list(functions):
             if not isinstance(function, LoweredFunc):
                 raise InvalidTypeError(
@@ -107,8 +106,6 @@ def build(
                 )
             if function.name in models:
                 raise InvalidValueError(f"two functions are called {function.name!r}")
-            kernel = te.build(
-                function._lowered, target=ferrule_target(place) if isinstance(inputs, dict) else place
-            )
+            kernel = te.build(function._lowered, target=ferrule_target(place, target_host))
             models[function.name], arguments[function.name] = kernel.model, kernel._arguments
     return _Kernels(models, arguments)

@@ -1,6 +1,7 @@
 """Compiled modules: calling, timing, saving and loading them.
 
 A saved one is a zip archive, whatever its suffix. It holds `manifest.json`, and each function's `.frl` file.
+If parameters were bound, it also holds the files of `Weights`, without which they cannot be given new values.
 """
 
 import json
@@ -16,6 +17,7 @@ from typing import IO, Any, ClassVar
 import ferrule
 from ferrule._errors import FileError, FormatError, InvalidValueError
 from ferrule.tvm._base import Node
+from ferrule.tvm._weights import Weights
 
 _VERSION = 1
 
@@ -59,9 +61,11 @@ class Module(Node):
         if kind:
             cls._kinds[kind], cls.type_key = cls, kind
 
-    def __init__(self, models: Mapping[str, ferrule.Model], details: Any = None) -> None:
+    def __init__(
+        self, models: Mapping[str, ferrule.Model], details: Any = None, weights: Weights | None = None
+    ) -> None:
         """`details` is plain data, for JSON."""
-        self._models, self._details = dict(models), details
+        self._models, self._details, self._weights = dict(models), details, weights
 
     def _functions(self) -> Mapping[str, Callable[..., Any]]:
         raise NotImplementedError
@@ -101,6 +105,9 @@ class Module(Node):
     def _all_models(self) -> Mapping[str, ferrule.Model]:
         return self._models
 
+    def _device_type(self) -> str:
+        return next((model.device for model in self._models.values() if model.device), "cpu")
+
     def _write(self, file: IO[bytes]) -> None:
         models = self._all_models()
         manifest = {
@@ -108,12 +115,15 @@ class Module(Node):
             "kind": self.type_key,
             "functions": list(models),
             "details": self._details,
+            "entry": self.entry_name,
         }
         with zipfile.ZipFile(file, "w") as archive, tempfile.TemporaryDirectory() as folder:
             archive.writestr("manifest.json", json.dumps(manifest))
             for i, model in enumerate(models.values()):
                 model.save(Path(folder, "model.frl"))
                 archive.write(Path(folder, "model.frl"), f"{i}.frl")
+            if self._weights is not None:
+                self._weights.write(archive)
 
     def export_library(self, file_name: Any, *_tools: Any, **_options: Any) -> None:
         """No compiler or linker is needed. On failure, whatever the file held is still there."""
@@ -144,7 +154,9 @@ def read_module(file: Any, name: str) -> Module:
                 function: ferrule.load(archive.extract(f"{i}.frl", folder))
                 for i, function in enumerate(manifest["functions"])
             }
-            return Module._kinds[manifest["kind"]](models, manifest["details"])
+            module = Module._kinds[manifest["kind"]](models, manifest["details"], Weights.read(archive))
+            module.entry_name = manifest.get("entry", module.entry_name)
+            return module
     except ferrule.Error:
         raise
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:

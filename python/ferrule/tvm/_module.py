@@ -1,6 +1,6 @@
 """Modules. TVM's can be changed, so each makes one of the core's when it is asked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from ferrule import ir
@@ -34,6 +34,8 @@ def _globals_in(node: ir.Node) -> list[str]:
 
 class IRModule(Node):
     _is_inferred = False
+    # The weights that an importer made constants: for each name, a function that reads the value.
+    _frozen: Mapping[str, Callable[[], Any]] = {}
 
     def __init__(
         self, functions: Any = None, type_definitions: Any = None, attrs: Any = None, global_infos: Any = None
@@ -82,7 +84,7 @@ class IRModule(Node):
     def _with(self, functions: Mapping[str, Any]) -> Self:
         """A copy, with these in the place of its functions."""
         copy = type(self)(functions, self._types, self.attrs, self.global_infos)
-        copy._entry, copy._is_inferred = self._entry, self._is_inferred
+        copy._entry, copy._is_inferred, copy._frozen = self._entry, self._is_inferred, self._frozen
         return copy
 
     def clone(self) -> Self:

@@ -69,7 +69,8 @@ MODULES = {
     "runtime": f"""
         _base convert DataType String Node
         _scalars const
-        _devices {_DEVICES} enabled
+        _devices {_DEVICES}
+        _targets enabled
         _arrays NDArray Tensor=NDArray tensor=array empty from_dlpack save_param_dict load_param_dict
         _functions Object PackedFunc
         _libraries Module load_module load=load_module BenchmarkResult
@@ -86,7 +87,7 @@ MODULES = {
         _devices {_DEVICES}
     """,
     "runtime.vm": "_executors Executable VirtualMachine",
-    "target": "_devices Target TargetKind create current_target cuda=cuda_target",
+    "target": "_targets Target TargetKind create current_target cuda=cuda_target",
     "te": f"""
         _scalars const
         _intrinsics
@@ -165,7 +166,8 @@ MODULES = {
     "relay.base": "_base Span SourceName",
     "relay.build_module": """
         _graph_executor build optimize
-        _executors create_executor bind_params_by_name
+        _executors create_executor
+        _weights bind_params_by_name
         _passes build_config
     """,
     "relay.expr": """
@@ -173,7 +175,10 @@ MODULES = {
         _expressions Function RefCreate RefRead RefWrite bind
     """,
     "relay.expr_functor": "_relay.functors",
-    "relay.frontend": "_frontends from_tensorflow from_onnx",
+    "relay.frontend": """
+        _frontends from_tensorflow
+        _onnx from_onnx
+    """,
     "relay.ir_pass": """
         +relay.analysis
         _relay.ir_pass infer_type fold_constant dead_code_elimination eliminate_common_subexpr
@@ -236,14 +241,14 @@ MODULES = {
         _relax.expressions SeqExpr Function const prim_value PrimValue=prim_value convert_to_expr get_shape_of
         _relax.builder BlockBuilder
         _executors build VMExecutable=Executable VirtualMachine
-        _transforms get_pipeline get_default_pipeline=get_pipeline
+        _transforms get_pipeline get_default_pipeline=_default_pipeline
     """,
     "relax.analysis": """
         _relay.analysis free_vars bound_vars all_vars all_global_vars post_order_visit well_formed
         _relay.analysis check_well_formed=well_formed
     """,
-    "relax.frontend": "",
-    "relax.frontend.onnx": "_frontends from_onnx=relax_from_onnx",
+    "relax.frontend": "_onnx detach_params",
+    "relax.frontend.onnx": "_onnx from_onnx=relax_from_onnx",
     "relax.op": "_relax.ops",
     "relax.op.image": "_relax.nn resize2d=_resize2d",
     "relax.op.nn": "_relax.nn",

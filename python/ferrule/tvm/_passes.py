@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
-from ferrule.tvm._base import Node
+from ferrule.tvm._base import Node, refuse_options
 from ferrule.tvm._module import IRModule
 
 
@@ -35,6 +35,9 @@ class PassContext(Node):
 
             refuse("instrument")
         self.opt_level, self.config = opt_level, dict(config or {})
+        refuse_options(
+            "PassContext", **{key: x for key, x in self.config.items() if key.endswith("add_lower_pass")}
+        )
         self.required_pass, self.disabled_pass = list(required_pass or ()), list(disabled_pass or ())
 
     @staticmethod
@@ -72,7 +75,10 @@ class ModulePass(Pass):
 class FunctionPass(Pass):
     def __init__(self, info: PassInfo, change: Callable[[Any, IRModule, PassContext], Any]) -> None:
         def each(mod: IRModule, context: PassContext) -> IRModule:
-            return mod._with({name: change(mod[name], mod, context) for name in list(mod._functions)})
+            chosen = [
+                name for name, f in mod._functions.items() if not (f.attrs or {}).get("SkipOptimization")
+            ]
+            return mod._with(mod._functions | {name: change(mod[name], mod, context) for name in chosen})
 
         super().__init__(info, each)
 

@@ -87,6 +87,8 @@ class _Imm(PrimExpr):
         super().__init__(te.const(self._as(dtype), "int64") if dtype in _INDICES else self._as(dtype), dtype)
 
     def _as(self, dtype: str) -> te.Expr:
+        if isinstance(self.value, int) and self.value < 0 and dtype.startswith("uint"):
+            return te.const(self.value, "int64").astype(dtype)
         is_too_large = isinstance(self.value, int) and self.value >= 2**63
         return (
             te.const(self.value - 2**64).astype("uint64").astype(dtype)
@@ -162,6 +164,9 @@ def _is_index(e: PrimExpr) -> bool:
 
 @functools.cache
 def common_dtype(*dtypes: str) -> DataType:
+    """Among integers it is the widest, and of two as wide the unsigned one, as in C."""
+    if all("int" in dtype for dtype in dtypes):
+        return max(map(DataType, dtypes), key=lambda dtype: (dtype.bits, dtype.startswith("u")))
     return DataType(_core.te.common_dtype([_core.te.variable("x", dtype) for dtype in dtypes]))
 
 

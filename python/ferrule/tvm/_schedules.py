@@ -7,7 +7,7 @@ from ferrule import te
 from ferrule._arguments import as_list, type_name
 from ferrule._errors import InvalidTypeError
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, Node, convert
+from ferrule.tvm._base import Array, Node, convert, refuse_options
 from ferrule.tvm._tensors import ComputeOp, IterVar, Operation, Tensor, tensors_of
 
 
@@ -131,7 +131,11 @@ class Stage(Node):
     def _hint(self, *_args: Any, **_keywords: Any) -> None:
         """These ask for speed alone, in ways that Ferrule decides for itself."""
 
-    pragma = prefetch = storage_align = double_buffer = _hint
+    prefetch = storage_align = double_buffer = _hint
+
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
+        """All but one are hints too."""
+        refuse_options("pragma", debug_skip_region=pragma_type == "debug_skip_region")
 
 
 class Schedule(Node):

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.tvm._devices import Device, enabled
+from ferrule.tvm._devices import Device
 from ferrule.tvm._intrinsics import Analyzer
+from ferrule.tvm._targets import enabled
 
 
 def _pytest() -> Any:
@@ -21,7 +22,9 @@ def _pytest() -> Any:
 def assert_allclose(
     actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
 ) -> None:
-    np.testing.assert_allclose(np.asarray(actual), np.asarray(desired), rtol, atol, verbose=verbose)
+    actual, desired = np.asarray(actual), np.asarray(desired)
+    np.testing.assert_equal(actual.shape, desired.shape, "the shapes differ")
+    np.testing.assert_allclose(actual, desired, rtol, atol, verbose=verbose)
 
 
 def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ferrule import ir
-from ferrule.tvm._executors import bind_params_by_name
+from ferrule._errors import InvalidValueError
+from ferrule.tvm._base import refuse_options
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._passes import ModulePass, Pass, PassInfo
 from ferrule.tvm._views import view
+from ferrule.tvm._weights import bind_params_by_name
 
 # ruff: noqa: N802 - These are TVM's names.
 
@@ -22,17 +24,20 @@ def _infer(mod: IRModule) -> IRModule:
     return mod
 
 
-def _each_function(name: str, opt_level: int, *steps: Callable[[Any], Any]) -> Pass:
-    def change(function: Any) -> Any:
-        node = function._node
-        for step in steps:
-            node = step(node)
-        changed = view(node, function._scope)
-        changed.attrs = function.attrs
-        return changed
+def _changed(function: Any, *steps: Callable[[Any], Any]) -> Any:
+    node = function._node
+    for step in steps:
+        node = step(node)
+    changed = view(node, function._scope)
+    changed.attrs = function.attrs
+    return changed
 
+
+def _each_function(name: str, opt_level: int, *steps: Callable[[Any], Any]) -> Pass:
     return _pass(
-        name, opt_level, lambda mod: mod._with({own: change(f) for own, f in mod._functions.items()})
+        name,
+        opt_level,
+        lambda mod: mod._with({own: _changed(f, *steps) for own, f in mod._functions.items()}),
     )
 
 
@@ -82,13 +87,35 @@ def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
 
 def BindParams(func_name: str, params: Mapping[Any, Any]) -> Pass:
     named = {getattr(key, "name_hint", key): value for key, value in params.items()}
-    return _pass(
-        "BindParams",
-        0,
-        lambda mod: mod._with(
-            mod._functions | {func_name: bind_params_by_name(mod._function(func_name), named)}
-        ),
-    )
+
+    def change(mod: IRModule) -> IRModule:
+        function = mod._function(func_name)
+        if unknown := named.keys() - {param.name_hint for param in function.params}:
+            raise InvalidValueError(f"{func_name} has no parameter {min(unknown)!r}")
+        mod[func_name] = bind_params_by_name(function, named)
+        return mod
+
+    return _pass("BindParams", 0, change)
+
+
+def DecomposeOpsForInference(func_name: str | None = None) -> Pass:
+    """Batch norms then use their moving statistics, whatever their `training` says."""
+
+    def for_inference(call: Any) -> Any:
+        is_norm = call.op == "relax.nn.batch_norm"
+        return ir.OpCall(call.op, call.args, dict(call.attrs) | {"training": False}) if is_norm else call
+
+    def change(mod: IRModule) -> IRModule:
+        for name in [func_name] if func_name else list(mod._functions):
+            mod[name] = _changed(mod._function(name), lambda node: ir.rewrite(node, for_inference, ir.OpCall))
+        return _infer(mod)
+
+    return _pass("DecomposeOpsForInference", 0, change)
+
+
+def LegalizeOps(customize_legalize_map: Any = None, *_args: Any, **_options: Any) -> Pass:
+    refuse_options("LegalizeOps", customize_legalize_map=customize_legalize_map)
+    return _pass("LegalizeOps", 0, _infer)
 
 
 def _left_to_building(name: str) -> Callable[..., Pass]:
@@ -98,12 +125,23 @@ def _left_to_building(name: str) -> Callable[..., Pass]:
 
 _DONE_BY_BUILDING = """
 AlterOpLayout AnnotateTIROpPattern BackwardFoldScaleAxis CanonicalizeBindings CanonicalizeCast
-CanonicalizeOps ConvertLayout DecomposeOpsForInference DynamicToStatic FoldExplicitPadding FoldScaleAxis
-ForwardFoldScaleAxis FuseOps FuseTIR Inline LambdaLift Legalize LegalizeOps PartialEvaluate SimplifyExpr
+CanonicalizeOps ConvertLayout DynamicToStatic FoldExplicitPadding FoldScaleAxis
+ForwardFoldScaleAxis FuseOps FuseTIR Inline LambdaLift Legalize PartialEvaluate SimplifyExpr
 SimplifyInference ToBasicBlockNormalForm ToNonDataflow
 """
 globals().update({name: _left_to_building(name) for name in _DONE_BY_BUILDING.split()})
 
 
 def get_pipeline(name: str = "zero", **_options: Any) -> Pass:
+    """The options say how to tune, which changes no result."""
+    if name == "static_shape_tuning":
+        return DecomposeOpsForInference()
+    if name not in ("zero", "default", "default_build"):
+        raise InvalidValueError(
+            f"there is no pipeline {name!r}; there are zero, default and static_shape_tuning"
+        )
     return _pass(name, 0, _infer)
+
+
+def _default_pipeline(target: Any) -> Pass:
+    return get_pipeline("default")

@@ -35,7 +35,10 @@ def _strided_slice(
         starts = [*begin, *(0 if step > 0 else _FAR for step in steps[len(begin) :])]
         ends = [*end, *(-1 if by_size else _FAR if step > 0 else -_FAR for step in steps[len(end) :])]
         if by_size:
-            ends = [_FAR if size == -1 else start + size for start, size in zip(starts, ends, strict=True)]
+            ends = [
+                _FAR if isinstance(size, int) and size < 0 else start + size
+                for start, size in zip(starts, ends, strict=True)
+            ]
         return ops.strided_slice(data, starts, ends, steps, axes)
 
     def entry(values: Any, i: int, absent: int) -> Any:
@@ -134,11 +137,15 @@ def scatter_elements(
 ) -> Any:
     if reduction != "mean":
         return ops.scatter_along(data, indices, updates, axis, _combiner(reduction))
-    one = scalar(1, dtype_of(data))
-    counts = ops.scatter_along(
-        ops.broadcast(one, shape(data)), indices, ops.broadcast(one, shape(updates)), axis, "add"
-    )
-    return ops.scatter_along(data, indices, updates, axis, "add") / counts
+    # TVM halves the sum at each update, so a value counts half as much for each one that comes after it.
+    axis, dtype = axis_of(axis, rank(data)), dtype_of(common.floats(data))
+    places = cast(indices, "int64")
+    places = ops.where(places < 0, places + scalar(shape(data)[axis], "int64"), places)
+    own, other = ops.expand_dims(places, axis + 1), ops.expand_dims(places, axis)
+    is_later = ops.eq(own, other) & (_positions(own, axis) < _positions(other, axis + 1))
+    half, later = scalar(0.5, dtype), ops.sum(cast(is_later, "int64"), axis + 1)
+    kept = ops.scatter_along(data, indices, ops.broadcast(half, shape(updates)), axis, "mul")
+    return ops.scatter_along(kept, indices, updates * ops.power(half, cast(later + 1, dtype)), axis, "add")
 
 
 @operator("scatter")

@@ -83,7 +83,8 @@ def matmul(
     transpose_a: Any = False,
     transpose_b: Any = False,
 ) -> Any:
-    return _product(tensor_a, tensor_b, transpose_a, transpose_b, out_dtype)
+    result = _product(tensor_a, tensor_b, transpose_a, transpose_b, out_dtype)
+    return result if units is None else common.with_shape(result, [*shape(result)[:-1], units], "the result")
 
 
 @operator("nn.batch_matmul")
@@ -192,7 +193,7 @@ def l2_normalize(data: Operand, eps: Any, axis: Any = None) -> Any:
 @operator("nn.cross_entropy_with_logits")
 def cross_entropy_with_logits(predictions: Operand, targets: Operand) -> Any:
     terms = predictions * common.with_shape(targets, shape(predictions), "the targets")
-    return -ops.mean(ops.sum(terms, -1))
+    return -ops.mean(ops.sum(terms, tuple(range(1, rank(terms))) or None))
 
 
 @operator("nn.cross_entropy")

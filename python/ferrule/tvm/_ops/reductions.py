@@ -13,7 +13,10 @@ from ferrule.tvm._ops.common import cast, rank, shape, truth
 
 
 def _axes(data: Any, axis: Any, exclude: bool) -> Any:
-    if axis is None or not exclude:
+    """In Relay, an empty list stands for all."""
+    if axis in (None, ()):
+        return None
+    if not exclude:
         return axis
     kept = [common.axis_of(one, rank(data)) for one in common.listed(axis)]
     return tuple(one for one in range(rank(data)) if one not in kept)

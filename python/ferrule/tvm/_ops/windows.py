@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
+
 from ferrule import ir, ops
-from ferrule._errors import InvalidValueError, UnsupportedError
-from ferrule.tvm._operator import Dynamic, Operand, operator
+from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from ferrule.tvm._operator import Dynamic, Operand, attribute, operator
 from ferrule.tvm._ops import common
-from ferrule.tvm._ops.common import cast, per_axis, relayout, shape
+from ferrule.tvm._ops.common import cast, dtype_of, per_axis, relayout, scalar, shape
 
 SPATIAL = {1: "W", 2: "HW", 3: "DHW"}  # The names of that many axes.
 
@@ -37,7 +39,7 @@ def _sliding(window: Any, strides: Any, dilation: Any, padding: Any) -> dict[str
 def _convolve(count: int, data: Any, weight: Any, transposed: bool = False, **attrs: Any) -> Any:
     """The attributes have Relay's names."""
     dtype, groups = attrs["out_dtype"], attrs["groups"]
-    weight = relayout(cast(weight, dtype), attrs["kernel_layout"], f"{SPATIAL[count]}IO")
+    weight = relayout(cast(weight, dtype or dtype_of(data)), attrs["kernel_layout"], f"{SPATIAL[count]}IO")
     *window, inputs, outputs = shape(weight)
     stated = per_axis(attrs.get("kernel_size") or tuple(window), count, "kernel_size")
     if all(isinstance(size, int) for size in window) and tuple(window) != stated:
@@ -53,7 +55,13 @@ def _convolve(count: int, data: Any, weight: Any, transposed: bool = False, **at
             w = ops.reshape(common.move_axis(w, -1, -2), [*window, 1, outputs * inputs])
         return ops.conv(x, w, groups=groups, **sliding)
 
-    return _channels_last(cast(data, dtype), count, attrs["data_layout"], attrs["out_layout"], apply)
+    def with_channels(x: Any) -> Any:
+        result, channels = apply(x), attrs.get("channels")
+        if isinstance(channels, int) and isinstance(made := shape(result)[-1], int) and made != channels:
+            raise InvalidValueError(f"channels is {channels}, but the weight makes {made}")
+        return result
+
+    return _channels_last(cast(data, dtype), count, attrs["data_layout"], attrs["out_layout"], with_channels)
 
 
 def _weights(count: int, transposed: bool, dims: list[Any], attrs: dict[str, Any]) -> Any:
@@ -117,17 +125,53 @@ conv1d_transpose, conv2d_transpose, conv3d_transpose = map(_conv_transpose, (1, 
 # ---- Pools ----
 
 
-def _pooled(count: int, combine: str, data: Any, **attrs: Any) -> Any:
+def _pooled(count: int, combine: str, data: Any, *, keeps_last: bool, **attrs: Any) -> Any:
+    """With `ceil_mode` the last window may start beyond the data. Relay keeps it; Relax does not."""
+
     def apply(x: Any) -> Any:
         window = per_axis(attrs["pool_size"], count, "pool_size")
-        how = _sliding(window, attrs["strides"], attrs["dilation"], attrs["padding"]) | {
-            "ceil": bool(attrs["ceil_mode"])
-        }
-        if combine == "max":
-            return ops.max_pool(x, window, **how)
-        return ops.mean_pool(x, window, count_padding=bool(attrs["count_include_pad"]), **how)
+        how = _sliding(window, attrs["strides"], attrs["dilation"], attrs["padding"])
+        ceil, counts_padding = bool(attrs["ceil_mode"]), combine == "avg" and bool(attrs["count_include_pad"])
+        if ceil and keeps_last:  # It is more padding at the end, which a mean never counts.
+            if counts_padding:
+                x = ops.pad(x, scalar(0, dtype_of(x)), [0, *how["before"], 0], [0, *how["after"], 0])
+                how["before"] = how["after"] = (0,) * count
+            how["after"] = [
+                after + step - 1 for after, step in zip(how["after"], how["strides"], strict=True)
+            ]
+            ceil = counts_padding = False
+        if combine == "avg":
+            return ops.mean_pool(x, window, ceil=ceil, count_padding=counts_padding, **how)
+        result = ops.max_pool(x, window, ceil=ceil, **how)
+        if common.is_float(x) and _may_be_empty(window, how):  # TVM pads with a finite number.
+            return ops.maximum(result, scalar(float(ml_dtypes.finfo(dtype_of(x).dtype).min), dtype_of(x)))
+        return result
 
     return _channels_last(data, count, attrs["layout"], attrs["out_layout"], apply)
+
+
+def _may_be_empty(window: Any, how: dict[str, Any]) -> bool:
+    """Whether a window fits into the padding."""
+    axes = zip(window, how["dilations"], how["before"], how["after"], strict=True)
+    return any(max(before, after) > (size - 1) * step for size, step, before, after in axes)
+
+
+def _fourth_is_padding(count: int, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """A pool's fourth argument is its padding before 0.8, and its dilation from then on."""
+    if len(args) > 4:
+        return isinstance(args[4], str)
+    if len(args) < 4 or keywords.keys() & {"padding", "out_layout"}:
+        return False
+    fourth, window = (common.listed(attribute(x)) for x in (args[3], args[1]))
+    if 0 in fourth or len(fourth) == 2 * count:
+        return True
+    pairs = zip(per_axis(fourth, count, "dilation"), per_axis(window, count, "pool_size"), strict=True)
+    if any(amount >= size for amount, size in pairs):  # As padding, it would fill whole windows.
+        return False
+    raise InvalidTypeError(
+        f"a pool's fourth argument, {args[3]}, is the padding before TVM 0.8 and the dilation from then on\n"
+        "  hint: give it as padding= or as dilation="
+    )
 
 
 def _pool(count: int, combine: str) -> Any:
@@ -142,15 +186,14 @@ def _pool(count: int, combine: str) -> Any:
         ceil_mode: Any = False,
         count_include_pad: Any = False,
     ) -> Any:
-        return _pooled(count, combine, **common.arguments(locals()))
+        return _pooled(count, combine, keeps_last=True, **common.arguments(locals()))
 
     current = operator(f"nn.{combine}_pool{count}d")(translate)
 
     @functools.wraps(translate)
     def call(*args: Any, **keywords: Any) -> Any:
-        """Before 0.8 there was no dilation or out_layout, so the layout came fifth."""
-        if len(args) > 4 and isinstance(args[4], str):
-            args = (*args[:3], 1, *args[3:5], "", *args[5:])
+        if _fourth_is_padding(count, args, keywords):  # Nor was there an out_layout.
+            args = (*args[:3], 1, *args[3:5], *([""] if args[5:] else []), *args[5:])
         return current(*args, **keywords)
 
     return call
@@ -193,19 +236,52 @@ _METHODS = {"nearest_neighbor": "nearest", "linear": "linear", "bilinear": "line
 _METHODS |= {"cubic": "cubic", "bicubic": "cubic"}
 
 
-def _resample(count: int, data: Any, size: Any, **attrs: Any) -> Any:
-    transform, method = attrs["coordinate_transformation_mode"], attrs["method"].lower()
+def _nearest(x: Any, axis: int, new: Any, transform: str, rounds_up: bool) -> Any:
+    """In whole numbers, since a float may fall just short of the pixel that it should be."""
+    i, old, new = ops.iota([new]), scalar(shape(x)[axis], "int64"), scalar(new, "int64")
+    centre = (2 * i + 1) * old
+    top, bottom = common.choice(
+        "coordinate_transformation_mode",
+        transform,
+        half_pixel=(centre - new, 2 * new),
+        pytorch_half_pixel=(ops.where(new > 1, centre - new, 0), 2 * new),
+        tf_half_pixel_for_nn=(centre, 2 * new),
+        asymmetric=(i * old, new),
+        align_corners=(i * (old - 1), new - 1),
+    )
+    bottom = ops.maximum(bottom, 1)
+    at = (top + bottom - 1 if rounds_up else top) // bottom
+    return ops.take(x, ops.maximum(ops.minimum(at, old - 1), 0), axis)
+
+
+def _resample(count: int, data: Any, size: Any, *, half: str = "round_prefer_ceil", **attrs: Any) -> Any:
+    """`half` is the core's name for what the rounding method `round` does with one."""
+    transform = attrs["coordinate_transformation_mode"]
     if transform == "tf_crop_and_resize":
         raise UnsupportedError("tf_crop_and_resize is not offered by Ferrule")
-    rounding = attrs.get("rounding_method") or (
-        "round_prefer_ceil" if transform == "align_corners" else "floor"
-    )
-    how = (common.choice("method", method, **_METHODS), transform, rounding, attrs.get("cubic_alpha", -0.5))
+    method = common.choice("method", attrs["method"].lower(), **_METHODS)
+    rounding = attrs.get("rounding_method") or ("round" if transform == "align_corners" else "floor")
+    cubic = attrs.get("cubic_alpha", -0.5), bool(attrs.get("cubic_exclude"))
+
+    def resized(x: Any, sizes: tuple[Any, ...]) -> Any:
+        if method == "nearest" and rounding in ("floor", "ceil"):
+            for axis, new in enumerate(sizes, 1):
+                x = _nearest(x, axis, new, transform, rounding == "ceil")
+            return x
+        if transform == "tf_half_pixel_for_nn" and any(
+            a == b for a, b in zip(sizes, shape(x)[1:], strict=False)
+        ):
+            raise UnsupportedError(
+                "for a size that stays, tf_half_pixel_for_nn needs nearest_neighbor and floor"
+            )
+        if attrs.get("out_dtype") and method != "nearest" and dtype_of(x) != "float64":
+            x = cast(x, "float32")
+        wanted = [shape(x)[0], *sizes, shape(x)[-1]]
+        return ops.resize(x, wanted, method, transform, half if rounding == "round" else rounding, *cubic)
 
     def to_size(sizes: tuple[Any, ...]) -> Any:
         def apply(x: Any) -> Any:
-            wanted = [shape(x)[0], *per_axis(sizes, count, "size"), shape(x)[-1]]
-            return ops.resize(cast(x, attrs.get("out_dtype")), wanted, *how, bool(attrs.get("cubic_exclude")))
+            return cast(resized(x, per_axis(sizes, count, "size")), attrs.get("out_dtype"))
 
         return _channels_last(data, count, attrs["layout"], "", apply)
 

@@ -13,7 +13,7 @@ from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.te import _operators as te_operators
 from ferrule.tvm import _expressions as relay
-from ferrule.tvm._base import Array, Node
+from ferrule.tvm._base import Array, Node, in_relax
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._relax import expressions as relax
 from ferrule.tvm._tensors import Tensor
@@ -176,7 +176,11 @@ class BlockBuilder(Node):
         def kernel(*tensors: Any) -> Any:
             pending = iter(tensors)
             given, named = replaced((args, keywords), lambda _: Tensor(next(pending)))
-            return [result._tensor for result in as_list(func(*given, **named))]
+            outer = in_relax.set(True)
+            try:
+                return [result._tensor for result in as_list(func(*given, **named))]
+            finally:
+                in_relax.reset(outer)
 
         operands: list[Any] = []
         replaced((args, keywords), operands.append)

@@ -209,8 +209,9 @@ def attention(
     scores = scores if bias is None else scores + bias
     if causal_mask:
         rows, columns = shape(q)[2], shape(k)[2]
-        diagonal = common.choice("causal_mask", causal_mask, TopLeft=0, BottomRight=columns - rows)
-        is_seen = ops.iota([rows, columns], 1) - ops.iota([rows, columns], 0) <= scalar(diagonal, "int64")
+        shift = common.choice("causal_mask", causal_mask, TopLeft=0, BottomRight=columns - rows)
+        diagonal = ops.abs(scalar(shift, "int64"))  # TVM's, also with more queries than keys.
+        is_seen = ops.iota([rows, columns], 1) - ops.iota([rows, columns], 0) <= diagonal
         scores = ops.where(is_seen, scores, -math.inf)
     return ops.transpose(ops.softmax(scores, -1) @ v, [0, 2, 1, 3])
 
@@ -270,7 +271,7 @@ def _pool(count: int, combine: str) -> Any:
         layout: Any = f"NC{windows.SPATIAL[count]}",
         out_layout: Any = None,
     ) -> Any:
-        return windows._pooled(count, combine, **common.arguments(locals()))
+        return windows._pooled(count, combine, keeps_last=False, **common.arguments(locals()))
 
     return operator(f"relax.nn.{combine}_pool{count}d")(translate)
 
@@ -307,4 +308,4 @@ def _resize2d(
     extrapolation_value: Any = 0.0,
     out_dtype: Any = None,
 ) -> Any:
-    return windows._resample(2, **locals())
+    return windows._resample(2, half="round", **locals())

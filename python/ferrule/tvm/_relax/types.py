@@ -7,8 +7,8 @@ from ferrule import ir
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._base import Array, DataType, Node, as_array
-from ferrule.tvm._devices import Target
 from ferrule.tvm._expressions import Expr
+from ferrule.tvm._targets import Target
 from ferrule.tvm._types import Type, node_of_type
 from ferrule.tvm._views import RELAX, part, view
 

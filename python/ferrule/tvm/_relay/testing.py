@@ -9,11 +9,12 @@ import numpy as np
 from ferrule._arguments import as_list
 from ferrule._errors import InvalidTypeError
 from ferrule.tvm import _arrays as arrays
-from ferrule.tvm._devices import Device, enabled
+from ferrule.tvm._devices import Device
 from ferrule.tvm._executors import leaves
 from ferrule.tvm._passes import Pass, Sequential
 from ferrule.tvm._relay.ir_pass import run_pass
 from ferrule.tvm._relay.prelude import Prelude
+from ferrule.tvm._targets import enabled
 from ferrule.tvm._values import ConstructorValue
 
 

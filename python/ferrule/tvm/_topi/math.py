@@ -8,9 +8,10 @@ from typing import Any
 from ferrule._arguments import as_list
 from ferrule.tvm import _intrinsics as intrinsics
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array
+from ferrule.tvm._base import Array, in_relax
 from ferrule.tvm._namespaces import refuse
 from ferrule.tvm._ops import elementwise, indexing, layers, reductions, shapes
+from ferrule.tvm._relax import ops as relax_ops
 from ferrule.tvm._tensors import Tensor, compute
 from ferrule.tvm._topi.common import apply, renamed
 
@@ -52,9 +53,15 @@ def _binary(name: str) -> Callable[..., Any]:
 
 
 globals().update({name: _binary(name) for name in _ON_SCALARS})
-globals().update({name: renamed(vars(elementwise)[name], "x") for name in elementwise.UNARY})
+globals().update(
+    {name: renamed(vars(elementwise)[name], "x") for name in elementwise.UNARY if name != "round"}
+)
 identity, reinterpret = renamed(vars(elementwise)["copy"], "x"), renamed(elementwise.reinterpret, "x")
 where = renamed(elementwise.where)
+
+
+def round(x: Tensor) -> Any:
+    return apply(vars(relax_ops if in_relax.get() else elementwise)["round"], x)
 
 
 def cast(x: Any, dtype: Any, span: Any = None) -> Any:
@@ -77,10 +84,19 @@ def full_like(x: Tensor, fill_value: Any) -> Any:
     return full(x.shape, x.dtype, fill_value)
 
 
-sum, prod, min, max = map(renamed, (reductions.sum, reductions.prod, reductions.min, reductions.max))
-all, any, cumsum, cumprod = map(
-    renamed, (reductions.all, reductions.any, reductions.cumsum, reductions.cumprod)
-)
+def _reduced(operator: Any, data: Tensor, axis: Any, keepdims: bool, *more: Any) -> Any:
+    """An empty list of axes reduces nothing, which Relay says by excluding them all."""
+    is_empty = isinstance(axis, list | tuple | Array) and not axis
+    return apply(operator, data, list(range(data.ndim)) if is_empty else axis, keepdims, is_empty, *more)
+
+
+def _reduction(operator: Any) -> Callable[..., Any]:
+    return lambda data, axis=None, keepdims=False: _reduced(operator, data, axis, keepdims)
+
+
+sum, prod, min, max = map(_reduction, (reductions.sum, reductions.prod, reductions.min, reductions.max))
+all, any = _reduction(reductions.all), _reduction(reductions.any)
+cumsum, cumprod = renamed(reductions.cumsum), renamed(reductions.cumprod)
 sort, topk = renamed(reductions.sort), renamed(reductions.topk, dtype="int64")
 collapse_sum = renamed(reductions.collapse_sum_to, "data", "target_shape")
 searchsorted = renamed(
@@ -89,11 +105,11 @@ searchsorted = renamed(
 
 
 def argmin(data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
-    return apply(reductions.argmin, data, axis, keepdims, False, select_last_index)
+    return _reduced(reductions.argmin, data, axis, keepdims, select_last_index)
 
 
 def argmax(data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
-    return apply(reductions.argmax, data, axis, keepdims, False, select_last_index)
+    return _reduced(reductions.argmax, data, axis, keepdims, select_last_index)
 
 
 def argsort(
@@ -146,7 +162,7 @@ def expand_like(a: Tensor, shape_like: Tensor, axis: Any) -> Any:
 
 
 def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Any:
-    return apply(layers.matmul, a, b, transpose_a=transp_a, transpose_b=transp_b)
+    return apply(layers.matmul, a, b, None, scalars.common_dtype(a.dtype, b.dtype), transp_a, transp_b)
 
 
 def einsum(subscripts: str, *operand: Tensor) -> Any:

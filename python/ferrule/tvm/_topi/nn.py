@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from ferrule.tvm._base import in_relax, refuse_options
 from ferrule.tvm._ops import common, layers, shapes, windows
+from ferrule.tvm._relax import nn as relax_nn
 from ferrule.tvm._tensors import Tensor
 from ferrule.tvm._topi.common import apply, renamed
 from ferrule.tvm._topi.math import _as_tensor
@@ -19,13 +21,43 @@ softmax, fast_softmax, log_softmax = (
 )
 flatten, l2_normalize, nll_loss = map(renamed, (layers.batch_flatten, layers.l2_normalize, layers.nll_loss))
 depth_to_space, space_to_depth = renamed(layers.depth_to_space), renamed(layers.space_to_depth)
-layer_norm, upsampling, upsampling3d = map(
-    renamed, (layers.layer_norm, windows.upsampling, windows.upsampling3d)
-)
-_resize, _resize2d = (
-    renamed(windows._resize_as_in_0_6),
-    renamed(lambda data, roi, size, *more, **options: windows._resize2d(data, size, None, *more, **options)),
-)
+layer_norm, upsampling3d = renamed(layers.layer_norm), renamed(windows.upsampling3d)
+_resize = renamed(windows._resize_as_in_0_6)
+
+
+def upsampling(
+    data: Tensor,
+    scale_h: Any = 1,
+    scale_w: Any = 1,
+    layout: str = "NCHW",
+    method: str = "nearest_neighbor",
+    align_corners: bool = False,
+    output_shape: Any = None,
+    *,
+    scale: Any = None,
+) -> Any:
+    refuse_options("topi.nn.upsampling", output_shape=output_shape)
+    return apply(windows.upsampling, data, scale_h, scale_w, layout, method, align_corners, scale)
+
+
+def _resize2d(
+    data: Tensor,
+    roi: Any,
+    size: Any,
+    layout: str = "NCHW",
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "",
+    bicubic_alpha: float | None = None,
+    bicubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    out_dtype: Any = None,
+) -> Any:
+    """Only `tf_crop_and_resize`, which is refused, would read the `roi`."""
+    operator, alpha = (relax_nn._resize2d, -0.75) if in_relax.get() else (windows._resize2d, -0.5)
+    how = layout, method, coordinate_transformation_mode, rounding_method
+    cubic = alpha if bicubic_alpha is None else bicubic_alpha, bicubic_exclude
+    return apply(operator, data, size, None, *how, *cubic, extrapolation_value, out_dtype)
 
 
 def _with_bias(product: Any, bias: Tensor | None) -> Any:
@@ -111,14 +143,14 @@ def _conv(
     return apply(operator, data, kernel, strides, padding, dilation, groups, **how)
 
 
-def _plain(layouts: str, is_depthwise: bool = False) -> Any:
+def _plain(layouts: str, is_depthwise: bool = False, usual_dtype: str | None = None) -> Any:
     def conv(
         Input: Tensor,
         Filter: Tensor,
         stride: Any = 1,
         padding: Any = "VALID",
         dilation: Any = 1,
-        out_dtype: Any = None,
+        out_dtype: Any = usual_dtype,
     ) -> Any:
         groups = Input.shape[layouts.index("C")] if is_depthwise else 1
         return _conv(Input, Filter, stride, padding, dilation, groups, layouts, out_dtype)
@@ -126,7 +158,7 @@ def _plain(layouts: str, is_depthwise: bool = False) -> Any:
     return conv
 
 
-def _grouped(layouts: str) -> Any:
+def _grouped(layouts: str, usual_dtype: str | None = None) -> Any:
     def conv(
         Input: Tensor,
         Filter: Tensor,
@@ -134,7 +166,7 @@ def _grouped(layouts: str) -> Any:
         padding: Any,
         dilation: Any,
         groups: int,
-        out_dtype: Any = None,
+        out_dtype: Any = usual_dtype,
     ) -> Any:
         return _conv(Input, Filter, stride, padding, dilation, groups, layouts, out_dtype)
 
@@ -142,10 +174,30 @@ def _grouped(layouts: str) -> Any:
 
 
 conv1d_ncw, conv1d_nwc = _plain("NCW OIW"), _plain("NWC WIO")
-conv2d_nchw, conv2d_nhwc, conv2d_hwcn = _plain("NCHW OIHW"), _plain("NHWC HWIO"), _plain("HWCN HWIO")
-depthwise_conv2d_nchw, depthwise_conv2d_nhwc = _plain("NCHW OIHW", True), _plain("NHWC HWOI", True)
+conv2d_nchw, conv2d_nhwc = _plain("NCHW OIHW"), _plain("NHWC HWIO", usual_dtype="float32")
+conv2d_hwcn, depthwise_conv2d_nchw = _plain("HWCN HWIO"), _plain("NCHW OIHW", True)
 group_conv2d_nchw, group_conv2d_nhwc = _grouped("NCHW OIHW"), _grouped("NHWC HWIO")
-conv3d_ncdhw, conv3d_ndhwc = _grouped("NCDHW OIDHW"), _grouped("NDHWC DHWIO")
+conv3d_ncdhw, conv3d_ndhwc = _grouped("NCDHW OIDHW"), _grouped("NDHWC DHWIO", usual_dtype="float32")
+
+
+def _layout_and_dtype(kernel_layout: Any, out_dtype: Any) -> tuple[Any, Any]:
+    """In older versions the dtype came in the place of the layout."""
+    return (kernel_layout, out_dtype) if str(kernel_layout).isupper() else ("", kernel_layout or out_dtype)
+
+
+def depthwise_conv2d_nhwc(
+    Input: Tensor,
+    Filter: Tensor,
+    stride: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    kernel_layout: Any = "HWOI",
+    out_dtype: Any = None,
+) -> Any:
+    kernel_layout, out_dtype = _layout_and_dtype(kernel_layout, out_dtype)
+    return _plain(f"NHWC {kernel_layout or 'HWOI'}", True)(
+        Input, Filter, stride, padding, dilation, out_dtype
+    )
 
 
 def conv2d(
@@ -161,8 +213,7 @@ def conv2d(
     layout: str = "",
 ) -> Any:
     layout = layout or data_layout
-    if kernel_layout.islower():  # Before 0.9 the dtype came in its place.
-        kernel_layout, out_dtype = "", kernel_layout
+    kernel_layout, out_dtype = _layout_and_dtype(kernel_layout, out_dtype)
     layouts = f"{layout} {kernel_layout or ('OIHW' if layout == 'NCHW' else 'HWIO')}"
     return _conv(input, filter, strides, padding, dilation, 1, layouts, out_dtype)
 
@@ -193,12 +244,12 @@ def _pool(count: int) -> Any:
         layout: str = f"NC{windows.SPATIAL[count]}",
         count_include_pad: bool = True,
     ) -> Any:
+        pools = vars(relax_nn if in_relax.get() else windows)
         operator = common.choice(
-            "pool_type", pool_type, **{x: vars(windows)[f"{x}_pool{count}d"] for x in ("max", "avg")}
+            "pool_type", pool_type, **{x: pools[f"{x}_pool{count}d"] for x in ("max", "avg")}
         )
-        return apply(
-            operator, data, kernel, stride, dilation, padding, layout, "", ceil_mode, count_include_pad
-        )
+        how = {"dilation": dilation, "padding": padding, "ceil_mode": ceil_mode, "layout": layout}
+        return apply(operator, data, kernel, stride, count_include_pad=count_include_pad, **how)
 
     return pool
 

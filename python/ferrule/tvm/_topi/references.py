@@ -15,23 +15,37 @@ from ferrule.tvm._ops import indexing, layers, windows
 
 
 def _run(operator: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """A result in float64 gets the first operand's dtype back, if that is a float's."""
+
     def operand(x: Any) -> Any:
         is_array = isinstance(x, np.ndarray)
         return Constant(x.astype("float64") if x.dtype.kind == "f" else x) if is_array else x
 
     result = create_executor("debug").evaluate(operator(*map(operand, args), **keywords)).numpy()
-    return result.astype(args[0].dtype) if result.dtype.kind == args[0].dtype.kind else result
+    return result.astype(args[0].dtype) if result.dtype == "float64" and args[0].dtype.kind == "f" else result
 
 
 def _reference(operator: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **keywords: _run(operator, *args, **keywords)
 
 
-softmax_python, log_softmax_python = _reference(layers.softmax), _reference(layers.log_softmax)
 lrn_python, l2_normalize_python = _reference(layers.lrn), _reference(layers.l2_normalize)
-dilate_python, batch_matmul = _reference(layers.dilate), _reference(layers.batch_matmul)
+dilate_python = _reference(layers.dilate)
 gather_python, gather_nd_python = _reference(indexing.gather), _reference(indexing.gather_nd)
 sequence_mask = _reference(indexing.sequence_mask)
+
+
+def softmax_python(a_np: Any, axis: int = 1) -> Any:
+    return _run(layers.softmax, a_np, axis)
+
+
+def log_softmax_python(a_np: Any, axis: int = 1) -> Any:
+    return _run(layers.log_softmax, a_np, axis)
+
+
+def batch_matmul(x: Any, y: Any, out_dtype: Any = None, trans_x: bool = False, trans_y: bool = True) -> Any:
+    x, y = (operand.astype(out_dtype or x.dtype) for operand in (x, y))
+    return _run(layers.batch_matmul, x, y, "", trans_x, trans_y)
 
 
 def strided_slice_python(
