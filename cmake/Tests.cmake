@@ -25,3 +25,4 @@ target_link_libraries(ferrule_fuzz PRIVATE ferrule ${sanitizer_libraries}/libcla
 # The examples are built on their own. This is never built, and only shows them to the linter.
 add_library(examples OBJECT EXCLUDE_FROM_ALL examples/plugin/histogram.cc examples/deploy/classify.cc)
 target_include_directories(examples PRIVATE include)
+set_target_properties(examples PROPERTIES UNITY_BUILD OFF)

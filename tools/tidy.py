@@ -30,7 +30,7 @@ def add_with_includes(file: Path, found: dict[Path, bytes]) -> dict[Path, bytes]
 def check(entry: dict[str, str], build: str, settings: bytes) -> bool:
     key = hashlib.sha256(settings + entry["command"].replace(str(ROOT), "").encode())
     for content in add_with_includes(Path(entry["file"]), {}).values():
-        key.update(content)
+        key.update(content.replace(bytes(ROOT), b""))
     stamp = PASSES / key.hexdigest()
     if stamp.exists():
         return True
@@ -47,15 +47,11 @@ def check(entry: dict[str, str], build: str, settings: bytes) -> bool:
 def main(build: str) -> int:
     PASSES.mkdir(parents=True, exist_ok=True)
     settings = subprocess.check_output([TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
-    settings += re.findall(rb"nanobind==.*", (ROOT / "tools" / "pins.txt").read_bytes())[
-        0
-    ]  # For its headers.
+    pins = (ROOT / "tools" / "pins.txt").read_bytes()
+    settings += re.findall(rb"nanobind==.*", pins)[0]  # For its headers.
     entries = json.loads(Path(build, "compile_commands.json").read_text())
-    ours = [
-        entry
-        for entry in entries
-        if not Path(entry["file"]).resolve().is_relative_to((ROOT / ".venv").resolve())
-    ]
+    ours = [entry for entry in entries if "nanobind-static" not in entry["command"]]
+    ours.sort(key=lambda entry: -sum(map(len, add_with_includes(Path(entry["file"]), {}).values())))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(lambda entry: check(entry, build, settings), ours))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
