@@ -11,7 +11,9 @@ from programs import parse
 
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=150, help="how many random graphs to check")
-    parser.addoption("--networks", type=int, help="how many random networks; by default, enough to meet every generator")
+    parser.addoption(
+        "--networks", type=int, help="how many random networks; by default, enough to meet every generator"
+    )
     parser.addoption("--programs", type=int, default=100, help="how many random programs to check")
     parser.addoption("--schedules", type=int, default=120, help="how many random schedules to check")
     parser.addoption("--first-graph", type=int, default=0, help="the first random graph's number")

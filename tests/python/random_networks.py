@@ -159,7 +159,9 @@ class RandomNetwork:
         scale = wide(4 / (np.abs(self.values[scores].astype(np.float64)).max() + 1))
         shares = self.node("Softmax", softmax, self.node("Mul", np.multiply, self.cast(scores, wide), scale))
         if not self.is_float:
-            shares = self.cast(self.node("Floor", self.floor, self.node("Mul", np.multiply, shares, 9.3)), self.dtype)
+            shares = self.cast(
+                self.node("Floor", self.floor, self.node("Mul", np.multiply, shares, 9.3)), self.dtype
+            )
         return self.node("MatMul", np.matmul, self.operand(shares), self.operand(x))
 
     def floor(self, x):
@@ -186,7 +188,9 @@ class RandomNetwork:
         if self.dtype is np.bool_:
             total = self.node("ReduceMax", lambda x, _: x.max(axes, keepdims=True), x, axes)
             return self.node("Xor", np.logical_xor, x, total)
-        op, combine = self.pick([("ReduceMean", np.mean) if self.is_float else ("ReduceSum", np.sum), ("ReduceMax", np.max)])
+        op, combine = self.pick(
+            [("ReduceMean", np.mean) if self.is_float else ("ReduceSum", np.sum), ("ReduceMax", np.max)]
+        )
         total = self.node(op, lambda x, _: combine(x, axes, keepdims=True).astype(x.dtype), x, axes)
         return self.node("Sub", np.subtract, x, total)
 
@@ -201,4 +205,6 @@ class RandomNetwork:
             return x
 
         *outer, width = self.values[x].shape
-        return self.node("ScatterND", scatter, x, self.rng.integers(0, [1, *outer[1:]], (1, 3)), self.numbers(1, width))
+        return self.node(
+            "ScatterND", scatter, x, self.rng.integers(0, [1, *outer[1:]], (1, 3)), self.numbers(1, width)
+        )

@@ -44,7 +44,9 @@ def network_that_meets(generator, kind, rng):
     for _ in range(200):
         layers = [rng.choice(LAYERS[generator].split())]
         if kind != "bool" and rng.random() < 0.5:
-            layers.insert(rng.integers(2), rng.choice(["matmul", "convolution", "winograd", "separable", "rows"]))
+            layers.insert(
+                rng.integers(2), rng.choice(["matmul", "convolution", "winograd", "separable", "rows"])
+            )
         network, target = RandomNetwork(rng, kind, layers), target_for(generator, kind, rng)
         model = network.g.model(network.output)
         if not network.is_ambiguous and (generator, kind) in (met := generators_met(model, target)):

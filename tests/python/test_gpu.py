@@ -190,7 +190,13 @@ def test_doubles_convert_and_divide_exactly_at_every_magnitude(gpu, rng):
 
     def results(a, b, i, library, cast):
         wide = cast(a, np.int64), cast(library.abs(a) * 2, np.uint64), cast(cast(i, np.uint64), np.float64)
-        return [*wide, cast(a, np.float32), cast(i, np.float64), library.mod(a, b), library.floor_divide(a, b)]
+        return [
+            *wide,
+            cast(a, np.float32),
+            cast(i, np.float64),
+            library.mod(a, b),
+            library.floor_divide(a, b),
+        ]
 
     model = compile_for(function(lambda *t: ir.Tuple(results(*t, ops, ops.cast)), x, y, n), gpu)
     for got, want in zip(model(x, y, n), results(x, y, n, np, np.ndarray.astype), strict=True):

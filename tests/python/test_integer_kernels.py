@@ -112,7 +112,9 @@ def test_pointwise_into_depthwise(target, rng, dtype):
     wide = g.DequantizeLinear(g.QuantizeLinear(wide, 256.0, zero), 256.0, zero)
     y = g.Conv(wide, g.DequantizeLinear(levels(rng, np.int8, 72, 1, 3, 3), 0.25), group=72, pads=[1, 1, 1, 1])
     check(g, y, target=target)  # The scales are powers of two, so nothing is rounded by chance.
-    assert any(name == "pointwise_depthwise" and "x" in kind for name, kind in generators_met(g.model(y), target))
+    assert any(
+        name == "pointwise_depthwise" and "x" in kind for name, kind in generators_met(g.model(y), target)
+    )
 
 
 def test_a_dequantized_sum_too_long_for_32_bits(target):

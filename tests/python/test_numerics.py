@@ -107,7 +107,10 @@ def test_sums_over_open_sizes(target, rng, op):
         ),
         "Softmax": lambda: (g.Softmax(name), np.exp(exact) / np.exp(exact).sum(2, keepdims=True)),
         "MatMul": lambda: (g.MatMul(name, g.Transpose(name, perm=[0, 2, 1])), gram),
-        "Conv": lambda: (g.Conv(g.Transpose(name, perm=[1, 2, 0]), g.Transpose(name, perm=[1, 2, 0])), gram.T),
+        "Conv": lambda: (
+            g.Conv(g.Transpose(name, perm=[1, 2, 0]), g.Transpose(name, perm=[1, 2, 0])),
+            gram.T,
+        ),
     }[op]()
     assert_close(compile_for(g.model(y), target).run(g.feeds), [want.astype(np.float32)], 1e-5)
 
@@ -115,7 +118,11 @@ def test_sums_over_open_sizes(target, rng, op):
 def test_infinities_in_a_long_sum():
     g, x = Graph(), np.ones((3, 100_000), np.float32)
     x[0, 5], x[1, -5], x[1, 9] = np.inf, np.inf, -np.inf
-    check(g, g.ReduceSum(g.input(x, [3, "n"]), [1], keepdims=0), want=lambda x: [np.float32([np.inf, np.nan, 1e5])])
+    check(
+        g,
+        g.ReduceSum(g.input(x, [3, "n"]), [1], keepdims=0),
+        want=lambda x: [np.float32([np.inf, np.nan, 1e5])],
+    )
 
 
 @pytest.mark.parametrize("scale", [3e38, np.inf, 0.0, 1e-42])

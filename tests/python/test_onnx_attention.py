@@ -1,4 +1,4 @@
-"""Attention over padding, caches and masks that leave a query nothing to see, checked against ONNX Runtime."""
+"""Attention over padding, caches and masks that leave a query nothing to see, against ONNX Runtime."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Operands and attributes at the edge of what an operator takes. ONNX Runtime gives the answer or the error."""
+"""Operands and attributes at the edge of what an operator takes. ONNX Runtime is the oracle."""
 
 import numpy as np
 import pytest
@@ -200,7 +200,14 @@ def test_resized_bytes_round_and_do_not_wrap(mode, antialias):
 def test_an_empty_sequence_ends_in_zeros(rng, op, gates):
     g = Graph()
     x, lengths = g.input(normal(rng, 3, 2, 4)), g.input(np.int32([0, 2]))
-    operands = x, normal(rng, 2, 2 * gates, 4), normal(rng, 2, 2 * gates, 2), "", lengths, normal(rng, 2, 2, 2)
+    operands = (
+        x,
+        normal(rng, 2, 2 * gates, 4),
+        normal(rng, 2, 2 * gates, 2),
+        "",
+        lengths,
+        normal(rng, 2, 2, 2),
+    )
     check(g, *getattr(g, op)(*operands, outputs=2, hidden_size=2, direction="bidirectional"))
 
 

@@ -85,7 +85,9 @@ class Decoder(nn.Module):
 
     def forward(self, x):
         is_causal = bool(x.shape[1] > 1)
-        return functional.scaled_dot_product_attention(self.layer(x), self.keys, self.keys, is_causal=is_causal)
+        return functional.scaled_dot_product_attention(
+            self.layer(x), self.keys, self.keys, is_causal=is_causal
+        )
 
 
 def test_the_sides_are_saved_and_share_their_weights(tmp_path):
@@ -159,7 +161,9 @@ def test_sides_without_end_are_right_or_refused():
 
 
 @pytest.mark.parametrize("is_saved", [False, True])
-@pytest.mark.parametrize(("name", "right", "refused"), [("one", 2, 1), ("derived", 9, 8), ("one size", 2, 37)])
+@pytest.mark.parametrize(
+    ("name", "right", "refused"), [("one", 2, 1), ("derived", 9, 8), ("one size", 2, 37)]
+)
 def test_an_exported_program_keeps_every_guard(name, right, refused, is_saved, tmp_path):
     module = Function(BRANCHES[name][0])
     source = torch.export.export(module, (normal(16, 3),), dynamic_shapes=[({0: Dim.AUTO},)])

@@ -31,7 +31,9 @@ def _compile_aten(graph: torch.fx.GraphModule, _examples: Sequence[Any], options
     ports = [Input(name, each.port()) for name, each in zip(names, inputs, strict=True)]
     writer = FunctionWriter(ports)
     symbols = writer.symbols_of(ports)
-    arguments = [each.entered(writer.argument(port, symbols)) for each, port in zip(inputs, ports, strict=True)]
+    arguments = [
+        each.entered(writer.argument(port, symbols)) for each, port in zip(inputs, ports, strict=True)
+    ]
     with unset_fake_temporarily():  # The graph's literals are real tensors.
         results = writer.translate(computing, symbols, arguments)
     model = ferrule.compile(writer.finish(list(map(Crossing.leaving, outputs, results)), []), **options)

@@ -42,9 +42,11 @@ def as_function(formula: Formula) -> Callable[[Sizes], Any]:
 
 
 def telling_sizes(conditions: Iterable[Formula]) -> list[int]:
-    """Values of one size at which the conditions may change. A trace at 0 serves least, so that comes last."""
+    """Values of one size at which the conditions may change. A trace at 0 serves least, so it is last."""
     numbers = {1}.union(abs(int(x)) for each in conditions for x in each.atoms(sympy.Number) if x.is_finite)
-    landmarks = {a * b for a in numbers for b in numbers} | {2**i for i in range(_LARGEST_SOUGHT.bit_length())}
+    landmarks = {a * b for a in numbers for b in numbers} | {
+        2**i for i in range(_LARGEST_SOUGHT.bit_length())
+    }
     far = {x + step for x in landmarks for step in (-1, 0, 1) if _SCANNED <= x <= _LARGEST_SOUGHT}
     return [*range(1, _SCANNED), *sorted(far), 0]
 

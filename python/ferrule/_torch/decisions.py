@@ -45,7 +45,9 @@ def _chooses_operators(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
     if module.startswith(_DECOMPOSITIONS):
         return get_proxy_mode() is not None and frame.f_code.co_name not in _LAYOUTS
-    return module.startswith(_MODELS) or not (module.startswith(("torch.", "ferrule._torch.")) or repeats_guards(frame))
+    return module.startswith(_MODELS) or not (
+        module.startswith(("torch.", "ferrule._torch.")) or repeats_guards(frame)
+    )
 
 
 def _is_about_strides(guard: Formula) -> bool:

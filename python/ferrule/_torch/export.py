@@ -90,7 +90,9 @@ def _returning_submodules(module: torch.nn.Module, names: Sequence[str]) -> Iter
 class Exporter:
     """Exports a module at any values of its open sizes."""
 
-    def __init__(self, module: torch.nn.Module, examples: Any, shapes: Shapes, outputs: Sequence[str]) -> None:
+    def __init__(
+        self, module: torch.nn.Module, examples: Any, shapes: Shapes, outputs: Sequence[str]
+    ) -> None:
         self._module = module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
         self._outputs, self.kind = outputs, type_name(module)
         if isinstance(module, torch.jit.ScriptModule):
@@ -98,8 +100,12 @@ class Exporter:
                 "a TorchScript module cannot be exported; compile the module that it came from"
             )
         if examples is None:
-            raise InvalidValueError(f"a {self.kind} needs example_inputs: its arguments, as a tuple or a dict")
-        args, kwargs = ((), dict(examples)) if isinstance(examples, Mapping) else (tuple(as_list(examples)), {})
+            raise InvalidValueError(
+                f"a {self.kind} needs example_inputs: its arguments, as a tuple or a dict"
+            )
+        args, kwargs = (
+            ((), dict(examples)) if isinstance(examples, Mapping) else (tuple(as_list(examples)), {})
+        )
         self.parameters = _parameter_names(module, args, kwargs)
         leaves, self._spec = pytree.tree_flatten((args, kwargs))
         leaves = [to_tensor(np.array(x)) if isinstance(x, np.ndarray | np.generic) else x for x in leaves]
@@ -132,9 +138,13 @@ class Exporter:
 
         try:
             for name, shape in self.shapes.items():
-                # Tracing reads no values. A new tensor also keeps an example that is given twice as two inputs.
-                given[name] = given[name].new_empty([x if isinstance(x, int) else sizes[x.name] for x in shape])
-                dynamic[given[name]] = {i: torch.export.Dim.AUTO for i, x in enumerate(shape) if is_open.get(x)}
+                # Tracing reads no values. A new tensor also makes two inputs of an example given twice.
+                given[name] = given[name].new_empty(
+                    [x if isinstance(x, int) else sizes[x.name] for x in shape]
+                )
+                dynamic[given[name]] = {
+                    i: torch.export.Dim.AUTO for i, x in enumerate(shape) if is_open.get(x)
+                }
             args, kwargs = pytree.tree_unflatten(given.values(), self._spec)
             with (
                 torch.no_grad(),
@@ -148,7 +158,9 @@ class Exporter:
         except Exception as error:
             raise InvalidValueError(f"torch.export cannot trace the {self.kind}: {error}") from error
 
-    def _shape(self, name: str, example: torch.Tensor, wanted: Sequence[int | str]) -> list[int | sympy.Symbol]:
+    def _shape(
+        self, name: str, example: torch.Tensor, wanted: Sequence[int | str]
+    ) -> list[int | sympy.Symbol]:
         require_rank(name, example, wanted)
         require_dense(example)
         numpy_dtype(example.dtype)

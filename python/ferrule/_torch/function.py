@@ -102,7 +102,9 @@ class FunctionWriter:
             self.builder.require(equal(own, shape[-1]), must_have_size(given.name, axis, shape[-1]))
         return value.reshape(shape)
 
-    def translate(self, module: torch.fx.GraphModule, symbols: Symbols, arguments: Sequence[Any]) -> list[Any]:
+    def translate(
+        self, module: torch.fx.GraphModule, symbols: Symbols, arguments: Sequence[Any]
+    ) -> list[Any]:
         require_supported(module)
         return translate(self.constants, module, symbols, arguments)
 

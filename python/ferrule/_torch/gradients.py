@@ -60,7 +60,11 @@ def without_gradients(compiled: Callable[..., Any], graph: torch.fx.GraphModule)
         versions = [arguments[i]._version for i in with_history]
         results = unrecorded(*arguments)
         with torch.set_grad_enabled(torch.is_grad_enabled() or any(modes)):
-            changed = [arguments[i] for i, old in zip(with_history, versions, strict=True) if arguments[i]._version != old]
+            changed = [
+                arguments[i]
+                for i, old in zip(with_history, versions, strict=True)
+                if arguments[i]._version != old
+            ]
             for x in changed:
                 _Overwritten.apply(x, *(source for source in sources if source is not x))
             tied = {id(x): x for x in arguments}

@@ -151,7 +151,7 @@ def _convert(n: Node) -> Any:
 def translate(
     constants: Constants, module: torch.fx.GraphModule, symbols: Symbols, inputs: Sequence[Any]
 ) -> list[Any]:
-    """Adds the graph's calls to the builder, and returns its results. A `torch.Tensor` input is a constant."""
+    """Adds the graph's calls to the builder, and gives its results. A `torch.Tensor` input is a constant."""
     symbols = Symbols(symbols)  # The sizes that a branch binds are unknown outside it.
     given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
     values: dict[torch.fx.Node, Any] = {}

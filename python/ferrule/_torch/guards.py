@@ -40,7 +40,12 @@ def assumptions(
     """What the shapes in a program take for granted, because open sizes are at least 2. Each has a reason."""
     found: list[tuple[type, Any, Any, str]] = []
     for node in program.graph.nodes:
-        if node.target not in (_aten.slice.Tensor, _aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims):
+        if node.target not in (
+            _aten.slice.Tensor,
+            _aten.squeeze.default,
+            _aten.squeeze.dim,
+            _aten.squeeze.dims,
+        ):
             continue
         x, *rest = torch.fx.node.map_arg(all_arguments(node), lambda operand: operand.meta["val"])
         if node.target is _aten.slice.Tensor:

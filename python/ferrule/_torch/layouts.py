@@ -1,4 +1,4 @@
-"""Keeps PyTorch's questions about strides from becoming conditions on sizes. Ferrule lays out memory itself."""
+"""Keeps PyTorch's questions about strides from becoming conditions on sizes: Ferrule has its own layouts."""
 
 import contextlib
 import sys
@@ -19,12 +19,19 @@ _MESSENGER_FUNCTION = "_tensor_min_max"
 
 # PyTorch's functions that find strides, and no size.
 _STRIDE_FUNCTIONS = frozenset(
-    """
-    _broadcast_in_dim_meta _compute_stride _is_non_overlapping_and_dense_or_false
-    are_strides_like_channels_last_or_false check_contiguous_sizes_strides
-    compute_elementwise_output_logical_to_physical_perm compute_required_storage_length
-    is_channels_last_contiguous_2d is_channels_last_contiguous_3d is_contiguous should_swap
-    """.split()
+    [
+        "_broadcast_in_dim_meta",
+        "_compute_stride",
+        "_is_non_overlapping_and_dense_or_false",
+        "are_strides_like_channels_last_or_false",
+        "check_contiguous_sizes_strides",
+        "compute_elementwise_output_logical_to_physical_perm",
+        "compute_required_storage_length",
+        "is_channels_last_contiguous_2d",
+        "is_channels_last_contiguous_3d",
+        "is_contiguous",
+        "should_swap",
+    ]
 )
 
 _evaluate, _reshape = ShapeEnv.evaluate_sym_node, torch._refs._reshape_view_helper
@@ -33,7 +40,9 @@ _evaluate, _reshape = ShapeEnv.evaluate_sym_node, torch._refs._reshape_view_help
 def asker() -> FrameType:
     """The code that has asked about a size, as seen from a function that stands in for one of PyTorch's."""
     frame: FrameType | None = sys._getframe(2)
-    while frame and (frame.f_globals.get("__name__") in _MESSENGERS or frame.f_code.co_name == _MESSENGER_FUNCTION):
+    while frame and (
+        frame.f_globals.get("__name__") in _MESSENGERS or frame.f_code.co_name == _MESSENGER_FUNCTION
+    ):
         frame = frame.f_back
     assert frame is not None
     return frame
@@ -45,7 +54,9 @@ def repeats_guards(frame: FrameType) -> bool:
 
 
 def _is_about_strides(frame: FrameType | None) -> bool:
-    while frame and str(frame.f_globals.get("__name__")).startswith(("torch._prims", "torch._subclasses.fake_impls")):
+    while frame and str(frame.f_globals.get("__name__")).startswith(
+        ("torch._prims", "torch._subclasses.fake_impls")
+    ):
         if frame.f_code.co_name in _STRIDE_FUNCTIONS:
             return True
         frame = frame.f_back

@@ -19,7 +19,7 @@ from ferrule._torch.lowered import Lowered
 from ferrule._torch.sizes import Size, evaluate
 from ferrule._torch.symbols import Symbols, formula_of
 from ferrule._torch.traces import Trace
-from ferrule._torch.value import Value, as_tensor, scalar
+from ferrule._torch.value import Value, scalar
 
 
 @dataclass
@@ -92,9 +92,10 @@ def _common_shapes(sides: Sequence[Side], symbols: Symbols) -> Iterator[list[Siz
 
     def common(sizes: Sequence[Any]) -> Size | None:
         formulas = [t.watched.restated(formula_of(size)) for t, size in zip(traces, sizes, strict=True)]
-        for formula in [] if None in formulas else formulas:
+        for formula in (each for each in formulas if each is not None):
             if all(formula.subs(t.implied) == own for t, own in zip(traces, formulas, strict=True)):
-                return symbols.value_of(formula)
+                size: Size = symbols.value_of(formula)
+                return size
         return None
 
     for results in zip(*(side.lowered.traced_results().values() for side in sides), strict=True):
@@ -137,9 +138,13 @@ def write_sides(
     traces = [trace for side in sides for trace in side.traces]
     reasons = {condition: reason for trace in traces for condition, reason in trace.reasons.items()}
     clauses = _clauses(traces)
-    require_guards(writer, symbols, {_as_code(each): reasons.get(each[0], "") for each in worth_showing(clauses)})
+    require_guards(
+        writer, symbols, {_as_code(each): reasons.get(each[0], "") for each in worth_showing(clauses)}
+    )
     for clause in clauses:
-        writer.builder.require(evaluate(_as_code(clause), symbols), "the model was not traced for these sizes")
+        writer.builder.require(
+            evaluate(_as_code(clause), symbols), "the model was not traced for these sizes"
+        )
     if len(sides) == 1:
         return writer, first.write(writer, shapes)
     return writer, dict(zip(first.traced_results(), _write_branches(writer, sides, symbols), strict=True))

@@ -6,9 +6,8 @@ import itertools
 import logging
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import sympy
 import torch

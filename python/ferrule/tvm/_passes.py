@@ -76,7 +76,9 @@ class FunctionPass(Pass):
     def __init__(self, info: PassInfo, change: Callable[[Any, IRModule, PassContext], Any]) -> None:
         def each(mod: IRModule, context: PassContext) -> IRModule:
             chosen = [
-                name for name, f in mod._functions.items() if not (f.attrs or {}).get("SkipOptimization")
+                name
+                for name, f in mod._functions.items()
+                if not (f.attrs and f.attrs.get("SkipOptimization"))
             ]
             return mod._with(mod._functions | {name: change(mod[name], mod, context) for name in chosen})
 

@@ -24,7 +24,9 @@ Factors = Sequence[float | None]
 _SMALL_PICTURE = 128
 
 
-def _effective_factor(factor: float, old: Size, size: Size, ratios: Sequence[int], applies: Any = True) -> Any:
+def _effective_factor(
+    factor: float, old: Size, size: Size, ratios: Sequence[int], applies: Any = True
+) -> Any:
     """Where it `applies`, a factor that rounds to one of `ratios` gives way to it."""
     if int(factor) not in ratios or factor == int(factor):
         return factor
@@ -62,7 +64,9 @@ def _interpolate(
         raise UnsupportedError("antialias is not supported together with align_corners")
     ratios = (1,) if options["mode"] == "linear" or options.get("antialias") else ()
     scales = [
-        _effective_factor(factor, old, size, ratios) if factor and not aligns_corners else sizes.quotient(size, old)
+        _effective_factor(factor, old, size, ratios)
+        if factor and not aligns_corners
+        else sizes.quotient(size, old)
         for size, old, factor in zip(shape, x.shape[2:], factors, strict=True)
     ]
     transform = "align_corners" if aligns_corners else "half_pixel"

@@ -144,7 +144,8 @@ def _pooled(count: int, combine: str, data: Any, *, keeps_last: bool, **attrs: A
             return ops.mean_pool(x, window, ceil=ceil, count_padding=counts_padding, **how)
         result = ops.max_pool(x, window, ceil=ceil, **how)
         if common.is_float(x) and _may_be_empty(window, how):  # TVM pads with a finite number.
-            return ops.maximum(result, scalar(float(ml_dtypes.finfo(dtype_of(x).dtype).min), dtype_of(x)))
+            lowest = ml_dtypes.finfo(dtype_of(x).dtype).min  # type: ignore[no-untyped-call]
+            return ops.maximum(result, scalar(float(lowest), dtype_of(x)))
         return result
 
     return _channels_last(data, count, attrs["layout"], attrs["out_layout"], apply)
