@@ -5,11 +5,11 @@ import onnx
 import onnxruntime
 import pytest
 import tensorflow as tf
-from ferrule.tvm.contrib import graph_runtime
-from ferrule.tvm.relay.testing import tf as helpers
 
 from ferrule import tvm
 from ferrule.tvm import relax, relay
+from ferrule.tvm.contrib import graph_runtime
+from ferrule.tvm.relay.testing import tf as helpers
 
 v1 = tf.compat.v1
 

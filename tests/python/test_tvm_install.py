@@ -1,14 +1,26 @@
 """How `import tvm` comes to give Ferrule, and what happens to names that it does not offer."""
 
+import ast
+import graphlib
 import importlib
+import pickle
 import subprocess
 import sys
+from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 import ferrule
 from ferrule import tvm
-from ferrule.tvm._names import ALIASES, MODULES
+
+PACKAGE = Path(tvm.__file__).parent
+FILES = {
+    ".".join(("ferrule.tvm", *file.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(
+        ".__init__"
+    ): file
+    for file in PACKAGE.rglob("*.py")
+}
 
 
 def python(folder, *arguments):
@@ -66,10 +78,66 @@ if __name__ == "__main__":
 
 
 def test_every_listed_name_exists():
-    for path in [*MODULES, *ALIASES]:
-        module = importlib.import_module(f"ferrule.tvm.{path}".rstrip("."))
-        assert all(getattr(module, name) is not None for name in dir(module))
+    for path in (name for name in FILES if "._" not in name.removesuffix("._ffi")):
+        module = importlib.import_module(path)
+        values = {name: getattr(module, name) for name in dir(module) if name != "install"}
+        children = {name for name, value in values.items() if isinstance(value, ModuleType)}
+        assert {name for name in values.keys() - children if name[0] != "_"} == set(module.__all__)
+        assert all(importlib.import_module(f"{path}.{name}") is values[name] for name in children)
     assert not [name for name in dir(ferrule.ops) if "." in name]
+
+
+@pytest.mark.parametrize(
+    ("whole", "part"),
+    [
+        ("relay", "relay.op"),
+        ("relay", "relay.ty"),
+        ("relay", "relay.expr"),
+        ("relay", "relay.adt"),
+        ("relay.ir_pass", "relay.analysis"),
+        ("relay.backend.vm", "runtime.container"),
+        ("script.relax", "relax.op"),
+    ],
+)
+def test_a_module_has_all_the_names_of_one_that_it_takes_in(whole, part):
+    whole, part = (importlib.import_module(f"ferrule.tvm.{path}") for path in (whole, part))
+    assert set(part.__all__) <= set(whole.__all__)
+
+
+def test_imports_stand_at_the_top_and_run_one_way():
+    def imported_by(file):
+        tree = ast.parse(file.read_text())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ferrule.tvm"):
+                assert node in tree.body, f"{file}, line {node.lineno}"
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                yield from (name if name in FILES else node.module for name in names)
+
+    graph = {name: set(imported_by(file)) for name, file in FILES.items() if name != "ferrule.tvm"}
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_importing_the_package_loads_none_of_tvm(tmp_path):
+    code = "import sys, ferrule.tvm as t; t.install(); import tvm; print('ferrule.tvm._base' in sys.modules)"
+    assert python(tmp_path, "-c", code).stdout == "False\n"
+
+
+def test_a_pickle_opens_in_a_process_that_has_imported_nothing(tmp_path):
+    x = tvm.relax.Var("x", tvm.relax.TensorType((2, 3), "float32"))
+    (tmp_path / "call").write_bytes(pickle.dumps(tvm.relax.op.sum(x, axis=0)))
+    code = "import pickle; call = pickle.load(open('call', 'rb')); print(call.op.name, call.ty.shape.values)"
+    assert python(tmp_path, "-c", code).stdout == "relax.sum [3]\n"
+
+
+@pytest.mark.parametrize("plugin", ["tvm.testing", "tvm.testing.plugin"])
+def test_a_plugin_that_pytest_loads_is_still_one_module(tmp_path, plugin):
+    (tmp_path / "test_it.py").write_text(
+        f"""
+import sys, {plugin}
+def test_it(target):
+    assert sys.modules["{plugin}"] is sys.modules["ferrule.{plugin}"] is {plugin}"""
+    )
+    assert python(tmp_path, "-m", "ferrule.tvm", "-m", "pytest", "-p", plugin).returncode == 0
 
 
 @pytest.mark.parametrize(

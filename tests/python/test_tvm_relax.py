@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from ferrule.tvm.script import ir as script
-from ferrule.tvm.script import relax as R  # noqa: N812 - TVM's custom.
-from ferrule.tvm.script import tirx as T  # noqa: N812
 
 from ferrule import tvm
 from ferrule.tvm import relax, te, tirx, topi
+from ferrule.tvm.script import ir as script
+from ferrule.tvm.script import relax as R  # noqa: N812 - TVM's custom.
+from ferrule.tvm.script import tirx as T  # noqa: N812
 
 op, F32 = relax.op, "float32"
 m, n, k = (tirx.Var(name, "int64") for name in "mnk")

@@ -4,13 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
+
+from ferrule import tvm
+from ferrule.tvm import relay
 from ferrule.tvm.contrib import graph_executor, graph_runtime
 from ferrule.tvm.relay import analysis, transform
 from ferrule.tvm.relay.backend.interpreter import ConstructorValue, RefValue, TensorValue, TupleValue
 from ferrule.tvm.relay.testing import add_nat_definitions, count, make_nat_expr, run_infer_type, run_opt_pass
-
-from ferrule import tvm
-from ferrule.tvm import relay
 
 I32 = relay.scalar_type("int32")
 executors = pytest.mark.parametrize("kind", ["debug", "vm"])

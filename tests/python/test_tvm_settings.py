@@ -4,12 +4,12 @@ import platform
 
 import numpy as np
 import pytest
-from ferrule.tvm.contrib import graph_executor
 
 import ferrule
 from ferrule import tvm
 from ferrule.tvm import relax, relay, te
 from ferrule.tvm._targets import ferrule_target
+from ferrule.tvm.contrib import graph_executor
 
 X86, ARM = "llvm -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-unknown-linux-gnu"
 

@@ -4,12 +4,12 @@ import zipfile
 
 import numpy as np
 import pytest
-from ferrule.tvm.contrib import graph_executor
-from ferrule.tvm.runtime.vm import Executable, VirtualMachine
 
 import ferrule
 from ferrule import tvm
 from ferrule.tvm import relax, relay
+from ferrule.tvm.contrib import graph_executor
+from ferrule.tvm.runtime.vm import Executable, VirtualMachine
 
 X = np.float32([[1, 2, 3], [-4, 5, 0]])
 W, B = np.float32([[1, 0, 2], [-1, 3, 1]]), np.float32([10, 20])

@@ -1,13 +1,16 @@
 """Apache TVM's spellings over Ferrule. See docs/tvm.md.
 
-After `install()`, `import tvm` gives this module. `_names.py` lists what it and its submodules offer.
+After `install()`, `import tvm` gives this module. Its names are those of `_top.py`, which is slow to import,
+and so waits until one is used.
 """
 
+import importlib
 import sys
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from ferrule._errors import InvalidValueError
-from ferrule.tvm import _namespaces
+from ferrule.tvm import _namespaces, _refusals
 
 __version__ = "0.26.0"
 
@@ -19,12 +22,24 @@ def install() -> None:
         raise InvalidValueError(
             "TVM itself has already been imported; call ferrule.tvm.install() before that"
         )
-    _namespaces.finder.roots |= {"tvm": "", "topi": "topi"}
+    _namespaces.finder.roots |= {"tvm": __name__, "topi": f"{__name__}.topi"}
 
 
-def __getattr__(name: str) -> Any:
-    return _namespaces.look_up("", name)
+if TYPE_CHECKING:
+    from ferrule.tvm._top import *  # noqa: F403
+else:
 
+    def __getattr__(name: str) -> object:
+        if name.startswith("__") and name != "__all__":
+            raise AttributeError(name)
+        if _refusals.has_file(name):
+            return importlib.import_module(f"{__name__}.{name}")
+        top = importlib.import_module(f"{__name__}._top")
+        if name == "__all__":  # As in the other modules, a star takes no submodules.
+            return [own for own in top.__all__ if not isinstance(getattr(top, own), ModuleType)]
+        if name not in top.__all__:
+            return _namespaces.missing("", name)
+        return globals().setdefault(name, getattr(top, name))
 
-def __dir__() -> list[str]:
-    return ["install", *_namespaces.names_in("")]
+    def __dir__() -> list[str]:
+        return ["install", *importlib.import_module(f"{__name__}._top").__all__]

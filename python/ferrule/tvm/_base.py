@@ -1,16 +1,14 @@
-"""What all of TVM's objects share, and its containers."""
+"""What all of TVM's objects share."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
 
-from ferrule import _core, _errors
+from ferrule import _core
 from ferrule._arguments import type_name
-from ferrule._errors import InvalidTypeError
-
-Error, UnsupportedError = _errors.Error, _errors.UnsupportedError
+from ferrule._errors import InvalidTypeError, UnsupportedError
+from ferrule.tvm._refusals import refuse
 
 # Whether a kernel is being written for Relax. TOPI and scalars then follow TVM 0.26, and not 0.19.
 in_relax = ContextVar("in_relax", default=False)
@@ -36,110 +34,7 @@ class Node:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        from ferrule.tvm._namespaces import refuse
-
         refuse(f"{type_name(self)}.{name}")
-
-
-class Array(Node, Sequence[Any]):
-    """It also equals a list or a tuple of equal items."""
-
-    def __init__(self, items: Iterable[Any] = ()) -> None:
-        self._items = tuple(map(convert, items))
-
-    def __getitem__(self, index: Any) -> Any:
-        return list(self._items[index]) if isinstance(index, slice) else self._items[index]
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __add__(self, other: Iterable[Any]) -> list[Any]:
-        return [*self, *other]
-
-    def __radd__(self, other: Iterable[Any]) -> list[Any]:
-        return [*other, *self]
-
-    def __eq__(self, other: object) -> bool:
-        return self._items == tuple(other) if isinstance(other, list | tuple) else self is other
-
-    __hash__ = Node.__hash__
-
-    def __repr__(self) -> str:
-        return repr(list(self._items))
-
-
-class Map(Node, Mapping[Any, Any]):
-    def __init__(self, entries: Mapping[Any, Any] | None = None) -> None:
-        self._entries = {key: convert(value) for key, value in (entries or {}).items()}
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._entries[key]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._entries)
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def items(self) -> Any:
-        return list(self._entries.items())
-
-    def __repr__(self) -> str:
-        return repr(self._entries)
-
-
-class String(str):
-    @property
-    def value(self) -> str:
-        return str(self)
-
-
-class Attrs(Node):
-    """Named values, read as attributes or as items."""
-
-    def __init__(self, type_key: str, values: Mapping[str, Any]) -> None:
-        self._type_key, self._values = type_key, dict(values)
-
-    def __getattr__(self, name: str) -> Any:
-        return self[name] if not name.startswith("_") and name in self._values else super().__getattr__(name)
-
-    def __getitem__(self, name: str) -> Any:
-        value = self._values[name]
-        return Array(value) if isinstance(value, list | tuple) else value
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._values
-
-    def keys(self) -> list[str]:
-        return list(self._values)
-
-    def items(self) -> list[tuple[str, Any]]:
-        return [(name, self[name]) for name in self._values]
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self._values else default
-
-    def get_int(self, name: str) -> int:
-        return int(self[name])
-
-    def get_int_tuple(self, name: str) -> tuple[int, ...]:
-        return tuple(map(int, self[name]))
-
-    def get_str(self, name: str) -> str:
-        return str(self[name])
-
-    def __repr__(self) -> str:
-        return f"{self._type_key}({', '.join(f'{name}={value!r}' for name, value in self._values.items())})"
-
-
-def make_node(type_key: str, **fields: Any) -> Any:
-    if type_key in ("IntImm", "FloatImm", "UIntImm", "ir.IntImm", "ir.FloatImm"):
-        from ferrule.tvm._scalars import const
-
-        return const(fields["value"], fields["dtype"])
-    if not type_key.endswith("Attrs"):
-        raise UnsupportedError(f"a {type_key} cannot be made by name; call its class")
-    return Attrs(type_key, fields)
 
 
 class Span(Node):
@@ -184,30 +79,3 @@ def refuse_options(where: str, **options: Any) -> None:
     """For the options of TVM's that Ferrule cannot honour, if any is set."""
     if given := [name for name, value in options.items() if value]:
         raise UnsupportedError(f"{where}: {given[0]} is not offered by Ferrule")
-
-
-def as_array(values: Any) -> Array:
-    if isinstance(values, str) or not isinstance(values, Iterable | None):
-        raise InvalidTypeError(f"expected a list, but got {type_name(values)}")
-    return values if isinstance(values, Array) else Array(values or ())
-
-
-def convert(value: Any, span: Any = None) -> Any:
-    """Makes one of TVM's objects of a number, a string, a list, a dict or a function."""
-    if isinstance(value, Node | String | None):
-        return value
-    if isinstance(value, list | tuple):
-        return Array(value)
-    if isinstance(value, dict):
-        return Map(value)
-    if isinstance(value, str):
-        return String(value)
-    if isinstance(value, int | float | np.number | np.bool_):
-        from ferrule.tvm._scalars import const
-
-        return const(value)
-    if callable(value):
-        from ferrule.tvm._functions import PackedFunc
-
-        return value if isinstance(value, PackedFunc) else PackedFunc(value)
-    return value

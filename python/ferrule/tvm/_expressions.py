@@ -1,9 +1,9 @@
-"""Relay's expressions and patterns. Relax shares most of them."""
+"""Relay's expressions, and the operators and constructors that they call. Relax shares most of them."""
 
 import functools
-import importlib
+import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -12,8 +12,11 @@ from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from ferrule.tvm import _types as types
 from ferrule.tvm._arrays import NDArray
-from ferrule.tvm._base import Array, Attrs, DataType, Node, as_array
-from ferrule.tvm._views import Scope, View, part, plain, unwrapper, view
+from ferrule.tvm._base import DataType, Node
+from ferrule.tvm._containers import Array, Attrs, as_array
+from ferrule.tvm._refusals import refuse
+from ferrule.tvm._relax.typing import type_of_call
+from ferrule.tvm._views import RELAX, Scope, View, part, plain, unwrapper, view
 
 
 def _operator(name: str, reflected: bool = False) -> Any:
@@ -36,9 +39,11 @@ class Expr(View, of=(ir.Array, ir.Extern, ir.Narrow, ir.Number, ir.Require, ir.S
 
     @functools.cached_property
     def ty(self) -> Any:
-        from ferrule.tvm._relax.typing import type_of  # It is written with expressions.
+        return self._relax_type()
 
-        return type_of(self)
+    def _relax_type(self) -> Any:
+        """As the core infers it, unless a subclass knows that Relax would show less."""
+        return view(types.without_size_params(self._scope.type_of(self._node)), RELAX)
 
     @property
     def struct_info(self) -> Any:
@@ -72,7 +77,7 @@ class Expr(View, of=(ir.Array, ir.Extern, ir.Narrow, ir.Number, ir.Require, ir.S
 
 def as_expr(value: Any) -> Any:
     """A constructor that is not called is a function."""
-    if isinstance(value, types.Constructor):
+    if isinstance(value, Constructor):
         params = [Var(f"field{i}") for i in range(len(value.inputs))]
         return Function(params, value(*params))
     if isinstance(value, TupleWrapper):
@@ -105,6 +110,11 @@ class Var(Expr, of=ir.Var):
     @functools.cached_property
     def type_annotation(self) -> Any:
         return self.checked_type if self._scope.is_inferred else view(self._node.type)
+
+    def _relax_type(self) -> Any:
+        if self._node.type is None and self._scope.name is not None:
+            return super()._relax_type()
+        return view(self._node.type, RELAX)
 
     @property
     def vid(self) -> "Var":
@@ -168,6 +178,9 @@ class Tuple(Expr, of=ir.Tuple):
         fields = _exprs(fields)
         self._hold(ir.Tuple(map(node_of, fields)), fields=fields, span=span)
 
+    def _relax_type(self) -> Any:
+        return view(types.TupleType([field.ty for field in self.fields])._node, RELAX)
+
     def __getitem__(self, index: int) -> Any:
         return self.fields[index]
 
@@ -183,6 +196,13 @@ class TupleGetItem(Expr, of=ir.Project):
 
     def __init__(self, tuple_value: Any, index: int, span: Any = None) -> None:
         self._hold(ir.Project(node_of(tuple_value), index), tuple_value=as_expr(tuple_value), span=span)
+
+    def _relax_type(self) -> Any:
+        if not isinstance(whole := self.tuple_value.ty, types.TupleType):
+            raise InvalidTypeError(f"expected a tuple, but got {whole}")
+        if not 0 <= self.index < len(whole.fields):
+            raise OutOfRangeError(f"a tuple of {len(whole.fields)} has no item {self.index}")
+        return whole.fields[self.index]
 
 
 class TupleWrapper:
@@ -207,6 +227,23 @@ class TupleWrapper:
         return f"TupleWrapper({self.tuple_value!r}, {self.size})"
 
 
+class Definition(Protocol):
+    """What an expression needs to know of one of TVM's operators."""
+
+    scope: Scope
+    options: dict[str, Any]
+
+    def __call__(self, *args: object) -> "Expr | TupleWrapper": ...
+
+    def call_node(self, args: Array, attrs: dict[str, Any]) -> tuple[Array, ir.OpCall]: ...
+
+    def arguments(self, operands: Array, attrs: dict[str, Any]) -> Array: ...
+
+
+# By their names in the core. Each adds itself when it is defined.
+OPERATORS: dict[str, Definition] = {}
+
+
 class Op(Node):
     """One of Relay's is `relay.<name>` in the core. A model from an importer has the core's own too."""
 
@@ -217,14 +254,12 @@ class Op(Node):
     def get(op_name: str) -> "Op":
         op = Op(op_name if op_name.startswith("relax.") else f"relay.{op_name}")
         if op._operator is None:
-            from ferrule.tvm._namespaces import refuse
-
             refuse(op._key)
         return op
 
     @property
     def _operator(self) -> Any:
-        return importlib.import_module("ferrule.tvm._operator").find(self._key)
+        return OPERATORS.get(self._key)
 
     def __call__(self, *args: Any) -> "Call":
         return Call(self, args)
@@ -240,6 +275,61 @@ def get_op(op_name: str) -> Op:
     return Op.get(op_name)
 
 
+class TypeData(Node):
+    def __init__(self, header: types.GlobalTypeVar, type_vars: Any, constructors: Any) -> None:
+        self.header, self.type_vars, self.constructors = header, as_array(type_vars), as_array(constructors)
+        fields = {
+            constructor.name_hint: types.nodes_of(constructor.inputs) for constructor in self.constructors
+        }
+        if len(fields) != len(self.constructors):
+            raise InvalidValueError(f"two constructors of {header.name_hint} have one name")
+        self._node = ir.TypeDef(fields, types.nodes_of(self.type_vars))
+        for index, constructor in enumerate(self.constructors):
+            constructor._join(self, index)
+
+    def __repr__(self) -> str:
+        return f"type {self.header.name_hint} {self._node!r}"
+
+
+class Constructor(Node):
+    """The core knows it by its name. That, or its tag, finds the last one that was made."""
+
+    _known: ClassVar[dict[str | int, "Constructor"]] = {}
+
+    def __init__(self, name_hint: str, inputs: Any, belong_to: types.GlobalTypeVar) -> None:
+        self.name_hint, self.inputs, self.belong_to, self.tag = name_hint, as_array(inputs), belong_to, -1
+        self._known[name_hint] = self
+
+    def _join(self, data: TypeData, index: int) -> None:
+        self._data, self.tag = data, (zlib.crc32(data.header.name_hint.encode()) >> 13 << 12) + index
+        self._known[self.name_hint] = self._known[self.tag] = self
+
+    @classmethod
+    def _find(cls, key: str | int) -> "Constructor":
+        if key not in cls._known:
+            raise InvalidValueError(f"no data type has the constructor {key!r}")
+        return cls._known[key]
+
+    @property
+    def checked_type(self) -> types.FuncType:
+        return types.FuncType(self.inputs, self.belong_to(*self._data.type_vars), self._data.type_vars)
+
+    def __call__(self, *args: Any) -> Any:
+        return Call(self, args)
+
+    def _identity(self) -> object:
+        return self.belong_to.name_hint, self.name_hint
+
+    def __repr__(self) -> str:
+        return self.name_hint
+
+
+def data_of(name: str, definition: ir.TypeDef) -> TypeData:
+    header = types.GlobalTypeVar(name)
+    constructors = [Constructor(own, view(fields), header) for own, fields in definition.constructors.items()]
+    return TypeData(header, view(definition.type_params), constructors)
+
+
 class Call(Expr, of=(ir.OpCall, ir.Call, ir.Construct)):
     def __init__(
         self, op: Any, args: Any, attrs: Any = None, type_args: Any = None, span: Any = None
@@ -247,7 +337,7 @@ class Call(Expr, of=(ir.OpCall, ir.Call, ir.Construct)):
         op, args = Op.get(op) if isinstance(op, str) else op, _exprs(args)
         values = dict(attrs._values if isinstance(attrs, Attrs) else attrs or {})
         node: ir.Expr
-        if isinstance(op, types.Constructor):
+        if isinstance(op, Constructor):
             node = ir.Construct(op.name_hint, map(node_of, args))
         elif not isinstance(op, Op):
             node = ir.Call(node_of(op), map(node_of, args))
@@ -267,7 +357,7 @@ class Call(Expr, of=(ir.OpCall, ir.Call, ir.Construct)):
         return (
             Op(self._node.op)
             if isinstance(self._node, ir.OpCall)
-            else types.Constructor._find(self._node.constructor)
+            else Constructor._find(self._node.constructor)
         )
 
     @functools.cached_property
@@ -289,6 +379,12 @@ class Call(Expr, of=(ir.OpCall, ir.Call, ir.Construct)):
         return Array(
             arg.checked_type for arg in self.args if self._scope.is_inferred and isinstance(self.op, Op)
         )
+
+    def _relax_type(self) -> Any:
+        if not isinstance(self._node, ir.OpCall) or not self._node.op.startswith("relax."):
+            return super()._relax_type()
+        operands = [operand.ty for operand in self._operands]
+        return view(type_of_call(self._node, operands, OPERATORS[self._node.op].options), RELAX)
 
 
 class Let(Expr, of=ir.Let):

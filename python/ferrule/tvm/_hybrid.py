@@ -10,7 +10,7 @@ import numpy as np
 from ferrule import te
 from ferrule._arrays import DTYPE_NUMBERS, named_dtype
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array
+from ferrule.tvm._containers import Array
 from ferrule.tvm._tensors import Tensor, tensors_of
 
 _BUILT_INS: dict[str, Any] = {

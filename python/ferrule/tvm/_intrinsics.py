@@ -11,7 +11,8 @@ from ferrule import te
 from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, DataType, Node, in_relax
+from ferrule.tvm._base import DataType, Node, in_relax
+from ferrule.tvm._containers import Array
 from ferrule.tvm._scalars import PrimExpr, as_scalar, folded
 
 

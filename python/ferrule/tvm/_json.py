@@ -4,28 +4,28 @@ The document is `{"tvm": 1, "objects": [...]}`, with the root last. An object is
 makes it, and refers to earlier objects by position.
 """
 
+import copyreg
 from typing import Any
 
 from ferrule import ir
 from ferrule._arguments import type_name
 from ferrule._errors import FormatError, InvalidValueError, UnsupportedError
 from ferrule.ir._scalar import wrap
-from ferrule.tvm import _base as base
-from ferrule.tvm import _operator
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._expressions import Op
+from ferrule.tvm._base import SourceName, Span
+from ferrule.tvm._containers import Array, Attrs, Map, convert
+from ferrule.tvm._expressions import Constructor, Op, TypeData
 from ferrule.tvm._functions import EnvFunc
 from ferrule.tvm._module import IRModule
-from ferrule.tvm._types import Constructor, TypeData
 from ferrule.tvm._views import Scope, View, view
 
 _VERSION = 1
 _MAKERS: dict[str, Any] = {
-    "Array": lambda *items: base.Array(items),
-    "Map": lambda *flat: base.Map(dict(zip(flat[::2], flat[1::2], strict=True))),
-    "Attrs": lambda key, *flat: base.Attrs(key, dict(zip(flat[::2], flat[1::2], strict=True))),
-    "Span": base.Span,
-    "SourceName": base.SourceName,
+    "Array": lambda *items: Array(items),
+    "Map": lambda *flat: Map(dict(zip(flat[::2], flat[1::2], strict=True))),
+    "Attrs": lambda key, *flat: Attrs(key, dict(zip(flat[::2], flat[1::2], strict=True))),
+    "Span": Span,
+    "SourceName": SourceName,
     "EnvFunc": EnvFunc,
     "Op": Op,
     "View": lambda node, relax: view(node, Scope(relax)),
@@ -36,15 +36,15 @@ _MAKERS: dict[str, Any] = {
 
 def _recipe(value: Any) -> tuple[str, Any]:
     match value:
-        case base.Array() | list() | tuple():
+        case Array() | list() | tuple():
             return "Array", value
-        case base.Map() | dict():
+        case Map() | dict():
             return "Map", [x for entry in value.items() for x in entry]
-        case base.Attrs():
+        case Attrs():
             return "Attrs", [value._type_key, *(x for entry in value._values.items() for x in entry)]
-        case base.Span():
+        case Span():
             return "Span", value._fields
-        case base.SourceName() | EnvFunc():
+        case SourceName() | EnvFunc():
             return type_name(value), [value.name]
         case Op():
             return "Op", [value._key]
@@ -78,7 +78,6 @@ def save_json(node: Any) -> str:
 
 
 def load_json(json_str: str) -> Any:
-    _operator.define_all()
     document = ir.from_json(json_str)
     if not isinstance(document, dict) or document.get("tvm") != _VERSION:
         raise FormatError(f"this JSON is not version {_VERSION} of what save_json writes")
@@ -96,6 +95,16 @@ def load_json(json_str: str) -> Any:
         return objects[-1]
     except (LookupError, TypeError, AttributeError) as error:
         raise FormatError(f"the JSON is damaged: {error!r}") from None
+
+
+def _pickle_as_json(kind: type[View]) -> None:
+    """For that class and all under it. Unpickling then imports this module, and with it every operator."""
+    copyreg.pickle(kind, lambda value: (load_json, (save_json(value),)))
+    for subclass in kind.__subclasses__():
+        _pickle_as_json(subclass)
+
+
+_pickle_as_json(View)
 
 
 def _annotated(value: View) -> Any:
@@ -119,16 +128,16 @@ def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
             return True
         views = [x for x in (lhs, rhs) if isinstance(x, View) and x._scope.is_inferred]
         return len(views) == 2 and ir.structural_equal(*map(_annotated, views), pair_free=map_free_vars)
-    lhs, rhs = (base.Map(x._values) if isinstance(x, base.Attrs) else base.convert(x) for x in (lhs, rhs))
+    lhs, rhs = (Map(x._values) if isinstance(x, Attrs) else convert(x) for x in (lhs, rhs))
     if isinstance(lhs, scalars.PrimExpr) and isinstance(rhs, scalars.PrimExpr):
         if isinstance(lhs, scalars.Any_) or isinstance(rhs, scalars.Any_):
             return type(lhs) is type(rhs)
         return ir.structural_equal(wrap(lhs._value._node), wrap(rhs._value._node), pair_free=map_free_vars)
-    if isinstance(lhs, base.Map) and isinstance(rhs, base.Map):
+    if isinstance(lhs, Map) and isinstance(rhs, Map):
         return set(lhs) == set(rhs) and all(
             structural_equal(lhs[key], rhs[key], map_free_vars) for key in lhs
         )
-    if isinstance(lhs, base.Array) and isinstance(rhs, base.Array):
+    if isinstance(lhs, Array) and isinstance(rhs, Array):
         return len(lhs) == len(rhs) and all(
             structural_equal(a, b, map_free_vars) for a, b in zip(lhs, rhs, strict=True)
         )
@@ -143,8 +152,8 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
     if isinstance(node, View | TypeData | IRModule):
         return ir.structural_hash(node._node)
-    if isinstance(node := base.convert(node), scalars.PrimExpr):
+    if isinstance(node := convert(node), scalars.PrimExpr):
         return ir.structural_hash(wrap(node._value._node))
-    if isinstance(node, base.Array):
+    if isinstance(node, Array):
         return hash(tuple(map(structural_hash, node)))
     return hash(node) if isinstance(node, Op | Constructor | str | None) else 0

@@ -9,7 +9,8 @@ from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedErro
 from ferrule.te._build import Arguments
 from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._arrays import NDArray
-from ferrule.tvm._base import Array, Node, refuse_options
+from ferrule.tvm._base import Node, refuse_options
+from ferrule.tvm._containers import Array
 from ferrule.tvm._libraries import Module
 from ferrule.tvm._schedules import Schedule
 from ferrule.tvm._targets import ferrule_target

@@ -141,8 +141,6 @@ class Module(Node):
 
 
 def read_module(file: Any, name: str) -> Module:
-    from ferrule.tvm import _executors, _graph_executor, _kernels  # noqa: F401 - They define the kinds.
-
     try:
         with zipfile.ZipFile(file) as archive, tempfile.TemporaryDirectory() as folder:
             manifest = json.loads(archive.read("manifest.json"))
@@ -166,7 +164,3 @@ def read_module(file: Any, name: str) -> Module:
         ) from None
     except OSError as error:
         raise FileError(f"cannot read {name}: {error.strerror}") from None
-
-
-def load_module(path: Any, fmt: str = "") -> Module:
-    return read_module(os.fspath(path), repr(os.fspath(path)))

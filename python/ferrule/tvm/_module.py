@@ -1,15 +1,18 @@
 """Modules. TVM's can be changed, so each makes one of the core's when it is asked."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from ferrule import ir
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
-from ferrule.tvm import _patterns  # noqa: F401 - Every kind of node needs its view.
+from ferrule.tvm import _catalogue  # noqa: F401 - It defines what a module may hold.
 from ferrule.tvm import _types as types
-from ferrule.tvm._base import Array, Map, Node
-from ferrule.tvm._expressions import Function, GlobalVar, as_expr
+from ferrule.tvm._base import Node
+from ferrule.tvm._containers import Array, Map
+from ferrule.tvm._expressions import Function, GlobalVar, TypeData, as_expr, data_of
+from ferrule.tvm._relay import standard
 from ferrule.tvm._views import Scope, view
 
 
@@ -43,9 +46,7 @@ class IRModule(Node):
         self._functions: dict[str, Function] = {
             _name(key): as_function(f) for key, f in (functions or {}).items()
         }
-        self._types: dict[str, types.TypeData] = {
-            _name(key): x for key, x in (type_definitions or {}).items()
-        }
+        self._types: dict[str, TypeData] = {_name(key): x for key, x in (type_definitions or {}).items()}
         self._entry, self.attrs, self.global_infos = "main", attrs, global_infos
         self._made: ir.Module | None = None
 
@@ -58,7 +59,7 @@ class IRModule(Node):
     @classmethod
     def _of(cls, module: ir.Module, relax: bool = False) -> Self:
         functions = {name: view(function, Scope(relax)) for name, function in module.functions.items()}
-        return cls(functions, {name: types.data_of(name, data) for name, data in module.types.items()})
+        return cls(functions, {name: data_of(name, data) for name, data in module.types.items()})
 
     @property
     def _node(self) -> ir.Module:
@@ -98,7 +99,7 @@ class IRModule(Node):
 
     def __setitem__(self, var: Any, val: Any) -> None:
         self._made = None
-        if isinstance(val, types.TypeData):
+        if isinstance(val, TypeData):
             self._types[_name(var)] = val
         else:
             self._functions[_name(var)] = as_function(val)
@@ -123,9 +124,7 @@ class IRModule(Node):
         )
 
     def import_from_std(self, file_to_import: str) -> None:
-        from ferrule.tvm._relay import prelude  # It is written with modules.
-
-        self.update(prelude.standard_module(file_to_import))
+        self.update(standard_module(file_to_import))
 
     @property
     def entry_func(self) -> GlobalVar:
@@ -188,7 +187,7 @@ class Module(IRModule):
     _is_inferred = True
 
     def __setitem__(self, var: Any, val: Any) -> None:
-        if not isinstance(val, types.TypeData):
+        if not isinstance(val, TypeData):
             trial = IRModule(self._functions | {_name(var): val}, self._types)
             try:
                 needed = trial._reachable([_name(var)])
@@ -196,6 +195,11 @@ class Module(IRModule):
                 needed = []
             trial._only(needed).check()
         super().__setitem__(var, val)
+
+
+@functools.cache
+def standard_module(file: str) -> IRModule:
+    return IRModule._of(standard.definitions(file))
 
 
 def as_module(source: Any) -> IRModule:

@@ -1,160 +1,101 @@
-"""Makes the modules that `_names.py` lists, each when it is first imported, and each name when first used."""
+"""What Python's own imports cannot do: give one module many names, and explain a name that is missing."""
 
-import difflib
 import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from ferrule._errors import UnsupportedError
-from ferrule.tvm._names import ADVICE, ALIASES, EMPTY_MODULES, GENERAL_ADVICE, MODULES, PLACEHOLDERS
-
-_HOME = "ferrule.tvm"
-
-
-class NotOfferedError(UnsupportedError):
-    """A name of TVM's that Ferrule does not offer."""
-
-
-class _NoAttributeError(NotOfferedError, AttributeError):
-    pass
-
-
-class _NoModuleError(NotOfferedError, ImportError):
-    pass
+from ferrule.tvm._refusals import (
+    EMPTY_MODULES,
+    HOME,
+    PLACEHOLDERS,
+    NotOfferedError,
+    is_offered,
+    joined,
+    names_in,
+    refuse,
+    refuse_import,
+    why_not,
+)
 
 
-def _joined(*parts: str) -> str:
-    return ".".join(filter(None, parts))
+def _path_of(module: ModuleType) -> str:
+    return module.__name__.removeprefix(HOME).lstrip(".")
 
 
-def why_not(path: str) -> str:
-    """The message for `tvm.<path>`."""
-    parent, _, name = path.rpartition(".")
-    parts = path.split(".")
-    advice = next((ADVICE[part] for part in reversed(parts) if part in ADVICE), GENERAL_ADVICE)
-    close = difflib.get_close_matches(name, names_in(parent), 1, 0.8) if parent in MODULES else []
-    guess = f"\n  hint: there is {_joined('tvm', parent, close[0])}" if close and close[0] != name else ""
-    return f"tvm.{path} is not offered by Ferrule{guess}\n  hint: {advice}"
-
-
-def refuse(path: str) -> NoReturn:
-    raise _NoAttributeError(why_not(path))
-
-
-def _made_in(source: str) -> list[str]:
-    """A file's public functions and classes, without those that it imports."""
-
-    def is_own(name: str, value: Any) -> bool:
-        home = getattr(value, "__module__", "")
-        return home == source or (home.startswith(_HOME) and vars(sys.modules[home]).get(name) is not value)
-
-    return [
-        name
-        for name, value in vars(importlib.import_module(source)).items()
-        if name[0] != "_" and is_own(name, value)
-    ]
-
-
-@functools.cache
-def _entries(path: str) -> dict[str, tuple[str, str]]:
-    """Each name in a module, with the file that has it and its name there. The first of a name counts."""
-    entries: dict[str, tuple[str, str]] = {}
-    for line in MODULES.get(path, "").strip().splitlines():
-        source, *names = line.split()
-        if source.startswith("+"):
-            entries = _entries(source[1:]) | entries
-            continue
-        source = f"{_HOME}.{source}"
-        for name in names or _made_in(source):
-            spelling, _, original = name.partition("=")
-            entries.setdefault(spelling, (source, original or spelling))
-    return entries
-
-
-def _is_module(path: str) -> bool:
-    return path in MODULES or path in ALIASES
-
-
-def names_in(path: str) -> list[str]:
-    children = (child.rpartition(".") for child in (*MODULES, *ALIASES) if child)
-    return sorted({*_entries(path), *(name for parent, _, name in children if parent == path)})
-
-
-def _placeholder(path: str) -> Callable[..., NoReturn]:
-    def call(*_args: Any, **_keywords: Any) -> NoReturn:
-        raise NotOfferedError(why_not(path))
-
-    return call
-
-
-def look_up(path: str, name: str) -> Any:
-    if name == "__all__":
-        return [own for own in _entries(path) if own[0] != "_"]
+def missing(path: str, name: str) -> Callable[..., NoReturn]:
+    """Refuses `tvm.<path>.<name>` now, or if it is a placeholder, when it is called."""
     if name.startswith("__"):
         raise AttributeError(name)
-    if name in _entries(path):
-        source, original = _entries(path)[name]
-        value = getattr(importlib.import_module(source), original)
-        setattr(sys.modules[_joined(_HOME, path)], name, value)
-        return value
-    whole = _joined(path, name)
-    if _is_module(whole):
-        return importlib.import_module(f"{_HOME}.{whole}")
-    return _placeholder(whole) if whole in PLACEHOLDERS else refuse(whole)
+    whole = joined(path, name)
+
+    def placeholder(*_args: object, **_keywords: object) -> NoReturn:
+        raise NotOfferedError(why_not(whole))
+
+    return placeholder if whole in PLACEHOLDERS else refuse(whole)
 
 
-def _resolved(path: str) -> str:
-    """With any alias at its start replaced."""
-    parent, _, name = path.rpartition(".")
-    whole = _joined(_resolved(parent), name) if parent else name
-    return ALIASES.get(whole, whole)
+def refuse_other_names(name: str) -> None:
+    """Each of TVM's modules ends with this, after which what it lacks is refused with advice."""
+    if not name.startswith(
+        HOME
+    ):  # Another finder ran the file under an alias, as pytest's does for a plugin.
+        sys.modules[name] = importlib.import_module(joined(HOME, name.removeprefix("tvm.")))
+        return
+    module = sys.modules[name]
+    vars(module).update(
+        __getattr__=functools.partial(missing, _path_of(module)), __dir__=lambda: names_in(module)
+    )
+    # Only for a package does `from module import name` go on to the finder, whose message it then keeps.
+    vars(module).setdefault("__path__", [])
 
 
 class _Finder:
     """Every spelling of a module gives one object, whose own name is under `ferrule.tvm`."""
 
     def __init__(self) -> None:
-        self.roots = {_HOME: ""}
+        self.roots: dict[str, str] = {}  # The top-level names that `install` takes over, and their modules.
 
-    def _path_of(self, name: str) -> str | None:
-        for root, start in self.roots.items():
-            if f"{name}.".startswith(f"{root}."):
-                return _resolved(_joined(start, name[len(root) + 1 :]))
-        return None
+    def _own_name(self, name: str) -> str | None:
+        """None for what is no business of this package's."""
+        if name in self.roots:
+            return self.roots[name]
+        if not name.startswith((f"{HOME}.", *(f"{root}." for root in self.roots))):
+            return None
+        start, _, last = name.rpartition(".")
+        parent = importlib.import_module(start)
+        if not parent.__name__.startswith(HOME):  # A module of one's own that `install` came too late for.
+            return None
+        path = joined(_path_of(parent), last)
+        if is_offered(path) or path in EMPTY_MODULES:
+            return joined(HOME, path)
+        if name.startswith(f"{HOME}._") and not is_offered(path.partition(".")[0]):
+            return name
+        if last not in dir(parent) or not isinstance(other := getattr(parent, last), ModuleType):
+            refuse_import(path)
+        return other.__name__
 
     def find_spec(
-        self, name: str, _path: Sequence[str] | None = None, _target: Any = None
+        self, name: str, _path: Sequence[str] | None = None, _target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        path = self._path_of(name)
-        if path is None or (name.startswith(f"{_HOME}._") and not _is_module(path.partition(".")[0])):
+        own = self._own_name(name)
+        if own is None or (own == name and name.removeprefix(f"{HOME}.") not in EMPTY_MODULES):
             return None
-        if path not in MODULES and path not in EMPTY_MODULES:
-            raise _NoModuleError(why_not(path))
-        return ModuleSpec(name, self, is_package=True, loader_state=path)  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=True, loader_state=own)  # type: ignore[arg-type]
 
     def create_module(self, _spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
-        path = module.__spec__.loader_state
-        if module.__name__ != _joined(_HOME, path):
-            sys.modules[module.__name__] = importlib.import_module(_joined(_HOME, path))
-            return
-        vars(module).update(__getattr__=functools.partial(look_up, path), __dir__=lambda: names_in(path))
-        # Importing a submodule sets it on its parent, where a function of the same name must stay.
-        module.__class__ = _Namespace
-
-
-class _Namespace(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        assert self.__spec__ is not None
-        if not isinstance(value, ModuleType) or name not in _entries(self.__spec__.loader_state):
-            super().__setattr__(name, value)
+        if (own := module.__spec__.loader_state) != module.__name__:
+            sys.modules[module.__name__] = importlib.import_module(own)
+        else:
+            vars(module)["__all__"] = []
+            refuse_other_names(own)
 
 
 finder = _Finder()

@@ -9,7 +9,8 @@ from typing import Any
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError
 from ferrule.tvm._arrays import NDArray, array
-from ferrule.tvm._base import Attrs, DataType, refuse_options
+from ferrule.tvm._base import DataType, refuse_options
+from ferrule.tvm._containers import Attrs
 from ferrule.tvm._frontends import imported, shapes_of
 from ferrule.tvm._module import IRModule
 

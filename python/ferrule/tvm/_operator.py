@@ -5,7 +5,6 @@ and shape, and so infers its type, at any level of knowledge, from the operators
 """
 
 import functools
-import importlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, TypeAlias
@@ -15,8 +14,9 @@ import numpy as np
 from ferrule import _core, ir
 from ferrule._errors import InvalidTypeError, as_failure
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, DataType
-from ferrule.tvm._expressions import Constant, Expr, Tuple, TupleWrapper, as_expr, node_of
+from ferrule.tvm._base import DataType
+from ferrule.tvm._containers import Array
+from ferrule.tvm._expressions import OPERATORS, Constant, Expr, Tuple, TupleWrapper, as_expr, node_of
 from ferrule.tvm._views import RELAX, RELAY, view
 
 # A parameter without one of these annotations is an attribute.
@@ -26,11 +26,6 @@ Dynamic: TypeAlias = Annotated[Any, "an attribute, or an operand if only the run
 
 # The attribute that names the parameter of each operand, unless they are just those that are annotated so.
 _ROLES = "operands"
-_FILES = (
-    "_ops.elementwise _ops.indexing _ops.layers _ops.reductions _ops.shapes _ops.windows _relax.nn _relax.ops"
-)
-
-_defined: dict[str, "Operator"] = {}
 
 
 def _flattened(values: Any) -> Iterator[Any]:
@@ -62,7 +57,7 @@ class Operator:
         self._usual = [name for name in self._kinds if name not in self._attributes]
         suggest = self._guarded(self._suggest) if "weights" in options else None
         _core.define_composite(key, [*self._attributes, _ROLES], self._guarded(self._expand), suggest)
-        _defined[key] = self
+        OPERATORS[key] = self
 
     # ---- From TVM's call to a node ----
 
@@ -167,15 +162,3 @@ def operator(name: str, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     return lambda translate: Operator(
         name if name.startswith("relax.") else f"relay.{name}", translate, options
     )
-
-
-@functools.cache
-def define_all() -> None:
-    for file in _FILES.split():
-        importlib.import_module(f"ferrule.tvm.{file}")
-
-
-def find(key: str) -> Operator | None:
-    if key not in _defined and "." in key:
-        define_all()
-    return _defined.get(key)

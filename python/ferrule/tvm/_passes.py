@@ -8,6 +8,7 @@ from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm._base import Node, refuse_options
 from ferrule.tvm._module import IRModule
+from ferrule.tvm._refusals import refuse
 
 
 class PassInfo(NamedTuple):
@@ -31,8 +32,6 @@ class PassContext(Node):
         **_older: Any,
     ) -> None:
         if instruments:
-            from ferrule.tvm._namespaces import refuse
-
             refuse("instrument")
         self.opt_level, self.config = opt_level, dict(config or {})
         refuse_options(

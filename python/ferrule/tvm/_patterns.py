@@ -4,9 +4,9 @@ import functools
 from typing import Any
 
 from ferrule import ir
-from ferrule.tvm._base import Array, Node, as_array
-from ferrule.tvm._expressions import Expr, Var, as_expr, node_of
-from ferrule.tvm._types import Constructor
+from ferrule.tvm._base import Node
+from ferrule.tvm._containers import Array, as_array
+from ferrule.tvm._expressions import Constructor, Expr, Var, as_expr, node_of
 from ferrule.tvm._views import Scope, View, part, unwrapper, view
 
 

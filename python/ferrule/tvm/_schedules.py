@@ -7,8 +7,10 @@ from ferrule import te
 from ferrule._arguments import as_list, type_name
 from ferrule._errors import InvalidTypeError
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, Node, convert, refuse_options
-from ferrule.tvm._tensors import ComputeOp, IterVar, Operation, Tensor, tensors_of
+from ferrule.tvm._axes import IterVar
+from ferrule.tvm._base import Node, refuse_options
+from ferrule.tvm._containers import Array, convert
+from ferrule.tvm._tensors import ComputeOp, Operation, Tensor, tensors_of
 
 
 def _core_of(target: Any) -> Any:

@@ -3,73 +3,19 @@
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from ferrule import te
 from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _intrinsics as intrinsics
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, DataType, Map, Node
-
-
-def _items(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, Array) else as_list(values)
-
-
-class Range(Node):
-    def __init__(self, begin: Any, end: Any = None, span: Any = None) -> None:
-        self.min, last = map(scalars.as_scalar, (0, begin) if end is None else (begin, end))
-        self.extent = last if end is None else intrinsics.simplify(last - self.min)
-
-    @staticmethod
-    def from_min_extent(min_value: Any, extent: Any, span: Any = None) -> "Range":
-        return Range(min_value, min_value + extent)
-
-    make_by_min_extent = from_min_extent
-
-
-class IterVar(scalars.PrimExpr):
-    """A loop, or an axis of a GPU's grid. In a formula it is its variable."""
-
-    DataPar, ThreadIndex, CommReduce, Ordered, DimInfo, Unrolled, Vectorized, Parallelized = range(8)
-    dom: Range | None = None
-
-    def __init__(self, axis: Any, iter_type: int, dom: Range | None = None, thread_tag: str = "") -> None:
-        super().__init__(axis, "int32")
-        self._axis, self.iter_type, self.thread_tag = axis, iter_type, thread_tag
-        self.dom = Range(scalars.from_dim(axis.extent)) if dom is None and isinstance(axis, te.Axis) else dom
-        self.var = scalars.Var(thread_tag or axis.name, value=axis)
-
-    def _identity(self) -> object:
-        return "axis", hash(self._axis)
-
-
-def reduce_axis(dom: Any, name: str = "rv", thread_tag: str = "", span: Any = None) -> IterVar:
-    bounds = dom if isinstance(dom, Range) else Range(*_items(dom))
-    start = bounds.min._value
-    return IterVar(te.reduce_axis((start, start + bounds.extent._value), name), IterVar.CommReduce, bounds)
-
-
-def thread_axis(dom: Any = None, tag: str = "", name: str = "", span: Any = None) -> IterVar:
-    if isinstance(dom, str):
-        dom, tag = None, dom
-    if not tag:
-        raise InvalidValueError("a thread axis needs a tag, such as threadIdx.x")
-    # A virtual thread is an ordinary loop.
-    axis = te.var(tag) if tag.startswith(("vthread", "cthread")) else te.thread_axis(tag)
-    return IterVar(axis, IterVar.ThreadIndex, dom if isinstance(dom, Range | None) else Range(*dom), tag)
-
-
-def _through_topi(name: str, reflected: bool = False) -> Any:
-    def method(*operands: Any) -> Any:
-        from ferrule.tvm._topi import math  # It is written with tensors.
-
-        if operands[0].ndim == 0 and isinstance(operands[-1], scalars.PrimExpr):  # It is inside a formula.
-            operands = (operands[0](), operands[1])
-        return getattr(math, name)(*(operands[::-1] if reflected else operands))
-
-    return method
+from ferrule.tvm._axes import IterVar
+from ferrule.tvm._base import DataType, Node
+from ferrule.tvm._containers import Array, Map, items_of
+from ferrule.tvm._expressions import node_of
+from ferrule.tvm._ops import elementwise
+from ferrule.tvm._views import view
 
 
 class Tensor(Node):
@@ -97,7 +43,7 @@ class Tensor(Node):
         return scalars.PrimExpr(self._tensor[tuple(scalars.as_scalar(index)._value for index in indices)])
 
     def __getitem__(self, indices: Any) -> Any:
-        positions = _items(indices)
+        positions = items_of(indices)
         return TensorSlice(self, positions) if len(positions) < self.ndim else self(*positions)
 
     __iter__ = None
@@ -105,17 +51,48 @@ class Tensor(Node):
     def _as_scalar(self) -> scalars.PrimExpr:
         return self()
 
-    __add__, __radd__ = _through_topi("add"), _through_topi("add", reflected=True)
-    __sub__, __rsub__ = _through_topi("subtract"), _through_topi("subtract", reflected=True)
-    __mul__, __rmul__ = _through_topi("multiply"), _through_topi("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _through_topi("divide"), _through_topi("divide", reflected=True)
-    __neg__, astype = _through_topi("negative"), _through_topi("cast")
+    def _beside(self, other: "TensorLike") -> "Tensor | scalars.PrimExpr":
+        """Without axes, and beside a scalar, it is inside a formula."""
+        return self() if self.ndim == 0 and isinstance(other, scalars.PrimExpr) else self
+
+    def __add__(self, other: "TensorLike") -> "Tensor | scalars.PrimExpr":
+        return add(self._beside(other), other)
+
+    def __radd__(self, other: "TensorLike") -> "Tensor | scalars.PrimExpr":
+        return add(other, self._beside(other))
+
+    def __sub__(self, other: "TensorLike") -> "Tensor | scalars.PrimExpr":
+        return subtract(self._beside(other), other)
+
+    def __rsub__(self, other: "TensorLike") -> "Tensor | scalars.PrimExpr":
+        return subtract(other, self._beside(other))
+
+    def __mul__(self, other: "TensorLike") -> "Tensor | scalars.PrimExpr":
+        return multiply(self._beside(other), other)
+
+    def __rmul__(self, other: "TensorLike") -> "Tensor | scalars.PrimExpr":
+        return multiply(other, self._beside(other))
+
+    def __truediv__(self, other: "TensorLike") -> "Tensor | scalars.PrimExpr":
+        return divide(self._beside(other), other)
+
+    def __rtruediv__(self, other: "TensorLike") -> "Tensor | scalars.PrimExpr":
+        return divide(other, self._beside(other))
+
+    def __neg__(self) -> "Tensor":
+        return apply(elementwise.negative, self)
+
+    def astype(self, dtype: Any) -> "Tensor":
+        return apply(elementwise.cast, self, dtype)
 
     def _identity(self) -> object:
         return self._tensor
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, op.name={self.op.name})"
+
+
+TensorLike: TypeAlias = Tensor | scalars.PrimExpr | float
 
 
 class TensorSlice(Node):
@@ -125,7 +102,7 @@ class TensorSlice(Node):
         self.tensor, self.indices, self.dtype = tensor, indices, tensor.dtype
 
     def __getitem__(self, indices: Any) -> Any:
-        return self.tensor[(*self.indices, *_items(indices))]
+        return self.tensor[(*self.indices, *items_of(indices))]
 
 
 class Operation(Node):
@@ -174,7 +151,7 @@ def tensors_of(result: Any) -> Any:
 
 
 def _sizes(shape: Any) -> list[Any]:
-    return [scalars.to_size(size) for size in _items(shape)]
+    return [scalars.to_size(size) for size in items_of(shape)]
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
@@ -194,7 +171,7 @@ def compute(
     @functools.wraps(fcompute)
     def element(*axes: te.Axis) -> list[Any]:
         result = fcompute(*(scalars.Var(axis.name, value=axis) for axis in axes))
-        body.extend(x if isinstance(x, intrinsics.Reduce) else scalars.as_scalar(x) for x in _items(result))
+        body.extend(x if isinstance(x, intrinsics.Reduce) else scalars.as_scalar(x) for x in items_of(result))
         return [x._value if isinstance(x, intrinsics.Reduce) else x._as(x.dtype) for x in body]
 
     result = tensors_of(te.compute(_sizes(shape), element, name))
@@ -225,3 +202,59 @@ class tag_scope:  # noqa: N801 - TVM's name.
                 return function(*args, **keywords)
 
         return tagged
+
+
+# ---- Relay's operators on tensors, which a tensor's arithmetic and TOPI are made of ----
+
+
+def _replaced(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    if isinstance(value, list | tuple | Array):
+        return [_replaced(item, change) for item in value]
+    return change(value) if isinstance(value, Tensor) else value
+
+
+def apply(operator: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Gives a tensor, or a list of them."""
+    tensors: list[Tensor] = []
+    _replaced([args, list(keywords.values())], tensors.append)
+
+    def formula(*params: Any) -> Any:
+        pending = iter(params)
+        given, named = _replaced([args, list(keywords.values())], lambda _: view(next(pending)))
+        return node_of(operator(*given, **dict(zip(keywords, named, strict=True))))
+
+    name = "T_" + getattr(operator, "key", "topi").rpartition(".")[2]
+    result = tensors_of(te.call(formula, *(tensor._tensor for tensor in tensors), name=name))
+    return list(result) if isinstance(result, tuple) else result
+
+
+def as_tensor(value: Any, dtype: Any = None) -> Tensor:
+    if isinstance(value, Tensor):
+        return value if dtype in (None, value.dtype) else cast(value, dtype)
+    number = scalars.as_scalar(value)
+    tensor: Tensor = compute((), lambda: number.astype(dtype or number.dtype), "scalar")
+    return tensor
+
+
+def cast(x: Any, dtype: Any, span: Any = None) -> Any:
+    return apply(elementwise.cast, x, dtype) if isinstance(x, Tensor) else intrinsics.cast(x, dtype)
+
+
+def binary(operator: Callable[..., Any], on_scalars: Callable[..., Any]) -> Callable[..., Any]:
+    """Either operand may be a scalar, and dtypes mix as they do among scalars."""
+
+    def call(lhs: Any, rhs: Any) -> Any:
+        if not isinstance(lhs, Tensor) and not isinstance(rhs, Tensor):
+            return scalars.folded(on_scalars(lhs, rhs))
+        dtype = scalars.common_dtype(
+            *(x.dtype if isinstance(x, Tensor) else scalars.as_scalar(x).dtype for x in (lhs, rhs))
+        )
+        return apply(operator, as_tensor(lhs, dtype), as_tensor(rhs, dtype))
+
+    return call
+
+
+add = binary(elementwise.add, scalars.Add)
+subtract = binary(elementwise.subtract, scalars.Sub)
+multiply = binary(elementwise.multiply, scalars.Mul)
+divide = binary(elementwise.divide, scalars.Div)

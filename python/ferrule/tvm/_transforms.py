@@ -123,13 +123,27 @@ def _left_to_building(name: str) -> Callable[..., Pass]:
     return lambda *_args, **_options: _pass(name, 0, _infer)
 
 
-_DONE_BY_BUILDING = """
-AlterOpLayout AnnotateTIROpPattern BackwardFoldScaleAxis CanonicalizeBindings CanonicalizeCast
-CanonicalizeOps ConvertLayout DynamicToStatic FoldExplicitPadding FoldScaleAxis
-ForwardFoldScaleAxis FuseOps FuseTIR Inline LambdaLift Legalize PartialEvaluate SimplifyExpr
-SimplifyInference ToBasicBlockNormalForm ToNonDataflow
-"""
-globals().update({name: _left_to_building(name) for name in _DONE_BY_BUILDING.split()})
+AlterOpLayout = _left_to_building("AlterOpLayout")
+AnnotateTIROpPattern = _left_to_building("AnnotateTIROpPattern")
+BackwardFoldScaleAxis = _left_to_building("BackwardFoldScaleAxis")
+CanonicalizeBindings = _left_to_building("CanonicalizeBindings")
+CanonicalizeCast = _left_to_building("CanonicalizeCast")
+CanonicalizeOps = _left_to_building("CanonicalizeOps")
+ConvertLayout = _left_to_building("ConvertLayout")
+DynamicToStatic = _left_to_building("DynamicToStatic")
+FoldExplicitPadding = _left_to_building("FoldExplicitPadding")
+FoldScaleAxis = _left_to_building("FoldScaleAxis")
+ForwardFoldScaleAxis = _left_to_building("ForwardFoldScaleAxis")
+FuseOps = _left_to_building("FuseOps")
+FuseTIR = _left_to_building("FuseTIR")
+Inline = _left_to_building("Inline")
+LambdaLift = _left_to_building("LambdaLift")
+Legalize = _left_to_building("Legalize")
+PartialEvaluate = _left_to_building("PartialEvaluate")
+SimplifyExpr = _left_to_building("SimplifyExpr")
+SimplifyInference = _left_to_building("SimplifyInference")
+ToBasicBlockNormalForm = _left_to_building("ToBasicBlockNormalForm")
+ToNonDataflow = _left_to_building("ToNonDataflow")
 
 
 def get_pipeline(name: str = "zero", **_options: Any) -> Pass:

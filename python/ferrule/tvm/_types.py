@@ -2,15 +2,15 @@
 
 import enum
 import functools
-import zlib
-from typing import Any, ClassVar
+from typing import Any
 
 from ferrule import ir
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, Attrs, DataType, Node, as_array
+from ferrule.tvm._base import DataType
+from ferrule.tvm._containers import Array, Attrs, as_array
 from ferrule.tvm._functions import EnvFunc
-from ferrule.tvm._views import View, part, plain, unwrapper, view
+from ferrule.tvm._views import View, part, plain, unwrapper
 
 
 class Kind(enum.IntEnum):
@@ -35,7 +35,7 @@ def _optional(type: Any) -> Any:
     return None if type is None else node_of_type(type)
 
 
-def _nodes(types: Array) -> list[Any]:
+def nodes_of(types: Array) -> list[Any]:
     return [node_of_type(type) for type in types]
 
 
@@ -74,7 +74,7 @@ class TupleType(Type, of=ir.TupleType):
 
     def __init__(self, fields: Any, span: Any = None) -> None:
         fields = as_array(fields)
-        self._hold(ir.TupleType(_nodes(fields)), fields=fields, span=span)
+        self._hold(ir.TupleType(nodes_of(fields)), fields=fields, span=span)
 
 
 class RefType(Type, of=ir.RefType):
@@ -92,7 +92,7 @@ class FuncType(Type, of=ir.FuncType):
         self, arg_types: Any, ret_type: Any, type_params: Any = None, type_constraints: Any = None
     ) -> None:
         args, params, constraints = as_array(arg_types), as_array(type_params), as_array(type_constraints)
-        node = ir.FuncType(_nodes(args), _optional(ret_type), _nodes(params), _nodes(constraints))
+        node = ir.FuncType(nodes_of(args), _optional(ret_type), nodes_of(params), nodes_of(constraints))
         self._hold(node, arg_types=args, ret_type=ret_type, type_params=params, type_constraints=constraints)
 
 
@@ -128,7 +128,7 @@ class TypeRelation(Type, of=ir.TypeRelation):
     def __init__(self, func: Any, args: Any, num_inputs: int, attrs: Attrs | None) -> None:
         args, name = as_array(args), None if func is None else func.name.removeprefix(EnvFunc.RELATIONS)
         self._hold(
-            ir.TypeRelation(name, _nodes(args), num_inputs, None if attrs is None else attrs._values),
+            ir.TypeRelation(name, nodes_of(args), num_inputs, None if attrs is None else attrs._values),
             args=args,
         )
 
@@ -158,7 +158,7 @@ class TypeCall(Type, of=ir.DataType):
     def __init__(self, func: Any, args: Any) -> None:
         args = as_array(args)
         self._hold(
-            ir.DataType(func.name_hint if isinstance(func, GlobalTypeVar | TypeVar) else "", _nodes(args)),
+            ir.DataType(func.name_hint if isinstance(func, GlobalTypeVar | TypeVar) else "", nodes_of(args)),
             func=func,
             args=args,
         )
@@ -166,61 +166,6 @@ class TypeCall(Type, of=ir.DataType):
     @functools.cached_property
     def func(self) -> GlobalTypeVar:
         return GlobalTypeVar(self._node.name)
-
-
-class TypeData(Node):
-    def __init__(self, header: GlobalTypeVar, type_vars: Any, constructors: Any) -> None:
-        self.header, self.type_vars, self.constructors = header, as_array(type_vars), as_array(constructors)
-        fields = {constructor.name_hint: _nodes(constructor.inputs) for constructor in self.constructors}
-        if len(fields) != len(self.constructors):
-            raise InvalidValueError(f"two constructors of {header.name_hint} have one name")
-        self._node = ir.TypeDef(fields, _nodes(self.type_vars))
-        for index, constructor in enumerate(self.constructors):
-            constructor._join(self, index)
-
-    def __repr__(self) -> str:
-        return f"type {self.header.name_hint} {self._node!r}"
-
-
-class Constructor(Node):
-    """The core knows it by its name. That, or its tag, finds the last one that was made."""
-
-    _known: ClassVar[dict[str | int, "Constructor"]] = {}
-
-    def __init__(self, name_hint: str, inputs: Any, belong_to: GlobalTypeVar) -> None:
-        self.name_hint, self.inputs, self.belong_to, self.tag = name_hint, as_array(inputs), belong_to, -1
-        self._known[name_hint] = self
-
-    def _join(self, data: TypeData, index: int) -> None:
-        self._data, self.tag = data, (zlib.crc32(data.header.name_hint.encode()) >> 13 << 12) + index
-        self._known[self.name_hint] = self._known[self.tag] = self
-
-    @classmethod
-    def _find(cls, key: str | int) -> "Constructor":
-        if key not in cls._known:
-            raise InvalidValueError(f"no data type has the constructor {key!r}")
-        return cls._known[key]
-
-    @property
-    def checked_type(self) -> FuncType:
-        return FuncType(self.inputs, self.belong_to(*self._data.type_vars), self._data.type_vars)
-
-    def __call__(self, *args: Any) -> Any:
-        from ferrule.tvm._expressions import Call  # It is written with types.
-
-        return Call(self, args)
-
-    def _identity(self) -> object:
-        return self.belong_to.name_hint, self.name_hint
-
-    def __repr__(self) -> str:
-        return self.name_hint
-
-
-def data_of(name: str, definition: ir.TypeDef) -> TypeData:
-    header = GlobalTypeVar(name)
-    constructors = [Constructor(own, view(fields), header) for own, fields in definition.constructors.items()]
-    return TypeData(header, view(definition.type_params), constructors)
 
 
 def without_size_params(type: ir.Type) -> Any:

@@ -11,9 +11,9 @@ from ferrule import ir
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._arrays import NDArray
-from ferrule.tvm._base import Array, Node
-from ferrule.tvm._expressions import Expr
-from ferrule.tvm._types import Constructor
+from ferrule.tvm._base import Node
+from ferrule.tvm._containers import Array
+from ferrule.tvm._expressions import Constructor, Expr
 
 
 class _Compound(Node):

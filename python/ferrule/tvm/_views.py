@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 from ferrule import ir
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError
-from ferrule.tvm._base import Array, Node
+from ferrule.tvm._base import Node
+from ferrule.tvm._containers import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +73,6 @@ class View(Node):
 
     def __repr__(self) -> str:
         return repr(self._node)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from ferrule.tvm import _json
-
-        return _json.load_json, (_json.save_json(self),)
 
 
 def view(node: Any, scope: Scope = RELAY) -> Any:

@@ -212,24 +212,35 @@ def _adaptive(count: int, combine: str, data: Any, output_size: Any, layout: str
     return _channels_last(data, count, layout, out_layout, apply)
 
 
-def _whole_pools(count: int, combine: str) -> dict[str, Any]:
+def _adaptive_pool(count: int, combine: str) -> Any:
     def adaptive(
         data: Operand, output_size: Any = None, layout: Any = f"NC{SPATIAL[count]}", out_layout: Any = ""
     ) -> Any:
         return _adaptive(count, combine, data, output_size, layout, out_layout)
 
+    return operator(f"nn.adaptive_{combine}_pool{count}d")(adaptive)
+
+
+def _global_pool(count: int, combine: str) -> Any:
     def whole(data: Operand, layout: Any = f"NC{SPATIAL[count]}", out_layout: Any = "") -> Any:
         return _adaptive(count, combine, data, 1, layout, out_layout)
 
-    pools: dict[str, Any] = {
-        f"adaptive_{combine}_pool{count}d": adaptive,
-        f"global_{combine}_pool{count}d": whole,
-    }
-    return {name: operator(f"nn.{name}")(translate) for name, translate in pools.items()}
+    return operator(f"nn.global_{combine}_pool{count}d")(whole)
 
 
-for _count in (1, 2, 3):
-    globals().update(_whole_pools(_count, "max") | _whole_pools(_count, "avg"))
+adaptive_max_pool1d = _adaptive_pool(1, "max")
+adaptive_max_pool2d = _adaptive_pool(2, "max")
+adaptive_max_pool3d = _adaptive_pool(3, "max")
+adaptive_avg_pool1d = _adaptive_pool(1, "avg")
+adaptive_avg_pool2d = _adaptive_pool(2, "avg")
+adaptive_avg_pool3d = _adaptive_pool(3, "avg")
+global_max_pool1d = _global_pool(1, "max")
+global_max_pool2d = _global_pool(2, "max")
+global_max_pool3d = _global_pool(3, "max")
+global_avg_pool1d = _global_pool(1, "avg")
+global_avg_pool2d = _global_pool(2, "avg")
+global_avg_pool3d = _global_pool(3, "avg")
+
 
 # ---- Resizing ----
 

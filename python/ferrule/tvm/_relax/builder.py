@@ -13,7 +13,8 @@ from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.te import _operators as te_operators
 from ferrule.tvm import _expressions as relay
-from ferrule.tvm._base import Array, Node, in_relax
+from ferrule.tvm._base import Node, in_relax
+from ferrule.tvm._containers import Array
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._relax import expressions as relax
 from ferrule.tvm._tensors import Tensor

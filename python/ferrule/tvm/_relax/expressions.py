@@ -6,7 +6,8 @@ from typing import Any
 from ferrule import ir
 from ferrule.tvm import _expressions as relay
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, Node, as_array
+from ferrule.tvm._base import Node
+from ferrule.tvm._containers import Array, as_array
 from ferrule.tvm._relax.types import ShapeExpr
 from ferrule.tvm._types import node_of_type
 from ferrule.tvm._views import RELAX, plain, view
@@ -89,6 +90,9 @@ class SeqExpr(relay.Expr, of=ir.Let, relax=True):
     @functools.cached_property
     def body(self) -> Any:
         return view(self._node.body, self._scope)
+
+    def _relax_type(self) -> Any:
+        return super()._relax_type() if self._node.bindings else self.body.ty
 
 
 class Function(relay.Function, of=ir.Function, relax=True):

@@ -219,7 +219,7 @@ def attention(
 # ---- Windows ----
 
 
-def _convolutions(count: int) -> dict[str, Any]:
+def _conv(count: int) -> Any:
     axes = windows.SPATIAL[count]
 
     def conv(
@@ -235,6 +235,12 @@ def _convolutions(count: int) -> dict[str, Any]:
         out_dtype: Any = None,
     ) -> Any:
         return windows._convolve(count, **common.arguments(locals()))
+
+    return operator(f"relax.nn.conv{count}d", dtypes=2)(conv)
+
+
+def _conv_transpose(count: int) -> Any:
+    axes = windows.SPATIAL[count]
 
     def conv_transpose(
         data: Operand,
@@ -255,8 +261,7 @@ def _convolutions(count: int) -> dict[str, Any]:
             raise InvalidValueError(f"the output_padding {output_padding} must be less than the strides")
         return result
 
-    made: dict[str, Any] = {f"conv{count}d": conv, f"conv{count}d_transpose": conv_transpose}
-    return {name: operator(f"relax.nn.{name}", dtypes=2)(translate) for name, translate in made.items()}
+    return operator(f"relax.nn.conv{count}d_transpose", dtypes=2)(conv_transpose)
 
 
 def _pool(count: int, combine: str) -> Any:
@@ -288,10 +293,11 @@ def _adaptive_pool(count: int) -> Any:
     return operator(f"relax.nn.adaptive_avg_pool{count}d")(translate)
 
 
-for _count in (1, 2, 3):
-    globals().update(_convolutions(_count))
-    globals().update({f"{combine}_pool{_count}d": _pool(_count, combine) for combine in ("max", "avg")})
-    globals()[f"adaptive_avg_pool{_count}d"] = _adaptive_pool(_count)
+conv1d, conv2d, conv3d = map(_conv, (1, 2, 3))
+conv1d_transpose, conv2d_transpose, conv3d_transpose = map(_conv_transpose, (1, 2, 3))
+max_pool1d, max_pool2d, max_pool3d = (_pool(count, "max") for count in (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = (_pool(count, "avg") for count in (1, 2, 3))
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_pool, (1, 2, 3))
 
 
 @operator("relax.image.resize2d")

@@ -18,16 +18,16 @@ from ferrule.tvm._views import RELAX, view
 # ---- Element-wise ----
 
 
-def _unary(name: str, formula: Callable[..., Any]) -> Any:
+def _unary(name: str) -> Any:
     def translate(x: Operand) -> Any:
-        return formula(x)
+        return _UNARY[name](x)
 
     return operator(f"relax.{name}")(translate)
 
 
-def _binary(name: str, formula: Callable[..., Any]) -> Any:
+def _binary(name: str) -> Any:
     def translate(x1: Operand, x2: Operand) -> Any:
-        return formula(x1, x2)
+        return _BINARY[name](x1, x2)
 
     return operator(f"relax.{name}", dtypes=2, aligned=True, looks_through=True)(translate)
 
@@ -37,8 +37,73 @@ _UNARY = elementwise.UNARY | {
     "round": lambda x: ops.round(x) if common.is_float(x) else x,
 }
 _BINARY = elementwise.BINARY | {"atan2": ops.atan2, "log_add_exp": ops.logaddexp}
-globals().update({name: _unary(name, formula) for name, formula in _UNARY.items()})
-globals().update({name: _binary(name, formula) for name, formula in _BINARY.items()})
+
+abs = _unary("abs")
+acos = _unary("acos")
+acosh = _unary("acosh")
+asin = _unary("asin")
+asinh = _unary("asinh")
+atan = _unary("atan")
+atanh = _unary("atanh")
+cos = _unary("cos")
+cosh = _unary("cosh")
+erf = _unary("erf")
+exp = _unary("exp")
+isfinite = _unary("isfinite")
+isinf = _unary("isinf")
+isnan = _unary("isnan")
+log = _unary("log")
+log2 = _unary("log2")
+log10 = _unary("log10")
+rsqrt = _unary("rsqrt")
+sigmoid = _unary("sigmoid")
+sign = _unary("sign")
+sin = _unary("sin")
+sinh = _unary("sinh")
+sqrt = _unary("sqrt")
+tan = _unary("tan")
+tanh = _unary("tanh")
+negative = _unary("negative")
+floor = _unary("floor")
+ceil = _unary("ceil")
+trunc = _unary("trunc")
+round = _unary("round")
+logical_not = _unary("logical_not")
+bitwise_not = _unary("bitwise_not")
+copy = _unary("copy")
+fast_exp = _unary("fast_exp")
+fast_erf = _unary("fast_erf")
+fast_tanh = _unary("fast_tanh")
+square = _unary("square")
+
+add = _binary("add")
+subtract = _binary("subtract")
+multiply = _binary("multiply")
+divide = _binary("divide")
+floor_divide = _binary("floor_divide")
+trunc_divide = _binary("trunc_divide")
+mod = _binary("mod")
+trunc_mod = _binary("trunc_mod")
+floor_mod = _binary("floor_mod")
+power = _binary("power")
+maximum = _binary("maximum")
+minimum = _binary("minimum")
+equal = _binary("equal")
+not_equal = _binary("not_equal")
+less = _binary("less")
+less_equal = _binary("less_equal")
+greater = _binary("greater")
+greater_equal = _binary("greater_equal")
+logical_and = _binary("logical_and")
+logical_or = _binary("logical_or")
+logical_xor = _binary("logical_xor")
+bitwise_and = _binary("bitwise_and")
+bitwise_or = _binary("bitwise_or")
+bitwise_xor = _binary("bitwise_xor")
+left_shift = _binary("left_shift")
+right_shift = _binary("right_shift")
+atan2 = _binary("atan2")
+log_add_exp = _binary("log_add_exp")
 
 
 @operator("relax.clip", sizes=1)

@@ -6,7 +6,8 @@ from typing import Any
 from ferrule import ir
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, DataType, Node, as_array
+from ferrule.tvm._base import DataType, Node
+from ferrule.tvm._containers import Array, as_array
 from ferrule.tvm._expressions import Expr
 from ferrule.tvm._targets import Target
 from ferrule.tvm._types import Type, node_of_type

@@ -13,11 +13,7 @@ An operator's options say what. The first three choose operands, by a count from
 from typing import Any
 
 from ferrule import ir
-from ferrule._errors import InvalidTypeError, OutOfRangeError
-from ferrule.tvm import _expressions as relay
-from ferrule.tvm._relax import expressions
-from ferrule.tvm._types import TupleType, without_size_params
-from ferrule.tvm._views import RELAX, view
+from ferrule._errors import InvalidTypeError
 
 
 def _unclamped(size: Any) -> Any:
@@ -61,11 +57,9 @@ def _shown(result: Any, operands: list[Any], options: dict[str, Any], attrs: dic
     return ir.TensorType(shape, dtype, rank=rank, device=result.device)
 
 
-def _type_of_op_call(call: Any) -> Any:
-    node, options = call._node, call.op._operator.options
-    operands = [operand.ty for operand in call._operands]
+def type_of_call(node: ir.OpCall, operands: list[Any], options: dict[str, Any]) -> Any:
     if any(type is None or isinstance(type._node, ir.TypeVar) for type in operands):
-        raise InvalidTypeError(f"{call.op.name}: each operand must be known to be a tensor")
+        raise InvalidTypeError(f"{node.op}: each operand must be known to be a tensor")
     holders = {x for type in operands for x in ir.walk(type._node, ir.Var) if x.type.dims is not None}
     looks_through = options.get("looks_through")
     twins = {x: ir.Var(x.name, ir.ShapeType(rank=x.type.rank)) for x in holders if not looks_through}
@@ -74,29 +68,3 @@ def _type_of_op_call(call: Any) -> Any:
     result = _shown(inferred, given, options, node.attrs)
     result = options["shown"](result, given, node.attrs) if "shown" in options else result
     return ir.substitute(result, {twin: var for var, twin in twins.items()})
-
-
-def type_of(expr: Any) -> Any:
-    if isinstance(expr, relay.Var):
-        return (
-            view(expr._node.type, RELAX)
-            if expr._node.type is not None or expr._scope.name is None
-            else _inferred(expr)
-        )
-    if isinstance(expr, relay.Tuple):
-        return view(TupleType([field.ty for field in expr.fields])._node, RELAX)
-    if isinstance(expr, relay.TupleGetItem):
-        if not isinstance(whole := expr.tuple_value.ty, TupleType):
-            raise InvalidTypeError(f"expected a tuple, but got {whole}")
-        if not 0 <= expr.index < len(whole.fields):
-            raise OutOfRangeError(f"a tuple of {len(whole.fields)} has no item {expr.index}")
-        return whole.fields[expr.index]
-    if isinstance(expr, expressions.SeqExpr) and not expr._node.bindings:
-        return expr.body.ty
-    if isinstance(expr._node, ir.OpCall) and expr._node.op.startswith("relax."):
-        return view(_type_of_op_call(expr), RELAX)
-    return _inferred(expr)
-
-
-def _inferred(expr: Any) -> Any:
-    return view(without_size_params(expr._scope.type_of(expr._node)), RELAX)

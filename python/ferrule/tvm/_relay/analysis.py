@@ -7,8 +7,8 @@ from typing import Any
 from ferrule import ir
 from ferrule._errors import InvalidTypeError
 from ferrule.tvm import _types as types
-from ferrule.tvm._base import Array
-from ferrule.tvm._expressions import Op, as_expr, node_of
+from ferrule.tvm._containers import Array
+from ferrule.tvm._expressions import Op, TypeData, as_expr, node_of
 from ferrule.tvm._json import structural_equal
 from ferrule.tvm._views import view
 
@@ -33,12 +33,12 @@ def assert_graph_equal(lhs: Any, rhs: Any) -> None:
 def check_kind(t: Any, mod: Any = None) -> types.Kind:
     if isinstance(t, types.GlobalTypeVar):
         return types.Kind(t.kind)
-    if isinstance(t, types.TypeCall | types.TypeData):
+    if isinstance(t, types.TypeCall | TypeData):
         handle = t.func if isinstance(t, types.TypeCall) else t.header
         if not isinstance(handle, types.GlobalTypeVar) or handle.kind != types.Kind.AdtHandle:
             raise InvalidTypeError(f"{handle} does not stand for a data type")
     kind = ir.check_kind(t._node, None if mod is None else mod._node)
-    return types.Kind.TypeData if isinstance(t, types.TypeData) else types.Kind[kind]
+    return types.Kind.TypeData if isinstance(t, TypeData) else types.Kind[kind]
 
 
 def _variables(root: Any, kind: type[ir.Node], free: bool, bound: bool) -> Array:

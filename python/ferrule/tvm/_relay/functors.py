@@ -7,7 +7,7 @@ from ferrule._arguments import type_name
 from ferrule._errors import UnsupportedError
 from ferrule.tvm import _expressions as e
 from ferrule.tvm import _patterns as p
-from ferrule.tvm._types import Constructor
+from ferrule.tvm._expressions import Constructor
 from ferrule.tvm._views import view
 
 _METHODS: dict[type, str] = {

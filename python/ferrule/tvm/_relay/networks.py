@@ -63,7 +63,7 @@ def _block(x: Any, name: str, channels: int, size: int, stride: int = 1, groups:
 
 
 def _classified(x: Any, classes: int) -> Workload:
-    features = layers.batch_flatten(vars(windows)["global_avg_pool2d"](x))
+    features = layers.batch_flatten(windows.global_avg_pool2d(x))
     return create_workload(layers.softmax(dense_add_bias(features, units=classes, name="fc1")))
 
 

@@ -8,72 +8,84 @@ from typing import Any
 from ferrule._arguments import as_list
 from ferrule.tvm import _intrinsics as intrinsics
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Array, in_relax
-from ferrule.tvm._namespaces import refuse
+from ferrule.tvm._base import in_relax
+from ferrule.tvm._containers import Array
 from ferrule.tvm._ops import elementwise, indexing, layers, reductions, shapes
+from ferrule.tvm._refusals import refuse
 from ferrule.tvm._relax import ops as relax_ops
-from ferrule.tvm._tensors import Tensor, compute
-from ferrule.tvm._topi.common import apply, renamed
+from ferrule.tvm._tensors import Tensor, add, apply, as_tensor, binary, compute
+from ferrule.tvm._topi.common import renamed
 
+floor_divide = binary(elementwise.floor_divide, scalars.FloorDiv)
+mod = binary(elementwise.mod, scalars.Mod)
+floor_mod = binary(elementwise.floor_mod, scalars.FloorMod)
+maximum = binary(elementwise.maximum, scalars.Max)
+minimum = binary(elementwise.minimum, scalars.Min)
+equal = binary(elementwise.equal, scalars.EQ)
+not_equal = binary(elementwise.not_equal, scalars.NE)
+less = binary(elementwise.less, scalars.LT)
+less_equal = binary(elementwise.less_equal, scalars.LE)
+greater = binary(elementwise.greater, scalars.GT)
+greater_equal = binary(elementwise.greater_equal, scalars.GE)
+logical_and = binary(elementwise.logical_and, scalars.And)
+logical_or = binary(elementwise.logical_or, scalars.Or)
+logical_xor = binary(elementwise.logical_xor, scalars.Xor)
+bitwise_and = binary(elementwise.bitwise_and, scalars.And)
+bitwise_or = binary(elementwise.bitwise_or, scalars.Or)
+bitwise_xor = binary(elementwise.bitwise_xor, scalars.Xor)
+left_shift = binary(elementwise.left_shift, scalars.ShiftLeft)
+right_shift = binary(elementwise.right_shift, scalars.ShiftRight)
+power = binary(elementwise.power, intrinsics.power)
 
-def _as_tensor(value: Any, dtype: Any = None) -> Tensor:
-    if isinstance(value, Tensor):
-        return value if dtype in (None, value.dtype) else cast(value, dtype)
-    number = scalars.as_scalar(value)
-    tensor: Tensor = compute((), lambda: number.astype(dtype or number.dtype), "scalar")
-    return tensor
-
-
-_ON_SCALARS = {"add": scalars.Add, "subtract": scalars.Sub, "multiply": scalars.Mul, "divide": scalars.Div}
-_ON_SCALARS |= {"floor_divide": scalars.FloorDiv, "mod": scalars.Mod, "floor_mod": scalars.FloorMod}
-_ON_SCALARS |= {"maximum": scalars.Max, "minimum": scalars.Min, "equal": scalars.EQ, "not_equal": scalars.NE}
-_ON_SCALARS |= {
-    "less": scalars.LT,
-    "less_equal": scalars.LE,
-    "greater": scalars.GT,
-    "greater_equal": scalars.GE,
-}
-_ON_SCALARS |= {"logical_and": scalars.And, "logical_or": scalars.Or, "logical_xor": scalars.Xor}
-_ON_SCALARS |= {"bitwise_and": scalars.And, "bitwise_or": scalars.Or, "bitwise_xor": scalars.Xor}
-_ON_SCALARS |= {"left_shift": scalars.ShiftLeft, "right_shift": scalars.ShiftRight, "power": intrinsics.power}
-
-
-def _binary(name: str) -> Callable[..., Any]:
-    """Either operand may be a scalar, and dtypes mix as they do among scalars."""
-
-    def call(lhs: Any, rhs: Any) -> Any:
-        if not isinstance(lhs, Tensor) and not isinstance(rhs, Tensor):
-            return scalars.folded(_ON_SCALARS[name](lhs, rhs))
-        dtype = scalars.common_dtype(
-            *(x.dtype if isinstance(x, Tensor) else scalars.as_scalar(x).dtype for x in (lhs, rhs))
-        )
-        return apply(vars(elementwise)[name], _as_tensor(lhs, dtype), _as_tensor(rhs, dtype))
-
-    return call
-
-
-globals().update({name: _binary(name) for name in _ON_SCALARS})
-globals().update(
-    {name: renamed(vars(elementwise)[name], "x") for name in elementwise.UNARY if name != "round"}
-)
-identity, reinterpret = renamed(vars(elementwise)["copy"], "x"), renamed(elementwise.reinterpret, "x")
+abs = renamed(elementwise.abs, "x")
+acos = renamed(elementwise.acos, "x")
+acosh = renamed(elementwise.acosh, "x")
+asin = renamed(elementwise.asin, "x")
+asinh = renamed(elementwise.asinh, "x")
+atan = renamed(elementwise.atan, "x")
+atanh = renamed(elementwise.atanh, "x")
+cos = renamed(elementwise.cos, "x")
+cosh = renamed(elementwise.cosh, "x")
+erf = renamed(elementwise.erf, "x")
+exp = renamed(elementwise.exp, "x")
+isfinite = renamed(elementwise.isfinite, "x")
+isinf = renamed(elementwise.isinf, "x")
+isnan = renamed(elementwise.isnan, "x")
+log = renamed(elementwise.log, "x")
+log2 = renamed(elementwise.log2, "x")
+log10 = renamed(elementwise.log10, "x")
+rsqrt = renamed(elementwise.rsqrt, "x")
+sigmoid = renamed(elementwise.sigmoid, "x")
+sign = renamed(elementwise.sign, "x")
+sin = renamed(elementwise.sin, "x")
+sinh = renamed(elementwise.sinh, "x")
+sqrt = renamed(elementwise.sqrt, "x")
+tan = renamed(elementwise.tan, "x")
+tanh = renamed(elementwise.tanh, "x")
+negative = renamed(elementwise.negative, "x")
+floor = renamed(elementwise.floor, "x")
+ceil = renamed(elementwise.ceil, "x")
+trunc = renamed(elementwise.trunc, "x")
+logical_not = renamed(elementwise.logical_not, "x")
+bitwise_not = renamed(elementwise.bitwise_not, "x")
+copy = renamed(elementwise.copy, "x")
+fast_exp = renamed(elementwise.fast_exp, "x")
+fast_erf = renamed(elementwise.fast_erf, "x")
+fast_tanh = renamed(elementwise.fast_tanh, "x")
+identity, reinterpret = renamed(elementwise.copy, "x"), renamed(elementwise.reinterpret, "x")
 where = renamed(elementwise.where)
 
 
 def round(x: Tensor) -> Any:
-    return apply(vars(relax_ops if in_relax.get() else elementwise)["round"], x)
-
-
-def cast(x: Any, dtype: Any, span: Any = None) -> Any:
-    return apply(elementwise.cast, x, dtype) if isinstance(x, Tensor) else intrinsics.cast(x, dtype)
+    return apply(relax_ops.round if in_relax.get() else elementwise.round, x)
 
 
 def clip(x: Tensor, a_min: Any, a_max: Any) -> Any:
-    return _binary("maximum")(_binary("minimum")(x, _as_tensor(a_max, x.dtype)), _as_tensor(a_min, x.dtype))
+    return maximum(minimum(x, as_tensor(a_max, x.dtype)), as_tensor(a_min, x.dtype))
 
 
 def elemwise_sum(xs: Any) -> Any:
-    return functools.reduce(_binary("add"), xs)
+    return functools.reduce(add, xs)
 
 
 def full(shape: Any, dtype: Any, fill_value: Any) -> Any:
@@ -153,7 +165,7 @@ def adv_index(data: Tensor, indices: Any) -> Any:
 
 
 def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: int, axis: int, dtype: Any) -> Any:
-    return apply(indexing.one_hot, indices, _as_tensor(on_value), _as_tensor(off_value), depth, axis, dtype)
+    return apply(indexing.one_hot, indices, as_tensor(on_value), as_tensor(off_value), depth, axis, dtype)
 
 
 def expand_like(a: Tensor, shape_like: Tensor, axis: Any) -> Any:

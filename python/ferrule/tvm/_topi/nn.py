@@ -5,9 +5,8 @@ from typing import Any
 from ferrule.tvm._base import in_relax, refuse_options
 from ferrule.tvm._ops import common, layers, shapes, windows
 from ferrule.tvm._relax import nn as relax_nn
-from ferrule.tvm._tensors import Tensor
-from ferrule.tvm._topi.common import apply, renamed
-from ferrule.tvm._topi.math import _as_tensor
+from ferrule.tvm._tensors import Tensor, apply, as_tensor
+from ferrule.tvm._topi.common import renamed
 
 # ruff: noqa: N803 - These are TVM's names.
 
@@ -61,7 +60,7 @@ def _resize2d(
 
 
 def _with_bias(product: Any, bias: Tensor | None) -> Any:
-    return product if bias is None else product + _as_tensor(bias, product.dtype)
+    return product if bias is None else product + as_tensor(bias, product.dtype)
 
 
 def dense(data: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: Any = None) -> Any:
@@ -265,7 +264,7 @@ def pool(
 
 def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Any:
     operator = common.choice(
-        "pool_type", pool_type, **{x: vars(windows)[f"adaptive_{x}_pool2d"] for x in ("max", "avg")}
+        "pool_type", pool_type, max=windows.adaptive_max_pool2d, avg=windows.adaptive_avg_pool2d
     )
     return apply(operator, data, output_size, layout)
 

@@ -1,0 +1,13 @@
+"""The values of the virtual machine."""
+
+from ferrule.tvm import _namespaces
+from ferrule.tvm._arrays import NDArray as Tensor
+from ferrule.tvm._containers import String
+from ferrule.tvm._values import ADT, ShapeTuple, tuple_object
+from ferrule.tvm._values import ADT as Datatype
+
+# ruff: noqa: N811 - These are TVM's names.
+
+__all__ = ["ADT", "Datatype", "ShapeTuple", "String", "Tensor", "tuple_object"]
+
+_namespaces.refuse_other_names(__name__)

@@ -1,0 +1,9 @@
+"""Resizing."""
+
+from ferrule.tvm import _namespaces
+from ferrule.tvm._topi.nn import _resize as resize
+from ferrule.tvm._topi.nn import _resize2d as resize2d
+
+__all__ = ["resize", "resize2d"]
+
+_namespaces.refuse_other_names(__name__)
