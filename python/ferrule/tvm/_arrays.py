@@ -2,9 +2,10 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from numpy.typing import NDArray as HostArray
 
 from ferrule import DeviceArray
@@ -14,14 +15,18 @@ from ferrule._errors import FormatError, InvalidTypeError, InvalidValueError, Un
 from ferrule.tvm._base import DataType, Node
 from ferrule.tvm._devices import Device
 
+Params: TypeAlias = Mapping[str, ArrayLike]
+
 
 class NDArray(Node):
     """It shares the memory of the array that it is made from."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: ArrayLike) -> None:
         if isinstance(data, NDArray):
             data = data._array
-        self._array: Any = data if isinstance(data, DeviceArray) else np.asarray(data, order="C")
+        self._array: HostArray[Any] | DeviceArray = (
+            data if isinstance(data, DeviceArray) else np.asarray(data, order="C")
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -51,7 +56,7 @@ class NDArray(Node):
 
     asnumpy = numpy
 
-    def copyfrom(self, source_array: Any) -> Self:
+    def copyfrom(self, source_array: ArrayLike) -> Self:
         """It writes in place, so every handle to the array sees the new values."""
         source = converted(source_array, self._array.dtype)
         if source.shape != self.shape:
@@ -63,18 +68,18 @@ class NDArray(Node):
             self._array[...] = source
         return self
 
-    def copyto(self, target: Any, mem_scope: Any = None) -> "NDArray":
+    def copyto(self, target: "NDArray | Device", mem_scope: str | None = None) -> "NDArray":
         return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: slice, value: ArrayLike) -> None:
         if index != slice(None):
             raise InvalidValueError("only the whole of an array can be set, with [:]")
         self.copyfrom(value)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray[Any]:
         return np.array(self._array, dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: Any) -> object:
         if isinstance(self._array, DeviceArray) and not options.get("copy"):
             raise UnsupportedError(f"an array on {self.device} cannot share its memory; numpy() copies it")
         return np.asarray(self._array).__dlpack__(**options)
@@ -86,7 +91,7 @@ class NDArray(Node):
         return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
 
 
-def converted(value: Any, dtype: Any) -> Any:
+def converted(value: ArrayLike, dtype: np.dtype[Any]) -> HostArray[Any] | DeviceArray:
     """As an array of that dtype, which may be the same memory. TVM passes bfloat16's bits as uint16."""
     given = value._array if isinstance(value, NDArray) else value
     if given is None:
@@ -98,7 +103,9 @@ def converted(value: Any, dtype: Any) -> Any:
     return np.asarray(given, dtype)
 
 
-def array(arr: Any, device: Any = None, mem_scope: Any = None, *, ctx: Any = None) -> NDArray:
+def array(
+    arr: ArrayLike, device: Device | None = None, mem_scope: str | None = None, *, ctx: Device | None = None
+) -> NDArray:
     place = device or ctx or Device("cpu")
     if place.device_name == "cpu":
         return NDArray(np.array(arr, order="C"))
@@ -106,7 +113,12 @@ def array(arr: Any, device: Any = None, mem_scope: Any = None, *, ctx: Any = Non
 
 
 def empty(
-    shape: Any, dtype: Any = "float32", device: Any = None, mem_scope: Any = None, *, ctx: Any = None
+    shape: SupportsIndex | Sequence[SupportsIndex],
+    dtype: DTypeLike = "float32",
+    device: Device | None = None,
+    mem_scope: str | None = None,
+    *,
+    ctx: Device | None = None,
 ) -> NDArray:
     return array(np.zeros(shape, DataType(dtype).dtype), device or ctx)
 
@@ -129,7 +141,9 @@ def fits(shape: Sequence[int], declared: Sequence[int | str] | None) -> bool:
     )
 
 
-def borrowed(value: Any, dtype: Any, shape: Sequence[int | str] | None, role: str) -> NDArray:
+def borrowed(
+    value: ArrayLike, dtype: DTypeLike | None, shape: Sequence[int | str] | None, role: str
+) -> NDArray:
     """The same memory, which must already have that dtype and shape."""
     shared = from_dlpack(value)
     if (dtype is not None and shared.dtype != DataType(dtype)) or not fits(shared.shape, shape):
@@ -140,7 +154,7 @@ def borrowed(value: Any, dtype: Any, shape: Sequence[int | str] | None, role: st
     return shared
 
 
-def save_param_dict(params: Mapping[str, Any]) -> bytearray:
+def save_param_dict(params: Params) -> bytearray:
     """The bytes of an `.npz` file."""
     file = io.BytesIO()
     np.savez(file, *map(np.asarray, params.values()), names=np.array(list(params), str))

@@ -6,17 +6,18 @@ from ferrule import te
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _intrinsics as intrinsics
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import Node
+from ferrule.tvm._base import Node, Span
 from ferrule.tvm._containers import items_of
+from ferrule.tvm._scalars import ScalarLike, ShapeLike, SizeLike
 
 
 class Range(Node):
-    def __init__(self, begin: Any, end: Any = None, span: Any = None) -> None:
+    def __init__(self, begin: ScalarLike, end: ScalarLike | None = None, span: Span | None = None) -> None:
         self.min, last = map(scalars.as_scalar, (0, begin) if end is None else (begin, end))
         self.extent = last if end is None else intrinsics.simplify(last - self.min)
 
     @staticmethod
-    def from_min_extent(min_value: Any, extent: Any, span: Any = None) -> "Range":
+    def from_min_extent(min_value: SizeLike, extent: SizeLike, span: Span | None = None) -> "Range":
         return Range(min_value, min_value + extent)
 
     make_by_min_extent = from_min_extent
@@ -38,15 +39,22 @@ class IterVar(scalars.PrimExpr):
         return "axis", hash(self._axis)
 
 
-def reduce_axis(dom: Any, name: str = "rv", thread_tag: str = "", span: Any = None) -> IterVar:
+def reduce_axis(
+    dom: Range | SizeLike | ShapeLike, name: str = "rv", thread_tag: str = "", span: Span | None = None
+) -> IterVar:
     bounds = dom if isinstance(dom, Range) else Range(*items_of(dom))
     start = bounds.min._value
     return IterVar(te.reduce_axis((start, start + bounds.extent._value), name), IterVar.CommReduce, bounds)
 
 
-def thread_axis(dom: Any = None, tag: str = "", name: str = "", span: Any = None) -> IterVar:
+def thread_axis(
+    dom: Range | tuple[SizeLike, SizeLike] | str | None = None,
+    tag: str = "",
+    name: str = "",
+    span: Span | None = None,
+) -> IterVar:
     if isinstance(dom, str):
-        dom, tag = None, dom
+        return thread_axis(None, dom)
     if not tag:
         raise InvalidValueError("a thread axis needs a tag, such as threadIdx.x")
     # A virtual thread is an ordinary loop.

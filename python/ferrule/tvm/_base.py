@@ -1,14 +1,19 @@
 """What all of TVM's objects share."""
 
+import os
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ferrule import _core
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, UnsupportedError
 from ferrule.tvm._refusals import refuse
+
+Attributes: TypeAlias = dict[str, Any]  # Those of an operator's call, by name.
+FilePath: TypeAlias = str | os.PathLike[str]
 
 # Whether a kernel is being written for Relax. TOPI and scalars then follow TVM 0.26, and not 0.19.
 in_relax = ContextVar("in_relax", default=False)
@@ -17,7 +22,7 @@ in_relax = ContextVar("in_relax", default=False)
 class Node:
     """`==` is identity, unless a subclass says otherwise."""
 
-    span: Any = None
+    span: "Span | None" = None
 
     def _identity(self) -> object:
         return id(self)
@@ -38,7 +43,7 @@ class Node:
 
 
 class Span(Node):
-    def __init__(self, source: Any, line: int, *rest: int) -> None:
+    def __init__(self, source: "SourceName | str", line: int, *rest: int) -> None:
         """The rest are a column, or else the last line, the first column and the last."""
         self._fields = (source, line, *rest)
         self.source = self.source_name = source
@@ -57,7 +62,7 @@ class DataType(str):
 
     __slots__ = ()
 
-    def __new__(cls, dtype: Any) -> Self:
+    def __new__(cls, dtype: DTypeLike) -> Self:
         if (known := _core.numpy_dtype({"uint1": "bool"}.get(str(dtype), dtype))) is None:
             raise InvalidTypeError(f"{dtype!r} is not a dtype")
         return super().__new__(cls, known.name)
@@ -75,7 +80,7 @@ class DataType(str):
         return np.dtype(str(self))
 
 
-def refuse_options(where: str, **options: Any) -> None:
+def refuse_options(where: str, **options: object) -> None:
     """For the options of TVM's that Ferrule cannot honour, if any is set."""
     if given := [name for name, value in options.items() if value]:
         raise UnsupportedError(f"{where}: {given[0]} is not offered by Ferrule")

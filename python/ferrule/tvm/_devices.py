@@ -1,6 +1,7 @@
 """Devices."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import ferrule
 from ferrule._arguments import as_list
@@ -26,7 +27,7 @@ _OFFERED = ("cpu", "cuda", "vulkan")
 
 
 class Device(Node):
-    def __init__(self, device_type: Any, device_id: int = 0) -> None:
+    def __init__(self, device_type: str | int, device_id: int = 0) -> None:
         name = next((kind for kind, number in _TYPES.items() if number == device_type), str(device_type))
         name, _, index = name.split()[0].partition(":")
         self.type = _KINDS.get(name, name)
@@ -61,11 +62,15 @@ class Device(Node):
         return f"{self.type}({self.device_id})"
 
 
-def device(dev_type: Any, dev_id: int = 0) -> Device:
+DeviceLike: TypeAlias = Device | str | int
+Devices: TypeAlias = DeviceLike | Sequence[DeviceLike]
+
+
+def device(dev_type: DeviceLike, dev_id: int = 0) -> Device:
     return dev_type if isinstance(dev_type, Device) else Device(dev_type, dev_id)
 
 
-def _device_of(kind: str) -> Any:
+def _device_of(kind: str) -> Callable[..., Device]:
     return lambda dev_id=0: Device(kind, dev_id)
 
 
@@ -78,7 +83,7 @@ opencl, metal, rocm, ext_dev = (
 )
 
 
-def check_devices(devices: Any, wanted: str) -> None:
+def check_devices(devices: Devices | None, wanted: str) -> None:
     """That they are the one that the code is for, with at most the host beside it. None stands for that."""
     given = [] if devices is None else [device(one) for one in as_list(devices)]
     usable = [one for one in given if one.type == "cpu" or one == Device(wanted)]

@@ -2,26 +2,28 @@
 
 import functools
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import ferrule
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm import _expressions as expressions
-from ferrule.tvm._arrays import NDArray, array, borrowed, load_param_dict
+from ferrule.tvm._arrays import NDArray, Params, array, borrowed, load_param_dict
 from ferrule.tvm._base import Node, refuse_options
-from ferrule.tvm._devices import check_devices
+from ferrule.tvm._devices import Device, Devices, check_devices
+from ferrule.tvm._expressions import Constructor
 from ferrule.tvm._libraries import BenchmarkResult, Module, measure, read_module
-from ferrule.tvm._module import IRModule, as_module
-from ferrule.tvm._targets import Target, device_type, ferrule_target
+from ferrule.tvm._module import IRModule, Source, as_module
+from ferrule.tvm._targets import Target, TargetLike, Targets, device_type, ferrule_target
 from ferrule.tvm._transforms import get_pipeline
 from ferrule.tvm._values import from_core, to_core
 from ferrule.tvm._weights import Weights, compile_function, with_params
 
 
-def in_order(model: ferrule.Model, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> list[Any]:
+def in_order(model: ferrule.Model, args: tuple[object, ...], keywords: Mapping[str, object]) -> list[object]:
     names = [port.name for port in model.inputs]
     if len(args) > len(names) or set(keywords) != set(names[len(args) :]):
         given = [f"{len(args)} by position", *map(repr, keywords)]
@@ -29,7 +31,7 @@ def in_order(model: ferrule.Model, args: tuple[Any, ...], keywords: Mapping[str,
     return [*args, *(keywords[name] for name in names[len(args) :])]
 
 
-def _constructors(module: IRModule) -> dict[str, Any]:
+def _constructors(module: IRModule) -> dict[str, Constructor]:
     return {own.name_hint: own for data in module._types.values() for own in data.constructors}
 
 
@@ -38,7 +40,7 @@ def _tags(module: IRModule) -> dict[str, int]:
 
 
 class Executor(Node):
-    def __init__(self, kind: str, mod: Any, target: Any) -> None:
+    def __init__(self, kind: str, mod: Source | None, target: Targets) -> None:
         if kind not in ("debug", "graph", "vm", "aot"):
             raise InvalidValueError(f"there is no executor {kind!r}; there are debug, graph and vm")
         self.mod, self._kind, self._target = (
@@ -47,7 +49,11 @@ class Executor(Node):
             ferrule_target(target),
         )
 
-    def evaluate(self, expr: Any = None, binds: Mapping[Any, Any] | None = None) -> Any:
+    def evaluate(
+        self,
+        expr: expressions.ExprLike | None = None,
+        binds: Mapping[expressions.Var, expressions.Expr | ArrayLike] | None = None,
+    ) -> Any:
         """Gives a callable for a function, and a value for anything else."""
         expr = self.mod.entry_func if expr is None else expressions.as_expr(expr)
         if binds:
@@ -77,7 +83,7 @@ class Executor(Node):
         model, tags = compile_function(module, name, self._target, executor), _tags(module)
         shown = tags if self._kind == "vm" else _constructors(module)
 
-        def call(*args: Any, **keywords: Any) -> Any:
+        def call(*args: object, **keywords: object) -> Any:
             return from_core(
                 model(*(to_core(x, tags, self.evaluate) for x in in_order(model, args, keywords))), shown
             )
@@ -87,14 +93,14 @@ class Executor(Node):
 
 def create_executor(
     kind: str = "debug",
-    mod: Any = None,
-    device: Any = None,
-    target: Any = "llvm",
-    params: Any = None,
+    mod: Source | None = None,
+    device: Devices | None = None,
+    target: Targets = "llvm",
+    params: Params | None = None,
     *,
-    ctx: Any = None,
+    ctx: Devices | None = None,
 ) -> Executor:
-    executor = Executor(kind, with_params(mod, params) if params else mod, target)
+    executor = Executor(kind, with_params(as_module(mod), params) if params else mod, target)
     check_devices(device or ctx, device_type(executor._target))
     return executor
 
@@ -105,7 +111,7 @@ class Executable(Module, kind="vm"):
     _source: tuple[IRModule, str] | None = None
 
     @classmethod
-    def _of(cls, source: Any, target: str, params: Mapping[str, Any] | None) -> Self:
+    def _of(cls, source: Source, target: str, params: Params | None) -> Self:
         module = with_params(source, params)
         executable = cls({}, _tags(module), Weights.of(as_module(source), target, params))
         executable._source, executable.entry_name = (module, target), module._entry
@@ -132,7 +138,7 @@ class Executable(Module, kind="vm"):
     def _device_type(self) -> str:
         return device_type(self._source[1]) if self._source else super()._device_type()
 
-    def _call(self, name: str, /, *args: Any, **keywords: Any) -> Any:
+    def _call(self, name: str, /, *args: object, **keywords: object) -> Any:
         """The keywords may give new values to the parameters that were bound."""
         model = self._model(name)
         if (weights := self._weights) is not None and name == weights.entry:
@@ -143,7 +149,7 @@ class Executable(Module, kind="vm"):
             model(*(to_core(x, self._details) for x in in_order(model, args, keywords))), self._details
         )
 
-    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+    def _functions(self) -> Mapping[str, Callable[..., object]]:
         return {name: functools.partial(self._call, name) for name in self.globals}
 
     @property
@@ -156,7 +162,7 @@ class Executable(Module, kind="vm"):
 
     lib = module = mod
 
-    def jit(self, **_options: Any) -> Self:
+    def jit(self, **_options: object) -> Self:
         return self
 
     def save(self) -> tuple[bytearray, Self]:
@@ -165,27 +171,32 @@ class Executable(Module, kind="vm"):
         return bytearray(file.getvalue()), self
 
     @staticmethod
-    def load_exec(bytecode: bytes | bytearray, lib: Any) -> Module:
+    def load_exec(bytecode: bytes | bytearray, lib: Module) -> Module:
         return read_module(io.BytesIO(bytecode), "the bytecode")
 
     def get_function_params(self, func_name: str) -> list[str]:
         return [port.name for port in self._model(func_name).inputs]
 
 
-def compile(mod: Any, target: Any = None, target_host: Any = None, params: Any = None) -> Executable:
+def compile(
+    mod: Source,
+    target: Targets | None = None,
+    target_host: TargetLike | None = None,
+    params: Params | None = None,
+) -> Executable:
     return Executable._of(mod, ferrule_target(target, target_host), params)
 
 
 def build(
-    mod: Any,
-    target: Any = None,
-    params: Any = None,
-    relax_pipeline: Any = "default",
-    tir_pipeline: Any = "default",
+    mod: Source,
+    target: TargetLike | None = None,
+    params: Params | None = None,
+    relax_pipeline: str | Callable[[IRModule], IRModule] | None = "default",
+    tir_pipeline: object = "default",
     exec_mode: str = "bytecode",
     *,
     system_lib: bool | None = None,
-    pipeline: Any = None,
+    pipeline: str | Callable[[IRModule], IRModule] | None = None,
 ) -> Executable:
     """Relax's. `pipeline` is the older name of `relax_pipeline`. Each `exec_mode` gives the same results."""
     refuse_options("build", tir_pipeline=callable(tir_pipeline), system_lib=system_lib)
@@ -197,15 +208,17 @@ def build(
 
 
 class VMCompiler(Node):
-    _params: Mapping[str, Any] | None = None
+    _params: Params | None = None
 
-    def set_params(self, params: Mapping[str, Any]) -> None:
+    def set_params(self, params: Params) -> None:
         self._params = params
 
     def get_params(self) -> dict[str, NDArray]:
         return {name: array(value) for name, value in (self._params or {}).items()}
 
-    def compile(self, mod: Any, target: Target | str | None = None, target_host: Any = None) -> Executable:
+    def compile(
+        self, mod: Source, target: Target | str | None = None, target_host: TargetLike | None = None
+    ) -> Executable:
         self._executable = compile(mod, target, target_host, self._params)
         return self._executable
 
@@ -225,7 +238,7 @@ def kept(value: Any) -> Any:
     return np.array(value) if hasattr(type(value), "__array__") and not isinstance(value, NDArray) else value
 
 
-def _for_port(value: Any, port: ferrule.Port | None) -> Any:
+def _for_port(value: object, port: ferrule.Port | None) -> object:
     """A numpy array takes the input's dtype, unless that changes a number by more than a float's rounding."""
     if (
         port is None
@@ -240,29 +253,37 @@ def _for_port(value: Any, port: ferrule.Port | None) -> Any:
 
 
 class VirtualMachine(Module):
-    def __init__(self, exe: Any, device: Any = None, memory_cfg: Any = None, profile: bool = False) -> None:
+    def __init__(
+        self,
+        exe: Module,
+        device: Devices | None = None,
+        memory_cfg: str | Mapping[Device, str] | None = None,
+        profile: bool = False,
+    ) -> None:
         """How memory is pooled, and whether a profile could be taken, change no result."""
         if not isinstance(exe, Executable):
             raise InvalidTypeError("a VirtualMachine takes what relay.vm.compile or relax.build gives")
         self._executable, self.module = exe, self
-        self._params: dict[str, Any] = {}
-        self._inputs: dict[str, dict[str, Any]] = {}
+        self._params: dict[str, ArrayLike] = {}
+        self._inputs: dict[str, dict[str, object]] = {}
         self._outputs: dict[str | None, Any] = {}  # None stands for the function that ran last.
         self.init(device)
 
-    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+    def _functions(self) -> Mapping[str, Callable[..., object]]:
         names = ("invoke", "invoke_stateful", "set_input", "set_one_input", "get_input_index")
         return {name: getattr(self, name) for name in names} | {
             name: functools.partial(self._call, name) for name in self._executable.globals
         }
 
-    def init(self, ctx: Any) -> None:
+    def init(self, ctx: Devices | None) -> None:
         check_devices(ctx, self._executable._device_type())
 
     def _ports(self, func_name: str) -> dict[str, ferrule.Port]:
         return {port.name: port for port in self._executable._model(func_name).inputs}
 
-    def _named(self, func_name: str, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    def _named(
+        self, func_name: str, args: tuple[object, ...], keywords: Mapping[str, object]
+    ) -> dict[str, object]:
         """The arguments by position pass over the parameters that `load_params` gave."""
         names = list(self._ports(func_name))
         if len(args) < len(names):
@@ -271,7 +292,7 @@ class VirtualMachine(Module):
             in_order(self._executable._model(func_name), args, keywords)
         return dict(zip(names, args, strict=False)) | dict(keywords)
 
-    def _call(self, func_name: str, /, *args: Any, **keywords: Any) -> Any:
+    def _call(self, func_name: str, /, *args: object, **keywords: object) -> Any:
         known = self._names_for(func_name)
         loaded = {name: value for name, value in self._params.items() if name in known}
         return self._executable._call(func_name, **(loaded | self._named(func_name, args, keywords)))
@@ -288,7 +309,7 @@ class VirtualMachine(Module):
                 f"{func_name} has no input {unknown[0]!r}; it has {', '.join(map(repr, known))}"
             )
 
-    def load_params(self, params: Mapping[str, Any] | bytes | bytearray) -> None:
+    def load_params(self, params: Params | bytes | bytearray) -> None:
         """They serve every later call of the entry that leaves them out."""
         values = params if isinstance(params, Mapping) else load_param_dict(params)
         self._check_names(self._executable.entry_name, values)
@@ -299,19 +320,19 @@ class VirtualMachine(Module):
     def get_input_index(self, input_name: str, func_name: str = "main") -> int:
         return next((i for i, name in enumerate(self._ports(func_name)) if name == input_name), -1)
 
-    def set_input(self, func_name: str, /, *args: Any, **keywords: Any) -> None:
+    def set_input(self, func_name: str, /, *args: object, **keywords: object) -> None:
         self._inputs[func_name] = {}
         for name, value in self._named(func_name, args, keywords).items():
             self.set_one_input(func_name, name, value)
 
-    def set_one_input(self, func_name: str, /, *key_and_value: Any, **keywords: Any) -> None:
+    def set_one_input(self, func_name: str, /, *key_and_value: Any, **keywords: object) -> None:
         ports = self._ports(func_name)
         for key, value in [key_and_value] if key_and_value else keywords.items():
             name = key if isinstance(key, str) else dict(enumerate(ports)).get(key, key)
             self._check_names(func_name, [name])
             self._inputs.setdefault(func_name, {})[name] = _for_port(kept(value), ports.get(name))
 
-    def invoke(self, func_name: str, /, *args: Any, **keywords: Any) -> Any:
+    def invoke(self, func_name: str, /, *args: object, **keywords: object) -> Any:
         if args or keywords:
             given = self._named(func_name, args, keywords)
             self._inputs[func_name] = {name: kept(value) for name, value in given.items()}
@@ -319,17 +340,19 @@ class VirtualMachine(Module):
         self._outputs[func_name] = self._outputs[None] = result
         return result
 
-    def invoke_stateful(self, func_name: str, /, *args: Any, **keywords: Any) -> None:
+    def invoke_stateful(self, func_name: str, /, *args: object, **keywords: object) -> None:
         self.invoke(func_name, *args, **keywords)
 
-    def invoke_with_outputs(self, func_name: str, input_args: Mapping[str, Any], output_args: Any) -> None:
+    def invoke_with_outputs(
+        self, func_name: str, input_args: Mapping[str, object], output_args: Sequence[ArrayLike]
+    ) -> None:
         results = list(leaves(self.invoke(func_name, **input_args)))
         if len(output_args) != len(results):
             raise InvalidValueError(f"{func_name} has {len(results)} outputs, not {len(output_args)}")
         for i, (given, result) in enumerate(zip(output_args, results, strict=True)):
             borrowed(given, result.dtype, result.shape, f"output {i}").copyfrom(result)
 
-    def run(self, *args: Any, **keywords: Any) -> Any:
+    def run(self, *args: object, **keywords: object) -> Any:
         return self.invoke("main", *args, **keywords)
 
     def get_outputs(self, func_name: str | None = None) -> Any:
@@ -340,14 +363,14 @@ class VirtualMachine(Module):
 
     def benchmark(
         self,
-        device: Any,
-        *args: Any,
+        device: Devices,
+        *args: object,
         func_name: str = "main",
         repeat: int = 5,
         number: int = 5,
-        min_repeat_ms: Any = None,
+        min_repeat_ms: float | None = None,
         end_to_end: bool = False,
-        **keywords: Any,
+        **keywords: object,
     ) -> BenchmarkResult:
         return measure(lambda: self.invoke(func_name, *args, **keywords), number, repeat, min_repeat_ms)
 

@@ -2,25 +2,27 @@
 
 import functools
 import zlib
-from collections.abc import Iterator
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ferrule import ir
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from ferrule.tvm import _types as types
 from ferrule.tvm._arrays import NDArray
-from ferrule.tvm._base import DataType, Node
+from ferrule.tvm._base import Attributes, DataType, Node, Span
 from ferrule.tvm._containers import Array, Attrs, as_array
 from ferrule.tvm._refusals import refuse
 from ferrule.tvm._relax.typing import type_of_call
+from ferrule.tvm._scalars import SizeLike
 from ferrule.tvm._views import RELAX, Scope, View, part, plain, unwrapper, view
 
 
-def _operator(name: str, reflected: bool = False) -> Any:
-    def method(*operands: Any) -> Any:
+def _operator(name: str, reflected: bool = False) -> Callable[..., "Call"]:
+    def method(*operands: "Expr") -> "Call":
         return Op.get(f"relax.{name}" if operands[0]._scope.relax else name)(
             *(operands[::-1] if reflected else operands)
         )
@@ -34,8 +36,8 @@ class Expr(View, of=(ir.Array, ir.Extern, ir.Narrow, ir.Number, ir.Require, ir.S
     __array_ufunc__ = None
 
     @functools.cached_property
-    def checked_type(self) -> Any:
-        return view(types.without_size_params(self._scope.type_of(self._node)))
+    def checked_type(self) -> types.Type:
+        return types.Type._of(types.without_size_params(self._scope.type_of(self._node)))
 
     @functools.cached_property
     def ty(self) -> Any:
@@ -57,25 +59,25 @@ class Expr(View, of=(ir.Array, ir.Extern, ir.Narrow, ir.Number, ir.Require, ir.S
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__, __neg__ = _operator("greater"), _operator("greater_equal"), _operator("negative")
 
-    def astype(self, dtype: Any) -> Any:
-        return Op.get("relax.astype" if self._scope.relax else "cast")._operator(self, dtype)
+    def astype(self, dtype: DTypeLike) -> "Expr":
+        return as_expr(OPERATORS["relax.astype" if self._scope.relax else "relay.cast"](self, dtype))
 
-    def __call__(self, *args: Any) -> "Call":
+    def __call__(self, *args: "ExprLike") -> "Call":
         return Call(self, args)
 
-    def __getitem__(self, index: int) -> "TupleGetItem":
+    def __getitem__(self, index: int) -> "Expr":
         if self._scope.relax and isinstance(self.ty, types.TupleType) and index >= len(self.ty.fields):
             raise OutOfRangeError(f"a tuple of {len(self.ty.fields)} has no item {index}")
         return TupleGetItem(self, index)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> "Iterator[Expr]":
         whole = self.ty if self._scope.relax else self.checked_type
         if not isinstance(whole, types.TupleType):
             raise InvalidTypeError(f"expected a tuple, but got {whole}")
         return (self[i] for i in range(len(whole.fields)))
 
 
-def as_expr(value: Any) -> Any:
+def as_expr(value: object) -> Expr:
     """A constructor that is not called is a function."""
     if isinstance(value, Constructor):
         params = [Var(f"field{i}") for i in range(len(value.inputs))]
@@ -90,26 +92,32 @@ def as_expr(value: Any) -> Any:
     return value
 
 
-def node_of(value: Any) -> Any:
-    return as_expr(value)._node
+def node_of(value: object) -> ir.Expr:
+    node: ir.Expr = as_expr(value)._node
+    return node
 
 
-def _exprs(values: Any) -> Array:
+def _exprs(values: "Iterable[ExprLike]") -> Array[Expr]:
     if isinstance(values, Array) and all(isinstance(value, Expr) for value in values):
         return values
     return Array(map(as_expr, values))
 
 
 class Var(Expr, of=ir.Var):
-    name_hint = plain("name")
+    name_hint: str = plain("name")
 
-    def __init__(self, name_hint: str, type_annotation: Any = None, span: Any = None) -> None:
+    def __init__(
+        self, name_hint: str, type_annotation: types.Type | None = None, span: Span | None = None
+    ) -> None:
         node = ir.Var(name_hint, None if type_annotation is None else types.node_of_type(type_annotation))
         self._hold(node, type_annotation=type_annotation, span=span)
 
     @functools.cached_property
-    def type_annotation(self) -> Any:
-        return self.checked_type if self._scope.is_inferred else view(self._node.type)
+    def type_annotation(self) -> types.Type | None:
+        annotation: types.Type | None = (
+            self.checked_type if self._scope.is_inferred else view(self._node.type)
+        )
+        return annotation
 
     def _relax_type(self) -> Any:
         if self._node.type is None and self._scope.name is not None:
@@ -122,7 +130,11 @@ class Var(Expr, of=ir.Var):
 
 
 def var(
-    name_hint: str, type_annotation: Any = None, shape: Any = None, dtype: Any = "float32", span: Any = None
+    name_hint: str,
+    type_annotation: types.Type | str | None = None,
+    shape: Iterable[SizeLike] | None = None,
+    dtype: DTypeLike = "float32",
+    span: Span | None = None,
 ) -> Var:
     if type_annotation is not None and shape is not None:
         raise InvalidValueError("a variable takes a type_annotation or a shape, not both")
@@ -136,9 +148,9 @@ def var(
 class GlobalVar(Expr, of=ir.Global):
     """Two of one name are the same."""
 
-    name_hint = plain("name")
+    name_hint: str = plain("name")
 
-    def __init__(self, name_hint: str, type_annot: Any = None) -> None:
+    def __init__(self, name_hint: str, type_annot: types.Type | None = None) -> None:
         self._hold(ir.Global(name_hint))
 
     def _identity(self) -> object:
@@ -146,7 +158,7 @@ class GlobalVar(Expr, of=ir.Global):
 
 
 class Constant(Expr, of=ir.Constant):
-    def __init__(self, data: Any, span: Any = None) -> None:
+    def __init__(self, data: ArrayLike, span: Span | None = None) -> None:
         self._hold(
             ir.Constant(np.asarray(data)), span=span, **({"data": data} if isinstance(data, NDArray) else {})
         )
@@ -156,7 +168,7 @@ class Constant(Expr, of=ir.Constant):
         return NDArray(self._node.value)
 
 
-def const(value: Any, dtype: Any = None, span: Any = None) -> Constant:
+def const(value: ArrayLike, dtype: DTypeLike | None = None, span: Span | None = None) -> Constant:
     """Without a dtype, numbers of 64 bits become 32."""
     if isinstance(value, NDArray):
         return Constant(value, span)
@@ -172,29 +184,30 @@ def const(value: Any, dtype: Any = None, span: Any = None) -> Constant:
 
 
 class Tuple(Expr, of=ir.Tuple):
-    fields = part("items")
+    fields: Array[Expr] = part("items")
 
-    def __init__(self, fields: Any, span: Any = None) -> None:
+    def __init__(self, fields: "Iterable[ExprLike]", span: Span | None = None) -> None:
         fields = _exprs(fields)
         self._hold(ir.Tuple(map(node_of, fields)), fields=fields, span=span)
 
     def _relax_type(self) -> Any:
         return view(types.TupleType([field.ty for field in self.fields])._node, RELAX)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Expr:
         return self.fields[index]
 
     def __len__(self) -> int:
         return len(self.fields)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Expr]:
         yield from self.fields
 
 
 class TupleGetItem(Expr, of=ir.Project):
-    tuple_value, index = part("tuple"), plain("index")
+    tuple_value: Expr = part("tuple")
+    index: int = plain("index")
 
-    def __init__(self, tuple_value: Any, index: int, span: Any = None) -> None:
+    def __init__(self, tuple_value: "ExprLike", index: int, span: Span | None = None) -> None:
         self._hold(ir.Project(node_of(tuple_value), index), tuple_value=as_expr(tuple_value), span=span)
 
     def _relax_type(self) -> Any:
@@ -235,9 +248,9 @@ class Definition(Protocol):
 
     def __call__(self, *args: object) -> "Expr | TupleWrapper": ...
 
-    def call_node(self, args: Array, attrs: dict[str, Any]) -> tuple[Array, ir.OpCall]: ...
+    def call_node(self, args: Array[Expr], attrs: Attributes) -> tuple[Array[Expr], ir.OpCall]: ...
 
-    def arguments(self, operands: Array, attrs: dict[str, Any]) -> Array: ...
+    def arguments(self, operands: Array[Expr], attrs: Attributes) -> Array[Expr]: ...
 
 
 # By their names in the core. Each adds itself when it is defined.
@@ -258,10 +271,10 @@ class Op(Node):
         return op
 
     @property
-    def _operator(self) -> Any:
+    def _operator(self) -> Definition | None:
         return OPERATORS.get(self._key)
 
-    def __call__(self, *args: Any) -> "Call":
+    def __call__(self, *args: "ExprLike") -> "Call":
         return Call(self, args)
 
     def _identity(self) -> object:
@@ -276,7 +289,12 @@ def get_op(op_name: str) -> Op:
 
 
 class TypeData(Node):
-    def __init__(self, header: types.GlobalTypeVar, type_vars: Any, constructors: Any) -> None:
+    def __init__(
+        self,
+        header: types.GlobalTypeVar,
+        type_vars: Iterable[types.Type],
+        constructors: "Iterable[Constructor]",
+    ) -> None:
         self.header, self.type_vars, self.constructors = header, as_array(type_vars), as_array(constructors)
         fields = {
             constructor.name_hint: types.nodes_of(constructor.inputs) for constructor in self.constructors
@@ -296,7 +314,7 @@ class Constructor(Node):
 
     _known: ClassVar[dict[str | int, "Constructor"]] = {}
 
-    def __init__(self, name_hint: str, inputs: Any, belong_to: types.GlobalTypeVar) -> None:
+    def __init__(self, name_hint: str, inputs: Iterable[types.Type], belong_to: types.GlobalTypeVar) -> None:
         self.name_hint, self.inputs, self.belong_to, self.tag = name_hint, as_array(inputs), belong_to, -1
         self._known[name_hint] = self
 
@@ -314,7 +332,7 @@ class Constructor(Node):
     def checked_type(self) -> types.FuncType:
         return types.FuncType(self.inputs, self.belong_to(*self._data.type_vars), self._data.type_vars)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: "ExprLike") -> "Call":
         return Call(self, args)
 
     def _identity(self) -> object:
@@ -330,9 +348,17 @@ def data_of(name: str, definition: ir.TypeDef) -> TypeData:
     return TypeData(header, view(definition.type_params), constructors)
 
 
+ExprLike: TypeAlias = Expr | TupleWrapper | Constructor
+
+
 class Call(Expr, of=(ir.OpCall, ir.Call, ir.Construct)):
     def __init__(
-        self, op: Any, args: Any, attrs: Any = None, type_args: Any = None, span: Any = None
+        self,
+        op: Op | ExprLike | str,
+        args: Iterable[ExprLike],
+        attrs: Attrs | Mapping[str, object] | None = None,
+        type_args: Iterable[types.Type] | None = None,
+        span: Span | None = None,
     ) -> None:
         op, args = Op.get(op) if isinstance(op, str) else op, _exprs(args)
         values = dict(attrs._values if isinstance(attrs, Attrs) else attrs or {})
@@ -351,9 +377,9 @@ class Call(Expr, of=(ir.OpCall, ir.Call, ir.Construct)):
         )
 
     @functools.cached_property
-    def op(self) -> Any:
+    def op(self) -> Op | Constructor | Expr:
         if isinstance(self._node, ir.Call):
-            return view(self._node.callee, self._scope)
+            return Expr._of(self._node.callee, self._scope)
         return (
             Op(self._node.op)
             if isinstance(self._node, ir.OpCall)
@@ -361,12 +387,12 @@ class Call(Expr, of=(ir.OpCall, ir.Call, ir.Construct)):
         )
 
     @functools.cached_property
-    def _operands(self) -> Any:
+    def _operands(self) -> Array[Expr]:
         """As the core has them, without a tuple around those of a list."""
-        return view(self._node.args, self._scope)
+        return Array(Expr._of(arg, self._scope) for arg in self._node.args)
 
     @functools.cached_property
-    def args(self) -> Any:
+    def args(self) -> Array[Expr]:
         operator = self.op._operator if isinstance(self.op, Op) else None
         return self._operands if operator is None else operator.arguments(self._operands, self._node.attrs)
 
@@ -375,7 +401,7 @@ class Call(Expr, of=(ir.OpCall, ir.Call, ir.Construct)):
         return Attrs(f"{self.op.name}.Attrs", self._node.attrs) if isinstance(self._node, ir.OpCall) else None
 
     @functools.cached_property
-    def type_args(self) -> Array:
+    def type_args(self) -> Array[types.Type]:
         return Array(
             arg.checked_type for arg in self.args if self._scope.is_inferred and isinstance(self.op, Op)
         )
@@ -388,38 +414,42 @@ class Call(Expr, of=(ir.OpCall, ir.Call, ir.Construct)):
 
 
 class Let(Expr, of=ir.Let):
-    body = part("body")
+    body: Expr = part("body")
 
-    def __init__(self, variable: Var, value: Any, body: Any, span: Any = None) -> None:
+    def __init__(self, variable: Var, value: ExprLike, body: ExprLike, span: Span | None = None) -> None:
         """An imported model may have a pattern in the place of the variable."""
         node = ir.Let([(_node_of_binder(variable), node_of(value))], node_of(body))
         self._hold(node, var=variable, value=as_expr(value), body=as_expr(body), span=span)
 
-    def _specialised(self) -> Any:
+    def _specialised(self) -> Expr:
         """One binding to a `Let`."""
         bindings, node = self._node.bindings, self._node.body
         if len(bindings) == 1 and bindings[0][0] is not None:
             return self
         for pattern, value in reversed(bindings):
             node = ir.Let([(ir.Var("_") if pattern is None else pattern, value)], node)
-        return view(node, self._scope)
+        return Expr._of(node, self._scope)
 
     @functools.cached_property
     def var(self) -> Any:
         return view(self._node.bindings[0][0], self._scope)
 
     @functools.cached_property
-    def value(self) -> Any:
-        return view(self._node.bindings[0][1], self._scope)
+    def value(self) -> Expr:
+        return Expr._of(self._node.bindings[0][1], self._scope)
 
 
 _node_of_var, _node_of_binder = unwrapper(Var, "a variable"), unwrapper(View, "a variable")
 
 
 class If(Expr, of=ir.If):
-    cond, true_branch, false_branch = part("condition"), part("then_branch"), part("else_branch")
+    cond: Expr = part("condition")
+    true_branch: Expr = part("then_branch")
+    false_branch: Expr = part("else_branch")
 
-    def __init__(self, cond: Any, true_branch: Any, false_branch: Any, span: Any = None) -> None:
+    def __init__(
+        self, cond: ExprLike, true_branch: ExprLike, false_branch: ExprLike, span: Span | None = None
+    ) -> None:
         condition, then, otherwise = parts = _exprs([cond, true_branch, false_branch])
         self._hold(
             ir.If(*map(node_of, parts)), cond=condition, true_branch=then, false_branch=otherwise, span=span
@@ -429,17 +459,19 @@ class If(Expr, of=ir.If):
 class Function(Expr, of=ir.Function):
     """Its `attrs` are notes for people, which the core never sees."""
 
-    params, body, type_params = part("params"), part("body"), part("type_params")
+    params: Array[Var] = part("params")
+    body: Expr = part("body")
+    type_params: Array[types.TypeVar] = part("type_params")
     attrs: Attrs | None = None
 
     def __init__(
         self,
-        params: Any,
-        body: Any,
-        ret_type: Any = None,
-        type_params: Any = None,
-        attrs: Any = None,
-        span: Any = None,
+        params: Iterable[Var],
+        body: ExprLike,
+        ret_type: types.Type | None = None,
+        type_params: Iterable[types.Type] | None = None,
+        attrs: Attrs | None = None,
+        span: Span | None = None,
     ) -> None:
         params, type_params = as_array(params), as_array(type_params)
         result = None if ret_type is None else types.node_of_type(ret_type)
@@ -457,15 +489,18 @@ class Function(Expr, of=ir.Function):
         )
 
     @functools.cached_property
-    def ret_type(self) -> Any:
-        return self.checked_type.ret_type if self._scope.is_inferred else view(self._node.result_type)
+    def ret_type(self) -> types.Type | None:
+        result: types.Type | None = (
+            self.checked_type.ret_type if self._scope.is_inferred else view(self._node.result_type)
+        )
+        return result
 
-    def _seen_in(self, scope: Scope) -> Any:
-        function = view(self._node, scope)
+    def _seen_in(self, scope: Scope) -> "Function":
+        function = Function._of(self._node, scope)
         function.attrs = self.attrs
         return function
 
-    def with_attr(self, attr_key_or_dict: Any, attr_value: Any = None) -> Any:
+    def with_attr(self, attr_key_or_dict: str | dict[str, Any], attr_value: object = None) -> "Function":
         added = attr_key_or_dict if isinstance(attr_key_or_dict, dict) else {attr_key_or_dict: attr_value}
         function = self._seen_in(self._scope)
         function.attrs = Attrs("DictAttrs", (self.attrs._values if self.attrs else {}) | added)
@@ -475,27 +510,28 @@ class Function(Expr, of=ir.Function):
 
 
 class RefCreate(Expr, of=ir.RefNew):
-    value = part("value")
+    value: Expr = part("value")
 
-    def __init__(self, value: Any, span: Any = None) -> None:
+    def __init__(self, value: ExprLike, span: Span | None = None) -> None:
         self._hold(ir.RefNew(node_of(value)), value=as_expr(value), span=span)
 
 
 class RefRead(Expr, of=ir.RefRead):
-    ref = part("ref")
+    ref: Expr = part("ref")
 
-    def __init__(self, ref: Any, span: Any = None) -> None:
+    def __init__(self, ref: ExprLike, span: Span | None = None) -> None:
         self._hold(ir.RefRead(node_of(ref)), ref=ref, span=span)
 
 
 class RefWrite(Expr, of=ir.RefWrite):
-    ref, value = part("ref"), part("value")
+    ref: Expr = part("ref")
+    value: Expr = part("value")
 
-    def __init__(self, ref: Any, value: Any, span: Any = None) -> None:
+    def __init__(self, ref: ExprLike, value: ExprLike, span: Span | None = None) -> None:
         self._hold(ir.RefWrite(node_of(ref), node_of(value)), ref=ref, value=as_expr(value), span=span)
 
 
-def bind(expr: Any, binds: Any) -> Any:
+def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Any:
     """A function loses the parameters that are bound."""
     node, values = node_of(expr), {_node_of_var(key): node_of(value) for key, value in binds.items()}
     if isinstance(node, ir.Function):

@@ -3,25 +3,29 @@
 import copy
 import functools
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ferrule import _core, ir
 from ferrule._arguments import as_shapes, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm import _scalars as scalars
+from ferrule.tvm._arrays import NDArray
 from ferrule.tvm._module import IRModule
+from ferrule.tvm._scalars import SizeLike
 
 
-def shapes_of(shape: Mapping[str, Any] | None) -> dict[str, list[Any]]:
-    def dimension(size: Any) -> Any:
+def shapes_of(shape: Mapping[str, Iterable[SizeLike]] | None) -> dict[str, list[int | str | None]]:
+    def dimension(size: SizeLike) -> int | str | None:
         dim = scalars.to_dim(size)
         return None if dim == -1 else repr(dim) if isinstance(dim, ir.Scalar) else dim
 
     return {name: [dimension(size) for size in sizes] for name, sizes in (shape or {}).items()}
 
 
-def imported(message: Any, shapes: Mapping[str, Any], outputs: Sequence[str] = ()) -> ir.Module:
+def imported(
+    message: Any, shapes: Mapping[str, Sequence[int | str | None]], outputs: Sequence[str] = ()
+) -> ir.Module:
     options = _core.make_options(
         "cpu", "auto", as_shapes(shapes), list(outputs), "main", [], "", 0, False, True
     )
@@ -46,7 +50,7 @@ def _add(graph: Any, like: Any, name: str, op: str, inputs: Sequence[str], **num
     return name
 
 
-def _expose_lstm_state(graph: Any, shapes: Mapping[str, Any]) -> list[str]:
+def _expose_lstm_state(graph: Any, shapes: Mapping[str, Sequence[int | str | None]]) -> list[str]:
     """Feeds the first step's cells from `<cell>_c` and `<cell>_h`. Gives the last [layer, 2] states."""
     cells = [node for node in graph.node if node.op == "LSTMBlockCell"]
     if not cells or f"{cells[0].name}_c" not in shapes:
@@ -100,8 +104,12 @@ def _constant(node: Any) -> Any:
 
 
 def from_tensorflow(
-    graph: Any, layout: Any = "NHWC", shape: Any = None, outputs: Any = None, convert_config: Any = None
-) -> tuple[IRModule, dict[str, Any]]:
+    graph: Any,
+    layout: str | None = "NHWC",
+    shape: Mapping[str, Iterable[SizeLike]] | None = None,
+    outputs: str | Sequence[str] | None = None,
+    convert_config: Mapping[str, object] | None = None,
+) -> tuple[IRModule, dict[str, NDArray]]:
     """The layout and the configuration choose among TVM's operators, and change no result."""
     if type_name(graph) != "GraphDef":
         raise InvalidTypeError(f"expected a GraphDef, but got {type_name(graph)}")

@@ -14,13 +14,13 @@ from ferrule.tvm._base import Node
 Object = ferrule.Object
 
 
-def _to_core(value: Any) -> Any:
+def _to_core(value: object) -> object:
     if isinstance(value, PackedFunc):
         return value._function
     return value._array if isinstance(value, NDArray) else value
 
 
-def _from_core(value: Any) -> Any:
+def _from_core(value: object) -> Any:
     if isinstance(value, ferrule.Function):
         return PackedFunc(value)
     return NDArray(value) if isinstance(value, np.ndarray | ferrule.DeviceArray) else value
@@ -29,21 +29,22 @@ def _from_core(value: Any) -> Any:
 class PackedFunc:
     """A function that is called through the core, as C++ would call it."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        if not isinstance(function := _to_core(function), ferrule.Function):
-            own = function
-            function = ferrule.Function(lambda *args: _to_core(own(*map(_from_core, args))))
-        self._function = function
+    def __init__(self, function: Callable[..., object]) -> None:
+        if not isinstance(core := _to_core(function), ferrule.Function):
+            core = ferrule.Function(lambda *args: _to_core(function(*map(_from_core, args))))
+        self._function: ferrule.Function = core
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return _from_core(self._function(*map(_to_core, args)))
 
 
-def register_func(func_name: Any, f: Callable[..., Any] | None = None, override: bool = False) -> Any:
+def register_func(
+    func_name: str | Callable[..., object], f: Callable[..., object] | None = None, override: bool = False
+) -> PackedFunc | Callable[[Callable[..., object]], PackedFunc]:
     if callable(func_name):
-        func_name, f = func_name.__name__, func_name
+        return register_func(func_name.__name__, func_name, override)
 
-    def register(function: Callable[..., Any]) -> PackedFunc:
+    def register(function: Callable[..., object]) -> PackedFunc:
         packed = PackedFunc(function)
         ferrule.register_function(func_name, packed._function, replace=override)
         return packed
@@ -73,7 +74,7 @@ def init_api(namespace: str, target_module_name: str | None = None) -> None:
             setattr(sys.modules[target_module_name or namespace], own, get_global_func(name))
 
 
-def register_object(type_key: Any = None) -> Any:
+def register_object(type_key: str | type[Object] | None = None) -> Any:
     """Decorates the class for a plugin's type, which has that name or else the class's."""
     if isinstance(type_key, str):
         return ferrule.register_object(type_key)
@@ -98,7 +99,7 @@ class EnvFunc(Node):
     def func(self) -> PackedFunc:
         return PackedFunc(ferrule.get_function(self.name))
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return self.func(*args)
 
     def _identity(self) -> object:

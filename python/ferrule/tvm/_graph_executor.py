@@ -8,17 +8,19 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import NDArray as HostArray
 
 import ferrule
 from ferrule import ir
 from ferrule._errors import InvalidTypeError, InvalidValueError, OutOfRangeError, UnsupportedError
-from ferrule.tvm._arrays import NDArray, array, borrowed, converted, fits, load_param_dict
+from ferrule.tvm._arrays import NDArray, Params, array, borrowed, converted, fits, load_param_dict
 from ferrule.tvm._base import refuse_options
-from ferrule.tvm._devices import check_devices
+from ferrule.tvm._devices import DeviceLike, Devices, check_devices
 from ferrule.tvm._executors import kept, leaves
 from ferrule.tvm._libraries import BenchmarkResult, Module
-from ferrule.tvm._module import IRModule, as_module
-from ferrule.tvm._targets import ferrule_target
+from ferrule.tvm._module import IRModule, Source, as_module
+from ferrule.tvm._targets import TargetLike, Targets, ferrule_target
 from ferrule.tvm._values import from_core, to_core
 from ferrule.tvm._views import view
 from ferrule.tvm._weights import Weights, compile_function, with_params
@@ -29,10 +31,10 @@ class GraphLibrary(Module, kind="graph"):
 
     entry_name = "default"
 
-    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+    def _functions(self) -> Mapping[str, Callable[..., object]]:
         return {self.entry_name: self._executor_on}
 
-    def _executor_on(self, *devices: Any) -> "GraphModule":
+    def _executor_on(self, *devices: DeviceLike) -> "GraphModule":
         check_devices(devices, self._device_type())
         return GraphModule(self)
 
@@ -63,7 +65,7 @@ class GraphLibrary(Module, kind="graph"):
     def __iter__(self) -> Iterator[Any]:
         return iter((self.get_graph_json(), self, self.get_params()))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | str) -> Any:
         return list(self)[key] if isinstance(key, int) else self.get_function(key)
 
 
@@ -75,7 +77,7 @@ def _tensors_in(value: ir.Expr, type: ir.Type) -> Iterator[ir.Expr]:
         yield from _tensors_in(ir.Project(value, i), item)
 
 
-def _with_flat_outputs(module: IRModule, params: Mapping[str, Any] | None) -> IRModule:
+def _with_flat_outputs(module: IRModule, params: Params | None) -> IRModule:
     """TVM numbers the tensors in nested tuples one after another."""
     bound, function = with_params(module, params), module._function(module._entry)._node
     type: Any = ir.infer_type(ir.Global(module._entry), bound._only(bound._reachable([module._entry])))
@@ -86,17 +88,17 @@ def _with_flat_outputs(module: IRModule, params: Mapping[str, Any] | None) -> IR
 
 
 def build(
-    ir_mod: Any = None,
-    target: Any = None,
-    target_host: Any = None,
-    params: Any = None,
+    ir_mod: Source | None = None,
+    target: Targets | None = None,
+    target_host: TargetLike | None = None,
+    params: Params | None = None,
     mod_name: str = "default",
     *,
-    mod: Any = None,
-    executor: Any = None,
-    runtime: Any = None,
-    workspace_memory_pools: Any = None,
-    constant_memory_pools: Any = None,
+    mod: Source | None = None,
+    executor: object = None,
+    runtime: object = None,
+    workspace_memory_pools: object = None,
+    constant_memory_pools: object = None,
 ) -> GraphLibrary:
     refuse_options(
         "relay.build",
@@ -113,21 +115,23 @@ def build(
     return library
 
 
-def optimize(mod: Any, target: Any = None, params: Any = None) -> tuple[IRModule, dict[str, NDArray]]:
+def optimize(
+    mod: Source, target: Targets | None = None, params: Params | None = None
+) -> tuple[IRModule, dict[str, NDArray]]:
     """What `build` would compile, in Ferrule's own operators."""
     source = with_params(mod, params)
     needed = source._only(source._reachable([source._entry]))
     return IRModule._of(ir.optimize(needed, source._entry, ferrule_target(target))), {}
 
 
-def _zeros(port: ferrule.Port) -> Any:
+def _zeros(port: ferrule.Port) -> HostArray[Any] | None:
     """None unless its dtype and shape are fixed."""
     if port.dtype is None or port.shape is None or not all(isinstance(size, int) for size in port.shape):
         return None
     return np.zeros(tuple(map(int, port.shape)), port.dtype)
 
 
-def _refill(handle: NDArray, value: Any) -> None:
+def _refill(handle: NDArray, value: HostArray[Any] | ferrule.DeviceArray) -> None:
     """In the same memory, unless the shape or the dtype is open and has changed."""
     if (handle.shape, handle._array.dtype) == (value.shape, value.dtype):
         handle.copyfrom(value)
@@ -140,7 +144,7 @@ class _Output(NDArray):
 
     _is_computed = False
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray[Any]:
         if not self._is_computed:
             raise InvalidValueError("the model has not been run")
         return super().__array__(dtype, copy)
@@ -154,7 +158,7 @@ class _Output(NDArray):
 class GraphModule(Module):
     """Each input and output has one array, which `get_input` and `get_output` give and every run uses."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Module) -> None:
         if isinstance(module, GraphModule):
             self.__dict__ = vars(module)
             return
@@ -168,7 +172,7 @@ class GraphModule(Module):
         self._shared_outputs: dict[int, NDArray] = {}
         self._output_count: int | None = None  # It is set by a run.
 
-    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+    def _functions(self) -> Mapping[str, Callable[..., object]]:
         names = (
             "set_input set_input_zero_copy set_output_zero_copy load_params share_params run "
             "get_input get_input_index get_num_inputs get_output get_num_outputs"
@@ -199,13 +203,16 @@ class GraphModule(Module):
     def get_num_inputs(self) -> int:
         return len(self._model.inputs)
 
-    def _by_name(self, key: Any, value: Any, values: Mapping[str, Any]) -> dict[Any, Any]:
+    def _by_name(
+        self, key: int | str | None, value: ArrayLike | None, values: Params
+    ) -> dict[int | str, ArrayLike]:
         """A parameter's own name wins over its alias."""
-        given, aliases = {**({} if key is None else {key: value}), **values}, self._library._aliases
+        given: dict[Any, Any] = {**({} if key is None else {key: value}), **values}
+        aliases = self._library._aliases
         aliased = {aliases[own]: x for own, x in given.items() if own in aliases}
         return aliased | {own: x for own, x in given.items() if own not in aliases}
 
-    def _set(self, key: int | str, value: Any) -> None:
+    def _set(self, key: int | str, value: ArrayLike) -> None:
         weights, is_in_use = self._library._weights, key in self._inputs or key in self._shared_inputs
         if weights and isinstance(key, str) and not is_in_use and weights.holds(key, value):
             return
@@ -225,12 +232,16 @@ class GraphModule(Module):
         else:
             self._inputs[name] = NDArray(given).copyto(NDArray(given).device)
 
-    def set_input(self, key: Any = None, value: Any = None, **params: Any) -> None:
+    def set_input(
+        self, key: int | str | None = None, value: ArrayLike | None = None, **params: ArrayLike
+    ) -> None:
         """It copies each, in its input's dtype."""
         for name, given in self._by_name(key, value, params).items():
             self._set(name, given)
 
-    def set_input_zero_copy(self, key: Any = None, value: Any = None, **params: Any) -> None:
+    def set_input_zero_copy(
+        self, key: int | str | None = None, value: ArrayLike | None = None, **params: ArrayLike
+    ) -> None:
         """Each run reads these arrays as they are then, until `set_input` gives others."""
         for own, given in self._by_name(key, value, params).items():
             name, dtype, shape = self._port(own)
@@ -257,7 +268,7 @@ class GraphModule(Module):
 
     # ---- Running ----
 
-    def run(self, **input_dict: Any) -> None:
+    def run(self, **input_dict: ArrayLike) -> None:
         for name, value in self._by_name(None, None, input_dict).items():
             self._set(name, value)
         inputs = {name: to_core(x) for name, x in (self._inputs | self._shared_inputs).items()}
@@ -294,7 +305,7 @@ class GraphModule(Module):
             raise OutOfRangeError(f"there is no output {key!r} among {count}")
         return operator.index(key)
 
-    def set_output_zero_copy(self, key: int | str, value: Any) -> None:
+    def set_output_zero_copy(self, key: int | str, value: ArrayLike) -> None:
         """Each run fills that array."""
         index = self._output_index(key)
         _, dtype, shape = self._model.outputs[index]
@@ -317,11 +328,11 @@ class GraphModule(Module):
 
     def benchmark(
         self,
-        device: Any,
+        device: DeviceLike,
         func_name: str = "run",
         repeat: int = 5,
         number: int = 5,
-        min_repeat_ms: Any = None,
+        min_repeat_ms: float | None = None,
         end_to_end: bool = False,
         **inputs: Any,
     ) -> BenchmarkResult:
@@ -329,7 +340,9 @@ class GraphModule(Module):
         return self.time_evaluator(func_name, device, number, repeat, min_repeat_ms)()
 
 
-def create(graph_json_str: str, libmod: Any, device: Any = None, *, ctx: Any = None) -> GraphModule:
+def create(
+    graph_json_str: str, libmod: Module, device: Devices | None = None, *, ctx: Devices | None = None
+) -> GraphModule:
     module = GraphModule(libmod)
     check_devices(device or ctx, module._library._device_type())
     if "".join(graph_json_str.split()) != "".join(module._library.get_graph_json().split()):

@@ -13,7 +13,7 @@ from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._containers import Array
 from ferrule.tvm._tensors import Tensor, tensors_of
 
-_BUILT_INS: dict[str, Any] = {
+_BUILT_INS: dict[str, object] = {
     **{name: named_dtype(name).type for name in DTYPE_NUMBERS if name != "bool"},
     **{name: getattr(te, name) for name in ("exp", "log", "sqrt", "tanh", "sigmoid", "floor", "ceil")},
     "output_tensor": te.output_tensor,
@@ -29,7 +29,7 @@ _BUILT_INS: dict[str, Any] = {
 }
 
 
-def _to_core(value: Any) -> Any:
+def _to_core(value: object) -> Any:
     if isinstance(value, Array | list | tuple):
         return tuple(map(_to_core, value))
     if isinstance(value, scalars.IntImm | scalars.FloatImm):
@@ -45,7 +45,7 @@ def _to_core(value: Any) -> Any:
     )
 
 
-def script(pyfunc: Callable[..., Any]) -> Callable[..., Any]:
+def script(pyfunc: Callable[..., object]) -> Callable[..., Any]:
     def in_core() -> Callable[..., Any]:
         code = pyfunc.__code__
         named = {
@@ -56,7 +56,7 @@ def script(pyfunc: Callable[..., Any]) -> Callable[..., Any]:
         return te.script(types.FunctionType(code, names, pyfunc.__name__, pyfunc.__defaults__, cells))
 
     @functools.wraps(pyfunc)
-    def call(*args: Any, **keywords: Any) -> Any:
+    def call(*args: object, **keywords: object) -> Any:
         result = in_core()(*map(_to_core, args), **{name: _to_core(x) for name, x in keywords.items()})
         first = result[0] if isinstance(result, tuple) else result
         return result if isinstance(first, np.ndarray) else tensors_of(result)

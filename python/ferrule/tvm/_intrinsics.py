@@ -2,46 +2,56 @@
 
 import builtins
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import ml_dtypes
+from numpy.typing import DTypeLike
 
 from ferrule import te
 from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import DataType, Node, in_relax
+from ferrule.tvm._base import DataType, Node, Span, in_relax
 from ferrule.tvm._containers import Array
-from ferrule.tvm._scalars import PrimExpr, as_scalar, folded
+from ferrule.tvm._scalars import PrimExpr, ScalarLike, as_scalar, folded
+
+ScalarFunction: TypeAlias = Callable[..., PrimExpr]
 
 
-def _function(core: Callable[..., Any]) -> Callable[..., Any]:
+def _function(core: Callable[..., te.Expr]) -> ScalarFunction:
     return lambda *operands, span=None: folded(PrimExpr(*scalars.combine(core, *operands)))
 
 
-def _node(kind: Any) -> Callable[..., Any]:
+def _node(kind: ScalarFunction) -> ScalarFunction:
     return lambda *operands, span=None: folded(kind(*operands))
 
 
-def _on_floats(core: Callable[[te.Expr], Any]) -> Callable[..., Any]:
+def _on_floats(core: Callable[[te.Expr], te.Expr]) -> ScalarFunction:
     return _function(lambda x: x if x.dtype.kind in "biu" else core(x))
 
 
-def _truncated(x: te.Expr) -> Any:
-    return te.select(x < 0, te.ceil(x), te.floor(x))
+def _truncated(x: te.Expr) -> te.Expr:
+    whole: te.Expr = te.select(x < 0, te.ceil(x), te.floor(x))
+    return whole
 
 
-def _rounded_away(x: te.Expr) -> Any:
+def _rounded_away(x: te.Expr) -> te.Expr:
     whole = _truncated(x)
-    return te.select(te.abs(x - whole) >= 0.5, te.select(x < 0, whole - 1, whole + 1), whole)
+    rounded: te.Expr = te.select(te.abs(x - whole) >= 0.5, te.select(x < 0, whole - 1, whole + 1), whole)
+    return rounded
 
 
-def _hypot(x: te.Expr, y: te.Expr) -> Any:
+def _popcount(x: te.Expr) -> Any:
+    return builtins.sum((x >> bit) & 1 for bit in range(8 * x.dtype.itemsize))
+
+
+def _hypot(x: te.Expr, y: te.Expr) -> te.Expr:
     """Neither is squared, which could overflow."""
     large, small = te.maximum(te.abs(x), te.abs(y)), te.minimum(te.abs(x), te.abs(y))
     ratio = te.select(small.equal(large), 1, small / large)
-    return large * te.sqrt(1 + ratio * ratio)
+    length: te.Expr = large * te.sqrt(1 + ratio * ratio)
+    return length
 
 
 exp, log, log1p, sqrt = _function(te.exp), _function(te.log), _function(te.log1p), _function(te.sqrt)
@@ -60,7 +70,7 @@ round = _on_floats(lambda x: te.round(x) if in_relax.get() else _rounded_away(x)
 isnan = _function(lambda x: ~x.equal(x))
 isinf = _function(lambda x: te.abs(x).equal(te.max_value(x.dtype)) & (x.dtype.kind not in "biu"))
 isfinite = _function(lambda x: (te.abs(x) < te.max_value(x.dtype)) | (x.dtype.kind in "biu"))
-popcount = _function(lambda x: builtins.sum((x >> bit) & 1 for bit in range(8 * x.dtype.itemsize)))
+popcount = _function(_popcount)
 likely = _function(lambda x: x)
 
 add, subtract, multiply = _node(scalars.Add), _node(scalars.Sub), _node(scalars.Mul)
@@ -70,50 +80,50 @@ indexdiv, indexmod = _node(scalars.FloorDiv), _node(scalars.FloorMod)
 if_then_else, select = _node(scalars.Select), _node(scalars.Select)
 
 
-def ceildiv(a: Any, b: Any, span: Any = None) -> Any:
+def ceildiv(a: ScalarLike, b: ScalarLike, span: Span | None = None) -> PrimExpr:
     return floordiv(as_scalar(a) + b - 1, b)
 
 
-def cast(x: Any, dtype: Any, span: Any = None) -> Any:
+def cast(x: Any, dtype: DTypeLike, span: Span | None = None) -> Any:
     return (as_scalar(x) if scalars.is_scalar(x) else x).astype(dtype)
 
 
-def _joined(kind: Any, conditions: tuple[Any, ...]) -> Any:
+def _joined(kind: ScalarFunction, conditions: tuple[ScalarLike, ...]) -> PrimExpr:
     if not conditions:
         raise InvalidValueError("there must be at least one condition")
     return folded(functools.reduce(kind, map(as_scalar, conditions)))
 
 
-def all(*conditions: Any, span: Any = None) -> Any:
+def all(*conditions: ScalarLike, span: Span | None = None) -> PrimExpr:
     return _joined(scalars.And, conditions)
 
 
-def any(*conditions: Any, span: Any = None) -> Any:
+def any(*conditions: ScalarLike, span: Span | None = None) -> PrimExpr:
     return _joined(scalars.Or, conditions)
 
 
-def _limits(dtype: Any) -> Any:
+def _limits(dtype: DTypeLike) -> Any:
     return (ml_dtypes.finfo if "float" in DataType(dtype) else ml_dtypes.iinfo)(DataType(dtype).dtype)
 
 
-def min_value(dtype: Any, span: Any = None) -> Any:
+def min_value(dtype: DTypeLike, span: Span | None = None) -> PrimExpr:
     """For a float it is finite."""
     return scalars.const(_limits(dtype).min, dtype)
 
 
-def max_value(dtype: Any, span: Any = None) -> Any:
+def max_value(dtype: DTypeLike, span: Span | None = None) -> PrimExpr:
     return scalars.const(_limits(dtype).max, dtype)
 
 
-def var(name: str = "tindex", dtype: Any = "int32", span: Any = None) -> scalars.Var:
+def var(name: str = "tindex", dtype: DTypeLike = "int32", span: Span | None = None) -> scalars.Var:
     return scalars.Var(name, dtype)
 
 
-def size_var(name: str = "size", dtype: Any = "int32", span: Any = None) -> scalars.Var:
+def size_var(name: str = "size", dtype: DTypeLike = "int32", span: Span | None = None) -> scalars.Var:
     return scalars.Var(name, dtype)
 
 
-def simplify(expr: Any) -> Any:
+def simplify(expr: ScalarLike) -> PrimExpr:
     e = folded(as_scalar(expr))
     return e if isinstance(e, scalars.IntImm | scalars.FloatImm) else scalars.from_dim(e._value, e.dtype)
 
@@ -121,10 +131,10 @@ def simplify(expr: Any) -> Any:
 class Analyzer(Node):
     simplify = canonical_simplify = rewrite_simplify = staticmethod(simplify)
 
-    def can_prove(self, expr: Any) -> bool:
+    def can_prove(self, expr: ScalarLike) -> bool:
         return isinstance(known := simplify(expr), scalars.IntImm) and bool(known.value)
 
-    def can_prove_equal(self, a: Any, b: Any) -> bool:
+    def can_prove_equal(self, a: ScalarLike, b: ScalarLike) -> bool:
         return self.can_prove(scalars.EQ(a, b))
 
 
@@ -132,7 +142,12 @@ class Reduce(Node):
     """One result of a reducer, which must be the whole of a `compute`."""
 
     def __init__(
-        self, value: te.Reduction, source: Array, axis: Array, condition: Any, position: int
+        self,
+        value: te.Reduction,
+        source: Array[PrimExpr],
+        axis: Array[PrimExpr],
+        condition: PrimExpr,
+        position: int,
     ) -> None:
         self._value, self.source, self.axis, self.condition = value, source, axis, condition
         self.value_index, self.dtype = position, source[position].dtype
@@ -141,8 +156,10 @@ class Reduce(Node):
         return self._value.astype(self.dtype)  # It raises the core's error.
 
 
-def _reducer(core: te.Reducer, pairwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def reducer(expr: Any, axis: Any, *more: Any, where: Any = None, init: Any = None) -> Any:
+def _reducer(core: te.Reducer, pairwise: ScalarFunction) -> Callable[..., Any]:
+    def reducer(
+        expr: Any, axis: Any, *more: Any, where: ScalarLike | None = None, init: ScalarLike | None = None
+    ) -> Any:
         axes = Array(axis if isinstance(axis, Array) else as_list(axis))
         if not builtins.all(hasattr(type(x), "dom") for x in axes):
             return functools.reduce(pairwise, more, pairwise(expr, axis))
@@ -163,10 +180,10 @@ def _reducer(core: te.Reducer, pairwise: Callable[[Any, Any], Any]) -> Callable[
 def comm_reducer(
     fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce"
 ) -> Callable[..., Any]:
-    def exact(results: Any) -> list[te.Expr]:
+    def exact(results: ScalarLike | Sequence[ScalarLike]) -> list[te.Expr]:
         return [(x := as_scalar(result))._as(x.dtype) for result in as_list(results)]
 
-    def side(values: Any) -> Any:
+    def side(values: te.Expr | tuple[te.Expr, ...]) -> PrimExpr | Array[PrimExpr]:
         return Array(map(PrimExpr, values)) if isinstance(values, tuple) else PrimExpr(values)
 
     core = te.comm_reducer(

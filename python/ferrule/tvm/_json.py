@@ -5,6 +5,7 @@ makes it, and refers to earlier objects by position.
 """
 
 import copyreg
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ferrule import ir
@@ -20,7 +21,7 @@ from ferrule.tvm._module import IRModule
 from ferrule.tvm._views import Scope, View, view
 
 _VERSION = 1
-_MAKERS: dict[str, Any] = {
+_MAKERS: dict[str, Callable[..., object]] = {
     "Array": lambda *items: Array(items),
     "Map": lambda *flat: Map(dict(zip(flat[::2], flat[1::2], strict=True))),
     "Attrs": lambda key, *flat: Attrs(key, dict(zip(flat[::2], flat[1::2], strict=True))),
@@ -34,7 +35,7 @@ _MAKERS: dict[str, Any] = {
 }
 
 
-def _recipe(value: Any) -> tuple[str, Any]:
+def _recipe(value: object) -> tuple[str, Iterable[object]]:
     match value:
         case Array() | list() | tuple():
             return "Array", value
@@ -59,11 +60,11 @@ def _recipe(value: Any) -> tuple[str, Any]:
     raise UnsupportedError(f"a {type_name(value)} cannot be saved as JSON by Ferrule")
 
 
-def save_json(node: Any) -> str:
-    objects: list[Any] = []
-    positions: dict[int, tuple[int, Any]] = {}  # Each holds its object, so that the id stays its own.
+def save_json(node: object) -> str:
+    objects: list[list[object]] = []
+    positions: dict[int, tuple[int, object]] = {}  # Each holds its object, so that the id stays its own.
 
-    def add(value: Any) -> int:
+    def add(value: object) -> int:
         if id(value) not in positions:
             if isinstance(value, int | float | str | ir.Node | ir.Scalar | None):
                 objects.append(["", value])
@@ -81,7 +82,7 @@ def load_json(json_str: str) -> Any:
     document = ir.from_json(json_str)
     if not isinstance(document, dict) or document.get("tvm") != _VERSION:
         raise FormatError(f"this JSON is not version {_VERSION} of what save_json writes")
-    objects: list[Any] = []
+    objects: list[object] = []
     try:
         for kind, *parts in document["objects"]:
             maker = _MAKERS.get(kind) or vars(scalars).get(kind)
@@ -107,18 +108,19 @@ def _pickle_as_json(kind: type[View]) -> None:
 _pickle_as_json(View)
 
 
-def _annotated(value: View) -> Any:
+def _annotated(value: View) -> ir.Node:
     """As TVM has it after inference, with a type on each variable. Results' types follow from those."""
 
-    def annotate(node: Any) -> Any:
+    def annotate(node: ir.Var | ir.Function) -> ir.Node:
         if isinstance(node, ir.Function):
             return ir.Function(node.params, node.body, None, node.type_params)
         return node if node.type is not None else ir.Var(node.name, value._scope.type_of(node))
 
-    return ir.rewrite(value._node, annotate, (ir.Var, ir.Function))
+    annotated: ir.Node = ir.rewrite(value._node, annotate, (ir.Var, ir.Function))
+    return annotated
 
 
-def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
+def structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> bool:
     if isinstance(lhs, IRModule) and isinstance(rhs, IRModule):
         return ir.structural_equal(lhs._only([]), rhs._only([])) and structural_equal(
             lhs.functions, rhs.functions, True
@@ -144,12 +146,12 @@ def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
     return bool(lhs == rhs)
 
 
-def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
+def assert_structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> None:
     if not structural_equal(lhs, rhs, map_free_vars):
         raise InvalidValueError(f"these are not structurally equal:\n{lhs}\nand\n{rhs}")
 
 
-def structural_hash(node: Any, map_free_vars: bool = False) -> int:
+def structural_hash(node: object, map_free_vars: bool = False) -> int:
     if isinstance(node, View | TypeData | IRModule):
         return ir.structural_hash(node._node)
     if isinstance(node := convert(node), scalars.PrimExpr):

@@ -1,7 +1,7 @@
 """Lowering and building schedules."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from ferrule import te
 from ferrule._arguments import as_list, type_name
@@ -13,7 +13,7 @@ from ferrule.tvm._base import Node, refuse_options
 from ferrule.tvm._containers import Array
 from ferrule.tvm._libraries import Module
 from ferrule.tvm._schedules import Schedule
-from ferrule.tvm._targets import ferrule_target
+from ferrule.tvm._targets import Target, TargetLike, Targets, ferrule_target
 from ferrule.tvm._tensors import Tensor
 
 
@@ -30,6 +30,9 @@ class LoweredFunc(Node):
         print(self)
 
 
+_Lowered: TypeAlias = LoweredFunc | Sequence[LoweredFunc]
+
+
 class _Kernels(Module, kind="kernels"):
     """The details are each function's `Arguments`."""
 
@@ -37,9 +40,9 @@ class _Kernels(Module, kind="kernels"):
         super().__init__(*args)
         self.entry_name = next(iter(self._models), self.entry_name)
 
-    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+    def _functions(self) -> Mapping[str, Callable[..., None]]:
         def function(kernel: te.Kernel) -> Callable[..., None]:
-            def call(*args: Any) -> None:
+            def call(*args: object) -> None:
                 if len(args) != len(names := kernel._arguments.names):
                     raise InvalidTypeError(
                         f"the function takes ({', '.join(names)}), but was given {len(args)} arguments"
@@ -54,7 +57,7 @@ class _Kernels(Module, kind="kernels"):
         }
 
 
-def _argument(arg: Any) -> Any:
+def _argument(arg: Tensor | scalars.Var) -> te.Tensor | te.Expr:
     if isinstance(arg, scalars.Var):
         return arg._value if arg._holder is None else arg._holder
     if not isinstance(arg, Tensor):
@@ -62,7 +65,9 @@ def _argument(arg: Any) -> Any:
     return arg._tensor
 
 
-def _lowered(schedule: Any, args: Any, name: str, binds: Any) -> LoweredFunc:
+def _lowered(
+    schedule: Schedule | None, args: Iterable[Tensor | scalars.Var] | None, name: str, binds: object
+) -> LoweredFunc:
     if not isinstance(schedule, Schedule):
         raise InvalidTypeError(f"expected a schedule, but got {type_name(schedule)}")
     if binds:
@@ -73,13 +78,13 @@ def _lowered(schedule: Any, args: Any, name: str, binds: Any) -> LoweredFunc:
 
 
 def lower(
-    inp: Any = None,
-    args: Any = None,
+    inp: Schedule | None = None,
+    args: Iterable[Tensor | scalars.Var] | None = None,
     name: str = "main",
-    binds: Any = None,
+    binds: object = None,
     simple_mode: bool = False,
     *,
-    sch: Any = None,
+    sch: Schedule | None = None,
 ) -> LoweredFunc:
     lowered = _lowered(inp or sch, args, name, binds)
     repr(lowered)  # It checks the schedule.
@@ -87,13 +92,13 @@ def lower(
 
 
 def build(
-    inputs: Any,
-    args: Any = None,
-    target: Any = None,
-    target_host: Any = None,
+    inputs: Schedule | _Lowered | dict[str | Target, _Lowered],
+    args: Iterable[Tensor | scalars.Var] | None = None,
+    target: Targets | None = None,
+    target_host: TargetLike | None = None,
     name: str = "default_function",
-    binds: Any = None,
-    runtime: Any = None,
+    binds: object = None,
+    runtime: object = None,
 ) -> Module:
     refuse_options("build", runtime=runtime)
     if isinstance(inputs, Schedule):

@@ -16,7 +16,8 @@ from typing import IO, Any, ClassVar
 
 import ferrule
 from ferrule._errors import FileError, FormatError, InvalidValueError
-from ferrule.tvm._base import Node
+from ferrule.tvm._base import FilePath, Node
+from ferrule.tvm._devices import Devices
 from ferrule.tvm._weights import Weights
 
 _VERSION = 1
@@ -67,7 +68,7 @@ class Module(Node):
         """`details` is plain data, for JSON."""
         self._models, self._details, self._weights = dict(models), details, weights
 
-    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+    def _functions(self) -> Mapping[str, Callable[..., object]]:
         raise NotImplementedError
 
     def get_function(self, name: str, query_imports: bool = False) -> Callable[..., Any]:
@@ -77,7 +78,7 @@ class Module(Node):
             )
         return functions[name]
 
-    def __getitem__(self, name: Any) -> Any:
+    def __getitem__(self, name: str) -> Any:
         return self.get_function(name)
 
     def implements_function(self, name: str, query_imports: bool = False) -> bool:
@@ -87,17 +88,17 @@ class Module(Node):
     def entry_func(self) -> Callable[..., Any]:
         return self.get_function(self.entry_name)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return self.entry_func(*args)
 
     def time_evaluator(
         self,
         func_name: str,
-        dev: Any = None,
+        dev: Devices | None = None,
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: float = 0,
-        **_options: Any,
+        **_options: object,
     ) -> Callable[..., BenchmarkResult]:
         function = self[func_name]
         return lambda *args: measure(lambda: function(*args), number, repeat, min_repeat_ms)
@@ -125,7 +126,7 @@ class Module(Node):
             if self._weights is not None:
                 self._weights.write(archive)
 
-    def export_library(self, file_name: Any, *_tools: Any, **_options: Any) -> None:
+    def export_library(self, file_name: FilePath, *_tools: object, **_options: object) -> None:
         """No compiler or linker is needed. On failure, whatever the file held is still there."""
         partial = Path(f"{os.fspath(file_name)}.{os.getpid()}.partial")
         try:
@@ -140,7 +141,7 @@ class Module(Node):
             partial.unlink(missing_ok=True)
 
 
-def read_module(file: Any, name: str) -> Module:
+def read_module(file: str | IO[bytes], name: str) -> Module:
     try:
         with zipfile.ZipFile(file) as archive, tempfile.TemporaryDirectory() as folder:
             manifest = json.loads(archive.read("manifest.json"))

@@ -2,7 +2,9 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, overload
+
+from numpy.typing import ArrayLike
 
 from ferrule import ir
 from ferrule._arguments import type_name
@@ -10,25 +12,31 @@ from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm import _catalogue  # noqa: F401 - It defines what a module may hold.
 from ferrule.tvm import _types as types
 from ferrule.tvm._base import Node
-from ferrule.tvm._containers import Array, Map
-from ferrule.tvm._expressions import Function, GlobalVar, TypeData, as_expr, data_of
+from ferrule.tvm._containers import Array, Attrs, Map
+from ferrule.tvm._expressions import Constructor, ExprLike, Function, GlobalVar, TypeData, as_expr, data_of
 from ferrule.tvm._relay import standard
 from ferrule.tvm._views import Scope, view
 
+_Key: TypeAlias = str | GlobalVar | types.GlobalTypeVar
+_Functions: TypeAlias = Mapping[str, ExprLike] | Mapping[GlobalVar, ExprLike]
+_Types: TypeAlias = Mapping[str, TypeData] | Mapping[types.GlobalTypeVar, TypeData]
 
-def _name(key: Any) -> str:
+
+def _name(key: _Key) -> str:
     if not isinstance(key, str | GlobalVar | types.GlobalTypeVar):
         raise InvalidTypeError(
             f"a definition is named by a string or a global variable, not by a {type_name(key)}"
         )
-    return key if isinstance(key, str) else str(key.name_hint)
+    return key if isinstance(key, str) else key.name_hint
 
 
-def as_function(expr: Any) -> Any:
+def as_function(expr: ExprLike) -> Function:
     """Any other expression becomes a function of its free variables."""
     if isinstance(expr := as_expr(expr), Function):
         return expr
-    return view(ir.Function(ir.free_variables(expr._node).values, expr._node), Scope(expr._scope.relax))
+    return Function._of(
+        ir.Function(ir.free_variables(expr._node).values, expr._node), Scope(expr._scope.relax)
+    )
 
 
 def _globals_in(node: ir.Node) -> list[str]:
@@ -38,10 +46,14 @@ def _globals_in(node: ir.Node) -> list[str]:
 class IRModule(Node):
     _is_inferred = False
     # The weights that an importer made constants: for each name, a function that reads the value.
-    _frozen: Mapping[str, Callable[[], Any]] = {}
+    _frozen: Mapping[str, Callable[[], ArrayLike]] = {}
 
     def __init__(
-        self, functions: Any = None, type_definitions: Any = None, attrs: Any = None, global_infos: Any = None
+        self,
+        functions: _Functions | None = None,
+        type_definitions: _Types | None = None,
+        attrs: Attrs | Mapping[str, object] | None = None,
+        global_infos: Mapping[str, object] | None = None,
     ) -> None:
         self._functions: dict[str, Function] = {
             _name(key): as_function(f) for key, f in (functions or {}).items()
@@ -51,7 +63,9 @@ class IRModule(Node):
         self._made: ir.Module | None = None
 
     @classmethod
-    def from_expr(cls, expr: Any, functions: Any = None, type_defs: Any = None) -> Self:
+    def from_expr(
+        cls, expr: ExprLike, functions: _Functions | None = None, type_defs: _Types | None = None
+    ) -> Self:
         module = cls(functions, type_defs)
         module["main"] = expr
         return module
@@ -77,12 +91,12 @@ class IRModule(Node):
             found += {used for used in _globals_in(self._function(name)._node) if used not in found}
         return found
 
-    def _function(self, key: Any) -> Function:
+    def _function(self, key: _Key) -> Function:
         if _name(key) not in self._functions:
             raise InvalidValueError(f"the module has no function @{_name(key)}")
         return self._functions[_name(key)]
 
-    def _with(self, functions: Mapping[str, Any]) -> Self:
+    def _with(self, functions: Mapping[str, ExprLike]) -> Self:
         """A copy, with these in the place of its functions."""
         copy = type(self)(functions, self._types, self.attrs, self.global_infos)
         copy._entry, copy._is_inferred, copy._frozen = self._entry, self._is_inferred, self._frozen
@@ -91,31 +105,37 @@ class IRModule(Node):
     def clone(self) -> Self:
         return self._with(self._functions)
 
-    def __getitem__(self, var: Any) -> Any:
+    @overload
+    def __getitem__(self, var: str | GlobalVar) -> Function: ...
+
+    @overload
+    def __getitem__(self, var: types.GlobalTypeVar) -> TypeData: ...
+
+    def __getitem__(self, var: _Key) -> Function | TypeData:
         if isinstance(var, types.GlobalTypeVar):
             return self._types[self.get_global_type_var(var.name_hint).name_hint]
         function = self._function(var)
         return function._seen_in(Scope(function._scope.relax, self._node, _name(var), self._is_inferred))
 
-    def __setitem__(self, var: Any, val: Any) -> None:
+    def __setitem__(self, var: _Key, val: ExprLike | TypeData) -> None:
         self._made = None
         if isinstance(val, TypeData):
             self._types[_name(var)] = val
         else:
             self._functions[_name(var)] = as_function(val)
 
-    def __delitem__(self, var: Any) -> None:
+    def __delitem__(self, var: _Key) -> None:
         self._function(var)
         self._made = None
         del self._functions[_name(var)]
 
-    def __contains__(self, var: Any) -> bool:
+    def __contains__(self, var: _Key) -> bool:
         return _name(var) in (self._types if isinstance(var, types.GlobalTypeVar) else self._functions)
 
-    def update_func(self, var: Any, func: Any) -> None:
+    def update_func(self, var: _Key, func: ExprLike) -> None:
         self[var] = func
 
-    def update(self, other: Any) -> None:
+    def update(self, other: "IRModule | _Functions") -> None:
         other = other if isinstance(other, IRModule) else IRModule(other)
         self._functions, self._types, self._made = (
             self._functions | other._functions,
@@ -131,24 +151,24 @@ class IRModule(Node):
         return GlobalVar(self._entry)
 
     @entry_func.setter
-    def entry_func(self, var: Any) -> None:
+    def entry_func(self, var: _Key) -> None:
         self._entry = _name(var)
 
     @property
-    def functions(self) -> Map:
+    def functions(self) -> Map[GlobalVar, Function]:
         return Map({var: self[var] for var in self.get_global_vars()})
 
-    def functions_items(self) -> Any:
+    def functions_items(self) -> list[tuple[GlobalVar, Function]]:
         return sorted(self.functions.items(), key=lambda item: item[0].name_hint)
 
     @property
-    def type_definitions(self) -> Map:
+    def type_definitions(self) -> Map[types.GlobalTypeVar, TypeData]:
         return Map({data.header: data for data in self._types.values()})
 
-    def get_global_var(self, name: str) -> Any:
-        return view(ir.Global(name), Scope(self._function(name)._scope.relax, self._node))
+    def get_global_var(self, name: str) -> GlobalVar:
+        return GlobalVar._of(ir.Global(name), Scope(self._function(name)._scope.relax, self._node))
 
-    def get_global_vars(self) -> Array:
+    def get_global_vars(self) -> Array[GlobalVar]:
         return Array(map(self.get_global_var, self._functions))
 
     def get_global_type_var(self, name: str) -> types.GlobalTypeVar:
@@ -156,28 +176,29 @@ class IRModule(Node):
             raise InvalidValueError(f"the module has no type {name}")
         return self._types[name].header
 
-    def get_global_type_vars(self) -> Array:
+    def get_global_type_vars(self) -> Array[types.GlobalTypeVar]:
         return Array(data.header for data in self._types.values())
 
     def get_type(self, name: str) -> tuple[Any, ...]:
+        """Its global variable, and then its constructors."""
         return self.get_global_type_var(name), *self._types[name].constructors
 
-    def get_constructor(self, tag: int) -> Any:
+    def get_constructor(self, tag: int) -> Constructor:
         for data in self._types.values():
             for constructor in data.constructors:
                 if constructor.tag == tag:
                     return constructor
         raise InvalidValueError(f"the module has no constructor with the tag {tag}")
 
-    def astext(self, show_meta_data: bool = True, annotate: Any = None) -> str:
+    def astext(self, show_meta_data: bool = True, annotate: Callable[[Node], str] | None = None) -> str:
         return ir.to_text(self._node, weights=show_meta_data)
 
-    def script(self, **_options: Any) -> str:
+    def script(self, **_options: object) -> str:
         return self.astext(show_meta_data=False)
 
     __repr__ = script
 
-    def show(self, **_options: Any) -> None:
+    def show(self, **_options: object) -> None:
         print(self)
 
 
@@ -186,7 +207,7 @@ class Module(IRModule):
 
     _is_inferred = True
 
-    def __setitem__(self, var: Any, val: Any) -> None:
+    def __setitem__(self, var: _Key, val: ExprLike | TypeData) -> None:
         if not isinstance(val, TypeData):
             trial = IRModule(self._functions | {_name(var): val}, self._types)
             try:
@@ -197,10 +218,13 @@ class Module(IRModule):
         super().__setitem__(var, val)
 
 
+Source: TypeAlias = IRModule | ExprLike
+
+
 @functools.cache
 def standard_module(file: str) -> IRModule:
     return IRModule._of(standard.definitions(file))
 
 
-def as_module(source: Any) -> IRModule:
-    return source if isinstance(source, IRModule) else IRModule.from_expr(source)
+def as_module(source: Source | None) -> IRModule:
+    return source if isinstance(source, IRModule) else IRModule.from_expr(as_expr(source))

@@ -3,8 +3,11 @@
 import copy
 import functools
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from types import ModuleType
 from typing import Any
+
+from numpy.typing import DTypeLike
 
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError
@@ -13,6 +16,7 @@ from ferrule.tvm._base import DataType, refuse_options
 from ferrule.tvm._containers import Attrs
 from ferrule.tvm._frontends import imported, shapes_of
 from ferrule.tvm._module import IRModule
+from ferrule.tvm._scalars import SizeLike
 
 # The inputs that give an operator its sizes, axes or mode. Those of Pad and OneHot lie between values.
 _LATER = slice(1, None)
@@ -32,7 +36,7 @@ _SETTINGS |= {
 _SETTINGS |= {"ConstantOfShape": slice(None), "Range": slice(None)}
 
 
-def _onnx() -> Any:
+def _onnx() -> ModuleType:
     return importlib.import_module("onnx")
 
 
@@ -80,7 +84,7 @@ def _take_weights(graph: Any) -> dict[str, NDArray]:
     return values
 
 
-def _set_dtypes(graph: Any, dtypes: Mapping[str, Any]) -> None:
+def _set_dtypes(graph: Any, dtypes: Mapping[str, DTypeLike]) -> None:
     """The types that the graph declares for what follows from these inputs no longer hold."""
     for value in graph.input:
         if value.name in dtypes:
@@ -92,7 +96,13 @@ def _set_dtypes(graph: Any, dtypes: Mapping[str, Any]) -> None:
 
 
 def _import(
-    model: Any, shape: Any, dtype: Any, opset: int | None, *, has_params: bool, relax: bool
+    model: Any,
+    shape: Mapping[str, Iterable[SizeLike]] | None,
+    dtype: str | Mapping[str, DTypeLike],
+    opset: int | None,
+    *,
+    has_params: bool,
+    relax: bool,
 ) -> tuple[IRModule, dict[str, NDArray]]:
     """As in TVM, one dtype for all inputs yields to the model's own."""
     if type_name(model) != "ModelProto":
@@ -116,12 +126,12 @@ def _import(
 
 def from_onnx(
     model: Any,
-    shape: Any = None,
-    dtype: Any = "float32",
+    shape: Mapping[str, Iterable[SizeLike]] | None = None,
+    dtype: str | Mapping[str, DTypeLike] = "float32",
     opset: int | None = None,
     freeze_params: bool = True,
-    convert_config: Any = None,
-    export_node_renamed_model_path: Any = None,
+    convert_config: Mapping[str, object] | None = None,
+    export_node_renamed_model_path: str | None = None,
 ) -> tuple[IRModule, dict[str, NDArray]]:
     """The configuration chooses among TVM's operators, and changes no result."""
     refuse_options("from_onnx", export_node_renamed_model_path=export_node_renamed_model_path)
@@ -130,8 +140,8 @@ def from_onnx(
 
 def relax_from_onnx(
     model: Any,
-    shape_dict: Any = None,
-    dtype_dict: Any = "float32",
+    shape_dict: Mapping[str, Iterable[SizeLike]] | None = None,
+    dtype_dict: str | Mapping[str, DTypeLike] = "float32",
     opset: int | None = None,
     keep_params_in_input: bool = False,
     sanitize_input_names: bool = True,

@@ -4,31 +4,49 @@ A translation has the signature that TVM gives the operator. The core calls it w
 and shape, and so infers its type, at any level of knowledge, from the operators that it is made of.
 """
 
+import enum
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
 from ferrule import _core, ir
 from ferrule._errors import InvalidTypeError, as_failure
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import DataType
+from ferrule.tvm._base import Attributes, DataType
 from ferrule.tvm._containers import Array
-from ferrule.tvm._expressions import OPERATORS, Constant, Expr, Tuple, TupleWrapper, as_expr, node_of
+from ferrule.tvm._expressions import OPERATORS, Call, Constant, Expr, Tuple, TupleWrapper, as_expr, node_of
 from ferrule.tvm._views import RELAX, RELAY, view
 
-# A parameter without one of these annotations is an attribute.
-Operand: TypeAlias = Annotated[Any, "an operand, or None"]
-Operands: TypeAlias = Annotated[Any, "a list of operands"]
-Dynamic: TypeAlias = Annotated[Any, "an attribute, or an operand if only the run can know it"]
+Result: TypeAlias = ir.Expr | Sequence[ir.Expr]  # What a translation gives.
+
+_Params = ParamSpec("_Params")
+_Known = TypeVar("_Known")
+_Translated = TypeVar("_Translated", bound=Result, covariant=True)
+_Shown = TypeVar("_Shown", bound=Call | TupleWrapper, covariant=True)
+
+
+class _Kind(enum.Enum):
+    ATTRIBUTE = enum.auto()
+    OPERAND = enum.auto()
+    OPERANDS = enum.auto()  # A list of them.
+    DYNAMIC = enum.auto()  # An attribute, or an operand if only the run can know it.
+
+
+# A parameter without one of these annotations is an attribute. Its type is what the translation gets,
+# which `attribute` makes of what the caller gave.
+Operand: TypeAlias = Annotated[ir.Expr, _Kind.OPERAND]
+OptionalOperand: TypeAlias = Annotated[ir.Expr | None, _Kind.OPERAND]
+Operands: TypeAlias = Annotated[Sequence[ir.Expr], _Kind.OPERANDS]
+Dynamic: TypeAlias = Annotated[ir.Expr | _Known, _Kind.DYNAMIC]
 
 # The attribute that names the parameter of each operand, unless they are just those that are annotated so.
 _ROLES = "operands"
 
 
-def _flattened(values: Any) -> Iterator[Any]:
+def _flattened(values: Iterable[object]) -> Iterator[object]:
     for value in map(attribute, values):
         yield from value if isinstance(value, tuple) else [value]
 
@@ -46,14 +64,22 @@ def attribute(value: Any) -> Any:
     return value.value if isinstance(value, scalars.IntImm | scalars.FloatImm) else scalars.to_dim(value)
 
 
-class Operator:
-    def __init__(self, key: str, translate: Callable[..., Any], options: dict[str, Any]) -> None:
+class Operator(Generic[_Params, _Translated, _Shown]):
+    """Calling it makes an expression of TVM's. `translate` works on those of the core."""
+
+    def __init__(self, key: str, translate: Callable[_Params, _Translated], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, translate)
-        self.key, self.translate, self.options = key, translate, options
+        self.key, self.options = key, options
+        self.translate: Callable[_Params, _Translated] = translate
         self.scope = RELAX if key.startswith("relax.") else RELAY
         self._signature = inspect.signature(translate)
-        self._kinds = {name: p.annotation for name, p in self._signature.parameters.items()}
-        self._attributes = [name for name, kind in self._kinds.items() if kind not in (Operand, Operands)]
+        self._kinds = {
+            name: getattr(p.annotation, "__metadata__", [_Kind.ATTRIBUTE])[0]
+            for name, p in self._signature.parameters.items()
+        }
+        self._attributes = [
+            name for name, kind in self._kinds.items() if kind in (_Kind.ATTRIBUTE, _Kind.DYNAMIC)
+        ]
         self._usual = [name for name in self._kinds if name not in self._attributes]
         suggest = self._guarded(self._suggest) if "weights" in options else None
         _core.define_composite(key, [*self._attributes, _ROLES], self._guarded(self._expand), suggest)
@@ -61,7 +87,7 @@ class Operator:
 
     # ---- From TVM's call to a node ----
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, *args: object, **keywords: object) -> _Shown:
         try:
             given = self._signature.bind(*args, **keywords)
         except TypeError as error:
@@ -69,14 +95,14 @@ class Operator:
         given.apply_defaults()
         operands: list[Expr] = []
         roles: list[str] = []
-        attrs: dict[str, Any] = {}
+        attrs: Attributes = {}
         for name, value in given.arguments.items():
             kind = self._kinds[name]
-            if kind == Dynamic and isinstance(attribute(value), ir.Scalar):
+            if kind is _Kind.DYNAMIC and isinstance(attribute(value), ir.Scalar):
                 value = view(ir.OpCall("values", (), {"elements": [attribute(value)]}), self.scope)
-            if kind == Operands:
+            if kind is _Kind.OPERANDS:
                 parts = list(value)
-            elif kind == Operand or (kind == Dynamic and isinstance(attribute(value), Expr)):
+            elif kind is _Kind.OPERAND or (kind is _Kind.DYNAMIC and isinstance(attribute(value), Expr)):
                 parts = [] if value is None else [value]
             elif isinstance(attrs.setdefault(name, attribute(value)), Expr):
                 raise InvalidTypeError(f"{self.key}: {name} cannot be an expression")
@@ -90,11 +116,11 @@ class Operator:
         call._operands = Array(operands)
         count = self.options.get("results", 0)
         count = count(attrs) if callable(count) else count
-        return TupleWrapper(call, count) if count else call
+        return cast(_Shown, TupleWrapper(call, count) if count else call)
 
-    def call_node(self, args: Array, attrs: dict[str, Any]) -> tuple[Array, ir.OpCall]:
+    def call_node(self, args: Array[Expr], attrs: Attributes) -> tuple[Array[Expr], ir.OpCall]:
         """For a `Call` that is written out. Gives its operands too."""
-        is_list = [self._kinds[name] == Operands for name in self._usual] + [False] * len(args)
+        is_list = [self._kinds[name] is _Kind.OPERANDS for name in self._usual] + [False] * len(args)
         operands = Array(
             x for arg, many in zip(args, is_list, strict=False) for x in (arg if many else [arg])
         )
@@ -106,30 +132,36 @@ class Operator:
 
     # ---- And back ----
 
-    def _roles(self, count: int, attrs: dict[str, Any]) -> list[str]:
+    def _roles(self, count: int, attrs: Attributes) -> list[str]:
         if attrs.get(_ROLES) is not None:
             return list(attrs[_ROLES].split())
         rest = count - len(self._usual) + 1
-        return [name for name in self._usual for _ in range(rest if self._kinds[name] == Operands else 1)]
+        return [
+            name for name in self._usual for _ in range(rest if self._kinds[name] is _Kind.OPERANDS else 1)
+        ]
 
-    def _by_name(self, operands: Sequence[Any], attrs: dict[str, Any]) -> dict[str, Any]:
+    def _by_name(self, operands: Sequence[object], attrs: Attributes) -> dict[str, Any]:
         roles = self._roles(len(operands), attrs)
         if len(roles) != len(operands) or not set(roles) <= set(self._kinds):
             raise InvalidTypeError(f"it takes {len(roles)} operands, but was given {len(operands)}")
         values: dict[str, Any] = {
-            name: [] if kind == Operands else attrs.get(name) for name, kind in self._kinds.items()
+            name: [] if kind is _Kind.OPERANDS else attrs.get(name) for name, kind in self._kinds.items()
         }
         for name, operand in zip(roles, operands, strict=True):
-            values[name] = [*values[name], operand] if self._kinds[name] == Operands else operand
+            values[name] = [*values[name], operand] if self._kinds[name] is _Kind.OPERANDS else operand
         return values
 
-    def arguments(self, operands: Array, attrs: dict[str, Any]) -> Array:
+    def arguments(self, operands: Array[Expr], attrs: Attributes) -> Array[Expr]:
         """What a `Call` shows as its `args`."""
         values = self._by_name(operands, attrs).values()
         return Array(Tuple(x) if isinstance(x, list) else x for x in values if isinstance(x, list | Expr))
 
-    def _guarded(self, function: Callable[[Any, dict[str, Any]], list[Any]]) -> Callable[..., Any]:
-        def callback(operands: Sequence[Any], values: list[Any]) -> Any:
+    def _guarded(
+        self, function: Callable[[Any, Attributes], Sequence[ir.Node]]
+    ) -> Callable[[Sequence[ir.Node], list[object]], object]:
+        def callback(
+            operands: Sequence[ir.Node], values: list[object]
+        ) -> Sequence[ir.Node] | tuple[int, str]:
             try:
                 return function(operands, dict(zip([*self._attributes, _ROLES], values, strict=True)))
             except Exception as error:
@@ -137,11 +169,12 @@ class Operator:
 
         return callback
 
-    def _expand(self, operands: Sequence[ir.Var], attrs: dict[str, Any]) -> list[Any]:
-        result = self.translate(**self._by_name(operands, attrs))
-        return [ir.Tuple(result) if isinstance(result, tuple | list) else result]
+    def _expand(self, operands: Sequence[ir.Var], attrs: Attributes) -> list[ir.Expr]:
+        translate: Callable[..., Result] = self.translate
+        result = translate(**self._by_name(operands, attrs))
+        return [ir.Tuple(result) if isinstance(result, Sequence) else result]
 
-    def _suggest(self, operands: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
+    def _suggest(self, operands: Sequence[ir.Type], attrs: Attributes) -> list[ir.Type]:
         """The attributes of some layers describe their weights, which then need no annotation."""
         data = operands[0]
         if not isinstance(data, ir.TensorType) or not isinstance(data.shape, tuple):
@@ -151,7 +184,22 @@ class Operator:
         return [] if shape is None else [ir.TensorType(shape, data.dtype)] * len(operands)
 
 
-def operator(name: str, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+PlainOperator: TypeAlias = Operator[..., ir.Expr, Call]
+
+
+@overload
+def operator(
+    name: str, *, results: int | Callable[[Attributes], int], **options: object
+) -> Callable[[Callable[_Params, _Translated]], Operator[_Params, _Translated, Call | TupleWrapper]]: ...
+
+
+@overload
+def operator(
+    name: str, *, results: None = None, **options: object
+) -> Callable[[Callable[_Params, _Translated]], Operator[_Params, _Translated, Call]]: ...
+
+
+def operator(name: str, **options: object) -> Callable[..., Operator[..., Result, Call | TupleWrapper]]:
     """Decorates a translation. A name that does not start with `relax.` is Relay's.
 
     Options:

@@ -1,12 +1,13 @@
 """Passes as objects, and the context that chooses among them."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm._base import Node, refuse_options
+from ferrule.tvm._expressions import ExprLike, Function
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._refusals import refuse
 
@@ -14,7 +15,7 @@ from ferrule.tvm._refusals import refuse
 class PassInfo(NamedTuple):
     opt_level: int
     name: str
-    required: Any = ()
+    required: Sequence[str] = ()
 
 
 class PassContext(Node):
@@ -27,9 +28,9 @@ class PassContext(Node):
         opt_level: int = 2,
         required_pass: Iterable[str] | None = None,
         disabled_pass: Iterable[str] | None = None,
-        instruments: Any = None,
-        config: Any = None,
-        **_older: Any,
+        instruments: Iterable[object] | None = None,
+        config: Mapping[str, object] | None = None,
+        **_older: object,
     ) -> None:
         if instruments:
             refuse("instrument")
@@ -52,7 +53,10 @@ class PassContext(Node):
 
 
 def build_config(
-    opt_level: int = 2, required_pass: Any = None, disabled_pass: Any = None, **options: Any
+    opt_level: int = 2,
+    required_pass: Iterable[str] | None = None,
+    disabled_pass: Iterable[str] | None = None,
+    **options: object,
 ) -> PassContext:
     return PassContext(opt_level, required_pass, disabled_pass, config=options)
 
@@ -72,7 +76,7 @@ class ModulePass(Pass):
 
 
 class FunctionPass(Pass):
-    def __init__(self, info: PassInfo, change: Callable[[Any, IRModule, PassContext], Any]) -> None:
+    def __init__(self, info: PassInfo, change: Callable[[Function, IRModule, PassContext], ExprLike]) -> None:
         def each(mod: IRModule, context: PassContext) -> IRModule:
             chosen = [
                 name
@@ -86,7 +90,11 @@ class FunctionPass(Pass):
 
 class Sequential(Pass):
     def __init__(
-        self, passes: Iterable[Pass] = (), opt_level: int = 0, name: str = "sequential", required: Any = None
+        self,
+        passes: Iterable[Pass] = (),
+        opt_level: int = 0,
+        name: str = "sequential",
+        required: Sequence[str] | None = None,
     ) -> None:
         self.passes = list(passes)
         super().__init__(PassInfo(opt_level, name, required or ()), self._run)
@@ -99,9 +107,12 @@ class Sequential(Pass):
         return mod
 
 
-def _decorator(kind: Any, method: str) -> Callable[..., Any]:
+def _decorator(kind: type[Pass], method: str) -> Callable[..., Any]:
     def declare(
-        pass_func: Any = None, opt_level: int | None = None, name: str | None = None, required: Any = None
+        pass_func: Any = None,
+        opt_level: int | None = None,
+        name: str | None = None,
+        required: Sequence[str] | None = None,
     ) -> Any:
         if opt_level is None:
             raise InvalidValueError("a pass needs an opt_level")
@@ -111,7 +122,7 @@ def _decorator(kind: Any, method: str) -> Callable[..., Any]:
         if not isinstance(pass_func, type):
             return kind(info, pass_func)
 
-        def initialise(self: Any, *args: Any, **keywords: Any) -> None:
+        def initialise(self: Any, *args: object, **keywords: object) -> None:
             pass_func.__init__(self, *args, **keywords)  # type: ignore[misc]
             kind.__init__(self, info, getattr(self, method))
 

@@ -1,12 +1,13 @@
 """Relay's patterns, and `Match`."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 from ferrule import ir
 from ferrule.tvm._base import Node
 from ferrule.tvm._containers import Array, as_array
-from ferrule.tvm._expressions import Constructor, Expr, Var, as_expr, node_of
+from ferrule.tvm._expressions import Constructor, Expr, ExprLike, Var, as_expr, node_of
 from ferrule.tvm._views import Scope, View, part, unwrapper, view
 
 
@@ -17,7 +18,7 @@ class Pattern(View):
 _node_of_pattern = unwrapper(Pattern, "a pattern")
 
 
-def _pattern(node: Any, scope: Scope) -> Any:
+def _pattern(node: ir.Node, scope: Scope) -> Pattern:
     return PatternVar(view(node, scope)) if isinstance(node, ir.Var) else view(node, scope)
 
 
@@ -38,16 +39,16 @@ class PatternVar(Pattern):
 
 
 class PatternTuple(Pattern, of=ir.TuplePattern):
-    patterns = _parts("items")
+    patterns: Array[Pattern] = _parts("items")
 
-    def __init__(self, patterns: Any = None) -> None:
+    def __init__(self, patterns: Iterable[Pattern] | None = None) -> None:
         self._hold(ir.TuplePattern(map(_node_of_pattern, as_array(patterns))))
 
 
 class PatternConstructor(Pattern, of=ir.ConstructorPattern):
-    patterns = _parts("args")
+    patterns: Array[Pattern] = _parts("args")
 
-    def __init__(self, constructor: Constructor, patterns: Any = None) -> None:
+    def __init__(self, constructor: Constructor, patterns: Iterable[Pattern] | None = None) -> None:
         node = ir.ConstructorPattern(constructor.name_hint, map(_node_of_pattern, as_array(patterns)))
         self._hold(node, constructor=constructor)
 
@@ -57,20 +58,20 @@ class PatternConstructor(Pattern, of=ir.ConstructorPattern):
 
 
 class Clause(Node):
-    def __init__(self, lhs: Pattern, rhs: Any) -> None:
+    def __init__(self, lhs: Pattern, rhs: ExprLike) -> None:
         self.lhs, self.rhs = lhs, as_expr(rhs)
 
 
 class Match(Expr, of=ir.Match):
-    data = part("value")
+    data: Expr = part("value")
 
-    def __init__(self, data: Any, clauses: Any, complete: bool = True) -> None:
+    def __init__(self, data: ExprLike, clauses: Iterable[Clause], complete: bool = True) -> None:
         clauses = as_array(clauses)
         pairs = [(_node_of_pattern(clause.lhs), node_of(clause.rhs)) for clause in clauses]
         self._hold(ir.Match(node_of(data), pairs, partial=not complete), data=as_expr(data), clauses=clauses)
 
     @functools.cached_property
-    def clauses(self) -> Array:
+    def clauses(self) -> Array[Clause]:
         return Array(
             Clause(_pattern(x, self._scope), view(body, self._scope)) for x, body in self._node.clauses
         )

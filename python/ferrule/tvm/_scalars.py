@@ -3,21 +3,22 @@
 import functools
 import operator
 import weakref
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ferrule import _core, ir, te
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError
-from ferrule.ir._scalar import wrap
+from ferrule.ir._scalar import Dim, wrap
 from ferrule.te._expr import apply, known_value
-from ferrule.tvm._base import DataType, Node
+from ferrule.tvm._base import DataType, Node, Span
 
 
-def _binary(name: str, reflected: bool = False) -> Any:
-    def method(a: "PrimExpr", b: Any) -> Any:
+def _binary(name: str, reflected: bool = False) -> Callable[["PrimExpr", "ScalarLike"], "PrimExpr"]:
+    def method(a: "PrimExpr", b: "ScalarLike") -> Any:
         if not is_scalar(b) and getattr(b, "ndim", None) != 0:
             return NotImplemented
         return folded(globals()[name](b, a) if reflected else globals()[name](a, b))
@@ -31,7 +32,7 @@ class PrimExpr(Node):
     __array_ufunc__ = None
     _fields: ClassVar[tuple[str, ...]] = ()  # What its constructor takes.
 
-    def __init__(self, value: te.Expr, dtype: Any = None) -> None:
+    def __init__(self, value: te.Expr, dtype: DTypeLike | None = None) -> None:
         self._value, self.dtype = value, DataType(value.dtype if dtype is None else dtype)
 
     def _as(self, dtype: str) -> te.Expr:
@@ -52,13 +53,13 @@ class PrimExpr(Node):
     __lt__, __le__, __gt__, __ge__ = _binary("LT"), _binary("LE"), _binary("GT"), _binary("GE")
     equal = _binary("EQ")
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> "PrimExpr":
         return folded(PrimExpr(-self._value, self.dtype))
 
-    def __invert__(self) -> Any:
+    def __invert__(self) -> "PrimExpr":
         return folded(Not(self))
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> "PrimExpr":
         return folded(PrimExpr(abs(self._value), self.dtype))
 
     def __eq__(self, other: object) -> Any:
@@ -72,17 +73,29 @@ class PrimExpr(Node):
     def __bool__(self) -> bool:
         return bool(self._value)
 
-    def astype(self, dtype: Any, span: Any = None) -> Any:
+    def astype(self, dtype: DTypeLike, span: Span | None = None) -> "PrimExpr":
         return self if DataType(dtype) == self.dtype else folded(Cast(dtype, self))
 
     def __repr__(self) -> str:
         return repr(self._value)
 
 
+class _HasScalar(Protocol):
+    """Such as a tensor without axes."""
+
+    def _as_scalar(self) -> PrimExpr: ...
+
+
+Number: TypeAlias = float | np.number | np.bool_
+ScalarLike: TypeAlias = PrimExpr | Number | _HasScalar
+SizeLike: TypeAlias = int | PrimExpr
+ShapeLike: TypeAlias = Sequence[SizeLike]
+
+
 class _Imm(PrimExpr):
     _fields = ("dtype", "value")
 
-    def __init__(self, dtype: Any, value: Any, span: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike, value: float, span: Span | None = None) -> None:
         self.value, dtype = value, DataType(dtype)
         super().__init__(te.const(self._as(dtype), "int64") if dtype in _INDICES else self._as(dtype), dtype)
 
@@ -125,7 +138,11 @@ class Var(PrimExpr):
     _known: ClassVar[weakref.WeakValueDictionary[int, "Var"]] = weakref.WeakValueDictionary()
 
     def __init__(
-        self, name: str = "tindex", dtype: Any = "int32", span: Any = None, value: Any = None
+        self,
+        name: str = "tindex",
+        dtype: DTypeLike = "int32",
+        span: Span | None = None,
+        value: te.Expr | None = None,
     ) -> None:
         self.name = self.name_hint = name
         self._holder = None if DataType(dtype) in _INDICES else te.placeholder((), dtype, name)
@@ -170,7 +187,7 @@ def common_dtype(*dtypes: str) -> DataType:
     return DataType(_core.te.common_dtype([_core.te.variable("x", dtype) for dtype in dtypes]))
 
 
-def combine(function: Callable[..., te.Expr], *operands: Any) -> tuple[te.Expr, DataType]:
+def combine(function: Callable[..., te.Expr], *operands: ScalarLike) -> tuple[te.Expr, DataType]:
     """Applies a function of the core to the operands in their common dtype. Also gives the result's."""
     given = [as_scalar(operand) for operand in operands]
     dtype = common_dtype(*(x.dtype for x in given))
@@ -186,14 +203,14 @@ def _rounds_alike(a: te.Expr, b: te.Expr) -> bool:
     return a.dtype.kind in "iu" and bool(known_value(a >= 0) and known_value(b >= 0))
 
 
-def _remainder(a: te.Expr, b: te.Expr) -> Any:
+def _remainder(a: te.Expr, b: te.Expr) -> te.Expr:
     return a % b if _rounds_alike(a, b) else apply("rem", a, b)
 
 
-def _quotient(a: te.Expr, b: te.Expr) -> Any:
+def _quotient(a: te.Expr, b: te.Expr) -> te.Expr:
     if a.dtype.kind not in "iu":
-        return a / b
-    return a // b if _rounds_alike(a, b) else (a - _remainder(a, b)) // b
+        return apply("div", a, b)
+    return apply("floordiv", a if _rounds_alike(a, b) else a - _remainder(a, b), b)
 
 
 _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Mod": "%", "And": "&&", "Or": "||"}
@@ -204,7 +221,7 @@ class _Binary(PrimExpr):
     _fields = ("a", "b")
     _function: ClassVar[Callable[[te.Expr, te.Expr], te.Expr]]
 
-    def __init__(self, a: Any, b: Any, span: Any = None) -> None:
+    def __init__(self, a: ScalarLike, b: ScalarLike, span: Span | None = None) -> None:
         self.a, self.b = as_scalar(a), as_scalar(b)
         super().__init__(*combine(type(self)._function, self.a, self.b))
 
@@ -215,7 +232,7 @@ class _Binary(PrimExpr):
         )
 
 
-def _binary_class(name: str, function: Callable[[Any, Any], Any]) -> Any:
+def _binary_class(name: str, function: Callable[[te.Expr, te.Expr], te.Expr]) -> type[_Binary]:
     return type(name, (_Binary,), {"_function": function, "__module__": __name__})
 
 
@@ -244,10 +261,10 @@ ShiftLeft, ShiftRight = (
 class _Deferred(PrimExpr):
     """What `==` and `!=` give. In a formula it compares values, and to Python it compares identities."""
 
-    def __init__(self, a: PrimExpr, b: Any, equal: bool) -> None:
+    def __init__(self, a: PrimExpr, b: ScalarLike, equal: bool) -> None:
         self.a, self.b, self._equal, self.dtype = a, b, equal, DataType("bool")
 
-    def asobject(self) -> Any:
+    def asobject(self) -> PrimExpr:
         return (EQ if self._equal else NE)(self.a, self.b)
 
     asnode = asobject
@@ -269,7 +286,7 @@ class _Deferred(PrimExpr):
 class Not(PrimExpr):
     _fields = ("a",)
 
-    def __init__(self, a: Any, span: Any = None) -> None:
+    def __init__(self, a: ScalarLike, span: Span | None = None) -> None:
         self.a = as_scalar(a)
         super().__init__(~self.a._as(self.a.dtype))
 
@@ -277,7 +294,7 @@ class Not(PrimExpr):
 class Cast(PrimExpr):
     _fields = ("dtype", "value")
 
-    def __init__(self, dtype: Any, value: Any, span: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike, value: ScalarLike, span: Span | None = None) -> None:
         self.value, dtype = as_scalar(value), DataType(dtype)
         keeps_index = dtype in _INDICES and _is_index(self.value)
         super().__init__(self.value._value if keeps_index else self.value._value.astype(dtype), dtype)
@@ -288,7 +305,9 @@ class Select(PrimExpr):
 
     _fields = ("condition", "true_value", "false_value")
 
-    def __init__(self, condition: Any, true_value: Any, false_value: Any, span: Any = None) -> None:
+    def __init__(
+        self, condition: ScalarLike, true_value: ScalarLike, false_value: ScalarLike, span: Span | None = None
+    ) -> None:
         self.condition, self.true_value, self.false_value = map(
             as_scalar, (condition, true_value, false_value)
         )
@@ -296,7 +315,7 @@ class Select(PrimExpr):
         super().__init__(*combine(choose, self.true_value, self.false_value))
 
 
-def const(value: Any, dtype: Any = None, span: Any = None) -> Any:
+def const(value: object, dtype: DTypeLike | None = None, span: Span | None = None) -> IntImm | FloatImm:
     value = value.value if isinstance(value, _Imm) else value
     if isinstance(value, np.generic | np.ndarray):
         value, dtype = value.item(), dtype or value.dtype
@@ -308,26 +327,27 @@ def const(value: Any, dtype: Any = None, span: Any = None) -> Any:
     return FloatImm(dtype, float(value)) if "float" in dtype else IntImm(dtype, int(value))
 
 
-def is_scalar(value: object) -> bool:
+def is_scalar(value: object) -> TypeGuard[PrimExpr | Number]:
     return isinstance(value, PrimExpr | int | float | np.number | np.bool_)
 
 
-def as_scalar(value: Any) -> PrimExpr:
+def as_scalar(value: object) -> PrimExpr:
     if isinstance(value, PrimExpr):
         return value
-    if hasattr(type(value), "_as_scalar"):
-        return value._as_scalar()  # type: ignore[no-any-return]
+    if (convert := getattr(type(value), "_as_scalar", None)) is not None:
+        scalar: PrimExpr = convert(value)
+        return scalar
     if not is_scalar(value):
         raise InvalidTypeError(f"a {type_name(value)} is not a number or a scalar expression")
-    return const(value)  # type: ignore[no-any-return]
+    return const(value)
 
 
-def folded(e: PrimExpr) -> Any:
+def folded(e: PrimExpr) -> PrimExpr:
     """A constant if it is known."""
     return e if (value := known_value(e._value)) is None else const(value, e.dtype)
 
 
-def to_dim(size: Any) -> Any:
+def to_dim(size: object) -> Any:
     """As the graph IR has it: an integer, an `ir.Scalar`, or None."""
     if isinstance(size, Any_):
         return None
@@ -336,7 +356,7 @@ def to_dim(size: Any) -> Any:
     return wrap(size._value._node) if (value := known_value(size._value)) is None else value
 
 
-def from_dim(size: Any, dtype: str = "int32") -> Any:
+def from_dim(size: Dim | te.Expr, dtype: str = "int32") -> PrimExpr:
     """Takes those, and the sizes of `ferrule.te`."""
     if not isinstance(size, ir.Scalar | te.Expr):
         return Any_() if size is None else const(size, None if dtype == "int32" else dtype)
@@ -347,6 +367,6 @@ def from_dim(size: Any, dtype: str = "int32") -> Any:
     return Var(value._node.name(), dtype, value=value) if known is None else known
 
 
-def to_size(size: Any) -> Any:
+def to_size(size: SizeLike) -> int | te.Expr | None:
     """As `ferrule.te` has it."""
     return te.Expr(dim._handle) if isinstance(dim := to_dim(size), ir.Scalar) else dim

@@ -1,7 +1,8 @@
 """Schedules of tensor expressions."""
 
+from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ferrule import te
 from ferrule._arguments import as_list, type_name
@@ -10,10 +11,13 @@ from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._axes import IterVar
 from ferrule.tvm._base import Node, refuse_options
 from ferrule.tvm._containers import Array, convert
+from ferrule.tvm._scalars import PrimExpr, ScalarLike
 from ferrule.tvm._tensors import ComputeOp, Operation, Tensor, tensors_of
 
+Outputs: TypeAlias = Tensor | Operation | Sequence[Tensor | Operation]
 
-def _core_of(target: Any) -> Any:
+
+def _core_of(target: object) -> Any:
     if isinstance(target, Array | list | tuple):
         return [_core_of(item) for item in target]
     if not isinstance(target, Tensor | Operation):
@@ -21,7 +25,7 @@ def _core_of(target: Any) -> Any:
     return target._tensor if isinstance(target, Tensor) else target._op
 
 
-def _axis(loop: Any) -> Any:
+def _axis(loop: object) -> Any:
     return loop._axis if isinstance(loop, IterVar) else loop
 
 
@@ -33,8 +37,8 @@ class Split(NamedTuple):
     parent: IterVar
     outer: IterVar
     inner: IterVar
-    factor: Any
-    nparts: Any
+    factor: PrimExpr | None
+    nparts: PrimExpr | None
 
 
 class Fuse(NamedTuple):
@@ -51,7 +55,7 @@ class Stage(Node):
         self.relations: list[Split | Fuse] = []
         self.iter_var_attrs: dict[IterVar, SimpleNamespace] = {}
 
-    def _note(self, var: IterVar, **facts: Any) -> None:
+    def _note(self, var: IterVar, **facts: object) -> None:
         blank = SimpleNamespace(iter_type=var.iter_type, bind_thread=None)
         vars(self.iter_var_attrs.setdefault(var, blank)).update(facts)
 
@@ -67,11 +71,15 @@ class Stage(Node):
         return IterVar(axis, IterVar.CommReduce if self._stage.reduces(axis) else IterVar.DataPar)
 
     @property
-    def leaf_iter_vars(self) -> Array:
+    def leaf_iter_vars(self) -> Array[IterVar]:
         return Array(map(self._loop, self._stage.loops))
 
     def split(
-        self, parent: IterVar, factor: Any = None, nparts: Any = None, disable_predication: bool = False
+        self,
+        parent: IterVar,
+        factor: int | None = None,
+        nparts: int | None = None,
+        disable_predication: bool = False,
     ) -> tuple[IterVar, IterVar]:
         outer, inner = map(self._loop, self._stage.split(_axis(parent), factor, nparts))
         self.relations.append(Split(parent, outer, inner, convert(factor), convert(nparts)))
@@ -88,7 +96,7 @@ class Stage(Node):
     def reorder(self, *args: IterVar) -> None:
         self._stage.reorder(*map(_axis, args))
 
-    def tile(self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any) -> tuple[IterVar, ...]:
+    def tile(self, x_parent: IterVar, y_parent: IterVar, x_factor: int, y_factor: int) -> tuple[IterVar, ...]:
         (x_outer, x_inner), (y_outer, y_inner) = (
             self.split(x_parent, x_factor),
             self.split(y_parent, y_factor),
@@ -115,7 +123,7 @@ class Stage(Node):
             self._stage.bind(_axis(ivar), thread_ivar._axis)
         self._note(ivar, bind_thread=thread_ivar)
 
-    def set_store_predicate(self, predicate: Any) -> None:
+    def set_store_predicate(self, predicate: ScalarLike) -> None:
         self._stage.set_store_predicate(scalars.as_scalar(predicate)._value)
 
     def set_scope(self, scope: str) -> None:
@@ -130,48 +138,48 @@ class Stage(Node):
     def compute_root(self) -> None:
         self._stage.compute_root()
 
-    def _hint(self, *_args: Any, **_keywords: Any) -> None:
+    def _hint(self, *_args: object, **_keywords: object) -> None:
         """These ask for speed alone, in ways that Ferrule decides for itself."""
 
     prefetch = storage_align = double_buffer = _hint
 
-    def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: object = None) -> None:
         """All but one are hints too."""
         refuse_options("pragma", debug_skip_region=pragma_type == "debug_skip_region")
 
 
 class Schedule(Node):
-    def __init__(self, ops: Any) -> None:
+    def __init__(self, ops: Outputs) -> None:
         self.outputs = Array(
             x.op if isinstance(x, Tensor) else x for x in (ops if isinstance(ops, Array) else as_list(ops))
         )
         self._schedule = te.create_schedule(_core_of(self.outputs))
         self._stages: dict[te.Operation, Stage] = {}
 
-    def __getitem__(self, key: Any) -> Stage:
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
         return self._kept(self._schedule[_core_of(key)])
 
     def _kept(self, stage: te.Stage) -> Stage:
         return self._stages.setdefault(stage.op, Stage(stage))
 
     @property
-    def stages(self) -> Array:
+    def stages(self) -> Array[Stage]:
         return Array(map(self._kept, self._schedule.stages))
 
     def normalize(self) -> "Schedule":
         return self
 
-    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+    def cache_read(self, tensor: Tensor, scope: str, readers: Outputs) -> Tensor:
         return Tensor(self._schedule.cache_read(_core_of(tensor), _scope(scope), _core_of(readers)))
 
-    def cache_write(self, tensor: Any, scope: str) -> Any:
+    def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
         return tensors_of(self._schedule.cache_write(_core_of(tensor), _scope(scope)))
 
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
         return tensors_of(self._schedule.rfactor(_core_of(tensor), _axis(axis), factor_axis))
 
 
-def create_schedule(ops: Any) -> Schedule:
+def create_schedule(ops: Outputs) -> Schedule:
     return Schedule(ops)
 
 

@@ -4,12 +4,12 @@ import json
 import platform
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeAlias
 
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ferrule.tvm._base import Node
-from ferrule.tvm._devices import Device
+from ferrule.tvm._devices import Device, DeviceLike
 
 
 class _Class(NamedTuple):
@@ -111,13 +111,13 @@ class TargetKind(Node):
 class Target(Node):
     _entered: ClassVar[list["Target"]] = []
 
-    def __init__(self, target: Any, host: Any = None) -> None:
+    def __init__(self, target: "TargetLike", host: "TargetLike | None" = None) -> None:
         if isinstance(target, str) and target.lstrip().startswith("{"):
             target = json.loads(target)
         if isinstance(target, Target):
             host = host or target.host
         elif isinstance(target, dict):
-            target, host = " ".join(_words(target)), host or target.get("host")
+            host, target = host or target.get("host"), " ".join(_words(target))
         if not isinstance(target, str | Target) or not str(target).split():
             raise InvalidTypeError(f"a target is a name such as 'llvm', not this {type_name(target)}")
         self._text = str(target)
@@ -144,11 +144,11 @@ class Target(Node):
         return Target._entered[-1] if Target._entered else None
 
     @staticmethod
-    def from_device(device: Any) -> "Target":
+    def from_device(device: DeviceLike) -> "Target":
         place = device if isinstance(device, Device) else Device(device)
         return Target("llvm" if place.type == "cpu" else place.type)
 
-    def with_host(self, host: Any = None) -> "Target":
+    def with_host(self, host: "TargetLike | None" = None) -> "Target":
         return Target(self._text, host)
 
     def __enter__(self) -> Self:
@@ -162,7 +162,11 @@ class Target(Node):
         return self._text
 
 
-def create(target_str: Any) -> Target:
+TargetLike: TypeAlias = Target | str | dict[str, Any]
+Targets: TypeAlias = TargetLike | list[TargetLike] | tuple[TargetLike, ...]
+
+
+def create(target_str: TargetLike) -> Target:
     return Target(target_str)
 
 
@@ -170,14 +174,16 @@ def current_target(allow_none: bool = True) -> Target | None:
     return Target.current(allow_none)
 
 
-def cuda_target(model: str = "unknown", arch: Any = None, options: Any = None) -> Target:
+def cuda_target(
+    model: str = "unknown", arch: str | list[str] | None = None, options: str | list[str] | None = None
+) -> Target:
     if isinstance(arch, list) or str(arch).startswith("-"):  # Before 0.8 the options came second.
         arch, options = None, arch
     words = [f"-model={model}"] * (model != "unknown") + [f"-arch={arch}"] * bool(arch)
     return Target(" ".join(["cuda", *words, *([options] if isinstance(options, str) else options or ())]))
 
 
-def enabled(target: Any) -> bool:
+def enabled(target: TargetLike) -> bool:
     """Whether code for this kind of target can be compiled and run here."""
     name = str(target).split()[0]
     return name in (*_OPTIONS, "cpu", "gpu") and Device(name).exist
@@ -257,7 +263,7 @@ def _cuda(target: Target) -> str:
     return "cuda" if int(match[1]) >= 80 else "cuda-sm70"
 
 
-def ferrule_target(target: Any, host: Any = None) -> str:
+def ferrule_target(target: Targets | None, host: TargetLike | None = None) -> str:
     """What `ferrule.compile` calls it. With none, it is the one that was entered, or else this CPU."""
     if isinstance(target, dict) and not {"kind", "tag"} & target.keys():
         target = list(target.values())

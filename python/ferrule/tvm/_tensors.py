@@ -2,10 +2,12 @@
 
 import functools
 import weakref
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, ParamSpec, TypeAlias, TypeVar
 
-from ferrule import te
+from numpy.typing import DTypeLike
+
+from ferrule import ir, te
 from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _intrinsics as intrinsics
@@ -13,9 +15,13 @@ from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._axes import IterVar
 from ferrule.tvm._base import DataType, Node
 from ferrule.tvm._containers import Array, Map, items_of
-from ferrule.tvm._expressions import node_of
+from ferrule.tvm._expressions import ExprLike, node_of
 from ferrule.tvm._ops import elementwise
+from ferrule.tvm._scalars import ScalarLike, ShapeLike, SizeLike
 from ferrule.tvm._views import view
+
+_Params = ParamSpec("_Params")
+_T = TypeVar("_T")
 
 
 class Tensor(Node):
@@ -26,7 +32,7 @@ class Tensor(Node):
         self.op = Operation.of(tensor.op)
 
     @functools.cached_property
-    def shape(self) -> Array:
+    def shape(self) -> Array[scalars.PrimExpr]:
         return Array(map(scalars.from_dim, self._tensor.shape))
 
     @property
@@ -37,12 +43,12 @@ class Tensor(Node):
     def value_index(self) -> int:
         return self._tensor.op.outputs.index(self._tensor)
 
-    def __call__(self, *indices: Any) -> scalars.PrimExpr:
+    def __call__(self, *indices: ScalarLike) -> scalars.PrimExpr:
         if len(indices) != self.ndim:
             raise InvalidValueError(f"{self.name} has {self.ndim} axes, but is given {len(indices)} indices")
         return scalars.PrimExpr(self._tensor[tuple(scalars.as_scalar(index)._value for index in indices)])
 
-    def __getitem__(self, indices: Any) -> Any:
+    def __getitem__(self, indices: ScalarLike | Sequence[ScalarLike]) -> "scalars.PrimExpr | TensorSlice":
         positions = items_of(indices)
         return TensorSlice(self, positions) if len(positions) < self.ndim else self(*positions)
 
@@ -82,7 +88,7 @@ class Tensor(Node):
     def __neg__(self) -> "Tensor":
         return apply(elementwise.negative, self)
 
-    def astype(self, dtype: Any) -> "Tensor":
+    def astype(self, dtype: DTypeLike) -> "Tensor":
         return apply(elementwise.cast, self, dtype)
 
     def _identity(self) -> object:
@@ -92,16 +98,16 @@ class Tensor(Node):
         return f"Tensor(shape={self.shape}, op.name={self.op.name})"
 
 
-TensorLike: TypeAlias = Tensor | scalars.PrimExpr | float
+TensorLike: TypeAlias = Tensor | ScalarLike
 
 
 class TensorSlice(Node):
     """A tensor with its first indices given."""
 
-    def __init__(self, tensor: Tensor, indices: list[Any]) -> None:
+    def __init__(self, tensor: Tensor, indices: list[ScalarLike]) -> None:
         self.tensor, self.indices, self.dtype = tensor, indices, tensor.dtype
 
-    def __getitem__(self, indices: Any) -> Any:
+    def __getitem__(self, indices: ScalarLike | Sequence[ScalarLike]) -> "scalars.PrimExpr | TensorSlice":
         return self.tensor[(*self.indices, *items_of(indices))]
 
 
@@ -111,7 +117,8 @@ class Operation(Node):
     _written: ClassVar[weakref.WeakValueDictionary[int, "Operation"]] = weakref.WeakValueDictionary()
 
     def __init__(self, op: te.Operation) -> None:
-        self._op, self.name, self.num_outputs, self.tag, self.attrs = op, op.name, len(op.outputs), "", Map()
+        self._op, self.name, self.num_outputs, self.tag = op, op.name, len(op.outputs), ""
+        self.attrs: Map[str, object] = Map()
 
     @classmethod
     def of(cls, op: te.Operation) -> "Operation":
@@ -122,7 +129,7 @@ class Operation(Node):
         return Tensor(self._op.outputs[index])
 
     @functools.cached_property
-    def input_tensors(self) -> Array:
+    def input_tensors(self) -> Array[Tensor]:
         return Array(map(Tensor, self._op.input_tensors))
 
     def _identity(self) -> object:
@@ -134,42 +141,44 @@ class PlaceholderOp(Operation):
 
 
 class ComputeOp(Operation):
-    body: Array
+    body: Array[scalars.PrimExpr | intrinsics.Reduce]
 
     @functools.cached_property
-    def axis(self) -> Array:
+    def axis(self) -> Array[IterVar]:
         return Array(IterVar(axis, IterVar.DataPar) for axis in self._op.axis)
 
     @functools.cached_property
-    def reduce_axis(self) -> Array:
+    def reduce_axis(self) -> Array[IterVar]:
         return Array(IterVar(axis, IterVar.CommReduce) for axis in self._op.reduce_axis)
 
 
-def tensors_of(result: Any) -> Any:
+def tensors_of(result: te.Tensor | tuple[te.Tensor, ...]) -> Any:
     """For one tensor of the core, or a tuple of them."""
     return tuple(map(Tensor, result)) if isinstance(result, tuple) else Tensor(result)
 
 
-def _sizes(shape: Any) -> list[Any]:
+def _sizes(shape: SizeLike | ShapeLike) -> list[int | te.Expr | None]:
     return [scalars.to_size(size) for size in items_of(shape)]
 
 
-def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+def placeholder(
+    shape: SizeLike | ShapeLike, dtype: DTypeLike | None = None, name: str = "placeholder"
+) -> Tensor:
     return Tensor(te.placeholder(_sizes(shape), DataType(dtype or "float32"), name))
 
 
 def compute(
-    shape: Any,
-    fcompute: Callable[..., Any],
+    shape: SizeLike | ShapeLike,
+    fcompute: Callable[..., object],
     name: str = "compute",
     tag: str = "",
-    attrs: Any = None,
-    varargs_names: Any = None,
+    attrs: Mapping[str, object] | None = None,
+    varargs_names: Sequence[str] | None = None,
 ) -> Any:
-    body: list[Any] = []
+    body: list[scalars.PrimExpr | intrinsics.Reduce] = []
 
     @functools.wraps(fcompute)
-    def element(*axes: te.Axis) -> list[Any]:
+    def element(*axes: te.Axis) -> list[te.Expr | te.Reduction]:
         result = fcompute(*(scalars.Var(axis.name, value=axis) for axis in axes))
         body.extend(x if isinstance(x, intrinsics.Reduce) else scalars.as_scalar(x) for x in items_of(result))
         return [x._value if isinstance(x, intrinsics.Reduce) else x._as(x.dtype) for x in body]
@@ -195,9 +204,9 @@ class tag_scope:  # noqa: N801 - TVM's name.
     def __exit__(self, *_: object) -> None:
         tag_scope._current = self._outer
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Callable[_Params, _T]) -> Callable[_Params, _T]:
         @functools.wraps(function)
-        def tagged(*args: Any, **keywords: Any) -> Any:
+        def tagged(*args: _Params.args, **keywords: _Params.kwargs) -> _T:
             with tag_scope(self._tag):
                 return function(*args, **keywords)
 
@@ -207,18 +216,24 @@ class tag_scope:  # noqa: N801 - TVM's name.
 # ---- Relay's operators on tensors, which a tensor's arithmetic and TOPI are made of ----
 
 
-def _replaced(value: Any, change: Callable[[Tensor], Any]) -> Any:
+def _replaced(value: object, change: Callable[[Tensor], object]) -> Any:
     if isinstance(value, list | tuple | Array):
         return [_replaced(item, change) for item in value]
     return change(value) if isinstance(value, Tensor) else value
 
 
-def apply(operator: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+def apply(operator: Callable[..., ExprLike], *args: object, **keywords: object) -> Tensor:
+    """For an operator with one result."""
+    result: Tensor = apply_any(operator, *args, **keywords)
+    return result
+
+
+def apply_any(operator: Callable[..., ExprLike], *args: object, **keywords: object) -> Any:
     """Gives a tensor, or a list of them."""
     tensors: list[Tensor] = []
     _replaced([args, list(keywords.values())], tensors.append)
 
-    def formula(*params: Any) -> Any:
+    def formula(*params: ir.Expr) -> ir.Expr:
         pending = iter(params)
         given, named = _replaced([args, list(keywords.values())], lambda _: view(next(pending)))
         return node_of(operator(*given, **dict(zip(keywords, named, strict=True))))
@@ -228,22 +243,20 @@ def apply(operator: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     return list(result) if isinstance(result, tuple) else result
 
 
-def as_tensor(value: Any, dtype: Any = None) -> Tensor:
+def as_tensor(value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     if isinstance(value, Tensor):
-        return value if dtype in (None, value.dtype) else cast(value, dtype)
+        return value if dtype in (None, value.dtype) else apply(elementwise.cast, value, dtype)
     number = scalars.as_scalar(value)
     tensor: Tensor = compute((), lambda: number.astype(dtype or number.dtype), "scalar")
     return tensor
 
 
-def cast(x: Any, dtype: Any, span: Any = None) -> Any:
-    return apply(elementwise.cast, x, dtype) if isinstance(x, Tensor) else intrinsics.cast(x, dtype)
-
-
-def binary(operator: Callable[..., Any], on_scalars: Callable[..., Any]) -> Callable[..., Any]:
+def binary(
+    operator: Callable[..., ExprLike], on_scalars: Callable[..., scalars.PrimExpr]
+) -> Callable[[TensorLike, TensorLike], Tensor | scalars.PrimExpr]:
     """Either operand may be a scalar, and dtypes mix as they do among scalars."""
 
-    def call(lhs: Any, rhs: Any) -> Any:
+    def call(lhs: TensorLike, rhs: TensorLike) -> Tensor | scalars.PrimExpr:
         if not isinstance(lhs, Tensor) and not isinstance(rhs, Tensor):
             return scalars.folded(on_scalars(lhs, rhs))
         dtype = scalars.common_dtype(

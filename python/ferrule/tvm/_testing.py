@@ -5,29 +5,32 @@ import inspect
 import itertools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ferrule.tvm._devices import Device
 from ferrule.tvm._intrinsics import Analyzer
-from ferrule.tvm._targets import enabled
+from ferrule.tvm._scalars import ScalarLike
+from ferrule.tvm._targets import TargetLike, enabled
 
 
-def _pytest() -> Any:
+def _pytest() -> ModuleType:
     return importlib.import_module("pytest")
 
 
 def assert_allclose(
-    actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
+    actual: ArrayLike, desired: ArrayLike, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
 ) -> None:
     actual, desired = np.asarray(actual), np.asarray(desired)
     np.testing.assert_equal(actual.shape, desired.shape, "the shapes differ")
     np.testing.assert_allclose(actual, desired, rtol, atol, verbose=verbose)
 
 
-def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:
+def assert_prim_expr_equal(lhs: ScalarLike, rhs: ScalarLike) -> None:
     assert Analyzer().can_prove_equal(lhs, rhs), f"{lhs} and {rhs} are not provably equal"
 
 
@@ -35,7 +38,7 @@ def _test_targets() -> list[str]:
     return os.environ.get("TVM_TEST_TARGETS", "llvm;cuda").split(";")
 
 
-def device_enabled(target: Any) -> bool:
+def device_enabled(target: TargetLike) -> bool:
     return any(str(target).split()[0] == name.split()[0] for name in _test_targets()) and enabled(target)
 
 
@@ -44,7 +47,7 @@ def enabled_targets() -> list[tuple[str, Device]]:
 
 
 def _requires(*targets: str) -> Callable[..., Any]:
-    def decorate(test: Any = None, **_options: Any) -> Any:
+    def decorate(test: Callable[..., object] | None = None, **_options: object) -> Any:
         is_missing = bool(targets) and not any(map(device_enabled, targets))
         mark = _pytest().mark.skipif(is_missing, reason=f"it needs {' or '.join(targets)}")
         return mark if test is None else mark(test)
@@ -62,8 +65,8 @@ requires_cuda, requires_vulkan, requires_opencl = _requires("cuda"), _requires("
 requires_rocm, requires_metal, requires_nvptx = _requires("rocm"), _requires("metal"), _requires("cuda")
 
 
-def _cases(targets: Any, names: list[str]) -> list[Any]:
-    def case(target: str) -> Any:
+def _cases(targets: Iterable[object], names: list[str]) -> list[object]:
+    def case(target: str) -> object:
         values = [target if name == "target" else Device(target) for name in names]
         skip = _pytest().mark.skipif(not device_enabled(target), reason=f"it needs {target}")
         return _pytest().param(*values, id=target, marks=skip)
@@ -71,12 +74,12 @@ def _cases(targets: Any, names: list[str]) -> list[Any]:
     return [case(str(target)) for target in targets]
 
 
-def parametrize_targets(*targets: Any) -> Any:
+def parametrize_targets(*targets: TargetLike | Callable[..., object]) -> Any:
     """With a test in place of the targets, it takes all that are enabled."""
     if len(targets) == 1 and callable(targets[0]):
         return parametrize_targets(*_test_targets())(targets[0])
 
-    def decorate(test: Any) -> Any:
+    def decorate(test: Callable[..., object]) -> Any:
         names = [name for name in ("target", "dev", "ctx") if name in inspect.signature(test).parameters]
         return _pytest().mark.parametrize(names, _cases(targets or _test_targets(), names))(test)
 
@@ -87,7 +90,11 @@ def exclude_targets(*targets: str) -> Any:
     return parametrize_targets(*(name for name in _test_targets() if name.split()[0] not in targets))
 
 
-def parameter(*values: Any, ids: Any = None, by_dict: dict[str, Any] | None = None) -> Any:
+def parameter(
+    *values: object,
+    ids: Sequence[str] | Callable[[object], str] | None = None,
+    by_dict: dict[str, object] | None = None,
+) -> Any:
     if by_dict:
         ids, values = list(by_dict), tuple(by_dict.values())
     return _pytest().fixture(params=values, ids=ids, scope="session")(lambda request: request.param)
@@ -96,13 +103,15 @@ def parameter(*values: Any, ids: Any = None, by_dict: dict[str, Any] | None = No
 _groups = itertools.count()
 
 
-def parameters(*value_sets: Any, ids: Any = None) -> list[Any]:
+def parameters(
+    *value_sets: Sequence[object], ids: Sequence[str] | Callable[[object], str] | None = None
+) -> list[object]:
     """Fixtures that take their values together."""
     name = f"_parameters_{next(_groups)}"
     sys._getframe(1).f_globals[name] = parameter(*value_sets, ids=ids)
 
-    def column(index: int) -> Any:
-        def value(**fixtures: Any) -> Any:
+    def column(index: int) -> object:
+        def value(**fixtures: Sequence[object]) -> object:
             return fixtures[name][index]
 
         value.__signature__ = inspect.Signature([inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)])  # type: ignore[attr-defined]
@@ -111,7 +120,7 @@ def parameters(*value_sets: Any, ids: Any = None) -> list[Any]:
     return [column(index) for index in range(len(value_sets[0]))]
 
 
-def fixture(func: Any = None, *, cache_return_value: bool = False) -> Any:
+def fixture(func: Callable[..., object] | None = None, *, cache_return_value: bool = False) -> Any:
     return _pytest().fixture(func)
 
 

@@ -1,17 +1,24 @@
 """The passes of Relay and Relax, by name."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from numpy.typing import ArrayLike
 
 from ferrule import ir
 from ferrule._errors import InvalidValueError
 from ferrule.tvm._base import refuse_options
+from ferrule.tvm._expressions import Expr, Function, Var
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._passes import ModulePass, Pass, PassInfo
-from ferrule.tvm._views import view
+from ferrule.tvm._targets import TargetLike
+from ferrule.tvm._types import Type
 from ferrule.tvm._weights import bind_params_by_name
 
 # ruff: noqa: N802 - These are TVM's names.
+
+
+_Step: TypeAlias = Callable[[ir.Node], ir.Node]
 
 
 def _pass(name: str, opt_level: int, change: Callable[[IRModule], IRModule]) -> Pass:
@@ -24,16 +31,16 @@ def _infer(mod: IRModule) -> IRModule:
     return mod
 
 
-def _changed(function: Any, *steps: Callable[[Any], Any]) -> Any:
+def _changed(function: Function, *steps: _Step) -> Function:
     node = function._node
     for step in steps:
         node = step(node)
-    changed = view(node, function._scope)
+    changed = Function._of(node, function._scope)
     changed.attrs = function.attrs
     return changed
 
 
-def _each_function(name: str, opt_level: int, *steps: Callable[[Any], Any]) -> Pass:
+def _each_function(name: str, opt_level: int, *steps: _Step) -> Pass:
     return _pass(
         name,
         opt_level,
@@ -45,7 +52,7 @@ def InferType() -> Pass:
     return _pass("InferType", 0, _infer)
 
 
-def InferTypeLocal(expr: Any) -> Any:
+def InferTypeLocal(expr: Expr) -> Type:
     return expr.checked_type
 
 
@@ -53,14 +60,16 @@ def FoldConstant(fold_qnn: bool = False) -> Pass:
     return _each_function("FoldConstant", 2, ir.fold_constants)
 
 
-def DeadCodeElimination(inline_once: Any = False, ignore_impurity: bool = False) -> Pass:
+def DeadCodeElimination(
+    inline_once: bool | Sequence[str] | None = False, ignore_impurity: bool = False
+) -> Pass:
     """Relax passes the names of its entry functions here, which all stay."""
     return _each_function(
         "DeadCodeElimination", 1, ir.remove_dead_code, *[ir.inline_bindings] * (inline_once is True)
     )
 
 
-def EliminateCommonSubexpr(fskip: Any = None) -> Pass:
+def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
     return _each_function("EliminateCommonSubexpr", 3, ir.merge_duplicates)
 
 
@@ -85,8 +94,8 @@ def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
     return _pass("RemoveUnusedFunctions", 1, prune)
 
 
-def BindParams(func_name: str, params: Mapping[Any, Any]) -> Pass:
-    named = {getattr(key, "name_hint", key): value for key, value in params.items()}
+def BindParams(func_name: str, params: Mapping[str, ArrayLike] | Mapping[Var, ArrayLike]) -> Pass:
+    named = {key.name_hint if isinstance(key, Var) else key: value for key, value in params.items()}
 
     def change(mod: IRModule) -> IRModule:
         function = mod._function(func_name)
@@ -101,7 +110,7 @@ def BindParams(func_name: str, params: Mapping[Any, Any]) -> Pass:
 def DecomposeOpsForInference(func_name: str | None = None) -> Pass:
     """Batch norms then use their moving statistics, whatever their `training` says."""
 
-    def for_inference(call: Any) -> Any:
+    def for_inference(call: ir.OpCall) -> ir.OpCall:
         is_norm = call.op == "relax.nn.batch_norm"
         return ir.OpCall(call.op, call.args, dict(call.attrs) | {"training": False}) if is_norm else call
 
@@ -113,7 +122,9 @@ def DecomposeOpsForInference(func_name: str | None = None) -> Pass:
     return _pass("DecomposeOpsForInference", 0, change)
 
 
-def LegalizeOps(customize_legalize_map: Any = None, *_args: Any, **_options: Any) -> Pass:
+def LegalizeOps(
+    customize_legalize_map: Mapping[str, object] | None = None, *_args: object, **_options: object
+) -> Pass:
     refuse_options("LegalizeOps", customize_legalize_map=customize_legalize_map)
     return _pass("LegalizeOps", 0, _infer)
 
@@ -146,7 +157,7 @@ ToBasicBlockNormalForm = _left_to_building("ToBasicBlockNormalForm")
 ToNonDataflow = _left_to_building("ToNonDataflow")
 
 
-def get_pipeline(name: str = "zero", **_options: Any) -> Pass:
+def get_pipeline(name: str = "zero", **_options: object) -> Pass:
     """The options say how to tune, which changes no result."""
     if name == "static_shape_tuning":
         return DecomposeOpsForInference()
@@ -157,5 +168,5 @@ def get_pipeline(name: str = "zero", **_options: Any) -> Pass:
     return _pass(name, 0, _infer)
 
 
-def _default_pipeline(target: Any) -> Pass:
+def _default_pipeline(target: TargetLike) -> Pass:
     return get_pipeline("default")

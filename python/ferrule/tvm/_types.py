@@ -2,14 +2,18 @@
 
 import enum
 import functools
+from collections.abc import Iterable
 from typing import Any
+
+from numpy.typing import DTypeLike
 
 from ferrule import ir
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import DataType
+from ferrule.tvm._base import DataType, Span
 from ferrule.tvm._containers import Array, Attrs, as_array
 from ferrule.tvm._functions import EnvFunc
+from ferrule.tvm._scalars import PrimExpr, SizeLike
 from ferrule.tvm._views import View, part, plain, unwrapper
 
 
@@ -24,34 +28,34 @@ class Kind(enum.IntEnum):
 
 
 class Type(View, of=(ir.ArrayType, ir.ShapeType)):
-    def __call__(self, *args: Any) -> "TypeCall":
+    def __call__(self, *args: "Type") -> "TypeCall":
         return TypeCall(self, args)
 
 
 node_of_type = unwrapper(Type, "a type")
 
 
-def _optional(type: Any) -> Any:
+def _optional(type: Type | None) -> ir.Type | None:
     return None if type is None else node_of_type(type)
 
 
-def nodes_of(types: Array) -> list[Any]:
+def nodes_of(types: Iterable[Type]) -> list[Any]:
     return [node_of_type(type) for type in types]
 
 
 class TensorType(Type, of=ir.TensorType):
-    def __init__(self, shape: Any, dtype: Any = "float32") -> None:
+    def __init__(self, shape: Iterable[SizeLike], dtype: DTypeLike = "float32") -> None:
         shape = as_array(shape)
         self._hold(ir.TensorType(map(scalars.to_dim, shape), DataType(dtype)), shape=shape)
 
     @functools.cached_property
-    def shape(self) -> Array:
+    def shape(self) -> Array[PrimExpr]:
         if not isinstance(dims := self._node.shape, tuple):
             raise InvalidValueError(f"{self} has no fixed rank")
         return Array(map(scalars.from_dim, dims))
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> DataType:
         return DataType(self._node.dtype)
 
     @property
@@ -61,7 +65,7 @@ class TensorType(Type, of=ir.TensorType):
         return tuple(map(int, self.shape))
 
 
-def scalar_type(dtype: Any) -> TensorType:
+def scalar_type(dtype: DTypeLike) -> TensorType:
     return TensorType((), dtype)
 
 
@@ -70,26 +74,32 @@ def is_dynamic(tensor_type: Type) -> bool:
 
 
 class TupleType(Type, of=ir.TupleType):
-    fields = part("items")
+    fields: Array[Type] = part("items")
 
-    def __init__(self, fields: Any, span: Any = None) -> None:
+    def __init__(self, fields: Iterable[Type], span: Span | None = None) -> None:
         fields = as_array(fields)
         self._hold(ir.TupleType(nodes_of(fields)), fields=fields, span=span)
 
 
 class RefType(Type, of=ir.RefType):
-    value = part("content")
+    value: Type = part("content")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Type) -> None:
         self._hold(ir.RefType(node_of_type(value)), value=value)
 
 
 class FuncType(Type, of=ir.FuncType):
-    arg_types, ret_type = part("params"), part("result")
-    type_params, type_constraints = part("type_params"), part("constraints")
+    arg_types: Array[Type] = part("params")
+    ret_type: Type | None = part("result")
+    type_params: "Array[TypeVar]" = part("type_params")
+    type_constraints: Array[Type] = part("constraints")
 
     def __init__(
-        self, arg_types: Any, ret_type: Any, type_params: Any = None, type_constraints: Any = None
+        self,
+        arg_types: Iterable[Type],
+        ret_type: Type | None,
+        type_params: Iterable[Type] | None = None,
+        type_constraints: Iterable[Type] | None = None,
     ) -> None:
         args, params, constraints = as_array(arg_types), as_array(type_params), as_array(type_constraints)
         node = ir.FuncType(nodes_of(args), _optional(ret_type), nodes_of(params), nodes_of(constraints))
@@ -97,9 +107,9 @@ class FuncType(Type, of=ir.FuncType):
 
 
 class TypeVar(Type, of=ir.TypeVar):
-    name_hint = plain("name")
+    name_hint: str = plain("name")
 
-    def __init__(self, name_hint: str, kind: Any = Kind.Type) -> None:
+    def __init__(self, name_hint: str, kind: int = Kind.Type) -> None:
         if Kind(kind) > Kind.Constraint:
             raise InvalidValueError("only a GlobalTypeVar stands for a data type")
         self._hold(ir.TypeVar(name_hint, ir.Kind(Kind(kind).name)))
@@ -109,7 +119,7 @@ class TypeVar(Type, of=ir.TypeVar):
         return Kind[self._node.kind]
 
     @property
-    def var(self) -> Any:
+    def var(self) -> scalars.Var:
         return scalars.Var(self.name_hint)
 
 
@@ -118,14 +128,17 @@ class IncompleteType(Type):
 
     NAME = "?"
 
-    def __init__(self, kind: Any = Kind.Type) -> None:
+    def __init__(self, kind: int = Kind.Type) -> None:
         self._hold(TypeVar(self.NAME, kind)._node, kind=Kind(kind))
 
 
 class TypeRelation(Type, of=ir.TypeRelation):
-    args, num_inputs = part("args"), plain("inputs")
+    args: Array[Type] = part("args")
+    num_inputs: int = plain("inputs")
 
-    def __init__(self, func: Any, args: Any, num_inputs: int, attrs: Attrs | None) -> None:
+    def __init__(
+        self, func: EnvFunc | None, args: Iterable[Type], num_inputs: int, attrs: Attrs | None
+    ) -> None:
         args, name = as_array(args), None if func is None else func.name.removeprefix(EnvFunc.RELATIONS)
         self._hold(
             ir.TypeRelation(name, nodes_of(args), num_inputs, None if attrs is None else attrs._values),
@@ -144,18 +157,18 @@ class TypeRelation(Type, of=ir.TypeRelation):
 class GlobalTypeVar(Type):
     """Two of one name are the same."""
 
-    name_hint = plain("name")
+    name_hint: str = plain("name")
 
-    def __init__(self, name_hint: str, kind: Any = Kind.AdtHandle) -> None:
+    def __init__(self, name_hint: str, kind: int = Kind.AdtHandle) -> None:
         self._hold(ir.DataType(name_hint), kind=Kind(kind))
 
     var = TypeVar.var
 
 
 class TypeCall(Type, of=ir.DataType):
-    args = part("args")
+    args: Array[Type] = part("args")
 
-    def __init__(self, func: Any, args: Any) -> None:
+    def __init__(self, func: Type, args: Iterable[Type]) -> None:
         args = as_array(args)
         self._hold(
             ir.DataType(func.name_hint if isinstance(func, GlobalTypeVar | TypeVar) else "", nodes_of(args)),
@@ -168,8 +181,9 @@ class TypeCall(Type, of=ir.DataType):
         return GlobalTypeVar(self._node.name)
 
 
-def without_size_params(type: ir.Type) -> Any:
+def without_size_params(type: ir.Type) -> ir.Type:
     """TVM's function types do not list their sizes."""
-    return ir.rewrite(
+    rewritten: ir.Type = ir.rewrite(
         type, lambda f: ir.FuncType(f.params, f.result, f.type_params, f.constraints), ir.FuncType
     )
+    return rewritten

@@ -5,11 +5,14 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _intrinsics as intrinsics
 from ferrule.tvm import _scalars as scalars
+from ferrule.tvm._scalars import ScalarLike, SizeLike
+
+_T = TypeVar("_T")
 
 int32, float32, handle = "int32", "float32", "handle"
 
@@ -39,26 +42,26 @@ class tempdir(contextlib.AbstractContextManager["tempdir"]):  # noqa: N801 - TVM
     __del__ = remove
 
 
-def memoize(key: str, save_at_exit: bool = False) -> Callable[[Any], Any]:
+def memoize(key: str, save_at_exit: bool = False) -> Callable[[_T], _T]:
     """TVM keeps a test's reference data on disk. Here it is computed each time."""
     return lambda function: function
 
 
-def get_const_int(expr: Any) -> int:
+def get_const_int(expr: ScalarLike) -> int:
     if not isinstance(known := intrinsics.simplify(expr), scalars.IntImm):
         raise InvalidValueError(f"{expr} is not a constant integer")
     return int(known)
 
 
-def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
+def get_const_tuple(in_tuple: Iterable[SizeLike]) -> tuple[SizeLike, ...]:
     """Sizes that are not fixed stay as they are."""
     return tuple(dim if isinstance(dim := scalars.to_dim(size), int) else size for size in in_tuple)
 
 
-def equal_const_int(expr: Any, value: int) -> bool:
+def equal_const_int(expr: ScalarLike, value: int) -> bool:
     return bool(scalars.to_dim(expr) == value)
 
 
-def unchanged(data: Any, *_places: Any, **_options: Any) -> Any:
+def unchanged(data: _T, *_places: object, **_options: object) -> _T:
     """For annotations. A model runs on one device, and the compiler decides what fuses."""
     return data

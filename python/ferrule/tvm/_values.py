@@ -14,20 +14,21 @@ from ferrule.tvm._arrays import NDArray
 from ferrule.tvm._base import Node
 from ferrule.tvm._containers import Array
 from ferrule.tvm._expressions import Constructor, Expr
+from ferrule.tvm._types import Type
 
 
 class _Compound(Node):
     """One from a program wraps its fields when they are first read, so a long list costs no stack."""
 
     _data: ferrule.Data | None = None
-    _wrap: Callable[[Any], Any]
+    _wrap: Callable[[object], object]
 
     @functools.cached_property
     def fields(self) -> list[Any]:
         assert self._data is not None
         return [self._wrap(field) for field in self._data.fields]
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int) -> Any:
         return self.fields[index]
 
     def __iter__(self) -> Iterator[Any]:
@@ -40,7 +41,7 @@ class _Compound(Node):
 class ADT(_Compound):
     """A tuple, whose tag is 0, or a value of a data type."""
 
-    def __init__(self, tag: int, fields: Iterable[Any]) -> None:
+    def __init__(self, tag: int, fields: Iterable[object]) -> None:
         self.tag, self.fields = tag, [NDArray(x) if isinstance(x, np.ndarray) else x for x in fields]
 
     def __repr__(self) -> str:
@@ -48,17 +49,21 @@ class ADT(_Compound):
 
 
 class TupleValue(ADT):
-    def __init__(self, *fields: Any) -> None:
+    def __init__(self, *fields: object) -> None:
         super().__init__(0, fields)
 
 
-def tuple_object(fields: Iterable[Any] = ()) -> TupleValue:
+def tuple_object(fields: Iterable[object] = ()) -> TupleValue:
     return TupleValue(*fields)
 
 
 class ConstructorValue(_Compound):
     def __init__(
-        self, tag: int, fields: Iterable[Any], constructor: Constructor | None = None, types: Any = None
+        self,
+        tag: int,
+        fields: Iterable[object],
+        constructor: Constructor | None = None,
+        types: Iterable[Type] | None = None,
     ) -> None:
         self.tag, self.constructor = tag, Constructor._find(tag) if constructor is None else constructor
         self._data, self._wrap = ferrule.Data(self.constructor.name_hint, *map(to_core, fields)), from_core
@@ -68,7 +73,7 @@ class ConstructorValue(_Compound):
 
 
 class RefValue(Node):
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self._ref = ferrule.Ref(to_core(value))
 
     @property
@@ -80,7 +85,7 @@ class Closure(Node):
     def __init__(self, function: ferrule.Function) -> None:
         self._function = function
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return from_core(self._function(*map(to_core, args)))
 
 
@@ -89,11 +94,11 @@ class ShapeTuple(tuple[int, ...]):
 
 
 def to_core(
-    value: Any, tags: Mapping[str, int] | None = None, evaluate: Callable[[Expr], Any] | None = None
+    value: object, tags: Mapping[str, int] | None = None, evaluate: Callable[[Expr], object] | None = None
 ) -> Any:
     """`tags` are those of the program's constructors, and `evaluate` runs an expression in it."""
 
-    def convert(x: Any) -> Any:
+    def convert(x: object) -> Any:
         match x:
             case NDArray():
                 return x._array
@@ -119,7 +124,9 @@ def to_core(
     return convert(value)
 
 
-def from_core(value: Any, constructors: Mapping[str, Constructor] | Mapping[str, int] | None = None) -> Any:
+def from_core(
+    value: object, constructors: Mapping[str, Constructor] | Mapping[str, int] | None = None
+) -> Any:
     """Given only the constructors' tags, it shows data as the virtual machine does."""
     wrap = functools.partial(from_core, constructors=constructors)
     if isinstance(value, tuple | list):

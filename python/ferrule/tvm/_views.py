@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from ferrule import ir
 from ferrule._arguments import type_name
@@ -40,11 +40,13 @@ RELAY, RELAX = Scope(), Scope(relax=True)
 
 
 class View(Node):
-    _node: Any
+    _node: Any  # Of the class, or one of the classes, that it is a view `of`.
     _scope = RELAY
     _classes: ClassVar[dict[tuple[type, bool], type["View"]]] = {}
 
-    def __init_subclass__(cls, of: Any = (), relax: bool | None = None) -> None:
+    def __init_subclass__(
+        cls, of: type[ir.Node] | tuple[type[ir.Node], ...] = (), relax: bool | None = None
+    ) -> None:
         """It is what shows the nodes of class `of`, in Relax alone if `relax` is set."""
         for kind in of if isinstance(of, tuple) else (of,):
             for dialect in (True,) if relax else (False, True):
@@ -52,7 +54,13 @@ class View(Node):
         if relax:
             cls._scope = RELAX
 
-    def _hold(self, node: Any, **fields: Any) -> None:
+    @classmethod
+    def _of(cls, node: ir.Node, scope: Scope = RELAY) -> Self:
+        """`view`, for a node that is known to be shown by this class or one under it."""
+        made: Self = view(node, scope)
+        return made
+
+    def _hold(self, node: ir.Node, **fields: object) -> None:
         """Keeps the fields as they were given, so that reading one gives the same object."""
         vars(self).update(fields, _node=node)
         parts = (x for field in fields.values() for x in (field if isinstance(field, Array) else [field]))
@@ -62,20 +70,20 @@ class View(Node):
     def _identity(self) -> object:
         return self._node
 
-    def astext(self, show_meta_data: bool = True, annotate: Any = None) -> str:
+    def astext(self, show_meta_data: bool = True, annotate: Callable[[Node], str] | None = None) -> str:
         return ir.to_text(self._node, weights=show_meta_data)
 
-    def script(self, **_options: Any) -> str:
+    def script(self, **_options: object) -> str:
         return self.astext(show_meta_data=False)
 
-    def show(self, **_options: Any) -> None:
+    def show(self, **_options: object) -> None:
         print(self.script())
 
     def __repr__(self) -> str:
         return repr(self._node)
 
 
-def view(node: Any, scope: Scope = RELAY) -> Any:
+def view(node: ir.Node | tuple[ir.Node, ...] | None, scope: Scope = RELAY) -> Any:
     """Also takes None, and a tuple of nodes."""
     if isinstance(node, tuple):
         return Array(view(item, scope) for item in node)
@@ -96,8 +104,8 @@ def plain(name: str) -> Any:
     return property(lambda self: getattr(self._node, name))
 
 
-def unwrapper(kind: type[View], wanted: str) -> Callable[[Any], Any]:
-    def unwrap(value: Any) -> Any:
+def unwrapper(kind: type[View], wanted: str) -> Callable[[object], Any]:
+    def unwrap(value: object) -> Any:
         if not isinstance(value, kind):
             raise InvalidTypeError(f"expected {wanted}, but got {type_name(value)}")
         return value._node

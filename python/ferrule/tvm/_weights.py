@@ -3,8 +3,8 @@
 import functools
 import json
 import zipfile
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 
@@ -12,20 +12,20 @@ import ferrule
 from ferrule import ir
 from ferrule._errors import InvalidValueError, UnsupportedError
 from ferrule.tvm import _expressions as expressions
-from ferrule.tvm._arrays import NDArray, array, load_param_dict, save_param_dict
+from ferrule.tvm._arrays import NDArray, Params, array, load_param_dict, save_param_dict
 from ferrule.tvm._json import load_json, save_json
-from ferrule.tvm._module import IRModule, as_module
+from ferrule.tvm._module import IRModule, Source, as_module
 from ferrule.tvm._types import TensorType
 from ferrule.tvm._values import to_core
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def _is_same(a: object, b: object) -> bool:
     """Bit for bit, so that a NaN is the same as itself."""
     a, b = np.asarray(to_core(a)), np.asarray(to_core(b))
     return bool(a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes())
 
 
-def bind_params_by_name(func: Any, params: Mapping[str, Any] | None) -> Any:
+def bind_params_by_name(func: expressions.Function, params: Params | None) -> expressions.Function:
     """Makes constants of the parameters that have these names."""
     named = [param for param in func.params if param.name_hint in (params or {})]
     if len({param.name_hint for param in named}) < len(named):
@@ -39,12 +39,12 @@ def bind_params_by_name(func: Any, params: Mapping[str, Any] | None) -> Any:
                 raise type(error)(f"the value for {param.name_hint!r}: {error}") from None
     if not values:
         return func
-    bound = expressions.bind(func, values)
+    bound: expressions.Function = expressions.bind(func, values)
     bound.attrs = func.attrs
     return bound
 
 
-def with_params(source: Any, params: Mapping[str, Any] | None) -> IRModule:
+def with_params(source: Source, params: Params | None) -> IRModule:
     module = as_module(source).clone()
     for name, value in (params or {}).items():
         if name in module._frozen and not _is_same(value, module._frozen[name]()):
@@ -77,7 +77,7 @@ class Weights:
         self._compiled: tuple[frozenset[str], ferrule.Model] | None = None
 
     @classmethod
-    def of(cls, module: IRModule, target: str, params: Mapping[str, Any] | None) -> Self | None:
+    def of(cls, module: IRModule, target: str, params: Params | None) -> Self | None:
         if not params:
             return None
         values = {name: array(to_core(value)) for name, value in params.items()}
@@ -90,7 +90,7 @@ class Weights:
         source.entry_func = self.entry
         return source
 
-    def holds(self, name: str, value: Any) -> bool:
+    def holds(self, name: str, value: object) -> bool:
         """Whether that is the value that it was bound to."""
         return name in self.values and _is_same(value, self.values[name])
 
@@ -109,8 +109,8 @@ class Weights:
             )
             function = module._function(self.entry)
             inputs = {
-                port.name: expressions.Var(port.name, TensorType(port.shape, port.dtype))
-                for port in map(self.port, sorted(opened))
+                name: expressions.Var(name, TensorType(self.values[name].shape, self.values[name].dtype))
+                for name, _, _ in map(self.port, sorted(opened))
             }
             own = expressions.bind(
                 function, {x: inputs[x.name_hint] for x in function.params if x.name_hint in opened}

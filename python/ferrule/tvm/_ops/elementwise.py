@@ -1,21 +1,20 @@
 """Operators that work on each element alone. The tables serve Relax and TOPI too."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ferrule import ops
-from ferrule.tvm._operator import Operand, operator
+from ferrule import ir, ops
+from ferrule.tvm._operator import Operand, PlainOperator, operator
 from ferrule.tvm._ops import common
-from ferrule.tvm._ops.common import dtype_of, is_float, scalar, truth
+from ferrule.tvm._ops.common import Amount, dtype_of, is_float, scalar, truth
 
 
-def _rounding(core: Callable[..., Any]) -> Callable[..., Any]:
+def _rounding(core: Callable[..., ir.Expr]) -> Callable[..., ir.Expr]:
     return lambda x: core(x) if is_float(x) else x
 
 
-def _on_bools_too(core: Callable[..., Any], logical: Callable[..., Any]) -> Callable[..., Any]:
+def _on_bools_too(core: Callable[..., ir.Expr], logical: Callable[..., ir.Expr]) -> Callable[..., ir.Expr]:
     return lambda a, b: logical(a, b) if dtype_of(a) == dtype_of(b) == "bool" else core(a, b)
 
 
@@ -23,7 +22,7 @@ _SAME = (
     "abs acos acosh asin asinh atan atanh cos cosh erf exp isfinite isinf isnan log log2 log10 rsqrt "
     "sigmoid sign sin sinh sqrt tan tanh"
 )
-UNARY: dict[str, Callable[..., Any]] = {name: getattr(ops, name) for name in _SAME.split()} | {
+UNARY: dict[str, Callable[..., ir.Expr]] = {name: getattr(ops, name) for name in _SAME.split()} | {
     "negative": ops.neg,
     "floor": _rounding(ops.floor),
     "ceil": _rounding(ops.ceil),
@@ -36,7 +35,7 @@ UNARY: dict[str, Callable[..., Any]] = {name: getattr(ops, name) for name in _SA
     "fast_erf": ops.erf,
     "fast_tanh": ops.tanh,
 }
-BINARY: dict[str, Callable[..., Any]] = {
+BINARY: dict[str, Callable[..., ir.Expr]] = {
     "add": _on_bools_too(ops.add, ops.or_),
     "subtract": ops.sub,
     "multiply": _on_bools_too(ops.mul, ops.and_),
@@ -66,15 +65,15 @@ BINARY: dict[str, Callable[..., Any]] = {
 }
 
 
-def _unary(name: str) -> Any:
-    def translate(data: Operand) -> Any:
+def _unary(name: str) -> PlainOperator:
+    def translate(data: Operand) -> ir.Expr:
         return UNARY[name](data)
 
     return operator(name)(translate)
 
 
-def _binary(name: str) -> Any:
-    def translate(lhs: Operand, rhs: Operand) -> Any:
+def _binary(name: str) -> PlainOperator:
+    def translate(lhs: Operand, rhs: Operand) -> ir.Expr:
         return BINARY[name](lhs, rhs)
 
     return operator(name)(translate)
@@ -146,7 +145,7 @@ right_shift = _binary("right_shift")
 
 
 @operator("clip")
-def clip(a: Operand, a_min: Any, a_max: Any) -> Any:
+def clip(a: Operand, a_min: ir.Expr | Amount, a_max: ir.Expr | Amount) -> ir.Expr:
     dtype = dtype_of(a)
     if "int" in dtype:  # A bound may lie outside its range.
         limits = np.iinfo(dtype.dtype)
@@ -157,22 +156,22 @@ def clip(a: Operand, a_min: Any, a_max: Any) -> Any:
 
 
 @operator("cast")
-def cast(data: Operand, dtype: Any) -> Any:
+def cast(data: Operand, dtype: str | None) -> ir.Expr:
     return common.cast(data, dtype)
 
 
 @operator("cast_like")
-def cast_like(data: Operand, dtype_like: Operand) -> Any:
+def cast_like(data: Operand, dtype_like: Operand) -> ir.Expr:
     return common.cast(data, dtype_of(dtype_like))
 
 
 @operator("reinterpret")
-def reinterpret(data: Operand, dtype: Any) -> Any:
+def reinterpret(data: Operand, dtype: str) -> ir.Expr:
     return ops.bitcast(data, dtype)
 
 
 @operator("where")
-def where(condition: Operand, x: Operand, y: Operand) -> Any:
+def where(condition: Operand, x: Operand, y: Operand) -> ir.Expr:
     """Before 0.8, a condition with one axis chose whole rows. That holds wherever it could not broadcast."""
     chooser, chosen = common.shape(condition), common.shape(x)
     if (

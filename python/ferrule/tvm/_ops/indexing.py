@@ -1,18 +1,34 @@
 """Operators that select elements, or write to those that are selected."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from ferrule import ir, ops
 from ferrule._errors import InvalidValueError
+from ferrule.tvm._expressions import Call, Expr, ExprLike
 from ferrule.tvm._operator import Dynamic, Operand, Operands, attribute, operator
 from ferrule.tvm._ops import common
-from ferrule.tvm._ops.common import axis_of, cast, dtype_of, integers, move_axis, rank, scalar, shape
+from ferrule.tvm._ops.common import (
+    Ints,
+    Size,
+    Sizes,
+    axis_of,
+    cast,
+    dtype_of,
+    integers,
+    move_axis,
+    rank,
+    scalar,
+    shape,
+)
+from ferrule.tvm._scalars import SizeLike
 
 _FAR = 2**62
+_Bounds: TypeAlias = Expr | Sequence[SizeLike | None]
 
 
-def _span(data: Any, axis: int, start: Any, end: Any, step: Any) -> Any:
+def _span(data: ir.Expr, axis: int, start: ir.Expr, end: ir.Expr, step: ir.Expr) -> ir.Expr:
     """The positions that a slice selects, for bounds that are tensors."""
     size, backward = scalar(shape(data)[axis], "int64"), cast(step < 0, "int64")
     start, end = (
@@ -22,16 +38,25 @@ def _span(data: Any, axis: int, start: Any, end: Any, step: Any) -> Any:
     return ops.arange(start, end, step)
 
 
+def _length(bounds: ir.Expr | Sizes) -> Any:
+    return shape(bounds)[0] if isinstance(bounds, ir.Expr) else len(bounds)
+
+
 @operator("strided_slice")
 def _strided_slice(
-    data: Operand, begin: Dynamic, end: Dynamic, strides: Dynamic, axes: Any, slice_mode: Any
-) -> Any:
+    data: Operand,
+    begin: Dynamic[Sizes],
+    end: Dynamic[Sizes],
+    strides: Dynamic[Ints],
+    axes: Ints | None,
+    slice_mode: str,
+) -> ir.Expr:
     by_size = common.choice("slice_mode", slice_mode, end=False, size=True)
-    lists = (begin, end, () if by_size else strides)
-    count = max(shape(x)[0] if isinstance(x, ir.Expr) else len(x) for x in lists[:2])
-    axes = [axis_of(axis, rank(data)) for axis in (range(count) if axes is None else axes)]
-    if not any(isinstance(x, ir.Expr) for x in lists):
-        steps = [*lists[2], *[1] * len(axes)][: len(axes)]
+    strides = () if by_size else strides
+    count = max(_length(begin), _length(end))
+    axes = tuple(axis_of(axis, rank(data)) for axis in (range(count) if axes is None else axes))
+    if not (isinstance(begin, ir.Expr) or isinstance(end, ir.Expr) or isinstance(strides, ir.Expr)):
+        steps = [*strides, *[1] * len(axes)][: len(axes)]
         starts = [*begin, *(0 if step > 0 else _FAR for step in steps[len(begin) :])]
         ends = [*end, *(-1 if by_size else _FAR if step > 0 else -_FAR for step in steps[len(end) :])]
         if by_size:
@@ -41,7 +66,7 @@ def _strided_slice(
             ]
         return ops.strided_slice(data, starts, ends, steps, axes)
 
-    def entry(values: Any, i: int, absent: int) -> Any:
+    def entry(values: ir.Expr | Sizes, i: int, absent: int) -> ir.Expr:
         if isinstance(values, ir.Expr):
             return (
                 cast(ops.take(values, ir.Constant(i)), "int64")
@@ -52,19 +77,24 @@ def _strided_slice(
 
     result = data
     for i, axis in enumerate(axes):
-        start, stop, step = entry(begin, i, 0), entry(end, i, _FAR), entry(lists[2], i, 1)
+        start, stop, step = entry(begin, i, 0), entry(end, i, _FAR), entry(strides, i, 1)
         stop = ops.where(stop < 0, _FAR, start + stop) if by_size else stop
         result = ops.take(result, _span(data, axis, start, stop, step), axis)
     return result
 
 
 def strided_slice(
-    data: Any, begin: Any, end: Any, strides: Any = None, axes: Any = None, slice_mode: str = "end"
-) -> Any:
+    data: ExprLike,
+    begin: _Bounds,
+    end: _Bounds,
+    strides: _Bounds | None = None,
+    axes: Sequence[int] | None = None,
+    slice_mode: str = "end",
+) -> Call:
     begin, end, strides = map(attribute, (begin, end, () if strides is None else strides))
     steps = tuple(1 if step is None else step for step in strides) if isinstance(strides, tuple) else strides
 
-    def filled(bounds: Any, forward: int, backward: int) -> Any:
+    def filled(bounds: _Bounds, forward: int, backward: int) -> _Bounds:
         if not isinstance(bounds, tuple) or not isinstance(steps, tuple):
             return bounds
         signs = zip(bounds, (*steps, *[1] * len(bounds)), strict=False)
@@ -74,16 +104,22 @@ def strided_slice(
 
 
 @operator("strided_set")
-def strided_set(data: Operand, v: Operand, begin: Dynamic, end: Dynamic, strides: Dynamic = None) -> Any:
+def strided_set(
+    data: Operand,
+    v: Operand,
+    begin: Dynamic[Sizes],
+    end: Dynamic[Sizes],
+    strides: Dynamic[Ints | None] = None,
+) -> ir.Expr:
     count = math.prod(shape(data))
-    offsets = ops.reshape(ops.iota([count]), shape(data))
+    offsets: ir.Expr = ops.reshape(ops.iota([count]), shape(data))
     offsets = _strided_slice.translate(offsets, begin, end, () if strides is None else strides, None, "end")
     written = ops.scatter_nd(ops.reshape(data, [count]), ops.expand_dims(offsets, -1), v)
     return ops.reshape(written, shape(data))
 
 
 @operator("slice_like")
-def slice_like(data: Operand, shape_like: Operand, axes: Any = None) -> Any:
+def slice_like(data: Operand, shape_like: Operand, axes: Ints | None = None) -> ir.Expr:
     sizes, like = list(shape(data)), shape(shape_like)
     for axis in range(min(len(sizes), len(like))) if axes is None else (axis_of(x, len(sizes)) for x in axes):
         sizes[axis] = like[axis_of(axis, len(like))]
@@ -91,9 +127,11 @@ def slice_like(data: Operand, shape_like: Operand, axes: Any = None) -> Any:
 
 
 @operator("take")
-def take(data: Operand, indices: Operand, axis: Any = None, batch_dims: Any = 0, mode: Any = "clip") -> Any:
+def take(
+    data: Operand, indices: Operand, axis: int | None = None, batch_dims: int | str = 0, mode: str = "clip"
+) -> ir.Expr:
     if isinstance(batch_dims, str):  # Before 0.8 the mode came fourth.
-        batch_dims, mode = 0, batch_dims
+        mode, batch_dims = batch_dims, 0
     if axis is None:
         data, axis = ops.reshape(data, [math.prod(shape(data))]), 0
     axis = axis_of(axis, rank(data))
@@ -110,31 +148,31 @@ def take(data: Operand, indices: Operand, axis: Any = None, batch_dims: Any = 0,
 
 
 @operator("gather")
-def gather(data: Operand, axis: Any, indices: Operand) -> Any:
+def gather(data: Operand, axis: int, indices: Operand) -> ir.Expr:
     return ops.take_along(data, indices, axis)
 
 
 @operator("gather_nd")
-def gather_nd(data: Operand, indices: Operand, batch_dims: Any = 0, index_rank: Any = None) -> Any:
+def gather_nd(data: Operand, indices: Operand, batch_dims: int = 0, index_rank: int | None = None) -> ir.Expr:
     """The coordinates lie along the first axis."""
     return ops.gather_nd(data, cast(move_axis(indices, 0, -1), "int64"), batch_dims)
 
 
 @operator("adv_index")
-def adv_index(inputs: Operands) -> Any:
+def adv_index(inputs: Operands) -> ir.Expr:
     data, *indices = inputs
     zero = sum((cast(integers(index), "int64") * 0 for index in indices), scalar(0, "int64"))
     return ops.gather_nd(data, ops.stack([cast(index, "int64") + zero for index in indices], -1))
 
 
-def _combiner(reduction: str) -> Any:
+def _combiner(reduction: str) -> str:
     return common.choice("the reduction", reduction, update="", add="add", mul="mul", min="min", max="max")
 
 
 @operator("scatter_elements")
 def scatter_elements(
-    data: Operand, indices: Operand, updates: Operand, axis: Any = 0, reduction: Any = "update"
-) -> Any:
+    data: Operand, indices: Operand, updates: Operand, axis: int = 0, reduction: str = "update"
+) -> ir.Expr:
     if reduction != "mean":
         return ops.scatter_along(data, indices, updates, axis, _combiner(reduction))
     # TVM halves the sum at each update, so a value counts half as much for each one that comes after it.
@@ -149,36 +187,41 @@ def scatter_elements(
 
 
 @operator("scatter")
-def scatter(data: Operand, indices: Operand, updates: Operand, axis: Any) -> Any:
+def scatter(data: Operand, indices: Operand, updates: Operand, axis: int) -> ir.Expr:
     return ops.scatter_along(data, indices, updates, axis)
 
 
 @operator("scatter_add")
-def scatter_add(data: Operand, indices: Operand, updates: Operand, axis: Any) -> Any:
+def scatter_add(data: Operand, indices: Operand, updates: Operand, axis: int) -> ir.Expr:
     return ops.scatter_along(data, indices, updates, axis, "add")
 
 
 @operator("scatter_nd")
-def scatter_nd(data: Operand, indices: Operand, updates: Operand, mode: Any = "update") -> Any:
+def scatter_nd(data: Operand, indices: Operand, updates: Operand, mode: str = "update") -> ir.Expr:
     return ops.scatter_nd(data, move_axis(indices, 0, -1), updates, _combiner(mode))
 
 
 @operator("argwhere")
-def argwhere(condition: Operand) -> Any:
+def argwhere(condition: Operand) -> ir.Expr:
     return cast(ops.nonzero(condition), "int32")
 
 
-def _positions(x: Any, axis: int) -> Any:
+def _positions(x: ir.Expr, axis: int) -> ir.Expr:
     return ops.iota([size if i == axis else 1 for i, size in enumerate(shape(x))], axis)
 
 
 @operator("one_hot")
 def one_hot(
-    indices: Operand, on_value: Operand, off_value: Operand, depth: Dynamic, axis: Any, dtype: Any
-) -> Any:
+    indices: Operand,
+    on_value: Operand,
+    off_value: Operand,
+    depth: Dynamic[Size],
+    axis: int,
+    dtype: str | None,
+) -> ir.Expr:
     wanted = ops.expand_dims(cast(indices, "int64"), axis)
 
-    def encode(sizes: tuple[Any, ...]) -> Any:
+    def encode(sizes: Sizes) -> ir.Expr:
         at = axis_of(axis, rank(wanted))
         places = ops.iota([sizes[0] if i == at else 1 for i in range(rank(wanted))], at)
         return ops.where(ops.eq(wanted, places), cast(on_value, dtype), cast(off_value, dtype))
@@ -187,7 +230,7 @@ def one_hot(
 
 
 @operator("sequence_mask")
-def sequence_mask(data: Operand, valid_length: Operand, mask_value: Any = 0, axis: Any = 0) -> Any:
+def sequence_mask(data: Operand, valid_length: Operand, mask_value: float = 0, axis: int = 0) -> ir.Expr:
     if axis not in (0, 1):
         raise InvalidValueError(f"the axis of time must be 0 or 1, not {axis}")
     lengths = common.along(cast(valid_length, "int64"), 1 - axis, data, "valid_length")
@@ -195,7 +238,7 @@ def sequence_mask(data: Operand, valid_length: Operand, mask_value: Any = 0, axi
 
 
 @operator("reverse_sequence")
-def reverse_sequence(data: Operand, seq_lengths: Operand, seq_axis: Any = 1, batch_axis: Any = 0) -> Any:
+def reverse_sequence(data: Operand, seq_lengths: Operand, seq_axis: int = 1, batch_axis: int = 0) -> ir.Expr:
     axis = axis_of(seq_axis, rank(data))
     at, lengths = (
         _positions(data, axis),
@@ -208,6 +251,7 @@ def reverse_sequence(data: Operand, seq_lengths: Operand, seq_axis: Any = 1, bat
 
 
 @operator("unravel_index")
-def unravel_index(indices: Operand, shape: Operand) -> Any:
+def unravel_index(indices: Operand, shape: Operand) -> ir.Expr:
     sizes = ops.expand_dims(cast(shape, dtype_of(indices)), range(1, rank(indices) + 1))
-    return indices // ops.flip(ops.cumprod(ops.flip(sizes, 0), 0, exclusive=True), 0) % sizes
+    coordinates: ir.Expr = indices // ops.flip(ops.cumprod(ops.flip(sizes, 0), 0, exclusive=True), 0) % sizes
+    return coordinates

@@ -1,74 +1,91 @@
 """The layers of neural networks that slide no window."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from ferrule import ir, ops
 from ferrule._errors import InvalidValueError
-from ferrule.tvm._operator import Dynamic, Operand, operator
+from ferrule.tvm._base import Attributes
+from ferrule.tvm._expressions import Expr, ExprLike
+from ferrule.tvm._operator import Dynamic, Operand, OptionalOperand, operator
 from ferrule.tvm._ops import common
-from ferrule.tvm._ops.common import along, axis_of, cast, dtype_of, rank, scalar, shape
+from ferrule.tvm._ops.common import (
+    Amount,
+    Axes,
+    Ints,
+    Size,
+    Sizes,
+    along,
+    axis_of,
+    cast,
+    dtype_of,
+    rank,
+    scalar,
+    shape,
+)
 
 
-def _on_axis(dims: list[Any], attrs: dict[str, Any]) -> list[Any]:
+def _on_axis(dims: list[Size], attrs: Attributes) -> list[Size]:
     return [dims[axis_of(attrs["axis"], len(dims))]]
 
 
 @operator("nn.relu")
-def relu(data: Operand) -> Any:
+def relu(data: Operand) -> ir.Expr:
     return ops.relu(data)
 
 
 @operator("nn.leaky_relu")
-def leaky_relu(data: Operand, alpha: Any = 0.01) -> Any:
+def leaky_relu(data: Operand, alpha: float = 0.01) -> ir.Expr:
     return ops.where(data > 0, data, data * scalar(alpha, dtype_of(data)))
 
 
 @operator("nn.prelu", weights=_on_axis)
-def prelu(data: Operand, alpha: Operand, axis: Any = 1) -> Any:
+def prelu(data: Operand, alpha: Operand, axis: int = 1) -> ir.Expr:
     return ops.where(data > 0, data, data * along(alpha, axis, data, "alpha"))
 
 
 @operator("nn.softmax")
-def softmax(data: Operand, axis: Any = -1) -> Any:
+def softmax(data: Operand, axis: int = -1) -> ir.Expr:
     return ops.softmax(data, axis)
 
 
 @operator("nn.log_softmax")
-def log_softmax(data: Operand, axis: Any = -1) -> Any:
+def log_softmax(data: Operand, axis: int = -1) -> ir.Expr:
     return ops.log_softmax(data, axis)
 
 
 @operator("nn.dropout", results=2)
-def dropout_raw(data: Operand, rate: Any = 0.5) -> Any:
+def dropout_raw(data: Operand, rate: float = 0.5) -> tuple[ir.Expr, ir.Expr]:
     """As in inference: nothing is dropped."""
     return data, ops.broadcast(scalar(1, dtype_of(data)), shape(data))
 
 
-def dropout(data: Any, rate: float = 0.5) -> Any:
+def dropout(data: ExprLike, rate: float = 0.5) -> Expr:
     return dropout_raw(data, rate)[0]
 
 
 @operator("nn.batch_flatten")
-def batch_flatten(data: Operand) -> Any:
+def batch_flatten(data: Operand) -> ir.Expr:
     return ops.reshape(data, [shape(data)[axis_of(0, rank(data))], math.prod(shape(data)[1:])])
 
 
 @operator("nn.bias_add", weights=_on_axis)
-def bias_add(data: Operand, bias: Operand, axis: Any = 1) -> Any:
-    return data + along(bias, axis, data, "the bias")
+def bias_add(data: Operand, bias: Operand, axis: int = 1) -> ir.Expr:
+    biased: ir.Expr = data + along(bias, axis, data, "the bias")
+    return biased
 
 
 # ---- Products ----
 
 
-def _product(a: Any, b: Any, swaps_a: bool, swaps_b: bool, out_dtype: Any) -> Any:
+def _product(a: ir.Expr, b: ir.Expr, swaps_a: bool, swaps_b: bool, out_dtype: str | None) -> ir.Expr:
     a, b = (common.move_axis(x, -1, -2) if swaps else x for x, swaps in ((a, swaps_a), (b, swaps_b)))
     return ops.matrix_product(cast(a, out_dtype), cast(b, out_dtype or dtype_of(a)))
 
 
 @operator("nn.dense", weights=lambda dims, attrs: attrs["units"] and [attrs["units"], *dims[-1:]])
-def dense(data: Operand, weight: Operand, units: Any = None, out_dtype: Any = "") -> Any:
+def dense(data: Operand, weight: Operand, units: int | None = None, out_dtype: str | None = "") -> ir.Expr:
     if units is not None:
         weight = common.with_shape(weight, [units, *shape(data)[-1:]], "the weight")
     return _product(data, weight, False, True, out_dtype)
@@ -78,11 +95,11 @@ def dense(data: Operand, weight: Operand, units: Any = None, out_dtype: Any = ""
 def matmul(
     tensor_a: Operand,
     tensor_b: Operand,
-    units: Any = None,
-    out_dtype: Any = "",
-    transpose_a: Any = False,
-    transpose_b: Any = False,
-) -> Any:
+    units: int | None = None,
+    out_dtype: str | None = "",
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> ir.Expr:
     result = _product(tensor_a, tensor_b, transpose_a, transpose_b, out_dtype)
     return result if units is None else common.with_shape(result, [*shape(result)[:-1], units], "the result")
 
@@ -91,17 +108,17 @@ def matmul(
 def batch_matmul(
     tensor_a: Operand,
     tensor_b: Operand,
-    out_dtype: Any = "",
-    transpose_a: Any = False,
-    transpose_b: Any = True,
-) -> Any:
+    out_dtype: str | None = "",
+    transpose_a: bool = False,
+    transpose_b: bool = True,
+) -> ir.Expr:
     return _product(tensor_a, tensor_b, transpose_a, transpose_b, out_dtype)
 
 
 # ---- Norms ----
 
 
-def _affine(x: Any, gamma: Any, beta: Any, axes: Any, center: bool, scale: bool) -> Any:
+def _affine(x: ir.Expr, gamma: ir.Expr, beta: ir.Expr, axes: Axes, center: bool, scale: bool) -> ir.Expr:
     gamma, beta = along(gamma, axes, x, "gamma"), along(beta, axes, x, "beta")
     x = x * gamma if scale else x
     return x + beta if center else x
@@ -114,11 +131,11 @@ def batch_norm(
     beta: Operand,
     moving_mean: Operand,
     moving_var: Operand,
-    axis: Any = 1,
-    epsilon: Any = 1e-5,
-    center: Any = True,
-    scale: Any = True,
-) -> Any:
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
     gamma, beta = (
         x if is_used else ops.broadcast(scalar(neutral, dtype_of(x)), shape(x))
         for x, is_used, neutral in ((gamma, scale, 1), (beta, center, 0))
@@ -131,11 +148,11 @@ def layer_norm(
     data: Operand,
     gamma: Operand,
     beta: Operand,
-    axis: Any = -1,
-    epsilon: Any = 1e-5,
-    center: Any = True,
-    scale: Any = True,
-) -> Any:
+    axis: Axes = -1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> ir.Expr:
     return _affine(ops.standardize(data, axis, epsilon), gamma, beta, axis, center, scale)
 
 
@@ -144,16 +161,16 @@ def instance_norm(
     data: Operand,
     gamma: Operand,
     beta: Operand,
-    axis: Any = 1,
-    epsilon: Any = 1e-5,
-    center: Any = True,
-    scale: Any = True,
-) -> Any:
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> ir.Expr:
     spatial = [i for i in range(1, rank(data)) if i != axis_of(axis, rank(data))]
     return _affine(ops.standardize(data, spatial, epsilon), gamma, beta, axis, center, scale)
 
 
-def _group_norm(data: Any, groups: int, axis: int, spatial: Any, epsilon: float) -> Any:
+def _group_norm(data: ir.Expr, groups: int, axis: int, spatial: Iterable[int], epsilon: float) -> ir.Expr:
     sizes, axis = list(shape(data)), axis_of(axis, rank(data))
     sizes[axis : axis + 1] = groups, sizes[axis] // groups
     over = [axis + 1, *(i + (i > axis) for i in (axis_of(one, rank(data)) for one in spatial))]
@@ -165,20 +182,20 @@ def group_norm(
     data: Operand,
     gamma: Operand,
     beta: Operand,
-    num_groups: Any,
-    axis: Any = 1,
-    epsilon: Any = 1e-5,
-    center: Any = True,
-    scale: Any = True,
-) -> Any:
+    num_groups: int,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> ir.Expr:
     spatial = [i for i in range(1, rank(data)) if i != axis_of(axis, rank(data))]
     return _affine(_group_norm(data, num_groups, axis, spatial, epsilon), gamma, beta, axis, center, scale)
 
 
 @operator("nn.lrn")
 def lrn(
-    data: Operand, size: Any = 5, axis: Any = 1, bias: Any = 2, alpha: Any = 0.00001, beta: Any = 0.75
-) -> Any:
+    data: Operand, size: int = 5, axis: int = 1, bias: float = 2, alpha: float = 0.00001, beta: float = 0.75
+) -> ir.Expr:
     # A window of even size reaches further backward in TVM, and further forward in the core.
     flipped = () if size % 2 else (-1,)
     x = ops.lrn(ops.flip(common.move_axis(data, axis, -1), flipped), size, bias, alpha / size, beta)
@@ -186,18 +203,18 @@ def lrn(
 
 
 @operator("nn.l2_normalize")
-def l2_normalize(data: Operand, eps: Any, axis: Any = None) -> Any:
+def l2_normalize(data: Operand, eps: float, axis: Axes | None = None) -> Any:
     return data / ops.sqrt(ops.maximum(ops.sum(data * data, axis, True), eps))
 
 
 @operator("nn.cross_entropy_with_logits")
-def cross_entropy_with_logits(predictions: Operand, targets: Operand) -> Any:
+def cross_entropy_with_logits(predictions: Operand, targets: Operand) -> ir.Expr:
     terms = predictions * common.with_shape(targets, shape(predictions), "the targets")
     return -ops.mean(ops.sum(terms, tuple(range(1, rank(terms))) or None))
 
 
 @operator("nn.cross_entropy")
-def cross_entropy(predictions: Operand, targets: Operand) -> Any:
+def cross_entropy(predictions: Operand, targets: Operand) -> ir.Expr:
     return cross_entropy_with_logits.translate(ops.log(predictions), targets)
 
 
@@ -205,10 +222,10 @@ def cross_entropy(predictions: Operand, targets: Operand) -> Any:
 def nll_loss(
     predictions: Operand,
     targets: Operand,
-    weights: Operand,
-    reduction: Any = "mean",
-    ignore_index: Any = -100,
-) -> Any:
+    weights: OptionalOperand,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+) -> ir.Expr:
     axis, sizes = min(1, rank(predictions) - 1), list(shape(predictions))
     classes = sizes.pop(axis_of(axis, len(sizes)))
     targets = cast(common.with_shape(common.integers(targets), sizes, "the targets"), "int64")
@@ -229,7 +246,7 @@ def nll_loss(
 # ---- Padding, and moving between axes ----
 
 
-def _padded(data: Any, widths: Any, value: Any, mode: str) -> Any:
+def _padded(data: ir.Expr, widths: Sizes, value: ir.Expr | Amount, mode: str) -> ir.Expr:
     if len(widths) != 2 * rank(data):
         raise InvalidValueError(
             f"each of the {rank(data)} axes needs two widths, but {len(widths)} were given"
@@ -238,7 +255,9 @@ def _padded(data: Any, widths: Any, value: Any, mode: str) -> Any:
 
 
 @operator("nn.pad")
-def pad(data: Operand, pad_width: Dynamic, pad_value: Dynamic = 0, pad_mode: Any = "constant") -> Any:
+def pad(
+    data: Operand, pad_width: Dynamic[Sizes], pad_value: Dynamic[Amount] = 0, pad_mode: str = "constant"
+) -> ir.Expr:
     mode = common.choice("pad_mode", pad_mode, constant="constant", edge="edge", reflect="reflect")
     if isinstance(pad_width, ir.Expr):
         pad_width = ops.reshape(pad_width, [2 * rank(data)])
@@ -246,7 +265,7 @@ def pad(data: Operand, pad_width: Dynamic, pad_value: Dynamic = 0, pad_mode: Any
 
 
 @operator("nn.mirror_pad")
-def mirror_pad(data: Operand, pad_width: Any, mode: Any = "SYMMETRIC") -> Any:
+def mirror_pad(data: Operand, pad_width: Sizes, mode: str = "SYMMETRIC") -> ir.Expr:
     if not common.choice("mode", mode, SYMMETRIC=True, REFLECT=False):
         return _padded(data, pad_width, 0, "reflect")
     result, sizes = data, shape(_padded(data, pad_width, 0, "constant"))
@@ -259,13 +278,13 @@ def mirror_pad(data: Operand, pad_width: Any, mode: Any = "SYMMETRIC") -> Any:
 
 
 @operator("nn.dilate")
-def dilate(data: Operand, strides: Any, dilation_value: Any = 0.0) -> Any:
+def dilate(data: Operand, strides: Ints, dilation_value: float = 0.0) -> ir.Expr:
     is_own = ops.dilate(ops.broadcast(ir.Constant(True), shape(data)), strides)
     return ops.where(is_own, ops.dilate(data, strides), scalar(dilation_value, dtype_of(data)))
 
 
 @operator("nn.depth_to_space")
-def depth_to_space(data: Operand, block_size: Any, layout: Any = "NCHW", mode: Any = "DCR") -> Any:
+def depth_to_space(data: Operand, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> ir.Expr:
     n, c, h, w = shape(x := common.relayout(data, layout, "NCHW"))
     block, c = block_size, c // block_size**2
     sizes, order = common.choice(
@@ -280,7 +299,7 @@ def depth_to_space(data: Operand, block_size: Any, layout: Any = "NCHW", mode: A
 
 
 @operator("nn.space_to_depth")
-def space_to_depth(data: Operand, block_size: Any, layout: Any = "NCHW") -> Any:
+def space_to_depth(data: Operand, block_size: int, layout: str = "NCHW") -> ir.Expr:
     n, c, h, w = shape(x := common.relayout(data, layout, "NCHW"))
     block, h, w = block_size, h // block_size, w // block_size
     x = ops.transpose(ops.reshape(x, [n, c, h, block, w, block]), [0, 3, 5, 1, 2, 4])
@@ -290,10 +309,10 @@ def space_to_depth(data: Operand, block_size: Any, layout: Any = "NCHW") -> Any:
 @operator("vision.multibox_prior")
 def _multibox_prior(
     data: Operand,
-    sizes: Any = (1.0,),
-    ratios: Any = (1.0,),
-    steps: Any = (-1.0, -1.0),
-    offsets: Any = (0.5, 0.5),
-    clip: Any = False,
-) -> Any:
+    sizes: tuple[float, ...] = (1.0,),
+    ratios: tuple[float, ...] = (1.0,),
+    steps: tuple[float, ...] = (-1.0, -1.0),
+    offsets: tuple[float, ...] = (0.5, 0.5),
+    clip: bool = False,
+) -> ir.Expr:
     return ops.multibox_prior(data, sizes, ratios, steps, offsets, bool(clip))

@@ -1,26 +1,33 @@
 """Convolutions, pools and resizing. Each goes to channels-last and back, which the compiler cancels."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
 
 from ferrule import ir, ops
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from ferrule.tvm._operator import Dynamic, Operand, attribute, operator
+from ferrule.tvm._base import Attributes
+from ferrule.tvm._expressions import Call, Expr, ExprLike
+from ferrule.tvm._operator import Dynamic, Operand, PlainOperator, attribute, operator
 from ferrule.tvm._ops import common
-from ferrule.tvm._ops.common import cast, dtype_of, per_axis, relayout, scalar, shape
+from ferrule.tvm._ops.common import PerAxis, Size, Sizes, cast, dtype_of, per_axis, relayout, scalar, shape
+from ferrule.tvm._scalars import ShapeLike, SizeLike
 
 SPATIAL = {1: "W", 2: "HW", 3: "DHW"}  # The names of that many axes.
 
 
-def _channels_last(data: Any, count: int, layout: str, out_layout: Any, apply: Callable[[Any], Any]) -> Any:
+def _channels_last(
+    data: ir.Expr, count: int, layout: str, out_layout: str | None, apply: Callable[[ir.Expr], ir.Expr]
+) -> ir.Expr:
     own = f"N{SPATIAL[count]}C"
     return relayout(apply(relayout(data, layout, own)), own, out_layout or layout)
 
 
-def _sliding(window: Any, strides: Any, dilation: Any, padding: Any) -> dict[str, Any]:
+def _sliding(
+    window: Sequence[Size], strides: PerAxis, dilation: PerAxis, padding: PerAxis | str
+) -> Attributes:
     """The padding is one amount, one for each axis, all those before and then all those after, or a word."""
     count = len(window)
     strides, dilation = per_axis(strides, count, "strides"), per_axis(dilation, count, "dilation")
@@ -28,15 +35,15 @@ def _sliding(window: Any, strides: Any, dilation: Any, padding: Any) -> dict[str
         same = common.choice("padding", padding, SAME=1, VALID=0)
         totals = [same * (size - 1) * step for size, step in zip(window, dilation, strict=True)]
         padding = (*((total + 1) // 2 for total in totals), *(total // 2 for total in totals))
-    if len(common.listed(padding)) != 2 * count:
-        padding = per_axis(padding, count, "padding") * 2
-    return {"strides": strides, "dilations": dilation, "before": padding[:count], "after": padding[count:]}
+    if len(amounts := common.listed(padding)) != 2 * count:
+        amounts = per_axis(padding, count, "padding") * 2
+    return {"strides": strides, "dilations": dilation, "before": amounts[:count], "after": amounts[count:]}
 
 
 # ---- Convolutions ----
 
 
-def _convolve(count: int, data: Any, weight: Any, transposed: bool = False, **attrs: Any) -> Any:
+def _convolve(count: int, data: ir.Expr, weight: ir.Expr, transposed: bool = False, **attrs: Any) -> ir.Expr:
     """The attributes have Relay's names."""
     dtype, groups = attrs["out_dtype"], attrs["groups"]
     weight = relayout(cast(weight, dtype or dtype_of(data)), attrs["kernel_layout"], f"{SPATIAL[count]}IO")
@@ -45,7 +52,7 @@ def _convolve(count: int, data: Any, weight: Any, transposed: bool = False, **at
     if all(isinstance(size, int) for size in window) and tuple(window) != stated:
         raise InvalidValueError(f"kernel_size is {attrs['kernel_size']}, but the weight's window is {window}")
 
-    def apply(x: Any) -> Any:
+    def apply(x: ir.Expr) -> ir.Expr:
         sliding, w = _sliding(window, attrs["strides"], attrs["dilation"], attrs["padding"]), weight
         if transposed:
             extra = per_axis(attrs["output_padding"], count, "output_padding")
@@ -55,7 +62,7 @@ def _convolve(count: int, data: Any, weight: Any, transposed: bool = False, **at
             w = ops.reshape(common.move_axis(w, -1, -2), [*window, 1, outputs * inputs])
         return ops.conv(x, w, groups=groups, **sliding)
 
-    def with_channels(x: Any) -> Any:
+    def with_channels(x: ir.Expr) -> ir.Expr:
         result, channels = apply(x), attrs.get("channels")
         if isinstance(channels, int) and isinstance(made := shape(result)[-1], int) and made != channels:
             raise InvalidValueError(f"channels is {channels}, but the weight makes {made}")
@@ -64,7 +71,7 @@ def _convolve(count: int, data: Any, weight: Any, transposed: bool = False, **at
     return _channels_last(cast(data, dtype), count, attrs["data_layout"], attrs["out_layout"], with_channels)
 
 
-def _weights(count: int, transposed: bool, dims: list[Any], attrs: dict[str, Any]) -> Any:
+def _weights(count: int, transposed: bool, dims: list[Size], attrs: Attributes) -> list[Size] | None:
     if attrs["channels"] is None or attrs["kernel_size"] is None:
         return None
     inputs, outputs, groups = (
@@ -77,42 +84,42 @@ def _weights(count: int, transposed: bool, dims: list[Any], attrs: dict[str, Any
     return common.shape_in(attrs["kernel_layout"], sizes)
 
 
-def _conv(count: int, name: str = "", layout: str = "") -> Any:
+def _conv(count: int, name: str = "", layout: str = "") -> PlainOperator:
     def translate(
         data: Operand,
         weight: Operand,
-        strides: Any = (1,) * count,
-        padding: Any = (0,) * count,
-        dilation: Any = (1,) * count,
-        groups: Any = 1,
-        channels: Any = None,
-        kernel_size: Any = None,
-        data_layout: Any = layout or f"NC{SPATIAL[count]}",
-        kernel_layout: Any = f"OI{SPATIAL[count]}",
-        out_layout: Any = "",
-        out_dtype: Any = "",
-    ) -> Any:
+        strides: PerAxis = (1,) * count,
+        padding: PerAxis = (0,) * count,
+        dilation: PerAxis = (1,) * count,
+        groups: int = 1,
+        channels: int | None = None,
+        kernel_size: PerAxis | None = None,
+        data_layout: str = layout or f"NC{SPATIAL[count]}",
+        kernel_layout: str = f"OI{SPATIAL[count]}",
+        out_layout: str = "",
+        out_dtype: str | None = "",
+    ) -> ir.Expr:
         return _convolve(count, **common.arguments(locals()))
 
     return operator(name or f"nn.conv{count}d", weights=functools.partial(_weights, count, False))(translate)
 
 
-def _conv_transpose(count: int) -> Any:
+def _conv_transpose(count: int) -> PlainOperator:
     def translate(
         data: Operand,
         weight: Operand,
-        strides: Any = (1,) * count,
-        padding: Any = (0,) * count,
-        dilation: Any = (1,) * count,
-        groups: Any = 1,
-        channels: Any = None,
-        kernel_size: Any = None,
-        data_layout: Any = f"NC{SPATIAL[count]}",
-        kernel_layout: Any = f"IO{SPATIAL[count]}",
-        out_layout: Any = "",
-        output_padding: Any = (0,) * count,
-        out_dtype: Any = "",
-    ) -> Any:
+        strides: PerAxis = (1,) * count,
+        padding: PerAxis = (0,) * count,
+        dilation: PerAxis = (1,) * count,
+        groups: int = 1,
+        channels: int | None = None,
+        kernel_size: PerAxis | None = None,
+        data_layout: str = f"NC{SPATIAL[count]}",
+        kernel_layout: str = f"IO{SPATIAL[count]}",
+        out_layout: str = "",
+        output_padding: PerAxis = (0,) * count,
+        out_dtype: str | None = "",
+    ) -> ir.Expr:
         return _convolve(count, transposed=True, **common.arguments(locals()))
 
     return operator(f"nn.conv{count}d_transpose", weights=functools.partial(_weights, count, True))(translate)
@@ -125,10 +132,10 @@ conv1d_transpose, conv2d_transpose, conv3d_transpose = map(_conv_transpose, (1, 
 # ---- Pools ----
 
 
-def _pooled(count: int, combine: str, data: Any, *, keeps_last: bool, **attrs: Any) -> Any:
+def _pooled(count: int, combine: str, data: ir.Expr, *, keeps_last: bool, **attrs: Any) -> ir.Expr:
     """With `ceil_mode` the last window may start beyond the data. Relay keeps it; Relax does not."""
 
-    def apply(x: Any) -> Any:
+    def apply(x: ir.Expr) -> ir.Expr:
         window = per_axis(attrs["pool_size"], count, "pool_size")
         how = _sliding(window, attrs["strides"], attrs["dilation"], attrs["padding"])
         ceil, counts_padding = bool(attrs["ceil_mode"]), combine == "avg" and bool(attrs["count_include_pad"])
@@ -151,13 +158,13 @@ def _pooled(count: int, combine: str, data: Any, *, keeps_last: bool, **attrs: A
     return _channels_last(data, count, attrs["layout"], attrs["out_layout"], apply)
 
 
-def _may_be_empty(window: Any, how: dict[str, Any]) -> bool:
+def _may_be_empty(window: Sequence[Size], how: Attributes) -> bool:
     """Whether a window fits into the padding."""
     axes = zip(window, how["dilations"], how["before"], how["after"], strict=True)
     return any(max(before, after) > (size - 1) * step for size, step, before, after in axes)
 
 
-def _fourth_is_padding(count: int, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+def _fourth_is_padding(count: int, args: tuple[object, ...], keywords: dict[str, object]) -> bool:
     """A pool's fourth argument is its padding before 0.8, and its dilation from then on."""
     if len(args) > 4:
         return isinstance(args[4], str)
@@ -175,24 +182,24 @@ def _fourth_is_padding(count: int, args: tuple[Any, ...], keywords: dict[str, An
     )
 
 
-def _pool(count: int, combine: str) -> Any:
+def _pool(count: int, combine: str) -> Callable[..., Call]:
     def translate(
         data: Operand,
-        pool_size: Any = (1,) * count,
-        strides: Any = (1,) * count,
-        dilation: Any = (1,) * count,
-        padding: Any = (0,) * count,
-        layout: Any = f"NC{SPATIAL[count]}",
-        out_layout: Any = "",
-        ceil_mode: Any = False,
-        count_include_pad: Any = False,
-    ) -> Any:
+        pool_size: PerAxis = (1,) * count,
+        strides: PerAxis = (1,) * count,
+        dilation: PerAxis = (1,) * count,
+        padding: PerAxis = (0,) * count,
+        layout: str = f"NC{SPATIAL[count]}",
+        out_layout: str = "",
+        ceil_mode: bool = False,
+        count_include_pad: bool = False,
+    ) -> ir.Expr:
         return _pooled(count, combine, keeps_last=True, **common.arguments(locals()))
 
     current = operator(f"nn.{combine}_pool{count}d")(translate)
 
     @functools.wraps(translate)
-    def call(*args: Any, **keywords: Any) -> Any:
+    def call(*args: object, **keywords: object) -> Call:
         if _fourth_is_padding(count, args, keywords):  # Nor was there an out_layout.
             args = (*args[:3], 1, *args[3:5], *([""] if args[5:] else []), *args[5:])
         return current(*args, **keywords)
@@ -204,25 +211,30 @@ max_pool1d, max_pool2d, max_pool3d = (_pool(count, "max") for count in (1, 2, 3)
 avg_pool1d, avg_pool2d, avg_pool3d = (_pool(count, "avg") for count in (1, 2, 3))
 
 
-def _adaptive(count: int, combine: str, data: Any, output_size: Any, layout: str, out_layout: Any) -> Any:
-    def apply(x: Any) -> Any:
+def _adaptive(
+    count: int, combine: str, data: ir.Expr, output_size: PerAxis | None, layout: str, out_layout: str | None
+) -> ir.Expr:
+    def apply(x: ir.Expr) -> ir.Expr:
         sizes = shape(x)[1:-1] if output_size in (None, ()) else per_axis(output_size, count, "output_size")
         return ops.adaptive_pool(x, "max" if combine == "max" else "mean", sizes)
 
     return _channels_last(data, count, layout, out_layout, apply)
 
 
-def _adaptive_pool(count: int, combine: str) -> Any:
+def _adaptive_pool(count: int, combine: str) -> PlainOperator:
     def adaptive(
-        data: Operand, output_size: Any = None, layout: Any = f"NC{SPATIAL[count]}", out_layout: Any = ""
-    ) -> Any:
+        data: Operand,
+        output_size: PerAxis | None = None,
+        layout: str = f"NC{SPATIAL[count]}",
+        out_layout: str = "",
+    ) -> ir.Expr:
         return _adaptive(count, combine, data, output_size, layout, out_layout)
 
     return operator(f"nn.adaptive_{combine}_pool{count}d")(adaptive)
 
 
-def _global_pool(count: int, combine: str) -> Any:
-    def whole(data: Operand, layout: Any = f"NC{SPATIAL[count]}", out_layout: Any = "") -> Any:
+def _global_pool(count: int, combine: str) -> PlainOperator:
+    def whole(data: Operand, layout: str = f"NC{SPATIAL[count]}", out_layout: str = "") -> ir.Expr:
         return _adaptive(count, combine, data, 1, layout, out_layout)
 
     return operator(f"nn.global_{combine}_pool{count}d")(whole)
@@ -248,9 +260,9 @@ _METHODS = {"nearest_neighbor": "nearest", "linear": "linear", "bilinear": "line
 _METHODS |= {"cubic": "cubic", "bicubic": "cubic"}
 
 
-def _nearest(x: Any, axis: int, new: Any, transform: str, rounds_up: bool) -> Any:
+def _nearest(x: ir.Expr, axis: int, size: Size, transform: str, rounds_up: bool) -> ir.Expr:
     """In whole numbers, since a float may fall just short of the pixel that it should be."""
-    i, old, new = ops.iota([new]), scalar(shape(x)[axis], "int64"), scalar(new, "int64")
+    i, old, new = ops.iota([size]), scalar(shape(x)[axis], "int64"), scalar(size, "int64")
     centre = (2 * i + 1) * old
     top, bottom = common.choice(
         "coordinate_transformation_mode",
@@ -266,7 +278,9 @@ def _nearest(x: Any, axis: int, new: Any, transform: str, rounds_up: bool) -> An
     return ops.take(x, ops.maximum(ops.minimum(at, old - 1), 0), axis)
 
 
-def _resample(count: int, data: Any, size: Any, *, half: str = "round_prefer_ceil", **attrs: Any) -> Any:
+def _resample(
+    count: int, data: ir.Expr, size: ir.Expr | Size | Sizes, *, half: str = "round_prefer_ceil", **attrs: Any
+) -> ir.Expr:
     """`half` is the core's name for what the rounding method `round` does with one."""
     transform = attrs["coordinate_transformation_mode"]
     if transform == "tf_crop_and_resize":
@@ -275,7 +289,7 @@ def _resample(count: int, data: Any, size: Any, *, half: str = "round_prefer_cei
     rounding = attrs.get("rounding_method") or ("round" if transform == "align_corners" else "floor")
     cubic = attrs.get("cubic_alpha", -0.5), bool(attrs.get("cubic_exclude"))
 
-    def resized(x: Any, sizes: tuple[Any, ...]) -> Any:
+    def resized(x: ir.Expr, sizes: Sizes) -> ir.Expr:
         if method == "nearest" and rounding in ("floor", "ceil"):
             for axis, new in enumerate(sizes, 1):
                 x = _nearest(x, axis, new, transform, rounding == "ceil")
@@ -291,8 +305,8 @@ def _resample(count: int, data: Any, size: Any, *, half: str = "round_prefer_cei
         wanted = [shape(x)[0], *sizes, shape(x)[-1]]
         return ops.resize(x, wanted, method, transform, half if rounding == "round" else rounding, *cubic)
 
-    def to_size(sizes: tuple[Any, ...]) -> Any:
-        def apply(x: Any) -> Any:
+    def to_size(sizes: Sizes) -> ir.Expr:
+        def apply(x: ir.Expr) -> ir.Expr:
             return cast(resized(x, per_axis(sizes, count, "size")), attrs.get("out_dtype"))
 
         return _channels_last(data, count, attrs["layout"], "", apply)
@@ -300,20 +314,20 @@ def _resample(count: int, data: Any, size: Any, *, half: str = "round_prefer_cei
     return common.with_sizes(size, to_size)
 
 
-def _resize(count: int) -> Any:
+def _resize(count: int) -> PlainOperator:
     def translate(
         data: Operand,
-        size: Dynamic,
-        roi: Any = None,
-        layout: Any = f"NC{SPATIAL[count]}",
-        method: Any = "linear",
-        coordinate_transformation_mode: Any = "half_pixel",
-        rounding_method: Any = "",
-        cubic_alpha: Any = -0.5,
-        cubic_exclude: Any = 0,
-        extrapolation_value: Any = 0.0,
-        out_dtype: Any = None,
-    ) -> Any:
+        size: Dynamic[Size | Sizes],
+        roi: tuple[float, ...] | None = None,
+        layout: str = f"NC{SPATIAL[count]}",
+        method: str = "linear",
+        coordinate_transformation_mode: str = "half_pixel",
+        rounding_method: str = "",
+        cubic_alpha: float = -0.5,
+        cubic_exclude: int = 0,
+        extrapolation_value: float = 0.0,
+        out_dtype: str | None = None,
+    ) -> ir.Expr:
         return _resample(count, **common.arguments(locals()))
 
     return operator(f"image.resize{count}d")(translate)
@@ -323,14 +337,14 @@ _resize1d, _resize2d, _resize3d = map(_resize, (1, 2, 3))
 
 
 def _resize_as_in_0_6(
-    data: Any,
-    size: Any,
+    data: ExprLike,
+    size: Expr | SizeLike | ShapeLike,
     layout: str = "NCHW",
     method: str = "bilinear",
-    align_corners: Any = True,
-    out_dtype: Any = None,
-    **later: Any,
-) -> Any:
+    align_corners: bool | str = True,
+    out_dtype: str | None = None,
+    **later: object,
+) -> Call:
     """In 0.7 the fifth argument became the transformation's name."""
     mode = (
         align_corners
@@ -349,13 +363,14 @@ def _resize_as_in_0_6(
     )
 
 
-def _scaled(size: Any, scale: float) -> Any:
+def _scaled(size: Size, scale: float) -> Size:
     if scale == int(scale):
         return size * int(scale)
-    return ir.scalar("i64", ir.scalar("floor", ir.scalar("f64", size) * scale + 0.5))
+    rounded: Size = ir.scalar("i64", ir.scalar("floor", ir.scalar("f64", size) * scale + 0.5))
+    return rounded
 
 
-def _upsample(data: Any, scales: tuple[float, ...], layout: str, method: str, transform: str) -> Any:
+def _upsample(data: ir.Expr, scales: tuple[float, ...], layout: str, method: str, transform: str) -> ir.Expr:
     old = common.sizes_in(layout, shape(data))
     sizes = tuple(_scaled(old[axis], scale) for axis, scale in zip(SPATIAL[len(scales)], scales, strict=True))
     return _resample(
@@ -366,13 +381,13 @@ def _upsample(data: Any, scales: tuple[float, ...], layout: str, method: str, tr
 @operator("nn.upsampling")
 def upsampling(
     data: Operand,
-    scale_h: Any = 1,
-    scale_w: Any = 1,
-    layout: Any = "NCHW",
-    method: Any = "nearest_neighbor",
-    align_corners: Any = False,
-    scale: Any = None,
-) -> Any:
+    scale_h: float = 1,
+    scale_w: float = 1,
+    layout: str = "NCHW",
+    method: str = "nearest_neighbor",
+    align_corners: bool = False,
+    scale: float | None = None,
+) -> ir.Expr:
     scales = (scale_h, scale_w) if scale is None else (scale, scale)
     return _upsample(data, scales, layout, method, "align_corners" if align_corners else "asymmetric")
 
@@ -380,11 +395,11 @@ def upsampling(
 @operator("nn.upsampling3d")
 def upsampling3d(
     data: Operand,
-    scale_d: Any = 1,
-    scale_h: Any = 1,
-    scale_w: Any = 1,
-    layout: Any = "NCDHW",
-    method: Any = "nearest_neighbor",
-    coordinate_transformation_mode: Any = "half_pixel",
-) -> Any:
+    scale_d: float = 1,
+    scale_h: float = 1,
+    scale_w: float = 1,
+    layout: str = "NCDHW",
+    method: str = "nearest_neighbor",
+    coordinate_transformation_mode: str = "half_pixel",
+) -> ir.Expr:
     return _upsample(data, (scale_d, scale_h, scale_w), layout, method, coordinate_transformation_mode)

@@ -4,11 +4,11 @@ import collections
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
-from ferrule import ir
+from ferrule import ir, te
 from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.te import _operators as te_operators
@@ -17,8 +17,11 @@ from ferrule.tvm._base import Node, in_relax
 from ferrule.tvm._containers import Array
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._relax import expressions as relax
+from ferrule.tvm._scalars import PrimExpr
 from ferrule.tvm._tensors import Tensor
 from ferrule.tvm._views import RELAX, Scope, view
+
+_Params: TypeAlias = relay.Var | Sequence[relay.Var]
 
 _kernel_numbers = itertools.count()
 
@@ -28,9 +31,9 @@ class _Frame:
     """A function, or an arm of a branch."""
 
     name: str = ""
-    params: Any = None
-    attrs: Any = None
-    blocks: list[tuple[type, list[Any]]] = field(default_factory=list)
+    params: _Params | None = None
+    attrs: dict[str, object] = field(default_factory=dict)
+    blocks: list[tuple[type[relax.BindingBlock], list[relax.VarBinding]]] = field(default_factory=list)
     is_dataflow: bool = False
     is_finished: bool = False
 
@@ -41,7 +44,7 @@ class BlockBuilder(Node):
     def __init__(self, mod: IRModule | None = None) -> None:
         self._module = IRModule() if mod is None else mod.clone()
         self._frames: list[_Frame] = []
-        self._values: dict[Any, Any] = {}
+        self._values: dict[relay.Expr, relay.Expr] = {}
         self._names: collections.Counter[str] = collections.Counter()
 
     @staticmethod
@@ -68,7 +71,12 @@ class BlockBuilder(Node):
 
     @contextlib.contextmanager
     def function(
-        self, name: str, params: Any = None, attrs: Any = None, pure: bool = True, private: bool = False
+        self,
+        name: str,
+        params: _Params | None = None,
+        attrs: Mapping[str, object] | None = None,
+        pure: bool = True,
+        private: bool = False,
     ) -> Iterator[None]:
         attrs = dict(attrs or {}) | ({} if private else {"global_symbol": name})
         self._names.clear()
@@ -78,7 +86,7 @@ class BlockBuilder(Node):
             raise InvalidValueError(f"the function {name} needs an emit_func_output")
 
     @contextlib.contextmanager
-    def testing_scope(self, def_vars: Any = ()) -> Iterator[None]:
+    def testing_scope(self, def_vars: Iterable[PrimExpr] = ()) -> Iterator[None]:
         with self._frame(_Frame()):
             yield
 
@@ -97,7 +105,7 @@ class BlockBuilder(Node):
 
     # ---- Bindings ----
 
-    def normalize(self, expr: Any) -> Any:
+    def normalize(self, expr: relax.RelaxLike) -> relay.Expr:
         """Infers its type. Inside a function, each call among its operands gets a binding first."""
         expr = relax.convert_to_expr(expr)
         node = expr._node
@@ -119,51 +127,51 @@ class BlockBuilder(Node):
         expr.ty  # noqa: B018 - Reading it raises any error.
         return expr
 
-    def _atom(self, expr: Any) -> Any:
+    def _atom(self, expr: relay.Expr) -> relay.Expr:
         if isinstance(expr._node, ir.OpCall | ir.Call | ir.Project | ir.If | ir.Let):
             if expr not in self._values:
                 self._values[expr] = self.emit(expr)
             return self._values[expr]
         return self.normalize(expr)
 
-    def emit_normalized(self, binding: Any) -> None:
+    def emit_normalized(self, binding: relax.VarBinding) -> None:
         blocks, kind = self._top.blocks, relax.DataflowBlock if self._top.is_dataflow else relax.BindingBlock
         if not blocks or blocks[-1][0] is not kind:
             blocks.append((kind, []))
         blocks[-1][1].append(binding)
         self._values[binding.var] = binding.value
 
-    def _variable(self, name: str, type: Any, is_local: bool) -> Any:
+    def _variable(self, name: str, type: relax.TypeLike, is_local: bool) -> relax.Var:
         kind = relax.DataflowVar if is_local and self._top.is_dataflow else relax.Var
         return kind(self.get_unique_name(name or ("lv" if kind is relax.DataflowVar else "gv")), type)
 
-    def _bind(self, expr: Any, name: str, is_local: bool) -> Any:
+    def _bind(self, expr: relax.RelaxLike, name: str, is_local: bool) -> relax.Var:
         value = self.normalize(expr)
         self.emit_normalized(relax.VarBinding(var := self._variable(name, value.ty, is_local), value))
         return var
 
-    def emit(self, expr: Any, name_hint: str = "") -> Any:
+    def emit(self, expr: relax.RelaxLike, name_hint: str = "") -> relax.Var:
         return self._bind(expr, name_hint, is_local=True)
 
-    def emit_output(self, output: Any, name_hint: str = "") -> Any:
+    def emit_output(self, output: relax.RelaxLike, name_hint: str = "") -> relax.Var:
         return self._bind(output, name_hint, is_local=False)
 
-    def match_cast(self, value: Any, ty: Any, name_hint: str = "") -> Any:
+    def match_cast(self, value: relay.Expr, ty: relax.TypeLike, name_hint: str = "") -> relax.Var:
         binding = relax.MatchCast(self._variable(name_hint, ty, is_local=True), self._atom(value), ty)
         ir.infer_type(binding._pair[1])
         self.emit_normalized(binding)
         return binding.var
 
-    def lookup_binding(self, var: Any) -> Any:
+    def lookup_binding(self, var: relay.Var) -> relay.Expr | None:
         return self._values.get(var)
 
     # ---- Kernels ----
 
-    def call_te(self, func: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    def call_te(self, func: Callable[..., object], *args: object, **keywords: object) -> relay.Call:
         """The function becomes an operator. It is called with a tensor for each expression."""
         keywords.pop("primfunc_name_hint", None)
 
-        def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
+        def replaced(value: object, change: Callable[[relay.Expr], object]) -> Any:
             if isinstance(value, list | tuple):
                 return type(value)(replaced(item, change) for item in value)
             if isinstance(value, dict):
@@ -174,7 +182,7 @@ class BlockBuilder(Node):
                 else value
             )
 
-        def kernel(*tensors: Any) -> Any:
+        def kernel(*tensors: te.Tensor) -> list[te.Tensor]:
             pending = iter(tensors)
             given, named = replaced((args, keywords), lambda _: Tensor(next(pending)))
             outer = in_relax.set(True)
@@ -183,29 +191,30 @@ class BlockBuilder(Node):
             finally:
                 in_relax.reset(outer)
 
-        operands: list[Any] = []
+        operands: list[relay.Expr] = []
         replaced((args, keywords), operands.append)
         name = (
             f"te.{re.sub(r'[^0-9A-Za-z]', '_', getattr(func, '__name__', 'kernel'))}_{next(_kernel_numbers)}"
         )
         te_operators.define(name, kernel, None, [], False)
-        call = view(ir.OpCall(name, [operand._node for operand in operands]), RELAX)
+        call = relay.Call._of(ir.OpCall(name, [operand._node for operand in operands]), RELAX)
         call._operands = Array(operands)
         return call
 
-    def emit_te(self, func: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-        name = keywords.pop("name_hint", "")
-        return self.emit(self.call_te(func, *args, **keywords), name)
+    def emit_te(
+        self, func: Callable[..., object], *args: object, name_hint: str = "", **keywords: object
+    ) -> relax.Var:
+        return self.emit(self.call_te(func, *args, **keywords), name_hint)
 
     # ---- Functions ----
 
-    def _sequence(self, output: Any) -> Any:
+    def _sequence(self, output: relax.RelaxLike) -> relax.SeqExpr:
         result = self._atom(relax.convert_to_expr(output))
         body = relax.SeqExpr([kind(bindings) for kind, bindings in self._top.blocks], result)
         self._values = {key: value for key, value in self._values.items() if isinstance(key, relay.Var)}
         return body
 
-    def emit_func_output(self, output: Any, params: Any = None) -> Any:
+    def emit_func_output(self, output: relax.RelaxLike, params: _Params | None = None) -> relay.GlobalVar:
         frame = self._top
         if frame.is_finished or frame.is_dataflow or (params is None) == (frame.params is None):
             raise InvalidValueError(
@@ -215,13 +224,13 @@ class BlockBuilder(Node):
         function = relax.Function(as_list(frame.params if params is None else params), self._sequence(output))
         return self.add_func(function.with_attr(frame.attrs), frame.name)
 
-    def add_func(self, func: Any, func_name: str) -> Any:
+    def add_func(self, func: relay.Function, func_name: str) -> relay.GlobalVar:
         while func_name in self._module:
             func_name += "_"
         self._module[func_name] = func
         return self._module.get_global_var(func_name)
 
-    def update_func(self, gv: Any, updated_func: Any) -> None:
+    def update_func(self, gv: relay.GlobalVar, updated_func: relay.Function) -> None:
         self._module[gv] = updated_func
 
     def get(self) -> IRModule:

@@ -1,17 +1,22 @@
 """`relax.op.nn` and `relax.op.image`."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ferrule import ir, ops
 from ferrule._errors import InvalidTypeError, InvalidValueError
-from ferrule.tvm._operator import Operand, operator
+from ferrule.tvm._base import Attributes
+from ferrule.tvm._operator import Operand, OptionalOperand, PlainOperator, operator
 from ferrule.tvm._ops import common, layers, windows
-from ferrule.tvm._ops.common import along, dtype_of, floats, rank, scalar, shape
+from ferrule.tvm._ops.common import Axes, PerAxis, Size, Sizes, along, dtype_of, floats, rank, scalar, shape
+
+# So that an `Operand` may default to None, as the bias of `attention` does.
+# mypy: implicit-optional
 
 
-def _activation(name: str, formula: Any) -> Any:
-    def translate(data: Operand) -> Any:
+def _activation(name: str, formula: Callable[..., ir.Expr]) -> PlainOperator:
+    def translate(data: Operand) -> ir.Expr:
         return formula(data)
 
     return operator(f"relax.nn.{name}")(translate)
@@ -26,37 +31,37 @@ silu, batch_flatten = (
 
 
 @operator("relax.nn.leakyrelu")
-def leakyrelu(data: Operand, alpha: Any = 0.01) -> Any:
+def leakyrelu(data: Operand, alpha: float = 0.01) -> ir.Expr:
     return layers.leaky_relu.translate(floats(data), alpha)
 
 
 @operator("relax.nn.softplus")
-def softplus(data: Operand, beta: Any = 1.0, threshold: Any = 20.0) -> Any:
+def softplus(data: Operand, beta: float = 1.0, threshold: float = 20.0) -> ir.Expr:
     return ops.where(data * beta > threshold, data, ops.softplus(data * beta) / beta)
 
 
 @operator("relax.nn.prelu", sizes=1, dtypes=1)
-def prelu(data: Operand, alpha: Operand, axis: Any = 1) -> Any:
+def prelu(data: Operand, alpha: Operand, axis: int = 1) -> ir.Expr:
     return layers.prelu.translate(floats(data), alpha, axis)
 
 
 @operator("relax.nn.softmax")
-def softmax(data: Operand, axis: Any = -1) -> Any:
+def softmax(data: Operand, axis: int = -1) -> ir.Expr:
     return ops.softmax(data, axis)
 
 
 @operator("relax.nn.log_softmax")
-def log_softmax(data: Operand, axis: Any = -1) -> Any:
+def log_softmax(data: Operand, axis: int = -1) -> ir.Expr:
     return ops.log_softmax(data, axis)
 
 
 @operator("relax.nn.dropout")
-def dropout(data: Operand, rate: Any = 0.5) -> Any:
+def dropout(data: Operand, rate: float = 0.5) -> tuple[ir.Expr, ir.Expr]:
     return layers.dropout_raw.translate(data)
 
 
 @operator("relax.nn.pad")
-def pad(data: Operand, pad_width: Any, pad_mode: Any = "constant", pad_value: Any = 0.0) -> Any:
+def pad(data: Operand, pad_width: Sizes, pad_mode: str = "constant", pad_value: float = 0.0) -> ir.Expr:
     mode = common.choice(
         "pad_mode", pad_mode, constant="constant", reflect="reflect", replicate="edge", circular="wrap"
     )
@@ -64,7 +69,7 @@ def pad(data: Operand, pad_width: Any, pad_mode: Any = "constant", pad_value: An
 
 
 @operator("relax.nn.pixel_shuffle")
-def pixel_shuffle(data: Operand, upscale_factor: Any) -> Any:
+def pixel_shuffle(data: Operand, upscale_factor: int) -> ir.Expr:
     common.axis_of(2, rank(data))
     *batch, c, h, w = shape(data)
     x = layers.depth_to_space.translate(
@@ -76,7 +81,7 @@ def pixel_shuffle(data: Operand, upscale_factor: Any) -> Any:
 # ---- Norms and losses ----
 
 
-def _norm_type(result: Any, operands: list[Any], attrs: dict[str, Any]) -> Any:
+def _norm_type(result: ir.Type, operands: list[ir.TensorType], attrs: Attributes) -> ir.Type:
     """Relax wants to see that the dtypes are the same. A batch norm's statistics keep their types."""
     if len({operand.dtype for operand in operands}) > 1:
         raise InvalidTypeError(f"the operands of a norm must have one dtype, but they are {operands}")
@@ -99,13 +104,13 @@ def batch_norm(
     beta: Operand,
     moving_mean: Operand,
     moving_var: Operand,
-    axis: Any,
-    epsilon: Any = 1e-5,
-    center: Any = True,
-    scale: Any = True,
-    momentum: Any = 0.1,
-    training: Any = True,
-) -> Any:
+    axis: int,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+    momentum: float = 0.1,
+    training: bool = True,
+) -> tuple[ir.Expr, ...]:
     statistics = moving = moving_mean, moving_var
     if training:
         others = [i for i in range(rank(data)) if i != common.axis_of(axis, rank(data))]
@@ -125,11 +130,11 @@ def layer_norm(
     data: Operand,
     gamma: Operand,
     beta: Operand,
-    axes: Any,
-    epsilon: Any = 1e-5,
-    center: Any = True,
-    scale: Any = True,
-) -> Any:
+    axes: Axes,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> ir.Expr:
     return layers.layer_norm.translate(data, gamma, beta, axes, epsilon, center, scale)
 
 
@@ -138,13 +143,13 @@ def group_norm(
     data: Operand,
     gamma: Operand,
     beta: Operand,
-    num_groups: Any,
-    channel_axis: Any,
-    axes: Any,
-    epsilon: Any = 1e-5,
-    center: Any = True,
-    scale: Any = True,
-) -> Any:
+    num_groups: int,
+    channel_axis: int,
+    axes: Axes,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> ir.Expr:
     normalised = layers._group_norm(data, num_groups, channel_axis, common.listed(axes), epsilon)
     return layers._affine(normalised, gamma, beta, channel_axis, center, scale)
 
@@ -154,26 +159,26 @@ def instance_norm(
     data: Operand,
     gamma: Operand,
     beta: Operand,
-    channel_axis: Any,
-    axes: Any,
-    epsilon: Any = 1e-5,
-    center: Any = True,
-    scale: Any = True,
-) -> Any:
+    channel_axis: int,
+    axes: Axes,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> ir.Expr:
     return layers._affine(ops.standardize(data, axes, epsilon), gamma, beta, channel_axis, center, scale)
 
 
 @operator("relax.nn.rms_norm", aligned=True, **_NORM)
-def rms_norm(data: Operand, weight: Operand, axes: Any = -1, epsilon: Any = 1e-5) -> Any:
+def rms_norm(data: Operand, weight: Operand, axes: Axes = -1, epsilon: float = 1e-5) -> Any:
     return ops.standardize(data, axes, epsilon, centres=False) * along(weight, axes, data, "the weight")
 
 
 @operator("relax.nn.cross_entropy_with_logits", sizes=0, dtypes=2)
-def cross_entropy_with_logits(predictions: Operand, labels: Operand) -> Any:
+def cross_entropy_with_logits(predictions: Operand, labels: Operand) -> ir.Expr:
     return layers.cross_entropy_with_logits.translate(predictions, labels)
 
 
-def _loss_type(result: Any, operands: list[Any], attrs: dict[str, Any]) -> Any:
+def _loss_type(result: ir.TensorType, operands: list[ir.TensorType], attrs: Attributes) -> ir.Type:
     is_unranked = attrs["reduction"] == "none" and operands[0].rank is None
     return ir.TensorType(dtype=result.dtype, device=result.device) if is_unranked else result
 
@@ -182,10 +187,10 @@ def _loss_type(result: Any, operands: list[Any], attrs: dict[str, Any]) -> Any:
 def nll_loss(
     predictions: Operand,
     targets: Operand,
-    weights: Operand = None,
-    reduction: Any = "mean",
-    ignore_index: Any = -100,
-) -> Any:
+    weights: OptionalOperand = None,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+) -> ir.Expr:
     return layers.nll_loss.translate(predictions, targets, weights, reduction, ignore_index)
 
 
@@ -219,42 +224,42 @@ def attention(
 # ---- Windows ----
 
 
-def _conv(count: int) -> Any:
+def _conv(count: int) -> PlainOperator:
     axes = windows.SPATIAL[count]
 
     def conv(
         data: Operand,
         weight: Operand,
-        strides: Any = (1,) * count,
-        padding: Any = (0,) * count,
-        dilation: Any = (1,) * count,
-        groups: Any = 1,
-        data_layout: Any = f"NC{axes}",
-        kernel_layout: Any = f"OI{axes}",
-        out_layout: Any = None,
-        out_dtype: Any = None,
-    ) -> Any:
+        strides: PerAxis = (1,) * count,
+        padding: PerAxis = (0,) * count,
+        dilation: PerAxis = (1,) * count,
+        groups: int = 1,
+        data_layout: str = f"NC{axes}",
+        kernel_layout: str = f"OI{axes}",
+        out_layout: str | None = None,
+        out_dtype: str | None = None,
+    ) -> ir.Expr:
         return windows._convolve(count, **common.arguments(locals()))
 
     return operator(f"relax.nn.conv{count}d", dtypes=2)(conv)
 
 
-def _conv_transpose(count: int) -> Any:
+def _conv_transpose(count: int) -> PlainOperator:
     axes = windows.SPATIAL[count]
 
     def conv_transpose(
         data: Operand,
         weight: Operand,
-        strides: Any = (1,) * count,
-        padding: Any = (0,) * count,
-        output_padding: Any = (0,) * count,
-        dilation: Any = (1,) * count,
-        groups: Any = 1,
-        data_layout: Any = f"NC{axes}",
-        kernel_layout: Any = f"IO{axes}",
-        out_layout: Any = None,
-        out_dtype: Any = None,
-    ) -> Any:
+        strides: PerAxis = (1,) * count,
+        padding: PerAxis = (0,) * count,
+        output_padding: PerAxis = (0,) * count,
+        dilation: PerAxis = (1,) * count,
+        groups: int = 1,
+        data_layout: str = f"NC{axes}",
+        kernel_layout: str = f"IO{axes}",
+        out_layout: str | None = None,
+        out_dtype: str | None = None,
+    ) -> ir.Expr:
         result = windows._convolve(count, transposed=True, **common.arguments(locals()))
         pairs = zip(*(common.per_axis(x, count, "strides") for x in (output_padding, strides)), strict=True)
         if any(extra >= stride for extra, stride in pairs):
@@ -264,30 +269,30 @@ def _conv_transpose(count: int) -> Any:
     return operator(f"relax.nn.conv{count}d_transpose", dtypes=2)(conv_transpose)
 
 
-def _pool(count: int, combine: str) -> Any:
+def _pool(count: int, combine: str) -> PlainOperator:
     def translate(
         data: Operand,
-        pool_size: Any = (1,) * count,
-        strides: Any = (1,) * count,
-        padding: Any = (0,) * count,
-        dilation: Any = (1,) * count,
-        ceil_mode: Any = False,
-        count_include_pad: Any = combine == "avg" and count != 2,
-        layout: Any = f"NC{windows.SPATIAL[count]}",
-        out_layout: Any = None,
-    ) -> Any:
+        pool_size: PerAxis = (1,) * count,
+        strides: PerAxis = (1,) * count,
+        padding: PerAxis = (0,) * count,
+        dilation: PerAxis = (1,) * count,
+        ceil_mode: bool = False,
+        count_include_pad: bool = combine == "avg" and count != 2,
+        layout: str = f"NC{windows.SPATIAL[count]}",
+        out_layout: str | None = None,
+    ) -> ir.Expr:
         return windows._pooled(count, combine, keeps_last=False, **common.arguments(locals()))
 
     return operator(f"relax.nn.{combine}_pool{count}d")(translate)
 
 
-def _adaptive_pool(count: int) -> Any:
+def _adaptive_pool(count: int) -> PlainOperator:
     def translate(
         data: Operand,
-        output_size: Any = None,
-        layout: Any = f"NC{windows.SPATIAL[count]}",
-        out_layout: Any = None,
-    ) -> Any:
+        output_size: PerAxis | None = None,
+        layout: str = f"NC{windows.SPATIAL[count]}",
+        out_layout: str | None = None,
+    ) -> ir.Expr:
         return windows._adaptive(count, "avg", data, output_size, layout, out_layout)
 
     return operator(f"relax.nn.adaptive_avg_pool{count}d")(translate)
@@ -303,15 +308,15 @@ adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_po
 @operator("relax.image.resize2d")
 def _resize2d(
     data: Operand,
-    size: Any,
-    roi: Any = None,
-    layout: Any = "NCHW",
-    method: Any = "linear",
-    coordinate_transformation_mode: Any = "half_pixel",
-    rounding_method: Any = "round",
-    cubic_alpha: Any = -0.75,
-    cubic_exclude: Any = 0,
-    extrapolation_value: Any = 0.0,
-    out_dtype: Any = None,
-) -> Any:
+    size: Size | Sizes,
+    roi: tuple[float, ...] | None = None,
+    layout: str = "NCHW",
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "round",
+    cubic_alpha: float = -0.75,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    out_dtype: str | None = None,
+) -> ir.Expr:
     return windows._resample(2, half="round", **locals())

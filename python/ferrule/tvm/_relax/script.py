@@ -5,8 +5,10 @@ import contextlib
 import inspect
 import sys
 import textwrap
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import DTypeLike
 
 from ferrule import ir
 from ferrule._errors import Error, InvalidValueError, UnsupportedError
@@ -17,19 +19,23 @@ from ferrule.tvm._module import IRModule
 from ferrule.tvm._relax import expressions as relax
 from ferrule.tvm._relax import types
 from ferrule.tvm._relax.builder import BlockBuilder, _Frame
+from ferrule.tvm._scalars import PrimExpr, SizeLike
 from ferrule.tvm._views import RELAX, view
 
 # ruff: noqa: N802 - These are TVM's names.
 
 
-class _Sizes(dict[str, Any]):
+_Shape: TypeAlias = relay.Expr | Sequence[SizeLike | str]
+
+
+class _Sizes(dict[str, PrimExpr]):
     """In a shape, any name is a size."""
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> PrimExpr:
         return scalars.from_dim(ir.size(name), "int64")
 
 
-def _shape(values: Any) -> Any:
+def _shape(values: _Shape | None) -> Any:
     def size(text: str) -> Any:
         tree = ast.parse(text.strip(), mode="eval")
         if not all(
@@ -44,29 +50,38 @@ def _shape(values: Any) -> Any:
     )
 
 
-def Tensor(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim: int = -1) -> Any:
+def Tensor(
+    shape: _Shape | str | None = None,
+    dtype: DTypeLike | None = None,
+    vdevice: types.VDevice | str | None = None,
+    ndim: int = -1,
+) -> types.TensorType:
     if isinstance(shape, str) and dtype is None:
         shape, dtype = None, shape
     return types.TensorType(_shape(shape), dtype, vdevice, ndim)
 
 
-def Shape(values: Any = None, ndim: int = -1) -> Any:
+def Shape(values: _Shape | None = None, ndim: int = -1) -> types.ShapeType:
     return types.ShapeType(_shape(values), ndim)
 
 
-def Tuple(*fields: Any) -> Any:
+def Tuple(*fields: Any) -> _types.TupleType:
     items = fields[0] if len(fields) == 1 and isinstance(fields[0], list | tuple) else fields
-    return view(_types.TupleType([relax.as_type(item) for item in items])._node, RELAX)
+    return _types.TupleType._of(_types.TupleType([relax.as_type(item) for item in items])._node, RELAX)
 
 
-def _callable_type(params: Any, ret: Any, purity: bool = True) -> Any:
+def _callable_type(
+    params: relax.TypeLike | list[relax.TypeLike] | tuple[relax.TypeLike, ...],
+    ret: relax.TypeLike,
+    purity: bool = True,
+) -> types.FuncType:
     return types.FuncType(
         [relax.as_type(x) for x in (params if isinstance(params, list | tuple) else [params])],
         relax.as_type(ret),
     )
 
 
-def _integer(dtype: str) -> Callable[..., Any]:
+def _integer(dtype: str) -> "Callable[..., PrimExpr | type[_Declared]]":
     """Without a value it declares a size, which takes the name that it is assigned to."""
     return lambda value=None: _Declared if value is None else scalars.as_scalar(value).astype(dtype)
 
@@ -78,11 +93,11 @@ class _Declared:
 _int32, _int64 = _integer("int32"), _integer("int64")
 
 
-def _float32(value: float) -> Any:
+def _float32(value: float) -> PrimExpr:
     return scalars.const(value, "float32")
 
 
-def _tuple(*fields: Any) -> Any:
+def _tuple(*fields: relax.RelaxLike) -> relay.Expr:
     return relax.convert_to_expr(fields)
 
 
@@ -96,30 +111,30 @@ def dataflow() -> contextlib.AbstractContextManager[None]:
     return _builder().dataflow()
 
 
-def output(*variables: Any) -> None:
+def output(*variables: relay.Var) -> None:
     """The core needs no list of what leaves a block."""
 
 
-def func_attr(attrs: dict[str, Any]) -> None:
+def func_attr(attrs: dict[str, object]) -> None:
     _builder()._top.attrs |= attrs
 
 
-def match_cast(value: Any, ty: Any) -> Any:
+def match_cast(value: relay.Expr, ty: relax.TypeLike) -> relax.Var:
     return _builder().match_cast(value, ty)
 
 
-def emit(value: Any) -> Any:
+def emit(value: relax.RelaxLike) -> relax.Var:
     return _builder().emit(value)
 
 
-def emit_te(func: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+def emit_te(func: Callable[..., object], *args: object, **keywords: object) -> relay.Call:
     return _builder().call_te(func, *args, **keywords)
 
 
 class _Source:
     """A function that has not been read yet."""
 
-    def __init__(self, function: Any, names: dict[str, Any], private: bool) -> None:
+    def __init__(self, function: Callable[..., object], names: dict[str, Any], private: bool) -> None:
         try:
             lines, self.first_line = inspect.getsourcelines(function)
         except OSError as error:
@@ -137,7 +152,7 @@ class _Reader:
     def _value(self, node: ast.expr) -> Any:
         return eval(compile(ast.Expression(node), self._source.file, "eval"), self._names)
 
-    def _type(self, node: ast.expr | None) -> Any:
+    def _type(self, node: ast.expr | None) -> _types.Type | None:
         return None if node is None else relax.as_type(self._value(node))
 
     def read(self) -> None:
@@ -205,7 +220,7 @@ class _Reader:
         else:
             self._names[target.id] = value
 
-    def _branch(self, condition: Any, *arms: list[ast.stmt]) -> None:
+    def _branch(self, condition: relay.Expr, *arms: list[ast.stmt]) -> None:
         """Each arm ends by setting one name."""
         ends = [arm[-1] if arm else None for arm in arms]
         targets = {
@@ -223,7 +238,8 @@ class _Reader:
                 self._run(arm)
                 bodies.append(self._builder._sequence(self._names[name]))
         self._names = outer
-        self._assign(ast.Name(name), relay.If(condition, *bodies))
+        then, otherwise = bodies
+        self._assign(ast.Name(name), relay.If(condition, then, otherwise))
 
 
 class _Members:
@@ -232,22 +248,27 @@ class _Members:
     def __init__(self, sources: dict[str, _Source], class_name: str) -> None:
         self._sources, self._class_name, self._builder = sources, class_name, BlockBuilder()
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> relay.GlobalVar:
         if source := self._sources.pop(name, None):
             _Reader(self._builder, source, {self._class_name: self}).read()
         if name not in self._builder._module:
             raise InvalidValueError(
                 f"there is no function {name}, or it calls itself and needs a return annotation"
             )
-        return view(ir.Global(name), RELAX)
+        return relay.GlobalVar._of(ir.Global(name), RELAX)
 
 
-def function(f: Any = None, pure: bool = True, private: bool = False, check_well_formed: bool = True) -> Any:
+def function(
+    f: Callable[..., object] | None = None,
+    pure: bool = True,
+    private: bool = False,
+    check_well_formed: bool = True,
+) -> Any:
     frame = sys._getframe(1)
     in_class = "__qualname__" in frame.f_locals
     outer = frame.f_back if in_class and frame.f_back else frame
 
-    def decorate(python: Any) -> Any:
+    def decorate(python: Callable[..., object]) -> _Source | relay.Function:
         source = _Source(python, outer.f_globals | dict(outer.f_locals), private)
         if in_class:
             return source
@@ -257,7 +278,7 @@ def function(f: Any = None, pure: bool = True, private: bool = False, check_well
     return decorate if f is None else decorate(f)
 
 
-def _ir_module(cls: Any = None, check_well_formed: bool = True) -> Any:
+def _ir_module(cls: type | None = None, check_well_formed: bool = True) -> Any:
     if cls is None:
         return _ir_module
     sources = {name: value for name, value in vars(cls).items() if isinstance(value, _Source)}

@@ -1,34 +1,41 @@
 """Relax's types, which may leave a dtype, a shape or a rank unknown."""
 
 import functools
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from numpy.typing import DTypeLike
 
 from ferrule import ir
 from ferrule._errors import InvalidValueError
+from ferrule.ir._scalar import Dim
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import DataType, Node
+from ferrule.tvm._base import DataType, Node, Span
 from ferrule.tvm._containers import Array, as_array
 from ferrule.tvm._expressions import Expr
-from ferrule.tvm._targets import Target
+from ferrule.tvm._scalars import PrimExpr, SizeLike
+from ferrule.tvm._targets import Target, TargetLike
 from ferrule.tvm._types import Type, node_of_type
 from ferrule.tvm._views import RELAX, part, view
 
 
-def dims_of(values: Any) -> list[Any]:
+def dims_of(values: Iterable[SizeLike]) -> list[Dim]:
     dims = [scalars.to_dim(size) for size in values]
     if any(isinstance(size, int) and size < 0 for size in dims):
         raise InvalidValueError(f"the shape {dims} has a negative size")
     return dims
 
 
-def _sizes(dims: Any) -> Array:
+def _sizes(dims: Iterable[Dim]) -> Array[PrimExpr]:
     return Array(scalars.from_dim(size, "int64") for size in dims)
 
 
 class VDevice(Node):
     """The core knows it by its name."""
 
-    def __init__(self, target: Any = None, vdevice_id: int = 0, memory_scope: str = "global") -> None:
+    def __init__(
+        self, target: TargetLike | None = None, vdevice_id: int = 0, memory_scope: str = "global"
+    ) -> None:
         self.target, self.vdevice_id, self.memory_scope = Target(target or "llvm"), vdevice_id, memory_scope
 
     @staticmethod
@@ -44,21 +51,21 @@ class VDevice(Node):
 
 
 class ShapeExpr(Expr, of=ir.Shape, relax=True):
-    def __init__(self, values: Any, span: Any = None) -> None:
+    def __init__(self, values: Iterable[SizeLike], span: Span | None = None) -> None:
         self._hold(ir.Shape(map(scalars.to_dim, values)))
 
     @functools.cached_property
-    def _dims(self) -> Array:
+    def _dims(self) -> Array[PrimExpr]:
         return _sizes(self._node.dims)
 
     @property
-    def values(self) -> Array:
+    def values(self) -> Array[PrimExpr]:
         return self._dims
 
     def __getitem__(self, index: int) -> Any:
         return self._dims[index]
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._dims)
 
     def __len__(self) -> int:
@@ -73,15 +80,21 @@ class _Ranked(Type):
 
 class TensorType(_Ranked, of=ir.TensorType, relax=True):
     def __init__(
-        self, shape: Any = None, dtype: Any = "float32", vdevice: Any = None, ndim: int = -1, span: Any = None
+        self,
+        shape: Expr | Iterable[SizeLike] | None = None,
+        dtype: DTypeLike | None = "float32",
+        vdevice: VDevice | str | None = None,
+        ndim: int = -1,
+        span: Span | None = None,
     ) -> None:
         rank = None if ndim == -1 else ndim
+        sizes: list[Dim] | ir.Expr | None = None
         if isinstance(shape, Expr) and not isinstance(shape, ShapeExpr):
             if not isinstance(shape.ty, ShapeType):
                 raise InvalidValueError(f"a tensor's shape must be a shape, not {shape.ty}")
-            shape, rank = shape._node, shape.ty._node.rank
+            sizes, rank = shape._node, shape.ty._node.rank
         elif shape is not None:
-            shape = dims_of(shape)
+            sizes = dims_of(shape)
         device = (
             None
             if vdevice is None
@@ -89,13 +102,16 @@ class TensorType(_Ranked, of=ir.TensorType, relax=True):
         )
         self._hold(
             ir.TensorType(
-                shape, DataType(dtype) if dtype and dtype != "void" else None, rank=rank, device=device
+                sizes, DataType(dtype) if dtype and dtype != "void" else None, rank=rank, device=device
             )
         )
 
     @functools.cached_property
-    def shape(self) -> Any:
-        return view(ir.Shape(shape) if isinstance(shape := self._node.shape, tuple) else shape, RELAX)
+    def shape(self) -> Expr | None:
+        held: Expr | None = view(
+            ir.Shape(shape) if isinstance(shape := self._node.shape, tuple) else shape, RELAX
+        )
+        return held
 
     @property
     def dtype(self) -> DataType | None:
@@ -107,20 +123,25 @@ class TensorType(_Ranked, of=ir.TensorType, relax=True):
 
 
 class ShapeType(_Ranked, of=ir.ShapeType, relax=True):
-    def __init__(self, values: Any = None, ndim: int = -1, span: Any = None) -> None:
+    def __init__(
+        self, values: Iterable[SizeLike] | None = None, ndim: int = -1, span: Span | None = None
+    ) -> None:
         self._hold(
             ir.ShapeType(None if values is None else dims_of(values), rank=None if ndim == -1 else ndim)
         )
 
     @property
-    def values(self) -> Array | None:
+    def values(self) -> Array[PrimExpr] | None:
         return None if self._node.dims is None else _sizes(self._node.dims)
 
 
 class FuncType(Type, of=ir.FuncType, relax=True):
-    params, ret = part("params"), part("result")
+    params: Array[Type] = part("params")
+    ret: Type = part("result")
 
-    def __init__(self, params: Any, ret: Any, purity: bool = True, span: Any = None) -> None:
+    def __init__(
+        self, params: Iterable[Type], ret: Type, purity: bool = True, span: Span | None = None
+    ) -> None:
         self._hold(ir.FuncType(map(node_of_type, as_array(params)), node_of_type(ret)))
 
 
@@ -129,5 +150,5 @@ class ObjectType(Type, of=ir.TypeVar, relax=True):
 
     _OPEN = ir.TypeVar("object")
 
-    def __init__(self, span: Any = None) -> None:
+    def __init__(self, span: Span | None = None) -> None:
         self._hold(self._OPEN)

@@ -10,27 +10,31 @@ An operator's options say what. The first three choose operands, by a count from
     shown: A function from that type, the operands' types and the attributes to what is shown in the end.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from ferrule import ir
 from ferrule._errors import InvalidTypeError
+from ferrule.ir._scalar import Dim
+from ferrule.tvm._base import Attributes
+from ferrule.tvm._views import View
 
 
-def _unclamped(size: Any) -> Any:
+def _unclamped(size: Dim) -> Dim:
     """Relax lets a window's formula go below 0."""
     if isinstance(size, ir.Scalar) and size.op == "max" and 0 in size.args:
-        return next(arg for arg in size.args if arg != 0)
+        size = next(arg for arg in size.args if arg != 0)
     return size
 
 
-def _agree(shape: tuple[Any, ...], operands: list[Any], axis: int | None) -> bool:
+def _agree(shape: tuple[Dim, ...], operands: list[Any], axis: int | None) -> bool:
     sizes = (
         x for type in operands for i, x in enumerate(type.shape) if axis is None or i != axis % type.rank
     )
     return all(size == 1 or size in shape for size in sizes)
 
 
-def _shown(result: Any, operands: list[Any], options: dict[str, Any], attrs: dict[str, Any]) -> Any:
+def _shown(result: Any, operands: list[Any], options: dict[str, Any], attrs: Attributes) -> ir.Type:
     def chosen(option: str, default: int | None) -> list[Any]:
         choice = options.get(option, default)
         return operands[choice if isinstance(choice, slice) else slice(choice)]
@@ -57,7 +61,7 @@ def _shown(result: Any, operands: list[Any], options: dict[str, Any], attrs: dic
     return ir.TensorType(shape, dtype, rank=rank, device=result.device)
 
 
-def type_of_call(node: ir.OpCall, operands: list[Any], options: dict[str, Any]) -> Any:
+def type_of_call(node: ir.OpCall, operands: Sequence[View], options: dict[str, Any]) -> ir.Type:
     if any(type is None or isinstance(type._node, ir.TypeVar) for type in operands):
         raise InvalidTypeError(f"{node.op}: each operand must be known to be a tensor")
     holders = {x for type in operands for x in ir.walk(type._node, ir.Var) if x.type.dims is not None}
@@ -67,4 +71,5 @@ def type_of_call(node: ir.OpCall, operands: list[Any], options: dict[str, Any]) 
     inferred = ir.infer_type(ir.OpCall(node.op, [ir.Var("", type) for type in given], node.attrs))
     result = _shown(inferred, given, options, node.attrs)
     result = options["shown"](result, given, node.attrs) if "shown" in options else result
-    return ir.substitute(result, {twin: var for var, twin in twins.items()})
+    shown: ir.Type = ir.substitute(result, {twin: var for var, twin in twins.items()})
+    return shown

@@ -8,29 +8,30 @@ from ferrule import ir
 from ferrule._errors import InvalidTypeError
 from ferrule.tvm import _types as types
 from ferrule.tvm._containers import Array
-from ferrule.tvm._expressions import Op, TypeData, as_expr, node_of
+from ferrule.tvm._expressions import Expr, ExprLike, GlobalVar, Op, TypeData, Var, as_expr, node_of
 from ferrule.tvm._json import structural_equal
-from ferrule.tvm._views import view
+from ferrule.tvm._module import IRModule
+from ferrule.tvm._views import View, view
 
 
-def alpha_equal(lhs: Any, rhs: Any) -> bool:
+def alpha_equal(lhs: object, rhs: object) -> bool:
     return structural_equal(lhs, rhs)
 
 
-def graph_equal(lhs: Any, rhs: Any) -> bool:
+def graph_equal(lhs: object, rhs: object) -> bool:
     """Free variables pair up."""
     return structural_equal(lhs, rhs, map_free_vars=True)
 
 
-def assert_alpha_equal(lhs: Any, rhs: Any) -> None:
+def assert_alpha_equal(lhs: object, rhs: object) -> None:
     assert alpha_equal(lhs, rhs), f"these differ:\n{lhs}\nand\n{rhs}"
 
 
-def assert_graph_equal(lhs: Any, rhs: Any) -> None:
+def assert_graph_equal(lhs: object, rhs: object) -> None:
     assert graph_equal(lhs, rhs), f"these differ:\n{lhs}\nand\n{rhs}"
 
 
-def check_kind(t: Any, mod: Any = None) -> types.Kind:
+def check_kind(t: types.Type | TypeData, mod: IRModule | None = None) -> types.Kind:
     if isinstance(t, types.GlobalTypeVar):
         return types.Kind(t.kind)
     if isinstance(t, types.TypeCall | TypeData):
@@ -41,7 +42,7 @@ def check_kind(t: Any, mod: Any = None) -> types.Kind:
     return types.Kind.TypeData if isinstance(t, TypeData) else types.Kind[kind]
 
 
-def _variables(root: Any, kind: type[ir.Node], free: bool, bound: bool) -> Array:
+def _variables(root: View, kind: type[ir.Node], free: bool, bound: bool) -> Array[Any]:
     found = ir.free_variables(root._node)
     open_ones = {*found.values, *found.types}
     chosen = (x for x in ir.walk(root._node, kind) if (free if x in open_ones else bound))
@@ -50,40 +51,40 @@ def _variables(root: Any, kind: type[ir.Node], free: bool, bound: bool) -> Array
     )
 
 
-def free_vars(expr: Any) -> Array:
+def free_vars(expr: ExprLike) -> Array[Var]:
     return _variables(as_expr(expr), ir.Var, free=True, bound=False)
 
 
-def bound_vars(expr: Any) -> Array:
+def bound_vars(expr: ExprLike) -> Array[Var]:
     return _variables(as_expr(expr), ir.Var, free=False, bound=True)
 
 
-def all_vars(expr: Any) -> Array:
+def all_vars(expr: ExprLike) -> Array[Var]:
     return _variables(as_expr(expr), ir.Var, free=True, bound=True)
 
 
-def free_type_vars(expr: Any, mod: Any = None) -> Array:
+def free_type_vars(expr: View, mod: IRModule | None = None) -> Array[types.TypeVar]:
     return _variables(expr, ir.TypeVar, free=True, bound=False)
 
 
-def bound_type_vars(expr: Any, mod: Any = None) -> Array:
+def bound_type_vars(expr: View, mod: IRModule | None = None) -> Array[types.TypeVar]:
     return _variables(expr, ir.TypeVar, free=False, bound=True)
 
 
-def all_type_vars(expr: Any, mod: Any = None) -> Array:
+def all_type_vars(expr: View, mod: IRModule | None = None) -> Array[types.TypeVar]:
     return _variables(expr, ir.TypeVar, free=True, bound=True)
 
 
-def all_global_vars(expr: Any) -> Array:
+def all_global_vars(expr: Expr) -> Array[GlobalVar]:
     return Array(dict.fromkeys(view(ir.walk(node_of(expr), ir.Global), expr._scope)))
 
 
-def all_dtypes(expr: Any) -> set[str]:
+def all_dtypes(expr: View) -> set[str]:
     found = ir.walk(expr._node, (ir.TensorType, ir.Constant))
     return {str(x.value.dtype if isinstance(x, ir.Constant) else x.dtype) for x in found}
 
 
-def well_formed(expr: Any, check_struct_info: bool = True) -> bool:
+def well_formed(expr: Expr | IRModule, check_struct_info: bool = True) -> bool:
     """Whether each variable is bound at most once. In a module, each must also be bound, and well typed."""
     if isinstance(expr._node, ir.Module):
         try:
@@ -91,7 +92,7 @@ def well_formed(expr: Any, check_struct_info: bool = True) -> bool:
         except (TypeError, ValueError):
             return False
         return all(well_formed(function) for function in expr._functions.values())
-    binders: list[Any] = []
+    binders: list[ir.Var] = []
     for node in ir.walk(expr._node, (ir.Function, ir.Let, ir.Match)):
         pairs = (
             node.bindings if isinstance(node, ir.Let) else node.clauses if isinstance(node, ir.Match) else ()
@@ -105,11 +106,11 @@ def well_formed(expr: Any, check_struct_info: bool = True) -> bool:
     return len(set(binders)) == len(binders)
 
 
-def check_constant(expr: Any) -> bool:
+def check_constant(expr: ExprLike) -> bool:
     return all(isinstance(node, ir.Constant | ir.Tuple) for node in ir.walk(node_of(expr), ir.Expr))
 
 
-def post_order_visit(expr: Any, fvisit: Callable[[Any], object]) -> None:
+def post_order_visit(expr: Expr, fvisit: Callable[[Expr | Op], object]) -> None:
     seen = set()
     for part in view(ir.walk(node_of(expr), ir.Expr), expr._scope):
         if isinstance(part._node, ir.OpCall) and part.op not in seen:
@@ -118,12 +119,12 @@ def post_order_visit(expr: Any, fvisit: Callable[[Any], object]) -> None:
         fvisit(part)
 
 
-def list_op_freqs(mod: Any) -> dict[str, int]:
+def list_op_freqs(mod: IRModule) -> dict[str, int]:
     names = [Op(call.op).name for call in ir.walk(mod._function(mod._entry)._node, ir.OpCall)]
     return {name: names.count(name) for name in names}
 
 
-_FEATURES: dict[str, Any] = {
+_FEATURES: dict[str, type[ir.Node] | tuple[type[ir.Node], ...]] = {
     "fVar": ir.Var,
     "fGlobalVar": ir.Global,
     "fConstant": ir.Constant,
@@ -143,7 +144,7 @@ _FEATURES: dict[str, Any] = {
 Feature: Any = enum.IntEnum("Feature", [*_FEATURES, "fGraph", "fLetRec"], start=0, module=__name__)  # type: ignore[misc]
 
 
-def detect_feature(a: Any, b: Any = None) -> set[Any]:
+def detect_feature(a: Expr | IRModule, b: Expr | IRModule | None = None) -> set[enum.IntEnum]:
     found = set()
     for root in (x._node for x in (a, b) if x is not None):
         found |= {name for name, classes in _FEATURES.items() if ir.walk(root, classes)}

@@ -1,6 +1,7 @@
 """Classes that users derive from to walk or rewrite expressions."""
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 from ferrule import ir
 from ferrule._arguments import type_name
@@ -9,6 +10,8 @@ from ferrule.tvm import _expressions as e
 from ferrule.tvm import _patterns as p
 from ferrule.tvm._expressions import Constructor
 from ferrule.tvm._views import view
+
+_Visited: TypeAlias = e.Expr | e.Op | Constructor
 
 _METHODS: dict[type, str] = {
     e.Function: "visit_function",
@@ -33,9 +36,9 @@ class ExprFunctor:
     """`visit` calls the method for an expression's class, once for each expression."""
 
     def __init__(self) -> None:
-        self.memo_map: dict[Any, Any] = {}
+        self.memo_map: dict[_Visited, object] = {}
 
-    def visit(self, expr: Any) -> Any:
+    def visit(self, expr: _Visited) -> Any:
         if expr not in self.memo_map:
             name = next((name for kind, name in _METHODS.items() if isinstance(expr, kind)), "visit_other")
             if not hasattr(self, name):
@@ -43,60 +46,60 @@ class ExprFunctor:
             self.memo_map[expr] = getattr(self, name)(expr)
         return self.memo_map[expr]
 
-    def _leaf(self, expr: Any) -> Any:
+    def _leaf(self, expr: _Visited) -> _Visited:
         return expr
 
 
 class ExprMutator(ExprFunctor):
     visit_var = visit_global_var = visit_constant = visit_op = visit_constructor = ExprFunctor._leaf
 
-    def visit_other(self, expr: e.Expr) -> Any:
+    def visit_other(self, expr: e.Expr) -> e.Expr:
         """For the nodes of an imported model that Relay has no name for."""
         node = expr._node
         if isinstance(node, ir.Narrow):
-            return view(ir.Narrow(e.node_of(self.visit(view(node.value, expr._scope))), node.type))
+            return e.Expr._of(ir.Narrow(e.node_of(self.visit(view(node.value, expr._scope))), node.type))
         if isinstance(node, ir.Array):
-            return view(ir.Array(map(e.node_of, self._all(*view(node.items, expr._scope)))))
+            return e.Expr._of(ir.Array(map(e.node_of, self._all(*view(node.items, expr._scope)))))
         return expr
 
-    def _all(self, *parts: Any) -> list[Any]:
+    def _all(self, *parts: _Visited) -> list[Any]:
         return [self.visit(part) for part in parts]
 
-    def visit_function(self, fn: e.Function) -> Any:
+    def visit_function(self, fn: e.Function) -> e.Expr:
         return e.Function(self._all(*fn.params), self.visit(fn.body), fn.ret_type, fn.type_params, fn.attrs)
 
-    def visit_call(self, call: e.Call) -> Any:
+    def visit_call(self, call: e.Call) -> e.Expr:
         return e.Call(self.visit(call.op), self._all(*call.args), call.attrs)
 
-    def visit_let(self, let: e.Let) -> Any:
+    def visit_let(self, let: e.Let) -> e.Expr:
         return e.Let(*self._all(let.var, let.value, let.body))
 
-    def visit_if(self, ite: e.If) -> Any:
+    def visit_if(self, ite: e.If) -> e.Expr:
         return e.If(*self._all(ite.cond, ite.true_branch, ite.false_branch))
 
-    def visit_tuple(self, tup: e.Tuple) -> Any:
+    def visit_tuple(self, tup: e.Tuple) -> e.Expr:
         return e.Tuple(self._all(*tup.fields))
 
-    def visit_tuple_getitem(self, op: e.TupleGetItem) -> Any:
+    def visit_tuple_getitem(self, op: e.TupleGetItem) -> e.Expr:
         return e.TupleGetItem(self.visit(op.tuple_value), op.index)
 
-    def visit_ref_create(self, r: e.RefCreate) -> Any:
+    def visit_ref_create(self, r: e.RefCreate) -> e.Expr:
         return e.RefCreate(self.visit(r.value))
 
-    def visit_ref_read(self, r: e.RefRead) -> Any:
+    def visit_ref_read(self, r: e.RefRead) -> e.Expr:
         return e.RefRead(self.visit(r.ref))
 
-    def visit_ref_write(self, r: e.RefWrite) -> Any:
+    def visit_ref_write(self, r: e.RefWrite) -> e.Expr:
         return e.RefWrite(*self._all(r.ref, r.value))
 
-    def visit_match(self, m: p.Match) -> Any:
+    def visit_match(self, m: p.Match) -> e.Expr:
         return p.Match(
             self.visit(m.data), [p.Clause(c.lhs, self.visit(c.rhs)) for c in m.clauses], m.complete
         )
 
 
-def _visiting(parts: Any) -> Any:
-    def method(self: ExprFunctor, expr: Any) -> None:
+def _visiting(parts: Callable[[Any], Iterable[_Visited]]) -> Callable[[ExprFunctor, _Visited], None]:
+    def method(self: ExprFunctor, expr: _Visited) -> None:
         for part in parts(expr):
             self.visit(part)
 

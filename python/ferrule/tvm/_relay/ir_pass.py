@@ -1,15 +1,14 @@
 """Passes as functions of an expression, as they were before 0.6."""
 
 from collections.abc import Callable
-from typing import Any
 
 from ferrule.tvm import _transforms as transforms
-from ferrule.tvm._expressions import Function
+from ferrule.tvm._expressions import Expr, ExprLike, Function
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._passes import Pass
 
 
-def run_pass(expr: Any, step: Pass, mod: IRModule | None = None) -> Any:
+def run_pass(expr: ExprLike, step: Pass, mod: IRModule | None = None) -> Expr:
     """With types inferred before and after."""
     whole, name = IRModule() if mod is None else IRModule(mod._functions, mod._types), "main"
     while name in whole:
@@ -20,7 +19,7 @@ def run_pass(expr: Any, step: Pass, mod: IRModule | None = None) -> Any:
     return entry if isinstance(expr, Function) else entry.body
 
 
-def _function(make: Callable[[], Pass]) -> Callable[..., Any]:
+def _function(make: Callable[[], Pass]) -> Callable[..., Expr]:
     return lambda expr, mod=None: run_pass(expr, make(), mod)
 
 

@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray as HostArray
 
 from ferrule._errors import InvalidValueError
 from ferrule.tvm._arrays import NDArray
-from ferrule.tvm._expressions import var
+from ferrule.tvm._expressions import Expr, var
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._ops import layers, windows
 from ferrule.tvm._transforms import InferType
@@ -17,7 +18,9 @@ from ferrule.tvm._transforms import InferType
 Workload = tuple[IRModule, dict[str, NDArray]]
 
 
-def create_workload(net: Any, initializer: Any = None, seed: int = 0) -> Workload:
+def create_workload(
+    net: Expr, initializer: Callable[[str, HostArray[Any]], object] | None = None, seed: int = 0
+) -> Workload:
     """Every parameter but `data` gets a value, by the end of its name or from `initializer(name, array)`."""
     mod, random, params = InferType()(IRModule.from_expr(net)), np.random.default_rng(seed), {}
     for param in mod["main"].params:
@@ -33,11 +36,11 @@ def create_workload(net: Any, initializer: Any = None, seed: int = 0) -> Workloa
     return mod, params
 
 
-def conv2d(data: Any, weight: Any = None, name: str = "conv", **options: Any) -> Any:
+def conv2d(data: Expr, weight: Expr | None = None, name: str = "conv", **options: object) -> Expr:
     return windows.conv2d(data, weight or var(f"{name}_weight"), **options)
 
 
-def batch_norm_infer(data: Any, name: str = "bn", **options: Any) -> Any:
+def batch_norm_infer(data: Expr, name: str = "bn", **options: object) -> Expr:
     parts = [
         options.pop(x, None) or var(f"{name}_{x}") for x in ("gamma", "beta", "moving_mean", "moving_var")
     ]
@@ -45,13 +48,17 @@ def batch_norm_infer(data: Any, name: str = "bn", **options: Any) -> Any:
 
 
 def dense_add_bias(
-    data: Any, weight: Any = None, bias: Any = None, units: Any = None, name: str = "fc"
-) -> Any:
+    data: Expr,
+    weight: Expr | None = None,
+    bias: Expr | None = None,
+    units: int | None = None,
+    name: str = "fc",
+) -> Expr:
     product = layers.dense(data, weight or var(f"{name}_weight"), units)
     return layers.bias_add(product, bias or var(f"{name}_bias"), axis=-1)
 
 
-def _block(x: Any, name: str, channels: int, size: int, stride: int = 1, groups: int = 1) -> Any:
+def _block(x: Expr, name: str, channels: int, size: int, stride: int = 1, groups: int = 1) -> Expr:
     how = {
         "channels": channels,
         "kernel_size": size,
@@ -59,10 +66,10 @@ def _block(x: Any, name: str, channels: int, size: int, stride: int = 1, groups:
         "padding": size // 2,
         "groups": groups,
     }
-    return batch_norm_infer(conv2d(x, name=name, **how), f"{name}_bn")
+    return batch_norm_infer(conv2d(x, None, name, **how), f"{name}_bn")
 
 
-def _classified(x: Any, classes: int) -> Workload:
+def _classified(x: Expr, classes: int) -> Workload:
     features = layers.batch_flatten(windows.global_avg_pool2d(x))
     return create_workload(layers.softmax(dense_add_bias(features, units=classes, name="fc1")))
 
@@ -86,13 +93,16 @@ def resnet(
     depths = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
     if num_layers not in depths:
         raise InvalidValueError(f"a ResNet has one of {list(depths)} layers, not {num_layers}")
-    x = layers.relu(_block(var("data", shape=(batch_size, *image_shape), dtype=dtype), "conv0", 64, 7, 2))
+    x: Expr = layers.relu(
+        _block(var("data", shape=(batch_size, *image_shape), dtype=dtype), "conv0", 64, 7, 2)
+    )
     x = windows.max_pool2d(x, pool_size=3, strides=2, padding=1)
     for stage, depth in enumerate(depths[num_layers]):
         width = 64 << stage
         plan = [(width, 3), (width, 3)] if num_layers < 50 else [(width, 1), (width, 3), (4 * width, 1)]
         for unit in range(depth):
-            name, stride, y = f"stage{stage + 1}_unit{unit + 1}", 2 if stage and not unit else 1, x
+            name, stride = f"stage{stage + 1}_unit{unit + 1}", 2 if stage and not unit else 1
+            y: Expr = x
             for i, (channels, size) in enumerate(plan):
                 y = _block(
                     layers.relu(y) if i else y, f"{name}_conv{i + 1}", channels, size, 1 if i else stride

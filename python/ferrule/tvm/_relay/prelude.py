@@ -1,11 +1,12 @@
 """Relay's `Prelude`."""
 
 import functools
-from typing import Any
 
 from ferrule import ir
+from ferrule.tvm._expressions import Constructor, GlobalVar
 from ferrule.tvm._module import IRModule, standard_module
 from ferrule.tvm._relay.standard import tensor_array_text
+from ferrule.tvm._types import GlobalTypeVar
 
 
 @functools.cache
@@ -16,7 +17,12 @@ def _tensor_arrays(dtype: str) -> IRModule:
 class Prelude:
     """Adds its definitions to a module, and has each as an attribute. Tensor arrays come when named."""
 
-    def __init__(self, mod: Any = None) -> None:
+    # Once `relay.testing.add_nat_definitions` has added them.
+    nat: GlobalTypeVar
+    z: Constructor
+    s: Constructor
+
+    def __init__(self, mod: IRModule | None = None) -> None:
         self.mod = IRModule() if mod is None else mod
         self.mod.import_from_std("prelude.rly")
         self.l, self.cons, self.nil = self.mod.get_type("List")
@@ -28,7 +34,7 @@ class Prelude:
     def get_name(self, canonical: str, dtype: str) -> str:
         return f"{canonical}_{dtype}"
 
-    def get_var(self, canonical: str, dtype: str) -> Any:
+    def get_var(self, canonical: str, dtype: str) -> GlobalVar | GlobalTypeVar | Constructor:
         """A function, a type or a constructor of the tensor arrays."""
         if (type_name := self.get_name("tensor_t", dtype)) not in self.mod._types:
             self.mod.update(_tensor_arrays(dtype))
@@ -38,5 +44,5 @@ class Prelude:
 
     get_global_var = get_type = get_tensor_ctor = get_var
 
-    def get_ctor(self, ty_name: str, canonical: str, dtype: str) -> Any:
+    def get_ctor(self, ty_name: str, canonical: str, dtype: str) -> GlobalVar | GlobalTypeVar | Constructor:
         return self.get_var(canonical, dtype)

@@ -2,18 +2,21 @@
 
 import functools
 import string
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+
+from numpy.typing import DTypeLike
 
 from ferrule._arguments import as_list
 from ferrule.tvm import _intrinsics as intrinsics
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import in_relax
+from ferrule.tvm._base import Span, in_relax
 from ferrule.tvm._containers import Array
+from ferrule.tvm._operator import PlainOperator
 from ferrule.tvm._ops import elementwise, indexing, layers, reductions, shapes
 from ferrule.tvm._refusals import refuse
 from ferrule.tvm._relax import ops as relax_ops
-from ferrule.tvm._tensors import Tensor, add, apply, as_tensor, binary, compute
+from ferrule.tvm._scalars import PrimExpr, ScalarLike, ShapeLike
+from ferrule.tvm._tensors import Tensor, TensorLike, add, apply, apply_any, as_tensor, binary, compute
 from ferrule.tvm._topi.common import renamed
 
 floor_divide = binary(elementwise.floor_divide, scalars.FloorDiv)
@@ -76,33 +79,40 @@ identity, reinterpret = renamed(elementwise.copy, "x"), renamed(elementwise.rein
 where = renamed(elementwise.where)
 
 
-def round(x: Tensor) -> Any:
+def cast(x: TensorLike, dtype: DTypeLike, span: Span | None = None) -> Tensor | scalars.PrimExpr:
+    return apply(elementwise.cast, x, dtype) if isinstance(x, Tensor) else intrinsics.cast(x, dtype)
+
+
+def round(x: Tensor) -> Tensor:
     return apply(relax_ops.round if in_relax.get() else elementwise.round, x)
 
 
-def clip(x: Tensor, a_min: Any, a_max: Any) -> Any:
+def clip(x: Tensor, a_min: TensorLike, a_max: TensorLike) -> Tensor | PrimExpr:
     return maximum(minimum(x, as_tensor(a_max, x.dtype)), as_tensor(a_min, x.dtype))
 
 
-def elemwise_sum(xs: Any) -> Any:
-    return functools.reduce(add, xs)
+def elemwise_sum(xs: Iterable[Tensor]) -> Tensor | PrimExpr:
+    return functools.reduce(add, list[Tensor | PrimExpr](xs))
 
 
-def full(shape: Any, dtype: Any, fill_value: Any) -> Any:
-    return compute(shape, lambda *_: scalars.as_scalar(fill_value).astype(dtype), "T_full")
+def full(shape: ShapeLike, dtype: DTypeLike, fill_value: ScalarLike) -> Tensor:
+    filled: Tensor = compute(shape, lambda *_: scalars.as_scalar(fill_value).astype(dtype), "T_full")
+    return filled
 
 
-def full_like(x: Tensor, fill_value: Any) -> Any:
+def full_like(x: Tensor, fill_value: ScalarLike) -> Tensor:
     return full(x.shape, x.dtype, fill_value)
 
 
-def _reduced(operator: Any, data: Tensor, axis: Any, keepdims: bool, *more: Any) -> Any:
+def _reduced(
+    operator: PlainOperator, data: Tensor, axis: int | Sequence[int] | None, keepdims: bool, *more: object
+) -> Tensor:
     """An empty list of axes reduces nothing, which Relay says by excluding them all."""
     is_empty = isinstance(axis, list | tuple | Array) and not axis
     return apply(operator, data, list(range(data.ndim)) if is_empty else axis, keepdims, is_empty, *more)
 
 
-def _reduction(operator: Any) -> Callable[..., Any]:
+def _reduction(operator: PlainOperator) -> Callable[..., Tensor]:
     return lambda data, axis=None, keepdims=False: _reduced(operator, data, axis, keepdims)
 
 
@@ -116,17 +126,27 @@ searchsorted = renamed(
 )
 
 
-def argmin(data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
+def argmin(
+    data: Tensor,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+) -> Tensor:
     return _reduced(reductions.argmin, data, axis, keepdims, select_last_index)
 
 
-def argmax(data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
+def argmax(
+    data: Tensor,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+) -> Tensor:
     return _reduced(reductions.argmax, data, axis, keepdims, select_last_index)
 
 
 def argsort(
-    data: Tensor, valid_count: None = None, axis: int = -1, is_ascend: Any = 1, dtype: Any = "float32"
-) -> Any:
+    data: Tensor, valid_count: None = None, axis: int = -1, is_ascend: int = 1, dtype: DTypeLike = "float32"
+) -> Tensor:
     if valid_count is not None:
         refuse("topi.argsort.valid_count")
     return apply(reductions.argsort, data, axis, is_ascend, dtype)
@@ -156,32 +176,35 @@ sequence_mask, unravel_index = renamed(indexing.sequence_mask), renamed(indexing
 _multibox_prior = renamed(layers._multibox_prior)
 
 
-def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-    return as_list(apply(shapes.split, ary, indices_or_sections, axis))
+def split(ary: Tensor, indices_or_sections: int | ShapeLike, axis: int = 0) -> list[Tensor]:
+    return as_list(apply_any(shapes.split, ary, indices_or_sections, axis))
 
 
-def adv_index(data: Tensor, indices: Any) -> Any:
+def adv_index(data: Tensor, indices: Iterable[Tensor]) -> Tensor:
     return apply(indexing.adv_index, [data, *indices])
 
 
-def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: int, axis: int, dtype: Any) -> Any:
+def one_hot(
+    indices: Tensor, on_value: TensorLike, off_value: TensorLike, depth: int, axis: int, dtype: DTypeLike
+) -> Tensor:
     return apply(indexing.one_hot, indices, as_tensor(on_value), as_tensor(off_value), depth, axis, dtype)
 
 
-def expand_like(a: Tensor, shape_like: Tensor, axis: Any) -> Any:
+def expand_like(a: Tensor, shape_like: Tensor, axis: Iterable[int]) -> Tensor:
     added = sorted(int(one) % shape_like.ndim for one in axis)
-    return broadcast_to(functools.reduce(expand_dims, added, a), shape_like.shape)
+    expanded: Tensor = broadcast_to(functools.reduce(expand_dims, added, a), shape_like.shape)
+    return expanded
 
 
-def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Any:
+def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Tensor:
     return apply(layers.matmul, a, b, None, scalars.common_dtype(a.dtype, b.dtype), transp_a, transp_b)
 
 
-def einsum(subscripts: str, *operand: Tensor) -> Any:
+def einsum(subscripts: str, *operand: Tensor) -> Tensor:
     return apply(shapes.einsum, operand, subscripts)
 
 
-def tensordot(a: Tensor, b: Tensor, axes: Any) -> Any:
+def tensordot(a: Tensor, b: Tensor, axes: int | Sequence[int | Sequence[int]]) -> Tensor:
     pairs = (
         (range(a.ndim - axes, a.ndim), range(axes))
         if isinstance(axes, int)

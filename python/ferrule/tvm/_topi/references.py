@@ -4,28 +4,34 @@ Here each is Relay's operator, run unoptimised and in float64. So it checks a co
 operator's plain formula, and not against anything outside Ferrule.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
+from numpy.typing import NDArray as HostArray
 
 from ferrule.tvm._executors import create_executor
-from ferrule.tvm._expressions import Constant
+from ferrule.tvm._expressions import Constant, ExprLike
 from ferrule.tvm._ops import indexing, layers, windows
 
+_Array: TypeAlias = HostArray[Any]
+_PerAxis: TypeAlias = int | Sequence[int]
 
-def _run(operator: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+
+def _run(operator: Callable[..., ExprLike], *args: Any, **keywords: object) -> _Array:
     """A result in float64 gets the first operand's dtype back, if that is a float's."""
 
-    def operand(x: Any) -> Any:
-        is_array = isinstance(x, np.ndarray)
-        return Constant(x.astype("float64") if x.dtype.kind == "f" else x) if is_array else x
+    def operand(x: object) -> object:
+        if not isinstance(x, np.ndarray):
+            return x
+        return Constant(x.astype("float64") if x.dtype.kind == "f" else x)
 
-    result = create_executor("debug").evaluate(operator(*map(operand, args), **keywords)).numpy()
+    result: _Array = create_executor("debug").evaluate(operator(*map(operand, args), **keywords)).numpy()
     return result.astype(args[0].dtype) if result.dtype == "float64" and args[0].dtype.kind == "f" else result
 
 
-def _reference(operator: Callable[..., Any]) -> Callable[..., Any]:
+def _reference(operator: Callable[..., ExprLike]) -> Callable[..., _Array]:
     return lambda *args, **keywords: _run(operator, *args, **keywords)
 
 
@@ -35,33 +41,44 @@ gather_python, gather_nd_python = _reference(indexing.gather), _reference(indexi
 sequence_mask = _reference(indexing.sequence_mask)
 
 
-def softmax_python(a_np: Any, axis: int = 1) -> Any:
+def softmax_python(a_np: _Array, axis: int = 1) -> _Array:
     return _run(layers.softmax, a_np, axis)
 
 
-def log_softmax_python(a_np: Any, axis: int = 1) -> Any:
+def log_softmax_python(a_np: _Array, axis: int = 1) -> _Array:
     return _run(layers.log_softmax, a_np, axis)
 
 
-def batch_matmul(x: Any, y: Any, out_dtype: Any = None, trans_x: bool = False, trans_y: bool = True) -> Any:
+def batch_matmul(
+    x: _Array, y: _Array, out_dtype: DTypeLike | None = None, trans_x: bool = False, trans_y: bool = True
+) -> _Array:
     x, y = (operand.astype(out_dtype or x.dtype) for operand in (x, y))
     return _run(layers.batch_matmul, x, y, "", trans_x, trans_y)
 
 
 def strided_slice_python(
-    data: Any, begin: Any, end: Any, strides: Any, slice_mode: str = "end", axes: Any = None
-) -> Any:
+    data: _Array,
+    begin: Sequence[int],
+    end: Sequence[int],
+    strides: Sequence[int],
+    slice_mode: str = "end",
+    axes: Sequence[int] | None = None,
+) -> _Array:
     return _run(indexing.strided_slice, data, begin, end, strides, axes, slice_mode)
 
 
-def one_hot(indices: Any, on_value: Any, off_value: Any, depth: int, axis: int, dtype: Any) -> Any:
+def one_hot(
+    indices: _Array, on_value: float, off_value: float, depth: int, axis: int, dtype: DTypeLike
+) -> _Array:
     return _run(indexing.one_hot, indices, np.asarray(on_value), np.asarray(off_value), depth, axis, dtype)
 
 
-def _conv(layouts: str, is_depthwise: bool = False) -> Callable[..., Any]:
+def _conv(layouts: str, is_depthwise: bool = False) -> Callable[..., _Array]:
     data_layout, kernel_layout = layouts.split()
 
-    def conv(a_np: Any, w_np: Any, stride: Any, padding: Any, groups: int = 1) -> Any:
+    def conv(
+        a_np: _Array, w_np: _Array, stride: _PerAxis, padding: _PerAxis | str, groups: int = 1
+    ) -> _Array:
         groups = a_np.shape[data_layout.index("C")] if is_depthwise else groups
         how = {"groups": groups, "data_layout": data_layout, "kernel_layout": kernel_layout}
         return _run(windows.conv2d if a_np.ndim == 4 else windows.conv3d, a_np, w_np, stride, padding, **how)
@@ -78,14 +95,16 @@ depthwise_conv2d_python_nchw, depthwise_conv2d_python_nhwc = (
 
 
 def conv2d_transpose_nchw_python(
-    a_np: Any, w_np: Any, stride: Any, padding: Any, output_padding: Any = 0
-) -> Any:
+    a_np: _Array, w_np: _Array, stride: _PerAxis, padding: _PerAxis | str, output_padding: _PerAxis = 0
+) -> _Array:
     return _run(windows.conv2d_transpose, a_np, w_np, stride, padding, output_padding=output_padding)
 
 
-def upsampling_python(data: Any, scale: Any, layout: str = "NCHW") -> Any:
+def upsampling_python(data: _Array, scale: _PerAxis, layout: str = "NCHW") -> _Array:
     return _run(windows.upsampling, data, *np.broadcast_to(scale, 2).tolist(), layout)
 
 
-def bilinear_resize_python(image: Any, out_size: Any, layout: str, align_corners: Any = True) -> Any:
+def bilinear_resize_python(
+    image: _Array, out_size: Sequence[int], layout: str, align_corners: bool | str = True
+) -> _Array:
     return _run(windows._resize_as_in_0_6, image, out_size, layout, "bilinear", align_corners)

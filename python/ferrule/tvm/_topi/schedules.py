@@ -1,11 +1,11 @@
 """TOPI's schedules. All leave the stages alone, so that each keeps the compiler's own kernel."""
 
-from typing import Any
+from collections.abc import Callable
 
 from ferrule.tvm._schedules import Schedule
 
 
-def _schedule() -> Any:
+def _schedule() -> Callable[..., Schedule]:
     return lambda outs, *_layout: Schedule(outs)
 
 
@@ -42,5 +42,5 @@ schedule_scan = _schedule()
 schedule_multibox_prior = _schedule()
 
 
-def _for_target(_target: Any) -> Any:
+def _for_target(_target: object) -> Callable[..., Schedule]:
     return _schedule()

@@ -1,7 +1,7 @@
 """Operators on tensor expressions."""
 
 from ferrule.tvm import _namespaces
-from ferrule.tvm._tensors import add, cast, divide, multiply, subtract
+from ferrule.tvm._tensors import add, divide, multiply, subtract
 from ferrule.tvm._topi.math import (
     abs,
     acos,
@@ -22,6 +22,7 @@ from ferrule.tvm._topi.math import (
     bitwise_or,
     bitwise_xor,
     broadcast_to,
+    cast,
     ceil,
     clip,
     collapse_sum,
