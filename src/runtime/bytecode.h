@@ -1,7 +1,7 @@
 #pragma once
 
-// The virtual machine's code. The order and types of the fields, and the numbers of the opcodes, are part
-// of the artifact format.
+// The virtual machine's code. The names of the fields, and the numbers of the opcodes, are part of the
+// file format.
 //
 // Jumps only go forward: a loop is a tail call. Register 0 of a routine holds the closure being run, and
 // its arguments follow. A register is emptied as soon as its value is dead, so that an object's count says
@@ -48,7 +48,8 @@ using Register = int32_t;
 
 struct Operand {
   Register from = 0;
-  bool moves = false;  ///< This is the register's last use, and empties it.
+  bool moves =
+      false;  ///< This is the register's last use. An instruction that takes its operands empties it.
   static void fields(auto&& f) {
     f("from", &Operand::from);
     f("moves", &Operand::moves);

@@ -8,18 +8,6 @@ namespace {
 
 thread_local const Executor* running_executor = nullptr;
 
-/// Whether `array` overlaps `value`, or any tensor within it.
-bool overlaps_part(const Value& array, const Value& value) {
-  for (std::vector pending = {&value}; !pending.empty();) {
-    const Value* next = pending.back();
-    pending.pop_back();
-    if (overlap(array, *next)) return true;
-    if (!has_items(*next)) continue;
-    for (const Value& item : next->items()) pending.push_back(&item);
-  }
-  return false;
-}
-
 void refuse_overlap(const Signature& ports, std::span<const Value> out, std::span<const Value> inputs) {
   for (size_t i = 0; i < out.size(); ++i) {
     auto compare = [&](std::span<const Value> others, const std::vector<Port>& names, const char* role) {
@@ -44,6 +32,17 @@ bool overlap(const Value& a, const Value& b) {
   if (!is_on_host(a) || !is_on_host(b)) return false;
   auto first = reinterpret_cast<intptr_t>(a.data()), second = reinterpret_cast<intptr_t>(b.data());
   return std::max(first, second) < std::min(first + byte_count(a), second + byte_count(b));
+}
+
+bool overlaps_part(const Value& array, const Value& value) {
+  for (std::vector pending = {&value}; !pending.empty();) {
+    const Value* next = pending.back();
+    pending.pop_back();
+    if (overlap(array, *next)) return true;
+    if (!has_items(*next)) continue;
+    for (const Value& item : next->items()) pending.push_back(&item);
+  }
+  return false;
 }
 
 uint64_t Executor::count_draw(int64_t seed) {

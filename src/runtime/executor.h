@@ -52,5 +52,7 @@ std::vector<Value> as_arguments(const std::vector<Tensor>& inputs);
 Value run_on(const Executor& model, const std::vector<Tensor>& inputs, const RunOptions& options = {});
 
 bool overlap(const Value& a, const Value& b);
+/// Whether `array` overlaps `value`, or any tensor within it.
+bool overlaps_part(const Value& array, const Value& value);
 
 }  // namespace ferrule::runtime

@@ -31,7 +31,23 @@ Value Machine::run_graph(State& state, std::span<Value> inputs, const RunOptions
     state.workspace.run_on_device(inputs, outputs);
     return result();
   }
+  auto can_take = [&](int64_t input, size_t output) {
+    const Value& given = inputs[input];
+    auto is_given = [&](const Value& other) { return other.object() == given.object(); };
+    return given.kind() == ValueKind::Tensor && expect<TensorObject>(given, "").is_donated &&
+           given.dtype() == state.workspace.result_dtype(output) &&
+           std::ranges::equal(given.shape(), state.workspace.result_shape(output)) &&
+           std::ranges::none_of(outputs, is_given);
+  };
+  // An update in place saves the most, so those choose first.
+  for (size_t i = 0; i < outputs.size() && !options.donated.empty() && options.out.empty(); ++i) {
+    if (int32_t input = region.results[i].updated_input; input >= 0 && can_take(input, i))
+      outputs[i] = inputs[input];
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].is_tensor()) continue;
+    auto donor = std::ranges::find_if(
+        options.donated, [&](int64_t input) { return can_take(input, i) && can_reuse(region, input, i); });
     DType dtype = state.workspace.result_dtype(i);
     std::span<const int64_t> shape = state.workspace.result_shape(i);
     if (!options.out.empty()) {
@@ -39,13 +55,6 @@ Value Machine::run_graph(State& state, std::span<Value> inputs, const RunOptions
       outputs[i] = to_value(options.out[i]);
       continue;
     }
-    auto donor = std::ranges::find_if(options.donated, [&](int64_t input) {
-      const Value& given = inputs[input];
-      auto shares = [&](const Value& other) { return &other != &given && overlap(given, other); };
-      return given.dtype() == dtype && std::ranges::equal(given.shape(), shape) &&
-             can_reuse(region, input, i) && std::ranges::none_of(inputs, shares) &&
-             std::ranges::none_of(outputs, shares);
-    });
     try {
       outputs[i] = donor != options.donated.end() ? inputs[*donor] : Value::tensor(dtype, shape);
     } catch (Error& error) {

@@ -174,6 +174,14 @@ class Machine::Interpreter {
 
   static int64_t size_in(const Value& size) { return *static_cast<const int64_t*>(size.data()); }
 
+  /// Whether nothing but this operand of a region can still see its tensor, which has the result's shape.
+  bool can_update(const Instruction& in, const Operand& operand, std::span<const int64_t> shape) const {
+    const Value& old = look(operand);
+    return operand.moves && old.kind() == ValueKind::Tensor && old.is_unique() &&
+           expect<TensorObject>(old, "").owns_elements() && std::ranges::equal(old.shape(), shape) &&
+           std::ranges::count(in.operands, operand.from, &Operand::from) == 1;
+  }
+
   void run_region(const Instruction& in) {
     Workspace& workspace = state_.workspace;
     std::span<const Operand> operands = in.operands;
@@ -193,7 +201,11 @@ class Machine::Interpreter {
     for (const Operand& tensor : operands.first(tensors)) state_.addresses.push_back(look(tensor).data());
     for (size_t i = 0; i < in.results.size(); ++i) {
       Value& result = registers_[in.results[i]];
-      result = Value::tensor(workspace.result_dtype(i), workspace.result_shape(i));
+      int32_t updated = machine_.program_.regions[in.index].results[i].updated_input;
+      std::span<const int64_t> shape = workspace.result_shape(i);
+      result = updated >= 0 && can_update(in, operands[updated], shape)
+                   ? take(operands[updated])
+                   : Value::tensor(workspace.result_dtype(i), shape);
       state_.addresses.push_back(result.data());
     }
     std::span<void* const> addresses = state_.addresses;

@@ -57,6 +57,22 @@ Machine::Machine(Program program, int threads)
     return load_literal(literal, program_.constants[literal.constant]);
   });
   externs_ = map(program_.bytecode.externs, [](const std::string& name) { return RegistryEntry(name); });
+  if (program_.preparation >= 0) prepare_weights();
+}
+
+void Machine::prepare_weights() {
+  Workspace workspace(program_, kernels_, {}, threads_, nullptr);
+  workspace.enter(program_.preparation, {});
+  Ints offsets = {0};
+  for (size_t i = 0; i < program_.regions[program_.preparation].results.size(); ++i) {
+    int64_t bytes = dense_bytes(workspace.result_dtype(i), workspace.result_shape(i)).value_or(0);
+    offsets.push_back(offsets.back() + round_up(bytes, buffer_alignment));
+  }
+  prepared_memory_ = allocate(offsets.back());
+  offsets.pop_back();
+  prepared_ = map(
+      offsets, [&](int64_t offset) -> void* { return static_cast<char*>(prepared_memory_.get()) + offset; });
+  workspace.run({}, prepared_);
 }
 
 Machine::~Machine() {
@@ -90,7 +106,7 @@ Machine::Lease Machine::lease_state() const {
   for (auto& slot : idle_states_) {
     if (State* state = slot.exchange(nullptr)) return {state, {this}};
   }
-  return {new State{Workspace(program_, kernels_, threads_, on_device())}, {this}};
+  return {new State{Workspace(program_, kernels_, prepared_, threads_, on_device())}, {this}};
 }
 
 void Machine::Recycle::operator()(State* state) const {
@@ -107,6 +123,12 @@ Value Machine::execute(std::span<Value> inputs, const RunOptions& options) const
   Lease state = lease_state();
   signature().bind(inputs, state->symbols);
   state->workspace.timeline = options.timeline;
+  for (int64_t number : options.donated) {
+    const Value& given = inputs[number];
+    auto shares = [&](const Value& other) { return &other != &given && overlaps_part(given, other); };
+    if (given.kind() == ValueKind::Tensor && std::ranges::none_of(inputs, shares))
+      expect<TensorObject>(given, "").is_donated = true;
+  }
   return program_.is_graph() ? run_graph(*state, inputs, options) : run_routine(*state, 0, {}, inputs);
 }
 

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <optional>
 
-#include "runtime/artifact.h"
 #include "runtime/constructors.h"
 #include "runtime/executor.h"
+#include "runtime/format/artifact.h"
 #include "runtime/registry.h"
 #include "runtime/workspace.h"
 
@@ -55,6 +55,7 @@ class Machine final : public Executor {
   using Lease = std::unique_ptr<State, Recycle>;
 
   Value execute(std::span<Value> inputs, const RunOptions& options) const override;
+  void prepare_weights();
   Lease lease_state() const;
   /// Null for a CPU. The device is opened when first needed, so compiling needs none.
   const DeviceProgram* on_device() const;
@@ -66,6 +67,8 @@ class Machine final : public Executor {
   int threads_;
   std::optional<Library> library_;
   std::vector<KernelFunction> kernels_;
+  std::shared_ptr<void> prepared_memory_;
+  std::vector<void*> prepared_;  ///< The results of the preparation.
   mutable std::atomic<DeviceProgram*> on_device_ = nullptr;
   std::vector<Value> literals_;
   Constructors constructors_;

@@ -36,9 +36,15 @@ class TensorObject final : public Object {
   /// Frees the device's copy, of a tensor that nothing else refers to.
   void leave_device();
 
+  /// Whether the elements may be changed by whoever holds the only reference.
+  bool owns_elements() const {
+    return (is_donated || pooled_bytes_ >= 0) && !borrowed && device_copy_ == nullptr;
+  }
+
   const DType dtype;
   const pool::Vector<int64_t> shape;
-  bool borrowed = false;  ///< The elements are someone else's, and must not be handed on as a result.
+  bool borrowed = false;    ///< The elements are someone else's, and must not be handed on as a result.
+  bool is_donated = false;  ///< They are the caller's, who lets this run change them.
 
  private:
   void* allocate_elements();

@@ -6,7 +6,7 @@
 #include "runtime/bytecode.h"
 #include "support/file.h"
 
-// The order and types of the fields in this file are the artifact format: see runtime/artifact.h.
+// A saved file knows these fields by the names in their lists: see runtime/format/tagged.h.
 
 namespace ferrule::runtime {
 
@@ -14,12 +14,12 @@ namespace ferrule::runtime {
 /// its symbols, so the runtime needs no expression evaluator.
 using SizeRegister = int32_t;
 
-enum class Place : uint8_t { Input, Constant, Arena, Output };
+enum class Place : uint8_t { Input, Constant, Arena, Output, Prepared };
 
 /// Memory that kernels read or write.
 struct Buffer {
   Place place = Place::Arena;
-  int32_t index = 0;  ///< Which input, constant, arena slot or output.
+  int32_t index = 0;  ///< Which input, constant, arena slot, output, or result of the preparation.
   DType dtype = DType::Unknown;
   std::vector<SizeRegister> shape;
   static void fields(auto&& f) {
@@ -39,6 +39,7 @@ struct Launch {
   SizeRegister scratch_bytes = 0;    ///< For each thread.
   std::vector<std::string> origins;  ///< Of each fused operator. A kernel's status n blames `origins[n - 1]`.
   SizeRegister flops = 0, bytes = 0, weight_bytes = 0;  ///< For profiles: see kernels/work.h.
+  bool is_copy = false;  ///< Of its one operand. It is skipped if the result lies in that operand's memory.
   static void fields(auto&& f) {
     f("kernel", &Launch::kernel);
     f("buffers", &Launch::buffers);
@@ -49,6 +50,7 @@ struct Launch {
     f("flops", &Launch::flops);
     f("bytes", &Launch::bytes);
     f("weight_bytes", &Launch::weight_bytes);
+    f("is_copy", &Launch::is_copy);
   }
 
   Origin origin(size_t op) const { return op < origins.size() ? Origin("", origins[op]) : Origin(); }
@@ -69,8 +71,11 @@ struct Guard {
 struct Result {
   int32_t buffer = 0;
   std::vector<SizeRegister> shape;
+  /// The input of which it is a changed copy, or -1. Given that input's memory, the region works in place.
+  int32_t updated_input = -1;
   static void fields(auto&& f) {
     f("buffer", &Result::buffer);
+    f("updated_input", &Result::updated_input);
     f("shape", &Result::shape);
   }
 };
@@ -118,6 +123,7 @@ struct Program {
   Signature signature;
   std::vector<std::string> kernels;  ///< Symbols in `code`.
   std::vector<Region> regions;
+  int32_t preparation = -1;  ///< The region, if any, that computes weights from the stored ones at loading.
   Bytecode bytecode;
   std::string device;  ///< `cuda` or `vulkan`, if that is where the launches run.
   std::vector<DeviceKernel> device_kernels;
@@ -136,6 +142,7 @@ struct Program {
     f("signature", &Program::signature);
     f("kernels", &Program::kernels);
     f("regions", &Program::regions);
+    f("preparation", &Program::preparation);
     f("bytecode", &Program::bytecode);
     f("device", &Program::device);
     f("device_kernels", &Program::device_kernels);
@@ -146,7 +153,8 @@ struct Program {
     return concat({this}, map(alternatives, [](const Program& other) { return &other; }));
   }
 
-  /// A graph has no bytecode. It is one region, whose inputs, symbols and results are the signature's.
+  /// A graph has no bytecode. It runs its first region, whose inputs, symbols and results are the
+  /// signature's.
   bool is_graph() const { return bytecode.routines.empty(); }
 
   size_t weight_bytes() const {

@@ -5,7 +5,7 @@
 
 #include "runtime/objects.h"
 
-// The order and types of the fields in this file are part of the artifact format.
+// The names of the fields in this file are part of the file format.
 
 namespace ferrule::runtime {
 

@@ -8,10 +8,17 @@
 #include "support/tasks.h"
 
 namespace ferrule::runtime {
+namespace {
 
-Workspace::Workspace(const Program& program, std::span<const KernelFunction> kernels, int threads,
-                     const DeviceProgram* loaded)
-    : program_(program), kernels_(kernels), threads_(threads) {
+int64_t reversed_within_share(int64_t task, int64_t share) {
+  return task - task % share + (share - 1 - task % share);
+}
+
+}  // namespace
+
+Workspace::Workspace(const Program& program, std::span<const KernelFunction> kernels,
+                     std::span<void* const> prepared, int threads, const DeviceProgram* loaded)
+    : program_(program), kernels_(kernels), prepared_(prepared), threads_(threads) {
   if (loaded != nullptr) runner_.emplace(*loaded);
   plans_ = map(program.regions,
                [](const Region& region) { return Plan{.region = &region, .sizes = region.sizes}; });
@@ -97,6 +104,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
       case Place::Input: return inputs[buffer.index];
       case Place::Output: return outputs[buffer.index];
       case Place::Constant: return const_cast<char*>(program_.constants[buffer.index].view.data());
+      case Place::Prepared: return prepared_[buffer.index];
       default: return arena + plan.slot_offsets[buffer.index];
     }
   };
@@ -107,6 +115,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
     Clock::time_point start = timeline != nullptr ? Clock::now() : Clock::time_point();
     addresses_.clear();
     for (int32_t buffer : launch.buffers) addresses_.push_back(address_of(buffer));
+    if (launch.is_copy && addresses_.front() == addresses_.back()) continue;
     int64_t most_tasks = plan.sizes[launch.max_tasks];
     // A loop's one large kernel goes back and forth over its weights, and so starts with those still in the
     // cache.
@@ -120,7 +129,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
                  sizes = read(launch.sizes).data(), arena, stride = plan.scratch_stride, tasks,
                  share = repeats && goes_back_ ? ceil_div(tasks, team.size()) : 1](int64_t number,
                                                                                    int member) {
-      return kernel(buffers, sizes, arena + member * stride, number + share - 1 - number % share * 2, tasks);
+      return kernel(buffers, sizes, arena + member * stride, reversed_within_share(number, share), tasks);
     };
     int32_t status = tasks == 1 ? task(0, 0) : team.run(tasks, task);
     if (status != 0) throw error_of(launch, status);

@@ -13,8 +13,8 @@ namespace ferrule::runtime {
 class Workspace {
  public:
   /// `loaded` is null unless the program is for a GPU.
-  Workspace(const Program& program, std::span<const KernelFunction> kernels, int threads,
-            const DeviceProgram* loaded);
+  Workspace(const Program& program, std::span<const KernelFunction> kernels, std::span<void* const> prepared,
+            int threads, const DeviceProgram* loaded);
 
   /// Makes `region` the current one, and checks its guards.
   void enter(int32_t region, std::span<const int64_t> symbols);
@@ -42,6 +42,7 @@ class Workspace {
 
   const Program& program_;
   std::span<const KernelFunction> kernels_;
+  std::span<void* const> prepared_;
   int threads_;
   std::vector<Plan> plans_;
   Plan* plan_ = nullptr;

@@ -3,12 +3,12 @@
 // A `.frl` file. All numbers are little-endian.
 //
 //   header    magic (8 bytes), version, file size, index size, index checksum, header checksum (8 each)
-//   index     the offset, size and checksum of each section; then for each CPU that the file serves, a
-//             Program and the numbers of the sections that hold its code and its constants
+//   index     what a reader `needs` to support; the offset, size and checksum of each section; then for each
+//             CPU that the file serves, a Program and the numbers of the sections that hold its code and its
+//             constants
 //   sections  those of a page or more start on a page; equal contents are stored once
 //
-// The index holds each field in the order of its `fields` list: a number at its own width, and a string
-// or list as a 64-bit count followed by the items. Checksums are XXH3.
+// tagged.h says how the index is written, and version_7.cc how it was before. Checksums are XXH3.
 
 #include <filesystem>
 #include <functional>
@@ -17,7 +17,7 @@
 
 namespace ferrule::runtime {
 
-inline constexpr uint64_t artifact_version = 7;
+inline constexpr uint64_t artifact_version = 8;
 
 /// Whether `content` starts like an artifact.
 bool is_artifact(std::string_view content);

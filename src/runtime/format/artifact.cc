@@ -1,9 +1,11 @@
-#include "runtime/artifact.h"
+#include "runtime/format/artifact.h"
 
 #include <array>
 #include <cstring>
 #include <map>
 
+#include "runtime/format/tagged.h"
+#include "runtime/format/version_7.h"
 #include "runtime/memory.h"
 #include "runtime/thread_pool.h"
 #include "support/allocation.h"
@@ -18,6 +20,7 @@ namespace {
 // As in PNG, the high byte and the line ends catch a transfer that treated the file as text.
 constexpr std::string_view magic = "\211FRL\r\n\032\n";
 constexpr int64_t page_size = 4096;
+constexpr uint64_t oldest_version = 7;
 
 struct Header {
   std::array<char, 8> magic;
@@ -46,50 +49,28 @@ struct Variant {
 };
 
 struct Index {
+  std::vector<std::string> needs;
   std::vector<Section> sections;
   std::vector<Variant> variants;
   static void fields(auto&& f) {
+    f("needs", &Index::needs);
     f("sections", &Index::sections);
     f("variants", &Index::variants);
   }
 };
 
-template <class T>
-void encode(std::string& out, const T& value) {
-  if constexpr (std::is_scalar_v<T>) {
-    out.append(reinterpret_cast<const char*>(&value), sizeof value);
-  } else if constexpr (std::ranges::range<T>) {
-    encode(out, uint64_t{value.size()});
-    for (const auto& item : value) encode(out, item);
-  } else {
-    for_each_field(value, [&](const char*, const auto& field) { encode(out, field); });
-  }
-}
-
-/// Returns false where the input runs out or makes no sense.
-template <class T>
-bool decode(std::string_view& in, T& value) {
-  if constexpr (std::is_scalar_v<T>) {
-    if (in.size() < sizeof value) return false;
-    if (std::is_same_v<T, bool> && (in[0] & ~1) != 0) return false;
-    std::memcpy(&value, in.data(), sizeof value);
-    in.remove_prefix(sizeof value);
-    return true;
-  } else if constexpr (std::ranges::range<T>) {
-    uint64_t count = 0;
-    if (!decode(in, count) || count > in.size()) return false;
-    value.resize(count);
-    return std::ranges::all_of(value, [&](auto& item) { return decode(in, item); });
-  } else {
-    bool whole = true;
-    for_each_field(value, [&](const char*, auto& field) { whole = whole && decode(in, field); });
-    return whole;
-  }
-}
+/// Something in a program that a reader must understand, and cannot skip.
+struct Capability {
+  std::string_view name;
+  bool (*is_needed_by)(const Program&);
+};
+constexpr std::array capabilities = {
+    Capability{"preparation", [](const Program& program) { return program.preparation >= 0; }},
+};
 
 std::string encoded(const Index& index) {
   std::string bytes;
-  encode(bytes, index);
+  tagged::write(bytes, index);
   return bytes;
 }
 
@@ -108,6 +89,11 @@ std::pair<Index, std::vector<std::string_view>> gather_sections(const Program& p
   };
   for (const Program* variant : program.variants())
     index.variants.push_back({*variant, map(concat({variant->code}, variant->constants), section_of)});
+  for (const Capability& capability : capabilities) {
+    if (std::ranges::any_of(program.variants(),
+                            [&](const Program* variant) { return capability.is_needed_by(*variant); }))
+      index.needs.emplace_back(capability.name);
+  }
   return {std::move(index), std::move(contents)};
 }
 
@@ -159,9 +145,9 @@ class ArtifactReader {
     if (start.view.size() < sizeof header) throw damaged("it is truncated inside its header");
     std::memcpy(&header, start.view.data(), sizeof header);
     if (header.checksum != header.compute_checksum()) throw damaged("its header fails its checksum");
-    if (header.version != artifact_version) {
-      throw Error(ErrorKind::Format, "{} has format version {}, but this Ferrule reads version {}", name_,
-                  header.version, artifact_version)
+    if (header.version < oldest_version || header.version > artifact_version) {
+      throw Error(ErrorKind::Format, "{} has format version {}, but this Ferrule reads versions {} to {}",
+                  name_, header.version, oldest_version, artifact_version)
           .hint("upgrade Ferrule, or compile the model again");
     }
     return header;
@@ -181,7 +167,15 @@ class ArtifactReader {
     Bytes listing = file_.read(sizeof header, header.index_size);
     if (listing.view.size() != header.index_size || hash_bytes(listing.view) != header.index_checksum)
       throw damaged("its program fails its checksum");
-    if (!decode(listing.view, index_) || index_.variants.empty()) throw damaged("its program is malformed");
+    if (header.version == 7) listing = Bytes::from(upgrade_version_7(listing.view).value_or(""));
+    bool is_whole = tagged::read(listing.view, index_);
+    for (const std::string& need : index_.needs) {
+      if (std::ranges::count(capabilities, need, &Capability::name) == 0) {
+        throw Error(ErrorKind::Format, "{} needs {}, which this Ferrule does not have", name_, quote(need))
+            .hint("upgrade Ferrule, or compile the model again");
+      }
+    }
+    if (!is_whole || index_.variants.empty()) throw damaged("its program is malformed");
 
     ends_ = {sizeof header + header.index_size};
     for (const Section& section : index_.sections) {
@@ -262,12 +256,17 @@ bool is_artifact(std::string_view content) { return content.starts_with(magic); 
 
 void write_program(const Program& program, const std::function<void(std::string_view)>& write) {
   auto [index, contents] = gather_sections(program);
-  auto end = static_cast<int64_t>(sizeof(Header) + encoded(index).size());
-  for (Section& section : index.sections) {
-    section.offset = round_up(end, section.size >= page_size ? page_size : buffer_alignment);
-    end = static_cast<int64_t>(section.offset + section.size);
-  }
+  // The offsets are part of the index, and its length depends on them. It can only grow, and soon stops.
   std::string listing = encoded(index);
+  int64_t end = 0;
+  for (size_t length = 0; length != listing.size(); listing = encoded(index)) {
+    length = listing.size();
+    end = static_cast<int64_t>(sizeof(Header) + length);
+    for (Section& section : index.sections) {
+      section.offset = round_up(end, section.size >= page_size ? page_size : buffer_alignment);
+      end = static_cast<int64_t>(section.offset + section.size);
+    }
+  }
   Header header{{}, artifact_version, static_cast<uint64_t>(end), listing.size(), hash_bytes(listing), 0};
   std::ranges::copy(magic, header.magic.begin());
   header.checksum = header.compute_checksum();
