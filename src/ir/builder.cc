@@ -109,9 +109,25 @@ TensorInfo apply_rule(const OpCall& call, std::vector<Require>& deferred) {
   }
 }
 
+OpDef as_layer(OpDef composite, Fusion fusion) {
+  composite.fusion = fusion;
+  composite.infer = [expand = composite.expand](const Attrs& attrs, TypeContext& ctx) {
+    Builder trial(Layers::Expanded);
+    Exprs operands = map(ctx.operands(), [](const TensorInfo& info) { return make_var("", info); });
+    Expr result = expand(attrs, trial, operands)[0];
+    Function expansion = trial.finish(operands, {result}, {});
+    for (const Binding& binding : expansion.bindings()) {
+      if (const auto* check = binding.value.as<Require>())
+        ctx.require(check->condition, "{}", check->message);
+    }
+    return info_of(result);
+  };
+  return composite;
+}
+
 Expr Builder::call(const OpDef& op, Attrs attrs, Exprs args) try {
   OpCall call = settle({&op, std::move(attrs), std::move(args)});
-  if (op.expand) return expand(call);
+  if (op.expand && (!op.is_layer() || layers_ == Layers::Expanded)) return expand(call);
   // Equal small constants become one node, so that equal calls on them are seen to be equal.
   for (Expr& arg : call.args) {
     const auto* constant = arg.as<Constant>();
@@ -140,6 +156,11 @@ Expr Builder::expand(const OpCall& call) {
   } catch (const Error& cause) {
     throw cause.within(call.op->name);
   }
+}
+
+Expr Builder::expand_layer(const OpCall& call) {
+  ScopeExit restore([this, outer = std::exchange(layers_, Layers::Expanded)] { layers_ = outer; });
+  return expand(call);
 }
 
 Expr Builder::shortcut(const OpCall& call, const TensorInfo& result) {

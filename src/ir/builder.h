@@ -16,6 +16,11 @@ TensorInfo apply_rule(const OpCall& call, std::vector<Require>& deferred);
 /// `number` as a scalar of `dtype`, or if that is unknown, of its own. Throws if it does not fit.
 Expr make_constant(const Number& number, DType dtype = DType::Unknown);
 
+/// Makes a layer of a composite with one result. Its type rule is that of its expansion.
+OpDef as_layer(OpDef composite, Fusion fusion);
+
+enum class Layers : uint8_t { Whole, Expanded };
+
 /// Runs a function that has no parameters.
 using Evaluator = std::function<std::vector<runtime::Tensor>(const Function&)>;
 
@@ -30,6 +35,7 @@ class Builder {
   static constexpr int64_t small_count = 2 * max_rank;
 
   Builder() = default;
+  explicit Builder(Layers layers) : layers_(layers) {}
   explicit Builder(Evaluator evaluate) : evaluate_(std::move(evaluate)) {}
 
   /// The origin of what is added from here on.
@@ -45,6 +51,9 @@ class Builder {
   Expr call(const Op& op, Exprs args) {
     return call(op_named(Op::name), encode_attrs(op), std::move(args));
   }
+
+  /// Writes out a call of a layer, and any layers within it.
+  Expr expand_layer(const OpCall& call);
 
   /// A tensor with these elements: a constant, unless they are symbolic.
   Expr values(DType dtype, Ints shape, Dims elements);
@@ -97,6 +106,7 @@ class Builder {
   Expr shortcut(const OpCall& call, const TensorInfo& result);
   Expr bind_call(OpCall call, const TensorInfo& result);
 
+  Layers layers_ = Layers::Whole;
   Evaluator evaluate_;
   Origin origin_;
   std::vector<Binding> bindings_;

@@ -86,8 +86,13 @@ struct OpDef {
   std::function<te::Tensor(const Attrs&, const te::Tensors& operands, const Dims& shape)> compute;
   std::function<void(const Attrs&, loop::Builder&, const te::Tensors& operands, const Dim& out)> emit;
   /// A composite has this in place of those three. It writes calls of other operators, whose rules make up
-  /// its own. Several results come as a tuple.
+  /// its own. Several results come as a tuple. A layer is a composite that also has `infer`: its calls stay
+  /// whole until kernels are chosen, and are expanded only if no generator takes them.
   std::function<Exprs(const Attrs&, Builder&, const Exprs& operands)> expand;
+
+  /// Its `emit` finds the first operand's elements already in `out`, and changes only some of them. So the
+  /// result can take that operand's memory.
+  bool updates_first_operand = false;
 
   /// If set, it gives types for the operands that nothing else has decided, such as a weight's from the
   /// data's. Those come as null, and the first is never among them. It may leave any of them null.
@@ -98,6 +103,7 @@ struct OpDef {
   /// The nodes of source formats that it converts, where their importers cannot.
   std::vector<std::string> stands_for;
 
+  bool is_layer() const { return expand && infer; }
   Attrs defaults() const {
     return map(attrs, [](const AttrSpec& spec) { return spec.fallback; });
   }
@@ -183,6 +189,7 @@ OpDef describe_op(size_t min_operands, size_t max_operands) {
     def.infer = [](const Attrs& attrs, TypeContext& ctx) { return decode_attrs<Op>(attrs).infer(ctx); };
     if constexpr (Op::fusion == Fusion::Opaque) {
       def.emit = [](const Attrs& attrs, auto&... rest) { decode_attrs<Op>(attrs).emit(rest...); };
+      def.updates_first_operand = requires { Op::updates_first_operand; };
     } else {
       def.compute = [](const Attrs& attrs, auto&... rest) {
         return decode_attrs<Op>(attrs).compute(rest...);

@@ -50,7 +50,7 @@ DType common_dtype(const std::vector<MixedOperand>& operands) {
   }
   if (is_float(weak) && !is_float(strong)) return DType::F32;
   if (strong <= DType::Bool) return std::max(strong, weak);
-  return has_index && is_integer(strong) ? wider_of(strong, DType::I32) : strong;
+  return has_index && is_integer(strong) && strong != DType::U64 ? wider_of(strong, DType::I32) : strong;
 }
 
 Dim convert(const MixedOperand& operand, DType dtype) {

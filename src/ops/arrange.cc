@@ -1,6 +1,6 @@
 #include "ops/arrange.h"
 
-#include "ops/layout.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::ops {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <set>
 
-#include "ops/elementwise.h"
-#include "ops/layout.h"
-#include "ops/order.h"
-#include "ops/reduce.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/layout.h"
+#include "ops/core/order.h"
+#include "ops/core/reduce.h"
 
 namespace ferrule::ops {
 
@@ -156,6 +156,16 @@ Value nonzero(const Value& x) {
       map(iota(0, x.rank()), [&](int64_t axis) { return product(sublist(x.shape(), axis + 1, x.rank())); });
   return call("floormod",
               {call("floordiv", {offsets, {b, b.values(DType::I64, {x.rank()}, strides)}}), shape_of(x)});
+}
+
+Definition::Definition(const Value& x) : call(x.builder().definition(x.atom())) {
+  if (call != nullptr)
+    operands = map(call->args, [&](const ir::Expr& arg) { return Value(x.builder(), arg); });
+}
+
+std::optional<double> as_number(const Value& x) {
+  std::optional<ir::Dim> element = scalar_value(x.atom());
+  return element ? as_real(*element) : std::nullopt;
 }
 
 Value require_float(const Value& x) {

@@ -135,6 +135,24 @@ struct Composite : Op {
   }
 };
 
+/// The call that gives `x`, taken apart.
+struct Definition {
+  explicit Definition(const Value& x);
+
+  bool is(std::string_view name) const { return call != nullptr && call->op->name == name; }
+  template <class Op>
+  std::optional<Op> as() const {
+    return ir::match<Op>(call);
+  }
+  const Value& operator[](size_t i) const { return operands[i]; }
+
+  const ir::OpCall* call;  ///< Null for a parameter or a constant.
+  Values operands;
+};
+
+/// The value of a constant with one element.
+std::optional<double> as_number(const Value& x);
+
 /// These throw unless `x` has such a dtype, or a rank of at least `least`.
 Value require_float(const Value& x);
 Value require_integer(const Value& x);
@@ -145,3 +163,9 @@ Value require_axes(const Value& x, int64_t least);
 #define FERRULE_COMPOSITE(Op, least, most)             \
   using Op##Composite = ::ferrule::ops::Composite<Op>; \
   FERRULE_OP(Op##Composite, least, most)
+
+/// The same struct makes a layer. `fusion` is what its kernel would be, if a generator takes it whole.
+#define FERRULE_LAYER(Op, least, most, fusion)                                         \
+  [[maybe_unused]] static const bool registered_##Op = ::ferrule::ir::register_op(     \
+      as_layer(::ferrule::ir::describe_op<::ferrule::ops::Composite<Op>>(least, most), \
+               ::ferrule::ir::Fusion::fusion))

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/einsum.h"
 #include "ops/formulas.h"
 
 namespace ferrule::ops {
@@ -35,8 +36,9 @@ Value rounded_away(const Value& x) {
 
 Value floor_divide(const Value& a, const Value& b) {
   if (!is_float(a.dtype())) return call("floordiv", {a, b});
-  Value quotient = a / b, rest = call("rem", {a, b}), toward_zero = call("round", {(a - rest) / b});
-  Value whole = where((0 < abs(rest)) & call("xor", {rest < 0, b < 0}), toward_zero - 1, toward_zero);
+  Value quotient = a / b, rest = call("rem", {a, b}), toward_zero = (a - rest) / b;
+  Value nearly = where((0 < abs(rest)) & call("xor", {rest < 0, b < 0}), toward_zero - 1, toward_zero);
+  Value whole = where(0.5 < nearly - floor(nearly), floor(nearly) + 1, floor(nearly));
   return where(equal(b, 0), quotient, where(equal(whole, 0), quotient * 0, whole));
 }
 
@@ -63,6 +65,26 @@ Value log_add_exp(const Value& a, const Value& b) {
 Value everywhere(const Value& x, bool result) {
   return broadcast({x.builder(), x.builder().scalar(arith::boolean(result))}, x.shape());
 }
+
+struct LogSoftmax {
+  static constexpr const char* name = "log_softmax";
+  int64_t axis = -1;
+  static void fields(auto&& f) { f("axis", &LogSoftmax::axis); }
+
+  Value formula(const Values& x) const {
+    return log_softmax(require_float(x[0]), resolve_axis(axis, x[0].rank()));
+  }
+};
+FERRULE_COMPOSITE(LogSoftmax, 1, 1);
+
+struct Einsum {
+  static constexpr const char* name = "einsum";
+  std::string equation;
+  static void fields(auto&& f) { f("equation", &Einsum::equation); }
+
+  Value formula(const Values& x) const { return einsum(equation, x); }
+};
+FERRULE_COMPOSITE(Einsum, 1, 32);
 
 [[maybe_unused]] const bool composites_defined = [] {
   constexpr Fusion elementwise = Fusion::Elementwise;

@@ -1,6 +1,6 @@
 #include "ops/einsum.h"
 
-#include "ops/common.h"
+#include "ops/core/common.h"
 
 namespace ferrule::ops {
 namespace {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <numbers>
 
-#include "ops/window.h"
+#include "ops/core/common.h"
 
 namespace ferrule::ops {
 
@@ -83,26 +83,6 @@ Value multiply_matrices(const Value& a, const Value& b) {
   if (a.rank() == 1) added.push_back(product.rank() - 2);
   if (b.rank() == 1) added.push_back(product.rank() - 1);
   return drop_axes(product, added);
-}
-
-Standardized standardize(const Value& x, const Ints& axes, double epsilon) {
-  Value wide = widened(x), average = mean(wide, axes), centred = wide - average;
-  Value inverse = 1 / sqrt(mean(centred * centred, axes) + epsilon);
-  return {cast(x.dtype(), centred * inverse), average, inverse};
-}
-
-Value inverse_rms(const Value& x, const Ints& axes, double epsilon) {
-  Value wide = widened(x);
-  return 1 / sqrt(mean(wide * wide, axes) + epsilon);
-}
-
-Value local_response_norm(const Value& x, int64_t size, double bias, double alpha, double beta) {
-  if (size < 1 || size > INT32_MAX) throw Error(ErrorKind::Value, "a window cannot have {} channels", size);
-  // The window runs across channels, so they become the spatial axis of a pool.
-  Pool window{{{1}, {1}, {(size - 1) / 2}, {size / 2}}, {size}, "add"};
-  Value wide = widened(x);
-  Value rows = reshape(wide * wide, {product(sublist(x.shape(), 0, x.rank() - 1)), x.dim(-1), 1});
-  return cast(x.dtype(), wide * exp(log(bias + alpha * reshape(call(window, {rows}), x.shape())) * -beta));
 }
 
 }  // namespace ferrule::ops

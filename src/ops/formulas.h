@@ -42,15 +42,4 @@ Value position_of(const char* extreme, const Value& x, int64_t axis, bool last =
 /// `numpy.matmul`: a vector counts as one row on the left, and as one column on the right.
 Value multiply_matrices(const Value& a, const Value& b);
 
-struct Standardized {
-  Value values, mean, inverse_deviation;  ///< The last two keep the axes, and are never narrower than f32.
-};
-/// Subtracts the mean over `axes`, and divides by `sqrt(variance + epsilon)`.
-Standardized standardize(const Value& x, const Ints& axes, double epsilon);
-/// What an RMS norm multiplies by. It keeps the axes, and is never narrower than f32.
-Value inverse_rms(const Value& x, const Ints& axes, double epsilon);
-
-/// Divides channels-last data by `(bias + alpha * s) ^ beta`, where s sums the squares of `size` channels.
-Value local_response_norm(const Value& x, int64_t size, double bias, double alpha, double beta);
-
 }  // namespace ferrule::ops

@@ -1,9 +1,9 @@
 // Composites that find elements, or place them by index.
 
 #include "ops/arrange.h"
+#include "ops/core/indexing.h"
+#include "ops/core/order.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
-#include "ops/order.h"
 
 namespace ferrule::ops {
 namespace {

@@ -1,7 +1,7 @@
 // Composites that rearrange elements, with numpy's conventions.
 
 #include "ops/arrange.h"
-#include "ops/layout.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::ops {
 namespace {

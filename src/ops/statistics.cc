@@ -1,8 +1,8 @@
 // Reductions and running totals with numpy's conventions. All are composites.
 
 #include "ops/compose.h"
-#include "ops/indexing.h"
-#include "ops/order.h"
+#include "ops/core/indexing.h"
+#include "ops/core/order.h"
 
 namespace ferrule::ops {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/compose.h"
-#include "ops/window.h"
+#include "ops/core/window.h"
 
 namespace ferrule::ops {
 

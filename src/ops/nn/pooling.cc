@@ -1,9 +1,9 @@
 // The pools of neural network libraries, on channels-last data.
 
-#include "ops/pooling.h"
+#include "ops/nn/pooling.h"
 
 #include "ops/arrange.h"
-#include "ops/indexing.h"
+#include "ops/core/indexing.h"
 
 namespace ferrule::ops {
 namespace {

@@ -3,7 +3,7 @@
 // Besides the casts and `where`, each arithmetic operation of `arith` is a broadcasting operator, mostly of
 // the same name: `add`, `exp`, `lt`. See the table in elementwise.cc.
 
-#include "ops/common.h"
+#include "ops/core/common.h"
 
 namespace ferrule::ops {
 

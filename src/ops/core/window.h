@@ -2,7 +2,7 @@
 
 // Operators that slide a window over channels-last data, [batch, spatial axes..., channels], of any rank.
 
-#include "ops/common.h"
+#include "ops/core/common.h"
 
 namespace ferrule::ops {
 

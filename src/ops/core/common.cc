@@ -1,4 +1,4 @@
-#include "ops/common.h"
+#include "ops/core/common.h"
 
 namespace ferrule::ops {
 

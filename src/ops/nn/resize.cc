@@ -1,10 +1,10 @@
-#include "ops/resize.h"
+#include "ops/nn/resize.h"
 
 #include <cmath>
 
 #include "ops/arrange.h"
+#include "ops/core/indexing.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
 
 namespace ferrule::ops {
 namespace {

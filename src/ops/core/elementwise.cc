@@ -1,4 +1,4 @@
-#include "ops/elementwise.h"
+#include "ops/core/elementwise.h"
 
 namespace ferrule::ops {
 namespace {

@@ -1,9 +1,9 @@
-#include "ops/integer_checks.h"
+#include "ops/core/integer_checks.h"
 
 #include <set>
 
-#include "ops/common.h"
-#include "ops/layout.h"
+#include "ops/core/common.h"
+#include "ops/core/layout.h"
 #include "runtime/fault.h"
 
 namespace ferrule::ops {

@@ -1,4 +1,4 @@
-#include "ops/reduce.h"
+#include "ops/core/reduce.h"
 
 namespace ferrule::ops {
 

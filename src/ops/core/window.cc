@@ -1,7 +1,7 @@
-#include "ops/window.h"
+#include "ops/core/window.h"
 
-#include "ops/layout.h"
-#include "ops/matmul.h"
+#include "ops/core/layout.h"
+#include "ops/core/matmul.h"
 
 namespace ferrule::ops {
 

@@ -1,4 +1,4 @@
-#include "ops/detection.h"
+#include "ops/core/detection.h"
 
 #include <cmath>
 

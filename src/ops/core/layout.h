@@ -2,7 +2,7 @@
 
 // Operators that move elements without looking at them.
 
-#include "ops/common.h"
+#include "ops/core/common.h"
 
 namespace ferrule::ops {
 

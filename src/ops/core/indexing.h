@@ -3,7 +3,7 @@
 // Operators whose second operand holds indices. A negative index counts from the end, and one that is out
 // of range fails the run.
 
-#include "ops/common.h"
+#include "ops/core/common.h"
 
 namespace ferrule::ops {
 
@@ -45,11 +45,21 @@ struct GatherNd {
 struct ScatterNd {
   static constexpr const char* name = "scatter_nd";
   static constexpr Fusion fusion = Fusion::Opaque;
+  static constexpr bool updates_first_operand = true;
   std::string combine;
-  static void fields(auto&& f) { f("combine", &ScatterNd::combine); }
+  /// Those that the coordinates address, if not the leading ones. The updates end with the others, in order.
+  Ints axes;
+  static void fields(auto&& f) {
+    f("combine", &ScatterNd::combine);
+    f("axes", &ScatterNd::axes);
+  }
 
   TensorInfo infer(TypeContext& ctx) const;
   void emit(loop::Builder& b, const Tensors& x, const Expr& out) const;
+
+ private:
+  /// The addressed axes, and then the others.
+  Ints order_of_axes(int64_t rank) const;
 };
 
 }  // namespace ferrule::ops

@@ -1,4 +1,4 @@
-#include "ops/order.h"
+#include "ops/core/order.h"
 
 #include "arith/rewrite.h"
 

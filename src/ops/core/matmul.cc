@@ -1,4 +1,4 @@
-#include "ops/matmul.h"
+#include "ops/core/matmul.h"
 
 namespace ferrule::ops {
 

@@ -2,7 +2,7 @@
 
 // Operators that walk along one axis, each step depending on the one before.
 
-#include "ops/common.h"
+#include "ops/core/common.h"
 
 namespace ferrule::ops {
 

@@ -1,4 +1,4 @@
-#include "ops/indexing.h"
+#include "ops/core/indexing.h"
 
 #include "arith/rewrite.h"
 
@@ -70,9 +70,20 @@ Tensor GatherNd::compute(const Tensors& x, const Exprs& result) const {
   });
 }
 
+Ints ScatterNd::order_of_axes(int64_t rank) const {
+  Ints others = iota(0, rank);
+  std::erase_if(others, [&](int64_t axis) { return contains(axes, axis); });
+  return concat(axes, others);
+}
+
 TensorInfo ScatterNd::infer(TypeContext& ctx) const {
   if (!combine.empty()) combiner_named(combine);
-  TensorInfo updates = GatherNd().infer(ctx);
+  Ints order = order_of_axes(ctx[0].rank());
+  if (std::ssize(order) != ctx[0].rank())
+    throw ctx.error("{} are not distinct axes of the data", bracketed(axes));
+  TypeContext gathering({{ctx[0].dtype, permuted(ctx[0].shape, order)}, ctx[1]});
+  TensorInfo updates = GatherNd().infer(gathering);
+  if (!axes.empty()) ctx.require_length(axes.size(), ctx[1].dim(-1)->value, "axes");
   ctx.require_dtype(ctx[2].dtype == updates.dtype, 2, to_string(updates.dtype));
   if (ctx[2].rank() != updates.rank())
     throw ctx.error("the updates must have shape {}", bracketed(updates.shape));
@@ -81,35 +92,30 @@ TensorInfo ScatterNd::infer(TypeContext& ctx) const {
   return ctx[0];
 }
 
-/// Updates to one place must keep their order, so the work is shared out by place. Each piece of the result
-/// looks through all the updates for its own, which only a GPU has the threads to afford.
+/// Updates to one place must keep their order, so the work is shared out by place. Each band of places looks
+/// through all the updates for its own, which only a GPU has the threads to afford.
 void ScatterNd::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
-  int64_t depth = x[1].dim(-1)->value, leading = x[1].rank() - 1;
-  Exprs places = sublist(x[0].shape(), 0, depth), positions = sublist(x[2].shape(), 0, leading);
-  Expr rows = product(places), columns = product(sublist(x[0].shape(), depth, x[0].rank()));
-  Tensor original = te::reshape(x[0], {rows, columns}),
-         updates = te::reshape(x[2], concat(positions, {columns}));
+  int64_t depth = x[1].dim(-1)->value;
+  Ints order = order_of_axes(x[0].rank());
+  Exprs shape = permuted(x[0].shape(), order), places = sublist(shape, 0, depth),
+        slice = sublist(shape, depth, x[0].rank()), positions = sublist(x[1].shape(), 0, x[1].rank() - 1);
 
-  Expr bands = b.on_gpu() ? min(rows, 256) : 1, height = ceil_div(rows, bands),
-       width = b.on_gpu() ? 1 : columns;
-  b.parallel({bands, b.on_gpu() ? columns : 1}, 0, [&](const Index& piece) {
-    Expr first = piece[0] * height, end = min(first + height, rows);
-    auto across = [&](const std::function<void(const Expr&)>& body) {
-      b.loop("column", width, [&](const Expr& j) { body(piece[1] + j); });
-    };
-    b.loop("row", first, end, [&](const Expr& row) {
-      across([&](const Expr& j) { b.store(out, row * columns + j, te::inline_reads(original({row, j}))); });
-    });
+  Expr rows = product(places), bands = b.on_gpu() ? min(rows, 256) : 1, height = ceil_div(rows, bands);
+  b.parallel(concat({bands}, b.on_gpu() ? slice : Exprs()), 0, [&](const Index& piece) {
     b.nest(positions, [&](const Index& position) {
-      Expr row =
-          b.let_index("row", te::inline_reads(flatten(coordinates(x[0], x[1], position, 0), places)), rows);
-      b.when(first <= row && row < end, [&] {
-        across([&](const Expr& j) {
-          Expr offset = row * columns + j, update = te::inline_reads(updates(concat(position, {j})));
-          b.store(out, offset,
-                  combine.empty() ? update : apply(combiner_named(combine), {load(out, offset), update}));
-        });
+      Index place = map(iota(0, depth), [&](int64_t k) {
+        Expr given = te::inline_reads(x[1](concat(position, {k})));
+        return b.let_index("place", data_index(given, places[k]), places[k]);
       });
+      auto update = [&](const Index& within) {
+        Expr offset = flatten(permuted(concat(place, within), inverse_permutation(order)), x[0].shape());
+        Expr value = te::inline_reads(x[2](concat(position, within)));
+        b.store(out, offset,
+                combine.empty() ? value : apply(combiner_named(combine), {load(out, offset), value}));
+      };
+      if (!b.on_gpu()) return b.nest(slice, update);
+      b.when(eq(flatten(place, places) / max(height, 1), piece[0]),
+             [&] { update(sublist(piece, 1, std::ssize(piece))); });
     });
   });
 }

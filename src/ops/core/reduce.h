@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/common.h"
+#include "ops/core/common.h"
 
 namespace ferrule::ops {
 

@@ -1,4 +1,4 @@
-#include "ops/conv_transpose.h"
+#include "ops/nn/conv_transpose.h"
 
 #include <map>
 #include <numeric>
@@ -114,4 +114,32 @@ Value conv_transpose(const Conv& conv, const Value& x, Value weights) {
   return pad_with_zeros(y, concat(before, {0}), concat(after, {0}));
 }
 
+namespace {
+
+struct ConvTranspose : Sliding {
+  static constexpr const char* name = "conv_transpose";
+  int64_t groups = 1;
+  static void fields(auto&& f) {
+    Sliding::fields(f);
+    f("groups", &ConvTranspose::groups);
+  }
+
+  Value formula(const Values& x) const {
+    TypeContext ctx({});
+    for (size_t length : {strides.size(), dilations.size(), before.size(), after.size()})
+      ctx.require_length(length, require_axes(x[0], 3).rank() - 2, "a list of strides, dilations or padding");
+    if (x[1].rank() != x[0].rank())
+      throw ctx.error("the weights have {} axes, but the data has {}", x[1].rank(), x[0].rank());
+    Ints counts = concat(concat(strides, dilations), {groups});
+    if (std::ranges::min(counts) < 1 || std::ranges::max(counts) > INT32_MAX)
+      throw ctx.error("strides, dilations and groups must be positive");
+    x[0].builder().require(eq(x[0].dim(-1), x[1].dim(-2)) && eq(x[0].dim(-1) % groups, 0),
+                           fmt::format("the data has {} channels, but the weights are for {} in {} groups",
+                                       x[0].dim(-1), x[1].dim(-2), groups));
+    return conv_transpose({*this, groups}, x[0], x[1]);
+  }
+};
+FERRULE_COMPOSITE(ConvTranspose, 2, 2);
+
+}  // namespace
 }  // namespace ferrule::ops

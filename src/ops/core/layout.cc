@@ -1,4 +1,4 @@
-#include "ops/layout.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::ops {
 

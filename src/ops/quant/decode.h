@@ -1,0 +1,49 @@
+#pragma once
+
+// Weights as a compiled model stores them: no wider than their source has them.
+
+#include "ops/compose.h"
+#include "ops/core/common.h"
+
+namespace ferrule::ops {
+
+/// From stored numbers to those that a kernel computes with. It is never folded into a constant that a kernel
+/// reads: it becomes a part of that kernel.
+///
+/// The operands are the levels, and then perhaps a scale and a zero point as for `quant.dequantize`. Those
+/// have the levels' rank. Without them, it is a cast.
+struct Decode {
+  static constexpr const char* name = "quant.decode";
+  static constexpr Fusion fusion = Fusion::Injective;
+  /// A kernel's unrolled steps then share one load.
+  static constexpr int64_t levels_per_word = 4;
+
+  DType to = DType::F32;
+  Exprs shape;  ///< Of the result.
+  /// If 2 or 4, each element of the first operand holds four levels of that many bits, which follow one
+  /// another along `word_axis`, the first in the lowest bits. They are signed if its dtype is.
+  int64_t bits = 0, word_axis = 0;
+  int64_t block = 0, block_axis = 0;
+  /// It runs once, when the model is loaded, and so does all that follows from it and from constants alone.
+  bool at_load = false;
+  static void fields(auto&& f) {
+    f("to", &Decode::to);
+    f("shape", &Decode::shape);
+    f("bits", &Decode::bits);
+    f("word_axis", &Decode::word_axis);
+    f("block", &Decode::block);
+    f("block_axis", &Decode::block_axis);
+    f("at_load", &Decode::at_load);
+  }
+
+  TensorInfo infer(TypeContext& ctx) const;
+  Tensor compute(const Tensors& x, const Exprs& result) const;
+};
+
+/// Packs levels of 2 or 4 bits into the words that `Decode` takes.
+Value pack_levels(const Value& levels, int64_t bits, int64_t axis);
+
+/// Splits each u8 along the last axis into unsigned levels of 2, 4 or 8 bits, the lowest first.
+Value unpack_bytes(const Value& bytes, int64_t bits);
+
+}  // namespace ferrule::ops
