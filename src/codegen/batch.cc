@@ -7,7 +7,7 @@
 
 namespace ferrule::codegen {
 
-std::vector<std::string> compile_batch(std::vector<loop::Kernel>& kernels, int threads,
+std::vector<std::string> compile_batch(std::vector<loop::Kernel>& kernels, const Target& target, int threads,
                                        const std::function<KernelCompiler()>& make_compiler,
                                        const OnProgress& on_progress) {
   if (kernels.empty()) return {};
@@ -17,7 +17,7 @@ std::vector<std::string> compile_batch(std::vector<loop::Kernel>& kernels, int t
     try {
       KernelCompiler compile = make_compiler();
       for (size_t i = next++; i < kernels.size(); i = next++) {
-        loop::lower_half_floats(kernels[i]);
+        loop::lower_half_floats(kernels[i], target);
         loop::expand_math(kernels[i]);
         results[i] = compile(kernels[i]);
         ++done;

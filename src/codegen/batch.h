@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "loop/stmt.h"
+#include "target/target.h"
 
 namespace ferrule::codegen {
 
@@ -13,7 +14,7 @@ using OnProgress = std::function<void(size_t done)>;
 using KernelCompiler = std::function<std::string(const loop::Kernel&)>;
 
 /// Runs the loop passes on each kernel and compiles it, in parallel. Each thread makes its own compiler.
-std::vector<std::string> compile_batch(std::vector<loop::Kernel>& kernels, int threads,
+std::vector<std::string> compile_batch(std::vector<loop::Kernel>& kernels, const Target& target, int threads,
                                        const std::function<KernelCompiler()>& make_compiler,
                                        const OnProgress& on_progress);
 

@@ -21,7 +21,7 @@ std::vector<DeviceCode> compile_for_device(std::vector<loop::Kernel> kernels, co
     };
   };
   std::vector<DeviceCode> results;
-  for (std::string& code : compile_batch(kernels, threads, make_compiler, on_progress)) {
+  for (std::string& code : compile_batch(kernels, target, threads, make_compiler, on_progress)) {
     const loop::Kernel& kernel = kernels[results.size()];
     results.push_back(
         {kernel.name, std::move(code), kernel.threads, shared_offset(kernel, kernel.scratch.size())});

@@ -15,7 +15,7 @@ std::string compile_native(std::vector<loop::Kernel> kernels, const Target& targ
       return machine.compile(kernel);
     };
   };
-  return make_archive(compile_batch(kernels, threads, make_compiler, on_progress));
+  return make_archive(compile_batch(kernels, target, threads, make_compiler, on_progress));
 }
 
 std::string compile_data(const std::vector<Data>& symbols, const Target& target) {

@@ -1,8 +1,10 @@
 #include "kernels/generators.h"
 
+#include "kernels/cpu/attention.h"
 #include "kernels/cpu/auto_schedule.h"
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/softmax_chain.h"
 #include "kernels/cpu/winograd.h"
 #include "kernels/gpu/contraction.h"
 #include "kernels/gpu/rows.h"
@@ -18,19 +20,22 @@ std::string kind_of(const ir::OpCall& call, DType result) {
                                           : to_string(dtype);
 }
 
-/// Whether the anchor is an `Op`, and whether other contractions lead to it.
-template <class Op, bool IsChain = false>
-bool anchored_by(const Group& group, const Target& /*target*/) {
-  return ir::match<Op>(group.anchor()) && group.leading().empty() != IsChain;
+bool has_depthwise_anchor(const Group& group, const Target& /*target*/) {
+  return is_depthwise(*group.anchor());
 }
-
-template <bool IsChain>
-bool anchored_by_depthwise(const Group& group, const Target& target) {
-  return anchored_by<ops::Conv, IsChain>(group, target) && is_depthwise(*group.anchor());
-}
-
 bool is_opaque(const Group& group, const Target& /*target*/) { return group.is_opaque(); }
-bool is_anything(const Group& /*group*/, const Target& /*target*/) { return true; }
+
+Inlining matmul_inlines(const ir::OpCall& /*anchor*/, size_t operand) {
+  return operand == 0 ? Inlining::Everything : Inlining::Decoding;
+}
+
+Inlining convolution_inlines(const ir::OpCall& /*anchor*/, size_t operand) {
+  return operand == 0 ? Inlining::Nothing : Inlining::Decoding;
+}
+
+bool is_for(const Generator& generator, const ir::OpCall* anchor) {
+  return generator.anchor != nullptr && anchor != nullptr && anchor->op->name == generator.anchor;
+}
 
 template <class Op>
 void write_anchor(loop::Builder& b, const Group& group, const Target& target) {
@@ -49,26 +54,32 @@ void write_by_rows(loop::Builder& b, const Group& group, const Target& /*target*
 
 std::vector<Generator> make_table() {
   constexpr bool on_cpu = false, on_gpu = true;
-  const OperandKinds f32 = {"f32"}, halves = {"f16", "bf16"},
+  const OperandKinds f32 = {"f32"}, floats = {"f32", "f64"}, halves = {"f16", "bf16"},
                      wide = {"f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"},
                      packed = concat(wide, {"u8x4", "i8x4", "i16x2"}), numbers = concat(wide, halves),
                      all = concat(numbers, {"bool"});
+  constexpr auto matmul = write_anchor<PackedMatmul>, winograd_output = write_anchor<WinogradOutput>;
   return {
-      {"loops", on_cpu, all, is_opaque, write_own_loops},
-      {"matmul", on_cpu, packed, anchored_by<PackedMatmul>, write_anchor<PackedMatmul>},
-      {"attention", on_cpu, packed, anchored_by<PackedMatmul, true>, write_anchor<PackedMatmul>},
-      {"convolution", on_cpu, packed, anchored_by<PackedConv>, write_anchor<PackedConv>},
-      {"winograd_input", on_cpu, f32, anchored_by<WinogradInput>, write_anchor<WinogradInput>},
-      {"winograd_output", on_cpu, f32, anchored_by<WinogradOutput>, write_anchor<WinogradOutput>},
-      {"winograd_by_blocks", on_cpu, f32, anchored_by<WinogradOutput, true>, write_anchor<WinogradOutput>},
-      {"depthwise", on_cpu, wide, anchored_by_depthwise<false>, generate_depthwise},
-      {"pointwise_depthwise", on_cpu, packed, anchored_by_depthwise<true>, generate_depthwise},
-      {"scheduled", on_cpu, all, is_anything, write_by_schedule},
+      {"loops", on_cpu, nullptr, all, write_own_loops, is_opaque},
+      {"matmul", on_cpu, PackedMatmul::name, packed, matmul, nullptr, nullptr, matmul_inlines},
+      {"convolution", on_cpu, PackedConv::name, packed, write_anchor<PackedConv>, nullptr, nullptr,
+       convolution_inlines},
+      {"attention", on_cpu, ops::Attention::name, floats, generate_attention, nullptr, nullptr,
+       attention_inlines},
+      {"softmax_chain", on_cpu, PackedMatmul::name, packed, matmul, nullptr, find_softmax_chain},
+      {"winograd_input", on_cpu, WinogradInput::name, f32, write_anchor<WinogradInput>},
+      {"winograd_output", on_cpu, WinogradOutput::name, f32, winograd_output},
+      {"winograd_by_blocks", on_cpu, WinogradOutput::name, f32, winograd_output, nullptr,
+       find_winograd_chain},
+      {"depthwise", on_cpu, ops::Conv::name, wide, generate_depthwise, has_depthwise_anchor},
+      {"pointwise_depthwise", on_cpu, ops::Conv::name, packed, generate_depthwise, has_depthwise_anchor,
+       find_separable_chain},
+      {"scheduled", on_cpu, nullptr, all, write_by_schedule},
 
-      {"gpu_loops", on_gpu, all, is_opaque, write_own_loops},
-      {"gpu_tensor_cores", on_gpu, halves, gpu::suits_tensor_cores, gpu::generate_on_tensor_cores},
-      {"gpu_registers", on_gpu, numbers, gpu::suits_tiles, gpu::generate_in_registers},
-      {"gpu_rows", on_gpu, all, is_anything, write_by_rows},
+      {"gpu_loops", on_gpu, nullptr, all, write_own_loops, is_opaque},
+      {"gpu_tensor_cores", on_gpu, nullptr, halves, gpu::generate_on_tensor_cores, gpu::suits_tensor_cores},
+      {"gpu_registers", on_gpu, nullptr, numbers, gpu::generate_in_registers, gpu::suits_tiles},
+      {"gpu_rows", on_gpu, nullptr, all, write_by_rows},
   };
 }
 
@@ -83,13 +94,44 @@ const Generator& generator_for(const Group& group, const Target& target) {
   OperandKinds kinds = operand_kinds(group);
   auto row = std::ranges::find_if(all_generators(), [&](const Generator& generator) {
     auto is_accepted = [&](const std::string& kind) { return contains(generator.accepts, kind); };
-    return generator.on_gpu == target.is_gpu() && std::ranges::all_of(kinds, is_accepted) &&
-           generator.takes(group, target);
+    bool fits_anchor =
+        generator.anchor == nullptr ||
+        (is_for(generator, group.anchor()) && group.leading().empty() == (generator.find_chain == nullptr));
+    return generator.on_gpu == target.is_gpu() && fits_anchor && std::ranges::all_of(kinds, is_accepted) &&
+           (generator.takes == nullptr || generator.takes(group, target));
   });
   if (row == all_generators().end())
     throw Error(ErrorKind::Unsupported, "target {} has no kernel for operands of {}", target.name,
                 join(kinds, " and "));
   return *row;
+}
+
+bool takes_whole(const ir::OpCall& layer, const Target& target) {
+  return std::ranges::any_of(all_generators(), [&](const Generator& generator) {
+    return generator.on_gpu == target.is_gpu() && is_for(generator, &layer) &&
+           contains(generator.accepts, kind_of(layer, DType::Unknown));
+  });
+}
+
+Chain find_chain(const Link& first, const FollowChain& follow, const Target& target) {
+  for (const Generator& generator : all_generators()) {
+    if (generator.find_chain == nullptr || generator.on_gpu != target.is_gpu()) continue;
+    Chain chain = generator.find_chain(first, follow, target);
+    auto is_accepted = [&](const Link& link) {
+      return link.call->op->fusion != ir::Fusion::Contraction ||
+             contains(generator.accepts, kind_of(*link.call, link.result.dtype));
+    };
+    if (!chain.links.empty() && std::ranges::all_of(chain.links, is_accepted)) return chain;
+  }
+  return {};
+}
+
+Inlining inlining_of(const ir::OpCall& contraction, size_t operand) {
+  for (const Generator& generator : all_generators()) {
+    if (generator.inlines != nullptr && is_for(generator, &contraction))
+      return generator.inlines(contraction, operand);
+  }
+  return Inlining::Nothing;
 }
 
 OperandKinds operand_kinds(const Group& group) {

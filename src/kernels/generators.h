@@ -3,6 +3,7 @@
 // The table of kernel generators. A fused group goes to the first row that takes it, and the tests walk the
 // table to see that each row has met each kind of operand that it accepts.
 
+#include "kernels/chain.h"
 #include "kernels/group.h"
 #include "target/target.h"
 
@@ -11,16 +12,37 @@ namespace ferrule::kernels {
 /// A dtype's name, or for small integers that a dot product takes several at a time, one such as `u8x4`.
 using OperandKinds = std::vector<std::string>;
 
+/// What a kernel can do with the operators that give one of its anchor's operands.
+enum class Inlining : uint8_t {
+  Nothing,     ///< The operand must be in memory.
+  Decoding,    ///< It widens or decodes stored numbers itself.
+  Everything,  ///< It takes any formula.
+};
+
 struct Generator {
   const char* name;
   bool on_gpu;
+  const char* anchor;  ///< The operator that it is for. Null for a row that serves many.
   OperandKinds accepts;
-  bool (*takes)(const Group& group, const Target& target);
   void (*write)(loop::Builder& b, const Group& group, const Target& target);
+
+  /// Anything more that it asks of a group.
+  bool (*takes)(const Group& group, const Target& target) = nullptr;
+  /// If set, it takes the contractions before its anchor too, and this finds them.
+  Chain (*find_chain)(const Link& first, const FollowChain& follow, const Target& target) = nullptr;
+  /// If not set, it inlines nothing.
+  Inlining (*inlines)(const ir::OpCall& anchor, size_t operand) = nullptr;
 };
 
 const std::vector<Generator>& all_generators();
 const Generator& generator_for(const Group& group, const Target& target);
+
+/// Whether some generator takes this call of a layer as it is.
+bool takes_whole(const ir::OpCall& layer, const Target& target);
+/// The first chain from this contraction that some generator takes. It has no links if there is none.
+Chain find_chain(const Link& first, const FollowChain& follow, const Target& target);
+/// For an operand of a contraction on a CPU.
+Inlining inlining_of(const ir::OpCall& contraction, size_t operand);
 
 /// Those of the group's contractions and opaque operators, or if it has none, that of its result.
 OperandKinds operand_kinds(const Group& group);

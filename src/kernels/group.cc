@@ -4,8 +4,8 @@
 
 #include "arith/rewrite.h"
 #include "ir/structural.h"
-#include "ops/layout.h"
-#include "ops/reduce.h"
+#include "ops/core/layout.h"
+#include "ops/core/reduce.h"
 
 namespace ferrule::kernels {
 namespace {
@@ -68,7 +68,13 @@ void Group::complete(Formulas& formulas) const {
   for (const ir::Binding& binding : function_.bindings()) {
     const auto& call = binding.value.get<ir::OpCall>();
     ++status;
-    if (formulas.contains(binding.var) || !call.op->compute) continue;
+    if (formulas.contains(binding.var)) continue;
+    if (!call.op->compute) {
+      // Only a generator can compute it. What follows it still needs a tensor to read.
+      ir::TensorInfo info = info_of(binding.var);
+      formulas.emplace(binding.var, te::placeholder(arith::data_var("anchor", info.dtype), info.shape));
+      continue;
+    }
     formulas.emplace(binding.var, blame(call.op->compute(call.attrs, tensors_of(call.args, formulas),
                                                          info_of(binding.var).shape),
                                         status));

@@ -107,7 +107,7 @@ class StageWriter {
 
 te::Tensors library_stages(const std::string& name, const ir::Function& function,
                            const te::Tensors& operands) {
-  ir::Builder b;
+  ir::Builder b(ir::Layers::Expanded);
   ir::Exprs results = leaves_of(replay(b, function.body, function.params, function.params));
   ir::Function flat = b.finish(function.params, results, {});
   StageWriter writer(b, function.params, operands);

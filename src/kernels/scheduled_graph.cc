@@ -7,7 +7,7 @@
 #include "loop/passes.h"
 #include "loop/team.h"
 #include "ops/compose.h"
-#include "ops/elementwise.h"
+#include "ops/core/elementwise.h"
 #include "te/emit.h"
 #include "te/nest.h"
 

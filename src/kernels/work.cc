@@ -3,6 +3,7 @@
 #include "arith/rewrite.h"
 #include "ir/op.h"
 #include "kernels/cpu/winograd.h"
+#include "ops/nn/attention.h"
 #include "te/lower.h"
 
 namespace ferrule::kernels {
@@ -13,6 +14,11 @@ ir::Dim flops_of(const ir::Binding& binding) {
   ir::TensorInfo result = info_of(binding.var);
   ir::Fusion fusion = call.op->fusion;
   if (fusion == ir::Fusion::Injective) return 0;
+  if (ir::match<ops::Attention>(&call)) {
+    ir::TensorInfo keys = info_of(call.args[1]);
+    return 2 * product(sublist(result.shape, 0, result.rank() - 1)) * keys.dim(-2) *
+           (keys.dim(-1) + result.dim(-1));
+  }
   bool is_product = fusion == ir::Fusion::Contraction && call.args.size() == 2;
   if (!is_product && fusion != ir::Fusion::Reduction) return result.count();
 

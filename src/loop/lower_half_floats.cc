@@ -40,6 +40,8 @@ Expr narrow(DType half, const Expr& value) {
 
 class HalfLowering {
  public:
+  explicit HalfLowering(bool converts_f16) : converts_f16_(converts_f16) {}
+
   /// A 16-bit float comes back as its bits.
   Expr lower(const Expr& e) {
     if (auto known = done_.find(e); known != done_.end()) return known->second;
@@ -54,19 +56,30 @@ class HalfLowering {
     if (e->op == Op::Bitcast) return bitcast(gives_half ? DType::U16 : e->dtype, lower(e->args[0]));
     bool only_moves = e->op == Op::Load || e->op == Op::Select || e->op == Op::If;
     Exprs args = map(e->args, [&](const Expr& arg) {
-      return is_half(arg->dtype) && !only_moves ? widen(arg->dtype, lower(arg)) : lower(arg);
+      return is_half(arg->dtype) && !only_moves ? to_f32(arg->dtype, lower(arg)) : lower(arg);
     });
     if (!gives_half || only_moves) return with_args(e, args);
-    return narrow(e->dtype, e->op == Op::Cast ? cast(DType::F32, args[0]) : with_args(e, args));
+    return from_f32(e->dtype, e->op == Op::Cast ? cast(DType::F32, args[0]) : with_args(e, args));
   }
 
+  bool has_instruction(DType half, const Expr& x) const {
+    return half == DType::F16 && converts_f16_ && !is_const(x);
+  }
+  Expr to_f32(DType half, const Expr& bits) const {
+    return has_instruction(half, bits) ? cast(DType::F32, bitcast(half, bits)) : widen(half, bits);
+  }
+  Expr from_f32(DType half, const Expr& value) const {
+    return has_instruction(half, value) ? bitcast(DType::U16, cast(half, value)) : narrow(half, value);
+  }
+
+  bool converts_f16_;
   arith::Substitution done_;
 };
 
 }  // namespace
 
-void lower_half_floats(Kernel& kernel) {
-  HalfLowering lowering;
+void lower_half_floats(Kernel& kernel, const Target& target) {
+  HalfLowering lowering(!kernel.on_gpu && target.converts_f16());
   for (Expr& buffer : kernel.buffers) buffer = lowering.lower(buffer);
   for (Scratch& array : kernel.scratch) array.buffer = lowering.lower(array.buffer);
   transform_exprs(kernel.body, [&](const Expr& e) { return lowering.lower(e); });

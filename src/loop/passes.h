@@ -6,8 +6,9 @@
 namespace ferrule::loop {
 
 /// Leaves no 16-bit float in the kernel: they are stored as u16 and computed in f32, rounding after each
-/// operation. The conversions are inline, as LLVM would call helpers that the system libraries lack.
-void lower_half_floats(Kernel& kernel);
+/// operation. The conversions are integer arithmetic, as LLVM would call helpers that the system libraries
+/// lack. But on a CPU with instructions for it, a cast between f16 and f32 stays.
+void lower_half_floats(Kernel& kernel, const Target& target);
 
 /// Replaces f32 `exp`, `log`, `tanh` and `erf` by polynomials that vectorise, and `pow` with a simple
 /// exponent by multiplications. On a GPU, which has no C library, it replaces all such functions.

@@ -52,6 +52,8 @@ Target describe_gpu(std::string_view name, std::string device, int compute_capab
 
 }  // namespace
 
+bool Target::converts_f16() const { return architecture == "aarch64" || contains(features, "f16c"); }
+
 Target Target::named(std::string_view name) {
   constexpr std::string_view separator = "/tiles=", tiny = "/tiny";
   if (name.ends_with(tiny)) {

@@ -36,6 +36,8 @@ struct Target {
   int64_t shrinkage = 1;
 
   bool is_gpu() const { return !device.empty(); }
+  /// Whether its CPU has instructions that convert between f16 and f32.
+  bool converts_f16() const;
   int lanes(DType dtype) const { return vector_bytes / std::max(byte_size(dtype), 4); }
   /// What counts as large here, if `size` does on a real machine.
   int64_t large(int64_t size) const { return std::max<int64_t>(size / shrinkage, 1); }

@@ -24,7 +24,8 @@ std::optional<arith::Linear> along_lanes(const Expr& index) {
 }  // namespace
 
 llvm::Type* ValueEmitter::memory_type(DType dtype) {
-  FERRULE_ASSERT(!is_half(dtype));
+  FERRULE_ASSERT(dtype != DType::BF16);
+  if (dtype == DType::F16) return ir_.getHalfTy();
   if (is_float(dtype)) return dtype == DType::F32 ? ir_.getFloatTy() : ir_.getDoubleTy();
   return ir_.getIntNTy(8 * byte_size(dtype));
 }

@@ -1,119 +1,451 @@
 #include "kernels/cpu/attention.h"
 
+#include <cmath>
+
 #include "arith/rewrite.h"
-#include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/auto_schedule.h"
+#include "kernels/cpu/contraction.h"
+#include "kernels/cpu/tile.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::kernels {
 namespace {
 
 using arith::Op;
 
-/// The rows of one block in scratch memory: first the softmax's operand, and then its exponentials.
-class BlockOfScores {
+/// With more than this, each query gets a lane.
+constexpr int64_t few_queries = 4;
+
+/// One head of one item of the batch.
+struct Head {
+  Index batch;
+  Expr number;
+};
+
+/// The operands' elements, and the arithmetic on one score. Queries and features may be vectors.
+class AttentionTerms {
  public:
-  BlockOfScores(DType dtype, const Expr& keys, const Target& target)
-      : dtype_(dtype),
-        lanes_(target.lanes(dtype)),
-        keys_(keys),
-        stride_(ceil_div(keys, lanes_) * lanes_),
-        elements_(arith::data_var("scores", dtype)),
-        by_row_(arith::data_var("by_row", dtype)) {}
+  explicit AttentionTerms(const Group& group)
+      : op_(ir::decode_attrs<ops::Attention>(group.anchor()->attrs)),
+        x_(op_.operands_from(group.anchor_operands())),
+        shape_(group.anchor_shape()) {}
 
-  void allocate(loop::Builder& b, const RowBlock& block) {
-    block_ = block;
-    elements_ = b.scratch("scores", dtype_, block.most * stride_);
-    by_row_ = b.scratch("by_row", dtype_, block.most);
+  DType dtype() const { return x_.q.dtype(); }
+  Expr number(double value) const { return arith::real(dtype(), value); }
+  Exprs batch() const { return sublist(shape_, 0, std::ssize(shape_) - 3); }
+  const Expr& heads() const { return x_.q.dim(-3); }
+  const Expr& key_heads() const { return x_.k.dim(-3); }
+  const Expr& queries() const { return x_.q.dim(-2); }
+  const Expr& keys() const { return x_.k.dim(-2); }
+  const Expr& features() const { return x_.q.dim(-1); }
+  const Expr& value_features() const { return shape_.back(); }
+  bool has_span() const { return op_.has_span; }
+
+  Expr query(const Head& head, const Expr& i, const Expr& feature) const {
+    return of_head(x_.q, head, i, feature);
+  }
+  Expr key(const Head& head, const Expr& j, const Expr& feature) const {
+    return of_head(x_.k, head, j, feature);
+  }
+  Expr value(const Head& head, const Expr& j, const Expr& feature) const {
+    return of_head(x_.v, head, j, feature);
   }
 
-  void store(loop::Builder& b, const Expr& row, const Expr& key, const Expr& score, const Expr& mask) const {
-    b.store(elements_, (row - block_.first) * stride_ + key, cast(dtype_, score), mask);
+  /// Within [0, keys].
+  Expr begin(const Head& head, const Expr& i) const {
+    return x_.begin ? clamp(by_score(*x_.begin, head, i, 0), 0, keys()) : 0;
+  }
+  Expr end(const Head& head, const Expr& i) const {
+    return x_.end ? clamp(by_score(*x_.end, head, i, 0), 0, keys()) : keys();
+  }
+  Expr sink(const Head& head, const Expr& i) const {
+    return x_.sinks ? cast(dtype(), by_score(*x_.sinks, head, i, 0)) : number(-HUGE_VAL);
   }
 
-  /// Each pass takes all the rows, so that the CPU can overlap the long chain at the end of one with the
-  /// next.
-  void exponentiate(loop::Builder& b) const {
-    // A NaN need not be the peak, since it reaches the total anyway.
-    auto larger = [](const Expr& x, const Expr& peak) { return select(peak < x, x, peak); };
-    reduce_rows(
-        b, Op::Max, larger, [&](const Expr&, const Expr& at, const Expr&) { return load(elements_, at); },
-        [](const Expr& peak) { return peak; });
-    reduce_rows(
-        b, Op::Add, std::plus(),
-        [&](const Expr& r, const Expr& at, const Expr& mask) {
-          Expr weight =
-              b.let("weight", apply(Op::Exp, {if_then_else(mask, load(elements_, at) - load(by_row_, r),
-                                                           like(elements_, 0))}));
-          b.store(elements_, at, weight, mask);
-          return weight;
-        },
-        [](const Expr& total) { return 1 / total; });
+  /// From the product of query `i` and key `j`. The mask is read only for the queries that are `real`.
+  Expr score(const Expr& product, const Head& head, const Expr& i, const Expr& j, const Expr& real) const {
+    Expr scaled =
+        product * (op_.scale ? number(*op_.scale) : 1 / apply(Op::Sqrt, {cast(dtype(), features())}));
+    if (Expr cap = number(op_.soft_cap); op_.soft_cap > 0) scaled = cap * apply(Op::Tanh, {scaled / cap});
+    if (!x_.mask) return scaled;
+    Expr mask = op_.mask_is_transposed ? by_score(*x_.mask, head, j, i, /*is_transposed=*/true)
+                                       : by_score(*x_.mask, head, i, j);
+    if (mask->lanes > 1) mask = if_then_else(real, mask, arith::integer(mask->dtype, 0));
+    if (mask->dtype != DType::Bool) return scaled + cast(dtype(), mask);
+    return select(mask, scaled, number(op_.hidden_score.value_or(-HUGE_VAL)));
   }
 
-  Expr share(const Expr& row, const Expr& key) const {
-    Expr r = row - block_.first;
-    return load(elements_, r * stride_ + key) * load(by_row_, r);
+  /// What to subtract from scores whose largest is `peak`. While all are hidden, their weights must be 0.
+  Expr shift_for(const Expr& peak) const { return select(eq(peak, number(-HUGE_VAL)), number(0), peak); }
+  Expr first_total(const Expr& sink) const { return apply(Op::Exp, {sink - shift_for(sink)}); }
+  /// What to multiply a query's weighted sum by.
+  Expr normaliser(const Expr& total) const {
+    Expr gives_zero = op_.zero_if_unseen ? eq(total, number(0)) : eq(keys(), 0);
+    return select(op_.zero_if_nan ? !(number(0) < total) : gives_zero, number(0), 1 / total);
+  }
+  /// The sum of a query that gives zeros may be NaN.
+  Expr normalised(const Expr& sum, const Expr& factor) const {
+    return op_.zero_if_unseen || op_.zero_if_nan ? select(eq(factor, number(0)), number(0), sum * factor)
+                                                 : sum * factor;
   }
 
  private:
-  void reduce_rows(loop::Builder& b, Op op, const std::function<Expr(const Expr&, const Expr&)>& combine,
-                   const std::function<Expr(const Expr& r, const Expr& at, const Expr& mask)>& term,
-                   const std::function<Expr(const Expr&)>& conclude) const {
-    Expr identity = identity_of(op, dtype_);
-    b.loop("r", block_.count, [&](const Expr& r) {
-      Expr total = b.local("total", identity, lanes_);
-      auto add = [&](const Expr& key, const Expr& mask) {
-        b.assign(total, combine(if_then_else(mask, term(r, r * stride_ + key, mask), identity), total));
+  Expr of_head(const te::Tensor& x, const Head& head, const Expr& position, const Expr& feature) const {
+    Index at = concat(head.batch, {head.number / (heads() / x.dim(-3)), position, feature});
+    return te::inline_reads(x.broadcast(at, concat(batch(), {x.dim(-3), x.dim(-2), x.dim(-1)})));
+  }
+
+  Expr by_score(const te::Tensor& x, const Head& head, const Expr& row, const Expr& column,
+                bool is_transposed = false) const {
+    Exprs matrix = is_transposed ? Exprs{heads(), keys(), queries()} : Exprs{heads(), queries(), keys()};
+    return te::inline_reads(
+        x.broadcast(concat(head.batch, {head.number, row, column}), concat(batch(), matrix)));
+  }
+
+  ops::Attention op_;
+  ops::Attention::Operands<te::Tensor> x_;
+  Exprs shape_;
+};
+
+/// Many queries run along the lanes. Both products then read the keys and the values where they lie, one
+/// broadcast element at a time, and the softmax never reduces across lanes.
+class QueryBlockWriter {
+ public:
+  QueryBlockWriter(loop::Builder& b, const Group& group, const AttentionTerms& terms, const Target& target)
+      : b_(b), group_(group), t_(terms), target_(target), lanes_(target.lanes(terms.dtype())) {
+    int64_t vectors = is_const(t_.queries()) ? choose_panel_vectors(t_.queries(), lanes_, target) : 2;
+    width_ = vectors * lanes_;
+    height_ = most_tile_rows(vectors, target);
+    tile_keys_ = height_ * std::max<int64_t>(target.large(16), 2);
+    columns_ = vectors_across(width_, lanes_);
+  }
+
+  Exprs items() const { return concat(t_.batch(), {t_.heads(), ceil_div(t_.queries(), width_)}); }
+
+  void write(const Index& item) {
+    head_ = {sublist(item, 0, std::ssize(item) - 2), item[item.size() - 2]};
+    first_ = item.back() * width_;
+    count_ = t_.queries() % width_ == 0
+                 ? Expr(width_)
+                 : b_.let_index("count", min(t_.queries() - first_, width_), width_ + 1);
+    queries_ = b_.scratch("queries", t_.dtype(), t_.features() * width_);
+    scores_ = b_.scratch("scores", t_.dtype(), tile_keys_ * width_);
+    sums_ = b_.scratch("sums", t_.dtype(), (t_.value_features() + height_) * width_);
+    start();
+
+    auto [begin, end] = keys_seen();
+    b_.loop("tile", ceil_div(max(end - begin, 0), tile_keys_), [&](const Expr& tile) {
+      Expr first_key = b_.let_index("first_key", begin + tile * tile_keys_, t_.keys());
+      Expr keys = b_.let_index("keys", min(end - first_key, tile_keys_), tile_keys_ + 1);
+      multiply_keys(first_key, keys);
+      add_values(first_key, keys, weigh(first_key, keys));
+    });
+    finish();
+  }
+
+ private:
+  /// One vector of queries.
+  struct Running {
+    Expr column, begin, end, peak, total;
+  };
+
+  /// `read` gives a value for a vector of queries. The lanes past the last query get `otherwise`.
+  Expr for_queries(const Expr& column, const std::function<Expr(const Expr&)>& read,
+                   const Expr& otherwise) const {
+    return if_then_else(column < count_, read(first_ + column), otherwise);
+  }
+
+  void start() {
+    b_.loop("feature", t_.features(), [&](const Expr& k) {
+      for (const Expr& column : columns_) {
+        auto read = [&](const Expr& i) { return t_.query(head_, i, k); };
+        b_.store(queries_, k * width_ + column, for_queries(column, read, t_.number(0)));
+      }
+    });
+    b_.loop("feature", t_.value_features() + height_, [&](const Expr& k) {
+      for (const Expr& column : columns_) b_.store(sums_, k * width_ + column, t_.number(0));
+    });
+    running_ = map(columns_, [&](const Expr& column) {
+      auto local = [&](const char* name, auto read, const Expr& otherwise) {
+        auto own = [&](const Expr& i) { return cast(otherwise->dtype, (t_.*read)(head_, i)); };
+        return b_.local(name, for_queries(column, own, otherwise), lanes_);
       };
-      Expr whole = keys_ / lanes_, last = whole * lanes_ + arith::lane_index(lanes_);
-      b.loop("v", whole,
-             [&](const Expr& v) { add(v * lanes_ + arith::lane_index(lanes_), arith::boolean(true)); });
-      b.when(whole * lanes_ < keys_, [&] { add(last, last < keys_); });
-      b.store(by_row_, r, conclude(reduce_lanes(op, total)));
+      Running state{column};
+      if (t_.has_span()) {
+        state.begin = local("begin", &AttentionTerms::begin, arith::integer(DType::I32, INT32_MAX));
+        state.end = local("end", &AttentionTerms::end, arith::integer(DType::I32, 0));
+      }
+      state.peak = local("peak", &AttentionTerms::sink, t_.number(-HUGE_VAL));
+      state.total = b_.local("total", t_.first_total(state.peak));
+      return state;
     });
   }
 
-  DType dtype_;
+  /// By any query of the block.
+  std::pair<Expr, Expr> keys_seen() {
+    if (!t_.has_span()) return {0, t_.keys()};
+    auto extreme = [&](const char* name, Op op, Expr Running::* bound) {
+      Expr all = running_[0].*bound;
+      for (const Running& state : running_) all = apply(op, {all, state.*bound});
+      return b_.let_index(name, cast(DType::I64, reduce_lanes(op, all)), t_.keys() + 1);
+    };
+    return {extreme("begin", Op::Min, &Running::begin), extreme("end", Op::Max, &Running::end)};
+  }
+
+  void multiply_keys(const Expr& first_key, const Expr& keys) {
+    b_.loop("rows", ceil_div(keys, height_), [&](const Expr& rows) {
+      // A tile that is taller than what is left repeats the last key.
+      Exprs own = map(iota(0, height_), [&](int64_t r) {
+        return b_.let_index("key", first_key + min(rows * height_ + r, keys - 1), t_.keys());
+      });
+      Tile tile{t_.dtype(), height_, width_, {t_.features()}};
+      tile.left = [&](int64_t r, const Index& k) { return t_.key(head_, own[r], k[0]); };
+      tile.right = [&](const Index& k, const Expr& column) { return load(queries_, k[0] * width_ + column); };
+      for_each_sum(tile, rows * height_,
+                   [&](const Expr& at, size_t /*vector*/, const Expr& sum) { b_.store(scores_, at, sum); });
+    });
+  }
+
+  /// Turns the products into weights, and gives the factors by which the earlier weights have shrunk.
+  Exprs weigh(const Expr& first_key, const Expr& keys) {
+    Exprs earlier = map(running_, [&](const Running& state) { return b_.local("earlier_peak", state.peak); });
+    auto score_all = [&](bool is_full) {
+      b_.loop("key", keys, [&](const Expr& j) {
+        for (const Running& state : running_) {
+          Expr at = j * width_ + state.column, key = first_key + j;
+          Expr score = t_.score(load(scores_, at), head_, first_ + state.column, key,
+                                is_full ? arith::boolean(true) : state.column < count_);
+          if (t_.has_span()) {
+            Expr narrow = cast(DType::I32, key);
+            score = select(state.begin <= narrow && narrow < state.end, score, t_.number(-HUGE_VAL));
+          }
+          score = b_.let("score", score);
+          b_.store(scores_, at, score);
+          // A NaN need not be the peak, since it reaches the total anyway.
+          b_.assign(state.peak, select(state.peak < score, score, state.peak));
+        }
+      });
+    };
+    b_.when(eq(count_, width_), [&] { score_all(true); }, [&] { score_all(false); });
+
+    Exprs shifts =
+        map(running_, [&](const Running& state) { return b_.let("shift", t_.shift_for(state.peak)); });
+    Exprs totals =
+        map(running_, [&](const Running&) { return b_.local("tile_total", t_.number(0), lanes_); });
+    b_.loop("key", keys, [&](const Expr& j) {
+      for (size_t v = 0; v < columns_.size(); ++v) {
+        Expr at = j * width_ + columns_[v],
+             weight = b_.let("weight", apply(Op::Exp, {load(scores_, at) - shifts[v]}));
+        b_.store(scores_, at, weight);
+        b_.assign(totals[v], totals[v] + weight);
+      }
+    });
+    return map(iota(0, std::ssize(running_)), [&](int64_t v) {
+      Expr factor = b_.let("factor", apply(Op::Exp, {earlier[v] - shifts[v]}));
+      b_.assign(running_[v].total, fma(running_[v].total, factor, totals[v]));
+      return factor;
+    });
+  }
+
+  void add_values(const Expr& first_key, const Expr& keys, const Exprs& factors) {
+    const Expr& features = t_.value_features();
+    int64_t height =
+        is_const(features) ? ceil_div(features->value, ceil_div(features->value, height_)) : height_;
+    b_.loop("rows", ceil_div(features, height), [&](const Expr& rows) {
+      Tile tile{t_.dtype(), height, width_, {keys}};
+      tile.left = [&](int64_t r, const Index& k) {
+        return t_.value(head_, first_key + k[0], min(rows * height + r, features - 1));
+      };
+      tile.right = [&](const Index& k, const Expr& column) { return load(scores_, k[0] * width_ + column); };
+      for_each_sum(tile, rows * height, [&](const Expr& at, size_t vector, const Expr& sum) {
+        b_.store(sums_, at, fma(load(sums_, at), factors[vector], sum));
+      });
+    });
+  }
+
+  void for_each_sum(const Tile& tile, const Expr& first_row,
+                    const std::function<void(const Expr& at, size_t vector, const Expr& sum)>& take) {
+    Exprs sums = tile.multiply(b_, target_);
+    for (size_t i = 0; i < sums.size(); ++i) {
+      auto row = static_cast<int64_t>(i / columns_.size());
+      take((first_row + row) * width_ + columns_[i % columns_.size()], i % columns_.size(), sums[i]);
+    }
+  }
+
+  void finish() {
+    for (const Running& state : running_) b_.store(scores_, state.column, t_.normaliser(state.total));
+    b_.loop("query", count_, [&](const Expr& r) {
+      Expr i = b_.let_index("i", first_ + r, t_.queries()), factor = b_.let("factor", load(scores_, r));
+      te::strip_mine(b_, t_.value_features(), lanes_, 1, [&](const Expr& feature, const Expr& mask) {
+        group_.finish(b_, concat(head_.batch, {head_.number, i, feature}),
+                      t_.normalised(load(sums_, feature * width_ + r), factor), mask);
+      });
+    });
+  }
+
+  loop::Builder& b_;
+  const Group& group_;
+  const AttentionTerms& t_;
+  const Target& target_;
   int lanes_;
-  Expr keys_, stride_, elements_, by_row_;
-  RowBlock block_{{}, 0};
+  int64_t width_, height_, tile_keys_;
+  Exprs columns_;
+
+  // Of the item being written. The three arrays end in the block's queries.
+  Head head_;
+  Expr first_, count_, queries_, scores_, sums_;
+  std::vector<Running> running_;
 };
 
-/// The index of the same element in another shape with the same last axis.
-Index in_shape(const Exprs& to, const Exprs& from, const Index& index) {
-  if (to == from) return index;
-  auto rows = [](const Exprs& list) { return sublist(list, 0, std::ssize(list) - 1); };
-  return concat(unflatten(flatten(rows(index), rows(from)), rows(to)), {index.back()});
-}
+/// A few queries, as in decoding, leave the lanes to the features. The query heads that share a head of keys
+/// take turns at each tile of it, so the cache comes from memory once.
+class FewQueriesWriter {
+ public:
+  FewQueriesWriter(loop::Builder& b, const Group& group, const AttentionTerms& terms, const Target& target)
+      : b_(b),
+        group_(group),
+        t_(terms),
+        target_(target),
+        tile_keys_(target.large(256)),
+        sharing_heads_(t_.heads() / t_.key_heads()) {}
+
+  Exprs items() const { return concat(t_.batch(), {t_.key_heads()}); }
+
+  void write(const Index& item) {
+    item_ = item;
+    Expr rows = sharing_heads_ * few_queries;
+    scores_ = b_.scratch("scores", t_.dtype(), tile_keys_);
+    reduced_ = b_.scratch("reduced", t_.dtype(), 1);
+    peaks_ = b_.scratch("peaks", t_.dtype(), rows);
+    totals_ = b_.scratch("totals", t_.dtype(), rows);
+    sums_ = b_.scratch("sums", t_.dtype(), rows * t_.value_features());
+
+    for_each_row([&](const Row& row) {
+      Expr sink = b_.let("sink", t_.sink(row.head, row.query));
+      b_.store(peaks_, row.number, sink);
+      b_.store(totals_, row.number, t_.first_total(sink));
+      fill(sums_, row.sums, t_.value_features(), [&](const Expr&) { return t_.number(0); });
+    });
+    b_.loop("tile", ceil_div(t_.keys(), tile_keys_), [&](const Expr& tile) {
+      for_each_row([&](const Row& row) {
+        Expr begin =
+            b_.let_index("begin", max(t_.begin(row.head, row.query), tile * tile_keys_), t_.keys() + 1);
+        Expr end = min(t_.end(row.head, row.query), (tile + 1) * tile_keys_);
+        b_.when(begin < end, [&] { attend(row, begin, b_.let_index("keys", end - begin, tile_keys_ + 1)); });
+      });
+    });
+    for_each_row([&](const Row& row) {
+      Expr factor = b_.let("factor", t_.normaliser(load(totals_, row.number)));
+      te::strip_mine(b_, t_.value_features(), target_.lanes(t_.dtype()), 1,
+                     [&](const Expr& feature, const Expr& mask) {
+                       group_.finish(b_, concat(row.head.batch, {row.head.number, row.query, feature}),
+                                     t_.normalised(load(sums_, row.sums + feature), factor), mask);
+                     });
+    });
+  }
+
+ private:
+  struct Row {
+    Head head;
+    Expr query, number;
+    Expr sums;  ///< Where its own start.
+  };
+
+  void for_each_row(const std::function<void(const Row&)>& body) {
+    b_.nest({sharing_heads_, t_.queries()}, [&](const Index& at) {
+      Head head{sublist(item_, 0, std::ssize(item_) - 1), item_.back() * sharing_heads_ + at[0]};
+      Expr number = at[0] * t_.queries() + at[1];
+      body({head, at[1], number, number * t_.value_features()});
+    });
+  }
+
+  void fill(const Expr& array, const Expr& start, const Expr& count,
+            const std::function<Expr(const Expr&)>& element) {
+    te::Assignment work =
+        te::Assignment::of(te::compute({count}, [&](const Index& i) { return element(i[0]); }), array);
+    work.offset = work.offset + start;
+    lower_scheduled(b_, work, target_, Threading::Serial);
+  }
+
+  Expr reduce_scores(Op op, const Expr& keys) {
+    fill(reduced_, 0, 1, [&](const Expr&) {
+      return te::reduce(op, {keys}, [&](const Index& j) { return load(scores_, j[0]); });
+    });
+    return b_.let("reduced", load(reduced_, 0));
+  }
+
+  void attend(const Row& row, const Expr& first_key, const Expr& keys) {
+    fill(scores_, 0, keys, [&](const Expr& j) {
+      return te::reduce(Op::Add, {t_.features()}, [&](const Index& k) {
+        return t_.query(row.head, row.query, k[0]) * t_.key(row.head, first_key + j, k[0]);
+      });
+    });
+    fill(scores_, 0, keys, [&](const Expr& j) {
+      return t_.score(load(scores_, j), row.head, row.query, first_key + j, arith::boolean(true));
+    });
+    Expr earlier = b_.let("earlier_peak", load(peaks_, row.number));
+    Expr peak = b_.let("peak", max(earlier, reduce_scores(Op::Max, keys))),
+         shift = b_.let("shift", t_.shift_for(peak));
+    fill(scores_, 0, keys, [&](const Expr& j) { return apply(Op::Exp, {load(scores_, j) - shift}); });
+    Expr factor = b_.let("factor", apply(Op::Exp, {earlier - shift}));
+    b_.store(peaks_, row.number, peak);
+    b_.store(totals_, row.number, fma(load(totals_, row.number), factor, reduce_scores(Op::Add, keys)));
+    fill(sums_, row.sums, t_.value_features(), [&](const Expr& feature) {
+      Expr added = te::reduce(Op::Add, {keys}, [&](const Index& j) {
+        return load(scores_, j[0]) * t_.value(row.head, first_key + j[0], feature);
+      });
+      return fma(load(sums_, row.sums + feature), factor, added);
+    });
+  }
+
+  loop::Builder& b_;
+  const Group& group_;
+  const AttentionTerms& t_;
+  const Target& target_;
+  int64_t tile_keys_;
+  Expr sharing_heads_;
+
+  // Of the item being written.
+  Index item_;
+  Expr scores_, reduced_, peaks_, totals_, sums_;
+};
 
 }  // namespace
 
-void compute_scores_by_block(loop::Builder& b, Contraction& mixing, const Group& group,
-                             const Target& target) {
-  const ir::Binding &first = *group.leading()[0], &softmax = *group.softmax();
-  const auto& call = first.value.get<ir::OpCall>();
-  ir::TensorInfo products = info_of(first.var), shares = info_of(softmax.var);
-  Contraction scoring =
-      ir::decode_attrs<PackedMatmul>(call.attrs).contraction(group.operands_of(call), products.shape);
-  FERRULE_ASSERT(product(scoring.batch) == product(mixing.batch) && scoring.rows == mixing.rows);
+void generate_attention(loop::Builder& b, const Group& group, const Target& target) {
+  AttentionTerms terms(group);
+  QueryBlockWriter many(b, group, terms, target);
+  FewQueriesWriter few(b, group, terms, target);
+  Expr are_few = terms.queries() <= few_queries;
+  Expr cycles = product(terms.batch()) * terms.heads() * max(terms.queries(), 2) * (terms.keys() + 16) *
+                (terms.features() + terms.value_features() + 32) / target.lanes(terms.dtype());
+  b.parallel(select(are_few, product(few.items()), product(many.items())), cycles, [&](const Expr& item) {
+    auto write = [&](auto& writer) {
+      Exprs shape = writer.items();
+      Index index = unflatten(item, shape);
+      for (size_t axis = 0; axis < shape.size(); ++axis)
+        index[axis] = b.let_index("i", index[axis], shape[axis]);
+      writer.write(index);
+    };
+    b.when(are_few, [&] { write(few); }, [&] { write(many); });
+  });
+}
 
-  Group::Follower logit = group.follower(first, softmax.value.get<ir::OpCall>().args[0]),
-                  weight = group.follower(softmax, group.anchor()->args[0]);
-  Exprs weights = info_of(group.anchor()->args[0]).shape;
-  auto scores = std::make_shared<BlockOfScores>(accumulator_of(shares.dtype), products.dim(-1), target);
-  scoring.finish = [=, &b](const Index& batch, const Expr& row, const Expr& key, const Expr& sums,
-                           const Expr& mask) {
-    Index index = in_shape(shares.shape, products.shape, position_in(products.shape, batch, row, key));
-    scores->store(b, row, key, logit(index, sums), mask);
-  };
-  mixing.left = [=](const Index& batch, const Expr& row, const Index& k) {
-    return weight(position_in(weights, batch, row, k[0]), cast(shares.dtype, scores->share(row, k[0])));
-  };
-  mixing.prepare = [=, &b, &target, batch = mixing.batch](RowBlock block) {
-    scores->allocate(b, block);
-    if (scoring.batch != batch) block.batch = unflatten(flatten(block.batch, batch), scoring.batch);
-    generate_rows(b, scoring, block, target);
-    scores->exponentiate(b);
-  };
+Inlining attention_inlines(const ir::OpCall& anchor, size_t operand) {
+  bool is_cache = operand == 1 || operand == 2;
+  return is_cache && is_true(info_of(anchor.args[0]).dim(-2) <= few_queries) ? Inlining::Decoding
+                                                                             : Inlining::Nothing;
+}
+
+ops::Value with_mask_by_key(ops::Attention op, const ops::Values& operands) {
+  ops::Attention::Operands<ops::Value> x = op.operands_from(operands);
+  if (!x.mask || op.mask_is_transposed) return {};
+  while (ops::Definition(*x.mask).as<ops::Broadcast>()) x.mask = ops::Definition(*x.mask)[0];
+  if (x.mask->rank() >= 2 && x.mask->dim(-2) != 1 && !is_true(x.q.dim(-2) <= few_queries)) {
+    x.mask = swap_axes(*x.mask, -2, -1);
+    op.mask_is_transposed = true;
+  }
+  return op(x);
 }
 
 }  // namespace ferrule::kernels

@@ -1,14 +1,20 @@
 #pragma once
 
-// Attention in one kernel. A block of queries gets its scores, their softmax and its product with the values
-// in turn, so the scores never leave the core's cache, and take memory in step with the number of keys alone.
-// Whatever a model does around the softmax (scales, masks, biases, caps) is part of the formula.
+// Attention with an online softmax. Keys are taken a tile at a time. Each query keeps the largest score that
+// it has met, and its running total and result are scaled down whenever that grows. So neither the scores nor
+// a causal mask ever exist, and tiles outside the queries' spans are skipped.
 
-#include "kernels/cpu/contraction.h"
+#include "kernels/generators.h"
+#include "ops/nn/attention.h"
 
 namespace ferrule::kernels {
 
-/// Makes `mixing`, the contraction for the group's anchor, compute the group's `scores` as it needs them.
-void compute_scores_by_block(loop::Builder& b, Contraction& mixing, const Group& group, const Target& target);
+void generate_attention(loop::Builder& b, const Group& group, const Target& target);
+
+/// A step of decoding reads a 16-bit cache as it is.
+Inlining attention_inlines(const ir::OpCall& anchor, size_t operand);
+
+/// The same call, with its mask laid out as the kernel reads it best.
+ops::Value with_mask_by_key(ops::Attention op, const ops::Values& operands);
 
 }  // namespace ferrule::kernels

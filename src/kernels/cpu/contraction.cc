@@ -24,6 +24,11 @@ class ContractionWriter {
         steps_(with_entry(c.depth, std::ssize(c.depth) - 1, c.depth.back() / c.interleave)) {
     if (c.tiling.tile_rows > 0) height_ = std::min(height_, c.tiling.tile_rows);
     heights_ = {height_, height_ - 1, height_ - 2, 1};
+    Index anywhere = map(c.panels.shape(), [](const Expr& size) { return index_var("i", size); });
+    if (te::inline_reads(c.panels(anywhere))->op != arith::Op::Load) {
+      // A dot product takes its operands from memory.
+      tallest_decoding_tile_ = c.interleave > 1 ? 0 : is_true(c.rows <= height_) ? height_ : 1;
+    }
     part_length_ = choose_part_length();
   }
 
@@ -91,10 +96,10 @@ class ContractionWriter {
   /// on its way in, must leave room in the cache for the rows. Each part's sums start from zero, so parts
   /// also keep a long sum of floats from swallowing its terms.
   Expr choose_part_length() const {
-    std::optional<int64_t> inner = as_int(product(sublist(steps_, 1, std::ssize(steps_))));
+    std::optional<int64_t> inner = as_int(inner_steps());
     if (!inner) return 1;
     int64_t longest = is_float(dtype_) ? target_.large(4096) : INT32_MAX;
-    if (!is_true(c_.rows <= height_) && c_.tiling.depth_parts <= 0)
+    if ((!is_true(c_.rows <= height_) || shares_decoding()) && c_.tiling.depth_parts <= 0)
       longest = std::min(longest, target_.l2_bytes / 4 / (width_ * byte_size(dtype_)));
     longest = std::max<int64_t>(longest, 1);
     int64_t length = ceil_div(longest, std::max<int64_t>(*inner, 1));
@@ -106,11 +111,27 @@ class ContractionWriter {
   }
 
   bool has_parts() const { return part_length_ != steps_[0]; }
+  bool shares_decoding() const { return tallest_decoding_tile_ < height_; }
+  /// For each step of the outermost loop.
+  Expr inner_steps() const { return product(sublist(steps_, 1, std::ssize(steps_))); }
+
+  /// Of the outermost loop.
+  struct Part {
+    Expr number, start, length;
+  };
+
+  Part part_at(const Expr& number) {
+    Expr start = number * part_length_;
+    if (!has_parts() || steps_[0] % part_length_ == 0) return {number, start, part_length_};
+    return {number, start, b_.let_index("length", min(part_length_, steps_[0] - start), part_length_ + 1)};
+  }
 
   // ---- Operands ----
 
   void allocate(const Expr& most_rows) {
     sums_ = b_.scratch("sums", dtype_, (has_parts() ? most_rows : height_) * width_);
+    if (shares_decoding())
+      decoded_ = b_.scratch("decoded", c_.panels.dtype(), part_length_ * inner_steps() * c_.panels.dim(-1));
     Index batch = map(c_.batch, [](const Expr& size) { return index_var("b", size); });
     Index k = map(c_.depth, [](const Expr& size) { return index_var("k", size); });
     Expr element = te::inline_reads(c_.left(batch, index_var("row", c_.rows), k));
@@ -135,9 +156,22 @@ class ContractionWriter {
     return te::inline_reads(c_.left(block_.batch, row, k));
   }
 
-  Expr right(const Index& k, const Expr& column) const {
-    return te::inline_reads(c_.panels(
-        concat(c_.panel_batch(block_.batch), {panel_, flatten(k, steps_), column * c_.interleave})));
+  Expr panel_element(const Expr& step, const Expr& offset) const {
+    return te::inline_reads(c_.panels(concat(c_.panel_batch(block_.batch), {panel_, step, offset})));
+  }
+
+  void decode(const Part& part) {
+    int64_t length = c_.panels.dim(-1)->value;
+    Expr first = part.start * inner_steps(), count = part.length * inner_steps();
+    auto decode_step = [&](const Expr& k) {
+      for (const Expr& offset : vectors_across(length, lanes_ * c_.interleave))
+        b_.store(decoded_, k * length + offset, panel_element(first + k, offset));
+    };
+    Expr rounds = count / Tile::unrolled_steps;
+    b_.loop("k", rounds, [&](const Expr& k) {
+      for (int64_t u = 0; u < Tile::unrolled_steps; ++u) decode_step(k * Tile::unrolled_steps + u);
+    });
+    b_.loop("k", rounds * Tile::unrolled_steps, count, decode_step);
   }
 
   // ---- Tiles ----
@@ -155,19 +189,22 @@ class ContractionWriter {
                       const Expr& origin) {
     panel_ = panel;
     Expr parts = has_parts() ? max(ceil_div(steps_[0], part_length_), 1) : 1;
-    b_.loop("part", parts, [&](const Expr& part) {
+    b_.loop("part", parts, [&](const Expr& number) {
+      Part part = part_at(number);
+      if (shares_decoding()) b_.when(block_.count > tallest_decoding_tile_, [&] { decode(part); });
       b_.loop("tile", tiles, [&](const Expr& tile) {
         Expr row = b_.let_index("row", origin + split.start(first_tile + tile), c_.rows);
         Expr count = b_.let_index("count", split.length(first_tile + tile), height_ + 1);
         Place place{tile, part, row, count, has_parts() ? (row - block_.first) * width_ : 0};
         multiply_any_height(place, {heights_.begin(), heights_.lower_bound(0)});
-        b_.when(eq(part, parts - 1), [&] { finish(place); });
+        b_.when(eq(number, parts - 1), [&] { finish(place); });
       });
     });
   }
 
   struct Place {
-    Expr tile, part;
+    Expr tile;
+    Part part;
     Expr row, count;
     Expr sums;  ///< Where the tile's own start.
   };
@@ -184,18 +221,20 @@ class ContractionWriter {
   }
 
   void multiply(const Place& place, int64_t height, const Expr& last) {
-    Expr start = place.part * part_length_, length = part_length_;
-    if (has_parts() && steps_[0] % part_length_ != 0)
-      length = b_.let_index("length", min(part_length_, steps_[0] - start), part_length_ + 1);
-    auto in_part = [&](const Index& k) { return with_entry(k, 0, k[0] + start); };
-    Tile tile{dtype_, height, width_, with_entry(steps_, 0, length)};
+    const Part& part = place.part;
+    auto in_part = [&](const Index& k) { return with_entry(k, 0, k[0] + part.start); };
+    Tile tile{dtype_, height, width_, with_entry(steps_, 0, part.length)};
     tile.left = [&](int64_t r, const Index& k) { return left(place.row + min(r, last), in_part(k)); };
-    tile.right = [&](const Index& k, const Expr& column) { return right(in_part(k), column); };
+    tile.right = [&](const Index& k, const Expr& column) {
+      if (height <= tallest_decoding_tile_)
+        return panel_element(flatten(in_part(k), steps_), column * c_.interleave);
+      return load(decoded_, flatten(k, steps_) * c_.panels.dim(-1) + column * c_.interleave);
+    };
     // A low tile is alone, and only streams the panels. The hardware follows that better unaided.
     if (height > 2 &&
         estimate(product(c_.panels.shape())) * byte_size(c_.panels.dtype()) >= target_.l2_bytes / 8) {
       tile.meanwhile = [&](const Expr& round) {
-        prefetch(right(with_entry(Index(steps_.size(), 0), 0, start + length), 0), place.tile, round);
+        prefetch((part.start + part.length) * inner_steps(), place.tile, round);
       };
     }
     Exprs sums = tile.multiply(b_, target_), columns = vectors_across(width_, lanes_);
@@ -211,13 +250,29 @@ class ContractionWriter {
         });
       }
     };
-    b_.when(eq(place.part, 0), [&] { store(false); }, [&] { store(true); });
+    b_.when(eq(part.number, 0), [&] { store(false); }, [&] { store(true); });
+  }
+
+  /// The load of the weights themselves, among those that a step's formula makes: it moves the furthest.
+  /// With it, how many bytes it moves in one round of a tile.
+  std::pair<Expr, int64_t> stream_at(const Expr& step) const {
+    Expr k = index_var("k", product(steps_)), stream;
+    int64_t most = 0;
+    for (const Expr& loaded : find_all(panel_element(k, 0), arith::Op::Load)) {
+      const Expr& at = loaded->args[1];
+      int64_t bytes = as_int(substitute(at, k, Tile::unrolled_steps) - substitute(at, k, 0)).value_or(0) *
+                      byte_size(loaded->dtype);
+      if (bytes > most) std::tie(stream, most) = std::pair(substitute(loaded, k, step), bytes);
+    }
+    return {stream, most};
   }
 
   /// Weights come from main memory. Each of a block's first tiles fetches a consecutive share of what starts
-  /// at the load `next`, a line or so in each round, so that the transfer hides behind the arithmetic.
-  void prefetch(const Expr& next, const Expr& tile, const Expr& round) {
-    int64_t consumed = ceil_div(Tile::unrolled_steps * width_ * byte_size(dtype_), cache_line);
+  /// at `next_step`, a line or so in each round, so that the transfer hides behind the arithmetic.
+  void prefetch(const Expr& next_step, const Expr& tile, const Expr& round) {
+    auto [next, bytes_per_round] = stream_at(next_step);
+    if (bytes_per_round == 0) return;
+    int64_t consumed = ceil_div(bytes_per_round, cache_line);
     int64_t lines = ceil_div(consumed, ceil_div(as_int(c_.rows).value_or(INT32_MAX), height_));
     Expr rounds =
         ceil_div(product(with_entry(steps_, 0, min(part_length_, steps_[0]))), Tile::unrolled_steps);
@@ -256,7 +311,10 @@ class ContractionWriter {
   /// The tiles to generate. They are split evenly, so known rows need at most two.
   std::set<int64_t, std::greater<>> heights_;
 
-  Expr sums_, staged_;
+  /// Taller ones read what `decode` has written.
+  int64_t tallest_decoding_tile_ = INT64_MAX;
+
+  Expr sums_, staged_, decoded_;
   // Of the item being written.
   RowBlock block_;
   Expr panel_;

@@ -40,7 +40,10 @@ struct Contraction {
   Expr rows, columns;
   Exprs depth;  ///< Nested loops, of which the last should be contiguous in `left`.
 
-  te::Tensor panels;  ///< In memory: [..., panel, depth / interleave, width * interleave].
+  /// [..., panel, depth / interleave, width * interleave]. It is in memory, or a formula that decodes
+  /// narrower weights. A lone tile decodes them in its registers, and several share a decoded copy in scratch
+  /// memory.
+  te::Tensor panels;
   /// If more than 1, the operands are small integers, of which this many make one step. The sums are i32.
   int64_t interleave = 1;
   Tiling tiling;

@@ -191,12 +191,19 @@ void generate_depthwise(loop::Builder& b, const Group& group, const Target& targ
   group.leading().empty() ? writer.write() : writer.write_with_matmul(*group.leading()[0]);
 }
 
-bool prefers_image_by_lines(const ir::OpCall& depthwise, const Target& target) {
+Chain find_separable_chain(const Link& first, const FollowChain& follow, const Target& target) {
+  if (!ir::match<PackedMatmul>(first.call) || first.operand(1).rank() != 3) return {};
+  std::vector<Link> links = follow(first, [&](const Link& link, bool /*is_only_way*/) {
+    return link.call->op->fusion == ir::Fusion::Elementwise && link.result.shape == first.result.shape;
+  });
+  if (links.empty() || !is_depthwise(*links.back().call)) return {};
+
   constexpr int64_t shortest_line = 8;
-  ir::TensorInfo x = info_of(depthwise.args[0]);
-  if (x.rank() != 4 || !is_const(x.dim(3)) || !is_const(info_of(depthwise.args[1]).dim(0))) return false;
+  ir::TensorInfo x = links.back().operand(0);
+  if (x.rank() != 4 || !is_const(x.dim(3)) || !is_const(links.back().operand(1).dim(0))) return {};
   int64_t elements = as_int(x.dim(0)).value_or(1) * estimate(x.dim(1) * x.dim(2) * x.dim(3));
-  return estimate(x.dim(2)) >= shortest_line && elements * byte_size(x.dtype) > target.l2_bytes / 4;
+  bool pays = estimate(x.dim(2)) >= shortest_line && elements * byte_size(x.dtype) > target.l2_bytes / 4;
+  return pays ? Chain{links, /*rereads_operand=*/true} : Chain();
 }
 
 }  // namespace ferrule::kernels

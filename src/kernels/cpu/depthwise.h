@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/chain.h"
 #include "kernels/group.h"
 #include "target/target.h"
 
@@ -12,7 +13,8 @@ bool is_depthwise(const ir::OpCall& call);
 /// holds a matmul that gives the image, that is computed a line at a time, for one panel of channels.
 void generate_depthwise(loop::Builder& b, const Group& group, const Target& target);
 
-/// Whether that pays: the whole image would crowd the cache.
-bool prefers_image_by_lines(const ir::OpCall& depthwise, const Target& target);
+/// A pointwise convolution whose result goes element by element into a depthwise one, if that image is too
+/// large for the cache. The kernel then computes it a few lines at a time.
+Chain find_separable_chain(const Link& first, const FollowChain& follow, const Target& target);
 
 }  // namespace ferrule::kernels

@@ -1,8 +1,8 @@
 #include "kernels/cpu/packed_ops.h"
 
 #include "arith/rewrite.h"
-#include "kernels/cpu/attention.h"
-#include "ops/matmul.h"
+#include "kernels/cpu/softmax_chain.h"
+#include "ops/core/matmul.h"
 
 namespace ferrule::kernels {
 namespace {
@@ -64,6 +64,11 @@ ops::Value pack_panels(const ops::Value& matrix, int64_t width, int64_t interlea
                        depth_axis + 2);
   return swap_axes(reshape(padded, concat(batch, {steps, panels, width * interleave})), depth_axis,
                    depth_axis + 1);
+}
+
+bool has_own_panels(const Link& link) {
+  return ir::match<PackedMatmul>(link.call) &&
+         drop_last(link.operand(1).shape, 3) == drop_last(link.result.shape, 2);
 }
 
 Index position_in(const Exprs& result, const Index& batch, const Expr& row, const Expr& column) {

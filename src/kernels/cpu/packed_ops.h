@@ -3,9 +3,10 @@
 // Matmul and convolution once their right operand is in panels. Each means what the plain operator means
 // on the unpacked operand.
 
+#include "kernels/chain.h"
 #include "kernels/cpu/contraction.h"
 #include "ops/compose.h"
-#include "ops/window.h"
+#include "ops/core/window.h"
 
 namespace ferrule::kernels {
 
@@ -41,6 +42,9 @@ struct PackedMatmul : Packed {
   /// All of it but `finish` and `prepare`.
   Contraction contraction(const te::Tensors& x, const Exprs& result) const;
 };
+
+/// Whether it is a matmul in which no two matrices share their panels.
+bool has_own_panels(const Link& link);
 
 /// Where an element of a contraction belongs in a result of this shape.
 Index position_in(const Exprs& result, const Index& batch, const Expr& row, const Expr& column);

@@ -4,7 +4,7 @@
 
 #include "arith/rewrite.h"
 #include "kernels/cpu/packed_ops.h"
-#include "ops/layout.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::kernels {
 namespace {
@@ -155,12 +155,32 @@ te::Tensor WinogradOutput::compute(const te::Tensors& x, const Exprs& result) co
   });
 }
 
-bool prefers_blocks_of_patches(const ir::TensorInfo& patches, const ir::TensorInfo& panels,
-                               const Target& target) {
+Chain find_winograd_chain(const Link& first, const FollowChain& follow, const Target& target) {
+  if (!ir::match<WinogradInput>(first.call)) return {};
+  auto reshapes_or_swaps = [](const Link& link, bool is_only_way) {
+    std::optional<ops::Transpose> swap = ir::match<ops::Transpose>(link.call);
+    return is_only_way &&
+           (swap ? swap->order == Ints{1, 0, 2} : ir::match<ops::Reshape>(link.call).has_value());
+  };
+  // The transform, a reshape, a swap and the matmul; then the matmul, a swap, a reshape and the transform.
+  std::vector<Link> in = follow(first, reshapes_or_swaps);
+  if (in.size() != 4 || !ir::match<ops::Transpose>(in[2].call) || !has_own_panels(in[3])) return {};
+  const Link& matmul = in[3];
+  std::vector<Link> out = follow(matmul, reshapes_or_swaps);
+  if (out.size() != 4 || !ir::match<ops::Transpose>(out[1].call) || !ir::match<WinogradOutput>(out[3].call))
+    return {};
+  const ir::TensorInfo& patches = first.result;
+  bool is_by_component =
+      patches.dim(3) != 1 &&
+      in[1].result.shape == Exprs{product(sublist(patches.shape, 0, 3)), patches.dim(3), patches.dim(4)} &&
+      out[2].result.shape == with_entry(patches.shape, 4, matmul.result.dim(-1));
+
+  // Each block reads all the panels.
   constexpr int64_t many_patches = 64;
   int64_t count = as_int(patches.dim(0)).value_or(1) * estimate(patches.dim(1) * patches.dim(2));
-  return count >= target.large(many_patches) &&
-         estimate(panels.count()) * byte_size(panels.dtype) <= 4 * target.l2_bytes;
+  bool pays = count >= target.large(many_patches) &&
+              estimate(matmul.operand(1).count()) * byte_size(patches.dtype) <= 4 * target.l2_bytes;
+  return is_by_component && pays ? Chain{concat(sublist(in, 0, 3), out)} : Chain();
 }
 
 FERRULE_OP(WinogradInput, 1, 1);

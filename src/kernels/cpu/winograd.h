@@ -7,10 +7,11 @@
 // That mixes all of a patch into each of its results, and relies on the rest to cancel. Where it would not,
 // the tile is computed again the direct way, so a pixel moves only the results whose window holds it.
 
+#include "kernels/chain.h"
 #include "kernels/cpu/toom_cook.h"
 #include "kernels/group.h"
 #include "ops/compose.h"
-#include "ops/window.h"
+#include "ops/core/window.h"
 #include "target/target.h"
 
 namespace ferrule::kernels {
@@ -81,8 +82,8 @@ struct WinogradOutput : WinogradTile {
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
 };
 
-/// Whether that pays, for a matmul with these panels: each such block reads them all.
-bool prefers_blocks_of_patches(const ir::TensorInfo& patches, const ir::TensorInfo& panels,
-                               const Target& target);
+/// The two transforms and the matmul between them, as `winograd_conv` writes them, where taking blocks of
+/// patches through all three pays.
+Chain find_winograd_chain(const Link& first, const FollowChain& follow, const Target& target);
 
 }  // namespace ferrule::kernels

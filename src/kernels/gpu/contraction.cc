@@ -2,8 +2,8 @@
 
 #include "arith/rewrite.h"
 #include "kernels/gpu/product.h"
-#include "ops/matmul.h"
-#include "ops/window.h"
+#include "ops/core/matmul.h"
+#include "ops/core/window.h"
 
 namespace ferrule::kernels::gpu {
 namespace {
