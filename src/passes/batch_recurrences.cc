@@ -7,9 +7,9 @@
 
 #include "arith/rewrite.h"
 #include "ir/structural.h"
-#include "ops/indexing.h"
-#include "ops/layout.h"
-#include "ops/matmul.h"
+#include "ops/core/indexing.h"
+#include "ops/core/layout.h"
+#include "ops/core/matmul.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "passes/stored_weights.h"
 
 namespace ferrule::passes {
 namespace {
@@ -12,6 +13,7 @@ int64_t fixed_bytes(const ir::Expr& atom) {
 /// A broadcast or a mask is cheaper to compute than to store. Padding a panel must still fold.
 bool is_worth_storing(const ir::Binding& binding) {
   constexpr int64_t always = 1 << 18, most_growth = 16;
+  if (auto decode = ir::match<ops::Decode>(binding.value.as<ir::OpCall>())) return !decode->at_load;
   int64_t sources = 0;
   for (const ir::Expr& arg : arguments_of(binding.value)) sources += fixed_bytes(arg);
   return fixed_bytes(binding.var) <= always || fixed_bytes(binding.var) / most_growth <= sources;
@@ -26,11 +28,15 @@ std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functi
   std::unordered_map<ir::Expr, ir::Expr> foldable;
   std::unordered_map<ir::Expr, size_t> positions;
   ir::Exprs wanted;
-  auto want = [&](std::span<const ir::Expr> atoms) {
+  std::unordered_map<ir::Expr, const ir::OpCall*> decoders;
+  std::function<void(std::span<const ir::Expr>)> want = [&](std::span<const ir::Expr> atoms) {
     for (const ir::Expr& atom : atoms) {
-      auto found = foldable.find(atom);
-      if (found != foldable.end() && positions.try_emplace(found->second, wanted.size()).second)
+      if (auto decoder = decoders.find(atom); decoder != decoders.end()) {
+        want(decoder->second->args);
+      } else if (auto found = foldable.find(atom);
+                 found != foldable.end() && positions.try_emplace(found->second, wanted.size()).second) {
         wanted.push_back(found->second);
+      }
     }
   };
   auto early_form = [&](const ir::Expr& arg) {
@@ -43,6 +49,7 @@ std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functi
       ir::Exprs args = map(arguments_of(binding.value), early_form);
       if (call != nullptr && !contains(args, ir::Expr()) && has_fixed_attrs(*call) &&
           is_worth_storing(binding)) {
+        if (is_decoder(*call)) decoders[binding.var] = call;
         early.set_origin(binding.value.origin());
         foldable[binding.var] = early.call(*call->op, call->attrs, args);
       } else {

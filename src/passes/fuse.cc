@@ -1,26 +1,26 @@
 // Fusion works in two sweeps. Going forward, each contraction and reduction takes the longest run of
 // operators after it that has a single result: its epilogue. Going backward, each operator still alone
-// joins the group that holds all its users, if that repeats no work. On the way forward, a
-// contraction may also join the next, where a generator can take small pieces through both: in attention, in
-// Winograd's algorithm, and from a pointwise convolution into a depthwise one.
+// joins the group that holds all its users, if that repeats no work. On the way forward, a contraction may
+// also join the next, where some generator takes small pieces through both. Decoders of weights stand apart:
+// each kernel that reads one gets its own copy.
 
 #include <ranges>
 #include <set>
 
 #include "arith/rewrite.h"
-#include "kernels/cpu/depthwise.h"
-#include "kernels/cpu/packed_ops.h"
-#include "kernels/cpu/winograd.h"
-#include "ops/layout.h"
-#include "ops/reduce.h"
+#include "kernels/generators.h"
+#include "ops/core/layout.h"
+#include "ops/core/reduce.h"
 #include "passes/passes.h"
-#include "passes/rewrite.h"
+#include "passes/stored_weights.h"
 
 namespace ferrule::passes {
 namespace {
 
 using ir::Fusion;
 using ir::match;
+using kernels::Inlining;
+using kernels::Link;
 
 constexpr size_t most_nodes = 48, most_operands = 48;
 /// With more columns than this, several tasks would each compute a matmul's prologue.
@@ -48,10 +48,13 @@ class Fuser {
   ir::Function fuse() {
     for (size_t n = 0; n < nodes_.size(); ++n) {
       if (nodes_[n].group != none || nodes_[n].fusion() < Fusion::Reduction) continue;
-      if (!start_attention(n) && !start_winograd(n) && !start_separable(n)) start_at_anchor(n);
+      auto follow = std::bind_front(&Fuser::follow_chain, this);
+      kernels::Chain chain = kernels::find_chain(link(n), follow, target_);
+      chain.links.empty() ? start_at_anchor(n) : start_chain(chain);
     }
     for (size_t n = nodes_.size(); n-- > 0;) {
-      if (nodes_[n].group == none && !join_users(n)) start_alone(n);
+      if (nodes_[n].group != none) continue;
+      if (!(is_decoder_of_memory(n) ? copy_into_users(n) : join_users(n))) start_alone(n);
     }
     return assemble();
   }
@@ -78,6 +81,7 @@ class Fuser {
   struct Cluster {
     std::set<size_t> members;
     size_t operands = 0;  ///< An upper bound.
+    std::set<size_t> decoders;
   };
 
   void add(size_t n, size_t group, size_t view) {
@@ -166,11 +170,11 @@ class Fuser {
 
   // ---- Chains of contractions ----
 
-  /// The nodes through which alone `first` flows into the next contraction, from the one to the other. None
-  /// if `admits` refuses one between them. It is told whether everything so far flows into that one.
-  std::vector<size_t> chain_from(size_t first, const std::function<bool(const Node&, bool)>& admits) const {
-    std::vector<size_t> run = {first};
-    std::set<size_t> frontier = nodes_[first].users;
+  Link link(size_t n) const { return {n, nodes_[n].call, nodes_[n].info}; }
+
+  std::vector<Link> follow_chain(const Link& first, const kernels::Admits& admits) const {
+    std::vector<size_t> run = {first.number};
+    std::set<size_t> frontier = nodes_[first.number].users;
     while (!nodes_[run.back()].escapes && !frontier.empty() && run.size() < most_nodes / 2) {
       size_t next = frontier.extract(frontier.begin()).value();
       const Node& node = nodes_[next];
@@ -178,94 +182,67 @@ class Fuser {
       if (node.fusion() == Fusion::Contraction) {
         const ir::Exprs& args = node.call->args;
         auto gives_other_operand = [&](size_t n) {
-          return args.size() > 1 && nodes_[n].binding->var == args[1];
+          return contains(std::span(args).subspan(1), nodes_[n].binding->var);
         };
         if (!frontier.empty() || args[0] != nodes_[run.back()].binding->var ||
             std::ranges::any_of(run, gives_other_operand))
           break;
-        return concat(run, {next});
+        return map(concat(run, {next}), [this](size_t n) { return link(n); });
       }
-      if (!admits(node, frontier.empty())) break;
+      if (!admits(link(next), frontier.empty())) break;
       run.push_back(next);
       frontier.insert(node.users.begin(), node.users.end());
     }
     return {};
   }
 
-  bool start_chain(const std::vector<size_t>& chain) {
-    start_at_anchor(chain.back());
-    for (size_t n : chain | std::views::take(chain.size() - 1)) {
-      add(n, nodes_[chain.back()].group, nodes_.size() + chain.back());
-      nodes_[n].in_norm = nodes_[n].is_repeated = n != chain[0];
+  void start_chain(const kernels::Chain& chain) {
+    size_t first = chain.links[0].number, anchor = chain.links.back().number;
+    start_at_anchor(anchor);
+    for (const Link& each : chain.links | std::views::take(chain.links.size() - 1)) {
+      Node& node = nodes_[each.number];
+      add(each.number, nodes_[anchor].group, nodes_.size() + anchor);
+      node.in_norm = each.number != first;
+      node.is_repeated = each.number != first || chain.rereads_operand;
     }
-    return true;
   }
 
-  /// A matmul, whole rows of which go through a softmax into another with as many rows to a matrix.
-  bool start_attention(size_t first) {
-    if (!has_own_panels(nodes_[first])) return false;
-    const ir::TensorInfo& scores = nodes_[first].info;
-    bool has_softmax = false;
-    std::vector<size_t> chain = chain_from(first, [&](const Node& node, bool is_only_way) {
-      std::optional<ops::Softmax> softmax = match<ops::Softmax>(node.call);
-      bool keeps_to_rows =
-          softmax ? !std::exchange(has_softmax, true) && is_only_way && softmax->axis == node.info.rank() - 1
-                  : node.fusion() == Fusion::Elementwise || match<ops::Reshape>(node.call);
-      return keeps_to_rows && node.info.count() == scores.count() && node.info.rank() > 0 &&
-             node.info.dim(-1) == scores.dim(-1);
-    });
-    if (chain.empty() || !has_softmax) return false;
-    const Node& last = nodes_[chain.back()];
-    return has_own_panels(last) && last.info.dim(-2) == scores.dim(-2) &&
-           info_of(last.call->args[0]).shape ==
-               with_entry(last.info.shape, last.info.rank() - 1, scores.dim(-1)) &&
-           start_chain(chain);
+  // ---- Decoders ----
+
+  /// What a contraction can do with the operands that `node` gives it.
+  Inlining inlining(const Node& contraction, const Node& node) const {
+    Inlining least = Inlining::Everything;
+    for (size_t i = 0; i < contraction.call->args.size(); ++i) {
+      if (contraction.call->args[i] == node.binding->var)
+        least = std::min(least, kernels::inlining_of(*contraction.call, i));
+    }
+    return least;
   }
 
-  /// Whether it is a matmul in which no two matrices share their panels.
-  static bool has_own_panels(const Node& node) {
-    if (!match<kernels::PackedMatmul>(node.call)) return false;
-    ir::Dims panels = info_of(node.call->args[1]).shape;
-    return sublist(panels, 0, std::ssize(panels) - 3) == sublist(node.info.shape, 0, node.info.rank() - 2);
-  }
-
-  /// The two transforms and the matmul between them, just as `winograd_conv` writes them.
-  bool start_winograd(size_t first) {
-    if (!match<kernels::WinogradInput>(nodes_[first].call)) return false;
-    auto only_moves = [](const Node& node, bool is_only_way) {
-      std::optional<ops::Transpose> transpose = match<ops::Transpose>(node.call);
-      return is_only_way &&
-             (transpose ? transpose->order == Ints{1, 0, 2} : match<ops::Reshape>(node.call).has_value());
+  /// Whether it widens what must be in memory anyway: a weight, or a cache that a contraction reads.
+  bool is_decoder_of_memory(size_t n) const {
+    const Node& node = nodes_[n];
+    auto only_decodes = [&](size_t u) {
+      return nodes_[u].fusion() == Fusion::Contraction && inlining(nodes_[u], node) == Inlining::Decoding;
     };
-    std::vector<size_t> chain = chain_from(first, only_moves);
-    if (chain.size() != 4) return false;
-    const Node& matmul = nodes_[chain.back()];
-    chain = concat(sublist(chain, 0, 3), chain_from(chain.back(), only_moves));
-    if (chain.size() != 7 || !has_own_panels(matmul) ||
-        !match<kernels::WinogradOutput>(nodes_[chain[6]].call) ||
-        !match<ops::Transpose>(nodes_[chain[2]].call) || !match<ops::Transpose>(nodes_[chain[4]].call))
-      return false;
-    const ir::TensorInfo& patches = nodes_[first].info;
-    return patches.dim(3) != 1 &&
-           nodes_[chain[1]].info.shape ==
-               ir::Dims{product(sublist(patches.shape, 0, 3)), patches.dim(3), patches.dim(4)} &&
-           nodes_[chain[5]].info.shape == with_entry(patches.shape, 4, matmul.info.dim(-1)) &&
-           kernels::prefers_blocks_of_patches(patches, info_of(matmul.call->args[1]), target_) &&
-           start_chain(chain);
+    if (match<ops::Decode>(node.call)) return true;
+    return widens(*node.call) && (node.call->args[0].as<ir::Constant>() != nullptr ||
+                                  std::ranges::all_of(node.users, only_decodes));
   }
 
-  /// A pointwise convolution, whose result goes element by element into a depthwise one.
-  bool start_separable(size_t first) {
-    const Node& matmul = nodes_[first];
-    if (!match<kernels::PackedMatmul>(matmul.call) || info_of(matmul.call->args[1]).rank() != 3) return false;
-    std::vector<size_t> chain = chain_from(first, [&](const Node& node, bool) {
-      return node.fusion() == Fusion::Elementwise && node.info.shape == matmul.info.shape;
-    });
-    if (chain.empty() || !kernels::is_depthwise(*nodes_[chain.back()].call) ||
-        !kernels::prefers_image_by_lines(*nodes_[chain.back()].call, target_))
-      return false;
-    nodes_[first].is_repeated = true;  // Each panel reads its operand afresh.
-    return start_chain(chain);
+  /// Returns false if some user needs its result in memory.
+  bool copy_into_users(size_t n) {
+    bool serves_all = !nodes_[n].escapes;
+    for (size_t u : nodes_[n].users) {
+      const Node& user = nodes_[u];
+      bool decodes = user.fusion() != Fusion::Contraction
+                         ? user.fusion() != Fusion::Opaque
+                         : target_.is_gpu() || inlining(user, nodes_[n]) != Inlining::Nothing;
+      serves_all = serves_all && decodes && user.group != none;
+    }
+    if (!serves_all) return false;
+    for (size_t u : nodes_[n].users) groups_[nodes_[u].group].decoders.insert(n);
+    return true;
   }
 
   // ---- Producers ----
@@ -274,6 +251,7 @@ class Fuser {
     Node& node = nodes_[n];
     if (node.escapes || node.users.empty()) return false;
     size_t group = nodes_[*node.users.begin()].group, view = none;
+    if (group == none) return false;
     const Cluster& cluster = groups_[group];
     if (cluster.members.size() >= most_nodes || cluster.operands + buffer_operands(n) > most_operands)
       return false;
@@ -307,8 +285,7 @@ class Fuser {
     // Many blocks of a GPU read each element of a contraction's operands, so only rearranging them pays.
     if (target_.is_gpu() && (user.fusion() == Fusion::Contraction || user.in_prologue))
       return is_cheap(node) || match<ops::Transpose>(node.call);
-    if (user.fusion() == Fusion::Contraction)
-      return match<kernels::PackedMatmul>(user.call) && user.call->args[1] != node.binding->var;
+    if (user.fusion() == Fusion::Contraction) return inlining(user, node) == Inlining::Everything;
     // Nested concatenations would multiply the pieces of a loop.
     if (match<ops::Concat>(user.call) && match<ops::Concat>(node.call) && node.call->args.size() > 4)
       return false;
@@ -344,8 +321,9 @@ class Fuser {
     std::ranges::copy_if(function_.bindings(), std::back_inserter(bindings),
                          [](const ir::Binding& binding) { return !binding.var; });
     for (size_t n = 0; n < nodes_.size(); ++n) {
-      const std::set<size_t>& members = groups_[nodes_[n].group].members;
-      if (n != *members.rbegin()) continue;
+      if (nodes_[n].group == none || n != *groups_[nodes_[n].group].members.rbegin()) continue;
+      std::set<size_t> members = groups_[nodes_[n].group].members;
+      members.insert(groups_[nodes_[n].group].decoders.begin(), groups_[nodes_[n].group].decoders.end());
       std::vector<ir::Binding> group = map(members, [&](size_t m) { return *nodes_[m].binding; });
       if (std::ranges::all_of(members,
                               [&](size_t m) { return match<ops::Reshape>(nodes_[m].call).has_value(); })) {

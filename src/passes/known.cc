@@ -1,7 +1,7 @@
 #include "passes/known.h"
 
 #include "ir/text.h"
-#include "ops/layout.h"
+#include "ops/core/layout.h"
 #include "support/scope_exit.h"
 #include "support/stack.h"
 

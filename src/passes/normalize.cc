@@ -15,8 +15,10 @@ using ir::NodeKind;
 
 class Normalizer {
  public:
-  Normalizer(ir::TypeChecker& checker, Specialisations& functions)
-      : checker_(checker), functions_(functions) {}
+  Normalizer(ir::TypeChecker& checker, Specialisations& functions, ir::Layers layers)
+      : checker_(checker), functions_(functions) {
+    residual_.builder = ir::Builder(layers);
+  }
 
   ir::Function entry(const Expr& source, const ir::Type& type) {
     ir::Type result_type;
@@ -381,16 +383,16 @@ bool is_checked_tensor(const Expr& atom) {
 
 }  // namespace
 
-ir::Module normalize(ir::TypeChecker& types, const std::string& entry) {
+ir::Module normalize(ir::TypeChecker& types, const std::string& entry, ir::Layers layers) {
   types.check_all();
   const ir::Definition& main = types.definition(entry);
   Specialisations functions(types);
   ir::Module module{.types = types.module().types};
-  module.functions["main"] =
-      Expr::make(Normalizer(types, functions).entry(main.function, main.type), main.function.origin());
+  module.functions["main"] = Expr::make(Normalizer(types, functions, layers).entry(main.function, main.type),
+                                        main.function.origin());
   while (std::optional<Specialisations::Request> request = functions.next_request()) {
     module.functions[request->name] =
-        Expr::make(Normalizer(types, functions).global(*request), request->function.origin());
+        Expr::make(Normalizer(types, functions, layers).global(*request), request->function.origin());
   }
   return module;
 }

@@ -3,20 +3,22 @@
 
 #include "passes/quantized.h"
 
-#include "ops/elementwise.h"
-#include "ops/layout.h"
-#include "ops/window.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/layout.h"
+#include "ops/core/window.h"
+#include "ops/quant/quantize.h"
+#include "passes/integer_range.h"
 
 namespace ferrule::passes {
 namespace {
 
 /// `(levels - zero) * scale`. Either of the last two may be missing.
-struct Quantized {
+struct ScaledLevels {
   Value levels, zero, scale;
 
   /// With `change` applied to the zero point and the scale. Nothing if it gives nothing for one.
-  std::optional<Quantized> with(Value moved, const std::function<Value(const Value&)>& change) const {
-    Quantized result{std::move(moved), zero ? change(zero) : zero, scale ? change(scale) : scale};
+  std::optional<ScaledLevels> with(Value moved, const std::function<Value(const Value&)>& change) const {
+    ScaledLevels result{std::move(moved), zero ? change(zero) : zero, scale ? change(scale) : scale};
     bool is_whole = bool{result.zero} == bool{zero} && bool{result.scale} == bool{scale};
     return is_whole ? std::optional(result) : std::nullopt;
   }
@@ -25,31 +27,21 @@ struct Quantized {
 bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 int64_t lowest_level(DType dtype) { return dtype == DType::I8 ? -128 : 0; }
 
-/// Whether every element of `x` is known to lie in [low, high].
-bool lies_within(const Value& x, int64_t low, int64_t high) {
-  constexpr int64_t most_elements = 1 << 20;
-  for (ir::Expr atom = x.atom();;) {
-    if (std::optional<ir::Dims> elements = x.builder().contents(atom, most_elements))
-      return std::ranges::all_of(*elements,
-                                 [&](const ir::Dim& e) { return as_int(e) >= low && as_int(e) <= high; });
-    DType dtype = info_of(atom).dtype;
-    if (is_byte(dtype) && low <= lowest_level(dtype) && lowest_level(dtype) + 255 <= high) return true;
-    const ir::OpCall* call = x.builder().definition(atom);
-    bool widens = ir::match<ops::Cast>(call) && dtype == DType::I32 && is_byte(info_of(call->args[0]).dtype);
-    if (!widens && !ir::match<ops::Reshape>(call) && !ir::match<ops::Transpose>(call)) return false;
-    atom = call->args[0];
-  }
-}
-
 /// Looks at most `reach` calls back.
-std::optional<Quantized> as_quantized(const Value& x, int reach = 8) {
+std::optional<ScaledLevels> as_quantized(const Value& x, int reach = 8) {
   const ir::OpCall* call = x.builder().definition(x.atom());
   if (call == nullptr || call->args.empty() || reach == 0) return std::nullopt;
   Value source(x.builder(), call->args[0]), other(x.builder(), call->args.back());
-  if (ir::match<ops::Cast>(call) && is_byte(source.dtype())) return Quantized{source};
+  if (ir::match<ops::Cast>(call) && is_byte(source.dtype())) return ScaledLevels{source};
+  if (auto how = ir::match<ops::Dequantize>(call)) {
+    Value scale(x.builder(), call->args[1]), zero = call->args.size() > 2 ? other : Value();
+    bool is_plain = how->block == 0 && how->bits % 8 == 0 && (!zero || zero.dtype() == source.dtype());
+    if (!is_plain || x.dtype() != DType::F32) return std::nullopt;
+    return ScaledLevels{source, zero ? cast(DType::I32, zero) : zero, scale};
+  }
   if (call->op->name == "mul" && source.shape() != x.shape()) std::swap(source, other);
   if (source.dtype() != DType::I32 && source.dtype() != x.dtype()) return std::nullopt;
-  std::optional<Quantized> q = as_quantized(source, reach - 1);
+  std::optional<ScaledLevels> q = as_quantized(source, reach - 1);
   if (!q || ir::match<ops::Cast>(call)) return q;
 
   if (auto moved = ir::match<ops::Transpose>(call)) {
@@ -66,20 +58,22 @@ std::optional<Quantized> as_quantized(const Value& x, int reach = 8) {
   }
   if (source.shape() != x.shape()) return std::nullopt;
   if (call->op->name == "mul" && x.dtype() == DType::F32)
-    return Quantized{q->levels, q->zero, q->scale ? q->scale * other : other};
+    return ScaledLevels{q->levels, q->zero, q->scale ? q->scale * other : other};
   int64_t low = lowest_level(q->levels.dtype());
-  if (call->op->name == "sub" && x.dtype() == DType::I32 && !q->zero && lies_within(other, low, low + 255))
-    return Quantized{q->levels, other};
+  if (call->op->name == "sub" && x.dtype() == DType::I32 && !q->zero &&
+      lies_within(integer_range(other), low, low + 255))
+    return ScaledLevels{q->levels, other};
   return std::nullopt;
 }
 
 /// The same values, with levels of another dtype.
-Quantized with_levels_of(DType dtype, const Quantized& q) {
+ScaledLevels with_levels_of(DType dtype, const ScaledLevels& q) {
   int64_t shift = is_byte(dtype) ? lowest_level(dtype) - lowest_level(q.levels.dtype()) : 0;
   if (shift == 0)
-    return {cast(dtype, q.levels), q.zero && !lies_within(q.zero, 0, 0) ? q.zero : Value(), q.scale};
+    return {cast(dtype, q.levels), q.zero && !lies_within(integer_range(q.zero), 0, 0) ? q.zero : Value(),
+            q.scale};
   Value wide = cast(DType::I32, q.levels), offset = wide.scalar(ir::Dim(shift));
-  bool is_centred = q.zero && lies_within(q.zero, -shift, -shift);
+  bool is_centred = q.zero && lies_within(integer_range(q.zero), -shift, -shift);
   return {cast(dtype, wide + offset), is_centred ? Value() : q.zero ? q.zero + offset : offset, q.scale};
 }
 
@@ -90,7 +84,7 @@ Value multiply_quantized(const Site& site, const Target& target, const IntegerPr
   constexpr int64_t most_terms = 1 << 15;
   DType dtype = site.operands[0].dtype();
   if (target.dot_left == DType::Unknown || (dtype != DType::I32 && dtype != DType::F32)) return {};
-  std::optional<Quantized> left = as_quantized(site.operands[0]), right = as_quantized(site.operands[1]);
+  std::optional<ScaledLevels> left = as_quantized(site.operands[0]), right = as_quantized(site.operands[1]);
   if (!left || !right) return {};
 
   std::optional<ops::Conv> conv = ir::match<ops::Conv>(&site.call);
@@ -106,7 +100,7 @@ Value multiply_quantized(const Site& site, const Target& target, const IntegerPr
     return p.count() == p.dim(-1) ? reshape(p, {p.count()}) : !conv && p.dim(-2) == 1 ? p : Value();
   });
   if (!left || !right) return {};
-  Quantized a = with_levels_of(target.dot_left, *left), b = with_levels_of(target.dot_right, *right);
+  ScaledLevels a = with_levels_of(target.dot_left, *left), b = with_levels_of(target.dot_right, *right);
   if (conv && conv->groups > 1 && (b.zero || b.levels.dim(-2) % (4 / byte_size(target.dot_left)) != 0))
     return {};
 

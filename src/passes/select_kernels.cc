@@ -1,12 +1,17 @@
 #include "arith/rewrite.h"
+#include "kernels/cpu/attention.h"
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
 #include "kernels/cpu/winograd.h"
-#include "ops/layout.h"
-#include "ops/matmul.h"
-#include "ops/reduce.h"
+#include "ops/arrange.h"
+#include "ops/core/layout.h"
+#include "ops/core/matmul.h"
+#include "ops/core/reduce.h"
+#include "ops/quant/quantize.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
+#include "passes/stored_weights.h"
+#include "passes/tied_weights.h"
 
 namespace ferrule::passes {
 namespace {
@@ -14,10 +19,16 @@ namespace {
 /// Rewrites one matmul or convolution for a CPU.
 class Selector {
  public:
-  Selector(const Site& site, const Target& target, const SelectOptions& options)
-      : site_(site), target_(target), options_(options), conv_(ir::match<ops::Conv>(&site.call)) {}
+  Selector(const Site& site, const Target& target, const SelectOptions& options, TiedWeights& tied)
+      : site_(site),
+        target_(target),
+        options_(options),
+        tied_(tied),
+        conv_(ir::match<ops::Conv>(&site.call)) {}
 
   Value select() {
+    if (auto attention = ir::match<ops::Attention>(&site_.call))
+      return kernels::with_mask_by_key(*attention, site_.operands);
     if (!conv_ && !ir::match<ops::Matmul>(&site_.call)) return {};
     if (kernels::is_depthwise(site_.call)) return {};
     const Value &a = site_.operands[0], &b = site_.operands[1];
@@ -70,7 +81,19 @@ class Selector {
     int64_t lanes = target_.lanes(matrix.dtype()),
             vectors = std::min(choices_.panel_vectors, kernels::Choices::most_vectors);
     if (vectors < 1) vectors = kernels::choose_panel_vectors(matrix.dim(-1), lanes, target_);
-    return kernels::pack_panels(matrix, vectors * lanes, interleave_);
+    auto panels_of = [&, width = vectors * lanes](const Value& numbers, bool may_be_tied) {
+      if (may_be_tied && interleave_ == 1) tied_.add_packed(numbers, width);
+      return kernels::pack_panels(numbers, width, interleave_);
+    };
+    int64_t depth_axis = matrix.rank() - 2;
+    std::optional<StoredWeights> stored = as_stored(matrix, target_);
+    // A kernel's vector must not cross from one block into the next.
+    if (!stored || (stored->block > 0 && stored->block_axis != depth_axis)) return panels_of(matrix, true);
+    stored = stored->with(panels_of(stored->levels, !stored->scale), [&](const Value& parameter) {
+      return parameter.dim(-1) == 1 ? insert_axis(parameter, depth_axis) : panels_of(parameter, false);
+    });
+    stored->block_axis = depth_axis + 1;
+    return stored->decode(matrix.dtype(), depth_axis + 1);
   }
 
   /// With zeros after `axis`, up to a whole number of steps.
@@ -94,6 +117,9 @@ class Selector {
     }
     std::optional<kernels::WinogradTile> tile = choose_winograd(flat, image, window);
     if (!tile) return convolve(x, w, x.scalar(0.0));
+    // The transformed weights are wider than narrow ones, and several times as many.
+    if (std::optional<StoredWeights> stored = as_stored(window, target_); stored && options_.prepares_at_load)
+      window = stored->decode(DType::F32, window.rank() - 1, /*at_load=*/true);
     Value y = kernels::winograd_conv(flat, image, window, *tile, target_,
                                      [&](const Value& a, const Value& b) { return multiply(a, b); });
     return conv_->axes() == 1 ? drop_axes(y, {1}) : y;
@@ -137,6 +163,7 @@ class Selector {
   const Site& site_;
   const Target& target_;
   const SelectOptions& options_;
+  TiedWeights& tied_;
   std::optional<ops::Conv> conv_;
   kernels::Choices choices_;
   int64_t interleave_ = 1;
@@ -165,14 +192,34 @@ Value reduce_in_two_steps(const Site& site, const Target& target) {
   return cast(x.dtype(), drop_axes(reduce(whole->combine, partial, {axis}), {axis}));
 }
 
+/// A GPU's generators take their operands as they are, and stage them in shared memory.
+Value select_for_gpu(const Site& site, const Target& target) {
+  if (site.call.op->fusion != ir::Fusion::Contraction) return reduce_in_two_steps(site, target);
+  return site.repeat(map(site.operands, [&](const Value& x) {
+    std::optional<StoredWeights> stored = as_stored(x, target);
+    return stored ? stored->decode(x.dtype(), x.rank() - 2) : x;
+  }));
+}
+
+/// Quantised weights that something other than a contraction reads, such as a lookup, keep their own layout.
+Value decode_in_place(const Site& site, const Target& target) {
+  if (!ir::match<ops::Dequantize>(&site.call)) return {};
+  Value whole = site.repeat(site.operands);
+  return as_stored(whole, target).value().decode(whole.dtype(), whole.rank() - 1);
+}
+
 }  // namespace
 
 ir::Function select_kernels(const ir::Function& function, const Target& target,
                             const SelectOptions& options) {
-  // A GPU's generators take their operands as they are, and stage them in shared memory.
-  if (target.is_gpu())
-    return rewrite_calls(function, [&](const Site& site) { return reduce_in_two_steps(site, target); });
-  return rewrite_calls(function, [&](const Site& site) { return Selector(site, target, options).select(); });
+  TiedWeights tied;
+  ir::Function selected = rewrite_calls(function, [&](const Site& site) {
+    return target.is_gpu() ? select_for_gpu(site, target) : Selector(site, target, options, tied).select();
+  });
+  return rewrite_calls(selected, [&](const Site& site) {
+    Value rows = tied.look_up(site);
+    return rows ? rows : decode_in_place(site, target);
+  });
 }
 
 }  // namespace ferrule::passes

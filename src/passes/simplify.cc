@@ -1,6 +1,7 @@
-#include "ops/layout.h"
-#include "ops/matmul.h"
-#include "ops/window.h"
+#include "ops/core/layout.h"
+#include "ops/core/matmul.h"
+#include "ops/core/window.h"
+#include "ops/nn/attention.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -32,6 +33,21 @@ Value absorb_padding(ops::Conv conv, const Value& x, const Value& weights) {
   return ops::call(conv, {Value(x.builder(), call->args[0]), weights});
 }
 
+/// Keys or values before their heads were repeated for each query head of a group.
+Value without_repeated_heads(const Value& x) {
+  ops::Definition merged(x);
+  if (!merged.as<ops::Reshape>() || !ops::Definition(merged[0]).as<ops::Broadcast>()) return x;
+  Value repeated = merged[0], once = with_rank(ops::Definition(repeated)[0], x.rank() + 1);
+  int64_t group_axis = x.rank() - 2;
+  ir::Dims shape = x.shape();
+  shape[group_axis - 1] = once.dim(group_axis - 1);
+  ir::Dims with_group = shape;
+  with_group.insert(with_group.begin() + group_axis, 1);
+  bool repeats_heads = once.shape() == with_group && repeated.rank() == once.rank() &&
+                       with_entry(repeated.shape(), group_axis, 1) == with_group;
+  return repeats_heads ? reshape(once, shape) : x;
+}
+
 }  // namespace
 
 ir::Function simplify(const ir::Function& function) {
@@ -41,6 +57,11 @@ ir::Function simplify(const ir::Function& function) {
       return reshape(site.operands[0], reshaped->shape);
     if (auto conv = ir::match<ops::Conv>(&site.call))
       return absorb_padding(*conv, site.operands[0], site.operands[1]);
+    if (ir::match<ops::Attention>(&site.call)) {
+      Values x = site.operands;
+      for (size_t i : {1, 2}) x[i] = without_repeated_heads(x[i]);
+      return site.repeat(x);
+    }
     return {};
   });
 }

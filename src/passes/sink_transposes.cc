@@ -2,9 +2,9 @@
 // such a transpose, the operator is applied to `stored` instead, and the transpose is made again after it.
 // Transposes that nothing ends up needing are dead, and drop out.
 
-#include "ops/indexing.h"
-#include "ops/layout.h"
-#include "ops/reduce.h"
+#include "ops/core/indexing.h"
+#include "ops/core/layout.h"
+#include "ops/core/reduce.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

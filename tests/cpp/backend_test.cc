@@ -1,5 +1,5 @@
 #include "arith/rewrite.h"
-#include "driver/plan_memory.h"
+#include "emit/plan_memory.h"
 #include "kernels/cpu/contraction.h"
 #include "kernels/generate.h"
 #include "programs.h"

@@ -124,11 +124,11 @@ TEST(Simplify, LeavesAScaleOutOfTheWeights) {
 
 auto widening_for(const char* target) {
   return [target](const ir::Function& function) {
-    return passes::normalize(passes::widen_halves(as_module(function), Target::named(target))).main();
+    return passes::normalize(passes::assign_precision(as_module(function), Target::named(target))).main();
   };
 }
 
-TEST(WidenHalves, RoundsOnlyAtCastsAndResults) {
+TEST(AssignPrecision, RoundsOnlyAtCastsAndResults) {
   expect_pass(widening_for("cpu"), R"((%x: f16[n], %y: f32[n]) {
       %declared = float.declare(%y, to=f16)
       %rounded = cast(%y, to=f16)
@@ -140,7 +140,7 @@ TEST(WidenHalves, RoundsOnlyAtCastsAndResults) {
     })");
 }
 
-TEST(WidenHalves, LeavesALookupAndAMatmulOfAGpu) {
+TEST(AssignPrecision, LeavesALookupAndAMatmulOfAGpu) {
   std::string program =
       "(%table: f16[9, 4], %i: i64[n], %w: f16[4, 4]) { return matmul(take(%table, %i), %w) }";
   expect_pass(widening_for("cuda"), program, program);

@@ -2,8 +2,8 @@
 // the rounded value is left to what needs a real 16-bit tensor: a result, a call, a branch or a user's
 // kernel.
 
-#include "ops/elementwise.h"
-#include "ops/indexing.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/indexing.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -64,7 +64,9 @@ class HalfWidener {
   bool computes_in_f32(const ir::OpCall& call, DType result) const {
     if (call.op->is_custom || ir::match<ops::Bitcast>(&call)) return false;
     // A GPU multiplies 16-bit matrices as they are.
-    if (target_.is_gpu() && call.op->fusion == ir::Fusion::Contraction) return false;
+    if (target_.is_gpu() && call.op->fusion == ir::Fusion::Contraction && !call.op->is_layer()) return false;
+    // What is written into a 16-bit tensor is rounded, and the rest of the tensor stays untouched.
+    if (call.op->updates_first_operand && only_moves(call) && !twins_.contains(call.args[0])) return false;
     if (std::ranges::any_of(call.args, [&](const ir::Expr& arg) { return twins_.contains(arg); }))
       return true;
     return is_half(result) && !only_moves(call) && !ir::match<ops::Cast>(&call);
@@ -80,7 +82,7 @@ class HalfWidener {
 
 }  // namespace
 
-ir::Module widen_halves(ir::Module module, const Target& target) {
+ir::Module assign_precision(ir::Module module, const Target& target) {
   for (auto& [name, function] : module.functions) {
     HalfWidener widener(target);
     function = map_blocks(function, [&](const ir::Let& body) { return widener.widen(body); });

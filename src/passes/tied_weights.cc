@@ -1,0 +1,64 @@
+#include "passes/tied_weights.h"
+
+#include <cstring>
+
+#include "kernels/cpu/packed_ops.h"
+#include "ops/arrange.h"
+#include "ops/core/indexing.h"
+#include "ops/core/layout.h"
+
+namespace ferrule::passes {
+namespace {
+
+/// Exporters often store the two uses apart, so they are compared by their contents.
+bool holds_table(const runtime::Tensor& other, bool is_transposed, const runtime::Tensor& table) {
+  int64_t rows = table.shape[0], columns = table.shape[1], bytes = byte_size(table.dtype);
+  if (other.dtype != table.dtype || other.shape != (is_transposed ? table.shape : Ints{columns, rows}))
+    return false;
+  if (is_transposed) return other.data == table.data || other.bytes() == table.bytes();
+  const char *ours = table.bytes().data(), *theirs = other.bytes().data();
+  constexpr int64_t rows_in_cache = 64;
+  for (int64_t first = 0; first < rows; first += rows_in_cache) {
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t i = first; i < std::min(first + rows_in_cache, rows); ++i) {
+        if (std::memcmp(ours + (i * columns + j) * bytes, theirs + (j * rows + i) * bytes, bytes) != 0)
+          return false;
+      }
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+void TiedWeights::add_packed(const Value& matrix, int64_t width) {
+  ops::Definition made(matrix);
+  bool is_transposed = made.as<ops::Transpose>().has_value();
+  const ir::Expr& source = is_transposed ? made[0].atom() : matrix.atom();
+  if (matrix.rank() == 2 && source.as<ir::Constant>() != nullptr)
+    packed_.push_back({source, is_transposed, width});
+}
+
+Value TiedWeights::look_up(const Site& site) const {
+  std::optional<ops::Take> take = ir::match<ops::Take>(&site.call);
+  const auto* table = take ? site.operands[0].atom().as<ir::Constant>() : nullptr;
+  if (table == nullptr || take->axis != 0 || table->value.shape.size() != 2 ||
+      site.builder.is_constant(site.operands[1].atom()))
+    return {};
+  auto tied = std::ranges::find_if(packed_, [&](const Packed& packed) {
+    return holds_table(packed.constant.get<ir::Constant>().value, packed.is_transposed, table->value);
+  });
+  if (tied == packed_.end()) return {};
+
+  Value source(site.builder, tied->constant);
+  Value panels = kernels::pack_panels(tied->is_transposed ? swap_axes(source, 0, 1) : source, tied->width, 1);
+  // This lookup checks the indices against the table's own length, which the last panel exceeds.
+  Value rows = call(*take, {ops::positions(site.builder, table->value.shape[0]), site.operands[1]});
+  rows = insert_axis(rows, rows.rank());
+  Value width = rows.scalar(ir::Dim(tied->width)), features = ops::positions(site.builder, panels.dim(1));
+  Value starts =
+      call("floordiv", {rows, width}) * width * rows.scalar(panels.dim(1)) + call("floormod", {rows, width});
+  return call(ops::Take{0}, {reshape(panels, {panels.count()}), starts + features * width});
+}
+
+}  // namespace ferrule::passes
