@@ -82,7 +82,7 @@ def compile(
         threads: How many threads a run uses. The default is every core that this process may use.
         cache: Whether to reuse an earlier compile from the user's cache folder, and to keep this one.
         winograd: Whether small convolutions may use Winograd's algorithm. It is faster, but it rounds a
-            little more, enlarges their weights, and spreads a NaN or infinity over a few pixels as NaN.
+            little more, and enlarges their weights.
         entry: Which function of a module to compile.
         inputs: Any tensors of a TensorFlow graph to feed. What leads only to them is left out.
         signature: Which signature of a SavedModel to compile.

@@ -2,7 +2,7 @@
 
 #include "import/control.h"
 #include "import/gather.h"
-#include "ops/order.h"
+#include "ops/core/order.h"
 
 namespace ferrule::import {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "import/sizes.h"
 #include "ops/arrange.h"
-#include "ops/indexing.h"
+#include "ops/core/indexing.h"
 
 namespace ferrule::import {
 

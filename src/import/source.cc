@@ -8,7 +8,7 @@
 #include "import/tensorflow/import.h"
 #include "ir/json.h"
 #include "ir/text.h"
-#include "runtime/artifact.h"
+#include "runtime/format/artifact.h"
 #include "support/placeholder.h"
 
 namespace ferrule::import {

@@ -4,7 +4,7 @@
 #include <map>
 #include <variant>
 
-#include "import/question.h"
+#include "import/specialisation.h"
 #include "ir/builder.h"
 #include "support/file.h"
 
@@ -46,7 +46,7 @@ struct ImportOptions {
   std::string entry = "main";        ///< Which function of a module to compile.
   std::vector<std::string> inputs;   ///< Any tensors of a TensorFlow graph; empty for its own inputs.
   std::string signature;             ///< Which one of a SavedModel; empty for its default.
-  Answers answers;
+  Specialisation specialisation;
 };
 
 /// What a signature says beyond the types of the entry point.
@@ -63,8 +63,8 @@ struct Imported {
   std::string entry = "main";
   PortNotes ports;
   /// If there is one, the entry point has only its parameters, its result type and the names of its results.
-  std::optional<Question> question;
-  /// With a question, all of it. The import that has the answer may come after the files have changed.
+  std::optional<InputDependence> dependence;
+  /// With a dependence, all of it. The specialised import may come after the files have changed.
   ExternalData external_data;
 };
 

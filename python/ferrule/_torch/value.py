@@ -43,6 +43,11 @@ class Value:
         atoms = [self.like(operand).atom for operand in (self, *others)]
         return Value(self.builder, self.builder.call(op, atoms, attrs))
 
+    def call_for_several(self, op: str, *others: Value, **attrs: Any) -> list[Value]:
+        """For an operator that gives a tuple."""
+        results: Any = self.builder.call(op, [x.atom for x in (self, *others)], attrs)
+        return [Value(self.builder, atom) for atom in results.items]
+
     def like(self, operand: Operand) -> Value:
         return operand if isinstance(operand, Value) else scalar(self.builder, operand, self.dtype)
 

@@ -3,9 +3,9 @@
 #include <array>
 #include <cmath>
 
-#include "ops/elementwise.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/indexing.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
 
 namespace ferrule::import::onnx {
 

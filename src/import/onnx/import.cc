@@ -49,10 +49,10 @@ Imported import_graph(const Source& source, const ModelProto& model, GraphProto 
   try {
     return ports.finish(
         GraphWriter(source, catalog, builder, ports, tensors).write(graph, model.opsets, ports.inputs()));
-  } catch (const Question& question) {
-    Imported asking = ports.ask(question);
-    asking.external_data = tensors.read_all_files(model);
-    return asking;
+  } catch (const InputDependence& dependence) {
+    Imported unsettled = ports.needing(dependence);
+    unsettled.external_data = tensors.read_all_files(model);
+    return unsettled;
   }
 } catch (Error& error) {
   throw error.at({source.path.empty() ? "" : source.name(), ""});

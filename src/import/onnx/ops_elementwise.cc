@@ -2,9 +2,9 @@
 
 #include "import/onnx/activation.h"
 #include "import/onnx/converters.h"
-#include "ops/elementwise.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/integer_checks.h"
 #include "ops/formulas.h"
-#include "ops/integer_checks.h"
 
 namespace ferrule::import::onnx {
 namespace {

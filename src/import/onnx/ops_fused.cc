@@ -4,6 +4,7 @@
 #include "import/onnx/activation.h"
 #include "import/onnx/converters.h"
 #include "ops/formulas.h"
+#include "ops/nn/norms.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -28,10 +29,8 @@ Value split_gelu(Node& n) {
 /// The norm over the last axis, whose scale is input `scale`.
 Value normalize_features(Node& n, const Value& x, size_t scale, bool is_centred) {
   n.require_rank(x, 1);
-  double epsilon = n.float_attr("epsilon", 1e-12);
-  if (is_centred)
-    return n.plus_input(standardize(x, {x.rank() - 1}, epsilon).values * n.input(scale), scale + 1);
-  return cast(x.dtype(), widened(x) * inverse_rms(x, {x.rank() - 1}, epsilon)) * n.input(scale);
+  Value y = call(ops::Standardize{{-1}, n.float_attr("epsilon", 1e-12), is_centred}, {x}) * n.input(scale);
+  return is_centred ? n.plus_input(y, scale + 1) : y;
 }
 
 auto skip_norm(bool is_centred) {

@@ -4,48 +4,49 @@
 #include "import/gather.h"
 #include "import/onnx/converters.h"
 #include "import/onnx/heads.h"
+#include "ops/core/indexing.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
-#include "ops/reduce.h"
 
 namespace ferrule::import::onnx {
 namespace {
 
-Value key_numbers(const Value& scores) { return ops::positions(scores.builder(), scores.dim(3), 3, 4); }
-Value query_numbers(const Value& scores) { return ops::positions(scores.builder(), scores.dim(2), 2, 4); }
+using AttentionOperands = ops::Attention::Operands<Value>;
+
+Value key_numbers(const Value& k) { return ops::positions(k.builder(), k.dim(2), 3, 4); }
 
 /// Which keys may be seen, by a mask of flags, or by a vector of where each row ends and perhaps where it
 /// starts.
-Value unpadded_keys(Node& n, const Value& mask, const Value& scores) {
+Value unpadded_keys(Node& n, const Value& mask, const Value& k) {
   n.require_rank(mask, 1, 3);
   if (mask.rank() == 3) return 0 < insert_axis(mask, 1);
   if (mask.rank() == 2) return 0 < reshape(mask, {mask.dim(0), 1, 1, mask.dim(1)});
-  const Dim& batch = scores.dim(0);
+  const Dim& batch = k.dim(0);
   n.builder().require(
       eq(mask.count(), batch) || eq(mask.count(), batch * 2),
       fmt::format("{}: a mask with one axis must hold one or two numbers for each row", n.op_type()));
   Values bounds = cut(pad_axis(cast(DType::I64, mask), 0, 0, batch * 2 - mask.count()), 0, {batch, batch});
-  return (along_axis(bounds[1], 0, 4) <= key_numbers(scores)) &
-         (key_numbers(scores) < along_axis(bounds[0], 0, 4));
+  return (along_axis(bounds[1], 0, 4) <= key_numbers(k)) & (key_numbers(k) < along_axis(bounds[0], 0, 4));
 }
 
 /// The keys and the values start with those of the past. `mask` and `bias` are the numbers of inputs.
 Value attend(Node& n, const Values& qkv, const Dim& past_length, size_t mask, size_t bias) {
-  Value scores = attention_scores(qkv[0], qkv[1], n.float_attr("scale", 0));
+  AttentionOperands x{qkv[0], qkv[1], qkv[2]};
   double penalty = n.float_attr("mask_filter_value", -10000);
-  if (n.has_input(mask))
-    scores =
-        scores + where(unpadded_keys(n, n.input(mask), scores), scores.scalar(0.0), scores.scalar(penalty));
+  auto number = [&](double value) { return n.scalar(arith::real(DType::F32, value)); };
+  if (n.has_input(mask)) x.mask = where(unpadded_keys(n, n.input(mask), x.k), number(0), number(penalty));
   if (n.flag("unidirectional")) {
-    // The last query sees every key, even if there are more keys than queries. Later keys get a finite score,
-    // so a row whose own keys are all masked is not NaN.
-    Value queries = query_numbers(scores);
-    Value is_seen = (key_numbers(scores) <= queries + n.scalar(past_length)) |
-                    equal(queries, n.scalar(scores.dim(2) - 1));
-    scores = where(is_seen, scores, scores.scalar(-ops::largest_finite(scores.dtype())));
+    // The last query sees every key, even if there are more keys than queries.
+    Value queries = query_numbers(x.q);
+    x.end = where(equal(queries, n.scalar(x.q.dim(2) - 1)), n.scalar(x.k.dim(2)),
+                  queries + n.scalar(past_length + 1));
+    // Later keys get the lowest finite score. That counts only if a query's own keys may all be as low.
+    if (x.mask && penalty < -1e30) {
+      x.mask = where(key_numbers(x.k) < *x.end, *x.mask, number(-ops::largest_finite(DType::F32)));
+      x.end.reset();
+    }
   }
-  if (n.has_input(bias)) scores = scores + widened(n.input(bias));
-  return merge_heads(cast(qkv[0].dtype(), multiply_heads(call(ops::Softmax{3}, {scores}), qkv[2])));
+  if (n.has_input(bias)) x.mask = x.mask ? *x.mask + cast(DType::F32, n.input(bias)) : n.input(bias);
+  return merge_heads(scaled_attention(n)(x));
 }
 
 /// Without weights, the input is taken as already projected.
@@ -149,26 +150,21 @@ Items group_query_attention(Node& n) {
   Value used = start_of(qkv[1]), k = extend_cache(n.optional_input(3), qkv[1], used, capacity),
         v = extend_cache(n.optional_input(4), qkv[2], used, capacity);
 
-  Value scores = soft_cap(attention_scores(qkv[0], k, n.float_attr("scale", 0)), n.float_attr("softcap", 0));
-  Value bias = scores.scalar(0.0), forbidden = scores.scalar(-HUGE_VAL);
-  if (n.has_input(10)) {
-    bias = widened(pad_axis(require_axes(n.input(10), 4), 3, 0, capacity - n.input(10).dim(3)));
-    scores = scores + bias;
+  AttentionOperands x{
+      .q = qkv[0], .k = k, .v = v, .end = n.flag("causal", true) ? minimum(lengths, positions + 1) : lengths};
+
+  if (n.has_input(10)) x.mask = pad_axis(require_axes(n.input(10), 4), 3, 0, capacity - n.input(10).dim(3));
+  if (n.int_attr("smooth_softmax", 0) == 1 || n.has_input(11))
+    x.sinks = n.has_input(11) ? along_axis(n.input(11), 1, 4) : k.scalar(0.0);
+  ops::Attention op = scaled_attention(n);
+  op.soft_cap = n.float_attr("softcap", 0);
+  op.zero_if_unseen = true;
+  if (int64_t window = n.int_attr("local_window_size", -1); window >= 0) {
+    // With these options, ONNX Runtime gives a padding token the window of the last real one.
+    bool stops_at_padding = x.sinks || op.soft_cap > 0;
+    x.begin = (stops_at_padding ? minimum(positions, lengths - 1) : positions) - n.scalar(window - 1);
   }
-  Value is_seen = key_numbers(scores) < lengths;
-  if (n.flag("causal", true)) is_seen = is_seen & (key_numbers(scores) <= positions);
-  int64_t window = n.int_attr("local_window_size", -1);
-  if (window >= 0) is_seen = is_seen & (positions - n.scalar(window) < key_numbers(scores));
-  scores = where(is_seen, scores, forbidden);
-  // A sink is one more key, whose value is zero.
-  if (n.int_attr("smooth_softmax", 0) == 1 || n.has_input(11)) {
-    Value sink = n.has_input(11) ? along_axis(widened(n.input(11)), 1, 4) : scores.scalar(0.0);
-    scores = concatenate({scores, broadcast(sink, with_entry(scores.shape(), 3, 1))}, 3);
-  }
-  Value weights = slice_axis(call(ops::Softmax{3}, {scores}), 3, 0, capacity);
-  Value y = multiply_heads(weights, count == 1 ? v : without_padding(v, lengths));
-  if (window >= 0 || n.has_input(10)) y = zero_if_fully_masked(y, where(is_seen, bias, forbidden));
-  return {merge_heads(cast(v.dtype(), y)), k, v};
+  return {merge_heads(op(x)), k, v};
 }
 
 }  // namespace

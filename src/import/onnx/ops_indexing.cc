@@ -1,8 +1,8 @@
 #include "import/gather.h"
 #include "import/onnx/converters.h"
+#include "ops/core/indexing.h"
+#include "ops/core/layout.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
-#include "ops/layout.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -81,12 +81,16 @@ Value write_cache(Node& n) {
   Value cache = n.input(0), update = n.input(1);
   int64_t axis = resolve_axis(n.int_attr("axis", -2), cache.rank());
   n.require_rank(update, cache.rank(), cache.rank());
-  Value places = ops::positions(n.builder(), update.dim(axis), axis, cache.rank());
-  if (n.has_input(2)) places = places + along_axis(n.input(2), 0, cache.rank());
+  if (axis == 0) throw n.error("axis 0 is that of the batch");
+  Dims written = {update.dim(0), update.dim(axis), 1};
+  Value places = ops::positions(n.builder(), written[1], 1, 3);
+  if (n.has_input(2)) places = places + along_axis(n.input(2), 0, 3);
   if (n.choice("mode", {"linear", "circular"}) == "circular")
     places = floor_mod(places, n.scalar(cache.dim(axis)));
-  return call(ops::ScatterNd{},
-              {cache, coordinates_along(broadcast(strict(places), update.shape()), axis), update});
+  Value coordinates = concatenate(
+      {broadcast(ops::positions(n.builder(), written[0], 0, 3), written), broadcast(strict(places), written)},
+      2);
+  return call(ops::ScatterNd{"", {0, axis}}, {cache, coordinates, move_axis(update, axis, 1)});
 }
 
 }  // namespace

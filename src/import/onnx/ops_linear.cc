@@ -1,9 +1,9 @@
 #include "import/control.h"
 #include "import/gather.h"
 #include "import/onnx/converters.h"
+#include "ops/core/indexing.h"
 #include "ops/einsum.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
 
 namespace ferrule::import::onnx {
 namespace {

@@ -1,7 +1,7 @@
 #include "import/gather.h"
 #include "import/onnx/converters.h"
+#include "ops/core/indexing.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
 
 namespace ferrule::import::onnx {
 namespace {

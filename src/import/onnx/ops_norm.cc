@@ -1,16 +1,14 @@
-// Norms are written out in reductions and arithmetic, as older exporters write them too. Fusion makes one
-// kernel of either.
-
 #include "import/onnx/converters.h"
+#include "ops/core/layout.h"
 #include "ops/formulas.h"
-#include "ops/layout.h"
+#include "ops/nn/norms.h"
 
 namespace ferrule::import::onnx {
 namespace {
 
-ops::Standardized standardize(Node& n, const Value& input, const Ints& axes) {
+ops::Standardize standardizing(Node& n, Ints axes, bool centres = true) {
   n.ignore("stash_type");  // The statistics are never narrower than f32.
-  return standardize(input, axes, n.float_attr("epsilon", 1e-5));
+  return {std::move(axes), n.float_attr("epsilon", 1e-5), centres};
 }
 
 Ints trailing_axes(Node& n) {
@@ -29,62 +27,49 @@ Items batch_norm(Node& n) {
   double momentum = n.float_attr("momentum", 0.9);
   if (!n.flag("spatial", true)) throw n.unsupported("spatial = 0");
   n.require_rank(n.input(0), 1);
-  Value x = widened(n.input(0));
-  auto parameter = [&](size_t i) { return cast(x.dtype(), per_channel(n, i)); };
-  Value average = parameter(3), variance = parameter(4);
-  bool is_training = n.flag("training_mode", n.wants_output(1));
-  if (is_training) {
-    Ints axes = concat({0}, iota(2, x.rank()));
-    average = mean(x, axes);
-    variance = mean((x - average) * (x - average), axes);
+  Value x = n.input(0);
+  auto vector = [&](const Value& given) { return reshape(given, {x.rank() > 1 ? x.dim(1) : 1}); };
+  Values parameters = map(iota(1, 5), [&](int64_t i) { return vector(n.input(i)); });
+  Items results(1);
+  if (n.flag("training_mode", n.wants_output(1))) {
+    ops::Moments own = standardizing(n, concat({0}, iota(2, x.rank()))).moments(x);
+    for (auto [i, current] : {std::pair(3, own.mean), std::pair(4, own.variance)}) {
+      Value running = cast(current.dtype(), n.input(i)) * momentum +
+                      reshape(current, n.input(i).shape()) * (1 - momentum);
+      results.emplace_back(cast(n.input(i).dtype(), running));
+      parameters[i - 1] = vector(current);
+    }
   }
-  Value scale = parameter(1) / call("sqrt", {variance + n.float_attr("epsilon", 1e-5)});
-  if (!is_training) return {cast(n.input(0).dtype(), x * scale + (parameter(2) - average * scale))};
-  auto running = [&](size_t i, const Value& current) {
-    return cast(n.input(i).dtype(),
-                reshape(parameter(i) * momentum + current * (1 - momentum), n.input(i).shape()));
-  };
-  return {cast(n.input(0).dtype(), (x - average) * scale + parameter(2)), running(3, average),
-          running(4, variance)};
+  Value by_channel = x.rank() > 1 ? x : insert_axis(x, 1);
+  Value y = call(ops::BatchNorm{1, n.float_attr("epsilon", 1e-5)}, concat({by_channel}, parameters));
+  results[0] = reshape(y, x.shape());
+  return results;
 }
 
 Items layer_norm(Node& n) {
-  auto [y, average, inverse] = standardize(n, n.input(0), trailing_axes(n));
-  return {n.plus_input(y * n.input(1), 2), cast(DType::F32, average), cast(DType::F32, inverse)};
+  ops::Standardize norm = standardizing(n, trailing_axes(n));
+  Value y = n.plus_input(call(norm, {n.input(0)}) * n.input(1), 2);
+  if (!n.wants_output(1) && !n.wants_output(2)) return {y};
+  ops::Moments found = norm.moments(n.input(0));
+  return {y, cast(DType::F32, found.mean), cast(DType::F32, found.inverse_deviation(norm.epsilon))};
 }
 
 Items rms_norm(Node& n) {
-  n.ignore("stash_type");
-  Value x = widened(n.input(0));
-  Value inverse = inverse_rms(x, trailing_axes(n), n.float_attr("epsilon", 1e-5));
-  return {cast(n.input(1).dtype(), x * inverse) * n.input(1), cast(DType::F32, inverse)};
+  ops::Standardize norm = standardizing(n, trailing_axes(n), /*centres=*/false);
+  Value y = cast(n.input(1).dtype(), call(norm, {n.input(0)})) * n.input(1);
+  if (!n.wants_output(1)) return {y};
+  return {y, cast(DType::F32, norm.moments(n.input(0)).inverse_deviation(norm.epsilon))};
 }
 
-/// One value for each group, repeated for each of the `channels` along axis 1.
-Value for_each_channel(const Value& by_group, const Dim& channels, int64_t rank) {
-  Dim batch = by_group.dim(0), groups = by_group.dim(1);
-  return reshape(broadcast(by_group, {batch, groups, channels / groups}),
-                 concat({batch, channels}, Dims(rank - 2, 1)));
-}
-
-/// Averages each channel first and each group after. The large tensor is never reshaped, so it can stay
-/// channels-last. The scale and bias are for each group, or for each channel.
-Value normalize_groups(Node& n, const Value& input, const Dim& groups) {
+/// The scale and bias are for each group, or for each channel.
+Value normalize_groups(Node& n, const Value& x, const Dim& groups) {
   n.ignore("stash_type");
-  Value x = widened(input);
-  auto group_mean = [&](const Value& v) {
-    Value by_channel = reshape(mean(v, iota(2, x.rank())), {x.dim(0), groups, x.dim(1) / groups});
-    return for_each_channel(mean(by_channel, {2}), x.dim(1), x.rank());
-  };
   auto parameter = [&](size_t i) {
     if (n.input(i).count() != x.dim(1))
       return for_each_channel(reshape(n.input(i), {1, groups, 1}), x.dim(1), x.rank());
     return along_axis(n.input(i), 1, x.rank());
   };
-  Value average = group_mean(x);
-  Value inverse =
-      1 / call("sqrt", {group_mean((x - average) * (x - average)) + n.float_attr("epsilon", 1e-5)});
-  return cast(input.dtype(), (x - average) * inverse) * parameter(1) + parameter(2);
+  return call(ops::GroupNorm{{groups}, n.float_attr("epsilon", 1e-5)}, {x}) * parameter(1) + parameter(2);
 }
 
 Value instance_norm(Node& n) {
@@ -98,7 +83,7 @@ Value instance_norm(Node& n) {
       return reshape(normalize_groups(n, whole, x.dim(1)), x.shape());
     }
   }
-  return standardize(n, x, iota(2, x.rank())).values * per_channel(n, 1) + per_channel(n, 2);
+  return call(standardizing(n, iota(2, x.rank())), {x}) * per_channel(n, 1) + per_channel(n, 2);
 }
 
 Value group_norm(Node& n) {

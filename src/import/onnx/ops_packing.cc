@@ -1,6 +1,5 @@
 #include <bit>
 #include "import/onnx/converters.h"
-#include "import/onnx/packing.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -9,6 +8,14 @@ Value place_values(ir::Builder& builder, int64_t radix, int64_t count) {
   Dim place = 1;
   Dims places = map(iota(0, count), [&](int64_t i) { return i == 0 ? place : place = place->value * radix; });
   return {builder, builder.values(DType::I64, {count}, places)};
+}
+
+/// Splits each element along the last axis into `count` digits, the least first.
+Value split_digits(const Value& x, int64_t radix, int64_t count) {
+  if (count == 1) return x;
+  Value places = cast(x.dtype(), place_values(x.builder(), radix, count));
+  Value shifted = call("floordiv", {insert_axis(require_integer(x), x.rank()), places});
+  return merge_axes(call("floormod", {shifted, x.scalar(Dim(radix))}), x.rank() - 1, x.rank() + 1);
 }
 
 /// Undoes `split_digits`, in i64. The last number is filled up with zeros.
@@ -59,13 +66,6 @@ Value unpack(Node& n) {
 }
 
 }  // namespace
-
-Value split_digits(const Value& x, int64_t radix, int64_t count) {
-  if (count == 1) return x;
-  Value places = cast(x.dtype(), place_values(x.builder(), radix, count));
-  Value shifted = call("floordiv", {insert_axis(require_integer(x), x.rank()), places});
-  return merge_axes(call("floormod", {shifted, x.scalar(Dim(radix))}), x.rank() - 1, x.rank() + 1);
-}
 
 Converters packing_converters() { return {{"Pack", 29, pack}, {"Unpack", 29, unpack}}; }
 

@@ -1,56 +1,72 @@
 #include "import/gather.h"
 #include "import/onnx/converters.h"
-#include "import/onnx/packing.h"
 #include "ops/formulas.h"
+#include "ops/nn/linear.h"
+#include "ops/quant/decode.h"
+#include "ops/quant/quantize.h"
 
 namespace ferrule::import::onnx {
 namespace {
 
-/// A scale or a zero point, ready to broadcast: one for the tensor, for each place on `axis`, or for each
-/// block of them.
-Value spread(const Value& parameter, const Value& x, int64_t axis, int64_t block = 0) {
+/// A scale or a zero point, laid along `axis` of `x` if it is a vector with one for each place there.
+Value laid_out(const Value& parameter, const Value& x, int64_t axis, int64_t block = 0) {
+  if (!parameter) return {};
   if (parameter.count() == 1) return reshape(parameter, {});
-  if (parameter.rank() > 1 && block == 0) return parameter;
-  axis = resolve_axis(axis, x.rank());
-  if (block == 0) return along_axis(parameter, axis, x.rank());
-  Value places = ops::positions(x.builder(), x.dim(axis));
-  return gather(with_rank(parameter, x.rank()), call("floordiv", {places, places.scalar(Dim(block))}), axis);
+  return parameter.rank() > 1 || block > 0 ? parameter : along_axis(parameter, axis, x.rank());
 }
 
-/// Input `i` less its zero point, which is input `zero`: an i32, or an f32 for a narrow float.
-Value centred(Node& n, size_t i, size_t zero, int64_t axis = 0, int64_t block = 0) {
-  auto wide = [&](size_t k) {
-    return cast(ElementType::of(n.item(i)).is_float() ? DType::F32 : DType::I32, decoded(n.item(k)));
-  };
-  return n.has_input(zero) ? wide(i) - spread(wide(zero), wide(i), axis, block) : wide(i);
+/// Null if there is no such input.
+Value numbers_of(Node& n, size_t i) { return n.has_input(i) ? decoded(n.item(i)) : Value(); }
+
+/// Input `i` less its zero point, which is input `zero`.
+Value centred(Node& n, size_t i, size_t zero, int64_t axis = 0) {
+  Value levels = decoded(n.item(i));
+  return ops::centred(levels, laid_out(numbers_of(n, zero), levels, axis));
 }
 
-Value scale_of(Node& n, size_t i) { return widened(decoded(n.item(i))); }
+/// The scales of integer products are multiplied together, for which 16 bits are too few.
+Value scale_of(Node& n, size_t i) { return cast(DType::F32, decoded(n.item(i))); }
 
-Value scaled(const Value& x, const Value& scale, int64_t axis = 0, int64_t block = 0) {
-  return cast(scale.dtype(), x) * spread(scale, x, axis, block);
+Value scaled(const Value& sums, const Value& scale, int64_t axis = 0) {
+  return ops::Dequantize()(sums, laid_out(scale, sums, axis), {});
 }
+
+int64_t bits_of(const ElementType& type) { return type.is_float() || type.bits() >= 8 ? 0 : type.bits(); }
 
 /// The real values of input `i`, which its scale and its zero point follow.
-Value real_input(Node& n, size_t i) { return scaled(centred(n, i, i + 2), scale_of(n, i + 1)); }
+Value real_input(Node& n, size_t i, int64_t axis = 0, int64_t block = 0) {
+  Value levels = decoded(n.item(i));
+  ops::Dequantize op{{bits_of(ElementType::of(n.item(i))), block > 0 ? axis : 0, block}};
+  return op(levels, laid_out(decoded(n.item(i + 1)), levels, axis, block),
+            laid_out(numbers_of(n, i + 2), levels, axis, block));
+}
 
-/// Rounds a number of steps to even, and saturates. `zero` may be null.
-Item to_levels(const Value& steps, const Value& zero, const ElementType& type, bool saturates = true) {
-  Value x = type.is_float() ? steps : call("round", {widened(steps)});
-  if (zero) x = x + cast(x.dtype(), zero);
-  if (type.is_float()) return type.convert(x, {saturates});
-  return type.convert(minimum(maximum(x, type.range().first), type.range().second));
+/// `zero` may be null.
+Item to_levels(const Value& x, const Value& scale, const Value& zero, const ElementType& type,
+               ops::Quantization how = {}, bool saturates = true) {
+  if (type.is_float()) {
+    Value steps = cast(DType::F32, x) / how.spread(cast(DType::F32, scale), x);
+    return type.convert(zero ? steps + how.spread(cast(DType::F32, zero), x) : steps, {saturates});
+  }
+  how.bits = bits_of(type);
+  return type.convert(ops::Quantize{how, how.bits > 0 && type.range().first < 0 ? DType::I8 : type.storage()}(
+      x, scale, zero));
 }
 
 /// By the zero point that is input `zero`. Without one, the type is that of input `like`.
-Item to_output_levels(Node& n, const Value& steps, size_t zero, size_t like) {
-  if (!n.has_input(zero)) return to_levels(steps, {}, ElementType::of(n.item(like)));
-  return to_levels(steps, reshape(decoded(n.item(zero)), {}), ElementType::of(n.item(zero)));
+Item to_output_levels(Node& n, const Value& y, const Value& scale, size_t zero, size_t like) {
+  return to_levels(y, scale, n.has_input(zero) ? reshape(decoded(n.item(zero)), {}) : Value(),
+                   ElementType::of(n.item(n.has_input(zero) ? zero : like)));
+}
+
+/// The same, for numbers that the output's scale has already divided.
+Item steps_to_levels(Node& n, const Value& steps, size_t zero) {
+  return to_output_levels(n, steps, steps.scalar(1.0), zero, 0);
 }
 
 /// By the scale that is input `scale`, and the zero point after it.
 Item quantized_result(Node& n, const Value& y, size_t scale, size_t like = 0) {
-  return to_output_levels(n, y / reshape(scale_of(n, scale), {}), scale + 1, like);
+  return to_output_levels(n, y, reshape(decoded(n.item(scale)), {}), scale + 1, like);
 }
 
 int64_t block_of(Node& n) { return n.int_attr("block_size", 0) == 0 ? 0 : n.count_attr("block_size"); }
@@ -62,27 +78,21 @@ Item quantize_linear(Node& n) {
                      : declared != 0 ? ElementType::numbered(declared)
                                      : DType::U8;
   Value x = n.input(0), scale = decoded(n.item(1));
-  DType dtype = precision != 0                                          ? dtype_of(precision)
-                : is_float(scale.dtype()) && scale.dtype() == x.dtype() ? x.dtype()
-                                                                        : DType::F32;
-  return to_levels(cast(dtype, x) / spread(cast(dtype, scale), x, axis, block),
-                   n.has_input(2) ? spread(decoded(n.item(2)), x, axis, block) : Value(), type,
-                   n.flag("saturate", true));
+  if (precision != 0 || !is_float(scale.dtype()))
+    scale = cast(precision != 0 ? dtype_of(precision) : DType::F32, scale);
+  return to_levels(x, laid_out(scale, x, axis, block), laid_out(numbers_of(n, 2), x, axis, block), type,
+                   {0, block > 0 ? axis : 0, block}, n.flag("saturate", true));
 }
 
 Value dequantize_linear(Node& n) {
-  int64_t axis = n.int_attr("axis", 1), block = block_of(n), declared = n.int_attr("output_dtype", 0);
-  return cast(declared != 0 ? dtype_of(declared) : decoded(n.item(1)).dtype(),
-              scaled(centred(n, 0, 2, axis, block), scale_of(n, 1), axis, block));
+  Value y = real_input(n, 0, n.int_attr("axis", 1), block_of(n));
+  int64_t declared = n.int_attr("output_dtype", 0);
+  return declared != 0 ? cast(dtype_of(declared), y) : y;
 }
 
-/// The u8 levels, the scale and the zero point that cover `x` and 0.
-Items quantize_to_fit(const Value& x) {
-  auto extreme = [&](const char* op) { return reshape(reduce(op, x, iota(0, x.rank())), {}); };
-  Value low = minimum(extreme("min"), 0), high = maximum(extreme("max"), 0);
-  Value scale = where(equal(low, high), x.scalar(1.0), (high - low) / 255);
-  Item zero = to_levels(-low / scale, {}, DType::U8);
-  return {to_levels(x / scale, zero.tensor(), DType::U8), scale, zero};
+Items quantize_dynamically(Node& n) {
+  auto [levels, scale, zero] = quantize_to_fit(n.input(0));
+  return {levels, scale, zero};
 }
 
 /// Exact for integers.
@@ -93,15 +103,15 @@ Value centred_product(Node& n, size_t a, size_t a_zero, size_t b, size_t b_zero)
 Item quantized_matmul(Node& n) {
   Value sums = centred_product(n, 0, 2, 3, 5);
   Value scale =
-      spread(scale_of(n, 1), sums, -2) * spread(scale_of(n, 4), sums, -1) / reshape(scale_of(n, 6), {});
-  return to_output_levels(n, cast(scale.dtype(), sums) * scale, 7, 0);
+      laid_out(scale_of(n, 1), sums, -2) * laid_out(scale_of(n, 4), sums, -1) / reshape(scale_of(n, 6), {});
+  return steps_to_levels(n, ops::Dequantize()(sums, scale, {}), 7);
 }
 
 Item quantized_conv(Node& n) {
   Value sums =
       n.convert_as("Conv", {centred(n, 0, 2), centred(n, 3, 5), n.has_input(8) ? n.item(8) : Item()})[0]
           .tensor();
-  return to_output_levels(n, scaled(sums, scale_of(n, 1) * scale_of(n, 4) / scale_of(n, 6), 1), 7, 0);
+  return steps_to_levels(n, scaled(sums, scale_of(n, 1) * scale_of(n, 4) / scale_of(n, 6), 1), 7);
 }
 
 Item quantized_gemm(Node& n) {
@@ -114,7 +124,7 @@ Item quantized_gemm(Node& n) {
   sums = n.plus_input(sums, 6);
   Value scale = scale_of(n, 1) * scale_of(n, 4) * n.float_attr("alpha", 1);
   if (!n.has_input(7)) return scaled(sums, scale, 1);
-  return to_output_levels(n, scaled(sums, scale / scale_of(n, 7), 1), 8, 0);
+  return steps_to_levels(n, scaled(sums, scale / scale_of(n, 7), 1), 8);
 }
 
 Value matmul_to_float(Node& n) {
@@ -123,17 +133,10 @@ Value matmul_to_float(Node& n) {
 }
 
 Items matmul_quantizing_input(Node& n) {
-  Items a = quantize_to_fit(n.input(0)), rest = n.items();
+  Items a = quantize_dynamically(n), rest = n.items();
   rest.resize(5);
   return n.convert_as("com.microsoft.MatMulIntegerToFloat",
                       {a[0], rest[1], a[1], rest[2], a[2], rest[3], rest[4]});
-}
-
-/// Of `bits` each, from the bytes along the last axis.
-Value unpack_levels(const Value& bytes, int64_t bits) {
-  if (bits != 2 && bits != 4 && bits != 8)
-    throw Error(ErrorKind::Unsupported, "weights of {} bits are not supported", bits);
-  return split_digits(bytes, int64_t{1} << bits, 8 / bits);
 }
 
 Value matmul_with_blocks(Node& n) {
@@ -142,13 +145,13 @@ Value matmul_with_blocks(Node& n) {
   int64_t depth = n.count_attr("K"), columns = n.count_attr("N"), bits = n.count_attr("bits", 4),
           block = n.count_attr("block_size");
   auto by_column = [&](size_t i) { return reshape(n.input(i), {columns, n.input(i).count() / columns}); };
-  Value scales = widened(by_column(2)), levels = slice_axis(unpack_levels(by_column(1), bits), 1, 0, depth);
-  Value zeros = !n.has_input(3)                ? scales.scalar(Dim(1 << (bits - 1)))
+  Dim blocks = ceil_div(depth, block);
+  Value levels = slice_axis(unpack_bytes(by_column(1), bits), 1, 0, depth);
+  Value zeros = !n.has_input(3)                ? levels.scalar(Dim(1 << (bits - 1)))
                 : is_float(n.input(3).dtype()) ? by_column(3)
-                                               : unpack_levels(by_column(3), bits);
-  Value weights = scaled(cast(scales.dtype(), levels) - spread(cast(scales.dtype(), zeros), levels, 1, block),
-                         scales, 1, block);
-  return n.plus_input(multiply_matrices(n.input(0), swap_axes(cast(n.input(0).dtype(), weights), 0, 1)), 5);
+                                               : slice_axis(unpack_bytes(by_column(3), bits), 1, 0, blocks);
+  Value weights = ops::Dequantize{{bits, 1, block}}(levels, by_column(2), zeros);
+  return n.plus_input(call(ops::Linear(), {n.input(0), cast(n.input(0).dtype(), weights)}), 5);
 }
 
 Value gather_from_blocks(Node& n) {
@@ -160,17 +163,12 @@ Value gather_from_blocks(Node& n) {
   Value indices = cast(DType::I64, n.input(1)), size = n.scalar(stored(n.item(0)).dim(axis));
   Value is_inside = (-size <= indices) & (indices < size);
   indices = where(is_inside, floor_mod(indices, size), n.scalar(0));
-  auto rows = [&](size_t i) { return gather(stored(n.item(i)), indices, axis); };
   bool is_packed = n.item(0).as<Encoded>() == nullptr;
-  auto levels = [&](size_t i) {
-    return cast(DType::F32,
-                is_packed ? unpack_levels(rows(i), bits) : decoded(ElementType::of(n.item(i)).hold(rows(i))));
-  };
-  if (blocked > axis) blocked += indices.rank() - 1;
-  Value x = levels(0);
-  x = x - (n.has_input(3) ? spread(levels(3), x, blocked, block)
-                          : x.scalar(Dim(is_packed ? 1 << (bits - 1) : 0)));
-  x = cast(n.input(2).dtype(), scaled(x, widened(rows(2)), blocked, block));
+  auto levels = [&](size_t i) { return is_packed ? unpack_bytes(n.input(i), bits) : decoded(n.item(i)); };
+  Value table = levels(0), scales = n.input(2), zeros = table.scalar(Dim(is_packed ? 1 << (bits - 1) : 0));
+  if (n.has_input(3)) zeros = slice_axis(levels(3), rank - 1, 0, scales.dim(-1));
+  ops::Dequantize op{{is_packed ? bits : bits_of(ElementType::of(n.item(0))), blocked, block}};
+  Value x = gather(op(table, scales, zeros), indices, axis);
   return where(reshape(is_inside, concat(indices.shape(), Dims(rank - 1 - axis, 1))), x, x.scalar(0.0));
 }
 
@@ -213,9 +211,9 @@ Items quantized_lstm(Node& n) {
     n.require_rank(n.input(i), 3, 3);
     auto parameter = [&](size_t k) {
       Value given = require_axes(n.input(k), 1);
-      return cast(DType::F32, reshape(given, {given.dim(0), 1, given.count() / given.dim(0)}));
+      return reshape(given, {given.dim(0), 1, given.count() / given.dim(0)});
     };
-    return swap_axes((cast(DType::F32, n.input(i)) - parameter(scale + 1)) * parameter(scale), 1, 2);
+    return swap_axes(ops::Dequantize()(n.input(i), parameter(scale), parameter(scale + 1)), 1, 2);
   };
   Item input_weights = weights(1, 8), hidden_weights = weights(2, 10);
   return n.convert_as("LSTM", concat({n.item(0), input_weights, hidden_weights}, sublist(n.items(), 3, 8)));
@@ -227,7 +225,7 @@ Converters quantized_converters() {
   return {
       {"ConvInteger", 10, [](Node& n) { return n.convert_as("Conv", {centred(n, 0, 2), centred(n, 1, 3)}); }},
       {"DequantizeLinear", 10, dequantize_linear},
-      {"DynamicQuantizeLinear", 11, [](Node& n) { return quantize_to_fit(n.input(0)); }},
+      {"DynamicQuantizeLinear", 11, quantize_dynamically},
       {"MatMulInteger", 10, [](Node& n) { return centred_product(n, 0, 2, 1, 3); }},
       {"QLinearConv", 10, quantized_conv},
       {"QLinearMatMul", 10, quantized_matmul},

@@ -5,6 +5,8 @@
 #include "import/gather.h"
 #include "import/onnx/activation.h"
 #include "ops/formulas.h"
+#include "ops/nn/recurrent.h"
+#include "ops/quant/quantize.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -19,8 +21,10 @@ struct Direction {
   std::vector<Activation> activations;
   std::optional<double> limit;
 
-  Value activate(size_t i, const Value& x) const {
-    return activations[i](limit ? minimum(maximum(x, -*limit), *limit) : x);
+  ops::Activate activation(size_t i) const {
+    return [this, i](const Value& x) {
+      return activations[i](limit ? minimum(maximum(x, -*limit), *limit) : x);
+    };
   }
   /// The hidden state's share of `count` gates, from gate `first` on.
   Value recur(const Value& hidden, int64_t first, int64_t count) const {
@@ -54,8 +58,9 @@ std::vector<Activation> activations_of(Node& n, const Names& defaults, int64_t d
 /// Whether the node rounds its whole input to 8 bits, and each hidden state too.
 bool quantizes(const Node& n) { return n.op_type() == "DynamicQuantizeLSTM"; }
 
-Value rounded_to_bytes(Node& n, const Value& x) {
-  return n.convert_as("DequantizeLinear", n.convert_as("DynamicQuantizeLinear", {x}))[0].tensor();
+Value rounded_to_bytes(const Value& x) {
+  auto [levels, scale, zero] = quantize_to_fit(x);
+  return ops::Dequantize()(levels, scale, zero);
 }
 
 /// `sums` is [time, batch, gates], and `lengths` is [batch, 1] or null. Gives the hidden states, if they are
@@ -71,7 +76,7 @@ Values run_direction(Node& n, const Cell& cell, const Direction& direction, cons
     if (quantizes(n)) {
       // ONNX Runtime takes the range from the last step's output, in which a finished row is zero.
       if (lengths && n.wants_output(0)) seen[0] = where(time <= lengths, seen[0], sums.scalar(0.0));
-      seen[0] = rounded_to_bytes(n, seen[0]);
+      seen[0] = rounded_to_bytes(seen[0]);
     }
     Values next = cell(direction, gather(steps, time, 0), seen);
     Value output = lengths ? where(time < lengths, next[0], sums.scalar(0.0)) : next[0];
@@ -101,7 +106,7 @@ Items recur(Node& n, int64_t gates, int64_t states, const Names& default_activat
     // Steps beyond the longest sequence take no part in the range.
     if (lengths)
       x = where(ops::positions(n.builder(), x.dim(0), 0, 3) < reduce("max", lengths, {0}), x, x.scalar(0.0));
-    x = rounded_to_bytes(n, x);
+    x = rounded_to_bytes(x);
   }
   std::string way = n.choice("direction", {"forward", "reverse", "bidirectional"});
   int64_t directions = way == "bidirectional" ? 2 : 1, each = std::ssize(default_activations);
@@ -138,7 +143,7 @@ Items recur(Node& n, int64_t gates, int64_t states, const Names& default_activat
 
 Items rnn(Node& n) {
   return recur(n, 1, 1, {"Tanh"}, [](const Direction& d, const Value& sums, const Values& state) {
-    return Values{d.activate(0, sums + d.recur(state[0], 0, 1))};
+    return Values{d.activation(0)(sums + d.recur(state[0], 0, 1))};
   });
 }
 
@@ -149,27 +154,31 @@ Items gru(Node& n) {
     int64_t at_once = resets_last ? 3 : 2;
     Values fed = cut(sums, 1, Dims(3, hidden.dim(1))),
            kept = cut(d.recur(hidden, 0, at_once), 1, Dims(at_once, hidden.dim(1)));
-    Value update = d.activate(0, fed[0] + kept[0]), reset = d.activate(0, fed[1] + kept[1]);
-    Value candidate = d.activate(1, fed[2] + (resets_last ? reset * kept[2] : d.recur(reset * hidden, 2, 1)));
-    return Values{(1 - update) * candidate + update * hidden};
+    auto candidate_sum = [&](const Value& reset) {
+      return fed[2] + (resets_last ? reset * kept[2] : d.recur(reset * hidden, 2, 1));
+    };
+    ops::GruCell cell{d.activation(0), d.activation(1)};
+    return Values{cell.step(fed[1] + kept[1], fed[0] + kept[0], candidate_sum, hidden).hidden};
   });
 }
 
 Items lstm(Node& n) {
   bool is_coupled = n.flag("input_forget");
-  return recur(
-      n, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, [&](const Direction& d, const Value& sums, const Values& state) {
-        const Dim& size = state[0].dim(1);
-        Values gates =
-            cut(sums + d.recur(state[0], 0, 4), 1, Dims(4, size));  // Input, output, forget and cell.
-        auto gate = [&](int64_t i, const Value& cell) {
-          return d.activate(
-              0, d.peepholes ? gates[i] + slice_axis(d.peepholes, 0, size * i, size) * cell : gates[i]);
-        };
-        Value input = gate(0, state[1]), forget = is_coupled ? 1 - input : gate(2, state[1]);
-        Value cell = forget * state[1] + input * d.activate(1, gates[3]);
-        return Values{gate(1, cell) * d.activations[2](cell), cell};
-      });
+  return recur(n, 4, 2, {"Sigmoid", "Tanh", "Tanh"},
+               [&](const Direction& d, const Value& sums, const Values& state) {
+                 const Dim& size = state[0].dim(1);
+                 // The order is input, output, forget and candidate.
+                 auto gates = [&](const Value& all, int64_t count) -> ops::LstmCell::Gates {
+                   if (!all) return {};
+                   Values parts = cut(all, all.rank() - 1, Dims(count, size));
+                   parts.resize(4);
+                   return {parts[0], parts[2], parts[3], parts[1]};
+                 };
+                 ops::LstmCell cell{d.activation(0), d.activation(1), d.activations[2], gates(d.peepholes, 3),
+                                    is_coupled};
+                 ops::LstmCell::Step next = cell.step(gates(sums + d.recur(state[0], 0, 4), 4), state[1]);
+                 return Values{next.hidden, next.cell};
+               });
 }
 
 /// Keeps a matrix for each head, to which each step adds the outer product of its key and its value.

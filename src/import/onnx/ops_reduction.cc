@@ -1,8 +1,8 @@
 #include "import/control.h"
 #include "import/gather.h"
 #include "import/onnx/converters.h"
+#include "ops/core/reduce.h"
 #include "ops/formulas.h"
-#include "ops/reduce.h"
 
 namespace ferrule::import::onnx {
 namespace {

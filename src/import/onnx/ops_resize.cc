@@ -1,7 +1,7 @@
 #include "import/onnx/converters.h"
+#include "ops/core/indexing.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
-#include "ops/resize.h"
+#include "ops/nn/resize.h"
 
 namespace ferrule::import::onnx {
 namespace {

@@ -4,9 +4,9 @@
 #include "import/distinct.h"
 #include "import/gather.h"
 #include "import/onnx/converters.h"
-#include "ops/detection.h"
-#include "ops/indexing.h"
-#include "ops/order.h"
+#include "ops/core/detection.h"
+#include "ops/core/indexing.h"
+#include "ops/core/order.h"
 
 namespace ferrule::import::onnx {
 namespace {

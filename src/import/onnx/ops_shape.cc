@@ -1,5 +1,5 @@
 #include "import/onnx/converters.h"
-#include "ops/layout.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::import::onnx {
 namespace {

@@ -7,9 +7,10 @@
 #include "import/gather.h"
 #include "import/onnx/converters.h"
 #include "import/onnx/sampling.h"
-#include "ops/conv_transpose.h"
 #include "ops/formulas.h"
-#include "ops/pooling.h"
+#include "ops/nn/conv_transpose.h"
+#include "ops/nn/norms.h"
+#include "ops/nn/pooling.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -275,9 +276,10 @@ Ints spatial_axes(Node& n) { return iota(2, n.input(0).rank()); }
 
 Value lrn(Node& n) {
   int64_t size = n.int_attr("size");
-  return channels_first(local_response_norm(channels_last_input(n), size, n.float_attr("bias", 1),
-                                            n.float_attr("alpha", 1e-4) / static_cast<double>(size),
-                                            n.float_attr("beta", 0.75)));
+  ops::LocalResponseNorm norm{size, n.float_attr("bias", 1),
+                              n.float_attr("alpha", 1e-4) / static_cast<double>(size),
+                              n.float_attr("beta", 0.75)};
+  return channels_first(call(norm, {channels_last_input(n)}));
 }
 
 }  // namespace

@@ -85,8 +85,8 @@ Ports::Ports(ir::Builder& builder, std::vector<ValueInfoProto> inputs, std::vect
 }
 
 const Sample* Ports::sample_of(int64_t input) const {
-  auto found = options_.answers.inputs.find(input);
-  return found != options_.answers.inputs.end() ? &found->second : nullptr;
+  auto found = options_.specialisation.inputs.find(input);
+  return found != options_.specialisation.inputs.end() ? &found->second : nullptr;
 }
 
 bool Ports::is_absent(int64_t input) const {
@@ -101,13 +101,13 @@ Item Ports::input(int64_t i) const {
   const ValueInfoProto& port = inputs_[i];
   const Sample* sample = sample_of(i);
   if (sample == nullptr && (port.is_optional || !shapes_[i])) {
-    throw Question{Question::About::Rank,
-                   i,
-                   {},
-                   port.is_optional
-                       ? fmt::format("input {} is optional", quote(port.name))
-                       : fmt::format("the model does not say how many axes input {} has", quote(port.name)),
-                   "give its shape, with shapes= or --shape"};
+    throw InputDependence{
+        InputDependence::About::Rank,
+        i,
+        {},
+        port.is_optional ? fmt::format("input {} is optional", quote(port.name))
+                         : fmt::format("the model does not say how many axes input {} has", quote(port.name)),
+        "give its shape, with shapes= or --shape"};
   }
   if (is_absent(i)) return Absent{};
   ElementType type = input_type(port);
@@ -137,11 +137,11 @@ Dims Ports::elements_of(const Value& x, const std::string& reason) const {
         .hint("it may come from constants, from shapes, and from inputs of a few elements");
   }
   int64_t i = std::ranges::find(params_, roots[0]) - params_.begin();
-  throw Question{Question::About::Contents,
-                 i,
-                 {},
-                 fmt::format("input {} decides {}", quote(inputs_[i].name), reason),
-                 "fix that input, by giving it an initializer"};
+  throw InputDependence{InputDependence::About::Contents,
+                        i,
+                        {},
+                        fmt::format("input {} decides {}", quote(inputs_[i].name), reason),
+                        "fix that input, by giving it an initializer"};
 }
 
 std::optional<int64_t> Ports::value_of(const Dim& formula, const std::string& reason) {
@@ -154,12 +154,13 @@ std::optional<int64_t> Ports::value_of(const Dim& formula, const std::string& re
                            [&](const Dim& v) { return contains(symbols, v); }))
     return std::nullopt;
   size_t number = std::ranges::find(settled_, formula) - settled_.begin();
-  if (number == options_.answers.sizes.size()) {
-    throw Question{Question::About::Size, -1, formula, fmt::format("{} decides {}", formula, reason),
-                   "fix the input shapes, with shapes= or --shape"};
+  if (number == options_.specialisation.sizes.size()) {
+    throw InputDependence{InputDependence::About::Size, -1, formula,
+                          fmt::format("{} decides {}", formula, reason),
+                          "fix the input shapes, with shapes= or --shape"};
   }
   if (number == settled_.size()) settled_.push_back(formula);
-  return options_.answers.sizes[number];
+  return options_.specialisation.sizes[number];
 }
 
 ir::Expr Ports::result_atom(const ValueInfoProto& output, const Item& result) {
@@ -182,17 +183,17 @@ Imported Ports::finish(const Items& results) {
   return program(builder_.finish(params_, atoms, {}));
 }
 
-Imported Ports::ask(Question question) {
+Imported Ports::needing(InputDependence dependence) {
   ir::Types results = map(outputs_, [](const ValueInfoProto& output) {
     DType dtype = declared_type(output).storage();
     return output.is_sequence || output.is_optional ? List::array_type(dtype)
                                                     : ir::Type::make(ir::TensorType{dtype});
   });
-  Imported asking =
+  Imported unsettled =
       program({.params = params_,
                .result_type = results.size() == 1 ? results[0] : ir::Type::make(ir::TupleType{results})});
-  asking.question = std::move(question);
-  return asking;
+  unsettled.dependence = std::move(dependence);
+  return unsettled;
 }
 
 Imported Ports::program(ir::Function main) const {

@@ -6,7 +6,7 @@
 namespace ferrule::import::onnx {
 
 /// The inputs and outputs of a model. Where converting needs to know more of the inputs than the model and
-/// the options say, a member throws a `Question`.
+/// the options say, a member throws a `InputDependence`.
 class Ports {
  public:
   Ports(ir::Builder& builder, std::vector<ValueInfoProto> inputs, std::vector<ValueInfoProto> outputs,
@@ -21,8 +21,8 @@ class Ports {
   std::optional<int64_t> value_of(const Dim& formula, const std::string& reason);
 
   Imported finish(const Items& results);
-  /// In place of that, for a model that cannot be imported until `question` is answered.
-  Imported ask(Question question);
+  /// In place of that, for a model that cannot be imported until a call settles `dependence`.
+  Imported needing(InputDependence dependence);
 
  private:
   const Sample* sample_of(int64_t input) const;
@@ -36,7 +36,7 @@ class Ports {
   const ImportOptions& options_;
   ir::Exprs params_;
   std::vector<std::optional<Dims>> shapes_;  ///< Of each input, or of its items.
-  Dims settled_;                             ///< The formulas whose values `Answers::sizes` gives.
+  Dims settled_;                             ///< The formulas whose values `Specialisation::sizes` gives.
   PortNotes notes_;
 };
 

@@ -1,7 +1,7 @@
 #include "import/tensorflow/indices.h"
 
-#include "ops/elementwise.h"
-#include "ops/layout.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::import::tensorflow {
 

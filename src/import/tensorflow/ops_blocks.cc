@@ -3,7 +3,7 @@
 #include "import/tensorflow/blocks.h"
 #include "import/tensorflow/node.h"
 #include "ops/arrange.h"
-#include "ops/layout.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

@@ -5,10 +5,10 @@
 #include "import/sizes.h"
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
-#include "ops/detection.h"
-#include "ops/indexing.h"
-#include "ops/layout.h"
-#include "ops/order.h"
+#include "ops/core/detection.h"
+#include "ops/core/indexing.h"
+#include "ops/core/layout.h"
+#include "ops/core/order.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "import/tensorflow/node.h"
 #include "ops/arrange.h"
-#include "ops/elementwise.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/integer_checks.h"
 #include "ops/formulas.h"
-#include "ops/integer_checks.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

@@ -1,5 +1,6 @@
 #include "import/tensorflow/node.h"
 #include "ops/formulas.h"
+#include "ops/nn/norms.h"
 
 namespace ferrule::import::tensorflow {
 namespace {
@@ -19,23 +20,23 @@ Value add_bias(Node& n) { return n.input(0) + per_channel(n.input(1), n.input(0)
 
 /// In training mode it uses the batch's own statistics, and blends them into the running ones.
 Values fused_batch_norm(Node& n) {
-  Value x = widened(n.input(0));
+  const Value& x = n.input(0);
   int64_t axis = channel_axis(n);
-  double epsilon = n.float_attr("epsilon", 1e-4), blend = n.float_attr("exponential_avg_factor", 1);
-  Value scale = per_channel(n.input(1), x, axis), offset = per_channel(n.input(2), x, axis),
-        unused = x.scalar(0.0);
-  if (!n.flag("is_training", true)) {
-    scale = scale / sqrt(per_channel(n.input(4), x, axis) + epsilon);
-    Value y = x * scale + (offset - per_channel(n.input(3), x, axis) * scale);
-    return {cast(n.input(0).dtype(), y), n.input(3), n.input(4), n.input(3), n.input(4), unused};
-  }
+  double blend = n.float_attr("exponential_avg_factor", 1);
+  auto normalized = [&](const Value& average, const Value& variance) {
+    Values parameters = map(Values{n.input(1), n.input(2), average, variance},
+                            [&](const Value& given) { return reshape(given, {x.dim(axis)}); });
+    return call(ops::BatchNorm{axis, n.float_attr("epsilon", 1e-4)}, concat({x}, parameters));
+  };
+  Value unused = n.input(1).scalar(0.0);
+  if (!n.flag("is_training", true))
+    return {normalized(n.input(3), n.input(4)), n.input(3), n.input(4), n.input(3), n.input(4), unused};
   Ints others = concat(iota(0, axis), iota(axis + 1, x.rank()));
-  Value average = mean(x, others), centred = x - average, variance = mean(centred * centred, others);
-  Value y = cast(n.input(0).dtype(), centred * (scale / sqrt(variance + epsilon)) + offset);
-  average = drop_axes(average, others);
-  variance = drop_axes(variance, others);
+  ops::Moments own = ops::Standardize{others}.moments(x);
+  Value average = drop_axes(own.mean, others), variance = drop_axes(own.variance, others);
   Dim count = product(permuted(x.shape(), others));
-  Value unbiased = variance * (x.scalar(count) / x.scalar(max(count - 1, 1)));
+  Value y = normalized(average, variance);
+  Value unbiased = variance * (variance.scalar(count) / variance.scalar(max(count - 1, 1)));
   auto running = [&](int64_t i, const Value& current) {
     return blend == 1 ? current : n.input(i) * (1 - blend) + current * blend;
   };
@@ -51,8 +52,9 @@ Value global_batch_norm(Node& n) {
 Value response_norm(Node& n) {
   n.require_rank(n.input(0), 4, 4);
   int64_t radius = std::clamp<int64_t>(n.int_attr("depth_radius", 5), -1, INT32_MAX);
-  return local_response_norm(n.input(0), 2 * radius + 1, n.float_attr("bias", 1), n.float_attr("alpha", 1),
-                             n.float_attr("beta", 0.5));
+  ops::LocalResponseNorm norm{2 * radius + 1, n.float_attr("bias", 1), n.float_attr("alpha", 1),
+                              n.float_attr("beta", 0.5)};
+  return call(norm, {n.input(0)});
 }
 
 Value adjust_contrast(Node& n) {

@@ -1,7 +1,7 @@
 #include "import/control.h"
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
-#include "ops/formulas.h"
+#include "ops/nn/recurrent.h"
 
 namespace ferrule::import::tensorflow {
 namespace {
@@ -10,33 +10,28 @@ const Names lstm_outputs = {"i", "cs", "f", "o", "ci", "co", "h"};
 constexpr int64_t cell_port = 1, hidden_port = 6;
 
 /// The inputs from `first` on are the weights, three peepholes and the bias.
-class LstmCell {
+class BlockLstm {
  public:
-  LstmCell(Node& n, int64_t first)
-      : is_v2_(n.op_type().ends_with("V2")),
-        forget_bias_(n.float_attr("forget_bias", is_v2_ ? 0 : 1)),
-        limit_(n.float_attr("cell_clip", is_v2_ ? 0 : 3)),
-        peepholes_(n.flag("use_peephole") ? n.inputs(first + 1, first + 4) : Values()) {}
+  BlockLstm(Node& n, int64_t first)
+      : is_v2_(n.op_type().ends_with("V2")), forget_bias_(n.float_attr("forget_bias", is_v2_ ? 0 : 1)) {
+    if (double limit = n.float_attr("cell_clip", is_v2_ ? 0 : 3); limit > 0) cell_.cell_limit = limit;
+    if (n.flag("use_peephole"))
+      cell_.peepholes = {n.input(first + 1), n.input(first + 2), {}, n.input(first + 3)};
+  }
 
   /// From the four gates' sums, side by side, to all seven outputs.
   Values step(const Value& sums, const Value& cell) const {
-    Values gates = cut(sums, 1, Dims(4, sums.dim(1) / 4));
-    if (is_v2_) std::swap(gates[1], gates[2]);
-    auto gate = [&](const Value& sum, size_t peephole, const Value& state) {
-      return sigmoid(peepholes_.empty() ? sum : sum + state * peepholes_[peephole]);
-    };
-    Value input = gate(gates[0], 0, cell), forget = gate(gates[2] + forget_bias_, 1, cell),
-          candidate = call("tanh", {gates[1]});
-    Value next = candidate * input + cell * forget;
-    if (limit_ > 0) next = minimum(maximum(next, -limit_), limit_);
-    Value output = gate(gates[3], 2, next), squashed = call("tanh", {next});
-    return {input, next, forget, output, candidate, squashed, squashed * output};
+    Values parts = cut(sums, 1, Dims(4, sums.dim(1) / 4));
+    if (!is_v2_) std::swap(parts[1], parts[2]);
+    auto [gates, next, squashed, hidden] =
+        cell_.step({parts[0], parts[1] + forget_bias_, parts[2], parts[3]}, cell);
+    return {gates.input, next, gates.forget, gates.output, gates.candidate, squashed, hidden};
   }
 
  private:
   bool is_v2_;
-  double forget_bias_, limit_;
-  Values peepholes_;
+  double forget_bias_;
+  ops::LstmCell cell_;
 };
 
 Value affine(Node& n, const Values& parts, const Value& weights, const Value& bias) {
@@ -45,7 +40,7 @@ Value affine(Node& n, const Values& parts, const Value& weights, const Value& bi
 }
 
 Values lstm_cell(Node& n) {
-  return LstmCell(n, 3).step(affine(n, {n.input(0), n.input(2)}, n.input(3), n.input(7)), n.input(1));
+  return BlockLstm(n, 3).step(affine(n, {n.input(0), n.input(2)}, n.input(3), n.input(7)), n.input(1));
 }
 
 /// The outputs are zero from step `seq_len_max` on.
@@ -54,7 +49,7 @@ Items lstm_sequence(Node& n) {
   n.require_rank(x, 3, 3);
   n.require_rank(n.input(3), 2, 2);
   n.require_rank(n.input(4), 2, 2);
-  LstmCell cell(n, 4);
+  BlockLstm cell(n, 4);
   // The inputs' share of the sums is one large matmul, before the loop.
   Values weights = cut(n.input(4), 0, {x.dim(2), n.input(3).dim(1)});
   Value from_inputs = call("matmul", {x, weights[0]}) + n.input(8);
@@ -80,10 +75,12 @@ Items lstm_sequence(Node& n) {
 
 Values gru_cell(Node& n) {
   const Value &x = n.input(0), &hidden = n.input(1);
-  Value both = sigmoid(affine(n, {x, hidden}, n.input(2), n.input(4)));
-  Values gates = cut(both, 1, Dims(2, hidden.dim(1)));
-  Value candidate = call("tanh", {affine(n, {x, hidden * gates[0]}, n.input(3), n.input(5))});
-  return {gates[0], gates[1], candidate, gates[1] * (hidden - candidate) + candidate};
+  Values sums = cut(affine(n, {x, hidden}, n.input(2), n.input(4)), 1, Dims(2, hidden.dim(1)));
+  auto candidate_sum = [&](const Value& reset) {
+    return affine(n, {x, hidden * reset}, n.input(3), n.input(5));
+  };
+  auto [reset, update, candidate, next] = ops::GruCell().step(sums[0], sums[1], candidate_sum, hidden);
+  return {reset, update, candidate, next};
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
+#include "ops/core/indexing.h"
+#include "ops/core/reduce.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
-#include "ops/reduce.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

@@ -7,8 +7,8 @@
 #include "import/sizes.h"
 #include "import/tensorflow/node.h"
 #include "ops/arrange.h"
+#include "ops/core/indexing.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

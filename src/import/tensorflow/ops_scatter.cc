@@ -3,9 +3,9 @@
 #include "import/sizes.h"
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
+#include "ops/core/indexing.h"
+#include "ops/core/layout.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
-#include "ops/layout.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

@@ -5,9 +5,9 @@
 #include "import/distinct.h"
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
+#include "ops/core/indexing.h"
+#include "ops/core/order.h"
 #include "ops/formulas.h"
-#include "ops/indexing.h"
-#include "ops/order.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

@@ -1,7 +1,7 @@
 #include "import/sizes.h"
 #include "import/tensorflow/node.h"
 #include "ops/arrange.h"
-#include "ops/layout.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

@@ -2,8 +2,8 @@
 #include "import/tensorflow/indices.h"
 #include "import/tensorflow/node.h"
 #include "ops/arrange.h"
-#include "ops/indexing.h"
-#include "ops/layout.h"
+#include "ops/core/indexing.h"
+#include "ops/core/layout.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

@@ -4,8 +4,8 @@
 #include "import/tensorflow/blocks.h"
 #include "import/tensorflow/node.h"
 #include "ops/arrange.h"
-#include "ops/conv_transpose.h"
-#include "ops/layout.h"
+#include "ops/core/layout.h"
+#include "ops/nn/conv_transpose.h"
 
 namespace ferrule::import::tensorflow {
 namespace {

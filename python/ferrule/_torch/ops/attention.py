@@ -15,15 +15,6 @@ from ferrule._torch.value import Operand, Value, where
 _PADDING_MASK = 1
 
 
-def _multiply_heads(a: Value, b: Value) -> Value:
-    """Query heads that share a key head count as more rows, so nothing is repeated."""
-    if min(a.rank, b.rank) < 3 or a.shape[-3] in (1, b.shape[-3]) or b.shape[-3] == 1:
-        return a @ b
-    heads, rows, depth = a.shape[-3:]
-    product = a.reshape([*a.shape[:-3], b.shape[-3], heads // b.shape[-3] * rows, depth]) @ b
-    return product.reshape([*product.shape[:-3], heads, rows, b.shape[-1]])
-
-
 def _attention(
     n: Node,
     query: Value,
@@ -37,21 +28,26 @@ def _attention(
 ) -> Value:
     if dropout > 0:
         raise UnsupportedError("dropout in attention is not supported; call eval() on the module")
-    scores = _multiply_heads(query.widened(), key.widened().move_axis(-1, -2))
-    factor = scores.like(query.shape[-1]).call("rsqrt") if scale is None else n.scalar(scale, scores.dtype)
-    scores = scores * factor
-    bias = scores.like(0)
-    if mask is not None:
-        bias = where(mask, bias, -math.inf) if mask.dtype == torch.bool else mask.cast(scores.dtype)
-    if is_causal:
-        bias = where(scores.positions(-1) <= scores.positions(-2), bias, -math.inf)
-    weights = (scores + bias if is_causal or mask else scores).call("softmax", axis=-1)
-    result = _multiply_heads(weights, value.widened())
-    if mask is None:
-        return result
-    # A query that may attend to nothing gives zeros.
-    bias = bias.at_least_1d()
-    return where(bias.reduce("max", [bias.rank - 1]).equals(-math.inf), 0, result)
+    given_rank = max(query.rank, key.rank, value.rank)
+    rank = max(given_rank, 3)
+    query, key, value = (x.reshape([*[1] * (rank - x.rank), *x.shape]) for x in (query, key, value))
+    if query.shape[-3] == 1:
+        query = query.broadcast([key.shape[-3] if value.shape[-3] == 1 else value.shape[-3], 1, 1])
+    if not isinstance(scale, int | float | None):
+        query, scale = query * n.scalar(scale, query.dtype), 1
+    span = [n.scalar(0, torch.int64), (query.positions(-2) + 1)] if is_causal else []
+    result = query.call(
+        "nn.attention",
+        key,
+        value,
+        *([] if mask is None else [mask]),
+        *span,
+        scale=None if scale is None else float(scale),
+        has_mask=mask is not None,
+        has_span=is_causal,
+        zero_if_unseen=mask is not None,
+    )
+    return result.reshape(result.shape[-given_rank:])
 
 
 def _flash_attention(
@@ -82,15 +78,17 @@ def _multi_head_attention(
         projected = linear(x, weights.slice(0, i * width, width), biases.slice(0, i * width, width))
         return projected.reshape([*x.shape[:2], heads, width // heads]).move_axis(2, 1)
 
-    scores = by_head(0, query) @ by_head(1, key).move_axis(-1, -2) * (width // heads) ** -0.5
-    if mask is not None:
-        if mask_type == _PADDING_MASK:
-            mask = mask.reshape([mask.shape[0], 1, 1, mask.shape[1]])
-        scores = where(mask.cast(torch.bool), -math.inf, scores)
-    shares = scores.call("softmax", axis=-1)
-    joined = (shares @ by_head(2, value)).move_axis(1, 2).reshape(query.shape)
-    shown = shares.call("mean", axis=1) if averages_shares else shares
-    return [linear(joined, output_weights, output_bias), shown if needs_shares else n.full([0], 0)]
+    q, k, v = by_head(0, query), by_head(1, key), by_head(2, value)
+    if mask is not None and mask_type == _PADDING_MASK:
+        mask = mask.reshape([mask.shape[0], 1, 1, mask.shape[1]])
+    is_seen = [] if mask is None else [~mask.cast(torch.bool)]
+    mixed = q.call("nn.attention", k, v, *is_seen, has_mask=bool(is_seen))
+    y = linear(mixed.move_axis(1, 2).reshape(query.shape), output_weights, output_bias)
+    if not needs_shares:
+        return [y, n.full([0], 0)]
+    scores = q @ k.move_axis(-1, -2) * (width // heads) ** -0.5
+    shares = (where(is_seen[0], scores, -math.inf) if is_seen else scores).call("softmax", axis=-1)
+    return [y, shares.call("mean", axis=1) if averages_shares else shares]
 
 
 def _encoder_layer(n: Node, x: Value, *arguments: Any) -> Value:
@@ -104,7 +102,6 @@ def _encoder_layer(n: Node, x: Value, *arguments: Any) -> Value:
     def feed_forward(x: Value) -> Value:
         return linear(linear(x, up, up_bias).call("gelu" if uses_gelu else "relu"), down, down_bias)
 
-    x = x.widened()
     for block, weight, bias in zip((attend, feed_forward), norms[::2], norms[1::2], strict=True):
         if is_norm_first:
             x = x + block(layer_norm(n, x, x.shape[-1:], weight, bias, epsilon)[0])

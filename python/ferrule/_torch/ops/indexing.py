@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ferrule import ir
 from ferrule._errors import UnsupportedError
 from ferrule._torch import sizes
 from ferrule._torch.node import Converters, Node
@@ -92,13 +93,11 @@ def _index_put(n: Node, x: Value, indices: Indices, values: Value, accumulates: 
         mask = mask.cast(torch.bool).reshape([*mask.shape, *[1] * (x.rank - axis - mask.rank)])
         return where(mask, values.reshape([]), x)
     selection = _Selection(n, x, indices)
-    moved = x.transpose(selection.order)
-    shape = [*selection.shape, *moved.shape[len(selection.axes) :]]
+    shape = [*selection.shape, *(x.shape[axis] for axis in selection.order[len(selection.axes) :])]
     wanted = [shape[axis] for axis in selection.result_order]
     updates = values.broadcast(wanted).reshape(wanted).transpose(inverse_order(selection.result_order))
     combine = _sum_of(x.dtype) if accumulates else ""
-    written = moved.call("scatter_nd", selection.coordinates(), updates, combine=combine)
-    return written.transpose(inverse_order(selection.order))
+    return x.call("scatter_nd", selection.coordinates(), updates, combine=combine, axes=selection.axes)
 
 
 def _scatter(n: Node, x: Value, dim: int, indices: Value, source: Operand, combine: str = "") -> Value:
@@ -139,12 +138,19 @@ def _slice_scatter(
 ) -> Value:
     first, count = span(x.shape[dim], start, end, step)
     n.require(sizes.equal(count, source.shape[dim]), "the source must be as long as the slice")
-    if step != 1:
+    # A few rows, such as a cache's newest, are written in place. More are better fused with their producer.
+    may_be_few = count != x.shape[dim] and ir.scalar("le", count * 4, x.shape[dim]) is not False
+    is_few = may_be_few and x.axis(dim) < x.rank - 1
+    if step != 1 or is_few:
         indices = n.positions(source.shape[dim]) * step + first
         return _index_put(n, x, [*[None] * x.axis(dim), indices], source, False)
     after = first + source.shape[dim]
     parts = [x.slice(dim, 0, first), source.cast(x.dtype), x.slice(dim, after, x.shape[dim] - after)]
     return concatenate([part for part in parts if part is parts[1] or part.shape[dim] != 0], dim)
+
+
+def _select_scatter(n: Node, x: Value, source: Value, dim: int, index: Size) -> Value:
+    return _index_put(n, x, [*[None] * x.axis(dim), n.scalar(index, torch.int64)], source, False)
 
 
 def _masked_select(n: Node, x: Value, mask: Value) -> Value:
@@ -252,6 +258,7 @@ CONVERTERS: Converters = {
     "scatter.reduce scatter.src scatter.value scatter.value_reduce": _scatter,
     "scatter_add": functools.partial(_scatter, combine="add"),
     "scatter_reduce.two": _scatter_reduce,
+    "select_scatter": _select_scatter,
     "slice_scatter": _slice_scatter,
     "take": lambda n, x, indices: x.flatten().take(indices, 0),
     "unfold unfold_copy": _unfold,

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrule._torch.node import Converters, Node
-from ferrule._torch.value import Operand, Value
+from ferrule._torch.value import Operand, Value, working_dtype
 
 
 def linear(x: Value, weights: Value, bias: Value | None) -> Value:
-    """In the dtype in which sums are carried."""
-    product = x.widened() @ weights.widened().move_axis(0, -1)
-    return product if bias is None else product + bias.cast(product.dtype)
+    return x.call("nn.linear", weights, *([] if bias is None else [bias]))
 
 
 def _linear(n: Node, x: Value, weights: Value, bias: Value | None) -> Value:
@@ -22,12 +20,14 @@ def _product(n: Node, a: Value, b: Value) -> Value:
 
 
 def _scaled(n: Node, x: Value, factor: Operand) -> Value:
-    return x if factor == 1 else x * n.scalar(factor, x.dtype)
+    return x if factor == 1 else (x.widened() * n.scalar(factor, working_dtype(x.dtype))).declare(x.dtype)
 
 
 def _add_product(n: Node, x: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
-    product = a.widened() @ b.widened()
-    product = _scaled(n, product.call("sum", axis=range(product.rank - n.traced.ndim)), alpha)
+    product = a @ b
+    if product.rank > n.traced.ndim:
+        product = product.call("sum", axis=0)
+    product = _scaled(n, product, alpha)
     # With a factor of 0, even NaN is ignored.
     return product if beta == 0 else product + _scaled(n, x.cast(product.dtype), beta)
 

@@ -1,31 +1,28 @@
-"""Layer, group, batch and RMS norms. Fusion makes one kernel of each."""
+"""Layer, group, batch and RMS norms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
 from ferrule._torch.node import Converters, Node
 from ferrule._torch.sizes import Size
-from ferrule._torch.value import Value
+from ferrule._torch.value import Value, working_dtype
 
 
 def _affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
-    x = x if weight is None else x * weight.cast(x.dtype)
-    return x if bias is None else x + bias.cast(x.dtype)
+    x = x if weight is None else x * weight.declare(x.dtype)
+    return x if bias is None else x + bias.declare(x.dtype)
 
 
 def _per_channel(x: Value, *vectors: Value | None) -> list[Any]:
     return [vector and vector.along(1, x.rank) for vector in vectors]
 
 
-def _standardized(x: Value, mean_of: Callable[[Value], Value], epsilon: float) -> list[Value]:
-    """With the mean, the reciprocal of the deviation, and the variance."""
-    mean = mean_of(x.widened())
-    centred = x.widened() - mean
-    variance = mean_of(centred * centred)
-    inverse = (variance + epsilon).call("rsqrt")
-    return [centred * inverse, mean, inverse, variance]
+def _statistics(x: Value, axes: Iterable[int], epsilon: float) -> list[Value]:
+    """What training would keep: the mean, the reciprocal of the deviation, and the variance."""
+    mean, variance = x.call_for_several("nn.moments", axis=list(axes))
+    return [mean, (variance + epsilon).call("rsqrt"), variance]
 
 
 def _last_axes(x: Value, shape: Sequence[Size]) -> range:
@@ -41,13 +38,13 @@ def layer_norm(
     epsilon: float,
     *_: Any,
 ) -> list[Value]:
-    y, mean, inverse, _variance = _standardized(x, lambda v: v.mean(_last_axes(x, shape)), epsilon)
-    return [_affine(y, weight, bias), mean, inverse]
+    axes = _last_axes(x, shape)
+    y = x.call("standardize", axis=axes, epsilon=epsilon)
+    return [_affine(y, weight, bias), *_statistics(x, axes, epsilon)[:2]]
 
 
 def _rms_norm(n: Node, x: Value, shape: Sequence[Size], weight: Value | None, epsilon: float | None) -> Value:
-    x = x.widened()
-    epsilon = torch.finfo(x.dtype).eps if epsilon is None else epsilon
+    epsilon = torch.finfo(working_dtype(x.dtype)).eps if epsilon is None else epsilon
     y = x.call("standardize", axis=_last_axes(x, shape), epsilon=epsilon, centres=False)
     return _affine(y, weight, None)
 
@@ -55,16 +52,13 @@ def _rms_norm(n: Node, x: Value, shape: Sequence[Size], weight: Value | None, ep
 def _group_norm(
     n: Node, x: Value, groups: int, weight: Value | None, bias: Value | None, epsilon: float, *_: Any
 ) -> list[Value]:
-    """Averages each channel first and each group after, so the large tensor can stay channels-last."""
-    by_group = [x.shape[0], groups, x.shape[1] // groups]
-
-    def mean_of(v: Value) -> Value:
-        channels = v.mean(range(2, x.rank))
-        return channels.reshape(by_group).mean([2]).broadcast(by_group).reshape(channels.shape)
-
-    y, mean, inverse, _variance = _standardized(x, mean_of, epsilon)
-    statistics = [each.reshape(by_group).pick(2, 0) for each in (mean, inverse)]
-    return [_affine(y, *_per_channel(x, weight, bias)), *statistics]
+    y = x.call("nn.standardize_groups", groups=[groups], epsilon=epsilon)
+    by_group = x.reshape([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
+    statistics = _statistics(by_group, range(2, by_group.rank), epsilon)[:2]
+    return [
+        _affine(y, *_per_channel(x, weight, bias)),
+        *(each.reshape(by_group.shape[:2]) for each in statistics),
+    ]
 
 
 def _batch_norm(
@@ -83,7 +77,8 @@ def _batch_norm(
 
 
 def _batch_statistics_norm(x: Value, weight: Value | None, bias: Value | None, epsilon: float) -> list[Value]:
-    y, *statistics = _standardized(x, lambda v: v.mean([0, *range(2, x.rank)]), epsilon)
+    axes = [0, *range(2, x.rank)]
+    y, statistics = x.call("standardize", axis=axes, epsilon=epsilon), _statistics(x, axes, epsilon)
     return [_affine(y, *_per_channel(x, weight, bias)), *(each.flatten() for each in statistics)]
 
 

@@ -21,34 +21,27 @@ class _Weights(NamedTuple):
     projection: Value | None = None
 
 
-def _gates(x: Value, count: int) -> list[Value]:
-    width = x.shape[1] // count
-    return [x.slice(1, i * width, width) for i in range(count)]
-
-
 def _lstm(x: Value, hidden: Value, state: list[Value]) -> list[Value]:
-    admit, keep, candidate, emit = _gates(x + hidden, 4)
-    cell = keep.call("sigmoid") * state[1] + admit.call("sigmoid") * candidate.call("tanh")
-    return [emit.call("sigmoid") * cell.call("tanh"), cell]
+    return (x + hidden).call_for_several("nn.lstm_cell", state[1])
 
 
 def _gru(x: Value, hidden: Value, state: list[Value]) -> list[Value]:
-    reset, keep, _ = _gates((x + hidden).call("sigmoid"), 3)
-    candidate = (_gates(x, 3)[2] + reset * _gates(hidden, 3)[2]).call("tanh")
-    return [candidate + keep * (state[0] - candidate)]
+    return [x.call("nn.gru_cell", hidden, state[0])]
 
 
 def _direction(cell: Cell, x: Value, start: list[Value], weights: _Weights) -> list[Value]:
     """The last state, and then the output of every step."""
     gates = linear(x, weights.input, weights.input_bias)
 
-    def step(i: Value, state: list[Value]) -> list[Value]:
+    # A loop rounds what it carries to its dtype, so a 16-bit state goes round in f32.
+    def step(i: Value, carried: list[Value]) -> list[Value]:
+        state = [part.declare(x.dtype) for part in carried]
         output, *rest = cell(gates.take(i, 0), linear(state[0], weights.hidden, weights.hidden_bias), state)
         if weights.projection is not None:
             output = linear(output, weights.projection, None)
-        return [output, *rest, output]
+        return [*(part.widened() for part in (output, *rest)), output]
 
-    return write_scan(x.builder, x.shape[0], start, step)
+    return write_scan(x.builder, x.shape[0], [part.widened() for part in start], step)
 
 
 def _network(cell: Cell) -> Converter:
@@ -76,7 +69,7 @@ def _network(cell: Cell) -> Converter:
                 i, reversed_axes = layer * directions + direction, [0] * direction
                 first, second, *rest = parameters[i * each : (i + 1) * each]
                 weights = _Weights(first, second, *([] if has_biases else [None, None]), *rest)
-                state = [part.pick(0, i).widened() for part in starts]
+                state = [part.pick(0, i) for part in starts]
                 *end, output = _direction(cell, x.call("flip", axis=reversed_axes), state, weights)
                 outputs.append(output.call("flip", axis=reversed_axes))
                 ends.append(end)

@@ -49,9 +49,9 @@ def _convolution(
         after = [pad - extra for pad, extra in zip(before, _each(output_padding, axes), strict=True)]
 
     def convolve(x: Value) -> Value:
-        y = x.widened().call(
+        y = x.call(
             "conv_transpose" if is_transposed else "conv",
-            weights.widened().transpose([*range(2, axes + 2), *((0, 1) if is_transposed else (1, 0))]),
+            weights.transpose([*range(2, axes + 2), *((0, 1) if is_transposed else (1, 0))]),
             strides=_fixed(strides, axes, "stride"),
             dilations=_fixed(dilations, axes, "dilation"),
             before=before,

@@ -9,10 +9,9 @@ from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm._base import Attributes
 from ferrule.tvm._operator import Operand, OptionalOperand, PlainOperator, operator
 from ferrule.tvm._ops import common, layers, windows
-from ferrule.tvm._ops.common import Axes, PerAxis, Size, Sizes, along, dtype_of, floats, rank, scalar, shape
+from ferrule.tvm._ops.common import Axes, PerAxis, Size, Sizes, along, floats, rank, scalar, shape
 
 # So that an `Operand` may default to None, as the bias of `attention` does.
-# mypy: implicit-optional
 
 
 def _activation(name: str, formula: Callable[..., ir.Expr]) -> PlainOperator:
@@ -199,26 +198,23 @@ def attention(
     query: Operand,
     key: Operand,
     value: Operand,
-    bias: Operand = None,
+    bias: OptionalOperand = None,
     scale: Any = None,
     causal_mask: Any = None,
 ) -> Any:
     """Each is [batch, position, head, feature]."""
     q, k, v = (ops.transpose(common.require_rank(x, 4), [0, 2, 1, 3]) for x in (query, key, value))
-    if shape(k)[1] != shape(q)[1]:  # Heads share their keys in groups.
-        k, v = (ops.repeat(x, shape(q)[1] // shape(x)[1], 1) for x in (k, v))
-    dtype = dtype_of(query)
-    scores = (q @ ops.transpose(k, [0, 1, 3, 2])) * (
-        ops.rsqrt(scalar(shape(q)[3], dtype)) if scale is None else scale
-    )
-    scores = scores if bias is None else scores + bias
+    operands = [q, k, v] if bias is None else [q, k, v, bias]
     if causal_mask:
         rows, columns = shape(q)[2], shape(k)[2]
         shift = common.choice("causal_mask", causal_mask, TopLeft=0, BottomRight=columns - rows)
         diagonal = ops.abs(scalar(shift, "int64"))  # TVM's, also with more queries than keys.
-        is_seen = ops.iota([rows, columns], 1) - ops.iota([rows, columns], 0) <= diagonal
-        scores = ops.where(is_seen, scores, -math.inf)
-    return ops.transpose(ops.softmax(scores, -1) @ v, [0, 2, 1, 3])
+        operands += [scalar(0, "int64"), ops.iota([rows, 1], 0) + diagonal + 1]
+    options = {"has_mask": bias is not None, "has_span": bool(causal_mask)}
+    mixed = ir.OpCall(
+        "nn.attention", operands, options if scale is None else options | {"scale": float(scale)}
+    )
+    return ops.transpose(mixed, [0, 2, 1, 3])
 
 
 # ---- Windows ----

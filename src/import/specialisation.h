@@ -1,7 +1,8 @@
 #pragma once
 
 // Some models decide their own structure by their inputs: a reduction's axes may be one. An importer then
-// asks a question, the driver answers it from the arguments of a call, and the model is imported again.
+// stops and says what it depends on. The driver reads that from the arguments of each call, and imports the
+// model again, specialised to it.
 
 #include <map>
 #include <optional>
@@ -11,17 +12,17 @@
 namespace ferrule::import {
 
 /// It is thrown, and is no `Error`, so that nothing on the way takes it for one.
-struct Question {
+struct InputDependence {
   enum class About : uint8_t {
-    Rank,      ///< Of an input, or of its items. The answer also tells whether an optional one is there.
+    Rank,      ///< Of an input, or of its items. Also whether an optional one is there.
     Contents,  ///< Of an input.
     Size,      ///< The value of an integer or bool formula in the inputs' sizes.
   };
   About about;
   int64_t input = -1;
   ir::Dim size;
-  std::string reason;  ///< What depends on the answer.
-  std::string remedy;  ///< How a user can make the question needless.
+  std::string reason;  ///< What depends on it.
+  std::string remedy;  ///< How a user can remove the dependence.
 };
 
 /// What a call has shown of one input.
@@ -32,7 +33,7 @@ struct Sample {
   std::optional<runtime::Tensor> contents;
 };
 
-struct Answers {
+struct Specialisation {
   std::map<int64_t, Sample> inputs;
   Ints sizes;  ///< In the order in which an importer that has `inputs` asks for them.
 };
