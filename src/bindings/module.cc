@@ -11,19 +11,19 @@
 #include "bindings/fields.h"
 #include "bindings/values.h"
 #include "driver/compile.h"
-#include "driver/interface.h"
-#include "driver/roofline.h"
+#include "emit/interface.h"
 #include "ferrule/ferrule.h"
 #include "import/onnx/import.h"
 #include "import/tensorflow/import.h"
 #include "ir/walk.h"
 #include "kernels/generators.h"
 #include "kernels/scheduled_graph.h"
-#include "runtime/artifact.h"
 #include "runtime/device.h"
+#include "runtime/format/artifact.h"
 #include "runtime/machine.h"
 #include "runtime/thread_pool.h"
 #include "support/interrupt.h"
+#include "tools/roofline.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -241,7 +241,7 @@ void define_module(nb::module_& m) {
   nb::register_exception_translator(translate_error);
   set_interrupt_check(check_signals);
   m.attr("version") = ferrule_version();
-  m.attr("condition_prefix") = to_str(driver::condition_prefix);
+  m.attr("condition_prefix") = to_str(emit::condition_prefix);
   define_values(m);
   define_ir(m);
   define_builder(m);
@@ -258,9 +258,9 @@ void define_module(nb::module_& m) {
   m.def("lower", lower);
   m.def("generators_offered", generators_offered);
   m.def("generators_met", generators_met);
-  nb::class_<driver::Roofline>(m, "Roofline")
+  nb::class_<tools::Roofline>(m, "Roofline")
       .def(nb::init<int>())
-      .def("multiply", &driver::Roofline::multiply, nb::call_guard<nb::gil_scoped_release>());
+      .def("multiply", &tools::Roofline::multiply, nb::call_guard<nb::gil_scoped_release>());
   m.def("load", load);
   m.def("unpickle", unpickle);
   nb::class_<Model>(m, "Executor")
@@ -270,7 +270,7 @@ void define_module(nb::module_& m) {
       .def("outputs", [](const Model& model) { return describe_ports(model.executor->signature().outputs); })
       .def("conditions",
            [](const Model& model) {
-             return map(driver::size_conditions(model.executor->program()),
+             return map(emit::size_conditions(model.executor->program()),
                         [](const std::string& condition) { return to_str(condition); });
            })
       .def("returns_tuple", [](const Model& model) { return model.executor->signature().returns_tuple; })

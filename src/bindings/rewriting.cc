@@ -52,9 +52,9 @@ void define_composite(const std::string& name, const std::vector<std::string>& a
 }
 
 ir::Ref compute_constants(const ir::Ref& root) {
-  driver::Context context{Target::named("cpu"), runtime::available_cores()};
+  emit::Context context{Target::named("cpu"), runtime::available_cores()};
   return passes::compute_constants(
-      root, [&](const ir::Function& constants) { return evaluate_constants(constants, context); });
+      root, [&](const ir::Function& constants) { return driver::evaluate_constants(constants, context); });
 }
 
 }  // namespace

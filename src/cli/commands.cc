@@ -2,10 +2,10 @@
 
 #include "arith/print.h"
 #include "cli/npy.h"
-#include "driver/interface.h"
+#include "emit/interface.h"
 #include "import/tensorflow/formats.h"
 #include "ir/text.h"
-#include "runtime/artifact.h"
+#include "runtime/format/artifact.h"
 #include "runtime/machine.h"
 #include "standalone/header.h"
 #include "standalone/library.h"
@@ -106,7 +106,7 @@ void inspect_command(const Arguments& arguments) {
       is_compiled(arguments) ? runtime::load_program(arguments.model) : open_model(arguments)->program();
   for (const Port& port : program.signature.inputs) print_port("input", port);
   for (const Port& port : program.signature.outputs) print_port("output", port);
-  for (const std::string& condition : driver::size_conditions(program))
+  for (const std::string& condition : emit::size_conditions(program))
     fmt::print("requires {}\n", printable(condition));
   for (const runtime::Program* variant : program.variants()) print_program(*variant, arguments.kernels);
   if (program.alternatives.empty()) return;

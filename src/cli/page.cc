@@ -5,7 +5,7 @@
 
 #include "arith/print.h"
 #include "cli/commands.h"
-#include "driver/interface.h"
+#include "emit/interface.h"
 #include "ir/op.h"
 #include "ir/text.h"
 #include "ir/walk.h"
@@ -116,7 +116,7 @@ class RowWriter {
     for (const ir::Expr& var : variables_of(bound)) row_of_[var] = rows.size();
     if (const auto* var = bound ? bound.as<ir::Var>() : nullptr; var != nullptr && var->type) {
       ir::Dims unchecked;
-      row["type"] = driver::make_port("", var->type, unchecked).type;
+      row["type"] = emit::make_port("", var->type, unchecked).type;
       row["bytes"] = least_bytes(var->type);
     }
     return rows.emplace_back(std::move(row));
@@ -179,7 +179,7 @@ void write_page(const Arguments& arguments) {
   if (!arguments.profile.empty()) data["profile"] = read_trace(arguments.profile);
   ir::Module imported = lower(source, options, driver::Stage::Imported);
   data["open"] =
-      map(driver::Interface(imported.main()).symbols, [](const ir::Dim& size) { return to_string(size); });
+      map(emit::Interface(imported.main()).symbols, [](const ir::Dim& size) { return to_string(size); });
   data["before"] = RowWriter(imported).rows;
   data["after"] = RowWriter(lower(source, options, driver::Stage::Optimized)).rows;
   write_whole(path, fmt::format(fmt::runtime(page_html), fmt::arg("style", page_css),

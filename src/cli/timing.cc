@@ -1,16 +1,16 @@
 // The commands that time a model.
 
 #include "cli/commands.h"
-#include "driver/profile.h"
 #include "import/tensorflow/formats.h"
 #include "runtime/thread_pool.h"
+#include "tools/profile.h"
 
 namespace ferrule::cli {
 namespace {
 
-driver::Profile time_model(const runtime::Executor& model, const Arguments& arguments, bool times_launches) {
+tools::Profile time_model(const runtime::Executor& model, const Arguments& arguments, bool times_launches) {
   std::vector<runtime::Tensor> inputs = read_or_make_up_inputs(arguments, model.signature());
-  driver::Profile profile = driver::profile(model, inputs, arguments.seconds, times_launches);
+  tools::Profile profile = tools::profile(model, inputs, arguments.seconds, times_launches);
   fmt::print("median {:.3f} ms, fastest {:.3f} ms, over {} runs on {} threads\n", profile.seconds * 1e3,
              profile.fastest * 1e3, profile.runs, runtime::resolve_threads(arguments.options.threads));
   return profile;
@@ -26,9 +26,9 @@ std::string describe_nodes(const std::vector<std::string>& origins) {
   return shown < std::ssize(origins) ? fmt::format("{} and {} more", text, origins.size() - shown) : text;
 }
 
-void print_table(driver::Profile profile, driver::Roofline* machine) {
-  std::ranges::stable_sort(profile.launches, std::greater(), &driver::LaunchProfile::seconds);
-  auto print_row = [&](const driver::LaunchProfile& row, double least_seconds) {
+void print_table(tools::Profile profile, tools::Roofline* machine) {
+  std::ranges::stable_sort(profile.launches, std::greater(), &tools::LaunchProfile::seconds);
+  auto print_row = [&](const tools::LaunchProfile& row, double least_seconds) {
     double seconds = std::max(row.seconds, 1e-9);
     fmt::print("{:>10.1f} {:>5.1f}% {:>6} {:>8.1f} {:>7.1f} {:>9}  {:<44} {}\n", seconds * 1e6,
                100 * seconds / profile.seconds, row.calls, row.flops / seconds / 1e9,
@@ -38,9 +38,9 @@ void print_table(driver::Profile profile, driver::Roofline* machine) {
   };
   fmt::print("\n{:>10} {:>6} {:>6} {:>8} {:>7} {:>9}  {:<44} nodes\n", "us", "time", "calls", "GFLOP/s",
              "GB/s", "roofline", "kernel");
-  driver::LaunchProfile whole{.kernel = "the whole run", .seconds = profile.seconds};
+  tools::LaunchProfile whole{.kernel = "the whole run", .seconds = profile.seconds};
   double least_in_all = 0;
-  for (const driver::LaunchProfile& launch : profile.launches) {
+  for (const tools::LaunchProfile& launch : profile.launches) {
     double least = machine != nullptr ? launch.least_seconds(*machine) : 0;
     print_row(launch, least);
     least_in_all += least;
@@ -67,9 +67,9 @@ void profile_command(const Arguments& arguments) {
   if (arguments.options.executor == "debug")
     throw Error(ErrorKind::Value, "the debug executor has no fused kernels to profile");
   std::shared_ptr<runtime::Executor> model = open_model(arguments);
-  driver::Profile profile = time_model(*model, arguments, /*times_launches=*/true);
-  std::optional<driver::Roofline> cpu;
-  driver::Roofline* machine =
+  tools::Profile profile = time_model(*model, arguments, /*times_launches=*/true);
+  std::optional<tools::Roofline> cpu;
+  tools::Roofline* machine =
       model->device().empty() ? &cpu.emplace(runtime::resolve_threads(arguments.options.threads)) : nullptr;
   print_table(profile, machine);
   if (!arguments.output.empty()) write_whole(arguments.output, to_chrome_trace(profile, machine));

@@ -5,9 +5,9 @@
 
 #include "cli/commands.h"
 #include "cli/npy.h"
-#include "driver/tune.h"
 #include "ir/json.h"
 #include "runtime/thread_pool.h"
+#include "tools/tune.h"
 
 namespace ferrule::cli {
 namespace {
@@ -21,22 +21,22 @@ void report(const std::string& line) {
   std::fflush(stdout);
 }
 
-std::optional<driver::Share> parse_share(const std::string& text) {
+std::optional<tools::Share> parse_share(const std::string& text) {
   if (text.empty()) return std::nullopt;
   int number = 0, count = 0, length = 0;
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): six digits cannot overflow.
   std::sscanf(text.c_str(), "%6d/%6d%n", &number, &count, &length);
   if (length != std::ssize(text) || number < 1 || number > count)
     throw Error(ErrorKind::Value, "--share {} is not like 2/5", quote(text));
-  return driver::Share{number - 1, count};
+  return tools::Share{number - 1, count};
 }
 
 /// Has each node run this command on a share of the model, and adds their trials to the log. The model
 /// travels as JSON, so a node needs neither its files nor its framework.
-void search_on_cluster(const Arguments& arguments, const Job& job, const driver::TuneOptions& tuning) {
+void search_on_cluster(const Arguments& arguments, const Job& job, const tools::TuneOptions& tuning) {
   if (arguments.host.run_on_cluster.kind() == runtime::ValueKind::None)
     throw Error(ErrorKind::Unsupported, "--ray needs the command in Ferrule's Python package");
-  Target target = tuned_target(job.options);
+  Target target = tools::tuned_target(job.options);
   driver::TuningLog log(tuning.log, target);
   log.add({});
   size_t known = log.trials().size();
@@ -52,7 +52,7 @@ void search_on_cluster(const Arguments& arguments, const Job& job, const driver:
   int threads = runtime::resolve_threads(job.options.threads);
   std::vector<std::string> words = {
       "tune",
-      send("model.json", ir::to_json({ir::Ref::make(normalise(job.source, job.options).module)})),
+      send("model.json", ir::to_json({ir::Ref::make(import_normalized(job.source, job.options).module)})),
       "--tuning=" + send("log.jsonl", std::string(read_file(tuning.log).view)),
       "--target=" + target.name,
       "--executor=" + job.options.executor,
@@ -92,20 +92,20 @@ void tune_command(const Arguments& arguments) {
   auto inputs = [&](const runtime::Signature& signature) {
     return arrays ? *arrays : arrays.emplace(read_or_make_up_inputs(arguments, signature));
   };
-  driver::TuneOptions tuning{arguments.budget,
-                             log,
-                             inputs,
-                             report,
-                             [] { return interrupted != 0; },
-                             parse_share(arguments.share),
-                             /*searches=*/arguments.ray.empty()};
+  tools::TuneOptions tuning{arguments.budget,
+                            log,
+                            inputs,
+                            report,
+                            [] { return interrupted != 0; },
+                            parse_share(arguments.share),
+                            /*searches=*/arguments.ray.empty()};
   if (!tuning.searches) search_on_cluster(arguments, job, tuning);
   // The first Ctrl-C ends the search, and a second one the process.
   std::signal(SIGINT, [](int) {
     interrupted = 1;
     std::signal(SIGINT, SIG_DFL);
   });
-  driver::tune(job.source, job.options, tuning);
+  tools::tune(job.source, job.options, tuning);
   report("the log is " + quote(log.native()));
 }
 

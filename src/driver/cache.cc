@@ -7,7 +7,7 @@
 #include "ir/op.h"
 #include "ir/structural.h"
 #include "ir/walk.h"
-#include "runtime/artifact.h"
+#include "runtime/format/artifact.h"
 #include "support/hash.h"
 
 namespace ferrule::driver {
@@ -78,7 +78,7 @@ void make_cache_folder() {
     fs::permissions(cache_folder(), fs::perms::owner_all, found_on_writing);
 }
 
-CacheEntry::CacheEntry(const ir::Module& module, Form form, const Context& context,
+CacheEntry::CacheEntry(const ir::Module& module, Form form, const emit::Context& context,
                        const std::string& tuning) {
   fs::path folder = cache_folder();
   if (folder.empty()) return;

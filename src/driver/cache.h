@@ -16,7 +16,7 @@ void make_cache_folder();
 /// cache is an economy only: whatever goes wrong with it, the compile goes on.
 class CacheEntry {
  public:
-  CacheEntry(const ir::Module& module, Form form, const Context& context, const std::string& tuning);
+  CacheEntry(const ir::Module& module, Form form, const emit::Context& context, const std::string& tuning);
 
   std::optional<runtime::Program> load() const;
   /// Also drops the entries used longest ago, to keep the folder under its limit.

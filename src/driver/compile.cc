@@ -2,14 +2,14 @@
 
 #include <ranges>
 
-#include "driver/answering_executor.h"
 #include "driver/cache.h"
 #include "driver/debug_executor.h"
-#include "driver/interface.h"
 #include "driver/open_executor.h"
 #include "driver/pipeline.h"
+#include "driver/specialising_executor.h"
 #include "driver/tuning_log.h"
-#include "runtime/artifact.h"
+#include "emit/interface.h"
+#include "runtime/format/artifact.h"
 #include "runtime/machine.h"
 #include "runtime/thread_pool.h"
 #include "support/interrupt.h"
@@ -19,8 +19,8 @@ namespace {
 
 using SharedExecutor = std::shared_ptr<runtime::Executor>;
 
-Context make_context(const CompileOptions& options, Target target) {
-  auto terminal = std::make_shared<TerminalProgress>();
+emit::Context make_context(const CompileOptions& options, Target target) {
+  auto terminal = std::make_shared<emit::TerminalProgress>();
   return {std::move(target),
           runtime::available_cores(),
           [terminal](std::string_view stage, size_t done, size_t total) {
@@ -47,7 +47,7 @@ ChoicesByKey tuned_choices(const CompileOptions& options, const Target& target) 
 }
 
 /// Sets the context's choices, and gives a text that stands for them.
-std::string apply_tuning(Context& context, const CompileOptions& options) {
+std::string apply_tuning(emit::Context& context, const CompileOptions& options) {
   context.selection.choose = options.choose;
   if (options.choose) return "";
   ChoicesByKey kept = tuned_choices(options, context.target);
@@ -105,7 +105,7 @@ import::Imported import_source(const import::Source& source, const CompileOption
   });
 }
 
-runtime::Program compile_program(ir::Module module, Context context, const CompileOptions& options) {
+runtime::Program compile_program(ir::Module module, emit::Context context, const CompileOptions& options) {
   Form form = choose_form(module.main(), options.executor);
   std::string tuning = apply_tuning(context, options);
   std::optional<CacheEntry> cached;
@@ -119,15 +119,15 @@ runtime::Program compile_program(ir::Module module, Context context, const Compi
 
 SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry,
                               const import::PortNotes& ports, const CompileOptions& options) {
-  ir::Module module = passes::normalize(types, entry);
+  bool is_debug = options.executor == "debug";
+  ir::Module module = passes::normalize(types, entry, is_debug ? ir::Layers::Expanded : ir::Layers::Whole);
   types = ir::TypeChecker({});  // It holds every weight, and passes free those that they replace.
   std::vector<Target> targets = targets_of(options);
-  if (options.executor == "debug")
-    return make_debug_executor(module, ports, make_context(options, targets[0]));
+  if (is_debug) return make_debug_executor(module, ports, make_context(options, targets[0]));
 
   auto compile_for = [&](const Target& target, ir::Module own) {
     runtime::Program program = compile_program(std::move(own), make_context(options, target), options);
-    annotate(program.signature, ports);
+    emit::annotate(program.signature, ports);
     return program;
   };
   auto others =
@@ -158,15 +158,16 @@ SharedExecutor compile(const import::Source& source, const CompileOptions& optio
   InterruptibleScope scope;
   import::Imported program = import_source(source, options);
   std::string device = targets_of(options)[0].device;
-  if (program.question) {
+  if (program.dependence) {
     import::Source whole = source;
     whole.external_data = program.external_data;
-    return make_answering_executor(program, options.answers, device,
-                                   [whole, options = with_tuning_read(options)](import::Answers answers) {
-                                     CompileOptions answered = options;
-                                     answered.answers = std::move(answers);
-                                     return compile(whole, answered);
-                                   });
+    return make_specialising_executor(
+        program, options.specialisation, device,
+        [whole, options = with_tuning_read(options)](import::Specialisation specialisation) {
+          CompileOptions specialised = options;
+          specialised.specialisation = std::move(specialisation);
+          return compile(whole, specialised);
+        });
   }
   ir::TypeChecker types(std::move(program.module));
   types.check_all();
@@ -191,21 +192,21 @@ std::optional<BeyondGraph> beyond_graph(const ir::Function& main) {
   return std::nullopt;
 }
 
-Normalised normalise(const import::Source& source, const CompileOptions& options) {
+NormalizedSource import_normalized(const import::Source& source, const CompileOptions& options) {
   import::Imported program = import_source(source, options);
-  if (program.question) throw unanswered(*program.question);
+  if (program.dependence) throw not_one_program(*program.dependence);
   ir::TypeChecker types(std::move(program.module));
   return {passes::normalize(types, program.entry), std::move(program.ports)};
 }
 
-Context context_of(const CompileOptions& options) {
-  Context context = make_context(options, targets_of(options)[0]);
+emit::Context context_of(const CompileOptions& options) {
+  emit::Context context = make_context(options, targets_of(options)[0]);
   apply_tuning(context, options);
   return context;
 }
 
 ir::Module lower(const import::Source& source, const CompileOptions& options, Stage stage) {
-  ir::Module module = normalise(source, options).module;
+  ir::Module module = import_normalized(source, options).module;
   if (stage == Stage::Imported) return module;
   Form form = choose_form(module.main(), options.executor);
   return optimize(std::move(module), form, context_of(options));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/context.h"
+#include "emit/context.h"
 #include "import/source.h"
 #include "passes/passes.h"
 #include "runtime/executor.h"
@@ -24,7 +24,7 @@ struct CompileOptions : import::ImportOptions {
 /// At least one.
 std::vector<Target> targets_of(const CompileOptions& options);
 /// For the first target.
-Context context_of(const CompileOptions& options);
+emit::Context context_of(const CompileOptions& options);
 
 /// A long compile shows its progress if standard error is a terminal, and can be interrupted.
 std::shared_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options);
@@ -40,13 +40,13 @@ struct BeyondGraph {
 /// For a normalised function.
 std::optional<BeyondGraph> beyond_graph(const ir::Function& main);
 
-struct Normalised {
+struct NormalizedSource {
   ir::Module module;
   import::PortNotes ports;
 };
 
 /// Imports the source and checks its types. It must be one program, whatever its inputs hold.
-Normalised normalise(const import::Source& source, const CompileOptions& options);
+NormalizedSource import_normalized(const import::Source& source, const CompileOptions& options);
 
 enum class Stage : uint8_t { Imported, Optimized };
 

@@ -1,9 +1,10 @@
 #include "driver/debug_executor.h"
 
+#include <cstring>
 #include <ranges>
 
-#include "driver/interface.h"
-#include "driver/kernel_set.h"
+#include "emit/interface.h"
+#include "emit/kernel_set.h"
 #include "ir/walk.h"
 #include "kernels/generate.h"
 #include "passes/passes.h"
@@ -46,7 +47,7 @@ struct Locals {
 
   Value narrow(Value value, const ir::Type& type) {
     ir::Dims symbols;
-    runtime::Port port = make_port("", type, symbols);
+    runtime::Port port = emit::make_port("", type, symbols);
     Ints known =
         map(symbols, [this](const ir::Dim& size) { return sizes.contains(size) ? evaluate(size) : -1; });
     port.admit(value, known);
@@ -64,13 +65,13 @@ struct Activation {
 
 class DebugExecutor final : public runtime::Executor {
  public:
-  DebugExecutor(const ir::Module& module, const import::PortNotes& ports, const Context& context)
+  DebugExecutor(const ir::Module& module, const import::PortNotes& ports, const emit::Context& context)
       : module_(module),
         interface_(module.main()),
-        constructor_list_(list_constructors(module)),
+        constructor_list_(emit::list_constructors(module)),
         constructors_(constructor_list_),
         kernels_(kernels::generate_plain) {
-    annotate(interface_.signature, ports);
+    emit::annotate(interface_.signature, ports);
     walk(ir::Ref::make(module), [this](const ir::Ref& node) {
       if (const auto* function = node.as<ir::Function>()) prepare(function->body, {});
       return !is_type(node.kind());
@@ -91,7 +92,7 @@ class DebugExecutor final : public runtime::Executor {
   /// What is worked out beforehand for a binding.
   struct Step {
     ir::Exprs operands;  ///< For a closure, the variables that it captures.
-    KernelCall kernel;
+    emit::KernelCall kernel;
     ir::Exprs dying;  ///< The operands that nothing after it needs.
   };
 
@@ -217,7 +218,7 @@ class DebugExecutor final : public runtime::Executor {
     if (const auto* tuple = pattern.as<ir::TuplePattern>())
       return all_match(tuple->items, expect_tuple(value, tuple->items.size()));
     if (const auto* data = pattern.as<ir::ConstructorPattern>()) {
-      return constructors_.made(constructor_number(constructor_list_, data->constructor), value) &&
+      return constructors_.made(emit::constructor_number(constructor_list_, data->constructor), value) &&
              all_match(data->args, value.items());
     }
     if (pattern.as<ir::Var>() != nullptr) locals.values[pattern] = value;
@@ -281,7 +282,9 @@ class DebugExecutor final : public runtime::Executor {
     ir::TensorInfo info = info_of(binding.var);
     Value result = Value::tensor(info.dtype, locals.evaluate(info.shape));
     if (byte_count(result) == 0) return result;
-    const KernelCall& call = steps_.at(&binding).kernel;
+    if (binding.value.get<ir::OpCall>().op->updates_first_operand)
+      std::memcpy(result.data(), operands[0].data(), byte_count(result));
+    const emit::KernelCall& call = steps_.at(&binding).kernel;
     std::vector<void*> buffers =
         concat(map(operands, [](const Value& x) { return x.data(); }), {result.data()});
     std::shared_ptr<void> scratch =
@@ -293,10 +296,10 @@ class DebugExecutor final : public runtime::Executor {
   }
 
   ir::Module module_;
-  Interface interface_;
+  emit::Interface interface_;
   std::vector<runtime::Constructor> constructor_list_;
   runtime::Constructors constructors_;
-  KernelSet kernels_;
+  emit::KernelSet kernels_;
   std::unordered_map<const ir::Binding*, Step> steps_;
   std::unique_ptr<runtime::Library> library_;
   std::vector<runtime::KernelFunction> functions_;
@@ -306,8 +309,8 @@ class DebugExecutor final : public runtime::Executor {
 
 std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module,
                                                        const import::PortNotes& ports,
-                                                       const Context& context) {
-  return std::make_shared<DebugExecutor>(passes::widen_halves(module, context.target), ports, context);
+                                                       const emit::Context& context) {
+  return std::make_shared<DebugExecutor>(passes::assign_precision(module, context.target), ports, context);
 }
 
 }  // namespace ferrule::driver

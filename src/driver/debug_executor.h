@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/context.h"
+#include "emit/context.h"
 #include "import/source.h"
 #include "ir/expr.h"
 #include "runtime/executor.h"
@@ -11,6 +11,6 @@ namespace ferrule::driver {
 /// schedule, kernel generator or bytecode takes part, so it is the reference against which those are checked.
 std::shared_ptr<runtime::Executor> make_debug_executor(const ir::Module& module,
                                                        const import::PortNotes& ports,
-                                                       const Context& context);
+                                                       const emit::Context& context);
 
 }  // namespace ferrule::driver

@@ -1,7 +1,7 @@
 #include "driver/open_executor.h"
 
-#include "driver/interface.h"
 #include "driver/lazy_executor.h"
+#include "emit/interface.h"
 #include "import/inputs.h"
 #include "ir/text.h"
 #include "support/stack.h"
@@ -60,8 +60,9 @@ class OpenExecutor final : public LazyExecutor {
  public:
   OpenExecutor(import::Imported program, const ir::Definition& entry, std::string device,
                CompileEntry compile)
-      : LazyExecutor(Interface(entry.function.get<ir::Function>(), entry.type.get<ir::FuncType>()).signature,
-                     std::move(device)),
+      : LazyExecutor(
+            emit::Interface(entry.function.get<ir::Function>(), entry.type.get<ir::FuncType>()).signature,
+            std::move(device)),
         program_(std::move(program)),
         compile_(std::move(compile)) {
     const ir::Types& params = entry.type.get<ir::FuncType>().params;

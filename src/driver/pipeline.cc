@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "driver/emit_bytecode.h"
+#include "emit/bytecode.h"
 #include "ir/text.h"
 #include "passes/passes.h"
 #include "runtime/machine.h"
@@ -13,14 +13,25 @@ namespace {
 using Functions = std::vector<ir::Function>;
 
 void dump_after(const char* pass, const ir::Module& module) {
-  if (!wants_dump(pass)) return;
-  ir::Weights weights = wants_dump("weights") ? ir::Weights::Written : ir::Weights::Elided;
+  if (!emit::wants_dump(pass)) return;
+  ir::Weights weights = emit::wants_dump("weights") ? ir::Weights::Written : ir::Weights::Elided;
   std::fputs(fmt::format("# after {}\n{}", pass, to_text(module, weights)).c_str(), stderr);
 }
 
+using Pass = std::function<Functions(const Functions&)>;
+
+/// The tests set FERRULE_VERIFY, which checks what each pass gives.
+Pass verified(const char* name, const Pass& pass) {
+  if (std::getenv("FERRULE_VERIFY") == nullptr) return pass;
+  return [=](const Functions& functions) {
+    Functions results = pass(functions);
+    for (const ir::Function& result : results) passes::verify(result, name);
+    return results;
+  };
+}
+
 /// Runs a pass on all the dataflow functions of the module at once.
-ir::Module apply_pass(const ir::Module& module, Form form,
-                      const std::function<Functions(const Functions&)>& pass) {
+ir::Module apply_pass(const ir::Module& module, Form form, const Pass& pass) {
   if (form == Form::Graph) return as_module(pass({module.main()})[0]);
   Functions regions;
   passes::map_regions(module, [&](const ir::Function& region) { return regions.emplace_back(region); });
@@ -32,14 +43,15 @@ ir::Module apply_pass(const ir::Module& module, Form form,
 }  // namespace
 
 // The results share one block, so that small weights lie in huge pages too.
-std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, const Context& outer) {
-  Context host{Target::named("cpu"), outer.threads, [&](std::string_view, size_t done, size_t total) {
-                 outer.progress("preparing weights", done, total);
-               }};
-  ir::Function wide = passes::widen_halves(as_module(function), host.target).main();
+std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, const emit::Context& outer) {
+  emit::Context host{Target::named("cpu"), outer.threads, [&](std::string_view, size_t done, size_t total) {
+                       outer.progress("preparing weights", done, total);
+                     }};
+  ir::Function wide =
+      passes::expand_layers(passes::assign_precision(as_module(function), host.target).main(), host.target);
   ir::Function fused =
       passes::fuse(passes::select_kernels(wide, host.target, {.winograd = false}), host.target);
-  ProgramWriter writer(fused, host);
+  emit::ProgramWriter writer(fused, host);
   writer.copies_borrowed_constants = false;
   writer.add_region(fused, {});
 
@@ -58,11 +70,13 @@ std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, co
   return results;
 }
 
-ir::Module optimize(ir::Module module, Form form, const Context& context) {
+ir::Module optimize(ir::Module module, Form form, const emit::Context& context) {
   using ir::Function;
   auto each = [](auto pass) { return [pass](const Functions& functions) { return map(functions, pass); }; };
   auto evaluate = [&](const Function& constants) { return evaluate_constants(constants, context); };
-  const std::vector<std::pair<const char*, std::function<Functions(const Functions&)>>> pipeline = {
+  const std::vector<std::pair<const char*, Pass>> pipeline = {
+      {"recognise", each(passes::recognise)},
+      {"expand_layers", each([&](const Function& f) { return passes::expand_layers(f, context.target); })},
       {"sink_transposes", each(passes::sink_transposes)},
       {"simplify", each(passes::simplify)},
       {"select_kernels",
@@ -71,24 +85,24 @@ ir::Module optimize(ir::Module module, Form form, const Context& context) {
       {"fuse", each([&](const Function& f) { return passes::fuse(f, context.target); })},
   };
   dump_after("normalize", module);
-  dump_after("widen_halves", module = passes::widen_halves(std::move(module), context.target));
+  dump_after("assign_precision", module = passes::assign_precision(std::move(module), context.target));
   if (form == Form::Bytecode) {
     dump_after("batch_recurrences", module = passes::batch_recurrences(module));
     dump_after("outline_regions", module = passes::outline_regions(module));
   }
   for (const auto& [name, pass] : pipeline) {
     context.progress(name, 0, 0);
-    dump_after(name, module = apply_pass(module, form, pass));
+    dump_after(name, module = apply_pass(module, form, verified(name, pass)));
   }
   return module;
 }
 
-runtime::Program emit_program(const ir::Module& module, Form form, const Context& context) {
-  ProgramWriter writer(module.main(), context);
+runtime::Program emit_program(const ir::Module& module, Form form, const emit::Context& context) {
+  emit::ProgramWriter writer(module.main(), context);
   if (form == Form::Graph) {
     writer.add_region(module.main(), writer.interface.symbols);
   } else {
-    emit_bytecode(module, writer);
+    emit::emit_bytecode(module, writer);
   }
   return writer.finish();
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/context.h"
+#include "emit/context.h"
 #include "ir/expr.h"
 #include "runtime/program.h"
 
@@ -13,12 +13,12 @@ enum class Form : uint8_t {
 };
 
 /// Compiles a function of constants for this machine, whatever the target, and runs it.
-std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, const Context& outer);
+std::vector<runtime::Tensor> evaluate_constants(const ir::Function& function, const emit::Context& outer);
 
 /// Takes a normalised module through every graph pass, to fused groups.
-ir::Module optimize(ir::Module module, Form form, const Context& context);
+ir::Module optimize(ir::Module module, Form form, const emit::Context& context);
 
 /// For an optimised module.
-runtime::Program emit_program(const ir::Module& module, Form form, const Context& context);
+runtime::Program emit_program(const ir::Module& module, Form form, const emit::Context& context);
 
 }  // namespace ferrule::driver

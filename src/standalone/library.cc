@@ -1,8 +1,8 @@
 #include "standalone/library.h"
 
 #include "codegen/native.h"
-#include "driver/interface.h"
 #include "driver/pipeline.h"
+#include "emit/interface.h"
 #include "runtime/fault.h"
 #include "standalone/header.h"
 #include "standalone/tables.h"
@@ -128,7 +128,7 @@ Library compile_library(const import::Source& source, const driver::CompileOptio
   if (options.executor != "auto" && options.executor != "graph")
     throw Error(ErrorKind::Value, "a shared library cannot use the executor {}", quote(options.executor));
 
-  auto [module, ports] = driver::normalise(source, options);
+  auto [module, ports] = driver::import_normalized(source, options);
   if (!passes::is_dataflow(module.main())) {
     auto [feature, origin] = driver::beyond_graph(module.main())
                                  .value_or(driver::BeyondGraph{
@@ -138,11 +138,12 @@ Library compile_library(const import::Source& source, const driver::CompileOptio
         .at(origin)
         .hint("compile it to a .frl file, and run that through the C interface");
   }
-  driver::Context context = driver::context_of(options);
+  emit::Context context = driver::context_of(options);
   context.links = false;
+  context.selection.prepares_at_load = false;
   runtime::Program program =
       emit_program(optimize(std::move(module), driver::Form::Graph, context), driver::Form::Graph, context);
-  driver::annotate(program.signature, ports);
+  emit::annotate(program.signature, ports);
   if (program.weight_bytes() > most_weight_bytes) {
     throw Error(ErrorKind::Unsupported, "a shared library holds at most {} of weights, and {} has {}",
                 format_bytes(most_weight_bytes), source.name(),

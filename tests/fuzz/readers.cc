@@ -9,14 +9,14 @@
 #include "import/tensorflow/formats.h"
 #include "ir/json.h"
 #include "ir/text.h"
-#include "runtime/artifact.h"
+#include "runtime/format/artifact.h"
 #include "support/hash.h"
 
 namespace ferrule {
 namespace {
 
 /// Goes on through the type checker and the first pass, which are the last to see unchecked input.
-void read_model(std::string_view bytes) { driver::normalise({{bytes}}, {.cache = false}); }
+void read_model(std::string_view bytes) { driver::import_normalized({{bytes}}, {.cache = false}); }
 
 void read_onnx(std::string_view bytes) {
   if (!import::tensorflow::format_of({{bytes}})) read_model(bytes);

@@ -1,9 +1,9 @@
-#include "driver/compare.h"
+#include "tools/compare.h"
 
 #include <cfloat>
 #include <cmath>
 
-namespace ferrule::driver {
+namespace ferrule::tools {
 namespace {
 
 using runtime::Value;
@@ -69,4 +69,4 @@ Comparison compare(const Value& got, const Value& want, std::optional<double> to
   return worst;
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::tools

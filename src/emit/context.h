@@ -1,9 +1,9 @@
 #pragma once
 
-#include "driver/progress.h"
+#include "emit/progress.h"
 #include "passes/passes.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 
 /// What every stage of one compile shares.
 struct Context {
@@ -17,4 +17,4 @@ struct Context {
 /// Whether the variable FERRULE_DUMP, a list with commas, holds `stage` or `all`.
 bool wants_dump(std::string_view stage);
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

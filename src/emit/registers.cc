@@ -1,10 +1,10 @@
-#include "driver/registers.h"
+#include "emit/registers.h"
 
 #include <map>
 #include <ranges>
 #include <set>
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 namespace {
 
 using runtime::Instruction;
@@ -40,9 +40,10 @@ void mark_last_uses(runtime::Routine& routine) {
     }
     for (runtime::Operand& operand : std::views::reverse(in.operands)) {
       if (!live.insert(operand.from).second) continue;
-      operand.moves = takes_operands(in.opcode);
-      if (!operand.moves && goes_on) drop_at(code[i + 1], operand.from);
-      if (!operand.moves && in.target >= 0) drop_at(code[in.target], operand.from);
+      bool is_taken = takes_operands(in.opcode);
+      operand.moves = is_taken || in.opcode == runtime::Opcode::Region;
+      if (!is_taken && goes_on) drop_at(code[i + 1], operand.from);
+      if (!is_taken && in.target >= 0) drop_at(code[in.target], operand.from);
     }
     if (at_targets.contains(i)) at_targets[i] = live;
   }
@@ -86,4 +87,4 @@ void assign_registers(runtime::Routine& routine) {
   share_registers(routine);
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

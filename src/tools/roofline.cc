@@ -1,4 +1,4 @@
-#include "driver/roofline.h"
+#include "tools/roofline.h"
 
 #include <array>
 #include <bit>
@@ -10,7 +10,7 @@
 #include "runtime/thread_pool.h"
 #include "runtime/timeline.h"
 
-namespace ferrule::driver {
+namespace ferrule::tools {
 namespace {
 
 /// Reading several places at once keeps more requests to memory in flight.
@@ -110,4 +110,4 @@ double Roofline::bytes_per_second(double footprint) {
          });
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::tools

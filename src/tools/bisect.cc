@@ -1,9 +1,9 @@
-#include "driver/bisect.h"
+#include "tools/bisect.h"
 
 #include "ir/op.h"
 #include "ir/walk.h"
 
-namespace ferrule::driver {
+namespace ferrule::tools {
 namespace {
 
 /// A variable of `main`, and the steps at which it is made and last used.
@@ -41,13 +41,6 @@ ir::Module cut_short(ir::Module module, size_t steps, const std::vector<Lifetime
   return module;
 }
 
-/// A place where the live values differ by enough to account for the errors at all later such places.
-struct Cut {
-  size_t steps;
-  Comparison comparison;
-  double worst_error;  ///< Here or later.
-};
-
 /// The first cut that no result of `step` reaches, or the end.
 size_t cut_past_results(const std::vector<Lifetime>& lifetimes, size_t step, size_t end) {
   size_t past = step + 1;
@@ -59,18 +52,18 @@ size_t cut_past_results(const std::vector<Lifetime>& lifetimes, size_t step, siz
 
 }  // namespace
 
-std::optional<Divergence> find_divergence(const import::Source& source, const CompileOptions& options,
+std::optional<Divergence> find_divergence(const import::Source& source, const driver::CompileOptions& options,
                                           const std::vector<runtime::Value>& arguments,
                                           std::optional<double> tolerance) {
-  ir::Module module = normalise(source, options).module;
+  ir::Module module = driver::import_normalized(source, options).module;
   const std::vector<ir::Binding>& bindings = module.main().bindings();
   std::vector<Lifetime> lifetimes = lifetimes_in(module.main().body.get<ir::Let>());
   auto run_until = [&](size_t steps, const std::vector<Lifetime>& results, bool optimises) {
-    CompileOptions own = optimises ? options : CompileOptions{.executor = "debug"};
+    driver::CompileOptions own = optimises ? options : driver::CompileOptions{.executor = "debug"};
     static_cast<import::ImportOptions&>(own) = {};
     own.cache = false;
     std::vector<runtime::Value> given = arguments;
-    return compile({.module = cut_short(module, steps, results)}, own)->run(given);
+    return driver::compile({.module = cut_short(module, steps, results)}, own)->run(given);
   };
   runtime::Value reference = run_until(bindings.size(), lifetimes, /*optimises=*/false);
 
@@ -86,30 +79,32 @@ std::optional<Divergence> find_divergence(const import::Source& source, const Co
   };
   Comparison whole = compare_after(bindings.size());
   if (whole.is_close) return std::nullopt;
-  std::vector<Cut> differing = {{bindings.size(), whole, whole.error}};  // The earliest is last.
+  std::map<size_t, Comparison> differing = {{bindings.size(), whole}};
   size_t agrees = 0;
   auto differs_after = [&](size_t steps) {
+    if (differing.contains(steps)) return true;
     Comparison there = compare_after(steps);
-    double later = differing.back().worst_error;
-    if (there.accounts_for(later)) {
-      differing.push_back({steps, there, std::max(later, there.error)});
-    } else {
-      agrees = steps;
+    if (there.accounts_for(whole.error)) return differing.emplace(steps, there).second;
+    differing.erase(differing.begin(), differing.lower_bound(agrees = steps));
+    return false;
+  };
+  // A large difference that does no harm, as in a mean that is all but 0, is gone a few uses later.
+  auto lasts = [&](size_t steps) {
+    constexpr int most_uses = 4;
+    for (int use = 0; use < most_uses; ++use) {
+      if (!differs_after(steps = cut_past_results(lifetimes, steps - 1, bindings.size()))) return false;
     }
-    return agrees != steps;
+    return true;
   };
   while (true) {
-    while (differing.back().steps - agrees > 1) differs_after(std::midpoint(agrees, differing.back().steps));
-    // A large difference that does no harm, as in a mean that is all but 0, is gone after its last use.
-    Cut found = differing.back();
-    size_t past = cut_past_results(lifetimes, found.steps - 1, bindings.size());
-    while (differing.back().steps < past) differing.pop_back();
-    if (differing.back().steps != past && !differs_after(past)) continue;
-    const ir::Expr& step = bindings[found.steps - 1].value;
+    while (differing.begin()->first - agrees > 1)
+      differs_after(std::midpoint(agrees, differing.begin()->first));
+    auto [steps, comparison] = *differing.begin();
+    if (!lasts(steps)) continue;
+    const ir::Expr& step = bindings[steps - 1].value;
     const auto* call = step.as<ir::OpCall>();
-    return Divergence{step.origin(), call != nullptr ? call->op->name : to_string(step.kind()),
-                      found.comparison};
+    return Divergence{step.origin(), call != nullptr ? call->op->name : to_string(step.kind()), comparison};
   }
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::tools

@@ -5,7 +5,7 @@
 #include "import/source.h"
 #include "runtime/program.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 
 /// The names among the type's dimensions are numbered by their places in `symbols`, to which new ones are
 /// added. Formulas are shown, and not checked.
@@ -37,4 +37,4 @@ std::vector<std::string> size_conditions(const runtime::Program& program);
 std::vector<runtime::Constructor> list_constructors(const ir::Module& module);
 int32_t constructor_number(const std::vector<runtime::Constructor>& list, const std::string& name);
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

@@ -2,12 +2,12 @@
 
 #include <unordered_map>
 
-#include "driver/context.h"
+#include "emit/context.h"
 #include "ir/expr.h"
 #include "loop/stmt.h"
 #include "runtime/program.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 
 /// A kernel, and what it must be given in the sizes of one caller.
 struct KernelCall {
@@ -36,4 +36,4 @@ class KernelSet {
   std::unordered_map<std::string, KernelCall> calls_;  ///< In each kernel's own sizes.
 };
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

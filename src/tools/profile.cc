@@ -1,9 +1,9 @@
-#include "driver/profile.h"
+#include "tools/profile.h"
 
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
-namespace ferrule::driver {
+namespace ferrule::tools {
 namespace {
 
 using runtime::seconds_between;
@@ -117,4 +117,4 @@ std::string to_chrome_trace(const Profile& profile, Roofline* machine) {
   return Json{{"traceEvents", events}}.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::tools

@@ -1,8 +1,8 @@
-#include "driver/plan_memory.h"
+#include "emit/plan_memory.h"
 
 #include <map>
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 
 void plan_memory(runtime::Region& region, const Ints& typical_bytes) {
   std::vector<const runtime::Launch*> last_use(region.buffers.size());
@@ -12,11 +12,14 @@ void plan_memory(runtime::Region& region, const Ints& typical_bytes) {
   for (const runtime::Result& result : region.results) last_use[result.buffer] = nullptr;
 
   Ints slot_bytes;
+  std::vector<bool> has_slot(region.buffers.size());
   std::multimap<int64_t, int32_t>
       free_slots;  // By size. Among equals the latest comes first: it is still cached.
   for (const runtime::Launch& launch : region.launches) {
     int32_t written = launch.buffers.back();
-    if (runtime::Buffer& buffer = region.buffers[written]; buffer.place == runtime::Place::Arena) {
+    bool is_new = !has_slot[written];  // An update writes into a buffer that is already there.
+    has_slot[written] = true;
+    if (runtime::Buffer& buffer = region.buffers[written]; is_new && buffer.place == runtime::Place::Arena) {
       // The smallest slot that fits, or else the largest, which then grows.
       auto chosen = free_slots.lower_bound(typical_bytes[written]);
       if (chosen == free_slots.end() && !free_slots.empty()) --chosen;
@@ -38,4 +41,4 @@ void plan_memory(runtime::Region& region, const Ints& typical_bytes) {
   }
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

@@ -1,4 +1,4 @@
-#include "driver/kernel_set.h"
+#include "emit/kernel_set.h"
 
 #include <cstdio>
 
@@ -8,7 +8,7 @@
 #include "ir/op.h"
 #include "ir/structural.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 namespace {
 
 /// Its first few distinct operators: a name that means something in a profile.
@@ -18,7 +18,9 @@ std::string kernel_name(const ir::Function& group) {
     const std::string& op = binding.value.get<ir::OpCall>().op->name;
     if (ops.size() < 6 && !contains(ops, op)) ops.push_back(op);
   }
-  return join(ops, "_");
+  std::string name = join(ops, "_");
+  std::ranges::replace(name, '.', '_');  // PTX has no dots in its names.
+  return name;
 }
 
 }  // namespace
@@ -69,4 +71,4 @@ void KernelSet::compile(const Context& context, runtime::Program& program) const
   }
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

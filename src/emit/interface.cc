@@ -1,11 +1,11 @@
-#include "driver/interface.h"
+#include "emit/interface.h"
 
 #include <unordered_set>
 
 #include "arith/print.h"
 #include "ir/text.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 namespace {
 
 ir::FuncType type_of_normalised(const ir::Function& function) {
@@ -126,4 +126,4 @@ int32_t constructor_number(const std::vector<runtime::Constructor>& list, const 
   return static_cast<int32_t>(std::ranges::find(list, name, &runtime::Constructor::name) - list.begin());
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "driver/compare.h"
 #include "driver/compile.h"
+#include "tools/compare.h"
 
-namespace ferrule::driver {
+namespace ferrule::tools {
 
 struct Divergence {
   Origin origin;
@@ -15,8 +15,8 @@ struct Divergence {
 /// model is cut short at one place after another, optimised as usual so that what comes before the cut is
 /// still fused, and compared with the debug executor. A loop or branch counts as one step. Nothing if the
 /// whole model agrees.
-std::optional<Divergence> find_divergence(const import::Source& source, const CompileOptions& options,
+std::optional<Divergence> find_divergence(const import::Source& source, const driver::CompileOptions& options,
                                           const std::vector<runtime::Value>& arguments,
                                           std::optional<double> tolerance);
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::tools

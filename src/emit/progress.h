@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 
 /// Told, often, what the compiler is doing. `total` is 0 for a stage that has no count. It may throw to
 /// cancel the compile.
@@ -27,4 +27,4 @@ class TerminalProgress {
   bool enabled_, shown_ = false;
 };
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

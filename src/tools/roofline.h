@@ -5,7 +5,7 @@
 
 #include "runtime/library.h"
 
-namespace ferrule::driver {
+namespace ferrule::tools {
 
 /// What this machine's CPU can do at best on some threads, measured when first asked.
 class Roofline {
@@ -29,4 +29,4 @@ class Roofline {
   std::map<int64_t, double> bytes_per_second_;
 };
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::tools

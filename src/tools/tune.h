@@ -3,7 +3,7 @@
 #include "driver/compile.h"
 #include "driver/tuning_log.h"
 
-namespace ferrule::driver {
+namespace ferrule::tools {
 
 /// One of several parts of a model's matmuls and convolutions, counted from 0.
 struct Share {
@@ -23,11 +23,11 @@ struct TuneOptions {
 };
 
 /// Throws unless the options are for one CPU's optimised kernels.
-Target tuned_target(const CompileOptions& options);
+Target tuned_target(const driver::CompileOptions& options);
 
 /// Searches for choices that make the model's matmuls and convolutions faster on this machine, the slowest of
 /// them first. Each trial goes into the log, from which a later search goes on. Choices are kept only if the
 /// whole model gives the same results with them, in less time.
-void tune(const import::Source& source, CompileOptions options, const TuneOptions& tuning);
+void tune(const import::Source& source, driver::CompileOptions options, const TuneOptions& tuning);
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::tools

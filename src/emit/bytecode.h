@@ -1,10 +1,10 @@
 #pragma once
 
-#include "driver/program_writer.h"
+#include "emit/program_writer.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 
 /// Adds the routines and regions of a module whose regions have been outlined and fused.
 void emit_bytecode(const ir::Module& module, ProgramWriter& writer);
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

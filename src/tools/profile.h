@@ -1,9 +1,9 @@
 #pragma once
 
-#include "driver/roofline.h"
 #include "runtime/executor.h"
+#include "tools/roofline.h"
 
-namespace ferrule::driver {
+namespace ferrule::tools {
 
 /// One launch in a program. Its figures are totals for a run, in which a loop may reach it many times.
 struct LaunchProfile {
@@ -36,4 +36,4 @@ std::string to_chrome_trace(const Profile& profile, Roofline* machine);
 
 double median(std::vector<double> samples);
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::tools

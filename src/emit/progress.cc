@@ -1,4 +1,4 @@
-#include "driver/progress.h"
+#include "emit/progress.h"
 
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 
 #include "support/text.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 namespace {
 
 constexpr const char* clear_line = "\r\033[K";
@@ -33,4 +33,4 @@ void TerminalProgress::operator()(std::string_view stage, size_t done, size_t to
   shown_ = true;
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

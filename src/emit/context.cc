@@ -1,10 +1,10 @@
-#include "driver/context.h"
+#include "emit/context.h"
 
 #include <cstdlib>
 
 #include "support/text.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 
 bool wants_dump(std::string_view stage) {
   const char* wanted = std::getenv("FERRULE_DUMP");
@@ -14,4 +14,4 @@ bool wants_dump(std::string_view stage) {
          list.find(",all,") != std::string::npos;
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

@@ -1,36 +1,51 @@
-#include "driver/program_writer.h"
+#include "emit/region.h"
 
 #include <unordered_set>
 
 #include "arith/rewrite.h"
-#include "driver/plan_memory.h"
-#include "ir/op.h"
-#include "kernels/generate.h"
+#include "emit/plan_memory.h"
 #include "kernels/work.h"
 #include "loop/builder.h"
+#include "ops/core/layout.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
+namespace {
 
 using runtime::Place;
 
-class ProgramWriter::RegionWriter {
+const ir::Function& group_of(const ir::Binding& binding) {
+  return binding.value.get<ir::Call>().callee.get<ir::Function>();
+}
+
+/// A call of a kernel that copies `x`.
+ir::Binding copy_of(const ir::Expr& x, const Origin& origin) {
+  ir::TensorInfo info = info_of(x);
+  ir::OpCall same{&ir::op_named(ops::Broadcast::name), ir::encode_attrs(ops::Broadcast{info.shape}), {x}};
+  ir::Binding copy{make_var("", info), ir::Expr::make(std::move(same), origin)};
+  return {copy.var, passes::outline({copy})};
+}
+
+class RegionWriter {
  public:
   explicit RegionWriter(ProgramWriter& writer) : writer_(writer) {}
 
   runtime::Region write(const ir::Function& function, const ir::Dims& symbols) {
     region_.symbols = map(symbols, [this](const ir::Dim& size) { return writer_.interface.name_of(size); });
     for (size_t i = 0; i < function.params.size(); ++i) add_buffer(function.params[i], Place::Input, i);
+    find_last_uses(function);
     for (const ir::Binding& binding : function.bindings()) {
-      writer_.context_.progress("generating kernels", &binding - function.bindings().data(),
-                                function.bindings().size());
+      writer_.context.progress("generating kernels", &binding - function.bindings().data(),
+                               function.bindings().size());
       if (const auto* check = binding.value.as<ir::Require>()) {
         region_.guards.push_back({size_register(cast(DType::I64, check->condition)), check->message,
                                   to_string(binding.value.origin())});
       } else if (const auto* reshape = binding.value.as<ir::OpCall>()) {
         int32_t same = buffer_of(reshape->args[0]);
         buffers_[binding.var] = same;
+      } else if (group_of(binding).bindings().back().value.get<ir::OpCall>().op->updates_first_operand) {
+        add_update(binding);
       } else {
-        add_launch(binding);
+        add_launch(binding, add_buffer(binding.var, Place::Arena, 0));
       }
     }
     for (const ir::Expr& result : function.results()) add_result(result);
@@ -40,6 +55,41 @@ class ProgramWriter::RegionWriter {
   }
 
  private:
+  /// A reshape shares its operand's memory, so its uses count as the operand's.
+  ir::Expr owner_of(const ir::Expr& atom) const { return owners_.contains(atom) ? owners_.at(atom) : atom; }
+
+  void find_last_uses(const ir::Function& function) {
+    for (const ir::Binding& binding : function.bindings()) {
+      if (const auto* reshape = binding.value.as<ir::OpCall>())
+        owners_[binding.var] = owner_of(reshape->args[0]);
+      if (binding.value.as<ir::Call>() == nullptr) continue;
+      for (const ir::Expr& arg : arguments_of(binding.value)) last_uses_[owner_of(arg)] = &binding;
+    }
+    for (const ir::Expr& result : function.results()) last_uses_[owner_of(result)] = nullptr;
+  }
+
+  /// An operator that changes part of its first operand works in that operand's memory, if nothing needs the
+  /// old elements. Otherwise they are copied first. For an input, only the run can tell.
+  void add_update(const ir::Binding& binding) {
+    const ir::Function& group = group_of(binding);
+    const ir::Exprs &args = binding.value.get<ir::Call>().args,
+                    &inner = group.bindings().back().value.get<ir::OpCall>().args;
+    const ir::Expr& old = args[0];
+    auto shares_memory = [&](const ir::Expr& arg) { return owner_of(arg) == owner_of(old); };
+    bool is_free = last_uses_[owner_of(old)] == &binding && std::ranges::count_if(args, shares_memory) == 1 &&
+                   std::ranges::count(inner, inner[0]) == 1;
+    int32_t updated = buffer_of(old);
+    if (runtime::Buffer source = region_.buffers[updated]; !is_free || source.place != Place::Arena) {
+      ir::Binding copy = copy_of(old, binding.value.origin());
+      updated = add_buffer(copy.var, Place::Arena, 0);
+      add_launch(copy, updated);
+      region_.launches.back().is_copy = true;
+      if (is_free && source.place == Place::Input) updated_inputs_[updated] = source.index;
+    }
+    buffers_[binding.var] = updated;
+    add_launch(binding, updated);
+  }
+
   runtime::SizeRegister size_register(const ir::Dim& size) {
     auto [entry, is_new] = registers_.try_emplace(size, static_cast<int32_t>(sizes_.size()));
     if (is_new) sizes_.push_back(size);
@@ -75,7 +125,7 @@ class ProgramWriter::RegionWriter {
       });
       b.store(kernel.buffers[1], i, sizes_[i]);
     }
-    region_.size_kernels.push_back(writer_.kernels_.add(std::move(kernel)));
+    region_.size_kernels.push_back(writer_.kernels.add(std::move(kernel)));
   }
 
   int32_t add_buffer(const ir::Expr& atom, Place place, size_t index) {
@@ -87,16 +137,18 @@ class ProgramWriter::RegionWriter {
 
   int32_t buffer_of(const ir::Expr& atom) {
     if (auto known = buffers_.find(atom); known != buffers_.end()) return known->second;
+    if (std::optional<int32_t> prepared = writer_.number_of_prepared(atom))
+      return add_buffer(atom, Place::Prepared, *prepared);
     return add_buffer(atom, Place::Constant, writer_.add_constant(atom.get<ir::Constant>().value));
   }
 
-  void add_launch(const ir::Binding& binding) {
+  void add_launch(const ir::Binding& binding, int32_t result) {
     const auto& call = binding.value.get<ir::Call>();
-    KernelCall use = writer_.kernels_.add(binding.value);
+    KernelCall use = writer_.kernels.add(binding.value);
     runtime::Launch launch{use.kernel, map(call.args, [this](const ir::Expr& arg) { return buffer_of(arg); }),
                            size_registers(use.sizes), size_register(use.max_tasks),
                            size_register(use.scratch_bytes)};
-    launch.buffers.push_back(add_buffer(binding.var, Place::Arena, 0));
+    launch.buffers.push_back(result);
     launch.origins = map(call.callee.get<ir::Function>().bindings(),
                          [](const ir::Binding& inner) { return to_string(inner.value.origin()); });
     kernels::Work work = kernels::work_of(call);
@@ -109,49 +161,30 @@ class ProgramWriter::RegionWriter {
   /// The kernel that computes an output writes straight into it.
   void add_result(const ir::Expr& atom) {
     int32_t number = buffer_of(atom);
+    runtime::Result result{number, size_registers(info_of(atom).shape)};
     if (runtime::Buffer& buffer = region_.buffers[number]; buffer.place == Place::Arena) {
+      if (updated_inputs_.contains(number)) result.updated_input = updated_inputs_[number];
       buffer.place = Place::Output;
       buffer.index = static_cast<int32_t>(region_.results.size());
     }
-    region_.results.push_back({number, size_registers(info_of(atom).shape)});
+    region_.results.push_back(std::move(result));
   }
 
   ProgramWriter& writer_;
   runtime::Region region_;
   std::unordered_map<ir::Expr, int32_t> buffers_;
+  std::unordered_map<ir::Expr, ir::Expr> owners_;
+  std::unordered_map<ir::Expr, const ir::Binding*> last_uses_;  ///< Null for a result.
+  std::map<int32_t, int32_t> updated_inputs_;                   ///< By the buffer that starts as their copy.
   Ints typical_bytes_;
   std::unordered_map<ir::Dim, int32_t> registers_;
   ir::Dims sizes_;
 };
 
-ProgramWriter::ProgramWriter(const ir::Function& main, const Context& context)
-    : interface(main),
-      program{context.target.name, context.target.architecture, context.target.features, interface.signature},
-      context_(context),
-      kernels_([&](const ir::Function& group) { return kernels::generate(group, context.target); }) {}
+}  // namespace
 
-int32_t ProgramWriter::add_region(const ir::Function& function, const ir::Dims& symbols) {
-  program.regions.push_back(RegionWriter(*this).write(function, symbols));
-  return static_cast<int32_t>(program.regions.size() - 1);
+runtime::Region write_region(ProgramWriter& writer, const ir::Function& function, const ir::Dims& symbols) {
+  return RegionWriter(writer).write(function, symbols);
 }
 
-int32_t ProgramWriter::add_constant(const runtime::Tensor& value) {
-  auto [entry, is_new] = constants_.try_emplace({value.data, value.byte_count()},
-                                                static_cast<int32_t>(program.constants.size()));
-  if (!is_new) return entry->second;
-  runtime::Tensor kept = value;
-  if (value.borrowed && copies_borrowed_constants) {
-    kept = runtime::Tensor::empty(value.dtype, value.shape);
-    kept.copy_from(value.data);
-  }
-  program.constants.push_back({kept.bytes(), kept.owner});
-  return entry->second;
-}
-
-runtime::Program ProgramWriter::finish() {
-  program.device = context_.target.device;
-  kernels_.compile(context_, program);
-  return std::move(program);
-}
-
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

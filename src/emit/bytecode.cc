@@ -1,10 +1,10 @@
-#include "driver/emit_bytecode.h"
+#include "emit/bytecode.h"
 
-#include "driver/registers.h"
+#include "emit/registers.h"
 #include "ir/structural.h"
 #include "support/stack.h"
 
-namespace ferrule::driver {
+namespace ferrule::emit {
 namespace {
 
 using ir::Expr;
@@ -266,4 +266,4 @@ void emit_bytecode(const ir::Module& module, ProgramWriter& writer) {
   }
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::emit

@@ -2,14 +2,14 @@
 // whole model. One compile tries a candidate for each of several operators, and the launches' origins tell
 // whose time is whose.
 
-#include "driver/tune.h"
+#include "tools/tune.h"
 
 #include <set>
 
-#include "driver/compare.h"
-#include "driver/profile.h"
+#include "tools/compare.h"
+#include "tools/profile.h"
 
-namespace ferrule::driver {
+namespace ferrule::tools {
 namespace {
 
 using kernels::Choices;
@@ -25,7 +25,7 @@ struct Subject {
   Ints winograd_sides;
   std::set<const runtime::Launch*> launches;  ///< In the untuned model.
   double seconds = 0;                         ///< Of those.
-  Trial best;
+  driver::Trial best;
   std::vector<Choices> tried = {{}};
 
   /// Without origins, as in a program built by hand, it is judged by the whole model's time.
@@ -42,9 +42,9 @@ struct Subject {
     return total;
   }
 
-  void learn(const Trial& trial) {
+  void learn(const driver::Trial& trial) {
     tried.push_back(trial.choices);
-    if (trial.verdict >= Verdict::Faster) best = trial;
+    if (trial.verdict >= driver::Verdict::Faster) best = trial;
   }
 
   /// The best so far with one choice changed, starting with those that matter most.
@@ -87,7 +87,7 @@ struct Ratios {
 
 class Tuner {
  public:
-  Tuner(const import::Source& source, CompileOptions options, const TuneOptions& tuning)
+  Tuner(const import::Source& source, driver::CompileOptions options, const TuneOptions& tuning)
       : source_(source),
         options_(std::move(options)),
         tuning_(tuning),
@@ -100,7 +100,7 @@ class Tuner {
     for (size_t width = most_at_once;
          tuning_.searches && !tuning_.should_stop() && elapsed() + 4 * longest_round < tuning_.budget;) {
       double before = elapsed();
-      ChoicesByKey candidates = pick(width);
+      driver::ChoicesByKey candidates = pick(width);
       if (candidates.empty()) break;
       width = try_out(candidates) ? most_at_once : candidates.size() / 2;
       longest_round = std::max(longest_round, elapsed() - before);
@@ -113,8 +113,8 @@ class Tuner {
 
   double elapsed() const { return runtime::seconds_between(start_, Clock::now()); }
 
-  Model compile_with(const ChoicesByKey& choices) {
-    CompileOptions options = options_;
+  Model compile_with(const driver::ChoicesByKey& choices) {
+    driver::CompileOptions options = options_;
     options.cache = false;
     options.choose = [this, choices](const passes::Tunable& site) {
       Subject& subject = subjects_[site.key];
@@ -122,7 +122,7 @@ class Tuner {
       subject.winograd_sides = site.winograd_sides;
       return choices.contains(site.key) ? choices.at(site.key) : Choices();
     };
-    return compile(source_, options);
+    return driver::compile(source_, options);
   }
 
   runtime::Value call(const Model& model, runtime::Timeline* timeline = nullptr) const {
@@ -141,7 +141,7 @@ class Tuner {
       }
     }
     int64_t known = 0;
-    for (const Trial& trial : log_.trials()) {
+    for (const driver::Trial& trial : log_.trials()) {
       if (!subjects_.contains(trial.key)) continue;
       subjects_[trial.key].learn(trial);
       ++known;
@@ -152,7 +152,7 @@ class Tuner {
   }
 
   /// The next candidates for the slowest subjects, no two of which share a launch.
-  ChoicesByKey pick(size_t width) const {
+  driver::ChoicesByKey pick(size_t width) const {
     std::vector<std::string> keys;
     auto [own, shares] = tuning_.share.value_or(Share());
     for (int64_t number = 0; const auto& [key, subject] : subjects_) {
@@ -160,7 +160,7 @@ class Tuner {
     }
     std::ranges::stable_sort(keys, std::greater(),
                              [&](const std::string& key) { return subjects_.at(key).seconds; });
-    ChoicesByKey picked;
+    driver::ChoicesByKey picked;
     std::set<const runtime::Launch*> taken;
     for (const std::string& key : keys) {
       const Subject& subject = subjects_.at(key);
@@ -194,7 +194,7 @@ class Tuner {
   }
 
   /// Returns false if one of several is wrong, so that they must be tried in smaller numbers.
-  bool try_out(const ChoicesByKey& candidates) {
+  bool try_out(const driver::ChoicesByKey& candidates) {
     Model model = compile_with(candidates);
     bool is_right = is_close(call(model), expected_);
     if (!is_right && candidates.size() > 1) return false;
@@ -207,19 +207,19 @@ class Tuner {
                                                    subjects_[key].seconds_in(theirs));
                  });
     }
-    std::vector<Trial> trials;
+    std::vector<driver::Trial> trials;
     for (const auto& [key, choices] : candidates) {
       Subject& subject = subjects_[key];
-      Trial& trial = trials.emplace_back(Trial{key, choices, 1, Verdict::Wrong});
+      driver::Trial& trial = trials.emplace_back(driver::Trial{key, choices, 1, driver::Verdict::Wrong});
       if (is_right) {
         trial.time = median(ratios[key].samples);
-        trial.verdict =
-            ratios[key].are_below(subject.best.time - least_gain) ? Verdict::Faster : Verdict::NoFaster;
+        trial.verdict = ratios[key].are_below(subject.best.time - least_gain) ? driver::Verdict::Faster
+                                                                              : driver::Verdict::NoFaster;
       }
       subject.learn(trial);
-      if (trial.verdict == Verdict::Faster)
+      if (trial.verdict == driver::Verdict::Faster)
         tuning_.report(fmt::format("         {:.0f}% less for {}, with {}", 100 * (1 - trial.time),
-                                   printable(key), describe(choices)));
+                                   printable(key), driver::describe(choices)));
     }
     log_.add(trials);
     tuning_.report(fmt::format("{:6.1f} s {} candidates tried", elapsed(), tried_ += trials.size()));
@@ -227,11 +227,11 @@ class Tuner {
   }
 
   void conclude() {
-    ChoicesByKey kept = log_.kept(), best = kept;
-    std::vector<Trial> news;
+    driver::ChoicesByKey kept = log_.kept(), best = kept;
+    std::vector<driver::Trial> news;
     for (const auto& [key, subject] : subjects_) {
       if (std::exchange(best[key], subject.best.choices) == subject.best.choices) continue;
-      news.push_back({key, subject.best.choices, subject.best.time, Verdict::Kept});
+      news.push_back({key, subject.best.choices, subject.best.time, driver::Verdict::Kept});
     }
     if (news.empty()) return tuning_.report("found nothing faster");
 
@@ -255,9 +255,9 @@ class Tuner {
   }
 
   const import::Source& source_;
-  CompileOptions options_;
+  driver::CompileOptions options_;
   const TuneOptions& tuning_;
-  TuningLog log_;
+  driver::TuningLog log_;
   Clock::time_point start_ = Clock::now();
 
   std::map<std::string, Subject> subjects_;
@@ -269,16 +269,16 @@ class Tuner {
 
 }  // namespace
 
-Target tuned_target(const CompileOptions& options) {
-  std::vector<Target> targets = targets_of(options);
+Target tuned_target(const driver::CompileOptions& options) {
+  std::vector<Target> targets = driver::targets_of(options);
   if (targets[0].is_gpu() || options.executor == "debug")
     throw Error(ErrorKind::Unsupported, "only a CPU's optimised kernels have choices to tune");
   if (targets.size() > 1) throw Error(ErrorKind::Value, "tune for one target at a time");
   return targets[0];
 }
 
-void tune(const import::Source& source, CompileOptions options, const TuneOptions& tuning) {
+void tune(const import::Source& source, driver::CompileOptions options, const TuneOptions& tuning) {
   Tuner(source, std::move(options), tuning).run();
 }
 
-}  // namespace ferrule::driver
+}  // namespace ferrule::tools

@@ -1,0 +1,74 @@
+#include "emit/program_writer.h"
+
+#include "emit/region.h"
+#include "ir/structural.h"
+#include "kernels/generate.h"
+#include "ops/quant/decode.h"
+
+namespace ferrule::emit {
+
+ProgramWriter::ProgramWriter(const ir::Function& main, const Context& context)
+    : context(context),
+      interface(main),
+      program{context.target.name, context.target.architecture, context.target.features, interface.signature},
+      kernels([&](const ir::Function& group) { return ferrule::kernels::generate(group, context.target); }) {}
+
+int32_t ProgramWriter::add_region(const ir::Function& function, const ir::Dims& symbols) {
+  std::vector<ir::Binding> in_each_run;
+  for (const ir::Binding& binding : function.bindings()) {
+    bool is_early = runs_at_load(binding);
+    (is_early ? preparation_ : in_each_run).push_back(binding);
+    if (is_early) prepared_.insert(binding.var);
+  }
+  program.regions.push_back(
+      write_region(*this, with_body(function, std::move(in_each_run), function.results()), symbols));
+  return static_cast<int32_t>(program.regions.size() - 1);
+}
+
+bool ProgramWriter::runs_at_load(const ir::Binding& binding) const {
+  bool follows = false;
+  for (const ir::Expr& arg : arguments_of(binding.value)) {
+    if (arg.as<ir::Constant>() == nullptr && !prepared_.contains(arg)) return false;
+    follows = follows || prepared_.contains(arg);
+  }
+  const auto* call = binding.value.as<ir::Call>();
+  if (call == nullptr || !size_vars(call->callee).empty()) return follows && call == nullptr;
+  return follows ||
+         std::ranges::any_of(call->callee.get<ir::Function>().bindings(), [](const ir::Binding& inner) {
+           std::optional<ops::Decode> decode = ir::match<ops::Decode>(inner.value.as<ir::OpCall>());
+           return decode && decode->at_load;
+         });
+}
+
+std::optional<int32_t> ProgramWriter::number_of_prepared(const ir::Expr& atom) {
+  if (!prepared_.contains(atom)) return std::nullopt;
+  if (!contains(prepared_results_, atom)) prepared_results_.push_back(atom);
+  return static_cast<int32_t>(std::ranges::find(prepared_results_, atom) - prepared_results_.begin());
+}
+
+int32_t ProgramWriter::add_constant(const runtime::Tensor& value) {
+  auto [entry, is_new] = constants_.try_emplace({value.data, value.byte_count()},
+                                                static_cast<int32_t>(program.constants.size()));
+  if (!is_new) return entry->second;
+  runtime::Tensor kept = value;
+  if (value.borrowed && copies_borrowed_constants) {
+    kept = runtime::Tensor::empty(value.dtype, value.shape);
+    kept.copy_from(value.data);
+  }
+  program.constants.push_back({kept.bytes(), kept.owner});
+  return entry->second;
+}
+
+runtime::Program ProgramWriter::finish() {
+  if (!prepared_results_.empty()) {
+    prepared_.clear();
+    program.preparation = static_cast<int32_t>(program.regions.size());
+    program.regions.push_back(
+        write_region(*this, ir::make_function({}, preparation_, prepared_results_), {}));
+  }
+  program.device = context.target.device;
+  kernels.compile(context, program);
+  return std::move(program);
+}
+
+}  // namespace ferrule::emit
