@@ -1,3 +1,4 @@
+import os
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -7,6 +8,8 @@ import ferrule
 from devices import GPUS, new_complaints, why_missing
 from graphs import TARGETS
 from programs import parse
+
+os.environ["FERRULE_VERIFY"] = "1"
 
 
 def pytest_addoption(parser):

@@ -121,12 +121,34 @@ class RandomNetwork:
 
     def weights(self, shape, filter_axis):
         scale = (shape[filter_axis] / np.prod(shape)) ** 0.5
+        if self.dtype is np.float32 and not self.is_quantised and self.chance(0.5):
+            return self.narrow_weights(shape, filter_axis, scale)
         if not self.is_quantised:
             return self.numbers(*shape, scale=scale)
         each = (shape[filter_axis],) if self.chance(0.5) else ()
         scales = np.float32(self.rng.uniform(0.5, 1.5, each) * scale / 70)
         zeros = (self.rng.integers(-9, 10, each) * self.chance(0.2)).astype(np.int8)
         return self.dequantise(self.rng.integers(-128, 128, shape, np.int8), scales, zeros, filter_axis)
+
+    def narrow_weights(self, shape, filter_axis, scale):
+        """For a float layer: 16-bit floats, or levels of 8 or 4 bits in blocks along the channels."""
+        dtype = self.pick([*FLOATS[:2], np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4])
+        if dtype in FLOATS:
+            return self.cast(self.numbers(*shape, scale=scale).astype(dtype), np.float32)
+        limits, axis, block = ml_dtypes.iinfo(dtype), 1 - filter_axis, self.pick([2, 3, 8, 16])
+        blocks = [-(-size // block) if i == axis else size for i, size in enumerate(shape)]
+        levels, zeros = (
+            self.rng.integers(limits.min, limits.max + 1, x).astype(dtype) for x in (shape, blocks)
+        )
+        scales = np.float32(self.rng.uniform(0.5, 1.5, blocks) * scale * 3 / (limits.max - limits.min))
+
+        def formula(levels, scales, zeros):
+            places = np.arange(shape[axis]) // block
+            return (levels.astype(np.float64) - zeros.take(places, axis).astype(int)) * scales.take(
+                places, axis
+            )
+
+        return self.node("DequantizeLinear", formula, levels, scales, zeros, axis=axis, block_size=block)
 
     def activate(self, x):
         for _ in range(self.pick([0, 1, 1, 2, 3]) if self.dtype is not np.bool_ else 0):
@@ -152,17 +174,22 @@ class RandomNetwork:
         w = self.weights((self.values[x].shape[-1], self.pick(CHANNELS)), 1)
         return self.node("MatMul", np.matmul, self.operand(x), w)
 
-    def attention(self, x):
+    def attention(self, x, *, is_plain=True):
         keys = self.node("Transpose", lambda x: x.swapaxes(2, 3), self.operand(x), perm=[0, 1, 3, 2])
         scores = self.node("MatMul", np.matmul, self.operand(x), keys)
         wide = self.dtype if self.is_float else np.float32
         scale = wide(4 / (np.abs(self.values[scores].astype(np.float64)).max() + 1))
         shares = self.node("Softmax", softmax, self.node("Mul", np.multiply, self.cast(scores, wide), scale))
+        if self.is_float and not is_plain:
+            shares = self.node("Mul", np.multiply, shares, shares)
         if not self.is_float:
             shares = self.cast(
                 self.node("Floor", self.floor, self.node("Mul", np.multiply, shares, 9.3)), self.dtype
             )
         return self.node("MatMul", np.matmul, self.operand(shares), self.operand(x))
+
+    def softmax_chain(self, x):
+        return self.attention(x, is_plain=False)
 
     def floor(self, x):
         self.is_ambiguous |= bool(((np.abs(x - np.round(x)) < 1e-4) & (x > 0.5)).any())

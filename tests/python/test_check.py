@@ -109,7 +109,7 @@ def test_tensorflow(rng, form):
     np.save("x.npy", x)
 
     def network(x, weights):
-        drawn = tf.random.normal([50], dtype=tf.float64, seed=1) * weights
+        drawn = tf.random.normal([50], dtype=tf.float64, seed=1) * weights * x[0, 1]
         return -tf.reduce_sum(-x, 1, name="unstable"), -tf.math.log(drawn, name="culprit")
 
     if form == "saved":

@@ -16,6 +16,7 @@ LAYERS = {
     "loops": "loops",
     "matmul": "matmul",
     "attention": "attention",
+    "softmax_chain": "softmax_chain",
     "convolution": "convolution",
     "winograd_input": "winograd",
     "winograd_output": "winograd",

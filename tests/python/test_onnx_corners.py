@@ -35,7 +35,7 @@ def test_one_zero_among_many_divisors(op, attributes, dtype):
     divisors[500] = 0
     with pytest.raises(PEER_ERRORS, match="by zero"):
         run_peer(g.model(y), g.feeds)
-    with pytest.raises(ferrule.InvalidValueError, match=r"ratio(?s:.*)divided by zero"):
+    with pytest.raises(ferrule.InvalidValueError, match=r"divided by zero(?s:.*)ratio"):
         model.run(g.feeds)
 
 
@@ -80,7 +80,8 @@ def test_a_zero_divisor_in_a_branch_that_is_not_taken(count):
 
     g = Graph()
     ones, zeros = g.weight(np.ones(count, np.int32)), g.weight(np.zeros(count, np.int32))
-    model = check(g, g.If(g.input(np.array(False)), then_branch=branch("Div"), else_branch=branch("Add")))
+    y = g.If(g.input(np.array(False)), then_branch=branch("Div"), else_branch=branch("Add"))
+    model = check(g, y, want=lambda _: [np.ones(count, np.int32)])  # ONNX Runtime refuses the whole model.
     with pytest.raises(ferrule.Error, match="divided by zero"):
         model(np.array(True))
 

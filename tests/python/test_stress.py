@@ -202,8 +202,9 @@ def test_integer_division_never_traps(write):
     model = ferrule.compile(
         write(lambda op, a, b: op.truncatediv(a, b), a=(np.int32, [19]), b=(np.int32, [19]))
     )
-    for a, b in ((7, 0), (-(2**31), -1)):
-        assert model([a] * 19, [b] * 19).shape == (19,)
+    assert model([-(2**31)] * 19, [-1] * 19).shape == (19,)
+    with pytest.raises(ferrule.InvalidValueError, match="divided by zero"):
+        model([7] * 19, [0] * 19)
     assert_array_equal(model([9] * 19, [2] * 19), [4] * 19)
 
 

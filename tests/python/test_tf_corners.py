@@ -118,8 +118,8 @@ def test_a_cut_drops_only_the_checks_of_what_it_cuts_off():
             raw.Assert(condition=x[0] > 0, data=["too small"]),
         ]
         with tf.control_dependencies(checks):
-            tf.multiply(x, 2, "y")
-    model = ferrule.compile(graph, inputs=["x"], outputs=["y"], shapes={"x": [1]})
+            tf.multiply(x, 2, "twice")
+    model = ferrule.compile(graph, inputs=["x"], outputs=["twice"], shapes={"x": [1]})
     assert model(np.float32([3])).tolist() == [6]
     with pytest.raises(ferrule.Error, match="too small"):
         model(np.float32([-3]))

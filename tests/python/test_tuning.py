@@ -102,12 +102,12 @@ def test_a_whole_search_leaves_the_results_right(network, cache_folder):
 
 
 def test_a_candidate_that_changes_the_results_is_refused(rng):
-    g, x = Graph(), normal(rng, 1, 2, 9, 9)
-    x[0, 0, 4, 4] = np.inf  # Winograd's algorithm would spread it, and is too slow here to be the default.
-    onnx.save(g.model(g.Conv(g.input(x), normal(rng, 3, 2, 3, 3))), "m.onnx")
+    g, x = Graph(), np.ones((40, 1024), np.float32)
+    x[:, 511:513] = 1e30, -1e30  # A sum that is cut between these two loses the terms after them as well.
+    onnx.save(g.model(g.MatMul(g.input(x), np.ones((1024, 16), np.float32))), "m.onnx")
     np.save("x.npy", x)
     ferrule("tune", "m.onnx", "--input", "x.npy", "--budget", "1h", "--tuning", "log")
-    assert {t["verdict"] for t in read_log() if t["choices"].get("winograd_side", 0) > 1} == {"wrong"}
+    assert {t["verdict"] for t in read_log() if t["choices"].get("depth_parts") == 2} == {"wrong"}
 
 
 def test_every_choice_gives_the_same_results(network, rng):

@@ -83,7 +83,8 @@ def test_arrays_in_a_list_do_not_wrap_around():
 
 
 def test_an_output_may_not_overlap_a_tensor_inside_an_input(build):
-    model, x = build("fn @main(%pair: (f32[2], f32[2])) { return neg(%pair.1) }"), np.float32([1, 2])
+    model = build("fn @main(%pair: (f32[2], f32[2])) { (%a, %b) = %pair return neg(%b) }")
+    x = np.float32([1, 2])
     with pytest.raises(ferrule.InvalidValueError, match='shares memory with input "pair"'):
         model.run({"pair": (x + 1, x)}, out=[x])
 

@@ -284,7 +284,8 @@ RELAY_AND_RELAX = {
     "avg_pool1d": (
         [X],
         lambda m, x: m.nn.avg_pool1d(x, 3, 3, padding=1, ceil_mode=True, count_include_pad=True),
-        by_torch(lambda x: nn.avg_pool1d(x, 3, 3, 1, True)),
+        # Relay keeps the last window, which holds only padding. PyTorch would drop it.
+        by_torch(lambda x: nn.pad(nn.avg_pool1d(x, 3, 3, 1, True), (0, 1))),
     ),
     "adaptive_avg_pool2d": (
         [IMAGE],
