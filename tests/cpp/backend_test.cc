@@ -55,7 +55,7 @@ TEST(PlanMemory, OnlyBuffersThatAreNeverLiveTogetherShare) {
   region.buffers.resize(5);
   for (const std::vector<int32_t>& buffers : {std::vector{0}, {0, 1}, {1, 2}, {0, 2, 3}, {3, 4}})
     region.launches.push_back({0, buffers});
-  driver::plan_memory(region, Ints(5, 64));
+  emit::plan_memory(region, Ints(5, 64));
   EXPECT_EQ(map(region.buffers, [](const runtime::Buffer& buffer) { return buffer.index; }),
             (std::vector{0, 1, 2, 1, 2}));
   EXPECT_EQ(region.arena_slots, 3);

@@ -390,12 +390,21 @@ class FewQueriesWriter {
     Expr factor = b_.let("factor", apply(Op::Exp, {earlier - shift}));
     b_.store(peaks_, row.number, peak);
     b_.store(totals_, row.number, fma(load(totals_, row.number), factor, reduce_scores(Op::Add, keys)));
-    fill(sums_, row.sums, t_.value_features(), [&](const Expr& feature) {
-      Expr added = te::reduce(Op::Add, {keys}, [&](const Index& j) {
-        return load(scores_, j[0]) * t_.value(row.head, first_key + j[0], feature);
-      });
-      return fma(load(sums_, row.sums + feature), factor, added);
-    });
+    add_values(row, first_key, keys, factor);
+  }
+
+  void add_values(const Row& row, const Expr& first_key, const Expr& keys, const Expr& factor) {
+    constexpr int vectors = 4;  // Enough sums to hide their latency.
+    te::strip_mine(b_, t_.value_features(), target_.lanes(t_.dtype()), vectors,
+                   [&](const Expr& feature, const Expr& mask) {
+                     Expr sum = b_.local("sum", t_.number(0), feature->lanes), at = row.sums + feature;
+                     b_.loop("key", keys, [&](const Expr& j) {
+                       Expr value =
+                           if_then_else(mask, t_.value(row.head, first_key + j, feature), t_.number(0));
+                       b_.assign(sum, fma(load(scores_, j), value, sum));
+                     });
+                     b_.store(sums_, at, fma(load(sums_, at), factor, sum), mask);
+                   });
   }
 
   loop::Builder& b_;
