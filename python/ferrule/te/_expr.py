@@ -28,8 +28,8 @@ def _binary(name: str, reflected: bool = False) -> Any:
 class Expr:
     """A number that is known when the kernel runs. As in Python, `/` gives a float and `//` rounds down.
 
-    A Python number takes the dtype of what it meets. So does an index, which widens integers to 32 bits or more.
-    Use `&`, `|` and `~` on conditions.
+    A Python number takes the dtype of what it meets. So does an index, which widens integers to 32 bits or
+    more. Use `&`, `|` and `~` on conditions.
     """
 
     __array_ufunc__ = None  # A numpy number beside one gives way.
