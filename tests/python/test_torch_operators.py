@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import ferrule
 from ferrule._torch import table
-from torch_checks import Function, check, normal
+from torch_checks import Function, assert_same, check, normal
 from torch_operator_cases import CASES
 
 
@@ -27,6 +27,35 @@ def test_layers_in_other_precisions(dtype):
     check(function, normal(2, 3, 8).to(dtype), normal(8, 8).to(dtype))
 
 
+def test_halves_are_rounded_by_a_cast_but_not_between_operators():
+    def function(h):
+        return h * 1e-6 * 1e6, (h.float() * 1e-6).half() * 1e6
+
+    h = normal(5).half()
+    assert_same(ferrule.compile(Function(function), example_inputs=h)(h), (h, function(h)[1]))
+
+
+def check_resampling(function, mode, *examples, also=(), **options):
+    """`function` resamples one picture. Ferrule and PyTorch both find a sample's position in float32.
+
+    They round differently, so the oracle is float64. A position may be off by its last bit, which moves
+    the sample by that fraction of the step between neighbours.
+    """
+    module = Function(lambda *pictures: list(map(function, pictures)))
+    if mode.startswith("nearest"):
+        check(module, *examples, also=also, **options)
+        return
+    model = ferrule.compile(module, example_inputs=examples, **options)
+    for pictures in (examples, *also):
+        results = model.run({f"args_{i}": x for i, x in enumerate(pictures)})
+        for got, x in zip(results, pictures, strict=True):
+            moves = (x.shape[axis] * x.diff(dim=axis).abs().max().item() for axis in range(2, x.ndim))
+            bound = torch.finfo(torch.float32).eps * sum(moves)
+            torch.testing.assert_close(
+                torch.from_numpy(got).double(), function(x.double()), rtol=0, atol=bound
+            )
+
+
 @pytest.mark.parametrize(
     ("mode", "axes", "antialias"),
     [
@@ -37,19 +66,20 @@ def test_layers_in_other_precisions(dtype):
     ],
 )
 def test_a_scale_that_rounds_to_a_whole_ratio(mode, axes, antialias):
-    def function(*pictures):
-        factors = (1.1, 2.1, 1.1)[:axes]
-        return [functional.interpolate(x, None, factors, mode, antialias=antialias) for x in pictures]
+    def function(x):
+        return functional.interpolate(x, None, (1.1, 2.1, 1.1)[:axes], mode, antialias=antialias)
 
     x = normal(1, 4, *[8] * axes)
-    check(function, x, x.movedim(1, -1).contiguous().movedim(-1, 1), normal(1, 2, 8, *[61] * (axes - 1)))
+    channels_last = x.movedim(1, -1).contiguous().movedim(-1, 1)
+    check_resampling(function, mode, x, channels_last, normal(1, 2, 8, *[61] * (axes - 1)))
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])
 def test_a_scale_that_rounds_to_the_same_open_size(mode):
     others = [(normal(1, 2, *sizes),) for sizes in ((8, 30), (9, 9), (9, 110))]
-    check(
+    check_resampling(
         lambda x: functional.interpolate(x, scale_factor=1.1, mode=mode),
+        mode,
         normal(1, 2, 20, 20),
         also=others,
         shapes={"args_0": (1, 2, "h", "w")},

@@ -70,7 +70,7 @@ def promotion(x, h, b, i, u, c, m, scalar):
         torch.where(m, i, 0.5),
         torch.stack([u, c]),
         i.clamp(-1.5, 2.5),
-        h * 1e-6 * 1e6,
+        h * 2**-10 * 1e6,  # A half cannot hold the last factor, and the first product is exact.
     )
     totals = u.sum(), m.sum(0), c.cumsum(0), i.mean(dtype=torch.float32), h.sum(), u.prod()
     return sums, comparisons, joined, totals, x.to(torch.int16), x.bool(), x.view(torch.int32)
