@@ -47,7 +47,7 @@ BRANCHES = {
     "max": (lambda x: x / max(x.shape[0], 2) + min(x.shape[0], 2), (0, 1, 2, 3)),
     "slices": (lambda x: (x[:2], x[-2:], x[1:], x[2:-1], x[:20]), (0, 1, 2, 3, 4, 20, 21)),
     "a broadcast": (lambda x: x[::8].sum(1, keepdim=True) * torch.ones(4), (1, 8, 9)),
-    "chunks": (lambda x: torch.cat([part - part[0] for part in x.chunk(2)]), (1, 2, 3, 4)),
+    "chunks": (lambda x: torch.cat([part - part.mean(0) for part in x.chunk(2)]), (0, 1, 2, 3, 4)),
 }
 
 
@@ -107,6 +107,27 @@ def test_a_module_that_decides_nothing_is_traced_once(monkeypatch):
     shapes = {"input": ("n", 3, "h", "w")}
     check(module, normal(2, 3, 9, 9), also=[(normal(1, 3, 3, 4),)], shapes=shapes, executor="graph")
     assert len(traces) == 1
+
+
+def test_a_question_about_strides_is_no_decision(monkeypatch):
+    traces, export = [], Exporter.export
+    monkeypatch.setattr(Exporter, "export", lambda *args: traces.append(args) or export(*args))
+    module = nn.TransformerEncoderLayer(8, 2, 16).eval()
+    shapes = {"src": ("length", "batch", 8)}
+    model = check(module, normal(5, 2, 8), also=[(normal(1, 1, 8),)], shapes=shapes, executor="graph")
+    assert len(traces) == 1
+    assert model.conditions == ()
+
+
+def test_asking_whether_a_tensor_is_empty_leaves_no_condition():
+    others = [(normal(*shape),) for shape in itertools.product((0, 1, 2), repeat=2)]
+    shapes = {"args_0": ("n", "m")}
+    model = check(lambda x: x.max() if x.numel() else x.sum(), normal(3, 4), also=others, shapes=shapes)
+    assert model.conditions == ()
+
+
+def test_the_example_keeps_its_layout():
+    check(lambda x: x.t().view(-1), normal(3, 5).t(), also=[(normal(3, 2).t(),)], shapes=ROWS)
 
 
 def test_sides_that_do_the_same_work_need_no_branch():
@@ -174,3 +195,48 @@ def test_an_exported_program_keeps_every_guard(name, right, refused, is_saved, t
     assert_same(model(normal(right, 3)), module(normal(right, 3)))
     with pytest.raises(ValueError, match="traced only for sizes where"):
         model(normal(refused, 3))
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "axes"),
+    [
+        (lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(36, 2)), (2, 3, 5, 5), [0]),
+        (lambda: nn.TransformerEncoderLayer(8, 2, 16), (5, 3, 8), [0, 1]),
+    ],
+)
+def test_a_named_dim_may_be_one(make, shape, axes, tmp_path):
+    module, path = make().eval(), tmp_path / "model.pt2"
+    dims = {axis: Dim(f"axis{axis}") for axis in axes}
+    program = torch.export.export(module, (normal(*shape),), dynamic_shapes=[dims])
+    torch.export.save(program, path)
+    used = torch.export.load(path)
+    used.run_decompositions()  # This leaves guards behind.
+    for source in (program, path, used):
+        model = ferrule.compile(source)
+        assert model.conditions == ()
+        for sizes in itertools.product((1, 4), repeat=len(axes)):
+            x = normal(*sizes, *shape[len(axes) :])
+            assert_same(model(x), program.module()(x))
+
+
+def test_a_condition_has_its_reason_wherever_it_fails():
+    program = torch.export.export(nn.ReLU(), (normal(4),), dynamic_shapes=[{0: Dim.AUTO}])
+    model, message = ferrule.compile(program), ">= 2\n(.*\n)?  hint: compile the module itself"
+    with pytest.raises(ValueError, match=message):
+        model(normal(1))
+    with pytest.raises(ValueError, match=message):
+        model.run({"input": normal(1)})
+    with pytest.raises(ValueError, match=message):
+        ferrule.compile(program, shapes={"input": (1,)})
+
+
+def test_a_comparison_within_an_exported_branch_is_no_condition():
+    def by_size(x):
+        return torch.cond(x.shape[0] > 4, lambda x: x + 1, lambda x: x * 2, (x,))
+
+    module = Function(lambda x: torch.cond(x.sum() > 0, by_size, lambda x: by_size(-x), (x,)))
+    program = torch.export.export(module, (normal(5, 3),), dynamic_shapes=[({0: Dim("n")},)])
+    model = ferrule.compile(program)
+    assert model.conditions == ()
+    for (x,) in rows(1, 4, 7):
+        assert_same(model(x), program.module()(x))

@@ -14,6 +14,8 @@ Formula: TypeAlias = sympy.Basic
 Sizes: TypeAlias = Mapping[str, int]
 """A number for each symbol's name."""
 
+# PyTorch takes a dimension whose example is smaller than this to be fixed.
+LEAST_OPEN_SIZE = 2
 # Sizes are searched one by one up to the first of these, and by leaps up to the second.
 _SCANNED, _LARGEST_SOUGHT = 2048, 2**24
 

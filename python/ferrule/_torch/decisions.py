@@ -16,8 +16,9 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode
 from torch.utils._sympy.functions import Mod, PythonMod
 
-from ferrule._torch.conditions import Formula
-from ferrule._torch.layouts import asker, repeats_guards, strides_unguarded
+from ferrule._torch.conditions import LEAST_OPEN_SIZE, Formula, size_symbol
+from ferrule._torch.layouts import asker, is_asked_by_native_code, repeats_guards, strides_unguarded
+from ferrule._torch.symbols import open_sizes
 
 _RELATIONS = {"eq": sympy.Eq, "ne": sympy.Ne, "lt": sympy.Lt, "le": sympy.Le, "gt": sympy.Gt, "ge": sympy.Ge}
 _EXTREMES = {"sym_max": sympy.Ge, "sym_min": sympy.Le}
@@ -50,9 +51,18 @@ def _chooses_operators(frame: FrameType) -> bool:
     )
 
 
-def _is_about_strides(guard: Formula) -> bool:
-    """An axis of size 1 may have any stride, so PyTorch asks this of every size. A remainder is no size."""
-    return isinstance(guard, sympy.Ne) and 1 in guard.args and not guard.has(Mod, PythonMod)
+def is_about_strides(guard: Formula, size: int = 1) -> bool:
+    """An axis of size 0 or 1 may have any stride, so PyTorch asks of every size. A remainder is no size."""
+    return isinstance(guard, sympy.Ne) and size in guard.args and not guard.has(Mod, PythonMod)
+
+
+def _parts(condition: Formula) -> list[Formula]:
+    """That a tensor has elements is a condition on each of its sizes, and relates none to another."""
+    if isinstance(condition, sympy.Ne | sympy.Gt) and condition.rhs == 0 and condition.lhs.is_Mul:
+        factors = condition.lhs.args
+        if all(factor.is_nonnegative for factor in factors):
+            return [sympy.Ne(factor, 0) for factor in factors]
+    return [condition]
 
 
 class Decisions:
@@ -64,8 +74,9 @@ class Decisions:
         self._environment: Any = None
         self._symbols: dict[sympy.Symbol, sympy.Symbol] = {}
         self._is_check: dict[Formula, bool] = {}
-        self._compared: set[Formula] = set()
+        self._compared: dict[Formula, None] = {}
         self._guards_seen = 0
+        self._is_resumed = False
         self.fixed: dict[sympy.Symbol, str] = {}
         """The sizes that had to be one number, as for `range`, each with the place."""
 
@@ -73,6 +84,25 @@ class Decisions:
         """To be called before anything is decided."""
         for symbol, size in dimensions:
             self._environment, self._symbols[size.node.expr] = size.node.shape_env, symbol
+
+    def resume(self, program: torch.export.ExportedProgram) -> None:
+        """In place of `start`, for a program that is yet to be lowered. Its symbols keep their names.
+
+        One from a file has forgotten that it was traced with open sizes of at least 2, and is reminded.
+        PyTorch would otherwise guard against 0 and 1 wherever it lays out a tensor.
+        """
+        self._is_resumed = True
+        for node in program.graph.find_nodes(op="placeholder"):
+            for size in open_sizes(node.meta.get("val")):
+                self._environment = size.node.shape_env
+                self._symbols |= {own: size_symbol(own.name) for own in size.node.expr.free_symbols}
+        for own in self._symbols:
+            bounds, hint = (
+                self._environment.var_to_range[own],
+                self._environment.backed_var_to_val.get(own, 0),
+            )
+            if bounds.lower < LEAST_OPEN_SIZE < bounds.upper and hint >= LEAST_OPEN_SIZE:
+                self._environment.constrain_symbol_range(own, LEAST_OPEN_SIZE, bounds.upper)
 
     def restated(self, formula: Formula) -> Formula | None:
         """None if it depends on data."""
@@ -82,6 +112,10 @@ class Decisions:
         """For each size that the trace has replaced, a number or a formula of the others."""
         pairs = ((ours, self.restated(self._environment.replace(own))) for own, ours in self._symbols.items())
         return {ours: formula for ours, formula in pairs if formula not in (ours, None)}
+
+    def comparisons(self) -> list[Formula]:
+        """The conditions on which the choice of operators has depended, without PyTorch's other guards."""
+        return list(self._compared)
 
     def so_far(self) -> list[Decision]:
         self._read_guards()
@@ -93,6 +127,9 @@ class Decisions:
             for name in (*_RELATIONS, *_EXTREMES):
                 stack.enter_context(mock.patch.object(SymNode, name, self._watched_operation(name)))
             stack.enter_context(mock.patch.object(SymNode, "expect_true", self._watched_check()))
+            stack.enter_context(
+                mock.patch.object(torch._C, "_select_conv_backend", self._watched_convolution())
+            )
             stack.enter_context(strides_unguarded())
             yield
 
@@ -103,7 +140,10 @@ class Decisions:
             result = operation(a, b)
             if a.shape_env is self._environment and isinstance(b, SymNode):
                 frame = asker()
-                if _chooses_operators(frame):
+                if self._is_resumed and frame.f_code.co_filename.startswith("<eval_with_key>"):
+                    return result  # The comparison is a node of the program, and stays one.
+                # A method such as `contiguous` has no frame, so its questions seem to be its caller's.
+                if _chooses_operators(frame) and not is_asked_by_native_code():
                     self._compare(name, a, b, result)
                 elif frame.f_code.co_name in _BROADCASTS:
                     self._broadcast(a, b)
@@ -117,8 +157,20 @@ class Decisions:
         def watched(node: SymNode, *place: Any) -> bool:
             self._read_guards()
             holds = bool(expect_true(node, *place))
-            self._read_guards(are_checks=holds)
+            self._read_guards(checks=(sympy.Basic,) if holds else ())
             return holds
+
+        return watched
+
+    def _watched_convolution(self) -> Callable[..., Any]:
+        """PyTorch raises an error unless the window fits, but does not say so by a check."""
+        select = torch._C._select_conv_backend
+
+        def watched(*arguments: Any, **options: Any) -> Any:
+            self._read_guards()
+            backend = select(*arguments, **options)
+            self._read_guards(checks=(sympy.Ge, sympy.Le))
+            return backend
 
         return watched
 
@@ -146,14 +198,16 @@ class Decisions:
                 self._note_comparison(condition)
 
     def _note_comparison(self, condition: Formula) -> None:
-        self._compared.add(condition.canonical if condition.is_Relational else condition)
+        self._compared[condition.canonical if condition.is_Relational else condition] = None
         self._note(condition, is_check=False)
 
     def _note(self, condition: Formula, is_check: bool) -> None:
-        if condition.free_symbols:
-            self._is_check.setdefault(condition.canonical if condition.is_Relational else condition, is_check)
+        for part in _parts(condition.canonical if condition.is_Relational else condition):
+            if part.free_symbols:
+                self._is_check.setdefault(part, is_check)
 
-    def _read_guards(self, are_checks: bool = False) -> None:
+    def _read_guards(self, checks: tuple[type, ...] = ()) -> None:
+        """Of the new guards, those of the types in `checks` have no other side."""
         guards = self._environment.guards[self._guards_seen :] if self._environment else []
         self._guards_seen += len(guards)
         for guard in guards:
@@ -164,5 +218,5 @@ class Decisions:
                     self.fixed[condition.lhs] = str(guard.sloc)
                 # An operator that needs two inputs to agree does not always say so by a check.
                 ties_inputs = is_equation and all(side.is_Symbol for side in condition.args)
-                if not _is_about_strides(condition):
-                    self._note(condition, are_checks or ties_inputs)
+                if not is_about_strides(condition):
+                    self._note(condition, isinstance(condition, checks) or ties_inputs)

@@ -16,15 +16,12 @@ from torch.utils import _pytree as pytree
 
 from ferrule._arguments import as_list, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from ferrule._torch.conditions import Sizes, size_symbol
+from ferrule._torch.conditions import LEAST_OPEN_SIZE, Sizes, size_symbol
 from ferrule._torch.decisions import Dimensions
 from ferrule._torch.function import Shapes, require_known, require_rank
 from ferrule._torch.names import input_names, output_names
 from ferrule._torch.table import decompositions
 from ferrule._torch.tensors import numpy_dtype, require_dense, to_tensor
-
-# PyTorch takes a dimension whose example is smaller than this to be fixed.
-LEAST_OPEN_SIZE = 2
 
 
 def _recurrent_results(x: torch.Tensor, start: Any, *options: Any) -> tuple[torch.Tensor, ...]:
@@ -87,6 +84,12 @@ def _returning_submodules(module: torch.nn.Module, names: Sequence[str]) -> Iter
         yield
 
 
+def _empty_like(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """With its axes in the same order in memory, on which `view` and some of PyTorch's kernels depend."""
+    order = tuple(range(example.ndim)) if example.is_contiguous() else example.dim_order()
+    return torch.empty_permuted(shape, order, dtype=example.dtype, device=example.device)
+
+
 class Exporter:
     """Exports a module at any values of its open sizes."""
 
@@ -139,8 +142,8 @@ class Exporter:
         try:
             for name, shape in self.shapes.items():
                 # Tracing reads no values. A new tensor also makes two inputs of an example given twice.
-                given[name] = given[name].new_empty(
-                    [x if isinstance(x, int) else sizes[x.name] for x in shape]
+                given[name] = _empty_like(
+                    given[name], [x if isinstance(x, int) else sizes[x.name] for x in shape]
                 )
                 dynamic[given[name]] = {
                     i: torch.export.Dim.AUTO for i, x in enumerate(shape) if is_open.get(x)

@@ -64,8 +64,8 @@ class FunctionWriter:
         """Unless it `copies` them, the function shares the graphs' weights."""
         self.builder = _core.Builder()
         self.constants = Constants(self.builder, copies)
-        self.conditions: dict[Any, str] = {}
-        """Those on its sizes that users are shown, each with its text."""
+        self.conditions: dict[Any, tuple[str, str]] = {}
+        """Those on its sizes that users are shown, each with its text and its reason."""
         self.sizes: dict[tuple[str, int], Size] = {}
         """By input and axis."""
         self._named: dict[str, Size] = {}
@@ -76,9 +76,13 @@ class FunctionWriter:
 
     def require(self, condition: Any, text: str, reason: str = "") -> None:
         """Limits the sizes that the model takes, in a way that shows before it runs."""
-        self.builder.require(condition, f"{_core.condition_prefix}{text}\n  {reason}".rstrip())
+        message = f"{_core.condition_prefix}{text}"
+        if condition is False:
+            raise InvalidValueError(f"{message}\n  {reason}".rstrip())
+        # A saved model lists its conditions from these messages, so they hold nothing else.
+        self.builder.require(condition, message)
         if condition is not True:
-            self.conditions.setdefault(condition, text)
+            self.conditions.setdefault(condition, (text, reason))
 
     def symbols_of(self, inputs: Sequence[Input]) -> Symbols:
         """For a graph that was traced with these inputs."""

@@ -10,12 +10,13 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from ferrule._errors import InvalidValueError, UnsupportedError
-from ferrule._torch.conditions import Formula, as_code, size_symbol
+from ferrule._torch.conditions import LEAST_OPEN_SIZE, Formula, as_code, size_symbol
+from ferrule._torch.decisions import Decisions, is_about_strides
 from ferrule._torch.function import FunctionWriter, Shapes, must_have_size
 from ferrule._torch.graph import all_arguments
 from ferrule._torch.lowered import Lowered
 from ferrule._torch.sizes import BEYOND_ANY_SIZE, equal, evaluate
-from ferrule._torch.symbols import Symbols, formula_of
+from ferrule._torch.symbols import Symbols, formula_of, open_sizes
 
 _aten = torch.ops.aten
 # That one number is at most another.
@@ -71,11 +72,27 @@ def _ranges(program: torch.export.ExportedProgram) -> Iterator[tuple[str, str]]:
             yield f"{as_code(formula)} <= {bounds.upper}", hint
 
 
+def _only_excludes_tiny_sizes(guard: Formula) -> bool:
+    from_least = {symbol: size_symbol(symbol.name) + LEAST_OPEN_SIZE for symbol in guard.free_symbols}
+    if (
+        guard.is_Relational
+        and guard.func((guard.lhs - guard.rhs).xreplace(from_least).expand(), 0) is sympy.true
+    ):
+        return True
+    return is_about_strides(guard) or is_about_strides(guard, size=0)
+
+
 def _live(inputs: Mapping[str, Any]) -> Iterator[str]:
-    sizes = [size for traced in inputs.values() for size in getattr(traced, "shape", [traced])]
-    for environment in {size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)}:
+    """These include the guards of every lowering so far, which asks of each size whether it is 0 or 1.
+
+    It asks in order to broadcast and to find strides. Where the answer matters, the program has saved the
+    guard, or a decomposition has been seen to compare.
+    """
+    for environment in {size.node.shape_env for traced in inputs.values() for size in open_sizes(traced)}:
         for guard in environment.guards:
-            yield as_code(environment.replace(guard.expr))
+            for condition in sympy.And.make_args(environment.replace(guard.expr)):
+                if not _only_excludes_tiny_sizes(condition):
+                    yield as_code(condition)
 
 
 def _saved(program: torch.export.ExportedProgram, inputs: Mapping[str, Any]) -> Iterator[str]:
@@ -105,7 +122,11 @@ def require_guards(writer: FunctionWriter, symbols: Symbols, guards: Mapping[str
 
 
 def require_exported_sizes(
-    writer: FunctionWriter, source: torch.export.ExportedProgram, lowered: Lowered, shapes: Shapes
+    writer: FunctionWriter,
+    source: torch.export.ExportedProgram,
+    lowered: Lowered,
+    lowering: Decisions,
+    shapes: Shapes,
 ) -> None:
     """A program that is already exported has no other sides, so each of its conditions must hold."""
     symbols = writer.symbols_of(lowered.inputs(shapes))
@@ -119,9 +140,7 @@ def require_exported_sizes(
         if (size := symbols.size(traced)) is not None:
             writer.require(equal(own, size), f"{own} == {size}", must_have_size(name, axis, size))
 
-    def restated(formula: Formula) -> Formula:
-        return formula.xreplace({symbol: size_symbol(symbol.name) for symbol in formula.free_symbols})
-
-    recorded = dict.fromkeys([*_live(lowered.leaves), *_saved(source, lowered.leaves)], "")
-    assumed = {as_code(each): reason for each, reason in assumptions(lowered.program, restated).items()}
+    compared = map(as_code, lowering.comparisons())
+    recorded = dict.fromkeys([*_live(lowered.leaves), *_saved(source, lowered.leaves), *compared], "")
+    assumed = {as_code(each): why for each, why in assumptions(lowered.program, lowering.restated).items()}
     require_guards(writer, symbols, dict(_ranges(source)) | recorded | assumed)

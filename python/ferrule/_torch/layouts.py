@@ -48,6 +48,14 @@ def asker() -> FrameType:
     return frame
 
 
+def is_asked_by_native_code() -> bool:
+    """As seen from the same place. Python compares `SymInt`s, while C++ calls their nodes' methods."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_code.co_qualname.startswith("SymNode."):
+        frame = frame.f_back
+    return frame is None or frame.f_globals.get("__name__") not in _MESSENGERS
+
+
 def repeats_guards(frame: FrameType) -> bool:
     """Lowering runs a generated function that checks the guards of the first trace."""
     return frame.f_code.co_name == "_" and frame.f_code.co_filename == "<string>"

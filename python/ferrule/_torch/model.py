@@ -19,7 +19,8 @@ class Calling(NamedTuple):
     """The leaves of the example that are no tensors, and so were compiled in."""
     state: dict[str, NDArray[Any]]
     """The first value of each buffer that the model changes."""
-    conditions: tuple[str, ...] = ()
+    conditions: tuple[tuple[str, str], ...] = ()
+    """Each with its reason, which may be empty."""
 
 
 class TorchModel(Model):
@@ -35,7 +36,7 @@ class TorchModel(Model):
     @property
     def conditions(self) -> tuple[str, ...]:
         """The debug executor has no program from which to read them."""
-        return self._calling.conditions
+        return tuple(text for text, _ in self._calling.conditions)
 
     def run(
         self,
@@ -48,7 +49,11 @@ class TorchModel(Model):
             # A copy, since it may be donated.
             first = {name: value.copy() for name, value in self._calling.state.items() if name not in inputs}
             inputs = {**first, **inputs}
-        return super().run(inputs, out, donate, on_device)
+        try:
+            return super().run(inputs, out, donate, on_device)
+        except InvalidValueError as error:
+            self._add_reason(error)
+            raise
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes an array for each input, or arguments that are nested and named as the example's were."""
@@ -57,11 +62,22 @@ class TorchModel(Model):
             return results[0] if len(results) == 1 else tuple(results)
         state = list(self._calling.state.values())
         absent = len(self._names) - len(args)
-        return super().__call__(*args, *(state[-absent:] if 0 < absent <= len(state) else ()))
+        try:
+            return super().__call__(*args, *(state[-absent:] if 0 < absent <= len(state) else ()))
+        except InvalidValueError as error:
+            self._add_reason(error)
+            raise
 
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild, arguments = super().__reduce__()
         return rebuild, (*arguments, self._calling)
+
+    def _add_reason(self, error: InvalidValueError) -> None:
+        """If the error is about one of the conditions."""
+        message = str(error)
+        for text, reason in self._calling.conditions:
+            if reason and reason not in message and _core.condition_prefix + text in message.splitlines():
+                error.args = (f"{message}\n  {reason}",)
 
     def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         parameters = [*self._calling.parameters, *self._calling.state]

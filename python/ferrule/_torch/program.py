@@ -9,6 +9,7 @@ import torch
 from ferrule import _core, ir
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
+from ferrule._torch.decisions import Decisions
 from ferrule._torch.export import Exporter, to_core_aten
 from ferrule._torch.function import FunctionWriter, Shapes
 from ferrule._torch.guards import require_exported_sizes
@@ -49,7 +50,10 @@ def import_model(
         raise InvalidValueError(
             "an exported program needs no example_inputs; use shapes= to fix its dimensions"
         )
-    lowered = Lowered(to_core_aten(source), parameters_of(source), outputs)
+    lowering = Decisions(named=frozenset())
+    lowering.resume(source)
+    with lowering.watching():
+        lowered = Lowered(to_core_aten(source), parameters_of(source), outputs)
     writer = FunctionWriter(lowered.inputs(shapes), copies)
-    require_exported_sizes(writer, source, lowered, shapes)
+    require_exported_sizes(writer, source, lowered, lowering, shapes)
     return _finish(writer, lowered, lowered.write(writer, shapes))

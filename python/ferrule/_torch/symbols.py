@@ -13,6 +13,11 @@ def formula_of(size: Any) -> sympy.Expr:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
+def open_sizes(traced: Any) -> list[torch.SymInt]:
+    """Those of a traced tensor, or a traced number itself."""
+    return [size for size in getattr(traced, "shape", [traced]) if isinstance(size, torch.SymInt)]
+
+
 class Symbols(dict[str, Size]):
     def value_of(self, formula: sympy.Basic) -> Any:
         """None if it has a symbol that is not known."""

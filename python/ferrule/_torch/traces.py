@@ -13,9 +13,9 @@ import sympy
 import torch
 
 from ferrule._errors import Error, InvalidValueError
-from ferrule._torch.conditions import Formula, Sizes, as_function, telling_sizes
+from ferrule._torch.conditions import LEAST_OPEN_SIZE, Formula, Sizes, as_function, telling_sizes
 from ferrule._torch.decisions import Decision, Decisions
-from ferrule._torch.export import LEAST_OPEN_SIZE, Exporter, to_core_aten
+from ferrule._torch.export import Exporter, to_core_aten
 from ferrule._torch.guards import assumptions
 
 # The sides may have no end, as with `split`. A module gets as many traces as fit in this many nodes.
