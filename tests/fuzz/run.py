@@ -28,7 +28,7 @@ SAMPLED_TESTS += " tf_functions language values random_programs statistics types
 def collect_samples(folder):
     for reader in READERS:
         (folder / reader).mkdir(parents=True, exist_ok=True)
-    tests = [f"tests/python/test_{name}.py" for name in SAMPLED_TESTS.split()]
+    tests = [next(ROOT.glob(f"tests/python/*/test_{name}.py")) for name in SAMPLED_TESTS.split()]
     variables = os.environ | {"FERRULE_SAMPLES": str(folder), "PYTHONPATH": str(Path(__file__).parent)}
     pytest = [sys.executable, "-m", "pytest", "-p", "collect", "-k", "not vulkan and not cuda", *tests]
     subprocess.run(pytest, cwd=ROOT, env=variables, stdout=subprocess.DEVNULL, check=False)

@@ -9,21 +9,11 @@ import tensorflow as tf
 from tensorflow.python.framework import test_util
 
 import ferrule
-import test_tf_control_flow
-import test_tf_formats
-import test_tf_functions
-import test_tf_lists
 from ferrule import _core
 from graphs import assert_close
 from tf_checks import COVERED, check, check_v1, covers, floats
 from tf_operator_cases import CASES
 
-OTHER_TESTS = (
-    test_tf_control_flow,
-    test_tf_formats,
-    test_tf_functions,
-    test_tf_lists,
-)  # They add to COVERED.
 TYPE_ATTRIBUTES = {"DstT", "Tout", "type", "dtype", "out_type", "output_type", "out_idx", "index_type"}
 
 
@@ -88,7 +78,9 @@ def test_the_top_k_of_old_graphs():
     assert_close(ferrule.compile(graph, outputs=[y.name for y in outputs])(x), tf.math.top_k(x, 2), 0)
 
 
-def test_every_operator_is_tested():
+def test_every_operator_is_tested(request):
+    for path in request.path.parent.glob("test_*.py"):
+        pytest.Module.from_parent(request.node.parent.parent, path=path).collect()  # Each adds to COVERED.
     assert set(_core.tensorflow_operators()) == COVERED | {case.op for case in CASES}
     assert len(_core.tensorflow_operators()) >= 200
 

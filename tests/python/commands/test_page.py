@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 import pytest
 
+from command import ferrule
 from graphs import Graph, normal
 from native import call
-from test_command import ferrule
 
 HOSTILE = "</script><img src=x onerror=document.title=1><!--"
 

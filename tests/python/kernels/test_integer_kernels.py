@@ -1,14 +1,10 @@
 """Quantised matmuls and convolutions, with each kind of dot product that a CPU may have."""
 
-import itertools
-
 import numpy as np
 import pytest
 import torch
 
-from graphs import Graph, check, generators_met, launched_kernels, normal
-
-BYTES = list(itertools.product([np.uint8, np.int8], repeat=2))
+from graphs import BYTES, Graph, check, generators_met, launched_kernels, levels, normal
 
 
 @pytest.fixture(
@@ -16,13 +12,6 @@ BYTES = list(itertools.product([np.uint8, np.int8], repeat=2))
 )
 def target(request):
     return request.param
-
-
-def levels(rng, dtype, *shape):
-    """Half of them are extremes, whose products overflow 16 bits in pairs."""
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    extremes = rng.choice([low, high], shape)
-    return np.where(rng.random(shape) < 0.5, extremes, rng.integers(low, high, shape)).astype(dtype)
 
 
 def convolved(x, w, strides=1, pads=(0, 0), dilations=1, group=1):

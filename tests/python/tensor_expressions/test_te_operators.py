@@ -12,7 +12,7 @@ import ferrule
 from devices import compile_for
 from ferrule import ir, ops, te
 from graphs import Graph, assert_close, normal
-from test_te_scripts import insertion_sort
+from te_kernels import insertion_sort
 
 
 @pytest.fixture

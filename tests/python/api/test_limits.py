@@ -15,10 +15,10 @@ from numpy.testing import assert_array_equal
 from onnx import helper
 
 import ferrule
+from command import COMMAND, INPUTS
+from command import ferrule as command
 from ferrule import ir
 from graphs import Graph, assert_close, dense_layer, normal, run_peer
-from test_command import COMMAND, INPUTS
-from test_command import ferrule as command
 
 X = np.float32([1, -2, 3, -4])
 

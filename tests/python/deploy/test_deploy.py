@@ -8,13 +8,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ferrule
+from command import ferrule as command
 from devices import compile_for
-from graphs import Graph, assert_close, dense_layer, normal, run_peer
+from graphs import BYTES, Graph, assert_close, dense_layer, levels, mixed_network, normal, run_peer
 from native import ROOT, build_runtime, call, emulator, needs_x86, run_arrays
 from programs import parse
-from test_command import ferrule as command
-from test_integer_kernels import BYTES, levels
-from test_random_graphs import TOLERANCE, RandomGraph
+from random_graphs import TOLERANCE, RandomGraph
 
 X86_TARGETS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
 
@@ -41,20 +40,6 @@ def classifier(tmp_path, rng):
     g, x, w = Graph(), rng.integers(-4, 5, (1, 8)).astype("f4"), rng.integers(-9, 9, (8, 5)).astype("f4")
     ferrule.compile(g.model(g.MatMul(g.input(x, ["batch", 8]), w))).save(tmp_path / "m.frl")
     return tmp_path / "m.frl", x.tobytes(), f"class {(x @ w).argmax()}, score {(x @ w).max():g}\n".encode()
-
-
-def network(rng):
-    """One of each kind of generated kernel."""
-    g = Graph()
-    y = g.Conv(
-        g.input(normal(rng, 2, 3, 18, 17), ["n", 3, "h", "w"]), normal(rng, 40, 3, 3, 3) / 5, pads=[1] * 4
-    )
-    y = g.Conv(g.Relu(y), normal(rng, 32, 40, 3, 3) / 19, pads=[1] * 4)
-    y = g.Conv(g.Relu(g.Conv(y, normal(rng, 48, 32, 1, 1) / 6)), normal(rng, 48, 1, 3, 3) / 3, group=48)
-    y = g.Transpose(g.Reshape(g.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2]), [0, 48, -1]), perm=[0, 2, 1])
-    y = g.LayerNormalization(g.Erf(g.MatMul(y, normal(rng, 48, 24) / 7)), normal(rng, 24))
-    y = g.MatMul(g.Softmax(g.Mul(g.MatMul(y, g.Transpose(y, perm=[0, 2, 1])), 0.2)), y)
-    return g.model(g.Sin(y)), g.feeds
 
 
 def test_the_runtime_is_small_and_needs_only_the_system(runtime):
@@ -125,7 +110,7 @@ def test_a_gpu_from_c(runtime, tmp_path, gpu):
     ("cpu", "target"), [("cortex-a53", "aarch64"), ("Nehalem", "x86-64-v2"), ("Haswell", "x86-64-v3")]
 )
 def test_a_network_on_the_oldest_cpu_of_its_target(run_on, rng, cpu, target):
-    source, feeds = network(rng)
+    source, feeds = mixed_network(rng)
     assert_close(run_on(cpu, ferrule.compile(source, target), feeds), run_peer(source, feeds), TOLERANCE)
 
 
@@ -174,7 +159,7 @@ def test_a_cpu_that_cannot_run_it_names_what_it_lacks(run_on, cpu, target, lacks
 
 @needs_x86
 def test_one_artifact_runs_on_each_of_its_cpus(run_on, rng):
-    source, feeds = network(rng)
+    source, feeds = mixed_network(rng)
     model, want = (
         ferrule.compile(source, [*X86_TARGETS[::-1], "aarch64+dotprod", "aarch64"]),
         run_peer(source, feeds),

@@ -1,7 +1,4 @@
-"""Seeded random graphs, checked against ONNX Runtime and the debug executor.
-
-`./dev test -k random --graphs 5000` runs more of them.
-"""
+"""Makes seeded random graphs of single operators, with open sizes and mixed dtypes."""
 
 import math
 
@@ -9,7 +6,7 @@ import numpy as np
 from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as peer
 
-from graphs import TARGETS, Graph, check, normal, run_peer
+from graphs import Graph, normal, run_peer
 
 TOLERANCE = 2e-4  # Rounding errors compound over up to 17 operators.
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 35]
@@ -287,14 +284,3 @@ class RandomGraph:
         return self.g.Resize(
             x, "", np.float32([1, 1, 2, self.pick([1, 1.5, 2])]), mode=self.pick(["nearest", "linear"])
         )
-
-
-def pytest_generate_tests(metafunc):
-    first = metafunc.config.getoption("--first-graph")
-    metafunc.parametrize("seed", range(first, first + metafunc.config.getoption("--graphs")))
-
-
-def test_random_graph(seed):
-    graph = RandomGraph(seed)
-    target = TARGETS[seed % len(TARGETS)] + "/tiny" * (seed // len(TARGETS) % 2)
-    check(graph.g, *graph.outputs, target=target, feeds=graph.other_feeds(), tolerance=TOLERANCE)

@@ -9,7 +9,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 from devices import compile_for
 from ferrule import _core
-from test_onnx_backend import known_failure
+from onnx_known_failures import known_failure
 
 # The inputs that decide a shape. The cases feed them, and here they become constants, so that CUDA code is
 # compiled even where it cannot be called.

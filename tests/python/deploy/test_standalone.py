@@ -9,12 +9,11 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
+from command import ferrule
 from ferrule import compile
-from graphs import Graph, assert_close, dense_layer, normal, run_peer
+from graphs import Graph, assert_close, dense_layer, mixed_network, normal, run_peer
 from native import CROSS, call, emulator, needs_x86
-from test_command import ferrule
-from test_deploy import network
-from test_random_graphs import TOLERANCE, RandomGraph
+from random_graphs import TOLERANCE, RandomGraph
 
 MAIN = """
 #include <stdio.h>
@@ -124,7 +123,7 @@ def test_random_graphs(seed):
 
 
 def test_many_callers_with_their_own_sizes_and_threads(rng):
-    source, _ = network(rng)
+    source, _ = mixed_network(rng)
     library, cases = (
         Library(source),
         [{"x0": normal(rng, 1 + i % 3, 3, 8 + 2 * i, 40 - i)} for i in range(12)],

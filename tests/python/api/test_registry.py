@@ -9,10 +9,8 @@ import pytest
 
 import ferrule
 from graphs import assert_close, normal
-from native import call
+from native import ROOT, call
 from programs import plain
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

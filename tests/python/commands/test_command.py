@@ -3,7 +3,6 @@ import pty
 import re
 import resource
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +10,10 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
+from command import COMMAND, INPUTS, ferrule
 from ferrule import compile
 from graphs import Graph, assert_close, dense_layer, run_peer
-from test_random_graphs import TOLERANCE, RandomGraph
-
-COMMAND = Path(sys.executable).with_name("ferrule")
-INPUTS = ["--input", "pixels=pixels.npy", "--input", "mask=mask.npy"]
-
-
-def ferrule(*arguments, status=0, **options):
-    result = subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=False, **options)
-    assert result.returncode == status, result.stderr
-    return result.stderr if status else result.stdout
+from random_graphs import TOLERANCE, RandomGraph
 
 
 @pytest.fixture(autouse=True)

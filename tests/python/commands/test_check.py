@@ -14,9 +14,9 @@ import pytest
 import tensorflow as tf
 import torch
 
+from command import COMMAND, ferrule
 from graphs import Graph
 from native import ROOT
-from test_command import COMMAND, ferrule
 from tf_checks import v1
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from ferrule._arrays import DTYPE_NUMBERS, named_dtype
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 CROSS = "aarch64-linux-gnu-"
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it starts from an x86-64 machine")
 

@@ -11,34 +11,16 @@ import numpy as np
 import onnx
 import pytest
 
+from command import COMMAND, ferrule
 from ferrule import FileError, FormatError, compile
-from graphs import Graph, assert_close, normal, run_peer
-from test_command import COMMAND, ferrule
-
-HEADER = {"format": "ferrule tuning log", "version": 1}
+from graphs import Graph, assert_close
+from tuning_logs import HEADER, read_log, save_network
 
 
 @pytest.fixture(autouse=True)
 def network(tmp_path, monkeypatch, rng):
     monkeypatch.chdir(tmp_path)
     return save_network(rng)
-
-
-def save_network(rng):
-    """Gives inputs for m.onnx, and its outputs."""
-    g = Graph()
-    y = g.Conv(
-        g.input(normal(rng, 1, 33, 13, 17)), normal(rng, 40, 33, 3, 3), pads=[1, 1, 1, 1], name="first"
-    )
-    y = g.MatMul(g.Reshape(g.Relu(y), [40, 221]), normal(rng, 221, 70), name='second "\x1b')
-    onnx.save(model := g.model(y), "m.onnx")
-    return g.feeds, run_peer(model, g.feeds)
-
-
-def read_log(path="log"):
-    header, *trials = map(json.loads, Path(path).read_text().splitlines())
-    assert header == HEADER
-    return trials
 
 
 def write_log(trials, path="log"):

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ferrule.tvm.contrib import graph_executor
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
 import ferrule
+from command import ferrule as command
 from devices import why_missing
 from ferrule import ir, tvm
 from ferrule.tvm._libraries import Module
+from ferrule.tvm.contrib import graph_executor
 from graphs import assert_close
 from native import ROOT, needs_x86
-from test_command import ferrule as command
 
 SAVED = ROOT / "tests/saved"
 X = np.float32([[1, 2, 3], [0, 4, -1]])

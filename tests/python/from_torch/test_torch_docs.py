@@ -5,8 +5,9 @@ import runpy
 from pathlib import Path
 
 from ferrule._torch import table
+from native import ROOT
 
-PAGE = (Path(__file__).parents[2] / "docs/pytorch.md").read_text()
+PAGE = (ROOT / "docs/pytorch.md").read_text()
 
 
 def test_the_operator_list_is_the_importers():

@@ -1,5 +1,7 @@
 """Builds small ONNX models, and checks Ferrule's results against an outside reference."""
 
+import itertools
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -11,10 +13,18 @@ from ferrule import _core
 
 # This machine's own tiling, then those of AVX-512 and NEON through its instructions, then the GPUs.
 TARGETS = ["cpu", "cpu/tiles=x86-64-v4", "cpu/tiles=aarch64", *GPUS]
+BYTES = list(itertools.product([np.uint8, np.int8], repeat=2))
 
 
 def normal(rng, *shape):
     return rng.standard_normal(shape, dtype=np.float32)
+
+
+def levels(rng, dtype, *shape):
+    """Half of them are extremes, whose products overflow 16 bits in pairs."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    extremes = rng.choice([low, high], shape)
+    return np.where(rng.random(shape) < 0.5, extremes, rng.integers(low, high, shape)).astype(dtype)
 
 
 class Graph:
@@ -129,3 +139,17 @@ def dense_layer(width=8, seed=0):
         g.feeds,
         lambda pixels, mask: np.maximum((pixels + mask) @ kernel, 0),
     )
+
+
+def mixed_network(rng):
+    """One of each kind of generated kernel."""
+    g = Graph()
+    y = g.Conv(
+        g.input(normal(rng, 2, 3, 18, 17), ["n", 3, "h", "w"]), normal(rng, 40, 3, 3, 3) / 5, pads=[1] * 4
+    )
+    y = g.Conv(g.Relu(y), normal(rng, 32, 40, 3, 3) / 19, pads=[1] * 4)
+    y = g.Conv(g.Relu(g.Conv(y, normal(rng, 48, 32, 1, 1) / 6)), normal(rng, 48, 1, 3, 3) / 3, group=48)
+    y = g.Transpose(g.Reshape(g.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2]), [0, 48, -1]), perm=[0, 2, 1])
+    y = g.LayerNormalization(g.Erf(g.MatMul(y, normal(rng, 48, 24) / 7)), normal(rng, 24))
+    y = g.MatMul(g.Softmax(g.Mul(g.MatMul(y, g.Transpose(y, perm=[0, 2, 1])), 0.2)), y)
+    return g.model(g.Sin(y)), g.feeds

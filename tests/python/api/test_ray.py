@@ -14,11 +14,11 @@ import torch
 from numpy.testing import assert_array_equal
 
 import ferrule
+from command import ferrule as command
 from graphs import Graph, assert_close, dense_layer, normal
 from native import ROOT
 from programs import parse
-from test_command import ferrule as command
-from test_tuning import read_log, save_network
+from tuning_logs import read_log, save_network
 
 # It stays on this machine, and its workers are not starved by the other tests.
 SETTINGS = {

@@ -9,6 +9,7 @@ import ferrule
 from devices import runnable
 from ferrule import te
 from graphs import assert_close, normal
+from te_kernels import insertion_sort
 
 
 def lowered(function, *arguments):
@@ -26,20 +27,6 @@ def check(function, target, *arguments):
     kernel = runnable(te.build(lowered(function, *arguments), target=target))
     got, want = kernel(*(x for x in arguments if isinstance(x, np.ndarray))), function(*arguments)
     assert_close(*((x if isinstance(x, tuple) else [x]) for x in (got, want)))
-
-
-@te.script
-def insertion_sort(x):
-    """Each row, with the positions that its elements came from."""
-    values, order = te.output_tensor(x.shape, x.dtype), te.output_tensor(x.shape, "int16")
-    for row in te.parallel(x.shape[0]):
-        for i in range(x.shape[1]):
-            values[row, i], order[row, i] = x[row, i], i
-            for j in range(i, 0, -1):
-                if values[row, j - 1] > values[row, j]:
-                    values[row, j - 1], values[row, j] = values[row, j], values[row, j - 1]
-                    order[row][j - 1], order[row][j] = order[row][j], order[row][j - 1]
-    return values, order
 
 
 @te.script

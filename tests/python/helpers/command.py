@@ -1,0 +1,15 @@
+"""Runs the `ferrule` command."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+COMMAND = Path(sys.executable).with_name("ferrule")
+# For the model of `dense_layer`.
+INPUTS = ["--input", "pixels=pixels.npy", "--input", "mask=mask.npy"]
+
+
+def ferrule(*arguments, status=0, **options):
+    result = subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=False, **options)
+    assert result.returncode == status, result.stderr
+    return result.stderr if status else result.stdout
