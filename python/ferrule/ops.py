@@ -42,6 +42,14 @@ def _function_for(name: str) -> Callable[..., OpCall]:
         return OpCall(name, values[0] if least != most else values, given)
 
     call.__name__ = call.__qualname__ = name
+    call.__doc__ = next(
+        (
+            f"{', '.join(names.split())} ({given}): {meaning}"
+            for _, names, given, meaning, _ in _core.operator_reference()
+            if name in names.split()
+        ),
+        None,
+    )
     call.__signature__ = signature  # type: ignore[attr-defined]
     return call
 

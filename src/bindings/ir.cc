@@ -1,12 +1,15 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
+
 #include "bindings/fields.h"
 #include "ir/scalar.h"
 #include "ir/structural.h"
 #include "ir/text.h"
 #include "ir/types/checker.h"
 #include "ir/types/kinds.h"
+#include "ops/reference.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -22,6 +25,22 @@ nb::tuple describe_op(const std::string& name) {
   nb::dict attrs;
   for (const ir::AttrSpec& spec : op.attrs) attrs[to_str(spec.name)] = from_attr(spec.fallback);
   return nb::make_tuple(op.min_operands, op.max_operands, attrs);
+}
+
+/// For each entry: its chapter, names, operands and meaning, and the types of its attributes.
+nb::list operator_reference() {
+  constexpr std::array type_names = {"any", "bool", "int", "float", "text", "dtype", "ints", "sizes"};
+  static_assert(type_names.size() == std::variant_size_v<ir::Attr>);
+  nb::list entries;
+  for (const ops::Chapter& chapter : ops::reference()) {
+    for (const auto& [names, operands, meaning] : chapter.entries) {
+      nb::dict types;
+      for (const ir::AttrSpec& spec : ir::op_named({names, std::strcspn(names, " ")}).attrs)
+        types[to_str(spec.name)] = type_names[spec.example.index()];
+      entries.append(nb::make_tuple(chapter.title, names, operands, meaning, types));
+    }
+  }
+  return entries;
 }
 
 void define_scalars(nb::module_& m) {
@@ -116,6 +135,7 @@ void define_ir(nb::module_& m) {
   m.def("numpy_dtype", [](nb::handle dtype) { return from_dtype(to_dtype(dtype)); }, nb::arg().none());
   m.def("op_names", ir::op_names);
   m.def("describe_op", describe_op);
+  m.def("operator_reference", operator_reference);
   define_scalars(m);
   define_formats(m);
   define_types(m);

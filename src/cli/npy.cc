@@ -1,8 +1,9 @@
 #include "cli/npy.h"
 
-#include <zlib.h>
+#include <minizip/zip.h>
 
 #include <charconv>
+#include <climits>
 #include <map>
 
 #include "support/error.h"
@@ -54,6 +55,52 @@ std::string npy_header(const Tensor& array) {
   return std::string(npy_magic) + little(1, 2) + little(text.size() + 1, 2) + text + "\n";
 }
 
+/// Where minizip writes. It goes back to fill in an entry's header, so an entry is held until it is whole.
+struct Spool {
+  AtomicFile file;
+  std::string held;
+  uint64_t position = 0;
+
+  void flush() { file.write(std::exchange(held, {})); }
+
+  zlib_filefunc64_def callbacks() {
+    return {.zopen64_file = [](void* self, const void*, int) { return self; },
+            .zwrite_file =
+                [](void* self, void*, const void* bytes, uLong size) {
+                  auto& [file, held, position] = *static_cast<Spool*>(self);
+                  held.replace(position - file.size(), size, static_cast<const char*>(bytes), size);
+                  position += size;
+                  return size;
+                },
+            .ztell64_file = [](void* self, void*) -> ZPOS64_T { return static_cast<Spool*>(self)->position; },
+            .zseek64_file =
+                [](void* self, void*, ZPOS64_T offset, int /*from_start*/) {
+                  static_cast<Spool*>(self)->position = offset;
+                  return 0L;
+                },
+            .zclose_file = [](void*, void*) { return 0; },
+            .opaque = this};
+  }
+};
+
+void add_entry(zipFile archive, const std::string& name, const Tensor& array) {
+  constexpr int stored = 0, utf8_name = 1 << 11, is_64_bit = 1;
+  const zip_fileinfo info{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
+  int status =
+      zipOpenNewFileInZip4_64(archive, name.c_str(), &info, nullptr, 0, nullptr, 0, nullptr, stored, 0, 0, 0,
+                              0, 0, nullptr, 0, 0, is_utf8(name) ? utf8_name : 0, is_64_bit);
+  std::string header = npy_header(array);
+  for (std::string_view rest : {std::string_view(header), array.bytes()}) {
+    while (status == ZIP_OK && !rest.empty()) {
+      std::string_view piece = rest.substr(0, INT_MAX);
+      status = zipWriteInFileInZip(archive, piece.data(), piece.size());
+      rest.remove_prefix(piece.size());
+    }
+  }
+  if (status != ZIP_OK || zipCloseFileInZip(archive) != ZIP_OK)
+    throw Error(ErrorKind::Value, "{} cannot be added to a .npz file", quote(name));
+}
+
 }  // namespace
 
 std::string to_npy(const Tensor& array) { return npy_header(array).append(array.bytes()); }
@@ -101,46 +148,31 @@ Tensor from_npy(std::string_view file, std::string_view name) {
   return array;
 }
 
-/// A zip archive without compression. It always uses the 64-bit records, so size needs no second case.
 void write_npz(const std::filesystem::path& path, const std::vector<std::string>& names,
                const std::vector<Tensor>& arrays) {
-  constexpr uint64_t see_zip64 = UINT64_MAX, version = 45, utf8_names = 1 << 11, first_of_1980 = 0x21 << 16;
-  AtomicFile file(path);
-  std::string directory;
+  Spool spool{AtomicFile(path)};
+  zlib_filefunc64_def callbacks = spool.callbacks();
+  auto close = [](zipFile archive) { zipClose(archive, nullptr); };
+  std::unique_ptr<void, decltype(close)> archive(zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &callbacks));
   std::map<std::string, const Tensor*> written;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    std::string name = names[i] + ".npy", header = npy_header(arrays[i]);
+    std::string name = names[i] + ".npy";
     if (name.size() > UINT16_MAX)
       throw Error(ErrorKind::Value, "the name of output {} is too long for a .npz file", i);
+    if (name.find('\0') != std::string::npos)
+      throw Error(ErrorKind::Value, "the name {} has a zero byte, which a .npz file cannot hold",
+                  quote(names[i]));
     if (auto [earlier, is_new] = written.try_emplace(name, &arrays[i]); !is_new) {
       if (to_npy(*earlier->second) == to_npy(arrays[i])) continue;  // One tensor, listed twice.
       throw Error(ErrorKind::Value, "two outputs are called {}, and a .npz file can hold only one",
                   quote(names[i]));
     }
-    uint64_t checksum = 0, size = header.size() + arrays[i].byte_count();
-    for (std::string_view part : {std::string_view(header), arrays[i].bytes()}) {
-      if (!part.empty())
-        checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(part.data()), part.size());
-    }
-    std::string common = little(version, 2) + little(is_utf8(name) ? utf8_names : 0, 2) + little(0, 2) +
-                         little(first_of_1980, 4) + little(checksum, 4) + little(see_zip64, 8) +
-                         little(name.size(), 2);
-    std::string sizes = little(size, 8) + little(size, 8);
-    directory += fmt::format("PK\x01\x02{}{}{}{}{}{}{}{}{}", little(version, 2), common, little(28, 2),
-                             std::string(10, '\0'), little(see_zip64, 4), name, little(1 | 24 << 16, 4),
-                             sizes, little(file.size(), 8));
-    file.write(fmt::format("PK\x03\x04{}{}{}{}{}{}", common, little(20, 2), name, little(1 | 16 << 16, 4),
-                           sizes, header));
-    file.write(arrays[i].bytes());
+    add_entry(archive.get(), name, arrays[i]);
+    spool.flush();
   }
-  uint64_t start = file.size(), end = start + directory.size();
-  file.write(directory);
-  file.write("PK\x06\x06" + little(44, 8) + little(version, 2) + little(version, 2) + little(0, 8) +
-             little(written.size(), 8) + little(written.size(), 8) + little(directory.size(), 8) +
-             little(start, 8));
-  file.write("PK\x06\x07" + little(0, 4) + little(end, 8) + little(1, 4));
-  file.write("PK\x05\x06" + little(0, 4) + little(see_zip64, 4) + little(see_zip64, 8) + little(0, 2));
-  file.commit();
+  archive.reset();
+  spool.flush();
+  spool.file.commit();
 }
 
 }  // namespace ferrule::cli

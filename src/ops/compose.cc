@@ -13,8 +13,15 @@ ir::Exprs atoms_of(const Values& values) {
   return map(values, [](const Value& value) { return value.atom(); });
 }
 
+Value Value::scalar(const ir::Dim& value) const {
+  ir::Dim own = cast(dtype(), value), wide = cast(accumulator_of(dtype()), value);
+  if (!is_half(dtype()) || cast(DType::F32, own) == wide) return {*builder_, builder_->scalar(own)};
+  return cast(dtype(), Value(*builder_, builder_->scalar(wide)));
+}
+
 Value cast(DType dtype, const Value& x) {
-  return is_half(dtype) && x.dtype() == DType::F32 ? call(Declare{{dtype}}, {x}) : round_to(dtype, x);
+  bool is_finer = x.dtype() == DType::F32 || (is_integer(x.dtype()) && byte_size(x.dtype()) > 1);
+  return is_half(dtype) && is_finer ? call(Declare{{dtype}}, {round_to(DType::F32, x)}) : round_to(dtype, x);
 }
 
 Value round_to(DType dtype, const Value& x) { return x.dtype() == dtype ? x : call(Cast{dtype}, {x}); }

@@ -24,9 +24,9 @@ class Value {
   const ir::Dim& dim(int64_t axis) const;
   ir::Dim count() const { return info_.count(); }
 
-  /// A scalar with this tensor's dtype.
-  Value scalar(double value) const { return scalar(arith::real(dtype(), value)); }
-  Value scalar(const ir::Dim& value) const { return {*builder_, builder_->scalar(cast(dtype(), value))}; }
+  /// A scalar with this tensor's dtype. For a 16-bit float it keeps f32's precision, as any result does.
+  Value scalar(double value) const { return scalar(arith::real(accumulator_of(dtype()), value)); }
+  Value scalar(const ir::Dim& value) const;
 
  private:
   ir::Builder* builder_ = nullptr;
@@ -75,11 +75,12 @@ inline Value sqrt(const Value& x) { return call("sqrt", {x}); }
 inline Value floor(const Value& x) { return call("floor", {x}); }
 inline Value is_nan(const Value& x) { return logical_not(equal(x, x)); }
 inline Value clamp(const Value& x, const Value& lo, const Value& hi) { return minimum(maximum(x, lo), hi); }
-/// From f32 to 16 bits, this leaves the next operator free to use the unrounded value.
+/// From f32 or a large integer to 16 bits, this leaves the next operator free to use the unrounded value.
 Value cast(DType dtype, const Value& x);
 /// The cast that a program asks for, which always rounds.
 Value round_to(DType dtype, const Value& x);
-/// In the dtype in which sums of it are carried.
+/// In the dtype in which sums of it are carried. A chain of operators needs none of this, since
+/// `assign_precision` keeps its results in f32. A variable of a loop does.
 inline Value widened(const Value& x) { return cast(accumulator_of(x.dtype()), x); }
 
 /// Counts a negative axis from the end, and checks the range. No axis may be named twice.
@@ -165,7 +166,7 @@ Value require_axes(const Value& x, int64_t least);
   FERRULE_OP(Op##Composite, least, most)
 
 /// The same struct makes a layer. `fusion` is what its kernel would be, if a generator takes it whole.
-#define FERRULE_LAYER(Op, least, most, fusion)                                         \
-  [[maybe_unused]] static const bool registered_##Op = ::ferrule::ir::register_op(     \
-      as_layer(::ferrule::ir::describe_op<::ferrule::ops::Composite<Op>>(least, most), \
-               ::ferrule::ir::Fusion::fusion))
+#define FERRULE_LAYER(Op, least, most, fusion)                                     \
+  using Op##Composite = ::ferrule::ops::Composite<Op>;                             \
+  [[maybe_unused]] static const bool registered_##Op = ::ferrule::ir::register_op( \
+      as_layer(::ferrule::ir::describe_op<Op##Composite>(least, most), ::ferrule::ir::Fusion::fusion))

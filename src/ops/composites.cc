@@ -49,7 +49,7 @@ Value power(Value base, const Value& exponent) {
   Value reciprocal = where(equal(abs(base), 1), where(is_odd, base, one), base.scalar(0.0)), result = one;
   std::optional<ir::Dim> fixed = scalar_value(exponent.atom());
   int bits =
-      std::min<int>(std::bit_width<uint64_t>(fixed ? (*fixed)->value : -1), 8 * byte_size(base.dtype()));
+      std::min(64 - std::countl_zero<uint64_t>(fixed ? (*fixed)->value : -1), 8 * byte_size(base.dtype()));
   for (int bit = 0; bit < bits; ++bit, base = base * base) {
     Value rest = call("shr", {exponent, exponent.scalar(bit)});
     result = where(equal(call("and", {rest, rest.scalar(1.0)}), 1), result * base, result);

@@ -42,6 +42,10 @@ int64_t factor_to_split(const ir::Dim& length) {
 }  // namespace
 
 Complex fourier_transform(const Complex& x, const ir::Dim& count, bool is_inverse) {
+  if (is_half(x.re.dtype())) {  // A GPU would round the roots, and each stage's sums.
+    return on_both_parts(fourier_transform(on_both_parts(x, widened), count, is_inverse),
+                         [&](const Value& part) { return cast(x.re.dtype(), part); });
+  }
   const ir::Dim& length = x.re.dim(-1);
   int64_t last = x.re.rank() - 1, first = factor_to_split(length);
   if (first == 1)

@@ -37,7 +37,8 @@ Value absorb_padding(ops::Conv conv, const Value& x, const Value& weights) {
 Value without_repeated_heads(const Value& x) {
   ops::Definition merged(x);
   if (!merged.as<ops::Reshape>() || !ops::Definition(merged[0]).as<ops::Broadcast>()) return x;
-  Value repeated = merged[0], once = with_rank(ops::Definition(repeated)[0], x.rank() + 1);
+  const Value& repeated = merged[0];
+  Value once = with_rank(ops::Definition(repeated)[0], x.rank() + 1);
   int64_t group_axis = x.rank() - 2;
   ir::Dims shape = x.shape();
   shape[group_axis - 1] = once.dim(group_axis - 1);

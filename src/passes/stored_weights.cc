@@ -125,7 +125,9 @@ Stored StoredWeights::with(Value new_levels, const std::function<Value(const Val
   StoredWeights result = *this;
   result.levels = std::move(new_levels);
   for (Value* parameter : {&result.scale, &result.zero}) {
-    if (*parameter && !(*parameter = change(*parameter))) return std::nullopt;
+    if (!*parameter) continue;
+    *parameter = change(*parameter);
+    if (!*parameter) return std::nullopt;
   }
   return result;
 }

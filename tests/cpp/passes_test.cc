@@ -146,6 +146,50 @@ TEST(AssignPrecision, LeavesALookupAndAMatmulOfAGpu) {
   expect_pass(widening_for("cuda"), program, program);
 }
 
+TEST(Recognise, RaisesANormThatIsWrittenOut) {
+  auto written_out = [](const char* count) {
+    return fmt::format(R"((%x: f32[n, 8]) {{
+        %squares = div(reduce(mul(%x, %x), combine="add", axes=[1]), f32[]{{{}}})
+        return div(%x, sqrt(add(%squares, f32[]{{0.25}})))
+      }})",
+                       count);
+  };
+  expect_pass(passes::recognise, written_out("8"),
+              "(%x: f32[n, 8]) { return standardize(%x, axis=[1], epsilon=0.25, centres=false) }");
+  expect_pass(passes::recognise, written_out("7"), written_out("7"));
+}
+
+TEST(Recognise, RaisesAttentionOverTheKeysAlone) {
+  auto written_out = [](int axis) {
+    return fmt::format(R"((%q: f32[2, n, 8], %k: f32[2, n, 8], %v: f32[2, n, 4]) {{
+        %scores = mul(matmul(%q, transpose(%k, order=[0, 2, 1])), f32[]{{0.5}})
+        return matmul(softmax(%scores, axis={}), %v)
+      }})",
+                       axis);
+  };
+  expect_pass(passes::recognise, written_out(2),
+              "(%q: f32[2, n, 8], %k: f32[2, n, 8], %v: f32[2, n, 4]) { return nn.attention(%q, %k, %v, "
+              "scale=0.5) }");
+  expect_pass(passes::recognise, written_out(1), written_out(1));
+}
+
+TEST(ExpandLayers, LeavesOnlyWhatAGeneratorOfTheTargetTakes) {
+  ir::Function layer = flat("(%x: f32[2, n, 8]) { return nn.attention(%x, %x, %x) }");
+  auto stays_whole = [&](const char* target) {
+    return show(passes::expand_layers(layer, Target::named(target))).find("nn.attention") !=
+           std::string::npos;
+  };
+  EXPECT_TRUE(stays_whole("x86-64-v3"));
+  EXPECT_FALSE(stays_whole("vulkan"));
+}
+
+TEST(Verify, NamesThePassThatDroppedADefinition) {
+  ir::Function sound = flat("(%x: f32[n]) { return exp(neg(%x)) }"), broken = sound;
+  broken.body = ir::Expr::make(ir::Let{{sound.bindings()[1]}, sound.results()[0]});
+  passes::verify(sound, "careful");
+  EXPECT_NE(error_of([&] { passes::verify(broken, "careless"); }).find("careless"), std::string::npos);
+}
+
 /// The operators of each kernel, after the whole pipeline.
 std::vector<std::string> kernels_of(const std::string& text) {
   std::vector<std::string> kernels;

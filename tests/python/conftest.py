@@ -20,9 +20,35 @@ def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=100, help="how many random programs to check")
     parser.addoption("--schedules", type=int, default=120, help="how many random schedules to check")
     parser.addoption("--first-graph", type=int, default=0, help="the first random graph's number")
+    parser.addoption("--thorough", action="store_true", help="run every case on every tiling and GPU")
     parser.addoption("--models", action="store_true", help="also test the large pretrained models")
     parser.addoption("--packages", action="store_true", help="also test the wheel, and installing from git")
     parser.addoption("--sanitize", action="store_true", help="the package was built with sanitizers")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Each case runs on one emulated tiling, in turns, and on a GPU that is here. For a GPU that is not, the
+    first case of each test is compiled. Of the cases that share a `kind` mark, the first stands for all."""
+    if config.getoption("thorough"):
+        return
+    turns, kinds = Counter(), set()
+
+    def is_kept(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        target = next((params[name] for name in ("target", "backend", "gpu") if name in params), "cpu")
+        test = item.nodeid.partition("[")[0]
+        if mark := item.get_closest_marker("kind"):
+            is_new = (test, target, *mark.args) not in kinds
+            kinds.add((test, target, *mark.args))
+            return is_new
+        if target not in TARGETS[1:]:
+            return True
+        turns[test, target] += 1
+        if target in GPUS:
+            return turns[test, target] == 1 or not why_missing(target)
+        return turns[test, target] == 1 or (turns[test, target] + TARGETS.index(target)) % 2 == 0
+
+    items[:] = filter(is_kept, items)
 
 
 def pytest_runtest_setup(item):

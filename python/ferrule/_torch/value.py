@@ -49,7 +49,7 @@ class Value:
         return [Value(self.builder, atom) for atom in results.items]
 
     def like(self, operand: Operand) -> Value:
-        return operand if isinstance(operand, Value) else scalar(self.builder, operand, self.dtype)
+        return operand if isinstance(operand, Value) else unrounded(self.builder, operand, self.dtype)
 
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", reflected=True)
@@ -81,6 +81,7 @@ class Value:
         return self.call("float.declare", to=numpy_dtype(dtype)) if is_narrower else self.cast(dtype)
 
     def widened(self) -> Value:
+        """For a variable of a loop. A chain of operators keeps its results in float32 without this."""
         return self.cast(working_dtype(self.dtype))
 
     def reduce(self, combine: str, axes: Iterable[int]) -> Value:
@@ -169,6 +170,13 @@ def scalar(builder: _core.Builder, number: Operand, dtype: torch.dtype) -> Value
     if isinstance(number, Value):
         return number.cast(dtype)
     return Value(builder, builder.scalar(number, numpy_dtype(dtype)))
+
+
+def unrounded(builder: _core.Builder, number: Operand, dtype: torch.dtype) -> Value:
+    """A scalar to compute with. As a 16-bit float it keeps float32's precision, as any result does."""
+    if isinstance(number, Value) and number.dtype == dtype:
+        return number
+    return scalar(builder, number, working_dtype(dtype)).declare(dtype)
 
 
 def as_tensor(builder: _core.Builder, operand: Operand) -> Value:

@@ -38,8 +38,9 @@ from ferrule.te._functions import (
 from ferrule.te._operators import call, register_operator, unregister_operator
 from ferrule.te._reducers import Reducer, Reduction, comm_reducer, max, min, prod, sum
 from ferrule.te._schedule import Schedule, Stage, ThreadAxis, create_schedule, thread_axis
-from ferrule.te._script import allocate, output_tensor, parallel, script, unroll
+from ferrule.te._script import allocate, output_tensor, parallel, unroll
 from ferrule.te._tensor import Operation, Tensor, compute, placeholder
+from ferrule.te._translate import script
 
 __all__ = [
     "Axis",

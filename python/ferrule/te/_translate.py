@@ -6,6 +6,7 @@ a loop or a branch may change it.
 
 import ast
 import contextlib
+import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator
@@ -268,3 +269,17 @@ def translate(function: Callable[..., Any], args: tuple[Any, ...], keywords: dic
         if translator.results is None:
             raise InvalidValueError(f"script {name} returns nothing")
         return one_or_all(_core.te.script(name, translator.steps, [x._tensor for x in translator.results]))
+
+
+def script(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a kernel. Given `te.Tensor`s it gives the tensors that it computes; given arrays it runs."""
+    if not hasattr(function, "__code__"):
+        raise InvalidTypeError("te.script decorates a function")
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if any(isinstance(x, Tensor | Expr) for x in (*args, *keywords.values())):
+            return translate(function, args, keywords)
+        return function(*args, **keywords)
+
+    return call

@@ -56,7 +56,7 @@ Value Activation::operator()(const Value& x) const {
     return i < parameters.size() ? parameters[i] : i < rule.parameters.size() ? rule.parameters[i].second : 0;
   };
   bool is_exact = rule.name == "Relu";
-  return cast(x.dtype(), rule.formula(is_exact ? x : widened(as_float(x)), parameter(0), parameter(1)));
+  return cast(x.dtype(), rule.formula(is_exact ? x : as_float(x), parameter(0), parameter(1)));
 }
 
 }  // namespace ferrule::import::onnx

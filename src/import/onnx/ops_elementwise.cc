@@ -21,12 +21,12 @@ auto variadic(const char* op) {
   return [op](Node& n) { return fold(op, n.inputs()); };
 }
 
-/// A formula of several steps, which a 16-bit float goes through in f32, and an integer as a float.
+/// A formula that an integer goes through as a float.
 template <class Formula>
 auto activation(Formula formula) {
   return [formula](Node& n) {
     Value x = n.input(0);
-    return cast(x.dtype(), formula(n, widened(as_float(x))));
+    return cast(x.dtype(), formula(n, as_float(x)));
   };
 }
 
@@ -43,9 +43,7 @@ Converter named_activation(const char* name, int64_t first_opset) {
 /// The first input goes through `formula`, and scales the second.
 template <class Formula>
 auto gated(Formula formula) {
-  return [formula](Node& n) {
-    return cast(n.input(0).dtype(), formula(n, widened(n.input(0))) * widened(n.input(1)));
-  };
+  return [formula](Node& n) { return formula(n, n.input(0)) * n.input(1); };
 }
 
 Value swish(Node& n, const Value& x) { return x * sigmoid(x * n.float_attr("alpha", 1)); }
@@ -73,7 +71,7 @@ Value clip(Node& n) {
 }
 
 Value shrink(Node& n) {
-  Value x = widened(as_float(n.input(0)));
+  Value x = as_float(n.input(0));
   double bias = n.float_attr("bias", 0), lambda = n.float_attr("lambd", 0.5);
   return cast(n.input(0).dtype(), where(x < -lambda, x + bias, where(lambda < x, x - bias, x.scalar(0.0))));
 }

@@ -10,20 +10,18 @@ namespace ferrule::import::onnx {
 namespace {
 
 auto biased_gelu(bool is_approximate) {
-  return [=](Node& n) {
-    return cast(n.input(0).dtype(), gelu(widened(n.plus_input(n.input(0), 1)), is_approximate));
-  };
+  return [=](Node& n) { return gelu(n.plus_input(n.input(0), 1), is_approximate); };
 }
 
 Value quick_gelu(Node& n) {
-  Value x = widened(n.input(0));
-  return cast(n.input(0).dtype(), x * sigmoid(x * n.float_attr("alpha", 1.702)));
+  Value x = n.input(0);
+  return x * sigmoid(x * n.float_attr("alpha", 1.702));
 }
 
 Value split_gelu(Node& n) {
   Value x = require_axes(n.input(0) + n.input(1), 1);
-  Values halves = cut(widened(x), x.rank() - 1, Dims(2, x.dim(-1) / 2));
-  return cast(x.dtype(), halves[0] * gelu(halves[1], false));
+  Values halves = cut(x, x.rank() - 1, Dims(2, x.dim(-1) / 2));
+  return halves[0] * gelu(halves[1], false);
 }
 
 /// The norm over the last axis, whose scale is input `scale`.
@@ -78,7 +76,7 @@ Value fused_matmul(Node& n) {
     return n.flag(flag) && x.rank() > 1 ? swap_axes(x, x.rank() - 2, x.rank() - 1) : x;
   };
   Value y = multiply_matrices(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB"));
-  return cast(y.dtype(), widened(y) * n.float_attr("alpha", 1));
+  return y * n.float_attr("alpha", 1);
 }
 
 Value fused_conv(Node& n) {

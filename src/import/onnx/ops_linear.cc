@@ -17,7 +17,7 @@ Value gemm(Node& n) {
   Value a = operand(0, "transA"), b = operand(1, "transB");
   double alpha = n.float_attr("alpha", 1), beta = n.float_attr("beta", 1);
   auto scaled = [&](const Value& x, double factor) {
-    return alpha == 1 && beta == 1 ? x : widened(as_float(x)) * factor;
+    return alpha == 1 && beta == 1 ? x : as_float(x) * factor;
   };
   Value y = scaled(multiply_matrices(a, b), alpha);
   if (n.has_input(2) && beta != 0) y = reshape(y + scaled(n.input(2), beta), y.shape());

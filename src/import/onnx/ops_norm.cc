@@ -93,19 +93,18 @@ Value group_norm(Node& n) {
 }
 
 Value lp_norm(Node& n) {
-  Value x = widened(n.input(0));
+  Value x = n.input(0);
   Ints axes = {resolve_axis(n.int_attr("axis", -1), x.rank())};
   int64_t p = n.int_attr("p", 2);
   if (p != 1 && p != 2) throw n.error("p must be 1 or 2, not {}", p);
   Value norm = p == 1 ? reduce("add", call("abs", {x}), axes) : call("sqrt", {reduce("add", x * x, axes)});
-  return cast(n.input(0).dtype(), where(equal(norm, 0), x.scalar(0.0), x / norm));
+  return where(equal(norm, 0), x.scalar(0.0), x / norm);
 }
 
 Value mean_variance_norm(Node& n) {
   Ints axes = resolve_axes(n.ints_attr("axes", Ints{0, 2, 3}), n.input(0).rank());
-  Value x = widened(n.input(0)), centred = x - mean(x, axes);
-  return cast(n.input(0).dtype(),
-              centred / (sqrt(mean(centred * centred, axes)) + n.float_attr("epsilon", 1e-9)));
+  Value x = n.input(0), centred = x - mean(x, axes);
+  return centred / (sqrt(mean(centred * centred, axes)) + n.float_attr("epsilon", 1e-9));
 }
 
 }  // namespace

@@ -21,19 +21,21 @@ Dims result_shape(Node& n) { return n.has_input(0) ? n.input(0).shape() : ir::to
 
 Value draw_normal(Node& n) {
   Value x = source_of(n).normal(result_dtype(n), result_shape(n));
-  return cast(x.dtype(), widened(x) * n.float_attr("scale", 1) + n.float_attr("mean", 0));
+  return x * n.float_attr("scale", 1) + n.float_attr("mean", 0);
 }
 
 Value draw_uniform(Node& n) {
   double low = n.float_attr("low", 0);
   Value x = source_of(n).uniform(result_dtype(n), result_shape(n));
-  return cast(x.dtype(), widened(x) * (n.float_attr("high", 1) - low) + low);
+  return x * (n.float_attr("high", 1) - low) + low;
 }
 
-Value bernoulli(Node& n) {
-  Value chance = widened(n.input(0));
-  return cast(result_dtype(n), source_of(n).uniform(chance.dtype(), chance.shape()) < chance);
+/// One for each element of `x`. They are finer than a 16-bit float, so that a small chance is right.
+Value draws_like(RandomSource source, const Value& x) {
+  return cast(x.dtype(), source.uniform(accumulator_of(x.dtype()), x.shape()));
 }
+
+Value bernoulli(Node& n) { return cast(result_dtype(n), draws_like(source_of(n), n.input(0)) < n.input(0)); }
 
 Value multinomial(Node& n) {
   n.require_rank(n.input(0), 2, 2);
@@ -48,11 +50,10 @@ Items dropout(Node& n) {
         is_training = n.has_input(2) ? n.scalar_input(2, "training_mode") : n.scalar(arith::boolean(false));
   if (all_elements(is_training) == Dims{arith::boolean(false)})
     return {x, broadcast(n.opset() < 10 ? x.scalar(1.0) : n.scalar(arith::boolean(true)), x.shape())};
-  Value wide = widened(x),
-        ratio = n.has_input(1) ? cast(wide.dtype(), n.scalar_input(1, "ratio")) : wide.scalar(0.5);
-  ratio = where(is_training, ratio, wide.scalar(0.0));
-  Value is_kept = ratio <= source.uniform(wide.dtype(), x.shape());
-  return {cast(x.dtype(), where(is_kept, wide / (1 - ratio), wide.scalar(0.0))), is_kept};
+  Value ratio = n.has_input(1) ? cast(x.dtype(), n.scalar_input(1, "ratio")) : x.scalar(0.5);
+  ratio = where(is_training, ratio, x.scalar(0.0));
+  Value is_kept = ratio <= draws_like(source, x);
+  return {where(is_kept, x / (1 - ratio), x.scalar(0.0)), is_kept};
 }
 
 }  // namespace

@@ -72,7 +72,8 @@ Values run_direction(Node& n, const Cell& cell, const Direction& direction, cons
   Value steps = shifts_rows ? reverse_prefixes(sums, lengths, 0) : sums;
   auto step = [&](const Value& count, const Items& items) {
     Value time = counts_down ? n.scalar(sums.dim(0) - 1) - count : count;
-    Values state = map(items, [](const Item& item) { return item.tensor(); }), seen = state;
+    Values state = map(items, [&](const Item& item) { return cast(sums.dtype(), item.tensor()); });
+    Values seen = state;
     if (quantizes(n)) {
       // ONNX Runtime takes the range from the last step's output, in which a finished row is zero.
       if (lengths && n.wants_output(0)) seen[0] = where(time <= lengths, seen[0], sums.scalar(0.0));
@@ -81,17 +82,20 @@ Values run_direction(Node& n, const Cell& cell, const Direction& direction, cons
     Values next = cell(direction, gather(steps, time, 0), seen);
     Value output = lengths ? where(time < lengths, next[0], sums.scalar(0.0)) : next[0];
     for (size_t i = 0; lengths && i < next.size(); ++i) next[i] = where(time < lengths, next[i], state[i]);
-    return items_of(n.wants_output(0) ? concat(next, {output}) : next);
+    return items_of(map(n.wants_output(0) ? concat(next, {output}) : next, ops::widened));
   };
-  Items last = write_collecting_loop(n.scalar(sums.dim(0)), most_unrolled_times, items_of(start), step);
+  Items last = write_collecting_loop(n.scalar(sums.dim(0)), most_unrolled_times,
+                                     items_of(map(start, ops::widened)), step);
   Values results(1);
   if (n.wants_output(0)) {
     Value all = last.back().list().stack();
     results[0] = shifts_rows ? reverse_prefixes(all, lengths, 0) : counts_down ? reverse(all, 0) : all;
   }
   // An empty sequence ends in zeros, and not in its initial state.
-  for (size_t i = 0; i < start.size(); ++i)
-    results.push_back(lengths ? where(0 < lengths, last[i].tensor(), sums.scalar(0.0)) : last[i].tensor());
+  for (size_t i = 0; i < start.size(); ++i) {
+    const Value& end = last[i].tensor();
+    results.push_back(lengths ? where(0 < lengths, end, end.scalar(0.0)) : end);
+  }
   return results;
 }
 
@@ -100,7 +104,7 @@ Items recur(Node& n, int64_t gates, int64_t states, const Names& default_activat
   auto time_first = [is_batch_first = n.flag("layout")](const Value& x) {
     return is_batch_first ? swap_axes(x, 0, 1) : x;
   };
-  Value x = time_first(widened(n.input(0)));
+  Value x = time_first(n.input(0));
   Value lengths = n.has_input(4) ? along_axis(within(n.input(4), x.dim(0)), 0, 2) : Value();
   if (quantizes(n)) {
     // Steps beyond the longest sequence take no part in the range.
@@ -118,7 +122,7 @@ Items recur(Node& n, int64_t gates, int64_t states, const Names& default_activat
   std::vector<Values> runs = map(iota(0, directions), [&](int64_t d) {
     auto own = [&](const Value& all, const Dims& shape) {
       if (!all) return broadcast(x.scalar(0.0), shape);
-      return reshape(slice_axis(reshape(widened(all), concat({directions}, shape)), 0, d, 1), shape);
+      return reshape(slice_axis(reshape(all, concat({directions}, shape)), 0, d, 1), shape);
     };
     Values biases = cut(own(n.optional_input(3), {size * gates * 2}), 0, Dims(2, size * gates));
     Direction direction{swap_axes(own(n.input(2), {size * gates, size}), 0, 1), biases[1],

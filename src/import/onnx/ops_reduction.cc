@@ -14,7 +14,7 @@ auto reduction(Formula formula) {
     Value x = n.input(0);
     Ints axes = resolve_axes(n.attr_or_input("axes", 1).value_or(Ints()), x.rank());
     if (!n.flag("noop_with_empty_axes") && axes.empty()) axes = iota(0, x.rank());
-    Value result = cast(x.dtype(), formula(cast(accumulator_of(x.dtype()), x), axes));
+    Value result = cast(x.dtype(), formula(x, axes));
     return n.flag("keepdims", true) ? result : drop_axes(result, axes);
   };
 }

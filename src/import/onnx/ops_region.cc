@@ -28,10 +28,10 @@ Value finish_regions(Node& n, const Value& pooled) {
 Value align_regions(Node& n) {
   n.require_rank(n.input(0), 4, 4);
   n.require_rank(n.input(1), 2, 2);
-  Value images = channels_last(widened(n.input(0)));
+  Value images = channels_last(n.input(0));
   bool is_centred = n.opset() >= 16 && n.choice("coordinate_transformation_mode",
                                                 {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  Value corners = widened(n.input(1)) * n.float_attr("spatial_scale", 1) - (is_centred ? 0.5 : 0);
+  Value corners = n.input(1) * n.float_attr("spatial_scale", 1) - (is_centred ? 0.5 : 0);
   std::array bins = {n.count_attr("output_height", 1), n.count_attr("output_width", 1)};
   int64_t ratio = n.int_attr("sampling_ratio", 0);
   Value is_sample = n.scalar(arith::boolean(true)), is_inside = is_sample, count = images.scalar(1.0);
@@ -64,7 +64,7 @@ Value align_regions(Node& n) {
 Value pool_regions(Node& n) {
   n.require_rank(n.input(0), 4, 4);
   n.require_rank(n.input(1), 2, 2);
-  Value images = channels_last(n.input(0)), regions = widened(n.input(1));
+  Value images = channels_last(n.input(0)), regions = n.input(1);
   Value corners = regions * n.float_attr("spatial_scale", 1);
   corners = sign(corners) * floor(abs(corners) + 0.5);
   Ints bins = n.ints_attr("pooled_shape");

@@ -117,12 +117,14 @@ class GridSampler {
         aligns_corners_(n.flag("align_corners")) {}
 
   Value sample() {
-    Value input = n_.input(0), grid = cast(accumulator_of(n_.input(1).dtype()), n_.input(1));
+    Value input = n_.input(0), grid = n_.input(1);
     n_.require_rank(input, 3, 5);
     n_.require_rank(grid, input.rank(), input.rank());
     if (grid.dim(-1) != input.rank() - 2)
       throw n_.error("the grid must end in {} coordinates", input.rank() - 2);
-    x_ = channels_last(mode_ == "nearest" ? input : cast(grid.dtype(), input));
+    DType common = grid.dtype() == input.dtype() ? grid.dtype() : accumulator_of(grid.dtype());
+    grid = cast(common, grid);
+    x_ = channels_last(mode_ == "nearest" ? input : cast(common, input));
     for (int64_t axis = 0; axis < input.rank() - 2; ++axis) {  // The grid lists the last axis first.
       Value unit = (slice_axis(grid, grid.rank() - 1, grid.dim(-1) - 1 - axis, 1) + 1) / 2;
       const Dim& size = x_.dim(axis + 1);
@@ -180,7 +182,7 @@ Value affine_grid(Node& n) {
   bool aligns_corners = n.flag("align_corners");
   Values coordinates = map(iota(0, axes), [&](int64_t i) {
     int64_t axis = axes - 1 - i;  // The grid lists the last axis first.
-    Value at = cast(accumulator_of(theta.dtype()), ops::positions(n.builder(), image[axis], axis, axes));
+    Value at = cast(theta.dtype(), ops::positions(n.builder(), image[axis], axis, axes));
     return broadcast((aligns_corners ? at * 2 / at.scalar(max(image[axis] - 1, 1))
                                      : (at * 2 + 1) / at.scalar(image[axis])) -
                          1,
@@ -188,9 +190,8 @@ Value affine_grid(Node& n) {
   });
   coordinates.push_back(broadcast(coordinates[0].scalar(1.0), image));
   n.require_rank(theta, 3, 3);
-  Value moved =
-      call("matmul", {merge_axes(stack(coordinates, axes), 0, axes), swap_axes(widened(theta), 1, 2)});
-  return cast(theta.dtype(), reshape(moved, concat(concat({theta.dim(0)}, image), {axes})));
+  Value moved = call("matmul", {merge_axes(stack(coordinates, axes), 0, axes), swap_axes(theta, 1, 2)});
+  return reshape(moved, concat(concat({theta.dim(0)}, image), {axes}));
 }
 
 }  // namespace

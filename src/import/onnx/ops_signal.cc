@@ -11,7 +11,7 @@ namespace {
 ops::Complex complex_parts(Node& n, const Value& x) {
   int64_t last = x.rank() - 1, parts = n.settle(x.dim(last), "last axis");
   if (parts != 1 && parts != 2) throw n.error("the last axis must have size 1 or 2, not {}", parts);
-  auto part = [&](int64_t i) { return drop_axes(slice_axis(widened(x), last, i, 1), {last}); };
+  auto part = [&](int64_t i) { return drop_axes(slice_axis(x, last, i, 1), {last}); };
   return {part(0), parts == 2 ? part(1) : Value()};
 }
 

@@ -192,14 +192,13 @@ Items causal_conv(Node& n) {
   Value all = n.has_input(3) ? concatenate({reshape(n.input(3), with_entry(x.shape(), 2, history)), x}, 2)
                              : pad_axis(x, 2, history, 0);
   Value y = x.dim(2) == 0 ? x : finish_conv(n, call(op, {channels_last(all), transpose(weights, {2, 1, 0})}));
-  if (n.choice("activation", {"none", "silu", "swish"}) != "none")
-    y = cast(x.dtype(), widened(y) * sigmoid(widened(y)));
+  if (n.choice("activation", {"none", "silu", "swish"}) != "none") y = y * sigmoid(y);
   return {y, slice_axis(all, 2, x.dim(2), history)};
 }
 
 /// Samples what each tap reads, and multiplies that by the weights.
 Value deformable_conv(Node& n) {
-  Value x = channels_last_input(n), weights = n.input(1), offsets = widened(n.input(2));
+  Value x = channels_last_input(n), weights = n.input(1), offsets = n.input(2);
   Dims window = weights_window(n);
   n.require_rank(offsets, x.rank(), x.rank());
   Placement place(n, std::ssize(window));
@@ -217,24 +216,23 @@ Value deformable_conv(Node& n) {
                along(window, i, 1) * n.scalar(place.dilations[i]) - n.scalar(place.before[i]);
     return cast(offsets.dtype(), at) + drop_axes(slice_axis(offsets, 2, i, 1), {2});
   });
-  Value images = channels_last(reshape(
-      widened(n.input(0)), concat({batch * sets, x.dim(-1) / sets}, sublist(x.shape(), 1, x.rank() - 1))));
+  Value images = channels_last(
+      reshape(n.input(0), concat({batch * sets, x.dim(-1) / sets}, sublist(x.shape(), 1, x.rank() - 1))));
   Value samples =
       fold("add", weighted_corners(images, ops::positions(n.builder(), batch * sets, 0, 3), places));
-  if (n.has_input(4)) samples = samples * reshape(widened(n.input(4)), with_entry(samples.shape(), 3, 1));
+  if (n.has_input(4)) samples = samples * reshape(n.input(4), with_entry(samples.shape(), 3, 1));
   Dim depth = x.dim(-1) / groups * taps;
-  Value y = call("matmul", {reshape(widened(weights), {groups, weights.dim(0) / groups, depth}),
+  Value y = call("matmul", {reshape(weights, {groups, weights.dim(0) / groups, depth}),
                             reshape(channels_first(samples), {batch, groups, depth, product(image)})});
-  y = cast(x.dtype(), reshape(y, concat({batch, weights.dim(0)}, image)));
+  y = reshape(y, concat({batch, weights.dim(0)}, image));
   return n.has_input(3) ? y + along_axis(n.input(3), 1, y.rank()) : y;
 }
 
 /// The p-norm, with `sum` adding up the powers.
 template <class Sum>
-Value p_norm(Node& n, const Value& input, Sum sum) {
-  Value x = widened(input);
+Value p_norm(Node& n, const Value& x, Sum sum) {
   auto p = static_cast<double>(n.int_attr("p", 2));
-  return cast(input.dtype(), call("pow", {sum(call("pow", {abs(x), x.scalar(p)})), x.scalar(1 / p)}));
+  return call("pow", {sum(call("pow", {abs(x), x.scalar(p)})), x.scalar(1 / p)});
 }
 
 Value lp_pool(Node& n) {

@@ -13,23 +13,17 @@ auto direct(const char* op) {
   return [op](Node& n) { return call(op, n.inputs()); };
 }
 
-/// A formula of several steps, which a 16-bit float goes through in f32.
 auto unary(Value (*formula)(const Value&)) {
-  return [formula](Node& n) { return cast(n.input(0).dtype(), formula(widened(n.input(0)))); };
+  return [formula](Node& n) { return formula(n.input(0)); };
 }
 
 auto binary(Value (*formula)(const Value&, const Value&)) {
-  return [formula](Node& n) {
-    return cast(n.input(0).dtype(), formula(widened(n.input(0)), widened(n.input(1))));
-  };
+  return [formula](Node& n) { return formula(n.input(0), n.input(1)); };
 }
 
 /// One in which an integer divisor of zero is an error.
 auto division(Value (*formula)(const Value&, const Value&)) {
-  return [formula](Node& n) {
-    const Value& a = n.input(0);
-    return cast(a.dtype(), formula(widened(a), widened(checked_divisor(a, n.input(1)))));
-  };
+  return [formula](Node& n) { return formula(n.input(0), checked_divisor(n.input(0), n.input(1))); };
 }
 
 Value quotient(const Value& a, const Value& b) { return a / b; }

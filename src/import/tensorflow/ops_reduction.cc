@@ -23,8 +23,8 @@ auto combining(const char* op) {
 }
 
 Value euclidean_norm(const Value& x, const Ints& axes) {
-  Value wide = is_float(x.dtype()) ? widened(x) : cast(DType::F64, x);
-  return sqrt(reduce("add", wide * wide, axes));
+  Value real = is_float(x.dtype()) ? x : cast(DType::F64, x);
+  return sqrt(reduce("add", real * real, axes));
 }
 
 auto running(const char* op) {
@@ -36,8 +36,8 @@ auto running(const char* op) {
 }
 
 Value half_sum_of_squares(Node& n) {
-  Value x = widened(n.input(0));
-  return cast(n.input(0).dtype(), reshape(reduce("add", x * x, iota(0, x.rank())) * 0.5, {}));
+  Value x = n.input(0);
+  return reshape(reduce("add", x * x, iota(0, x.rank())) * 0.5, {});
 }
 
 int64_t last_axis(Node& n) { return resolve_axis(-1, n.input(0).rank()); }

@@ -142,7 +142,7 @@ Segments plain_segments(Node& n) {
 Segments sparse_segments(Node& n) {
   n.ignore({"sparse_gradient"});
   n.require_rank(n.input(0), 1);
-  return {widened(gather(n.input(0), n.input(1), 0)), sorted_ids(n.input(2)),
+  return {gather(n.input(0), n.input(1), 0), sorted_ids(n.input(2)),
           n.input_count() > 3 ? n.size(3) : rows_for(n.input(2))};
 }
 
@@ -190,9 +190,9 @@ Value histogram(Node& n) {
 }  // namespace
 
 Converters scatter_converters() {
-  auto sparse_sum = [](Node& n) { return cast(n.input(0).dtype(), sparse_segments(n).combine("add")); };
-  auto sparse_mean = [](Node& n) { return cast(n.input(0).dtype(), sparse_segments(n).mean()); };
-  auto sparse_root = [](Node& n) { return cast(n.input(0).dtype(), sparse_segments(n).sum_over_root()); };
+  auto sparse_sum = [](Node& n) { return sparse_segments(n).combine("add"); };
+  auto sparse_mean = [](Node& n) { return sparse_segments(n).mean(); };
+  auto sparse_root = [](Node& n) { return sparse_segments(n).sum_over_root(); };
   return {
       {"Bincount", [](Node& n) { return count_bins(n, reshape(n.input(0), {n.input(0).count()}), false); }},
       {"DenseBincount", dense_bincount},

@@ -164,11 +164,11 @@ auto transposed_conv(bool is_depthwise) {
 Value pool_window(const Value& x, const ops::Sliding& sliding, const Ints& window, bool averages) {
   ops::Pool pool{sliding, window, averages ? "add" : "max"};
   if (!averages) return call(pool, {x});
-  Value one = widened(x).scalar(1.0);
+  Value one = x.scalar(1.0);
   Value count = pool.is_padded()
                     ? call(pool, {broadcast(one, with_entry(with_entry(x.shape(), 0, 1), x.rank() - 1, 1))})
                     : one.scalar(product(ir::to_dims(window)));
-  return cast(x.dtype(), call(pool, {widened(x)}) / count);
+  return call(pool, {x}) / count;
 }
 
 Value pool_with(Node& n, const Ints& ksize, const Ints& steps, bool averages) {

@@ -34,11 +34,13 @@ def test_the_operator_list_is_the_importers(source):
 
 
 def test_the_languages_operators_and_prelude_are_listed():
-    rows = re.findall(r"^\| `([\w ]+)` \|(.*)\|$", (ROOT / "docs/operators.md").read_text(), re.MULTILINE)
-    listed = {op: re.findall(r"`(\w+)`", attrs) for names, attrs in rows for op in names.split()}
-    assert sorted(listed) == _core.op_names()
-    for op, attrs in listed.items():
-        assert attrs == list(_core.describe_op(op)[2]) or op.startswith(("packed", "winograd"))
+    page = (ROOT / "docs/operators.md").read_text()
+    assert runpy.run_path(ROOT / "tools/list_operators.py")["reference"]() in page
+    listed = " ".join(re.findall(r"^\| `([\w. ]+)` \|", page, re.MULTILINE)).split()
+    assert sorted(name for name in listed if "." not in name) == _core.op_names()
+    for _, names, _, meaning, _ in _core.operator_reference():
+        assert all(_core.describe_op(op)[2] == _core.describe_op(names.split()[0])[2] for op in names.split())
+        assert "." in names or meaning in getattr(ferrule.ops, names.split()[0]).__doc__
     table = re.search(r"\| For \| Definitions.*?\n\n", (ROOT / "docs/language.md").read_text(), re.DOTALL)[0]
     assert sorted(re.findall(r"`([a-z]\w+)`", table)) == sorted(ir.prelude().functions)
 

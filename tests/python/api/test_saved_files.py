@@ -84,6 +84,15 @@ def check_winograd(model):
     assert np.linalg.norm(model(x) - want) < 1e-5 * np.linalg.norm(want)  # Its transforms round too.
 
 
+def check_narrow(model):
+    x, cache = ramp(np.float32, 1, 32, 28, 28), np.zeros((4, 3), np.float32)
+    want = convolved(x, ramp(np.float64, 32, 32, 3, 3) / 128).astype(np.float32)
+    image, updated = model.run({"x": x, "cache": cache}, donate=["cache"])
+    assert np.linalg.norm(image - want) < 1e-5 * np.linalg.norm(want)
+    assert np.shares_memory(updated, cache)
+    assert_array_equal(updated, [[0] * 3, [0] * 3, [1, 2, 3], [0] * 3])
+
+
 # By the first word of a sample's name.
 ARTIFACT_CHECKS = {
     "graph": check_layer,
@@ -93,6 +102,7 @@ ARTIFACT_CHECKS = {
     "cpus": check_cpus,
     "integer": check_integer,
     "winograd": check_winograd,
+    "narrow": check_narrow,
 }
 
 
@@ -118,6 +128,7 @@ def test_artifacts(path):
         ("cpus-7.frl", ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]),
         ("integer-7.frl", ["packed_conv", "packed_matmul", "x86-64-v4+vnni", "aarch64+dotprod"]),
         ("winograd-7.frl", ["winograd"]),
+        ("narrow-8.frl", ["winograd", "quant_decode", "scatter_nd"]),
     ],
 )
 def test_a_sample_holds_what_it_is_named_for(name, parts):

@@ -9,7 +9,7 @@ from onnx import helper
 
 import ferrule
 from ferrule import onnx_backend
-from onnx_known_failures import known_failure
+from onnx_known_failures import known_difference, known_failure
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -24,6 +24,15 @@ def cases(suite):
 @pytest.mark.parametrize("case", cases("OnnxBackendNodeModelTest"))
 def test_node(case):
     case.debug()
+
+
+@pytest.mark.parametrize("name", filter(known_difference, sorted(vars(SUITES["OnnxBackendNodeModelTest"]))))
+def test_a_known_difference_is_no_larger_than_is_stated(name, monkeypatch):
+    def within_bound(got, want, rtol, atol, compare=np.testing.assert_allclose, **rest):
+        compare(got, want, rtol, atol + known_difference(name), **rest)
+
+    monkeypatch.setattr(np.testing, "assert_allclose", within_bound)
+    SUITES["OnnxBackendNodeModelTest"](name).debug()
 
 
 @pytest.mark.parametrize("case", cases("OnnxBackendSimpleModelTest"))

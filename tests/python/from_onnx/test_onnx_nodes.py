@@ -60,7 +60,14 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-@pytest.mark.parametrize("name", CASES)
+def kind_of(case):
+    """Its operators and dtypes."""
+    graph = case.model.graph
+    dtypes = (port.type.tensor_type.elem_type for port in (*graph.input, *graph.output))
+    return pytest.mark.kind(frozenset(node.op_type for node in graph.node), frozenset(dtypes))
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=kind_of(case)) for name, case in CASES.items()])
 def test_node(gpu, name):
     case, model = CASES[name], onnx.ModelProto()
     model.CopyFrom(case.model)

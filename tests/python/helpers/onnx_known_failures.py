@@ -13,26 +13,47 @@ REFUSED = {
     "the domain ai.onnx.ml is not supported": "ai_onnx_ml_*",
     "the block formats of GGUF are not supported": "dequantizepacked_*",
 }
+RANDOM = "bernoulli* training_dropout training_dropout_default* training_dropout_mask"
+# Each has the most by which an element may differ.
 DIFFERENT = {
-    "it expects numpy's own random numbers": "bernoulli* training_dropout training_dropout_default* "
-    "training_dropout_mask",
     "it counts what ceil_mode adds beyond the padding; PyTorch and ONNX Runtime do not": (
-        "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+        "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+        0.5,
     ),
-    "it expects a rounding error of 2e-7 where the answer is 0": "dft_inverse dft_inverse_opset19",
-    "the expanded form rounds 1 + 2e-8 to 1, in any runtime": "logsoftmax_small_*_expanded "
-    "logsoftmax_small_*_ver18",
-    "two float16 elements are two steps from the reference's": "attention_4d_causal_fp16_expanded",
-    "far below zero, GELU is off by 4e-7 where the test allows 3.5e-7": "geglu geglu_expanded geglu_tanh* "
-    "geglu_approximate_none*",
-    "the runner cannot compare a sequence that holds a scalar": "loop16_seq_none",
+    "it expects a rounding error of 2e-7 where the answer is 0": ("dft_inverse dft_inverse_opset19", 1e-6),
+    "the expanded form rounds 1 + 2e-8 to 1, in any runtime": (
+        "logsoftmax_small_*_expanded logsoftmax_small_*_ver18",
+        1e-7,
+    ),
+    "two float16 elements are two steps from the reference's": ("attention_4d_causal_fp16_expanded", 2**-10),
+    "far below zero, GELU is off by 4e-7 where the test allows 3.5e-7": (
+        "geglu geglu_expanded geglu_tanh* geglu_approximate_none*",
+        1e-6,
+    ),
 }
 
 
+def _is_among(patterns, name):
+    return any(fnmatch.fnmatchcase(name, f"test_{pattern}_cpu") for pattern in patterns.split())
+
+
 def known_failure(name):
-    for reasons, errors in ((REFUSED, ferrule.UnsupportedError), (DIFFERENT, (AssertionError, TypeError))):
-        for reason, patterns in reasons.items():
-            if any(fnmatch.fnmatchcase(name, f"test_{pattern}_cpu") for pattern in patterns.split()):
-                # Chance, or another CPU's rounding, may let one of those that differ pass.
-                return [pytest.mark.xfail(reason=reason, raises=errors, strict=reasons is REFUSED)]
-    return []
+    """The marks for a case."""
+    if _is_among(RANDOM, name):
+        return [pytest.mark.skip(reason="it expects numpy's own random numbers")]
+    if _is_among("loop16_seq_none", name):
+        reason = "the runner cannot compare a sequence that holds a scalar"
+        return [pytest.mark.xfail(reason=reason, raises=TypeError)]
+    return [
+        pytest.mark.xfail(reason=reason, raises=ferrule.UnsupportedError)
+        for reason, patterns in REFUSED.items()
+        if _is_among(patterns, name)
+    ] + [
+        pytest.mark.xfail(reason=reason, raises=AssertionError)
+        for reason, (patterns, _) in DIFFERENT.items()
+        if _is_among(patterns, name)
+    ]
+
+
+def known_difference(name):
+    return next((bound for patterns, bound in DIFFERENT.values() if _is_among(patterns, name)), None)

@@ -9,7 +9,7 @@ from ferrule._errors import UnsupportedError
 from ferrule._torch.node import Converters, Node
 from ferrule._torch.ops.linear import linear
 from ferrule._torch.ops.norms import layer_norm
-from ferrule._torch.value import Operand, Value, where
+from ferrule._torch.value import Operand, Value, unrounded, where
 
 # The `mask_type` of a mask that has a row of keys for each item of the batch.
 _PADDING_MASK = 1
@@ -34,7 +34,7 @@ def _attention(
     if query.shape[-3] == 1:
         query = query.broadcast([key.shape[-3] if value.shape[-3] == 1 else value.shape[-3], 1, 1])
     if not isinstance(scale, int | float | None):
-        query, scale = query * n.scalar(scale, query.dtype), 1
+        query, scale = query * unrounded(n.builder, scale, query.dtype), 1
     span = [n.scalar(0, torch.int64), (query.positions(-2) + 1)] if is_causal else []
     result = query.call(
         "nn.attention",

@@ -49,7 +49,7 @@ def _bincount(n: Node, x: Value, weights: Value | None, least: Size) -> Value:
 
 
 def _histogram(n: Node, x: Value, count: int, least: Any, most: Any) -> Value:
-    x = x.flatten().widened()
+    x = x.flatten()
     low, high = (x.call("min"), x.call("max")) if least == most else (x.like(least), x.like(most))
     margin = low.equals(high).cast(x.dtype)
     low, high = low - margin, high + margin

@@ -7,19 +7,18 @@ from typing import Any
 import torch
 
 from ferrule._torch.node import Converter, Converters, Node
-from ferrule._torch.value import Operand, Value, where, working_dtype
+from ferrule._torch.value import Operand, Value, unrounded, where
 
 
 def _operand(n: Node, given: Any, dtype: torch.dtype) -> Any:
     if given is None or isinstance(given, str):
         return given
-    # A scalar is not rounded to 16 bits on the way.
     is_tensor = isinstance(given, Value) and given.rank > 0
-    return n.scalar(given.cast(dtype) if is_tensor else given, working_dtype(dtype))
+    return given.cast(dtype) if is_tensor else unrounded(n.builder, given, dtype)
 
 
 def _promoting(formula: Callable[..., Value]) -> Converter:
-    """The formula gets each tensor and number as a tensor, in the dtype in which the result is computed."""
+    """The formula gets each tensor and number as a tensor, in the result's dtype."""
     return lambda n, *arguments: formula(*(_operand(n, argument, n.dtype) for argument in arguments))
 
 
@@ -127,7 +126,7 @@ def _shift(op: str) -> Converter:
 
 
 def _round_to(n: Node, x: Value, decimals: int) -> Value:
-    x, scale = x.widened(), 10.0 ** abs(decimals)
+    scale = 10.0 ** abs(decimals)
     return (x * scale).call("round") / scale if decimals >= 0 else (x / scale).call("round") * scale
 
 

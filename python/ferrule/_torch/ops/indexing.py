@@ -229,9 +229,9 @@ def _embedding_bag(
 ) -> list[Value | None]:
     if any(n.wants(result) for result in (1, 2, 3)):
         raise UnsupportedError("the results that serve training are not supported")
-    rows = _take(table, 0, indices).widened()
+    rows = _take(table, 0, indices)
     if weights is not None:
-        rows = rows * weights.widened().insert_axis(1)
+        rows = rows * weights.insert_axis(1)
     # What belongs to no bag goes into one more, which is dropped.
     count = offsets.shape[0] - int(has_last_offset)
     bags = where(indices.equals(padding), count, _segments(n, offsets, indices.shape[0]))

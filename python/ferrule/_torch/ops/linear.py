@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrule._torch.node import Converters, Node
-from ferrule._torch.value import Operand, Value, working_dtype
+from ferrule._torch.value import Operand, Value, unrounded
 
 
 def linear(x: Value, weights: Value, bias: Value | None) -> Value:
@@ -20,7 +20,7 @@ def _product(n: Node, a: Value, b: Value) -> Value:
 
 
 def _scaled(n: Node, x: Value, factor: Operand) -> Value:
-    return x if factor == 1 else (x.widened() * n.scalar(factor, working_dtype(x.dtype))).declare(x.dtype)
+    return x if factor == 1 else x * unrounded(n.builder, factor, x.dtype)
 
 
 def _add_product(n: Node, x: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:

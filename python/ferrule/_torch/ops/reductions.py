@@ -42,7 +42,7 @@ def _combiner(combine: str, dtype: torch.dtype) -> str:
 
 
 def _total(combine: str) -> Converter:
-    return _reduction(lambda x, axes: x.widened().reduce(_combiner(combine, x.dtype), axes))
+    return _reduction(lambda x, axes: x.reduce(_combiner(combine, x.dtype), axes))
 
 
 def _extreme(op: str) -> Converter:
@@ -72,7 +72,7 @@ def _variance(n: Node, x: Value, dims: Dims, correction: float | None, keeps: bo
         freedom = (count - (1 if correction is None else correction)).maximum(0)
         return (centred * centred).reduce("add", axes) / freedom
 
-    return _over(x.widened(), dims, keeps, formula)
+    return _over(x, dims, keeps, formula)
 
 
 def _variance_and_mean(n: Node, x: Value, dims: Dims, correction: float | None, keeps: bool) -> list[Value]:
@@ -88,11 +88,11 @@ def _norm(x: Value, order: float, axes: list[int]) -> Value:
 
 
 def _vector_norm(n: Node, x: Value, order: float, dims: Dims, keeps: bool, _: Any) -> Value:
-    return _over(x.cast(n.dtype).widened(), dims, keeps, lambda x, axes: _norm(x, order, axes))
+    return _over(x.cast(n.dtype), dims, keeps, lambda x, axes: _norm(x, order, axes))
 
 
 def _distances(n: Node, a: Value, b: Value, order: float, *_: Any) -> Value:
-    differences = a.widened().insert_axis(-2) - b.widened().insert_axis(-3)
+    differences = a.insert_axis(-2) - b.insert_axis(-3)
     return _over(differences, -1, False, lambda x, axes: _norm(x, order, axes))
 
 
@@ -109,7 +109,7 @@ def _scan(x: Value, combine: str, dim: int) -> Value:
 
 
 def _running(combine: str) -> Converter:
-    return lambda n, x, dim, _: _scan(x.cast(n.dtype).widened().at_least_1d(), combine, dim)
+    return lambda n, x, dim, _: _scan(x.cast(n.dtype).at_least_1d(), combine, dim)
 
 
 def _running_extreme(combine: str) -> Converter:

@@ -23,7 +23,7 @@ def _exponential(n: Node, shape: Sequence[Size]) -> Value:
 
 
 def _uniform(n: Node, x: Value, low: float, high: float, _: Any) -> Value:
-    return _draw(n, "uniform", x.shape).widened() * (high - low) + low
+    return _draw(n, "uniform", x.shape) * (high - low) + low
 
 
 def _normal(n: Node, mean: Operand, deviation: Operand, shape: Sequence[Size] | None) -> Value:

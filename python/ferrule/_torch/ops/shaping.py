@@ -13,7 +13,7 @@ from ferrule._torch import sizes
 from ferrule._torch.node import Converter, Converters, Node
 from ferrule._torch.sizes import Size
 from ferrule._torch.tensors import numpy_dtype
-from ferrule._torch.value import Operand, Value, concatenate, replaced, stack
+from ferrule._torch.value import Operand, Value, concatenate, replaced, scalar, stack
 
 
 def _view(n: Node, x: Value, shape: Sequence[Size]) -> Value:
@@ -97,7 +97,7 @@ def _cat(n: Node, parts: Sequence[Value], dim: int) -> Value:
 def _pad(x: Value, amounts: Sequence[Size], mode: str, value: Operand = 0) -> Value:
     """The amounts are in pairs, from the last axis."""
     both = [*amounts, *[0] * (2 * x.rank - len(amounts))]
-    fill = x.like(value).cast(x.dtype)
+    fill = scalar(x.builder, value, x.dtype)
     return x.call("pad", fill, before=both[::2][::-1], after=both[1::2][::-1], mode=mode)
 
 

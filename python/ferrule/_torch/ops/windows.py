@@ -130,7 +130,7 @@ def _average_pool(axes: int) -> Converter:
                 sizes.greatest((count - 1) * stride + length - before - size, 0)
                 for count, size, length, stride, _, before, _ in reaches
             ]
-            return x.widened().call("pool", combine="add", **(sliding | {"after": after})) / int(divisor)
+            return x.call("pool", combine="add", **(sliding | {"after": after})) / int(divisor)
 
         return _channels_last(x, axes, pool)
 
