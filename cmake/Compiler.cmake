@@ -31,12 +31,12 @@ endforeach()
 # What `--emit shared` links into a model's library, for each architecture. It needs none of their headers.
 find_program(CLANG clang-19 REQUIRED)
 foreach(architecture x86_64 aarch64)
-  set(object ${PROJECT_BINARY_DIR}/generated/runner_${architecture}.o)
+  set(object ${PROJECT_BINARY_DIR}/generated/entry_${architecture}.o)
   add_custom_command(OUTPUT ${object} DEPFILE ${object}.d COMMAND_EXPAND_LISTS
                      COMMAND ${CLANG} --target=${architecture}-linux-gnu -std=c17 -O2 -Wall -Wextra -Werror -fPIC
                              -ffreestanding -nostdlibinc $<$<STREQUAL:${architecture},aarch64>:-mno-outline-atomics>
                              -I${PROJECT_SOURCE_DIR}/src -MD -MF ${object}.d
-                             -c ${PROJECT_SOURCE_DIR}/src/standalone/runner.c -o ${object})
+                             -c ${PROJECT_SOURCE_DIR}/src/standalone/entry.c -o ${object})
   embed(standalone ${object})
 endforeach()
 

@@ -289,7 +289,7 @@ class DebugExecutor final : public runtime::Executor {
         concat(map(operands, [](const Value& x) { return x.data(); }), {result.data()});
     std::shared_ptr<void> scratch =
         runtime::allocate(std::max<int64_t>(locals.evaluate(call.scratch_bytes), 0));
-    runtime::KernelFunction kernel = functions_[call.kernel];
+    KernelFunction kernel = functions_[call.kernel];
     if (int32_t status = kernel(buffers.data(), locals.evaluate(call.sizes).data(), scratch.get(), 0, 1))
       throw error_of(runtime::fault_of(status));
     return result;
@@ -302,7 +302,7 @@ class DebugExecutor final : public runtime::Executor {
   emit::KernelSet kernels_;
   std::unordered_map<const ir::Binding*, Step> steps_;
   std::unique_ptr<runtime::Library> library_;
-  std::vector<runtime::KernelFunction> functions_;
+  std::vector<KernelFunction> functions_;
 };
 
 }  // namespace

@@ -83,7 +83,8 @@ class RegionWriter {
       ir::Binding copy = copy_of(old, binding.value.origin());
       updated = add_buffer(copy.var, Place::Arena, 0);
       add_launch(copy, updated);
-      region_.launches.back().is_copy = true;
+      // A constant with one element is part of the kernel, and so is no operand.
+      region_.launches.back().is_copy = region_.launches.back().buffers.size() == 2;
       if (is_free && source.place == Place::Input) updated_inputs_[updated] = source.index;
     }
     buffers_[binding.var] = updated;

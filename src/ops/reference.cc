@@ -100,8 +100,9 @@ std::vector<Chapter> reference() {
            {"scatter_along", "x, indices, updates", "Likewise, where `take_along` would read."},
            {"nonzero", "x",
             "A row of coordinates for each element that is not zero, as `numpy.argwhere` gives."},
-           {"sort argsort", "x",
-            "The sorted elements, or their positions. Equal ones keep their order, and NaN counts as the "
+           {"argsort", "x", "The positions that sort `axis`, as `sort` would."},
+           {"sort", "x",
+            "Sorts along `axis`. Equal elements keep their order, and NaN counts as the "
             "largest."},
            {"searchsorted", "sorted, x",
             "For each element of `x`, how many in the last axis of `sorted` are less, or with `right` not "

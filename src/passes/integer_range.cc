@@ -53,9 +53,10 @@ Range exact_range(const ops::Value& x, int reach) {
   if (made.as<ops::Cast>() || made.as<ops::Declare>() || made.as<ops::Reshape>() ||
       made.as<ops::Transpose>() || made.as<ops::Slice>() || made.as<ops::Broadcast>())
     return operand(0);
-  if (made.as<ops::Concat>()) {
-    Range all = operand(0);
-    for (size_t i = 1; all && i < made.operands.size(); ++i) {
+  if (made.as<ops::Concat>() || made.is("where")) {
+    size_t first = made.is("where") ? 1 : 0;
+    Range all = operand(first);
+    for (size_t i = first + 1; all && i < made.operands.size(); ++i) {
       Range part = operand(i);
       all = part ? Range({std::min(all->lo, part->lo), std::max(all->hi, part->hi)}) : std::nullopt;
     }

@@ -6,12 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace ferrule::runtime {
+#include "runtime/runner.h"
 
-/// A CPU kernel does share `task` of `tasks` of its work. It allocates nothing and starts no threads, and
-/// returns 0, or the number of the check that failed.
-using KernelFunction = int32_t (*)(void* const* buffers, const int64_t* sizes, void* scratch, int64_t task,
-                                   int64_t tasks);
+namespace ferrule::runtime {
 
 /// A shared object of kernels, placed in memory of its own. The system's loader is not used: it needs a path,
 /// and takes two objects that came by one path for the same.

@@ -1,11 +1,6 @@
 #include "runtime/workspace.h"
 
-#include <array>
-#include <cstring>
-
 #include "runtime/fault.h"
-#include "runtime/thread_pool.h"
-#include "support/tasks.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -20,8 +15,13 @@ Workspace::Workspace(const Program& program, std::span<const KernelFunction> ker
                      std::span<void* const> prepared, int threads, const DeviceProgram* loaded)
     : program_(program), kernels_(kernels), prepared_(prepared), threads_(threads) {
   if (loaded != nullptr) runner_.emplace(*loaded);
-  plans_ = map(program.regions,
-               [](const Region& region) { return Plan{.region = &region, .sizes = region.sizes}; });
+  plans_ = map(program.regions, [](const Region& region) { return Plan(region); });
+  constants_ = map(program.constants,
+                   [](const Bytes& bytes) -> void* { return const_cast<char*>(bytes.view.data()); });
+  int64_t most_arguments = 0;
+  for (const Plan& plan : plans_) most_arguments = std::max(most_arguments, plan.flat.region.most_arguments);
+  addresses_.resize(most_arguments);
+  launch_sizes_.resize(most_arguments);
 }
 
 std::span<const int64_t> Workspace::read(const std::vector<SizeRegister>& registers) {
@@ -43,7 +43,6 @@ void Workspace::enter(int32_t region, std::span<const int64_t> symbols) {
   if (!plan_->is_valid || !std::ranges::equal(plan_->symbols, symbols)) {
     plan_->is_valid = false;
     plan_->symbols.assign(symbols.begin(), symbols.end());
-    compute_sizes();
     lay_out();
     plan_->is_valid = true;
   }
@@ -55,93 +54,64 @@ void Workspace::enter(int32_t region, std::span<const int64_t> symbols) {
   arena_bytes_ = bytes;
 }
 
-void Workspace::compute_sizes() {
-  const Region& region = *plan_->region;
-  std::array<void*, 2> buffers = {plan_->symbols.data(), plan_->sizes.data()};
-  for (int32_t kernel : region.size_kernels) kernels_[kernel](buffers.data(), nullptr, nullptr, 0, 1);
-  for (const Guard& guard : region.guards) {
-    if (plan_->sizes[guard.holds] == 0)
-      throw unmet(guard.message, region.symbols, plan_->symbols).at({"", guard.origin});
-  }
-}
-
 void Workspace::lay_out() {
   Plan& plan = *plan_;
   const Region& region = *plan.region;
-  plan.buffer_bytes.assign(region.buffers.size(), 0);
-  plan.slot_offsets.assign(region.arena_slots, 0);  // They hold the slots' sizes at first.
-  plan.scratch_stride = 0;
-  plan.is_threaded = false;
-  for (const Launch& launch : region.launches) {
-    const Buffer& result = region.buffers[launch.buffers.back()];
-    std::optional<int64_t> bytes = dense_bytes(result.dtype, read(result.shape));
-    if (!bytes) {
-      throw Error(ErrorKind::Memory, "cannot allocate a tensor of shape {}", bracketed(read(result.shape)))
-          .at(launch.origin(launch.origins.size() - 1));
-    }
-    plan.buffer_bytes[launch.buffers.back()] = *bytes;
-    if (*bytes == 0) continue;
-    if (result.place == Place::Arena)
-      plan.slot_offsets[result.index] = std::max(plan.slot_offsets[result.index], *bytes);
-    plan.scratch_stride =
-        std::max(plan.scratch_stride, round_up(plan.sizes[launch.scratch_bytes], buffer_alignment));
-    plan.is_threaded = plan.is_threaded || plan.sizes[launch.max_tasks] > 1;
+  RegionTables tables = plan.flat.tables(kernels_.data());
+  RegionLayout layout = plan.layout();
+  if (int64_t failed = compute_sizes(&tables, plan.symbols.data(), layout.sizes); failed >= 0) {
+    const Guard& guard = region.guards[failed];
+    throw unmet(guard.message, region.symbols, plan.symbols).at({"", guard.origin});
   }
-  plan.arena_bytes = runner_ ? runner_->scratch_bytes(plan) : plan.scratch_stride * threads_;
-  for (int64_t& slot : plan.slot_offsets) {
-    int64_t bytes = std::exchange(slot, plan.arena_bytes);
-    plan.arena_bytes = std::min(plan.arena_bytes + round_up(bytes, buffer_alignment), INT64_MAX / 2);
+  if (int64_t failed = measure_launches(&tables, &layout); failed >= 0) {
+    const Launch& launch = region.launches[failed];
+    throw Error(ErrorKind::Memory, "cannot allocate a tensor of shape {}",
+                bracketed(read(region.buffers[launch.buffers.back()].shape)))
+        .at(launch.origin(launch.origins.size() - 1));
   }
+  plan.scratch_stride = layout.scratch_stride;
+  plan.most_tasks = layout.most_tasks;
+  plan.arena_bytes =
+      place_slots(&tables, &layout, runner_ ? runner_->scratch_bytes(plan) : plan.scratch_stride * threads_);
+}
+
+int32_t Workspace::spread(Team& team, const Launch& launch, void* const* buffers, const int64_t* sizes) {
+  Clock::time_point start = timeline != nullptr ? Clock::now() : Clock::time_point();
+  int64_t most_tasks = plan_->sizes[launch.max_tasks];
+  // A loop's one large kernel goes back and forth over its weights, and so starts with those still in the
+  // cache.
+  bool repeats = most_tasks > 1 && !program_.is_graph() && std::exchange(last_large_, &launch) == &launch;
+  if (most_tasks > 1) goes_back_ = repeats && !goes_back_;
+  int64_t tasks = team.size() > 1 || repeats ? tasks_in_equal_shares(most_tasks, team.size()) : 1;
+  auto task = [kernel = kernels_[launch.kernel], buffers, sizes, arena = static_cast<char*>(arena_.get()),
+               stride = plan_->scratch_stride, tasks,
+               share = repeats && goes_back_ ? ceil_div(tasks, team.size()) : 1](int64_t number, int member) {
+    return kernel(buffers, sizes, arena + member * stride, reversed_within_share(number, share), tasks);
+  };
+  int32_t status = tasks == 1 ? task(0, 0) : team.run(tasks, task);
+  if (status == 0 && timeline != nullptr) timeline->push_back(plan_->timed(program_, launch, start));
+  return status;
 }
 
 void Workspace::run(std::span<void* const> inputs, std::span<void* const> outputs) {
-  const Plan& plan = *plan_;
-  const Region& region = *plan.region;
-  char* arena = static_cast<char*>(arena_.get());
-  auto address_of = [&](int32_t number) -> void* {
-    const Buffer& buffer = region.buffers[number];
-    switch (buffer.place) {
-      case Place::Input: return inputs[buffer.index];
-      case Place::Output: return outputs[buffer.index];
-      case Place::Constant: return const_cast<char*>(program_.constants[buffer.index].view.data());
-      case Place::Prepared: return prepared_[buffer.index];
-      default: return arena + plan.slot_offsets[buffer.index];
-    }
+  struct Run {
+    Workspace& workspace;
+    Team team;
+    const Launch* last = nullptr;
+  } run{*this, Team(plan_->most_tasks > 1 ? threads_ : 1)};
+  auto spread_launch = [](void* context, int64_t number, void* const* buffers, const int64_t* sizes) {
+    auto& [workspace, team, last] = *static_cast<Run*>(context);
+    last = &workspace.plan_->region->launches[number];
+    return workspace.spread(team, *last, buffers, sizes);
   };
-
-  Team team(plan.is_threaded ? threads_ : 1);
-  for (const Launch& launch : region.launches) {
-    if (!plan.has_work(launch)) continue;
-    Clock::time_point start = timeline != nullptr ? Clock::now() : Clock::time_point();
-    addresses_.clear();
-    for (int32_t buffer : launch.buffers) addresses_.push_back(address_of(buffer));
-    if (launch.is_copy && addresses_.front() == addresses_.back()) continue;
-    int64_t most_tasks = plan.sizes[launch.max_tasks];
-    // A loop's one large kernel goes back and forth over its weights, and so starts with those still in the
-    // cache.
-    bool repeats = most_tasks > 1 && !program_.is_graph() && std::exchange(last_large_, &launch) == &launch;
-    if (most_tasks > 1) goes_back_ = repeats && !goes_back_;
-    int64_t limit = team.size() > 1 || repeats ? team.size() * tasks_per_thread : 1;
-    int64_t tasks = std::clamp<int64_t>(most_tasks, 1, limit);
-    // With equal shares, each member meets the same weights in every run, and finds them in its own cache.
-    if (tasks > team.size()) tasks -= tasks % team.size();
-    auto task = [kernel = kernels_[launch.kernel], buffers = addresses_.data(),
-                 sizes = read(launch.sizes).data(), arena, stride = plan.scratch_stride, tasks,
-                 share = repeats && goes_back_ ? ceil_div(tasks, team.size()) : 1](int64_t number,
-                                                                                   int member) {
-      return kernel(buffers, sizes, arena + member * stride, reversed_within_share(number, share), tasks);
-    };
-    int32_t status = tasks == 1 ? task(0, 0) : team.run(tasks, task);
-    if (status != 0) throw error_of(launch, status);
-    if (timeline != nullptr) timeline->push_back(plan.timed(program_, launch, start));
-  }
-
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const void* computed = address_of(region.results[i].buffer);
-    if (computed == outputs[i]) continue;
-    if (int64_t bytes = dense_bytes(result_dtype(i), result_shape(i)).value_or(0); bytes > 0)
-      std::memmove(outputs[i], computed, bytes);
-  }
+  RegionTables tables = plan_->flat.tables(kernels_.data());
+  RegionLayout layout = plan_->layout();
+  RegionMemory memory{{inputs.data(), constants_.data(), nullptr, outputs.data(), prepared_.data()},
+                      static_cast<char*>(arena_.get()),
+                      addresses_.data(),
+                      launch_sizes_.data()};
+  if (int32_t status = run_launches(&tables, &layout, &memory, spread_launch, &run); status != 0)
+    throw error_of(*run.last, status);
 }
 
 void Workspace::run_on_device(std::span<const Value> inputs, std::span<Value> outputs) {

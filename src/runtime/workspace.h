@@ -4,6 +4,7 @@
 
 #include "runtime/device_runner.h"
 #include "runtime/library.h"
+#include "runtime/thread_pool.h"
 
 namespace ferrule::runtime {
 
@@ -37,8 +38,8 @@ class Workspace {
   using Plan = RegionPlan;
 
   std::span<const int64_t> read(const std::vector<SizeRegister>& registers);
-  void compute_sizes();
   void lay_out();
+  int32_t spread(Team& team, const Launch& launch, void* const* buffers, const int64_t* sizes);
 
   const Program& program_;
   std::span<const KernelFunction> kernels_;
@@ -53,8 +54,8 @@ class Workspace {
   const Launch* last_large_ = nullptr;
   bool goes_back_ = false;
 
-  Ints read_sizes_;
-  std::vector<void*> addresses_;
+  Ints read_sizes_, launch_sizes_;
+  std::vector<void*> constants_, addresses_;
 };
 
 }  // namespace ferrule::runtime

@@ -4,29 +4,26 @@
 #include "driver/pipeline.h"
 #include "emit/interface.h"
 #include "runtime/fault.h"
+#include "runtime/flat_region.h"
 #include "standalone/header.h"
 #include "standalone/tables.h"
-#include "support/tasks.h"
 
 namespace ferrule::standalone {
 namespace {
 
 using namespace std::string_view_literals;
-using runtime::Place;
-
-static_assert(InOutput == static_cast<int>(Place::Output) && InArena == static_cast<int>(Place::Arena));
 
 /// Code reaches its data by 32-bit offsets, and the weights lie between them.
 constexpr size_t most_weight_bytes = size_t{1900} << 20;
 
-std::string_view runner_for(const Target& target) {
+std::string_view entry_for(const Target& target) {
   if (target.architecture == "aarch64") {
     return
-#include "embedded/runner_aarch64.o.inc"
+#include "embedded/entry_aarch64.o.inc"
         ;
   }
   return
-#include "embedded/runner_x86_64.o.inc"
+#include "embedded/entry_x86_64.o.inc"
       ;
 }
 
@@ -45,36 +42,34 @@ class TableWriter {
     }
   }
 
-  /// An object with the symbols that runner.c declares.
+  /// An object with the symbols that entry.c declares.
   std::string write(const Target& target) {
     const runtime::Region& region = program_.regions[0];
-    auto buffers = map(region.buffers, [this](const runtime::Buffer& buffer) { return row_of(buffer); });
-    auto launches = map(region.launches, [this](const runtime::Launch& launch) { return row_of(launch); });
-    auto guards = map(region.guards, [this](const runtime::Guard& guard) {
-      return GuardRow{guard.holds, message(Error(ErrorKind::Value, "{}", guard.message), {"", guard.origin})};
-    });
-    auto results = map(iota(0, std::ssize(region.results)), [&](int64_t i) {
-      return ResultRow{region.results[i].buffer, list(region.results[i].shape),
-                       text(fmt::format("output {} is null", quote(program_.signature.outputs[i].name)))};
-    });
+    runtime::FlatRegion flat(region);
     auto features = map(program_.features, [this](const std::string& feature) {
       return FeatureRow{text(feature),
                         text(fmt::format("the model was compiled for target {}, and this CPU lacks {}",
                                          quote(program_.target), feature))};
     });
-    ItemList size_kernels = list(region.size_kernels);
-    RegionRow counts{
-        std::ssize(region.symbols), std::ssize(region.sizes), region.arena_slots, std::ssize(items_),
-        std::ssize(buffers),        std::ssize(launches),     std::ssize(guards), std::ssize(results),
-        std::ssize(features),       tasks_per_thread,         size_kernels};
-    return codegen::compile_data({{"table_region", bytes_of<RegionRow>({&counts, 1})},
-                                  {"table_buffers", bytes_of<BufferRow>(buffers)},
-                                  {"table_launches", bytes_of<LaunchRow>(launches)},
-                                  {"table_guards", bytes_of<GuardRow>(guards)},
-                                  {"table_results", bytes_of<ResultRow>(results)},
+    auto unmet = [this](const runtime::Guard& guard) {
+      return text(Error(ErrorKind::Value, "{}", guard.message).at({"", guard.origin}).what());
+    };
+    LibraryRow library{std::ssize(region.symbols),
+                       std::ssize(features),
+                       list(constant_offsets_),
+                       null_messages("input", program_.signature.inputs),
+                       null_messages("output", program_.signature.outputs),
+                       list(map(region.guards, unmet)),
+                       status_messages(region.launches)};
+    return codegen::compile_data({{"table_library", bytes_of<LibraryRow>({&library, 1})},
+                                  {"table_region", bytes_of<RegionRow>({&flat.region, 1})},
+                                  {"table_buffers", bytes_of<BufferRow>(flat.buffers)},
+                                  {"table_launches", bytes_of<LaunchRow>(flat.launches)},
+                                  {"table_results", bytes_of<ResultRow>(flat.results)},
+                                  {"table_items", bytes_of<int64_t>(flat.items)},
                                   {"table_features", bytes_of<FeatureRow>(features)},
                                   {"table_registers", bytes_of<int64_t>(region.sizes)},
-                                  {"table_items", bytes_of<int64_t>(items_)},
+                                  {"table_notes", bytes_of<int64_t>(notes_)},
                                   {"table_text", text_},
                                   {"table_weights", weights_},
                                   {"table_kernels", "", program_.kernels}},
@@ -82,10 +77,9 @@ class TableWriter {
   }
 
  private:
-  template <class Numbers>
-  ItemList list(const Numbers& numbers) {
-    items_.insert(items_.end(), numbers.begin(), numbers.end());
-    return {std::ssize(items_) - std::ssize(numbers), std::ssize(numbers)};
+  ItemList list(const Ints& numbers) {
+    notes_.insert(notes_.end(), numbers.begin(), numbers.end());
+    return {std::ssize(notes_) - std::ssize(numbers), std::ssize(numbers)};
   }
 
   int64_t text(const std::string& line) {
@@ -94,27 +88,22 @@ class TableWriter {
     return offset;
   }
 
-  int64_t message(Error error, const Origin& origin) { return text(error.at(origin).what()); }
-
-  BufferRow row_of(const runtime::Buffer& buffer) {
-    BufferRow row{static_cast<int64_t>(buffer.place), buffer.index, byte_size(buffer.dtype),
-                  list(buffer.shape)};
-    if (buffer.place == Place::Constant) row.index = constant_offsets_[buffer.index];
-    if (buffer.place == Place::Input)
-      row.if_null =
-          text(fmt::format("input {} is null", quote(program_.signature.inputs[buffer.index].name)));
-    return row;
+  ItemList null_messages(const char* role, const std::vector<runtime::Port>& ports) {
+    return list(map(ports, [&](const runtime::Port& port) {
+      return text(fmt::format("{} {} is null", role, quote(port.name)));
+    }));
   }
 
-  LaunchRow row_of(const runtime::Launch& launch) {
-    Ints messages = map(iota(1, status_of(runtime::Fault::Last, std::ssize(launch.origins)) + 1),
-                        [&](int64_t status) { return text(error_of(launch, status).what()); });
-    return {launch.kernel,        launch.max_tasks,   launch.scratch_bytes,
-            list(launch.buffers), list(launch.sizes), list(messages)};
+  ItemList status_messages(const std::vector<runtime::Launch>& launches) {
+    Ints starts = map(launches, [this](const runtime::Launch& launch) {
+      Ints statuses = iota(1, status_of(runtime::Fault::Last, std::ssize(launch.origins)) + 1);
+      return list(map(statuses, [&](int64_t status) { return text(error_of(launch, status).what()); })).first;
+    });
+    return list(concat(starts, {std::ssize(notes_)}));
   }
 
   const runtime::Program& program_;
-  Ints items_, constant_offsets_;
+  Ints notes_, constant_offsets_;
   std::string text_, weights_;
 };
 
@@ -154,9 +143,9 @@ Library compile_library(const import::Source& source, const driver::CompileOptio
   std::string prefix = function_prefix(file_name), tables = TableWriter(program).write(context.target);
   program.constants.clear();
   codegen::Exports exports{
-      file_name, {{prefix + "_call", "runner_call"}, {prefix + "_output_shape", "runner_output_shape"}}};
+      file_name, {{prefix + "_call", "entry_call"}, {prefix + "_output_shape", "entry_output_shape"}}};
   return {
-      codegen::link_native({program.code.view, tables, runner_for(context.target)}, context.target, &exports),
+      codegen::link_native({program.code.view, tables, entry_for(context.target)}, context.target, &exports),
       write_header(program, prefix)};
 }
 

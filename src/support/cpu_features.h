@@ -1,6 +1,6 @@
 #pragma once
 
-// How to ask this CPU for each extension that kernels may use. It is C, for standalone/runner.c.
+// How to ask this CPU for each extension that kernels may use. It is C, for standalone/entry.c.
 
 #include <stdbool.h>
 #include <stdint.h>

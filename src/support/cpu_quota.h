@@ -1,6 +1,6 @@
 #pragma once
 
-// The CPU quota of this process's control groups, of version 1 or 2. It is C, for standalone/runner.c.
+// The CPU quota of this process's control groups, of version 1 or 2. It is C, for standalone/entry.c.
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,12 +1,6 @@
 #pragma once
 
-// What generated CPU kernels and the runtime agree on.
-
-#include <cstdint>
-
-namespace ferrule {
+// What generated CPU kernels and the runner agree on. It is C, as the runner is.
 
 /// More tasks than threads lets a thread that finishes early take work from a slower one.
-constexpr int64_t tasks_per_thread = 8;
-
-}  // namespace ferrule
+static const int tasks_per_thread = 8;

@@ -33,7 +33,7 @@ loop::Kernel probe(
   return kernel;
 }
 
-int32_t call_probe(runtime::KernelFunction kernel, void* memory, int64_t steps) {
+int32_t call_probe(KernelFunction kernel, void* memory, int64_t steps) {
   float out = 0;
   std::array<void*, 2> buffers = {memory, &out};
   return kernel(buffers.data(), &steps, nullptr, 0, 1);
@@ -77,7 +77,7 @@ double Roofline::multiply() const {
   constexpr int64_t steps = 1 << 14;
   int64_t tasks = int64_t{64} * threads_;
   std::array<float, 32> starts{};
-  runtime::KernelFunction kernel = library_->kernel("multiply");
+  KernelFunction kernel = library_->kernel("multiply");
   runtime::Team(threads_).run(tasks, [&](int64_t, int) { return call_probe(kernel, starts.data(), steps); });
   return static_cast<double>(flops_per_step_ * steps * tasks);
 }
@@ -99,7 +99,7 @@ double Roofline::bytes_per_second(double footprint) {
           passes = ceil_div(bytes_per_try, bytes);
   std::shared_ptr<void> memory = runtime::allocate(share * threads_);
   std::memset(memory.get(), 0, share * threads_);
-  runtime::KernelFunction kernel = library_->kernel("read");
+  KernelFunction kernel = library_->kernel("read");
   return entry->second = best_rate([&] {
            runtime::Team(threads_).run(threads_, [&](int64_t task, int) {
              for (int64_t pass = 0; pass < passes; ++pass)

@@ -167,7 +167,10 @@ TEST(Recognise, RaisesAttentionOverTheKeysAlone) {
       }})",
                        axis);
   };
-  expect_pass(passes::recognise, written_out(2),
+  auto recognised = [](const ir::Function& function) {
+    return passes::sink_transposes(passes::recognise(function));
+  };
+  expect_pass(recognised, written_out(2),
               "(%q: f32[2, n, 8], %k: f32[2, n, 8], %v: f32[2, n, 4]) { return nn.attention(%q, %k, %v, "
               "scale=0.5) }");
   expect_pass(passes::recognise, written_out(1), written_out(1));

@@ -22,10 +22,9 @@ DIFFERENT = {
     ),
     "it expects a rounding error of 2e-7 where the answer is 0": ("dft_inverse dft_inverse_opset19", 1e-6),
     "the expanded form rounds 1 + 2e-8 to 1, in any runtime": (
-        "logsoftmax_small_*_expanded logsoftmax_small_*_ver18",
+        "logsoftmax_small_*_float[36][24]_*_expanded logsoftmax_small_*_float[36][24]_*_ver18",
         1e-7,
     ),
-    "two float16 elements are two steps from the reference's": ("attention_4d_causal_fp16_expanded", 2**-10),
     "far below zero, GELU is off by 4e-7 where the test allows 3.5e-7": (
         "geglu geglu_expanded geglu_tanh* geglu_approximate_none*",
         1e-6,

@@ -284,8 +284,7 @@ RELAY_AND_RELAX = {
     "avg_pool1d": (
         [X],
         lambda m, x: m.nn.avg_pool1d(x, 3, 3, padding=1, ceil_mode=True, count_include_pad=True),
-        # Relay keeps the last window, which holds only padding. PyTorch would drop it.
-        by_torch(lambda x: nn.pad(nn.avg_pool1d(x, 3, 3, 1, True), (0, 1))),
+        by_torch(lambda x: nn.avg_pool1d(x, 3, 3, 1, True)),
     ),
     "adaptive_avg_pool2d": (
         [IMAGE],
@@ -305,6 +304,11 @@ RELAY_AND_RELAX = {
 }
 
 RELAY = {
+    "avg_pool1d": (
+        *RELAY_AND_RELAX["avg_pool1d"][:2],
+        # Relay keeps the last window, which holds only padding. PyTorch and Relax drop it.
+        by_torch(lambda x: nn.pad(nn.avg_pool1d(x, 3, 3, 1, True), (0, 1))),
+    ),
     "exclude": ([X], lambda m, x: m.sum(x, 1, exclude=True), lambda x: x.sum((0, 2))),
     "argmax of axes": (
         [X],

@@ -51,6 +51,11 @@ def test_a_constant_is_never_written_to(build):
     assert [model([i]).tolist() for i in (0, 2)] == [[9, 2, 3], [1, 2, 9]]
 
 
+def test_a_constant_with_one_element_is_copied_too(build):
+    model = build('fn @main(%i: i64[1]) { return scatter_nd(f32[1]{7}, %i, f32[]{2}, combine="add") }')
+    assert [model([0]).tolist() for _ in range(2)] == [[9], [9]]
+
+
 def test_updates_that_are_the_tensor_itself(backend, rng):
     g = Graph()
     x = g.Neg(g.input(normal(rng, 3, 40)))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from graphs import Graph, assert_close, check, launched_kernels, normal, run_peer
+from graphs import Graph, assert_close, check, generators_met, launched_kernels, normal, run_peer
 
 MATMUL_SIZES = [
     (0, 4, 5),
@@ -411,7 +411,7 @@ def test_attention_in_its_many_forms(target, rng, case):
     q, k, v = (g.input(normal(rng, 2, 3, *shape)) for shape in ((37, 20), (20, 53), (53, 70)))
     y = g.MatMul(weigh(g, g.MatMul(g.Sin(q), k)), v)
     check(g, y, target=target)
-    assert any(kernel.count("packed_matmul") == 2 for kernel in launched_kernels(g.model(y))) == is_fused
+    assert any(name in ("attention", "softmax_chain") for name, _ in generators_met(g.model(y))) == is_fused
 
 
 def test_attention_whose_weights_are_a_result_or_hold_nan(rng):

@@ -1,4 +1,4 @@
-"""The same four layers, as each source writes them, reach the same generators and keep their weights' width."""
+"""Four layers, as each source writes them, reach the same generators and keep their weights' width."""
 
 import numpy as np
 import pytest
