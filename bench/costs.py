@@ -1,13 +1,16 @@
-"""Single figures: large matmuls, symbolic shapes, loading, and a call from Python."""
+"""Single figures: large matmuls, symbolic shapes, narrow weights, loading, and a call from Python."""
 
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import ferrule
 import measure
@@ -49,6 +52,39 @@ def symbolic_shapes(threads: int, rounds: int) -> None:
         )
 
 
+def one_node(op: str, width: int, weights: list[np.ndarray], **attributes: Any) -> onnx.ModelProto:
+    """From a row `x` to one as wide."""
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, width]) for name in "xy")
+    tensors = [numpy_helper.from_array(array, f"w{i}") for i, array in enumerate(weights)]
+    node = helper.make_node(op, ["x", *(tensor.name for tensor in tensors)], ["y"], **attributes)
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph([node], op, [x], [y], tensors)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def beside_f32(name: str, models: list[Any], feeds: zoo.Feeds, threads: int, rounds: int) -> None:
+    runs = (partial(ferrule.compile(model, threads=threads, cache=False).run, feeds) for model in models)
+    result = measure.compare(*runs, rounds)
+    row(name, f"{result.ours * 1e3:.2f} ms", f"f32, {result.theirs * 1e3:.2f} ms", result)
+
+
+def narrow_weights(threads: int, rounds: int) -> None:
+    rng, n = np.random.default_rng(0), 4096
+    plain, feeds = (
+        one_node("MatMul", n, [rng.random((n, n), np.float32)]),
+        {"x": rng.random((1, n), np.float32)},
+    )
+    for block in (16, 32, 128):
+        levels = rng.integers(256, size=(n, n // block, block // 2), dtype=np.uint8)
+        sizes = {"domain": "com.microsoft", "K": n, "N": n, "bits": 4, "block_size": block}
+        narrow = one_node("MatMulNBits", n, [levels, rng.random(n * n // block, np.float32)], **sizes)
+        beside_f32(f"4-bit row, blocks of {block}", [narrow, plain], feeds, threads, rounds)
+    for name in ("resnet50", "minilm", "distilgpt2"):
+        path = zoo.ALL[name].path()
+        halved = convert_float_to_float16(onnx.load(path), keep_io_types=True)
+        beside_f32(f"{name}, f16", [halved, path], zoo.ALL[name].feeds(), threads, rounds)
+
+
 def seconds_to_open(path: Path, threads: int) -> float:
     start = time.perf_counter()
     model = ferrule.load(path, threads) if path.suffix == ".frl" else measure.open_peer(path, threads)
@@ -73,11 +109,8 @@ def loading(threads: int, folder: Path) -> None:
 
 
 def trivial_call(threads: int, rounds: int, folder: Path) -> None:
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [4]) for name in "xy")
-    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "trivial", [x], [y])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
-    (path := folder / "trivial.onnx").write_bytes(model.SerializeToString())
-    feeds = {"x": np.ones(4, np.float32)}
+    onnx.save(one_node("Relu", 4, []), path := folder / "trivial.onnx")
+    feeds = {"x": np.ones((1, 4), np.float32)}
 
     def thousand(run: Callable[[], object]) -> None:
         for _ in range(1000):
@@ -102,5 +135,6 @@ def bench(threads: int, rounds: int, folder: Path) -> None:
     )
     large_matmuls(threads, rounds)
     symbolic_shapes(threads, rounds)
+    narrow_weights(threads, rounds)
     loading(threads, folder)
     trivial_call(threads, rounds, folder)
