@@ -17,7 +17,7 @@ using ir::Builder;
 
 ir::Exprs to_nodes(const nb::list& objects) {
   ir::Exprs nodes;
-  for (nb::handle object : objects) nodes.push_back(to_node(object));
+  for (nb::handle object : objects) nodes.push_back(to_expression(object));
   return nodes;
 }
 
@@ -28,7 +28,7 @@ nb::object call_named(Builder& builder, const std::string& name, const nb::list&
 }
 
 nb::tuple dtype_and_shape(nb::handle atom) {
-  ir::TensorInfo info = info_of(to_node(atom));
+  ir::TensorInfo info = info_of(to_expression(atom));
   return nb::make_tuple(from_dtype(info.dtype), wrap_dims(info.shape));
 }
 
@@ -41,8 +41,8 @@ nb::object borrowed_constant(nb::handle array) {
 
 /// The value takes the builder's origin, in place of a line of Python.
 void bind_value(Builder& builder, nb::handle pattern, nb::handle value) {
-  dispatch(to_node(value), [&](auto node) {
-    builder.bind(to_node(pattern), ir::Ref::make(std::move(node), builder.origin()));
+  dispatch(to_expression(value), [&](auto node) {
+    builder.bind(ir::Pattern(to_node(pattern)), ir::Expr(ir::Ref::make(std::move(node), builder.origin())));
   });
 }
 
@@ -58,14 +58,14 @@ nb::object draw(Builder& builder, const std::string& distribution, nb::handle dt
 
 /// `parts` has the real part, and the imaginary one unless it is zero.
 nb::tuple transform(Builder& builder, const nb::list& parts, nb::handle count, bool is_inverse) {
-  ops::Complex x{{builder, to_node(parts[0])}};
-  if (parts.size() > 1) x.im = {builder, to_node(parts[1])};
+  ops::Complex x{{builder, to_expression(parts[0])}};
+  if (parts.size() > 1) x.im = {builder, to_expression(parts[1])};
   ops::Complex y = fourier_transform(x, to_dim(count), is_inverse);
   return wrap_nodes({y.re.atom(), y.im.atom()});
 }
 
 nb::tuple distinct_rows(Builder& builder, nb::handle rows) {
-  import::Distinct found = import::find_distinct({builder, to_node(rows)}, {.sorts = true});
+  import::Distinct found = import::find_distinct({builder, to_expression(rows)}, {.sorts = true});
   return wrap_nodes({found.first.atom(), found.numbers.atom(), found.counts.atom()});
 }
 
@@ -87,7 +87,7 @@ void define_builder(nb::module_& m) {
       .def("read_integer",
            [](Builder& b, nb::handle atom, bool is_size) {
              import::Sign sign = is_size ? import::Sign::NonNegative : import::Sign::Any;
-             return wrap_dim(import::read_integers({b, to_node(atom)}, sign).at(0));
+             return wrap_dim(import::read_integers({b, to_expression(atom)}, sign).at(0));
            })
       .def("draw", draw)
       .def("fourier_transform", transform)
@@ -95,7 +95,7 @@ void define_builder(nb::module_& m) {
       .def("bind", bind_value)
       .def("block",
            [](Builder& b, const nb::callable& write) {
-             return wrap_node(b.block([&] { return to_node(write()); }));
+             return wrap_node(b.block([&] { return to_expression(write()); }));
            })
       .def("finish", [](const Builder& b, const nb::list& params, const nb::list& results,
                         std::vector<std::string> names) {

@@ -16,7 +16,6 @@ bool is_list(nb::handle object) {
 }
 
 struct Reader {
-  static void read(nb::handle object, ir::Ref& node) { node = to_node(object); }
   static void read(nb::handle object, ir::Dim& dim) { dim = to_dim(object); }
   static void read(nb::handle object, DType& dtype) { dtype = to_dtype(object); }
   static void read(nb::handle /*object*/, std::monostate& /*open*/) {}
@@ -73,17 +72,20 @@ struct Reader {
     }
   }
 
-  static void read(nb::handle object, std::map<std::string, ir::Ref>& definitions) {
+  template <ir::node_handle Handle>
+  static void read(nb::handle object, std::map<std::string, Handle>& definitions) {
     for (auto [key, node] : nb::cast<nb::dict>(object)) {
       std::string name;
       read(key, name);
-      definitions[name] = to_node(node);
+      read(node, definitions[name]);
     }
   }
 
   template <class T>
   static void read(nb::handle object, T& value) {
-    if constexpr (is_optional<T>) {
+    if constexpr (ir::node_handle<T>) {
+      value = T(to_node(object));
+    } else if constexpr (is_optional<T>) {
       if (!object.is_none()) read(object, value.emplace());
     } else if constexpr (std::ranges::range<T>) {
       if (!is_list(object)) throw wrong_object(object, "a list");
@@ -118,7 +120,6 @@ struct Reader {
 };
 
 struct Writer {
-  static nb::object write(const ir::Ref& node) { return wrap_node(node); }
   static nb::object write(const ir::Dim& dim) { return wrap_dim(dim); }
   static nb::object write(DType dtype) { return from_dtype(dtype); }
   static nb::object write(ir::Kind kind) { return to_str(to_string(kind)); }
@@ -138,6 +139,8 @@ struct Writer {
     nb::list items;
     if constexpr (std::is_arithmetic_v<T>) {
       return nb::cast(value);
+    } else if constexpr (ir::node_handle<T>) {
+      return wrap_node(value);
     } else if constexpr (is_optional<T>) {
       return value ? write(*value) : nb::none();
     } else if constexpr (requires { value.second; }) {
@@ -222,8 +225,6 @@ ir::Attrs to_attrs(const nb::dict& given, const ir::OpDef& op) {
 nb::object from_attr(const ir::Attr& attr) {
   return std::visit([](const auto& value) { return Writer::write(value); }, attr);
 }
-
-nb::tuple wrap_nodes(const ir::Exprs& nodes) { return nb::tuple(Writer::write(nodes)); }
 
 nb::tuple wrap_dims(const ir::Dims& dims) { return nb::tuple(Writer::write(dims)); }
 

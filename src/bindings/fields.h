@@ -10,12 +10,19 @@ namespace ferrule::bindings {
 
 /// The package's class for that kind of node; `None` for null.
 nb::object wrap_node(const ir::Ref& node);
-nb::tuple wrap_nodes(const ir::Exprs& nodes);
+template <ir::node_handle Handle = ir::Expr>
+nb::tuple wrap_nodes(const std::vector<Handle>& nodes) {
+  nb::list objects;
+  for (const ir::Ref& node : nodes) objects.append(wrap_node(node));
+  return nb::tuple(objects);
+}
 /// A Python number for a bool, i64 or f64 constant, `None` for `?`, and otherwise a `Scalar`.
 nb::object wrap_dim(const ir::Dim& dim);
 nb::tuple wrap_dims(const ir::Dims& dims);
 
 ir::Ref to_node(nb::handle object);
+inline ir::Expr to_expression(nb::handle object) { return ir::Expr(to_node(object)); }
+inline ir::Type to_type(nb::handle object) { return ir::Type(to_node(object)); }
 /// A name stands for the same size wherever it is used.
 ir::Dim to_dim(nb::handle object);
 ir::Attr to_attr(nb::handle object, const ir::OpDef& op, const ir::AttrSpec& spec);

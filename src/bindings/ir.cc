@@ -98,7 +98,7 @@ void define_types(nb::module_& m) {
       "check_kind",
       [](nb::handle type, nb::handle module) {
         ir::Ref within = to_node(module);
-        return to_string(check_kind(to_node(type), within.as<ir::Module>()));
+        return to_string(check_kind(to_type(type), within.as<ir::Module>()));
       },
       nb::arg().none(), nb::arg().none());
   nb::class_<ir::TypeChecker>(m, "TypeChecker")
@@ -107,11 +107,12 @@ void define_types(nb::module_& m) {
              new (self) ir::TypeChecker(expect<ir::Module>(to_node(module), "the module"));
            })
       .def("assume", [](ir::TypeChecker& self, nb::handle name,
-                        nb::handle type) { self.assume(from_str(name), to_node(type)); })
-      .def("type_of", [](ir::TypeChecker& self, nb::handle e) { return wrap_node(self.type_of(to_node(e))); })
+                        nb::handle type) { self.assume(from_str(name), to_type(type)); })
+      .def("type_of",
+           [](ir::TypeChecker& self, nb::handle e) { return wrap_node(self.type_of(to_expression(e))); })
       .def("types_within", [](ir::TypeChecker& self, nb::handle e) {
         nb::dict types;
-        for (const auto& [part, type] : self.types_within(to_node(e)))
+        for (const auto& [part, type] : self.types_within(to_expression(e)))
           types[wrap_node(part)] = wrap_node(type);
         return types;
       });

@@ -24,15 +24,16 @@ ir::Ref required_node(nb::handle object) {
 }
 
 /// Calls `function(nodes, attributes)` from any thread.
+template <ir::node_handle Handle>
 auto operator_callback(nb::handle function) {
   return [held = share_under_gil(new nb::object(nb::borrow(function)))](const ir::Attrs& attrs,
-                                                                        const ir::Exprs& nodes) {
+                                                                        const std::vector<Handle>& nodes) {
     nb::gil_scoped_acquire gil;
     nb::list values;
     for (const ir::Attr& attr : attrs) values.append(from_attr(attr));
-    ir::Exprs results;
+    std::vector<Handle> results;
     for (nb::handle result : unless_failed((*held)(wrap_nodes(nodes), values)))
-      results.push_back(to_node(result));
+      results.emplace_back(to_node(result));
     return results;
   };
 }
@@ -41,13 +42,13 @@ void define_composite(const std::string& name, const std::vector<std::string>& a
                       nb::handle suggest) {
   ir::OpDef op{.name = name, .min_operands = 0, .max_operands = 1 << 16};
   op.attrs = map(attributes, [](const std::string& attribute) { return ir::AttrSpec{attribute}; });
-  op.expand = [body_for = operator_callback(expand)](const ir::Attrs& attrs, ir::Builder& b,
-                                                     const ir::Exprs& operands) -> ir::Exprs {
+  op.expand = [body_for = operator_callback<ir::Expr>(expand)](const ir::Attrs& attrs, ir::Builder& b,
+                                                               const ir::Exprs& operands) -> ir::Exprs {
     ir::Exprs params =
         map(operands, [](const ir::Expr& operand) { return ir::make_var("", info_of(operand)); });
     return {replay(b, body_for(attrs, params).at(0), params, operands)};
   };
-  if (!suggest.is_none()) op.suggest = operator_callback(suggest);
+  if (!suggest.is_none()) op.suggest = operator_callback<ir::Type>(suggest);
   register_op(std::move(op));
 }
 
@@ -63,7 +64,7 @@ void define_rewriting(nb::module_& m) {
   m.def(
       "walk",
       [](nb::handle root, const Kinds& kinds) {
-        ir::Exprs nodes = post_order(required_node(root));
+        std::vector<ir::Ref> nodes = post_order(required_node(root));
         std::erase_if(nodes, [&](const ir::Ref& node) { return !is_among(node, kinds); });
         return wrap_nodes(nodes);
       },

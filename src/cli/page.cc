@@ -61,7 +61,7 @@ class RowWriter {
     const auto* call = value.as<ir::Call>();
     const auto* callee = call != nullptr ? call->callee.as<ir::Function>() : nullptr;
     if (value.kind() == ir::NodeKind::Require) return;
-    if (callee != nullptr && !callee->fused) return add_region(binding.var, *callee, call->args, depth);
+    if (callee != nullptr && !callee->fused) return add_region(binding.pattern, *callee, call->args, depth);
     if (callee != nullptr || value.kind() == ir::NodeKind::OpCall) {
       ir::Exprs operators =
           callee != nullptr ? map(callee->bindings(), [](const ir::Binding& inner) { return inner.value; })
@@ -69,13 +69,13 @@ class RowWriter {
       std::string label =
           join(operators, " + ", [](const ir::Expr& op) { return op.get<ir::OpCall>().op->name; });
       return add_nodes(
-          add_row(callee != nullptr ? "kernel" : "op", label, binding.var, arguments_of(value), depth),
+          add_row(callee != nullptr ? "kernel" : "op", label, binding.pattern, arguments_of(value), depth),
           operators);
     }
     const auto* global = call != nullptr ? call->callee.as<ir::Global>() : nullptr;
     std::string label = global != nullptr ? "call " + printable(global->name) : to_string(value.kind());
     ir::Exprs operands = value.kind() == ir::NodeKind::Var ? ir::Exprs{value} : operands_of(value);
-    add_nodes(add_row("control", label, binding.var, operands, depth), {value});
+    add_nodes(add_row("control", label, binding.pattern, operands, depth), {value});
     if (const auto* closure = value.as<ir::Function>()) add_function(*closure, depth + 1);
     if (const auto* branch = value.as<ir::If>()) {
       add_block(branch->then_branch, depth + 1);

@@ -75,7 +75,7 @@ const char* feature_of(const ir::Binding& binding) {
     case ir::NodeKind::OpCall:
     case ir::NodeKind::Require:
     case ir::NodeKind::Tuple: return nullptr;
-    case ir::NodeKind::Var: return binding.var.as<ir::TuplePattern>() != nullptr ? nullptr : "data types";
+    case ir::NodeKind::Var: return binding.pattern.as<ir::TuplePattern>() != nullptr ? nullptr : "data types";
     case ir::NodeKind::Narrow:
       return binding.value.get<ir::Narrow>().type.as<ir::ShapeType>() != nullptr ? "sizes that depend on data"
                                                                                  : nullptr;

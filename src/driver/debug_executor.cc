@@ -137,7 +137,7 @@ class DebugExecutor final : public runtime::Executor {
     for_each_use(block.get<ir::Let>().body, [&](const Expr& var) { live.insert(var); });
     for (const ir::Binding& binding : std::views::reverse(block.get<ir::Let>().bindings)) {
       const Expr& e = binding.value;
-      for (const Expr& var : variables_of(binding.var)) live.erase(var);
+      for (const Expr& var : variables_of(binding.pattern)) live.erase(var);
       Live in_branches;
       if (const auto* choice = e.as<ir::If>()) {
         for (const Expr& branch : {choice->then_branch, choice->else_branch})
@@ -154,7 +154,7 @@ class DebugExecutor final : public runtime::Executor {
         step = {arguments_of(call), kernels_.add(call)};
       } else if (e.as<ir::Function>() != nullptr) {
         step.operands = free_variables(e).values;
-        std::erase(step.operands, binding.var);
+        std::erase(step.operands, binding.var());
       }
       for (const Expr& operand : step.operands) {
         if (operand.as<ir::Var>() != nullptr && live.insert(operand).second) step.dying.push_back(operand);
@@ -195,22 +195,22 @@ class DebugExecutor final : public runtime::Executor {
           complete(top, *value);
           continue;
         }
-        if (&binding == &top.let->bindings.back() && binding.var == top.let->body) stack.pop_back();
+        if (&binding == &top.let->bindings.back() && binding.var() == top.let->body) stack.pop_back();
         if (stack.size() == most_blocks)
           throw Error(ErrorKind::Memory, "the stack is full after {} nested calls", stack.size());
         stack.push_back(std::get<Activation>(std::move(outcome)));
       } catch (Error& error) {
-        throw error.at((binding.value.as<ir::Var>() != nullptr ? binding.var : binding.value).origin());
+        throw error.at((binding.value.as<ir::Var>() != nullptr ? binding.var() : binding.value).origin());
       }
     }
   }
 
   void complete(Activation& block, const Value& value) const {
-    matches(block.let->bindings[block.next++].var, value, *block.locals);
+    matches(block.let->bindings[block.next++].pattern, value, *block.locals);
   }
 
   bool matches(const ir::Pattern& pattern, const Value& value, Locals& locals) const {
-    auto all_match = [&](const std::vector<ir::Pattern>& parts, std::span<const Value> items) {
+    auto all_match = [&](const ir::Patterns& parts, std::span<const Value> items) {
       return std::ranges::equal(parts, items, [&](const ir::Pattern& part, const Value& item) {
         return matches(part, item, locals);
       });
@@ -221,7 +221,7 @@ class DebugExecutor final : public runtime::Executor {
       return constructors_.made(emit::constructor_number(constructor_list_, data->constructor), value) &&
              all_match(data->args, value.items());
     }
-    if (pattern.as<ir::Var>() != nullptr) locals.values[pattern] = value;
+    if (pattern.as<ir::Var>() != nullptr) locals.values[Expr(pattern)] = value;
     return true;
   }
 
@@ -252,7 +252,7 @@ class DebugExecutor final : public runtime::Executor {
       case NodeKind::Function: {
         Locals captured{{}, locals.sizes};
         for (size_t i = 0; i < x.size(); ++i) captured.values[step.operands[i]] = x[i];
-        return Value::make<Closure>(*this, e, binding.var, std::move(captured));
+        return Value::make<Closure>(*this, e, binding.var(), std::move(captured));
       }
       case NodeKind::Construct: return Value::construct(e.get<ir::Construct>().constructor, x);
       case NodeKind::Match:
@@ -279,7 +279,7 @@ class DebugExecutor final : public runtime::Executor {
 
   Value run_kernel(const ir::Binding& binding, const std::vector<Value>& operands,
                    const Locals& locals) const {
-    ir::TensorInfo info = info_of(binding.var);
+    ir::TensorInfo info = info_of(binding.var());
     Value result = Value::tensor(info.dtype, locals.evaluate(info.shape));
     if (byte_count(result) == 0) return result;
     if (binding.value.get<ir::OpCall>().op->updates_first_operand)

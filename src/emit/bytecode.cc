@@ -111,8 +111,8 @@ class RoutineWriter {
     require_stack();
     const auto& let = node.get<ir::Let>();
     for (const ir::Binding& binding : let.bindings) {
-      origin_ = to_string((binding.value.as<ir::Var>() != nullptr ? binding.var : binding.value).origin());
-      bool is_last = &binding == &let.bindings.back() && binding.var == let.body;
+      origin_ = to_string((binding.value.as<ir::Var>() != nullptr ? binding.var() : binding.value).origin());
+      bool is_last = &binding == &let.bindings.back() && binding.var() == let.body;
       if (is_last && transfer(binding.value, destination)) return;
       bind(binding);
     }
@@ -168,7 +168,7 @@ class RoutineWriter {
     const auto* tuple = pattern.as<ir::TuplePattern>();
     if (pattern.as<ir::Var>() != nullptr) registers_[pattern.identity()] = value;
     if (data == nullptr && tuple == nullptr) return;
-    const std::vector<ir::Pattern>& parts = data != nullptr ? data->args : tuple->items;
+    const ir::Patterns& parts = data != nullptr ? data->args : tuple->items;
     Registers fields = map(parts, [this](const ir::Pattern&) { return fresh(); });
     if (data != nullptr) {
       on_failure.push_back(
@@ -182,13 +182,13 @@ class RoutineWriter {
   void bind(const ir::Binding& binding) {
     const Expr& e = binding.value;
     if (const auto* global = e.as<ir::Global>()) {
-      direct_[binding.var] = globals_.at(global->name);
+      direct_[binding.var()] = globals_.at(global->name);
     } else if (const auto* call = e.as<ir::Call>();
                call != nullptr && call->callee.as<ir::Function>() != nullptr) {
       ir::Dims symbols = size_vars(call->callee);
       Registers operands = load_all(call->args);
       emit(Opcode::Region, writer_.add_region(call->callee.get<ir::Function>(), symbols),
-           concat(operands, load_sizes(symbols)), map(variables_of(binding.var), [this](const Expr& var) {
+           concat(operands, load_sizes(symbols)), map(variables_of(binding.pattern), [this](const Expr& var) {
              return registers_[var.identity()] = fresh();
            }));
     } else if (e.kind() == NodeKind::RefWrite) {
@@ -196,7 +196,7 @@ class RoutineWriter {
     } else {
       // Such a pattern's type has one constructor, so its test fails only by throwing, and needs no target.
       std::vector<size_t> never;
-      test(binding.var, value_of(binding), never);
+      test(binding.pattern, value_of(binding), never);
     }
   }
 
@@ -218,7 +218,7 @@ class RoutineWriter {
       case NodeKind::Function: {
         RoutineWriter inner(writer_, globals_, this);
         inner.direct_ = direct_;
-        int32_t routine = append_to(bytecode_.routines, inner.write(e.get<ir::Function>(), binding.var));
+        int32_t routine = append_to(bytecode_.routines, inner.write(e.get<ir::Function>(), binding.var()));
         return compute(Opcode::Closure, routine, map(inner.captures_, [this](Key key) { return load(key); }));
       }
       default: {

@@ -18,7 +18,7 @@ int32_t ProgramWriter::add_region(const ir::Function& function, const ir::Dims& 
   for (const ir::Binding& binding : function.bindings()) {
     bool is_early = runs_at_load(binding);
     (is_early ? preparation_ : in_each_run).push_back(binding);
-    if (is_early) prepared_.insert(binding.var);
+    if (is_early) prepared_.insert(binding.var());
   }
   program.regions.push_back(
       write_region(*this, with_body(function, std::move(in_each_run), function.results()), symbols));

@@ -22,7 +22,7 @@ ir::Binding copy_of(const ir::Expr& x, const Origin& origin) {
   ir::TensorInfo info = info_of(x);
   ir::OpCall same{&ir::op_named(ops::Broadcast::name), ir::encode_attrs(ops::Broadcast{info.shape}), {x}};
   ir::Binding copy{make_var("", info), ir::Expr::make(std::move(same), origin)};
-  return {copy.var, passes::outline({copy})};
+  return {copy.var(), passes::outline({copy})};
 }
 
 class RegionWriter {
@@ -41,11 +41,11 @@ class RegionWriter {
                                   to_string(binding.value.origin())});
       } else if (const auto* reshape = binding.value.as<ir::OpCall>()) {
         int32_t same = buffer_of(reshape->args[0]);
-        buffers_[binding.var] = same;
+        buffers_[binding.var()] = same;
       } else if (group_of(binding).bindings().back().value.get<ir::OpCall>().op->updates_first_operand) {
         add_update(binding);
       } else {
-        add_launch(binding, add_buffer(binding.var, Place::Arena, 0));
+        add_launch(binding, add_buffer(binding.var(), Place::Arena, 0));
       }
     }
     for (const ir::Expr& result : function.results()) add_result(result);
@@ -61,7 +61,7 @@ class RegionWriter {
   void find_last_uses(const ir::Function& function) {
     for (const ir::Binding& binding : function.bindings()) {
       if (const auto* reshape = binding.value.as<ir::OpCall>())
-        owners_[binding.var] = owner_of(reshape->args[0]);
+        owners_[binding.var()] = owner_of(reshape->args[0]);
       if (binding.value.as<ir::Call>() == nullptr) continue;
       for (const ir::Expr& arg : arguments_of(binding.value)) last_uses_[owner_of(arg)] = &binding;
     }
@@ -81,13 +81,13 @@ class RegionWriter {
     int32_t updated = buffer_of(old);
     if (runtime::Buffer source = region_.buffers[updated]; !is_free || source.place != Place::Arena) {
       ir::Binding copy = copy_of(old, binding.value.origin());
-      updated = add_buffer(copy.var, Place::Arena, 0);
+      updated = add_buffer(copy.var(), Place::Arena, 0);
       add_launch(copy, updated);
       // A constant with one element is part of the kernel, and so is no operand.
       region_.launches.back().is_copy = region_.launches.back().buffers.size() == 2;
       if (is_free && source.place == Place::Input) updated_inputs_[updated] = source.index;
     }
-    buffers_[binding.var] = updated;
+    buffers_[binding.var()] = updated;
     add_launch(binding, updated);
   }
 

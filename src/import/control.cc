@@ -126,10 +126,10 @@ class LoopWriter {
     }
     loop.result_type = ir::Type::make(std::move(results));
     builder_.bind(self, ir::Expr::make(std::move(loop), origin_));
-    ir::TuplePattern pattern;
-    Items last = with_variables(pattern.items);
+    ir::Exprs vars;
+    Items last = with_variables(vars);
     ir::Expr run = ir::Expr::make(ir::Call{self, arguments(start_)}, origin_);
-    builder_.bind(ir::Pattern::make(std::move(pattern)), run);
+    builder_.bind(tuple_pattern(vars), run);
     return last;
   }
 
@@ -198,10 +198,9 @@ Items write_choice(const Value& condition, const WriteBlock& if_true, const Writ
     });
   };
   ir::If choice{condition.atom(), branch(if_true), branch(if_false)};
-  ir::TuplePattern pattern;
-  Items results =
-      map(types.value(), [&](const ItemType& type) { return new_item(builder, type, pattern.items); });
-  builder.bind(ir::Pattern::make(std::move(pattern)), ir::Expr::make(std::move(choice), builder.origin()));
+  ir::Exprs vars;
+  Items results = map(types.value(), [&](const ItemType& type) { return new_item(builder, type, vars); });
+  builder.bind(tuple_pattern(vars), ir::Expr::make(std::move(choice), builder.origin()));
   return results;
 }
 

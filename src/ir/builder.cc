@@ -267,7 +267,7 @@ Expr Builder::block(const std::function<Expr()>& write) {
     for (const Binding& binding : std::span(bindings_).subspan(first)) {
       if (const auto* check = binding.value.as<Require>()) required_.erase(check->condition);
       if (const auto* narrow = binding.value.as<Narrow>()) sizes_read_.erase(narrow->value);
-      positions_.erase(binding.var);
+      positions_.erase(binding.var());
     }
     bindings_.resize(first);
     origin_ = outer;
@@ -311,8 +311,8 @@ std::vector<Binding> Builder::needed_for(size_t first, const Exprs& results) con
   for (const Expr& result : results) for_each_use(result, need);
   std::vector<Binding> kept;
   for (const Binding& binding : std::views::reverse(std::span(bindings_).subspan(first))) {
-    bool is_used =
-        std::ranges::any_of(variables_of(binding.var), [&](const Expr& var) { return needed.contains(var); });
+    bool is_used = std::ranges::any_of(variables_of(binding.pattern),
+                                       [&](const Expr& var) { return needed.contains(var); });
     if (!is_used && can_be_dropped(binding.value)) continue;
     kept.push_back(binding);
     for_each_use(binding.value, need);

@@ -77,18 +77,22 @@ TensorInfo info_of(const Expr& atom) {
   const TensorType* type = var != nullptr ? var->type.as<TensorType>() : nullptr;
   if (type == nullptr)
     throw Error(ErrorKind::Type, "a tensor is needed here, not a {}",
-                (var != nullptr && var->type ? var->type : atom).kind());
+                var != nullptr && var->type ? var->type.kind() : atom.kind());
   if (!type->dims || type->dtype == DType::Unknown) {
     throw Error(ErrorKind::Unsupported, "the rank and dtype of {} must be known", quote(var->name));
   }
   return {type->dtype, *type->dims};
 }
 
+Pattern tuple_pattern(const Exprs& vars, Origin origin) {
+  return Pattern::make(TuplePattern{{vars.begin(), vars.end()}}, std::move(origin));
+}
+
 Exprs variables_of(const Pattern& pattern) {
-  if (pattern.as<Var>() != nullptr) return {pattern};
+  if (pattern.as<Var>() != nullptr) return {Expr(pattern)};
   require_stack();
   Exprs variables;
-  auto add = [&](const std::vector<Pattern>& parts) {
+  auto add = [&](const Patterns& parts) {
     for (const Pattern& part : parts) variables = concat(std::move(variables), variables_of(part));
   };
   if (const auto* tuple = pattern.as<TuplePattern>()) add(tuple->items);

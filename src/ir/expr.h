@@ -113,12 +113,15 @@ struct Array {
 
 /// A `Function` that is bound to a variable may call itself through it.
 struct Binding {
-  Pattern var;  ///< A variable, or a pattern that cannot fail. Null if the value is there for its effect.
+  Pattern pattern;  ///< A variable, or a pattern that cannot fail. Null if the value is there for its effect.
   Expr value;
   static void fields(auto&& f) {
-    f("var", &Binding::var, binds);
+    f("var", &Binding::pattern, binds);
     f("value", &Binding::value);
   }
+
+  /// Where the pattern is a variable, as it is in any dataflow function.
+  Expr var() const { return Expr(pattern); }
 };
 
 /// Evaluates the bindings in order, then `body`.
@@ -212,14 +215,14 @@ struct WildcardPattern {
 
 struct TuplePattern {
   static constexpr NodeKind kind = NodeKind::TuplePattern;
-  std::vector<Pattern> items;
+  Patterns items;
   static void fields(auto&& f) { f("items", &TuplePattern::items); }
 };
 
 struct ConstructorPattern {
   static constexpr NodeKind kind = NodeKind::ConstructorPattern;
   std::string constructor;
-  std::vector<Pattern> args;
+  Patterns args;
   static void fields(auto&& f) {
     f("constructor", &ConstructorPattern::constructor);
     f("args", &ConstructorPattern::args);
@@ -323,6 +326,9 @@ const T& expect(const Ref& node, std::string_view role) {
 
 /// Of an atom that is a tensor of known dtype and shape; otherwise throws.
 TensorInfo info_of(const Expr& atom);
+
+/// The pattern that gives each item of a tuple to one of `vars`.
+Pattern tuple_pattern(const Exprs& vars, Origin origin = {});
 
 /// The variables of a pattern, which may be null.
 Exprs variables_of(const Pattern& pattern);

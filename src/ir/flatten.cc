@@ -116,7 +116,7 @@ class Flattener {
 
   static Expr emit(const Expr& value, Block& block, std::string name = "") {
     block.bindings.push_back({Expr::make(Var{std::move(name)}, value.origin()), value});
-    return block.bindings.back().var;
+    return block.bindings.back().var();
   }
 
   Expr rebuild(const Expr& e, Exprs x, Block& block) {
@@ -141,7 +141,7 @@ class Flattener {
         return step(Match{x[0],
                           map(e.get<Match>().clauses,
                               [&](const Clause& clause) {
-                                Function flat = nested({clause.pattern}, clause.body, block);
+                                Function flat = nested(Patterns{clause.pattern}, clause.body, block);
                                 return Clause{flat.params[0], flat.body};
                               }),
                           e.get<Match>().partial});
@@ -150,10 +150,11 @@ class Flattener {
   }
 
   /// A block that starts by binding `patterns`, in the shape of a function.
-  Function nested(const std::vector<Pattern>& patterns, const Expr& body, Block& parent,
+  template <class Binder = Pattern>
+  Function nested(const std::vector<Binder>& patterns, const Expr& body, Block& parent,
                   const Type& result_type = {}) {
     Block block{&parent, body};
-    Function flat{map(patterns, [&](const Pattern& pattern) { return declare(pattern, block); })};
+    Function flat{map(patterns, [&](const Pattern& pattern) { return Expr(declare(pattern, block)); })};
     flat.result_type = annotation(result_type, block);
     Expr result = use(evaluate(body, block), block);
     if (all_atoms_ != nullptr) all_atoms_->merge(block.atoms);
@@ -186,19 +187,20 @@ class Flattener {
   }
 
   void add_binding(const Binding& binding, Block& block) {
-    const auto* var = binding.var.as<Var>();
+    const auto* var = binding.pattern.as<Var>();
     bool is_new_closure =
         var != nullptr && binding.value.as<Function>() != nullptr && !lookup(binding.value, block);
-    Expr atom = is_new_closure ? closure(binding.value, binding.var, block) : evaluate(binding.value, block);
+    Expr atom =
+        is_new_closure ? closure(binding.value, binding.var(), block) : evaluate(binding.value, block);
     if (is_new_closure) block.atoms[binding.value] = atom;
-    if (!binding.var) return;
+    if (!binding.pattern) return;
     if (var == nullptr || (var->type && !is_generic(atom))) {
       Expr value = use(atom, block);
-      return block.bindings.push_back({declare(binding.var, block), value});
+      return block.bindings.push_back({declare(binding.pattern, block), value});
     }
     // The variable is only another name.
-    if (!is_new_closure) define(binding.var, atom, block);
-    if (var->type) block.bindings.push_back({renamed(binding.var, block), atom});
+    if (!is_new_closure) define(binding.var(), atom, block);
+    if (var->type) block.bindings.push_back({renamed(binding.var(), block), atom});
   }
 
   static void define(const Expr& var, const Expr& atom, Block& block) {
@@ -214,7 +216,7 @@ class Flattener {
 
   Pattern declare(const Pattern& pattern, Block& block) {
     require_stack();
-    auto declare_all = [&](const std::vector<Pattern>& parts) {
+    auto declare_all = [&](const Patterns& parts) {
       return map(parts, [&](const Pattern& part) { return declare(part, block); });
     };
     if (const auto* tuple = pattern.as<TuplePattern>())
@@ -223,14 +225,15 @@ class Flattener {
       return Pattern::make(ConstructorPattern{data->constructor, declare_all(data->args)}, pattern.origin());
     if (pattern.as<WildcardPattern>() != nullptr) return pattern;
     if (pattern.as<Var>() == nullptr) refuse_node(pattern, "a pattern", "pattern");
-    Expr var = renamed(pattern, block);
-    define(pattern, var, block);
+    Expr var = renamed(Expr(pattern), block);
+    define(Expr(pattern), var, block);
     return var;
   }
 
   Type annotation(const Type& type, const Block& block) {
-    return rewrite_type(type,
-                        {[&](const Ref& var) { return var.as<Var>() != nullptr ? known(var, block) : var; }});
+    return rewrite_type(type, {[&](const Type& var) {
+                          return var.as<Var>() != nullptr ? Type(known(Expr(var), block)) : var;
+                        }});
   }
 
   bool is_open_;

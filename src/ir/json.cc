@@ -39,7 +39,7 @@ class JsonWriter {
   /// Children come before their parents.
   Json encode(const Ref& root) {
     if (!root) return nullptr;
-    for (Exprs pending = {root}; !pending.empty();) {
+    for (std::vector<Ref> pending = {root}; !pending.empty();) {
       Ref next = pending.back();
       size_t waiting = pending.size();
       if (!node_numbers_.contains(next)) {
@@ -111,6 +111,8 @@ class JsonWriter {
   Json encode(const T& value) {
     if constexpr (std::is_integral_v<T>) {
       return value;
+    } else if constexpr (node_handle<T>) {
+      return encode(static_cast<const Ref&>(value));
     } else if constexpr (is_optional<T>) {
       return value ? encode(*value) : Json();
     } else if constexpr (Pair<T>) {
@@ -273,7 +275,8 @@ class JsonReader {
       throw malformed("a number is not a bool, i64 or f64 constant");
   }
 
-  void decode(const Json& json, std::map<std::string, Ref>& definitions) {
+  template <node_handle Handle>
+  void decode(const Json& json, std::map<std::string, Handle>& definitions) {
     for (auto& [name, node] : get<std::vector<std::pair<std::string, Ref>>>(json)) {
       if (!definitions.emplace(name, node).second) throw malformed(quote(name) + " is defined twice");
     }
@@ -303,7 +306,9 @@ class JsonReader {
 
   template <class T>
   void decode(const Json& json, T& value) {
-    if constexpr (is_optional<T>) {
+    if constexpr (node_handle<T>) {
+      decode(json, static_cast<Ref&>(value));
+    } else if constexpr (is_optional<T>) {
       if (!json.is_null()) decode(json, value.emplace());
     } else if constexpr (Pair<T>) {
       decode(json.at(0), value.first);

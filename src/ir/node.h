@@ -34,6 +34,9 @@ std::string to_string(NodeKind kind);
 
 constexpr bool is_type(NodeKind kind) { return kind < NodeKind::Var; }
 constexpr bool is_expression(NodeKind kind) { return kind >= NodeKind::Var && kind <= NodeKind::Require; }
+constexpr bool is_pattern(NodeKind kind) {
+  return kind == NodeKind::Var || (kind >= NodeKind::WildcardPattern && kind <= NodeKind::ConstructorPattern);
+}
 /// Whether it does something with other expressions. Such a node is evaluated once, however often it is used.
 constexpr bool is_compound(NodeKind kind) { return kind >= NodeKind::OpCall && kind <= NodeKind::Require; }
 
@@ -89,15 +92,48 @@ class Ref {
   std::shared_ptr<const Node> node_;
 };
 
-using Type = Ref;
-using Expr = Ref;
-using Pattern = Ref;
+/// A node that stands where one sort of node should. Making one from a `Ref` checks nothing, as users may
+/// build anything: type inference does.
+template <class Sort>
+class Sorted : public Ref {
+ public:
+  Sorted() = default;
+  explicit Sorted(Ref node) : Ref(std::move(node)) {}
+
+  template <class T>
+    requires(Sort::admits(T::kind))
+  static Sort make(T fields, Origin origin = {}) {
+    return Sort(Ref::make(std::move(fields), std::move(origin)));
+  }
+};
+
+struct Type : Sorted<Type> {
+  using Sorted::Sorted;
+  static constexpr bool admits(NodeKind kind) { return is_type(kind); }
+};
+
+struct Expr : Sorted<Expr> {
+  using Sorted::Sorted;
+  static constexpr bool admits(NodeKind kind) { return is_expression(kind); }
+};
+
+struct Pattern : Sorted<Pattern> {
+  using Sorted::Sorted;
+  static constexpr bool admits(NodeKind kind) { return is_pattern(kind); }
+  /// A variable matches anything, and names it.
+  Pattern(Expr var) : Sorted(std::move(var)) {}  // NOLINT(google-explicit-constructor)
+};
+
+template <class T>
+concept node_handle = std::derived_from<T, Ref>;
+
 using Types = std::vector<Type>;
 using Exprs = std::vector<Expr>;
+using Patterns = std::vector<Pattern>;
 
 }  // namespace ferrule::ir
 
-template <>
-struct std::hash<ferrule::ir::Ref> {
+template <ferrule::ir::node_handle Handle>
+struct std::hash<Handle> {
   size_t operator()(const ferrule::ir::Ref& ref) const { return std::hash<const void*>()(ref.identity()); }
 };

@@ -9,8 +9,8 @@ namespace {
 
 template <class T>
 void replace_children(T& value, const Aliases& replacements) {
-  if constexpr (std::same_as<T, Ref>) {
-    if (value) value = replacements.at(value);
+  if constexpr (node_handle<T>) {
+    if (value) value = T(replacements.at(value));
   } else if constexpr (requires { value.second; }) {
     replace_children(value.second, replacements);
   } else if constexpr (std::ranges::range<T> && !std::same_as<T, std::string>) {

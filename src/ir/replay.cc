@@ -14,7 +14,7 @@ class Replayer {
   }
 
   Expr run(const Let& block) {
-    for (const Binding& binding : block.bindings) atoms_[binding.var] = step(binding.value);
+    for (const Binding& binding : block.bindings) atoms_[binding.var()] = step(binding.value);
     return value_of(block.body);
   }
 

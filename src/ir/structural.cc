@@ -45,13 +45,13 @@ class Fingerprinter {
 
   /// Each definition has variables of its own, even if it shares their nodes with another.
   void add(const Module& module) {
-    for (const auto* definitions : {&module.types, &module.functions}) {
-      add(definitions->size());
-      for (const auto& [name, node] : *definitions) {
+    for_each_field(module, [this](const char*, const auto& definitions) {
+      add(definitions.size());
+      for (const auto& [name, node] : definitions) {
         add(name);
         add(fingerprint(node, labelled_));
       }
-    }
+    });
   }
 
   void add(const Dim& dim) { dims_.push_back(dim); }
@@ -124,6 +124,8 @@ class Fingerprinter {
   void add(const T& value) {
     if constexpr (std::is_scalar_v<T>) {
       bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+    } else if constexpr (node_handle<T>) {
+      add(Ref(value));
     } else if constexpr (is_optional<T>) {
       add(value.has_value());
       if (value) add(*value);

@@ -20,6 +20,8 @@ std::string to_text(const Dim& scalar);
 
 /// For people: with no header, and no large constants.
 std::string to_string(const Ref& node);
+/// Without this, formatting a type would find fmt's own `to_string`.
+inline std::string to_string(const Type& type) { return to_string(Ref(type)); }
 /// The same for several types, whose variables get names that tell them apart.
 std::vector<std::string> to_strings(const Types& types);
 

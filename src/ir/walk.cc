@@ -14,7 +14,7 @@ struct ChildFinder {
 
   template <class T>
   void find(const T& value, bool is_binder) const {
-    if constexpr (std::same_as<T, Ref>) {
+    if constexpr (node_handle<T>) {
       if (value) on_node(value, is_binder);
     } else if constexpr (std::same_as<T, Dim>) {
       if (on_dim) on_dim(value, is_binder);
@@ -61,8 +61,8 @@ class TypeRewriter {
     if (parts_ > 1 << 20) throw Error(ErrorKind::Unsupported, "a type has over a million parts");
   }
 
-  Ref variable(const Ref& var) {
-    Ref replacement = var && rewrite_.variable ? rewrite_.variable(var) : Ref();
+  Type variable(const Type& var) {
+    Type replacement = var && rewrite_.variable ? rewrite_.variable(var) : Type();
     if (!replacement || replacement == var) return var;
     return rewrite_.descends ? rewrite(replacement) : replacement;
   }
@@ -116,7 +116,7 @@ class TypeRewriter {
 
   Type rewrite_tensor(const Type& type, TensorType tensor) {
     bool changed = update(tensor.dims);
-    if (Ref shape = variable(tensor.shape_var); shape != tensor.shape_var) {
+    if (Type shape = variable(Type(tensor.shape_var)); shape != tensor.shape_var) {
       changed = true;
       tensor.shape_var = shape;
       if (const auto* known = shape.as<ShapeType>())
@@ -168,7 +168,7 @@ void for_each_use(const Expr& e, const std::function<void(const Expr&)>& use) {
     return;
   }
   walk(e, [&](const Ref& node) {
-    if (node.as<Var>() != nullptr) use(node);
+    if (node.as<Var>() != nullptr) use(Expr(node));
     return is_compound(node.kind());
   });
 }
@@ -187,20 +187,21 @@ Variables free_variables(const Ref& root) {
   auto note_binder = [&](const Ref& child, bool is_binder) {
     if (!is_binder) return;
     bound.insert(child);
-    for (const Expr& var : variables_of(child)) {
+    for (const Expr& var : variables_of(Pattern(child))) {
       bound.insert(var);
       bind_sizes(var.get<Var>().type);
     }
   };
   walk(root, [&](const Ref& node) {
-    if (node.as<Var>() != nullptr) all.values.push_back(node);
-    if (node.as<TypeVar>() != nullptr) all.types.push_back(node);
+    if (node.as<Var>() != nullptr) all.values.emplace_back(node);
+    if (node.as<TypeVar>() != nullptr) all.types.emplace_back(node);
     if (const auto* narrow = node.as<Narrow>()) bind_sizes(narrow->type);
     for_each_child(node, note_binder, note_sizes);
     return true;
   });
-  for (Exprs* list : {&all.values, &all.types})
-    std::erase_if(*list, [&](const Ref& var) { return bound.contains(var); });
+  auto is_bound_here = [&](const Ref& var) { return bound.contains(var); };
+  std::erase_if(all.values, is_bound_here);
+  std::erase_if(all.types, is_bound_here);
   for (const auto& [size, is_bound] : is_size_bound) {
     if (!is_bound) all.sizes.push_back(size);
   }
@@ -229,7 +230,7 @@ Type substitute(const Type& type, const TypeSubstitution& types, const arith::Su
     auto found = table.find(key);
     return found != table.end() ? found->second : key;
   };
-  return rewrite_type(type, {[&](const Ref& var) { return look_up(types, var); },
+  return rewrite_type(type, {[&](const Type& var) { return look_up(types, var); },
                              [&](const Dim& dim) {
                                return replace_sizes(dim,
                                                     [&](const Dim& size) { return look_up(sizes, size); });

@@ -34,7 +34,7 @@ Variables free_variables(const Ref& root);
 struct TypeRewrite {
   /// For a type parameter, or a variable that holds a shape. A parameter of kind Shape becomes a
   /// `ShapeType`, and one of kind BaseType a `TensorType` that has only a dtype.
-  std::function<Ref(const Ref&)> variable;
+  std::function<Type(const Type&)> variable;
   std::function<Dim(const Dim&)> dim;
   bool descends = false;  ///< Whether what replaces a variable is rewritten in turn.
 };

@@ -35,7 +35,7 @@ Group::Group(const ir::Function& function, loop::Kernel& kernel)
     const auto& call = binding.value.get<ir::OpCall>();
     if (call.op->fusion >= ir::Fusion::Contraction) leading_.insert(leading_.begin(), &binding);
     if (ir::match<ops::Softmax>(&call)) softmax_ = &binding;
-    if (binding.var == result_ && ir::match<ops::Reshape>(&call) && call.args[0].as<ir::Var>() != nullptr)
+    if (binding.var() == result_ && ir::match<ops::Reshape>(&call) && call.args[0].as<ir::Var>() != nullptr)
       result_ = call.args[0];
   }
   complete(formulas_ = params_);
@@ -46,10 +46,10 @@ Group::Group(const ir::Function& function, loop::Kernel& kernel)
 }
 
 Group::Follower Group::follower(const ir::Binding& known, const ir::Expr& atom) const {
-  ir::TensorInfo info = info_of(known.var);
+  ir::TensorInfo info = info_of(known.var());
   Expr variable = arith::data_var("known", info.dtype);
   Formulas formulas = params_;
-  formulas.emplace(known.var, te::compute(info.shape, [&](const Index&) { return variable; }));
+  formulas.emplace(known.var(), te::compute(info.shape, [&](const Index&) { return variable; }));
   complete(formulas);
   return [variable, formula = formulas.at(atom)](const Index& index, const Expr& element) {
     return substitute(te::inline_reads(formula(index)), variable, element);
@@ -68,16 +68,16 @@ void Group::complete(Formulas& formulas) const {
   for (const ir::Binding& binding : function_.bindings()) {
     const auto& call = binding.value.get<ir::OpCall>();
     ++status;
-    if (formulas.contains(binding.var)) continue;
+    if (formulas.contains(binding.var())) continue;
     if (!call.op->compute) {
       // Only a generator can compute it. What follows it still needs a tensor to read.
-      ir::TensorInfo info = info_of(binding.var);
-      formulas.emplace(binding.var, te::placeholder(arith::data_var("anchor", info.dtype), info.shape));
+      ir::TensorInfo info = info_of(binding.var());
+      formulas.emplace(binding.var(), te::placeholder(arith::data_var("anchor", info.dtype), info.shape));
       continue;
     }
-    formulas.emplace(binding.var, blame(call.op->compute(call.attrs, tensors_of(call.args, formulas),
-                                                         info_of(binding.var).shape),
-                                        status));
+    formulas.emplace(binding.var(), blame(call.op->compute(call.attrs, tensors_of(call.args, formulas),
+                                                           info_of(binding.var()).shape),
+                                          status));
   }
 }
 
@@ -89,14 +89,14 @@ bool Group::transposes() const {
 
 void Group::finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const {
   // Follow the elements to the result. Fusion has seen to it that every path moves them the same way.
-  ir::Expr carrier = anchor_->var;
+  ir::Expr carrier = anchor_->var();
   for (const ir::Binding& binding : function_.bindings()) {
     const auto& call = binding.value.get<ir::OpCall>();
     if (carrier == result_ || !contains(call.args, carrier)) continue;
     if (auto reshape = ir::match<ops::Reshape>(&call))
       index = unflatten(flatten(index, info_of(carrier).shape), reshape->shape);
     if (auto transpose = ir::match<ops::Transpose>(&call)) index = permuted(index, transpose->order);
-    carrier = binding.var;
+    carrier = binding.var();
   }
   b.store(out_, flatten(index, result().shape()), epilogue_(index, elements), mask);
 }

@@ -21,7 +21,7 @@ class Group {
   const ir::OpCall* anchor() const {
     return anchor_ != nullptr ? &anchor_->value.get<ir::OpCall>() : nullptr;
   }
-  Exprs anchor_shape() const { return info_of(anchor_->var).shape; }
+  Exprs anchor_shape() const { return info_of(anchor_->var()).shape; }
   /// With whatever was fused before the anchor.
   te::Tensors anchor_operands() const { return operands_of(*anchor()); }
   te::Tensors operands_of(const ir::OpCall& call) const { return tensors_of(call.args, formulas_); }

@@ -66,15 +66,15 @@ class StageWriter {
     for (const ir::Expr& arg : call->args) {
       if (arg.as<ir::Var>() != nullptr) library.operands.push_back(stages_.at(arg));
     }
-    auto [dtype, shape] = info_of(binding.var);
+    auto [dtype, shape] = info_of(binding.var());
     std::string own = name.empty() ? call->op->name : name;
     if (call->op->compute) {
       te::Tensors formulas = map(call->args, [this](const ir::Expr& arg) { return formula(arg); });
-      stages_.emplace(binding.var,
+      stages_.emplace(binding.var(),
                       stage_for(own, call->op->compute(call->attrs, formulas, shape), std::move(library)));
     } else {
       te::Script script{{}, library.operands, {te::make_placeholder(own, dtype, shape)}};
-      stages_.emplace(binding.var,
+      stages_.emplace(binding.var(),
                       te::make_script(own, std::move(script), std::make_shared<te::LibraryCall>(library))[0]);
     }
   }
@@ -112,7 +112,7 @@ te::Tensors library_stages(const std::string& name, const ir::Function& function
   ir::Function flat = b.finish(function.params, results, {});
   StageWriter writer(b, function.params, operands);
   for (const ir::Binding& binding : flat.bindings())
-    writer.add(binding, contains(results, binding.var) ? name : "");
+    writer.add(binding, contains(results, binding.var()) ? name : "");
   return map(results, [&](const ir::Expr& result) { return writer.result(result, name); });
 }
 

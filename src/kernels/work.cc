@@ -11,7 +11,7 @@ namespace {
 
 ir::Dim flops_of(const ir::Binding& binding) {
   const auto& call = binding.value.get<ir::OpCall>();
-  ir::TensorInfo result = info_of(binding.var);
+  ir::TensorInfo result = info_of(binding.var());
   ir::Fusion fusion = call.op->fusion;
   if (fusion == ir::Fusion::Injective) return 0;
   if (ir::match<ops::Attention>(&call)) {
@@ -41,7 +41,7 @@ ir::Dim elements_read(const ir::Function& group, const ir::Expr& param) {
     // The other operands of that transform are seldom read.
     if (ir::match<WinogradOutput>(&call) ? call.args[0] != param : !contains(call.args, param)) continue;
     if (call.op->fusion != ir::Fusion::Injective) return all;
-    read = read + info_of(binding.var).count();
+    read = read + info_of(binding.var()).count();
   }
   return min(read, all);
 }

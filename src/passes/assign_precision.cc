@@ -29,7 +29,7 @@ class HalfWidener {
       ir::Expr value = binding.value.as<ir::OpCall>() != nullptr
                            ? widen_call(binding, result.bindings)
                            : map_blocks(binding.value, [this](const ir::Let& inner) { return widen(inner); });
-      result.bindings.push_back({binding.var, std::move(value)});
+      result.bindings.push_back({binding.pattern, std::move(value)});
     }
     return result;
   }
@@ -46,9 +46,9 @@ class HalfWidener {
       before.push_back({var, expression(std::move(made))});
       return var;
     };
-    DType dtype = info_of(binding.var).dtype;
+    DType dtype = info_of(binding.var()).dtype;
     if (ir::match<ops::Declare>(&call)) {
-      if (is_half(dtype) && info_of(call.args[0]).dtype == DType::F32) twins_[binding.var] = call.args[0];
+      if (is_half(dtype) && info_of(call.args[0]).dtype == DType::F32) twins_[binding.var()] = call.args[0];
       return expression(cast_call(dtype, call.args[0]));
     }
     if (!computes_in_f32(call, dtype)) return binding.value;
@@ -58,7 +58,7 @@ class HalfWidener {
         arg = twins_.contains(arg) ? twins_[arg] : bind_wide(arg, cast_call(DType::F32, arg));
     }
     if (!is_half(dtype) || ir::match<ops::Cast>(&call)) return expression(std::move(call));
-    return expression(cast_call(dtype, twins_[binding.var] = bind_wide(binding.var, std::move(call))));
+    return expression(cast_call(dtype, twins_[binding.var()] = bind_wide(binding.var(), std::move(call))));
   }
 
   bool computes_in_f32(const ir::OpCall& call, DType result) const {

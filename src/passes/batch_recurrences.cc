@@ -45,7 +45,8 @@ std::optional<SimpleLoop> as_simple_loop(const Binding& closure,
                                          const std::unordered_set<ir::Dim>& outer_sizes) {
   const auto& function = closure.value.get<ir::Function>();
   auto ending = [](const ir::Let& let) {
-    return !let.bindings.empty() && let.bindings.back().var == let.body ? let.bindings.back().value : Expr();
+    return !let.bindings.empty() && let.bindings.back().var() == let.body ? let.bindings.back().value
+                                                                          : Expr();
   };
   auto all_but_last = [](const ir::Let& let) {
     return sublist(let.bindings, 0, std::ssize(let.bindings) - 1);
@@ -56,8 +57,8 @@ std::optional<SimpleLoop> as_simple_loop(const Binding& closure,
   for (bool side : {true, false}) {
     const auto& branch = (side ? choice->then_branch : choice->else_branch).get<ir::Let>();
     const auto* call = ending(branch).as<ir::Call>();
-    if (call == nullptr || call->callee != closure.var) continue;
-    SimpleLoop loop{closure.var,         choice->condition, side,
+    if (call == nullptr || call->callee != closure.var()) continue;
+    SimpleLoop loop{closure.var(),       choice->condition, side,
                     function.params,     call->args,        all_but_last(function.body.get<ir::Let>()),
                     all_but_last(branch)};
     auto binds_no_size = [&](const Expr& node) {
@@ -67,11 +68,11 @@ std::optional<SimpleLoop> as_simple_loop(const Binding& closure,
     Vars on_arrays;
     auto is_simple = [&](const Binding& step) {
       if (const auto* external = step.value.as<ir::Extern>()) {
-        on_arrays.insert(step.var);
+        on_arrays.insert(step.var());
         return external->name.starts_with("ferrule.list_") || external->name.starts_with("ferrule.array_");
       }
       if (const auto* inner = step.value.as<ir::Call>()) return on_arrays.contains(inner->callee);
-      if (step.value.as<ir::Narrow>() != nullptr) return step.var && binds_no_size(step.value);
+      if (step.value.as<ir::Narrow>() != nullptr) return step.pattern && binds_no_size(step.value);
       return step.value.as<ir::OpCall>() != nullptr || step.value.as<ir::Require>() != nullptr;
     };
     if (std::ranges::all_of(loop.params, binds_no_size) &&
@@ -106,12 +107,12 @@ class Partition {
     for (size_t i = 0; i < loop.params.size(); ++i) sources_[loop.params[i]] = {loop.next[i]};
     std::vector<Binding> steps = concat(loop.test, loop.body);
     for (const Binding& step : steps) {
-      if (!step.var) continue;
-      const ir::Exprs& operands = sources_[step.var] = operands_of(step.value);
-      calls_[step.var] = step.value.as<ir::OpCall>();
+      if (!step.pattern) continue;
+      const ir::Exprs& operands = sources_[step.var()] = operands_of(step.value);
+      calls_[step.var()] = step.value.as<ir::OpCall>();
       bool may_move = step.value.as<ir::OpCall>() != nullptr || step.value.as<ir::Extern>() != nullptr;
       if (!may_move || std::ranges::any_of(operands, [this](const Expr& x) { return varying.contains(x); }))
-        varying.insert(step.var);
+        varying.insert(step.var());
     }
     ahead = behind(loop.condition);
     for (const Binding& step : steps) consider(step);
@@ -119,7 +120,7 @@ class Partition {
     auto note_crossing = [this](const Expr& atom) {
       if (ahead.contains(atom) && !contains(crossing, atom)) crossing.push_back(atom);
     };
-    for (const Expr& var : concat(loop.params, map(steps, [](const Binding& step) { return step.var; }))) {
+    for (const Expr& var : concat(loop.params, map(steps, [](const Binding& step) { return step.var(); }))) {
       if (!varying.contains(var) || ahead.contains(var) || product_for(var) != nullptr) continue;
       std::ranges::for_each(sources_[var], note_crossing);
     }
@@ -151,7 +152,7 @@ class Partition {
   void consider(const Binding& step) {
     const auto* call = step.value.as<ir::OpCall>();
     if (!ir::match<ops::Matmul>(call) || !varying.contains(call->args[0]) ||
-        varying.contains(call->args[1]) || ahead.contains(step.var))
+        varying.contains(call->args[1]) || ahead.contains(step.var()))
       return;
     ir::TensorInfo left = info_of(call->args[0]), weights = info_of(call->args[1]);
     if (weights.rank() != 2 || is_half(left.dtype) || estimate(weights.count()) < least_weights ||
@@ -159,12 +160,12 @@ class Partition {
       return;
     const ir::OpCall* source = calls_[call->args[0]];
     std::optional<ops::Concat> joined = ir::match<ops::Concat>(source);
-    Product candidate{step.var, call->args[1],
+    Product candidate{step.var(), call->args[1],
                       joined && joined->axis == left.rank() - 1 ? source->args : ir::Exprs{call->args[0]}};
     Vars needed;
     for (const Expr& part : candidate.parts) {
       Vars before = behind(part);
-      candidate.is_early.push_back(!before.contains(step.var));
+      candidate.is_early.push_back(!before.contains(step.var()));
       if (candidate.is_early.back()) needed.merge(before);
     }
     if (needed.empty() ||
@@ -186,7 +187,7 @@ class SplitWriter {
   Expr write() {
     return b_.block([&] {
       for (const Binding& step : concat(loop_.test, loop_.body)) {
-        if (!partition_.varying.contains(step.var)) copy(step);
+        if (!partition_.varying.contains(step.var())) copy(step);
       }
       b_.set_origin(loop_.self.origin());
       std::unordered_map<Expr, Expr> after;
@@ -290,7 +291,7 @@ class SplitWriter {
     ir::Exprs empty = map(items, [this](const ir::Type&) { return b_.bind(ir::Array{}); });
     Expr result = b_.bind(ir::Call{self, concat(concat(start, empty), {b_.scalar(0)})});
     ir::Exprs last = map(concat(state, arrays), [](const Expr&) { return Expr::make(ir::Var{}); });
-    b_.bind(ir::Pattern::make(ir::TuplePattern{last}), result);
+    b_.bind(tuple_pattern(last), result);
     for (size_t i = 0; i < start.size(); ++i) after[start[i]] = last[i];
     return sublist(last, std::ssize(start), std::ssize(last));
   }
@@ -319,7 +320,7 @@ class SplitWriter {
 
   void copy_steps(const std::vector<Binding>& steps, bool of_first) {
     for (const Binding& step : steps) {
-      if (partition_.varying.contains(step.var) && partition_.ahead.contains(step.var) == of_first)
+      if (partition_.varying.contains(step.var()) && partition_.ahead.contains(step.var()) == of_first)
         copy(step);
     }
   }
@@ -328,13 +329,13 @@ class SplitWriter {
     b_.set_origin(step.value.origin());
     if (const auto* check = step.value.as<ir::Require>()) return b_.require_later(*check);
     ir::Exprs x = map(operands_of(step.value), [this](const Expr& atom) { return current(atom); });
-    Expr& copied = renamed_[step.var];
-    if (const Product* product = partition_.product_for(step.var)) {
+    Expr& copied = renamed_[step.var()];
+    if (const Product* product = partition_.product_for(step.var())) {
       copied = finish_product_(*product).atom();
     } else if (const auto* op = step.value.as<ir::OpCall>()) {
       copied = b_.call(*op->op, op->attrs, x);
     } else if (const auto* check = step.value.as<ir::Narrow>()) {
-      b_.bind(copied = Expr::make(step.var.get<ir::Var>()),
+      b_.bind(copied = Expr::make(step.pattern.get<ir::Var>()),
               Expr::make(ir::Narrow{x[0], check->type}, b_.origin()));
     } else if (step.value.as<ir::Extern>() != nullptr) {
       copied = step.value;  // It is bound again beside each call, which keeps the new loops simple too.

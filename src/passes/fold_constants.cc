@@ -16,7 +16,7 @@ bool is_worth_storing(const ir::Binding& binding) {
   if (auto decode = ir::match<ops::Decode>(binding.value.as<ir::OpCall>())) return !decode->at_load;
   int64_t sources = 0;
   for (const ir::Expr& arg : arguments_of(binding.value)) sources += fixed_bytes(arg);
-  return fixed_bytes(binding.var) <= always || fixed_bytes(binding.var) / most_growth <= sources;
+  return fixed_bytes(binding.var()) <= always || fixed_bytes(binding.var()) / most_growth <= sources;
 }
 
 }  // namespace
@@ -49,9 +49,9 @@ std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functi
       ir::Exprs args = map(arguments_of(binding.value), early_form);
       if (call != nullptr && !contains(args, ir::Expr()) && has_fixed_attrs(*call) &&
           is_worth_storing(binding)) {
-        if (is_decoder(*call)) decoders[binding.var] = call;
+        if (is_decoder(*call)) decoders[binding.var()] = call;
         early.set_origin(binding.value.origin());
-        foldable[binding.var] = early.call(*call->op, call->attrs, args);
+        foldable[binding.var()] = early.call(*call->op, call->attrs, args);
       } else {
         want(arguments_of(binding.value));
       }

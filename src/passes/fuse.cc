@@ -37,8 +37,8 @@ class Fuser {
         if (auto producer = numbers.find(arg); producer != numbers.end())
           nodes_[producer->second].users.insert(nodes_.size());
       }
-      numbers[binding.var] = nodes_.size();
-      nodes_.push_back({&binding, call, info_of(binding.var)});
+      numbers[binding.var()] = nodes_.size();
+      nodes_.push_back({&binding, call, info_of(binding.var())});
     }
     for (const ir::Expr& result : function.results()) {
       if (numbers.contains(result)) nodes_[numbers[result]].escapes = true;
@@ -130,7 +130,7 @@ class Fuser {
   bool extends(const std::vector<size_t>& run, size_t n, bool is_only_way) const {
     const Node &anchor = nodes_[run[0]], &node = nodes_[n];
     auto in_run = [&](const ir::Expr& arg) {
-      return std::ranges::any_of(run, [&](size_t m) { return nodes_[m].binding->var == arg; });
+      return std::ranges::any_of(run, [&](size_t m) { return nodes_[m].binding->var() == arg; });
     };
     if (std::optional<ops::Reduce> first = match<ops::Reduce>(anchor.call)) {
       // A norm: reductions over the same rows, and arithmetic on the rows and on their totals.
@@ -182,9 +182,9 @@ class Fuser {
       if (node.fusion() == Fusion::Contraction) {
         const ir::Exprs& args = node.call->args;
         auto gives_other_operand = [&](size_t n) {
-          return contains(std::span(args).subspan(1), nodes_[n].binding->var);
+          return contains(std::span(args).subspan(1), nodes_[n].binding->var());
         };
-        if (!frontier.empty() || args[0] != nodes_[run.back()].binding->var ||
+        if (!frontier.empty() || args[0] != nodes_[run.back()].binding->var() ||
             std::ranges::any_of(run, gives_other_operand))
           break;
         return map(concat(run, {next}), [this](size_t n) { return link(n); });
@@ -213,7 +213,7 @@ class Fuser {
   Inlining inlining(const Node& contraction, const Node& node) const {
     Inlining least = Inlining::Everything;
     for (size_t i = 0; i < contraction.call->args.size(); ++i) {
-      if (contraction.call->args[i] == node.binding->var)
+      if (contraction.call->args[i] == node.binding->var())
         least = std::min(least, kernels::inlining_of(*contraction.call, i));
     }
     return least;
@@ -264,7 +264,7 @@ class Fuser {
       bool same_index = user.fusion() == Fusion::Elementwise || match<ops::Reduce>(user.call);
       size_t wanted = same_index ? user.view : nodes_.size() + u;
       if ((view != none && view != wanted) ||
-          (!same_index && std::ranges::count(user.call->args, node.binding->var) > 1))
+          (!same_index && std::ranges::count(user.call->args, node.binding->var()) > 1))
         return false;
       view = wanted;
       in_prologue = in_prologue || user.in_prologue || user.fusion() == Fusion::Contraction;
@@ -319,7 +319,7 @@ class Fuser {
   ir::Function assemble() const {
     std::vector<ir::Binding> bindings;
     std::ranges::copy_if(function_.bindings(), std::back_inserter(bindings),
-                         [](const ir::Binding& binding) { return !binding.var; });
+                         [](const ir::Binding& binding) { return !binding.pattern; });
     for (size_t n = 0; n < nodes_.size(); ++n) {
       if (nodes_[n].group == none || n != *groups_[nodes_[n].group].members.rbegin()) continue;
       std::set<size_t> members = groups_[nodes_[n].group].members;
@@ -329,7 +329,7 @@ class Fuser {
                               [&](size_t m) { return match<ops::Reshape>(nodes_[m].call).has_value(); })) {
         bindings.insert(bindings.end(), group.begin(), group.end());
       } else {
-        bindings.push_back({group.back().var, outline(group)});
+        bindings.push_back({group.back().var(), outline(group)});
       }
     }
     return with_body(function_, std::move(bindings), function_.results());
@@ -359,10 +359,10 @@ ir::Expr outline(const std::vector<ir::Binding>& group) {
       }
       arg = at->second;
     }
-    ir::Expr var = inner[binding.var] = make_var("", info_of(binding.var));
+    ir::Expr var = inner[binding.var()] = make_var("", info_of(binding.var()));
     bindings.push_back({var, ir::Expr::make(std::move(call), binding.value.origin())});
   }
-  ir::Expr result = bindings.back().var;
+  ir::Expr result = bindings.back().var();
   ir::Function function = ir::make_function(std::move(params), std::move(bindings), {&result, 1});
   function.fused = true;
   return ir::Expr::make(ir::Call{ir::Expr::make(std::move(function)), std::move(args)},

@@ -53,7 +53,7 @@ ir::Dim Environment::resolve(const ir::Dim& dim) const {
 }
 
 ir::Type Environment::resolve(const ir::Type& type) const {
-  auto variable = [this](const ir::Ref& var) {
+  auto variable = [this](const ir::Type& var) {
     for (const TypeArguments* level = types.get(); level != nullptr; level = level->outer.get()) {
       if (auto found = level->own.find(var); found != level->own.end()) return found->second;
     }
@@ -178,11 +178,11 @@ std::vector<Known> Residual::items(const Known& tuple, std::optional<size_t> cou
   if (opaque == nullptr) throw Error(ErrorKind::Type, "a tuple is needed here");
   if (type == nullptr && !count) throw too_vague("the length of a tuple", opaque->type);
   // All items at once. The tuple is then dead, and does not keep an array in it from being updated in place.
-  ir::TuplePattern pattern;
+  ir::Exprs vars;
   Items parts{map(type != nullptr ? type->items : ir::Types(*count), [&](const ir::Type& item) {
-    return known(Opaque{pattern.items.emplace_back(ir::Expr::make(ir::Var{})), item});
+    return known(Opaque{vars.emplace_back(ir::Expr::make(ir::Var{})), item});
   })};
-  builder.bind(ir::Pattern::make(std::move(pattern), builder.origin()), opaque->var);
+  builder.bind(tuple_pattern(vars, builder.origin()), opaque->var);
   return remember(tuple, known(std::move(parts)))->as<Items>()->items;
 }
 
@@ -261,7 +261,7 @@ void Residual::compare(const Known& value, const ir::Type& annotation, const Env
   });
   int64_t rank = tensor != nullptr ? tensor->rank : shape->rank;
   if (tensor != nullptr && tensor->shape_var.as<ir::Var>() != nullptr) {
-    if (const auto* held = latest(environment[tensor->shape_var])->as<Checked>()) {
+    if (const auto* held = latest(environment[ir::Expr(tensor->shape_var)])->as<Checked>()) {
       declared = builder.read_sizes(held->atom);
       rank = std::ssize(declared);
     }

@@ -175,9 +175,9 @@ class Normalizer {
     const auto& let = block.get<ir::Let>();
     for (const ir::Binding& binding : let.bindings) {
       Origin origin =
-          residual_.locate((is_compound(binding.value.kind()) ? binding.value : binding.var).origin());
+          residual_.locate((is_compound(binding.value.kind()) ? binding.value : binding.var()).origin());
       try {
-        destructure(binding.var, evaluate(binding, environment), environment);
+        destructure(binding.pattern, evaluate(binding, environment), environment);
       } catch (Error& error) {
         throw error.at(origin);
       }
@@ -186,7 +186,7 @@ class Normalizer {
   }
 
   void destructure(const ir::Pattern& pattern, const Known& value, Environment& environment) {
-    if (pattern.as<ir::Var>() != nullptr) return define({pattern}, {value}, environment);
+    if (pattern.as<ir::Var>() != nullptr) return define({Expr(pattern)}, {value}, environment);
     if (const auto* tuple = pattern.as<ir::TuplePattern>()) {
       std::vector<Known> items = residual_.items(value, tuple->items.size());
       for (size_t i = 0; i < items.size(); ++i) destructure(tuple->items[i], items[i], environment);
@@ -201,7 +201,7 @@ class Normalizer {
   /// With new variables, whose values are added to `fields`.
   ir::Pattern copy_pattern(const ir::Pattern& pattern, std::vector<Known>& fields,
                            const Environment& environment) {
-    auto copy_all = [&](const std::vector<ir::Pattern>& parts) {
+    auto copy_all = [&](const ir::Patterns& parts) {
       return map(parts, [&](const ir::Pattern& part) { return copy_pattern(part, fields, environment); });
     };
     if (const auto* tuple = pattern.as<ir::TuplePattern>())
@@ -211,7 +211,7 @@ class Normalizer {
                                pattern.origin());
     if (pattern.as<ir::Var>() == nullptr) return pattern;
     Expr var = Expr::make(ir::Var{pattern.get<ir::Var>().name}, pattern.origin());
-    fields.push_back(known(Opaque{var, inferred(pattern, environment)}));
+    fields.push_back(known(Opaque{var, inferred(Expr(pattern), environment)}));
     return var;
   }
 
@@ -222,21 +222,21 @@ class Normalizer {
     auto atoms = [&](const ir::Exprs& operands) { return atoms_of(values_of(operands, environment)); };
     auto at_run_time = [&](auto node) {
       residual_.locate(e.origin());
-      return known(Opaque{builder().bind(std::move(node)), inferred(binding.var, environment)});
+      return known(Opaque{builder().bind(std::move(node)), inferred(binding.var(), environment)});
     };
     switch (e.kind()) {
-      case NodeKind::Var: return instantiate(value(e), binding.var, environment);
+      case NodeKind::Var: return instantiate(value(e), binding.var(), environment);
       case NodeKind::Global: {
         const std::string& name = e.get<ir::Global>().name;
         // Within a group, a function's type parameters are its caller's.
         Callable callable{checker_.definition(name).function, name, {}, {.types = environment.types}};
-        return instantiate(known(std::move(callable)), binding.var, environment);
+        return instantiate(known(std::move(callable)), binding.var(), environment);
       }
       case NodeKind::Function: return closure(binding, environment);
       case NodeKind::Extern:
         return *externs_
-                    .insert(
-                        at_run_time(ir::Extern{e.get<ir::Extern>().name, inferred(binding.var, environment)}))
+                    .insert(at_run_time(
+                        ir::Extern{e.get<ir::Extern>().name, inferred(binding.var(), environment)}))
                     .first;
       case NodeKind::Shape: {
         ir::Dims dims =
@@ -306,10 +306,10 @@ class Normalizer {
 
   /// One that will not be inlined, and is the same code for every use, is written here, once.
   Known closure(const ir::Binding& binding, const Environment& environment) {
-    Known value = known(Callable{binding.value, "", binding.var, environment.child()});
+    Known value = known(Callable{binding.value, "", binding.var(), environment.child()});
     const ir::Typing& typing = checker_.typing();
-    bool is_fixed = typing.recursive.contains(binding.var) &&
-                    typing.types.at(binding.var).get<ir::FuncType>().constraints.empty();
+    bool is_fixed = typing.recursive.contains(binding.var()) &&
+                    typing.types.at(binding.var()).get<ir::FuncType>().constraints.empty();
     return is_fixed ? known(Opaque{atom_of(value)}) : value;
   }
 

@@ -34,15 +34,16 @@ class RegionOutliner {
     for (const Binding& binding : let.bindings) {
       if (binding.value.as<ir::OpCall>() != nullptr || binding.value.as<ir::Require>() != nullptr) {
         waiting.push_back(binding);
-        awaited.insert(binding.var);
+        awaited.insert(binding.var());
         continue;
       }
       bool must_wait = contains(barriers, binding.value.kind());
       if (!must_wait)
         for_each_use(binding.value, [&](const Expr& var) { must_wait |= awaited.contains(var); });
       if (must_wait) flush();
-      result.bindings.push_back(
-          {binding.var, map_blocks(binding.value, [this](const ir::Let& inner) { return outline(inner); })});
+      result.bindings.push_back({binding.pattern, map_blocks(binding.value, [this](const ir::Let& inner) {
+                                   return outline(inner);
+                                 })});
     }
     flush();
     return result;
@@ -67,8 +68,8 @@ class RegionOutliner {
         return arg.as<ir::Constant>() != nullptr || copied_.contains(arg);
       };
       if (call->args.empty() || (has_fixed_attrs(*call) && std::ranges::all_of(call->args, is_constant) &&
-                                 ir::to_ints(info_of(binding.var).shape)))
-        copied_[binding.var] = {binding.value, copied_.size()};
+                                 ir::to_ints(info_of(binding.var()).shape)))
+        copied_[binding.var()] = {binding.value, copied_.size()};
       for (const Expr& arg : call->args) uses_[arg] += copied_.contains(arg) ? 0 : 1;
     }
     count(let.body.as<ir::Tuple>() != nullptr ? let.body.get<ir::Tuple>().items : ir::Exprs{let.body});
@@ -107,17 +108,17 @@ class RegionOutliner {
         Expr& own = inner[arg];
         return own ? own : own = params.emplace_back(make_var("", info_of(args.emplace_back(arg))));
       }));
-      inner[member.var] = result;
+      inner[member.var()] = result;
     }
     ir::Exprs escaping;
     for (const Binding& member : members) {
-      if (member.var && uses_[member.var] > inner_uses[member.var]) escaping.push_back(member.var);
+      if (member.pattern && uses_[member.var()] > inner_uses[member.var()]) escaping.push_back(member.var());
     }
     ir::Function region =
         builder.finish(params, map(escaping, [&](const Expr& var) { return inner[var]; }), {});
     if (escaping.empty() && region.bindings().empty()) return;
     bindings.push_back(
-        {escaping.size() == 1 ? escaping[0] : ir::Pattern::make(ir::TuplePattern{escaping}),
+        {escaping.size() == 1 ? escaping[0] : tuple_pattern(escaping),
          Expr::make(ir::Call{Expr::make(std::move(region)), args}, members.back().value.origin())});
   }
 

@@ -35,10 +35,10 @@ ir::Function rewrite_calls(const ir::Function& function, const std::function<Val
       continue;
     }
     const auto& call = binding.value.get<ir::OpCall>();
-    Site site{builder, binding.var, call,
+    Site site{builder, binding.var(), call,
               map(call.args, [&](const ir::Expr& arg) { return Value(builder, current(arg)); })};
     Value replacement = change(site);
-    renamed[binding.var] = (replacement ? replacement : site.repeat(site.operands)).atom();
+    renamed[binding.var()] = (replacement ? replacement : site.repeat(site.operands)).atom();
   }
   return builder.finish(function, map(function.results(), current));
 }

@@ -13,7 +13,7 @@ using ops::Values;
 /// One call on its way into a new function.
 struct Site {
   ir::Builder& builder;
-  const ir::Expr& var;  ///< As it was, and so is the call.
+  ir::Expr var;  ///< As it was, and so is the call.
   const ir::OpCall& call;
   Values operands;  ///< As they are now.
 

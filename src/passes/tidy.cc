@@ -39,7 +39,7 @@ ir::Aliases pure_bindings(const Ref& root) {
   std::unordered_map<Ref, int> times_bound;
   for (const Ref& node : order) {
     for_each_child(node, [&](const Ref& child, bool is_binder) {
-      for (const Ref& var : is_binder ? variables_of(child) : ir::Exprs()) ++times_bound[var];
+      for (const Ref& var : is_binder ? variables_of(ir::Pattern(child)) : ir::Exprs()) ++times_bound[var];
     });
     if (node.as<ir::Let>() == nullptr) continue;
     for (const auto& [var, value] : node.get<ir::Let>().bindings) {
@@ -76,7 +76,7 @@ Ref without_bindings(const Ref& old, const Ref& node, const std::function<bool(c
   if (node.as<ir::Let>() == nullptr) return node;
   ir::Let kept{{}, node.get<ir::Let>().body};
   for (size_t i = 0; const ir::Binding& binding : node.get<ir::Let>().bindings) {
-    if (!drops(old.get<ir::Let>().bindings[i++].var)) kept.bindings.push_back(binding);
+    if (!drops(old.get<ir::Let>().bindings[i++].var())) kept.bindings.push_back(binding);
   }
   if (kept.bindings.empty()) return kept.body;
   return kept.bindings.size() == node.get<ir::Let>().bindings.size()
@@ -99,7 +99,8 @@ NodeSet constant_nodes(const Ref& root, const ir::Aliases& aliases) {
                    node.kind() == NodeKind::Project;
     if (node.kind() == NodeKind::Constant || node.kind() == NodeKind::Number ||
         (aliases.contains(node) && found.contains(aliases.at(node))) ||
-        (is_step && std::ranges::all_of(operands_of(node), [&](const Ref& x) { return found.contains(x); })))
+        (is_step &&
+         std::ranges::all_of(operands_of(ir::Expr(node)), [&](const Ref& x) { return found.contains(x); })))
       found.insert(node);
   }
   return found;
@@ -108,7 +109,7 @@ NodeSet constant_nodes(const Ref& root, const ir::Aliases& aliases) {
 /// The value of each, from one compile.
 ir::Exprs values_of(const ir::Exprs& constants, const ir::Evaluator& evaluate) {
   ir::Builder b(evaluate);
-  Ref all = replay(b, Ref::make(ir::Tuple{constants}), {}, {});
+  ir::Expr all = replay(b, ir::Expr::make(ir::Tuple{constants}), {}, {});
   ir::Exprs pending = leaves_of(all);
   std::erase_if(pending, [](const Ref& atom) { return atom.as<ir::Constant>() != nullptr; });
   ir::Aliases computed;
@@ -123,10 +124,10 @@ ir::Exprs values_of(const ir::Exprs& constants, const ir::Evaluator& evaluate) {
 Ref name_steps(const Ref& root) {
   if (root.as<ir::Module>() != nullptr) {
     ir::Module module = root.get<ir::Module>();
-    for (auto& [name, function] : module.functions) function = name_steps(function);
+    for (auto& [name, function] : module.functions) function = ir::Expr(name_steps(function));
     return Ref::make(std::move(module));
   }
-  Ref block = flatten(root, /*is_open=*/true).block;
+  ir::Expr block = flatten(ir::Expr(root), /*is_open=*/true).block;
   return root.as<ir::Function>() != nullptr ? block.get<ir::Let>().bindings[0].value : block;
 }
 
@@ -142,7 +143,7 @@ Ref remove_dead_code(const Ref& root) {
     if (pure.contains(node)) pending.push_back(pure[node]);
     if (const auto* let = node.as<ir::Let>()) {
       for (const ir::Binding& binding : let->bindings) {
-        if (!pure.contains(binding.var)) pending.push_back(binding.value);
+        if (!pure.contains(binding.var())) pending.push_back(binding.value);
       }
       pending.push_back(let->body);
     } else {
@@ -166,7 +167,8 @@ Ref merge_duplicates(const Ref& root) {
     std::string own = is_scalar         ? fingerprint(node)
                       : call != nullptr ? call->op->name
                                         : std::to_string(item != nullptr ? item->index : -1);
-    std::vector<Ref>& alike = seen[{own, map(operands_of(node), [](const Ref& x) { return x.identity(); })}];
+    std::vector<Ref>& alike =
+        seen[{own, map(operands_of(ir::Expr(node)), [](const Ref& x) { return x.identity(); })}];
     auto same = std::ranges::find_if(alike, [&](const Ref& other) {
       return call == nullptr || other.get<ir::OpCall>().attrs == call->attrs;
     });
@@ -178,19 +180,19 @@ Ref compute_constants(const Ref& root, const ir::Evaluator& evaluate) {
   ir::Aliases aliases = without_cycles(root, pure_bindings(root));
   NodeSet constant = constant_nodes(root, aliases);
   std::erase_if(aliases, [&](const auto& entry) { return !constant.contains(entry.first); });
-  Ref whole = Ref::make(ir::Array{{inline_these(root, aliases)}});
+  Ref whole = Ref::make(ir::Array{{ir::Expr(inline_these(root, aliases))}});
 
   constant = constant_nodes(whole, {});
   ir::Exprs outermost;
   for (const Ref& node : post_order(whole)) {
     for_each_child(node, [&](const Ref& child, bool) {
       if (!constant.contains(node) && constant.contains(child) && is_compound(child.kind()))
-        outermost.push_back(child);
+        outermost.emplace_back(child);
     });
   }
   ir::Aliases computed;
   for (size_t i = 0; const Ref& value : values_of(outermost, evaluate)) computed[outermost[i++]] = value;
-  auto decide = [](const Ref&, const Ref& node) {
+  auto decide = [](const Ref&, const Ref& node) -> Ref {
     const auto* branch = node.as<ir::If>();
     std::optional<ir::Dim> condition = branch != nullptr ? scalar_value(branch->condition) : std::nullopt;
     if (!condition || (*condition)->dtype != DType::Bool) return node;

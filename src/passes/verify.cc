@@ -37,8 +37,8 @@ void verify(const ir::Function& function, std::string_view pass) {
               "a kernel's operands do not fit its parameters", value);
       result = info_of(group.results()[0]);
     }
-    require(agree(result, info_of(binding.var)), "a value has another type than its operator gives", value);
-    require(defined.insert(binding.var).second, "a variable is defined twice", value);
+    require(agree(result, info_of(binding.var())), "a value has another type than its operator gives", value);
+    require(defined.insert(binding.var()).second, "a variable is defined twice", value);
   }
   require_defined(function.results(), function.body);
 }

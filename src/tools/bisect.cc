@@ -21,7 +21,7 @@ std::vector<Lifetime> lifetimes_in(const ir::Let& body) {
       if (auto known = numbers.find(var); known != numbers.end()) lifetimes[known->second].last_used = step;
     });
     if (is_result || body.bindings[step].value.kind() == ir::NodeKind::Function) continue;
-    for (const ir::Expr& var : variables_of(body.bindings[step].var)) {
+    for (const ir::Expr& var : variables_of(body.bindings[step].pattern)) {
       numbers[var] = lifetimes.size();
       lifetimes.push_back({var, step, step});
     }

@@ -44,7 +44,8 @@ class DocumentParser {
     }
   }
 
-  void add(std::map<std::string, Ref>& definitions, const Token& name, Ref node) const {
+  template <node_handle Handle>
+  void add(std::map<std::string, Handle>& definitions, const Token& name, Handle node) const {
     if (!definitions.emplace(name.text, std::move(node)).second)
       throw lexer_.error(name, fmt::format("{} is defined twice", quote(name.text)));
   }

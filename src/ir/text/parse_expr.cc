@@ -44,7 +44,7 @@ void ExprParser::free_variable() { define(declaration()); }
 Pattern ExprParser::pattern() {
   require_stack();
   Origin origin = lexer_.origin(lexer_.peek());
-  std::vector<Pattern> parts;
+  Patterns parts;
   auto read_parts = [&] { lexer_.list(")", [&] { parts.push_back(pattern()); }); };
   if (lexer_.accept("_")) return Pattern::make(WildcardPattern{}, origin);
   if (lexer_.accept("(")) {

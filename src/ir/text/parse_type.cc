@@ -140,7 +140,8 @@ ShapeType TypeParser::shape(Ref* variable) {
   }
   lexer_.take();
   ShapeType open;
-  if (has_variable) *variable = first.kind == TokenKind::TypeVar ? type_var(Kind::Shape) : variable_();
+  if (has_variable)
+    *variable = first.kind == TokenKind::TypeVar ? Ref(type_var(Kind::Shape)) : Ref(variable_());
   if (!has_variable || lexer_.accept(",")) {
     if (!lexer_.accept("...")) {
       lexer_.expect("rank");
@@ -211,7 +212,7 @@ Type TypeParser::type() {
   Token start = lexer_.peek();
   Origin origin = lexer_.origin(start);
   if (lexer_.accept("_")) return {};
-  if (at_number()) return Type::make(Number{number()}, origin);
+  if (at_number()) return Type(Expr::make(Number{number()}, origin));  // An operand of a relation.
   if (start.kind == TokenKind::TypeVar) {
     Lexer ahead = lexer_;
     ahead.take();

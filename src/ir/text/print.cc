@@ -50,7 +50,7 @@ class ExprPrinter {
   std::string function(const std::string& name, const Function& f) {
     size_t outer = scope_.size();
     std::string text = (f.fused ? "fused" : "fn") + name + types.parameters(f.type_params);
-    text += "(" + patterns(f.params) + ")";
+    text += "(" + patterns({f.params.begin(), f.params.end()}) + ")";
     if (f.result_type) text += " -> " + types.result(f.result_type);
     text += types.constraints(f.constraints);
     if (!f.result_names.empty()) text += " as " + join(f.result_names, ", ", quote);
@@ -74,8 +74,9 @@ class ExprPrinter {
       return spell_capitalised(data->constructor) +
              (data->args.empty() ? "" : "(" + patterns(data->args) + ")");
     expect<Var>(p, "a pattern");
-    std::string text = declared_.contains(p) ? "^" + name_of(p) : declaration(p);
-    ++in_scope_[scope_.emplace_back(p)];
+    Expr var(p);
+    std::string text = declared_.contains(var) ? "^" + name_of(var) : declaration(var);
+    ++in_scope_[scope_.emplace_back(var)];
     return text;
   }
 
@@ -104,7 +105,7 @@ class ExprPrinter {
     return var.get<Var>().type ? name + ": " + types.type(var.get<Var>().type) : name;
   }
 
-  std::string patterns(const std::vector<Pattern>& items) {
+  std::string patterns(const Patterns& items) {
     return join(items, ", ", [&](const Pattern& item) { return pattern(item); });
   }
 
@@ -117,12 +118,12 @@ class ExprPrinter {
     size_t outer = scope_.size();
     std::string text;
     for (const Binding& binding : let.bindings) {
-      bool may_recurse = binding.var.as<Var>() != nullptr && binding.value.as<Function>() != nullptr &&
+      bool may_recurse = binding.pattern.as<Var>() != nullptr && binding.value.as<Function>() != nullptr &&
                          references_[binding.value] <= 1;
-      std::string target = may_recurse ? pattern(binding.var) : "";
+      std::string target = may_recurse ? pattern(binding.pattern) : "";
       std::string value = statement(binding.value, text);
-      if (binding.var && !may_recurse) target = pattern(binding.var);
-      text.append(indent_).append(target).append(binding.var ? " = " : "").append(value).append("\n");
+      if (binding.pattern && !may_recurse) target = pattern(binding.pattern);
+      text.append(indent_).append(target).append(binding.pattern ? " = " : "").append(value).append("\n");
     }
     std::string result = statement(let.body, text);
     close_scope(outer);
@@ -272,9 +273,9 @@ std::string definitions_of(const Module& module, Weights weights) {
 
 /// What the node holds, and its text.
 std::pair<const char*, std::string> write_node(const Ref& node, ExprPrinter& printer) {
-  if (!node || is_type(node.kind())) return {"type", printer.types.type(node) + "\n"};
-  if (is_expression(node.kind())) return {"expression", printer.lines(node)};
-  return {"pattern", printer.pattern(node) + "\n"};
+  if (!node || is_type(node.kind())) return {"type", printer.types.type(Type(node)) + "\n"};
+  if (is_expression(node.kind())) return {"expression", printer.lines(Expr(node))};
+  return {"pattern", printer.pattern(Pattern(node)) + "\n"};
 }
 
 }  // namespace

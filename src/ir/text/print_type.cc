@@ -91,7 +91,8 @@ std::string TypePrinter::shape(const std::optional<Dims>& sizes, int64_t rank, c
   if (sizes) return dims(*sizes);
   std::string known = rank == -1 ? "" : fmt::format("rank={}", rank);
   if (!variable) return "[" + (known.empty() ? "..." : known) + "]";
-  std::string name = variable.as<Var>() != nullptr ? variable_(variable) : type_var(variable, Kind::Shape);
+  std::string name =
+      variable.as<Var>() != nullptr ? variable_(Expr(variable)) : type_var(Type(variable), Kind::Shape);
   return "[" + name + (known.empty() ? "" : ", " + known) + "]";
 }
 

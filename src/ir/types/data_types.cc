@@ -10,7 +10,7 @@ namespace ferrule::ir {
 namespace {
 
 /// Null for a pattern that matches anything.
-const std::vector<Pattern>* parts_of(const Pattern& pattern) {
+const Patterns* parts_of(const Pattern& pattern) {
   if (const auto* tuple = pattern.as<TuplePattern>()) return &tuple->items;
   const auto* data = pattern.as<ConstructorPattern>();
   return data != nullptr ? &data->args : nullptr;
@@ -44,7 +44,7 @@ const DataTypes::Entry& DataTypes::constructor(const std::string& name, size_t f
   return found->second;
 }
 
-std::optional<std::string> DataTypes::find_unmatched(const std::vector<Pattern>& patterns) const {
+std::optional<std::string> DataTypes::find_unmatched(const Patterns& patterns) const {
   auto example = find_unmatched(map(patterns, [](const Pattern& pattern) { return Row{pattern}; }), 1);
   return example ? std::optional(example->front()) : std::nullopt;
 }
@@ -70,7 +70,7 @@ std::optional<std::vector<std::string>> DataTypes::find_unmatched(const std::vec
     for (const Row& row : rows) {
       const auto* data = row[0].as<ConstructorPattern>();
       if (data != nullptr && data->constructor != name) continue;
-      const std::vector<Pattern>* parts = parts_of(row[0]);
+      const Patterns* parts = parts_of(row[0]);
       remaining.push_back(concat(parts != nullptr ? *parts : Row(arity), sublist(row, 1, std::ssize(row))));
     }
     auto example = find_unmatched(remaining, columns - 1 + arity);

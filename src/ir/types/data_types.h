@@ -24,10 +24,10 @@ class DataTypes {
   const Entry& constructor(const std::string& name, size_t fields) const;
 
   /// A value that none of these well-typed patterns matches, as a pattern in the text form.
-  std::optional<std::string> find_unmatched(const std::vector<Pattern>& patterns) const;
+  std::optional<std::string> find_unmatched(const Patterns& patterns) const;
 
  private:
-  using Row = std::vector<Pattern>;
+  using Row = Patterns;
   std::optional<std::vector<std::string>> find_unmatched(const std::vector<Row>& rows, size_t columns) const;
 
   std::unordered_map<std::string, Entry> constructors_;

@@ -129,12 +129,12 @@ class Inference {
   }
 
   Type infer_closure(const Binding& binding) {
-    const std::string& name = binding.var.get<Var>().name;
+    const std::string& name = binding.pattern.get<Var>().name;
     bool is_recursive = false;
-    for_each_use(binding.value, [&](const Expr& var) { is_recursive |= var == binding.var; });
-    if (is_recursive) typing_.recursive.insert(binding.var);
-    std::vector<Member> self = {
-        {binding.value, name.empty() ? "the function" : "%" + printable(name), &typing_.types[binding.var]}};
+    for_each_use(binding.value, [&](const Expr& var) { is_recursive |= var == binding.var(); });
+    if (is_recursive) typing_.recursive.insert(binding.var());
+    std::vector<Member> self = {{binding.value, name.empty() ? "the function" : "%" + printable(name),
+                                 &typing_.types[binding.var()]}};
     return infer_functions(self, is_recursive)[0];
   }
 
@@ -168,8 +168,8 @@ class Inference {
       return is_type(node.kind());
     });
     Types free = free_variables(type).types;
-    Type result = rewrite_type(type, {[&](const Ref& var) {
-                                 if (var.as<TypeVar>() == nullptr) return shape_in(var);
+    Type result = rewrite_type(type, {[&](const Type& var) {
+                                 if (var.as<TypeVar>() == nullptr) return shape_in(Expr(var));
                                  if (!contains(free, var)) return var;
                                  Type& unknown = scope_.type_vars[var];
                                  return unknown ? unknown : unknown = unifier_.unknown(var.get<TypeVar>());
@@ -177,17 +177,17 @@ class Inference {
     const auto* tensor = result.as<TensorType>();
     if (tensor == nullptr || tensor->shape_var.as<Var>() == nullptr) return result;
     TensorType ranked = *tensor;
-    if (const auto* shape = unifier_.resolve(type_of(tensor->shape_var)).as<ShapeType>())
+    if (const auto* shape = unifier_.resolve(type_of(Expr(tensor->shape_var))).as<ShapeType>())
       ranked.rank = shape->rank;
     return Type::make(std::move(ranked));
   }
 
   /// The sizes in a shape variable, if they are known, and otherwise the variable.
-  Ref shape_in(const Expr& var) {
+  Type shape_in(const Expr& var) {
     flow(type_of(var), Type::make(ShapeType{}), "a tensor's shape");
     Type type = unifier_.resolve(type_of(var));
     const std::optional<Dims>& dims = type.get<ShapeType>().dims;
-    return dims && !contains(*dims, any_size()) ? type : var;
+    return dims && !contains(*dims, any_size()) ? type : Type(var);
   }
 
   Dims new_sizes(const Type& type) const {
@@ -258,20 +258,20 @@ class Inference {
   }
 
   void infer_binding(const Binding& binding) {
-    bool is_alias = !is_compound(binding.value.kind()) && binding.var.origin();
-    located(is_alias ? binding.var : binding.value, [&] {
-      infer_pattern(binding.var, infer_value(binding));
+    bool is_alias = !is_compound(binding.value.kind()) && binding.pattern.origin();
+    located(is_alias ? binding.var() : binding.value, [&] {
+      infer_pattern(binding.pattern, infer_value(binding));
       solver_.collect_obligations(binding.value.origin());
-      if (binding.var.as<Var>() == nullptr) require_exhaustive({binding.var});
+      if (binding.pattern.as<Var>() == nullptr) require_exhaustive({binding.pattern});
     });
   }
 
   Type infer_value(const Binding& binding) {
     const Expr& e = binding.value;
     switch (e.kind()) {
-      case NodeKind::Var: return instantiate(type_of(e), binding.var);
+      case NodeKind::Var: return instantiate(type_of(e), binding.var());
       case NodeKind::Global:
-      case NodeKind::Extern: return instantiate(scheme_of(e), binding.var);
+      case NodeKind::Extern: return instantiate(scheme_of(e), binding.var());
       case NodeKind::Shape:
         return annotation(Type::make(ShapeType{e.get<Shape>().dims, std::ssize(e.get<Shape>().dims)}));
       case NodeKind::OpCall: return infer_op_call(e.get<OpCall>(), e.origin());
@@ -314,8 +314,9 @@ class Inference {
       const AttrSpec& spec = call.op->attrs[i];
       if (call.attrs[i] != spec.fallback) attrs.push_back({spec.name, call.attrs[i]});
     }
-    Types operands =
-        map(call.args, [this](const Expr& arg) { return arg.as<Number>() != nullptr ? arg : type_of(arg); });
+    Types operands = map(call.args, [this](const Expr& arg) {
+      return arg.as<Number>() != nullptr ? Type(arg) : type_of(arg);
+    });
     return solver_.relate(call.op->name, std::move(operands), std::move(attrs), origin);
   }
 
@@ -428,14 +429,14 @@ class Inference {
     return result;
   }
 
-  void require_exhaustive(const std::vector<Pattern>& patterns) const {
+  void require_exhaustive(const Patterns& patterns) const {
     if (std::optional<std::string> example = data_types_.find_unmatched(patterns))
       throw Error(ErrorKind::Type, "the match is not exhaustive: no pattern covers {}", *example);
   }
 
   void infer_pattern(const Pattern& pattern, const Type& type) {
     require_stack();
-    auto infer_parts = [&](const std::vector<Pattern>& parts, const Types& types, const Type& whole) {
+    auto infer_parts = [&](const Patterns& parts, const Types& types, const Type& whole) {
       try {
         unifier_.flow(type, whole);
       } catch (const Error& error) {
@@ -445,7 +446,7 @@ class Inference {
     };
     located(pattern, [&] {
       if (const auto* var = pattern.as<Var>()) {
-        typing_.types[pattern] =
+        typing_.types[Expr(pattern)] =
             var->type ? ascribe(type, var->type, [&] { return "the value of %" + printable(var->name); })
                       : type;
       } else if (const auto* tuple = pattern.as<TuplePattern>()) {

@@ -70,7 +70,8 @@ class KindChecker {
     if (const auto* tensor = type.as<TensorType>()) {
       check_shape(tensor->dims, tensor->rank);
       require(tensor->dtype_var, Kind::BaseType, "a tensor's dtype");
-      if (tensor->shape_var.as<Var>() == nullptr) require(tensor->shape_var, Kind::Shape, "a tensor's shape");
+      if (tensor->shape_var.as<Var>() == nullptr)
+        require(Type(tensor->shape_var), Kind::Shape, "a tensor's shape");
     } else if (const auto* shape = type.as<ShapeType>()) {
       check_shape(shape->dims, shape->rank);
     } else if (const auto* tuple = type.as<TupleType>()) {

@@ -91,7 +91,7 @@ class OpInference {
     size_t next_dtype = 0;
     Exprs args = map(operands_, [&](const Type& type) {
       const auto* tensor = type.as<TensorType>();
-      if (tensor == nullptr) return type;
+      if (tensor == nullptr) return Expr(type);  // A number.
       DType dtype =
           tensor->dtype != DType::Unknown ? tensor->dtype : dtypes[std::min(next_dtype++, most_dtypes - 1)];
       int64_t rank = tensor->rank >= 0 ? tensor->rank : std::exchange(first_rank, other_rank);

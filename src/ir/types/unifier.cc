@@ -13,7 +13,7 @@ Type dtype_part(const TensorType& tensor) {
 }
 
 Type shape_part(const TensorType& tensor) {
-  return tensor.shape_var.as<TypeVar>() != nullptr ? tensor.shape_var
+  return tensor.shape_var.as<TypeVar>() != nullptr ? Type(tensor.shape_var)
                                                    : Type::make(ShapeType{tensor.dims, tensor.rank});
 }
 
@@ -92,7 +92,7 @@ Dim Unifier::resolve(const Dim& dim) const {
 }
 
 Type Unifier::resolve(const Type& type) {
-  return rewrite_type(type, {.variable = [this](const Ref& var) { return head(var); },
+  return rewrite_type(type, {.variable = [this](const Type& var) { return head(var); },
                              .dim = [this](const Dim& dim) { return resolve(dim); },
                              .descends = true});
 }
@@ -110,15 +110,15 @@ Type Unifier::resolve_scheme(const FuncType& scheme) {
                  [&](const Dim& size) { return !(found = found || contains(scheme.size_params, size)); });
     return found || !generalisable(resolved).empty();
   };
-  auto variable = [&](const Ref& var) { return level_ == 0 || is_generic(resolve(var)) ? head(var) : var; };
+  auto variable = [&](const Type& var) { return level_ == 0 || is_generic(resolve(var)) ? head(var) : var; };
   return rewrite_type(Type::make(scheme), {variable, [this](const Dim& dim) { return resolve(dim); }, true});
 }
 
 Types Unifier::generalisable(const Type& type) {
   Types found;
   walk(resolve(type), [&](const Ref& node) {
-    if (auto at = unknowns_.find(node); at != unknowns_.end() && at->second.level > level_)
-      found.push_back(node);
+    if (auto at = unknowns_.find(Type(node)); at != unknowns_.end() && at->second.level > level_)
+      found.emplace_back(node);
     return is_type(node.kind());
   });
   return found;
@@ -146,7 +146,7 @@ Type Unifier::instantiate(const Type& type, TypeSubstitution* arguments) {
 
 /// The unknowns in a value are seen wherever the whole is.
 void Unifier::adopt_parts(const Unknown& whole, const Type& value) {
-  auto adopt = [&](const Ref& var) {
+  auto adopt = [&](const Type& var) {
     Unknown* part = find(var);
     if (part == nullptr) return var;
     if (part == &whole) throw Clash{"the type would have to contain itself"};

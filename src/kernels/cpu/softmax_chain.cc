@@ -113,7 +113,7 @@ void compute_scores_by_block(loop::Builder& b, Contraction& mixing, const Group&
                              const Target& target) {
   const ir::Binding &first = *group.leading()[0], &softmax = *group.softmax();
   const auto& call = first.value.get<ir::OpCall>();
-  ir::TensorInfo products = info_of(first.var), shares = info_of(softmax.var);
+  ir::TensorInfo products = info_of(first.var()), shares = info_of(softmax.var());
   Contraction scoring =
       ir::decode_attrs<PackedMatmul>(call.attrs).contraction(group.operands_of(call), products.shape);
   FERRULE_ASSERT(product(scoring.batch) == product(mixing.batch) && scoring.rows == mixing.rows);

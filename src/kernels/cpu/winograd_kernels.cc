@@ -138,7 +138,7 @@ void convolve_by_blocks(loop::Builder& b, const Group& group, PatchKernel& outpu
              &second = group.leading()[1]->value.get<ir::OpCall>();
   PatchKernel input = input_kernel(ir::decode_attrs<WinogradInput>(first.attrs), group.operands_of(first)[0]);
   Contraction matmul = ir::decode_attrs<PackedMatmul>(second.attrs)
-                           .contraction(group.operands_of(second), info_of(group.leading()[1]->var).shape);
+                           .contraction(group.operands_of(second), info_of(group.leading()[1]->var()).shape);
   int64_t lanes = target.lanes(DType::F32), components = input.height() * input.side();
   int64_t height = most_tile_rows(ceil_div(matmul.panel_width(), lanes), target);
   int64_t most = height * (matmul.tiling.block_tiles > 0 ? matmul.tiling.block_tiles : 2);
