@@ -159,10 +159,15 @@ Value nonzero(const Value& x) {
   ir::Dim count = b.read_sizes(found.atom())[0];
   // A stable sort puts them first, in their order.
   Value offsets = reshape(slice_axis(call(Argsort{}, {is_zero}), 0, 0, count), {count, 1});
-  Exprs strides =
-      map(iota(0, x.rank()), [&](int64_t axis) { return product(sublist(x.shape(), axis + 1, x.rank())); });
-  return call("floormod",
-              {call("floordiv", {offsets, {b, b.values(DType::I64, {x.rank()}, strides)}}), shape_of(x)});
+  if (x.rank() == 0) return broadcast(offsets, {count, 0});
+  return concatenate(
+      map(iota(0, x.rank()),
+          [&](int64_t axis) {
+            Value whole =
+                call("floordiv", {offsets, offsets.scalar(product(sublist(x.shape(), axis + 1, x.rank())))});
+            return axis == 0 ? whole : call("floormod", {whole, offsets.scalar(x.dim(axis))});
+          }),
+      1);
 }
 
 Definition::Definition(const Value& x) : call(x.builder().definition(x.atom())) {

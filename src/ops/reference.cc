@@ -174,7 +174,8 @@ std::vector<Chapter> reference() {
       {"Detection",
        {
            {"nms", "boxes, scores, most, limits",
-            "Greedy non-maximum suppression. The boxes are `[..., n, 4]`, as two opposite corners. The "
+            "Greedy non-maximum suppression. The boxes are `[..., n, 4]`, as two opposite corners, and a "
+            "leading axis of size 1 is shared. The "
             "limits are the overlap that drops a box, the score that it must exceed, and the sigma of soft "
             "suppression or 0. It gives the score with which each box was chosen, or minus infinity."},
            {"multibox_prior", "features",

@@ -1,5 +1,6 @@
 #include "ops/core/layout.h"
 #include "ops/core/matmul.h"
+#include "ops/core/sorting.h"
 #include "ops/core/window.h"
 #include "ops/nn/attention.h"
 #include "passes/passes.h"
@@ -49,6 +50,15 @@ Value without_repeated_heads(const Value& x) {
   return repeats_heads ? reshape(once, shape) : x;
 }
 
+/// A slice of the positions that sort something needs only those up to its end.
+Value sort_no_further(const ops::Slice& slice, const Value& order) {
+  ops::Definition made(order);
+  std::optional<ops::Argsort> sort = made.as<ops::Argsort>();
+  if (!sort || slice.steps[sort->axis] != 1) return {};
+  ir::Dim end = slice.starts[sort->axis] + slice.sizes[sort->axis];
+  return call(slice, {call(ops::FirstInOrder{*sort, {end}}, {made[0]})});
+}
+
 }  // namespace
 
 ir::Function simplify(const ir::Function& function) {
@@ -58,6 +68,7 @@ ir::Function simplify(const ir::Function& function) {
       return reshape(site.operands[0], reshaped->shape);
     if (auto conv = ir::match<ops::Conv>(&site.call))
       return absorb_padding(*conv, site.operands[0], site.operands[1]);
+    if (auto slice = ir::match<ops::Slice>(&site.call)) return sort_no_further(*slice, site.operands[0]);
     if (ir::match<ops::Attention>(&site.call)) {
       Values x = site.operands;
       for (size_t i : {1, 2}) x[i] = without_repeated_heads(x[i]);

@@ -52,15 +52,16 @@ Value suppress_boxes(Node& n) {
     return n.has_input(i) ? n.scalar_input(i, role) : absent;
   };
   Value zero = scores.scalar(0.0);
-  Value chosen = call(ops::Nms{}, {broadcast(insert_axis(boxes, 1), concat(scores.shape(), {4})), scores,
-                                   setting(2, "max_output_boxes_per_class", n.scalar(0)),
-                                   stack({setting(3, "iou_threshold", zero),
-                                          setting(4, "score_threshold", scores.scalar(-HUGE_VAL)), zero},
-                                         0)});
-  Value order = call(ops::Argsort{2, true}, {chosen});
-  Value places = nonzero(-HUGE_VAL < call(ops::TakeAlong{2}, {chosen, order}));
-  return concatenate({slice_axis(places, 1, 0, 2), insert_axis(call(ops::GatherNd{}, {order, places}), 1)},
-                     1);
+  Value chosen =
+      call(ops::Nms{}, {insert_axis(boxes, 1), scores, setting(2, "max_output_boxes_per_class", n.scalar(0)),
+                        stack({setting(3, "iou_threshold", zero),
+                               setting(4, "score_threshold", scores.scalar(-HUGE_VAL)), zero},
+                              0)});
+  // Only the few that were chosen are sorted: by their scores, and then stably by their batch and class.
+  Value places = nonzero(-HUGE_VAL < chosen);
+  places = gather(places, call(ops::Argsort{0, true}, {call(ops::GatherNd{}, {chosen, places})}), 0);
+  Value group = slice_axis(places, 1, 0, 1) * n.scalar(scores.dim(1)) + slice_axis(places, 1, 1, 1);
+  return gather(places, call(ops::Argsort{}, {drop_axes(group, {1})}), 0);
 }
 
 }  // namespace

@@ -11,7 +11,10 @@ struct Box {
   Exprs low, high;
   Expr area;
 
-  Box(loop::Builder& b, const Tensor& boxes, const Index& at) {
+  Box(loop::Builder& b, const Tensor& boxes, Index at) {
+    for (int64_t axis = 0; axis < std::ssize(at); ++axis) {
+      if (boxes.dim(axis) == 1) at[axis] = 0;
+    }
     auto coordinate = [&](int64_t k) { return te::inline_reads(boxes(concat(at, {k}))); };
     for (int64_t axis : {0, 1}) {
       low.push_back(b.let("low", min(coordinate(axis), coordinate(axis + 2))));
@@ -35,8 +38,10 @@ TensorInfo Nms::infer(TypeContext& ctx) const {
   for (size_t i : {1, 3}) ctx.require_dtype(ctx[i].dtype == boxes.dtype, i, to_string(boxes.dtype));
   ctx.require_rank(1, 1);
   if (boxes.rank() != scores.rank() + 1) throw ctx.error("the boxes must have one more axis than the scores");
-  for (int64_t i = 0; i < scores.rank(); ++i)
-    ctx.unify(boxes.dim(i), scores.dim(i), "the numbers of boxes and scores");
+  for (int64_t i = 0; i < scores.rank(); ++i) {
+    bool is_shared = i + 1 < scores.rank() && boxes.dim(i) == 1;
+    if (!is_shared) ctx.unify(boxes.dim(i), scores.dim(i), "the numbers of boxes and scores");
+  }
   ctx.require(eq(boxes.dim(-1), 4), "a box has 4 coordinates, not {}", boxes.dim(-1));
   ctx.require(eq(ctx[2].count(), 1) && eq(ctx[3].count(), 3), "it takes one limit and three settings");
   return scores;
