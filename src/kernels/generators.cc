@@ -5,6 +5,7 @@
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
 #include "kernels/cpu/softmax_chain.h"
+#include "kernels/cpu/transposing.h"
 #include "kernels/cpu/winograd.h"
 #include "kernels/gpu/contraction.h"
 #include "kernels/gpu/rows.h"
@@ -74,6 +75,7 @@ std::vector<Generator> make_table() {
       {"depthwise", on_cpu, ops::Conv::name, wide, generate_depthwise, has_depthwise_anchor},
       {"pointwise_depthwise", on_cpu, ops::Conv::name, packed, generate_depthwise, has_depthwise_anchor,
        find_separable_chain},
+      {"transposing", on_cpu, nullptr, numbers, generate_transposing, is_transposing},
       {"scheduled", on_cpu, nullptr, all, write_by_schedule},
 
       {"gpu_loops", on_gpu, nullptr, all, write_own_loops, is_opaque},

@@ -45,7 +45,9 @@ class Selector {
           reshape(a, with_entry(with_entry(a.shape(), a.rank() - 2, a.dim(-1)), a.rank() - 1, 1)) * b;
       return reduce("add", terms, {terms.rank() - 2});
     }
+    if (Value depthwise = conv_ ? with_a_channel_for_each_filter(a, b) : Value()) return depthwise;
     if (conv_) return convolve_floats(a, b);
+    if (Value product = multiply_by_rows(a, b)) return product;
     ask({});
     return multiply(a, b);
   }
@@ -56,6 +58,33 @@ class Selector {
     ir::Dims batch = sublist(a.shape(), 0, a.rank() - 2);
     return a.dim(-2) == 1 && !b.builder().is_constant(b.atom()) &&
            (product(batch) == 1 || batch == sublist(b.shape(), 0, b.rank() - 2));
+  }
+
+  /// With a few rows, packing a matrix that is computed at run time would cost more than the product. If its
+  /// columns lie in memory as rows, as a linear layer's do, each can meet all those rows while it is cached.
+  static Value multiply_by_rows(const Value& a, const Value& b) {
+    constexpr int64_t few_rows = 8;
+    ops::Definition made(b);
+    std::optional<ops::Transpose> turned = made.as<ops::Transpose>();
+    ir::Dims outer = sublist(a.shape(), 0, a.rank() - 1);
+    if (!turned || turned->order != Ints{1, 0} || b.builder().is_constant(b.atom()) ||
+        !is_true(product(outer) <= few_rows))
+      return {};
+    Value terms = insert_axis(made[0], 1) * reshape(a, {product(outer), a.dim(-1)});
+    return reshape(swap_axes(reduce("add", terms, {2}), 0, 1), concat(outer, {b.dim(1)}));
+  }
+
+  /// Where each channel has a few filters of its own, repeating it for each makes the convolution depthwise.
+  /// With more, they fill the vectors of an ordinary tile.
+  Value with_a_channel_for_each_filter(const Value& x, const Value& w) const {
+    int64_t filters = as_int(w.dim(-1)).value_or(0), each = filters / conv_->groups;
+    if (conv_->groups == 1 || w.dim(-2) != 1 || each < 2 || 2 * each > target_.lanes(x.dtype())) return {};
+    ops::Conv depthwise = *conv_;
+    depthwise.groups = filters;
+    Value repeated = broadcast(insert_axis(x, x.rank()), concat(x.shape(), {each}));
+    Value y = call(depthwise, {merge_axes(repeated, x.rank() - 1, x.rank() + 1), w});
+    const ir::OpCall* made = ops::Definition(y).call;
+    return made != nullptr && kernels::is_depthwise(*made) ? y : Value();
   }
 
   void ask(Ints winograd_sides) {

@@ -55,7 +55,8 @@ Value sort_no_further(const ops::Slice& slice, const Value& order) {
   ops::Definition made(order);
   std::optional<ops::Argsort> sort = made.as<ops::Argsort>();
   if (!sort || slice.steps[sort->axis] != 1) return {};
-  ir::Dim end = slice.starts[sort->axis] + slice.sizes[sort->axis];
+  ir::Dim start = slice.starts[sort->axis], end = start + slice.sizes[sort->axis];
+  if (start != 0) end = clamp(end, 0, order.dim(sort->axis));  // An empty slice may start anywhere.
   return call(slice, {call(ops::FirstInOrder{*sort, {end}}, {made[0]})});
 }
 

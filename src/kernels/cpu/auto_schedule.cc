@@ -105,10 +105,26 @@ void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, co
   if (!reduces && count > 1 && inner < piece_size / 8) plan.chunk = piece_size / std::max<int64_t>(inner, 1);
 }
 
+/// Whether the reduction reads along `axis` as well as it can: what differs from one position of that axis to
+/// the next lies side by side. So it is with a maximum over the channels of a picture.
+bool reads_along(const Expr& reduction, const Expr& axis, int lanes) {
+  return !is_true(axis->extent < lanes) &&
+         std::ranges::all_of(find_all(reduction, Op::Load), [&](const Expr& read) {
+           return !mentions(read, axis) || is_contiguous(read->args[1], axis);
+         });
+}
+
 }  // namespace
 
+Assignment with_plain_axes(const Assignment& assignment) { return merge_axes(split_axes(assignment)); }
+
+bool is_contiguous(const Expr& index, const Expr& axis) {
+  std::optional<arith::Linear> line = linear_in(index, axis);
+  return line && line->stride == 1;
+}
+
 void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Threading threading) {
-  work = merge_axes(split_axes(work));
+  work = with_plain_axes(work);
   Exprs reductions = find_all(work.value, Op::Reduce);
 
   te::LoopPlan plan{.lanes = vector_lanes(work, target)};
@@ -124,7 +140,8 @@ void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Th
   };
   for (const Expr& reduction : reductions) {
     if (plan.vector_axis.defined() && mentions(reduction, plan.vector_axis) &&
-        te::reduces_along_lanes(reduction, plan.lanes)) {
+        te::reduces_along_lanes(reduction, plan.lanes) &&
+        !reads_along(reduction, plan.vector_axis, plan.lanes)) {
       plan.vector_axis = {};
     }
   }

@@ -221,6 +221,10 @@ class RandomNetwork:
         total = self.node(op, lambda x, _: combine(x, axes, keepdims=True).astype(x.dtype), x, axes)
         return self.node("Sub", np.subtract, x, total)
 
+    def transposing(self, x):
+        turned = self.node("Transpose", lambda x: x.swapaxes(1, 3), x, perm=[0, 3, 2, 1])
+        return self.node("Add", np.add, turned, self.numbers(self.values[x].shape[3], 1, 1))
+
     def loops(self, x):
         if self.dtype not in (np.bool_, *FLOATS[:2]) and self.chance(0.5):
             axis = self.pick([1, 2, 3])

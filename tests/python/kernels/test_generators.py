@@ -23,6 +23,7 @@ LAYERS = {
     "winograd_by_blocks": "winograd",
     "depthwise": "depthwise",
     "pointwise_depthwise": "separable",
+    "transposing": "transposing",
     "scheduled": "rows",
     "gpu_loops": "loops",
     "gpu_tensor_cores": "matmul convolution",
