@@ -97,28 +97,32 @@ class Ref {
 template <class Sort>
 class Sorted : public Ref {
  public:
-  Sorted() = default;
-  explicit Sorted(Ref node) : Ref(std::move(node)) {}
-
   template <class T>
     requires(Sort::admits(T::kind))
   static Sort make(T fields, Origin origin = {}) {
     return Sort(Ref::make(std::move(fields), std::move(origin)));
   }
+
+ private:
+  friend Sort;
+  explicit Sorted(Ref node) : Ref(std::move(node)) {}
 };
 
 struct Type : Sorted<Type> {
-  using Sorted::Sorted;
+  Type() : Sorted(Ref()) {}
+  explicit Type(Ref node) : Sorted(std::move(node)) {}
   static constexpr bool admits(NodeKind kind) { return is_type(kind); }
 };
 
 struct Expr : Sorted<Expr> {
-  using Sorted::Sorted;
+  Expr() : Sorted(Ref()) {}
+  explicit Expr(Ref node) : Sorted(std::move(node)) {}
   static constexpr bool admits(NodeKind kind) { return is_expression(kind); }
 };
 
 struct Pattern : Sorted<Pattern> {
-  using Sorted::Sorted;
+  Pattern() : Sorted(Ref()) {}
+  explicit Pattern(Ref node) : Sorted(std::move(node)) {}
   static constexpr bool admits(NodeKind kind) { return is_pattern(kind); }
   /// A variable matches anything, and names it.
   Pattern(Expr var) : Sorted(std::move(var)) {}  // NOLINT(google-explicit-constructor)

@@ -167,7 +167,8 @@ static inline int32_t run_launches(const struct RegionTables* t, const struct Re
     const struct LaunchRow* launch = &t->launches[number];
     for (int64_t i = 0; i < launch->buffers.count; ++i)
       memory->addresses[i] = address_of(t, layout, memory, item_of(t, launch->buffers, i));
-    if (launch->is_copy && memory->addresses[0] == memory->addresses[launch->buffers.count - 1]) continue;
+    if (launch->is_copy != 0 && memory->addresses[0] == memory->addresses[launch->buffers.count - 1])
+      continue;
     for (int64_t i = 0; i < launch->sizes.count; ++i)
       memory->sizes[i] = layout->sizes[item_of(t, launch->sizes, i)];
     int32_t status = spread(context, number, memory->addresses, memory->sizes);

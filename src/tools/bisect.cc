@@ -92,7 +92,8 @@ std::optional<Divergence> find_divergence(const import::Source& source, const dr
   auto lasts = [&](size_t steps) {
     constexpr int most_uses = 4;
     for (int use = 0; use < most_uses; ++use) {
-      if (!differs_after(steps = cut_past_results(lifetimes, steps - 1, bindings.size()))) return false;
+      steps = cut_past_results(lifetimes, steps - 1, bindings.size());
+      if (!differs_after(steps)) return false;
     }
     return true;
   };

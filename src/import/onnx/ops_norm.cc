@@ -33,7 +33,7 @@ Items batch_norm(Node& n) {
   Items results(1);
   if (n.flag("training_mode", n.wants_output(1))) {
     ops::Moments own = standardizing(n, concat({0}, iota(2, x.rank()))).moments(x);
-    for (auto [i, current] : {std::pair(3, own.mean), std::pair(4, own.variance)}) {
+    for (const auto& [i, current] : {std::pair(3, own.mean), std::pair(4, own.variance)}) {
       Value running = cast(current.dtype(), n.input(i)) * momentum +
                       reshape(current, n.input(i).shape()) * (1 - momentum);
       results.emplace_back(cast(n.input(i).dtype(), running));

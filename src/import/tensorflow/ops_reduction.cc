@@ -36,7 +36,7 @@ auto running(const char* op) {
 }
 
 Value half_sum_of_squares(Node& n) {
-  Value x = n.input(0);
+  const Value& x = n.input(0);
   return reshape(reduce("add", x * x, iota(0, x.rank())) * 0.5, {});
 }
 

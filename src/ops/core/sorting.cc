@@ -135,10 +135,10 @@ class LineSorter {
     b_.loop("k", wanted_, [&](const Expr& k) { give(k, load(places_, half + k)); });
   }
 
-  /// A radix sort from the lowest digit up, which is stable. It goes back and forth between the two halves of
+  /// A radix sort from the lowest byte up, which is stable. It goes back and forth between the two halves of
   /// the arrays, and `half` is where the current one starts.
   void sort_by_digits(const Expr& held, const Expr& half) {
-    b_.loop("digit", 8 * byte_size(keys_->dtype) / digit_bits, [&](const Expr& number) {
+    b_.loop("digit", byte_size(keys_->dtype), [&](const Expr& number) {
       auto digit = [&](const Expr& j) {
         Expr shifted = apply(Op::Shr, {load(keys_, half + j), cast(keys_->dtype, number * digit_bits)});
         return b_.let_index("value", cast(DType::I64, cast(DType::U8, shifted)), digit_values);
