@@ -9,6 +9,8 @@ namespace {
 using arith::Op;
 
 constexpr int least_side = 4;
+/// Anything smaller stays in the cache in any order, and would not repay the time to compile the shuffles.
+constexpr int64_t least_elements = 1 << 18;
 
 struct Squares {
   te::Assignment work;
@@ -20,6 +22,8 @@ std::optional<Squares> find_squares(const Group& group, const Target& target) {
   if (group.anchor() != nullptr) return std::nullopt;
   te::Assignment work = with_plain_axes(group.assignment());
   if (work.axes.size() < 2 || !find_all(work.value, Op::Reduce).empty()) return std::nullopt;
+  Expr count = product(map(work.axes, [](const Expr& axis) { return axis->extent; }));
+  if (estimate(count) < target.large(least_elements)) return std::nullopt;
   const Expr& written = work.axes.back();
   Exprs indices = map(find_all(work.value, Op::Load), [](const Expr& read) { return read->args[1]; });
   // What varies along only one of the two, as a bias does, is as cheap in either order.

@@ -7,7 +7,7 @@ import torch
 from graphs import Graph, check, generators_met, launched_kernels, normal
 
 
-@pytest.mark.parametrize("shape", [(4, 4), (16, 16), (17, 300), (3, 129, 7), (2, 33, 3, 65)])
+@pytest.mark.parametrize("shape", [(4, 65536), (512, 512), (17, 16001), (300, 129, 7), (41, 33, 3, 65)])
 def test_a_transpose_in_whole_and_overlapping_tiles(target, rng, shape):
     g, order = Graph(), [*range(len(shape))]
     order[-1], order[len(shape) > 2] = int(len(shape) > 2), len(shape) - 1
@@ -18,10 +18,10 @@ def test_a_transpose_in_whole_and_overlapping_tiles(target, rng, shape):
 
 def test_a_transpose_with_padding_and_a_bias(target, rng):
     g = Graph()
-    x = g.Pad(g.input(normal(rng, 2, 19, 37), ["n", 19, 37]), [0, 2, 1, 0, 1, 3])
+    x = g.Pad(g.input(normal(rng, 2, 19, 13001), ["n", 19, 13001]), [0, 2, 1, 0, 1, 3])
     y = g.Relu(g.Add(g.Transpose(x, perm=[0, 2, 1]), normal(rng, 22)))
     assert ("transposing", "f32") in generators_met(g.model(y))
-    check(g, y, target=target, feeds=[{"x0": normal(rng, 5, 19, 37)}])
+    check(g, y, target=target, feeds=[{"x0": normal(rng, 3, 19, 13001)}])
 
 
 @pytest.mark.parametrize("last", [0, 1])
