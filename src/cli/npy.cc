@@ -59,11 +59,10 @@ std::string npy_header(const Tensor& array) {
 struct Spool {
   AtomicFile file;
   std::string held;
-  uint64_t flushed = 0, position = 0;
+  uint64_t position = 0;
 
   void flush() {
     file.write(held);
-    flushed += held.size();
     held.clear();
   }
 
@@ -71,8 +70,8 @@ struct Spool {
     return {.zopen64_file = [](void* self, const void*, int) { return self; },
             .zwrite_file =
                 [](void* self, void*, const void* bytes, uLong size) {
-                  auto& [file, held, flushed, position] = *static_cast<Spool*>(self);
-                  held.replace(position - flushed, size, static_cast<const char*>(bytes), size);
+                  auto& [file, held, position] = *static_cast<Spool*>(self);
+                  held.replace(position - file.size(), size, static_cast<const char*>(bytes), size);
                   position += size;
                   return size;
                 },
