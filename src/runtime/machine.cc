@@ -111,6 +111,7 @@ Machine::Lease Machine::lease_state() const {
 
 void Machine::Recycle::operator()(State* state) const {
   state->workspace.timeline = nullptr;
+  state->workspace.rest();
   for (auto& slot : machine->idle_states_) {
     state = slot.exchange(state);
     if (state == nullptr) return;

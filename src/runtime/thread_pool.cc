@@ -15,6 +15,7 @@
 #include "support/cpu_quota.h"
 #include "support/error.h"
 #include "support/lists.h"
+#include "support/scope_exit.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -116,19 +117,24 @@ Team::Member* borrow(std::atomic<Team::Member*>& slot) {
   fresh->borrowed = true;
   if (!slot.compare_exchange_strong(worker, fresh.get())) return nullptr;
   worker = fresh.release();
-  sigset_t all, before;  // Signals are for the application's own threads.
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  try {
-    std::thread([worker] { worker->serve(); }).detach();
-  } catch (const std::system_error&) {
-    worker = nullptr;  // The slot stays borrowed for good, and teams do without it.
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return worker;
+  // If it cannot start, the slot stays borrowed for good, and teams do without it.
+  return start_background_thread([worker] { worker->serve(); }) ? worker : nullptr;
 }
 
 }  // namespace
+
+bool start_background_thread(std::function<void()> body) {
+  sigset_t all, before;  // Signals are for the application's own threads.
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  ScopeExit restore([&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
+  try {
+    std::thread(std::move(body)).detach();
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
 
 int available_cores() {
   cpu_set_t mask;

@@ -1,8 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 namespace ferrule::runtime {
+
+/// Nothing waits for its end. Returns false if the system has no thread to give.
+bool start_background_thread(std::function<void()> body);
 
 /// The cores that this process may use, by its affinity mask and its container's CPU quota.
 int available_cores();

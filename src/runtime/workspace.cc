@@ -46,12 +46,7 @@ void Workspace::enter(int32_t region, std::span<const int64_t> symbols) {
     lay_out();
     plan_->is_valid = true;
   }
-  if (plan_->arena_bytes <= arena_bytes_ || runner_) return;
-  // Some slack spares a loop whose tensors keep growing from coming here each time.
-  int64_t bytes = std::max(plan_->arena_bytes, std::exchange(arena_bytes_, -1) / 4 * 5);
-  arena_.reset();  // Never hold both arenas.
-  arena_ = allocate(bytes);
-  arena_bytes_ = bytes;
+  if (!runner_) memory_ = arena_.reserve(plan_->arena_bytes);
 }
 
 void Workspace::lay_out() {
@@ -83,7 +78,7 @@ int32_t Workspace::spread(Team& team, const Launch& launch, void* const* buffers
   bool repeats = most_tasks > 1 && !program_.is_graph() && std::exchange(last_large_, &launch) == &launch;
   if (most_tasks > 1) goes_back_ = repeats && !goes_back_;
   int64_t tasks = team.size() > 1 || repeats ? tasks_in_equal_shares(most_tasks, team.size()) : 1;
-  auto task = [kernel = kernels_[launch.kernel], buffers, sizes, arena = static_cast<char*>(arena_.get()),
+  auto task = [kernel = kernels_[launch.kernel], buffers, sizes, arena = memory_,
                stride = plan_->scratch_stride, tasks,
                share = repeats && goes_back_ ? ceil_div(tasks, team.size()) : 1](int64_t number, int member) {
     return kernel(buffers, sizes, arena + member * stride, reversed_within_share(number, share), tasks);
@@ -107,7 +102,7 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
   RegionTables tables = plan_->flat.tables(kernels_.data());
   RegionLayout layout = plan_->layout();
   RegionMemory memory{{inputs.data(), constants_.data(), nullptr, outputs.data(), prepared_.data()},
-                      static_cast<char*>(arena_.get()),
+                      memory_,
                       addresses_.data(),
                       launch_sizes_.data()};
   if (int32_t status = run_launches(&tables, &layout, &memory, spread_launch, &run); status != 0)

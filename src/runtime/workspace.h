@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "runtime/arena.h"
 #include "runtime/device_runner.h"
 #include "runtime/library.h"
 #include "runtime/thread_pool.h"
@@ -27,6 +28,9 @@ class Workspace {
   /// The tensors must have the types that the region was compiled for.
   void run(std::span<void* const> inputs, std::span<void* const> outputs);
 
+  /// Ends a run of the whole program.
+  void rest() { arena_.rest(); }
+
   bool is_on_device() const { return runner_.has_value(); }
   /// The same on a GPU. It makes the outputs, and all but scalars stay there.
   void run_on_device(std::span<const Value> inputs, std::span<Value> outputs);
@@ -47,8 +51,8 @@ class Workspace {
   int threads_;
   std::vector<Plan> plans_;
   Plan* plan_ = nullptr;
-  std::shared_ptr<void> arena_;
-  int64_t arena_bytes_ = -1;
+  Arena arena_;
+  char* memory_ = nullptr;  ///< The arena's, for the current region.
   std::optional<DeviceRunner> runner_;
 
   const Launch* last_large_ = nullptr;
