@@ -1,5 +1,6 @@
 // The extension `ferrule._core`. It is private: python/ferrule checks arguments and is the public face.
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
@@ -22,6 +23,7 @@
 #include "runtime/format/artifact.h"
 #include "runtime/machine.h"
 #include "runtime/thread_pool.h"
+#include "support/hash.h"
 #include "support/interrupt.h"
 #include "tools/roofline.h"
 
@@ -250,6 +252,9 @@ void define_module(nb::module_& m) {
   define_te(te);
   define_devices(m);
   define_command(m);
+  m.def("checksum", [](const nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>& bytes) {
+    return hash_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  });
   m.def("onnx_operators", import::onnx::supported_operators);
   m.def("tensorflow_operators", import::tensorflow::supported_operators);
   nb::class_<driver::CompileOptions>(m, "Options").def_rw("tuning", &driver::CompileOptions::tuning);

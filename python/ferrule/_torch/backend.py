@@ -16,15 +16,30 @@ from ferrule._torch.function import FunctionWriter, Input
 from ferrule._torch.gradients import refuse_gradients, without_gradients
 from ferrule._torch.table import decompositions, resampling_kept_whole
 from ferrule._torch.views import split_off_views
+from ferrule._torch.weights import PackedWeights
 
 _OPTIONS = "cache", "executor", "target", "threads", "winograd"
+
+
+def _weights(inputs: Sequence[torch.fx.Node]) -> list[int]:
+    """The positions of the parameters and buffers that have fixed sizes, and that the graph does not write."""
+    facts = torch._guards.TracingContext.get().fw_metadata
+    assert facts is not None
+
+    def is_weight(traced: Any) -> bool:
+        is_real = isinstance(traced, torch.Tensor) and not traced.is_complex()
+        return is_real and all(isinstance(size, int) and size > 0 for size in traced.shape)
+
+    unwritten = set(facts.static_input_indices).difference(facts.mutated_inp_runtime_indices)
+    return [i for i, node in enumerate(inputs) if i in unwritten and is_weight(node.meta["val"])]
 
 
 def _compile_aten(graph: torch.fx.GraphModule, _examples: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """The graph is functional, and takes the weights as inputs. Dynamo checks its guards."""
     computing, viewing = split_off_views(graph)
     returned = computing.graph.output_node().args[0]
-    inputs = [Crossing(node.meta["val"]) for node in computing.graph.find_nodes(op="placeholder")]
+    placeholders = computing.graph.find_nodes(op="placeholder")
+    inputs = [Crossing(node.meta["val"]) for node in placeholders]
     outputs = [Crossing(node.meta["val"]) for node in returned]
     names = [f"input{i}" for i in range(len(inputs))]
 
@@ -36,11 +51,13 @@ def _compile_aten(graph: torch.fx.GraphModule, _examples: Sequence[Any], options
     ]
     with unset_fake_temporarily():  # The graph's literals are real tensors.
         results = writer.translate(computing, symbols, arguments)
-    model = ferrule.compile(writer.finish(list(map(Crossing.leaving, outputs, results)), []), **options)
+    main = writer.finish(list(map(Crossing.leaving, outputs, results)), [])["main"]
+    model = PackedWeights(
+        main, placeholders, _weights(placeholders), functools.partial(ferrule.compile, **options)
+    )
 
     def run(*arguments: Any) -> Any:
-        arrays = model.run(dict(zip(names, map(Crossing.sent, inputs, arguments), strict=True)))
-        return viewing.forward(*arguments, *map(Crossing.received, outputs, arrays))
+        return viewing.forward(*arguments, *map(Crossing.received, outputs, model.run(arguments)))
 
     return make_boxed_func(run)
 

@@ -11,6 +11,11 @@ from ferrule._torch.tensors import as_pairs, require_dense, to_array, to_tensor
 from ferrule._torch.value import inverse_order
 
 
+def example_size(size: int | torch.SymInt) -> int:
+    """Its value in the call that was traced, or 1 if it depends on data. Asking adds no guard."""
+    return (size.node.hint or 1) if isinstance(size, torch.SymInt) else size
+
+
 def _memory_order(traced: torch.Tensor) -> list[int]:
     """The axes from the outermost in. It looks only at the example's strides, and so adds no guard."""
     strides = [stride.node.hint if isinstance(stride, torch.SymInt) else stride for stride in traced.stride()]

@@ -40,12 +40,12 @@ print(torch.compile(lambda x: x * 2, backend="ferrule")(torch.ones(1)), "ferrule
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_no_tensor_is_copied(runs, dtype):
+def test_the_weights_are_packed_and_no_other_tensor_is_copied(runs, dtype):
     layer, x = nn.Linear(4, 3, dtype=dtype), normal(2, 4).to(dtype)
     y = torch.compile(layer, backend="ferrule")(x)
     torch.testing.assert_close(y, layer(x), **TOLERANCES[dtype])
     ((_, inputs, outputs),) = runs
-    assert {array.ctypes.data for array in inputs} == {t.data_ptr() for t in (x, layer.weight, layer.bias)}
+    assert [array.ctypes.data for array in inputs] == [x.data_ptr()]
     assert outputs[0].ctypes.data == y.data_ptr()
 
 
@@ -61,15 +61,78 @@ class Block(nn.Module):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
-def test_one_compile_serves_any_length_and_sees_new_weights(runs, mode):
+def test_one_compile_serves_any_length(runs, mode):
     module = Block()
     compiled = torch.compile(module, backend="ferrule", dynamic=True, options={"threads": 1})
     for length in (5, 9, 30):
-        module.conv.weight.data[0] += 1
         with mode():
             assert_close(compiled(normal(2, 4, length)), module(normal(2, 4, length)))
     assert len(runs) == 3
     assert len({model for model, _, _ in runs}) == 1
+
+
+def lend_to_numpy(layer):
+    layer.weight = nn.Parameter(torch.from_numpy(layer.weight.detach().numpy().copy()))
+
+
+CHANGES = {
+    "in place": lambda layer: layer.weight.detach().mul_(2),
+    "through data": lambda layer: layer.weight.data[0].add_(1),
+    "new data": lambda layer: setattr(layer.weight, "data", layer.weight.data + 1),
+    "new parameter": lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight + 1)),
+    "through numpy": lambda layer: layer.weight.detach().numpy().fill(3),
+    "state dict": lambda layer: layer.load_state_dict(nn.Linear(4, 3).state_dict()),
+}
+
+
+@pytest.mark.parametrize("prepare", [id, lend_to_numpy, nn.Module.share_memory])
+@pytest.mark.parametrize("change", CHANGES)
+def test_weights_are_packed_again_only_when_they_change(runs, change, prepare):
+    layer, x = nn.Linear(4, 3), normal(16, 4)
+    prepare(layer)
+    compiled = torch.compile(layer, backend="ferrule")
+    for step in (id, lambda layer: layer.weight.data_ptr(), CHANGES[change], id):
+        step(layer)
+        assert_close(compiled(x), layer(x))
+    first, second, third, fourth = (model for model, _, _ in runs)
+    assert first is second is not third is fourth
+    assert all(len(inputs) == 1 for _, inputs, _ in runs)
+
+
+def test_weights_that_pytorch_owns_are_read_once(monkeypatch):
+    layer, x = nn.Linear(4, 3), normal(16, 4)
+    compiled = torch.compile(layer, backend="ferrule")
+    want = compiled(x)
+    monkeypatch.delattr(ferrule._core, "checksum")
+    assert_close(compiled(x), want)
+
+
+def test_a_change_is_seen_by_every_graph_that_has_the_weight():
+    layer, x = nn.Linear(4, 3), normal(16, 4)
+    functions = lambda x: layer(x).sin(), lambda x: layer(x).cos()
+    pairs = [(torch.compile(function, backend="ferrule"), function) for function in functions]
+    for _ in range(2):
+        for compiled, function in pairs:
+            assert_close(compiled(x), function(x))
+        layer.weight.data.add_(1)
+
+
+def test_modules_that_share_a_graph_keep_their_own_weights(runs):
+    layers, x = [nn.Linear(4, 3) for _ in range(5)], normal(16, 4)
+    compiled = torch.compile(lambda layer, x: layer(x), backend="ferrule")
+    for layer in layers * 2:
+        assert_close(compiled(layer, x), layer(x))
+    assert [model for model, _, _ in runs[:5]] == [model for model, _, _ in runs[5:]]
+
+
+def test_a_weight_that_keeps_changing_becomes_an_input(runs):
+    layer, x = nn.Linear(4, 3), normal(16, 4)
+    compiled = torch.compile(layer, backend="ferrule")
+    for _ in range(8):
+        layer.bias.data.add_(1)
+        assert_close(compiled(x), layer(x))
+    assert len({model for model, _, _ in runs}) == 4
+    assert [array.shape for array in runs[-1][1]] == [(3,), (16, 4)]
 
 
 @pytest.mark.parametrize("is_norm_first", [False, True])
