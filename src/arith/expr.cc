@@ -101,6 +101,7 @@ Expr with_args(const Expr& e, Exprs args) {
     case Op::Read: return read(e->payload, e->dtype, std::move(args));
     case Op::Reduce: return reduce(static_cast<Op>(e->value), args[0], sublist(args, 1, std::ssize(args)));
     case Op::ReduceLanes: return reduce_lanes(static_cast<Op>(e->value), args[0]);
+    case Op::Shuffle: return shuffle(args[0], args[1], args[2]);
     case Op::Load: return load(args[0], args[1]);
     case Op::Dot: return dot(args[0], args[1], args[2]);
     default: return apply(e->op, std::move(args));
@@ -145,6 +146,10 @@ Expr reduce_lanes(Op combine, const Expr& vector) {
                  .dtype = vector->dtype,
                  .args = {vector},
                  .value = static_cast<int64_t>(combine)});
+}
+
+Expr shuffle(const Expr& a, const Expr& b, const Expr& places) {
+  return intern({.op = Op::Shuffle, .dtype = a->dtype, .args = {a, b, places}});
 }
 
 Expr load(const Expr& buffer, const Expr& index) {

@@ -81,6 +81,7 @@ enum class Op : uint8_t {
   Read,         ///< An element of the te::Tensor in `payload`.
   Reduce,       ///< body, axes... Combines the body over all values of the axes with `Op(value)`.
   ReduceLanes,  ///< Combines the lanes of a vector with `Op(value)`.
+  Shuffle,      ///< vector, vector, places. See `shuffle`.
   Load,         ///< buffer, index.
   Dot,          ///< load, load, sum. See `dot`.
 };
@@ -208,6 +209,10 @@ Expr checked(const Expr& index, const Expr& extent, int64_t status = 1);
 Expr read(std::shared_ptr<const void> tensor, DType dtype, Exprs index);
 Expr reduce(Op combine, const Expr& body, const Exprs& axes);
 Expr reduce_lanes(Op combine, const Expr& vector);
+/// Whether a condition holds in some lane.
+inline Expr any_lane(const Expr& condition) { return reduce_lanes(Op::Max, condition); }
+/// Elements of `a` followed by `b`. Their `places` depend on the lane alone, and all three are equally wide.
+Expr shuffle(const Expr& a, const Expr& b, const Expr& places);
 Expr load(const Expr& buffer, const Expr& index);
 /// `a` and `b` load small integers of one size, each the first of a run that fills 32 bits. Adds the products
 /// of the two runs to the i32 `sum`. Along the lanes, `a` stays in place and the runs of `b` follow one

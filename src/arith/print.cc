@@ -73,6 +73,7 @@ constexpr std::array<Spelling, static_cast<size_t>(Op::Dot) + 1> spellings = {{
     {"read"},
     {"reduce"},
     {"reduce_lanes"},
+    {"shuffle"},
     {"load"},
     {"dot"},
 }};

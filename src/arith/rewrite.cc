@@ -86,6 +86,16 @@ std::optional<Linear> linear_in(const Expr& index, const Expr& var) {
   return line;
 }
 
+std::optional<std::vector<int64_t>> constant_lanes(const Expr& indices) {
+  std::vector<int64_t> values;
+  for (int lane = 0; lane < indices->lanes; ++lane) {
+    std::optional<int64_t> value = as_int(substitute(indices, lane_index(indices->lanes), lane));
+    if (!value) return std::nullopt;
+    values.push_back(*value);
+  }
+  return values;
+}
+
 int64_t estimate(const Expr& size) {
   constexpr int64_t typical = 128;
   Expr guess =

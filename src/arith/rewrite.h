@@ -38,6 +38,9 @@ struct Linear {
 };
 std::optional<Linear> linear_in(const Expr& index, const Expr& var);
 
+/// The lanes of a vector of indices, if they are all constants.
+std::optional<std::vector<int64_t>> constant_lanes(const Expr& indices);
+
 /// A typical value of a size, for choices that affect only speed.
 int64_t estimate(const Expr& size);
 

@@ -24,6 +24,9 @@ class Builder {
   /// `begin` must not be negative.
   void loop(const char* name, const Expr& begin, const Expr& end, const Body& body);
   void nest(const Exprs& shape, const NestBody& body);
+  void repeat_while(const Expr& condition, const std::function<void()>& body) {
+    block_->push_back({While{condition, collect(body)}});
+  }
 
   /// Spreads `items` iterations over the threads, as far as their `cycles` in total repay it. On a GPU
   /// each gets a thread, and if this is the first statement, it must be the last.

@@ -18,41 +18,106 @@ Expr f32(double value) { return arith::real(DType::F32, value); }
 /// Coefficients go from the constant term up.
 Expr horner(const Expr& x, std::initializer_list<double> coefficients) {
   auto next = std::rbegin(coefficients);
-  Expr sum = f32(*next);
-  while (++next != std::rend(coefficients)) sum = fma(sum, x, f32(*next));
+  Expr sum = like(x, *next);
+  while (++next != std::rend(coefficients)) sum = fma(sum, x, like(x, *next));
   return sum;
 }
 
 // ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 constexpr double ln2_high = 0x1.63p-1, ln2_low = std::numbers::ln2 - ln2_high;
 
-/// exp(x) = 2^n exp(r), with |r| <= ln(2) / 2.
-Expr exp_f32(const Expr& argument) {
-  // At the lower limit the first scale factor is exactly 0, which spares the CPU a slow underflow.
-  Expr x = clamp(argument, f32(-176), f32(89));
-  // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits, here with twice the exponent bias.
-  Expr rounder = f32(0x1.8p23 + 254);
-  Expr shifted = fma(x, f32(std::numbers::log2e), rounder), n = shifted - rounder;
-  Expr r = fma(n, f32(-ln2_low), fma(n, f32(-ln2_high), x));
-  Expr series = horner(r, {1, 1, 0.49999994, 0.166665211, 0.041668389, 0.0083687352, 0.00138145604});
-  // 2^n is applied in two halves, so that subnormal and infinite results come out by themselves.
-  Expr bits = bitcast(DType::U32, shifted), half = apply(Op::Shr, {bits, 1});
-  auto power = [](const Expr& exponent) { return bitcast(DType::F32, apply(Op::Shl, {exponent, 23})); };
-  return series * power(half) * power(bits - half);
+/// `exp(x) = 2^n exp(r)`, with `|r| <= ln(2) / 2`.
+struct Exponential {
+  Expr bits;    ///< The low ones hold n plus a bias.
+  Expr series;  ///< `exp(r)` times a scale.
+
+  Exponential(const Expr& x, int bias, double scale) {
+    // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+    Expr rounder = f32(0x1.8p23 + bias), shifted = fma(x, f32(std::numbers::log2e), rounder);
+    Expr n = shifted - rounder, r = fma(n, f32(-ln2_low), fma(n, f32(-ln2_high), x));
+    bits = bitcast(DType::U32, shifted);
+    series = horner(r, {scale, scale, scale * 0.49999994, scale * 0.166665211, scale * 0.041668389,
+                        scale * 0.0083687352, scale * 0.00138145604});
+  }
+};
+
+Expr power_of_two(const Expr& biased) { return bitcast(DType::F32, apply(Op::Shl, {biased, 23})); }
+
+/// 2^n is applied in two halves, so that subnormal and infinite results come out by themselves.
+Expr exp_f32(const Expr& x) {
+  // At the lower limit the first half is exactly 0, which spares the CPU a slow underflow.
+  Exponential e(clamp(x, f32(-176), f32(89)), 2 * 127, 1);
+  Expr half = apply(Op::Shr, {e.bits, 1});
+  return e.series * power_of_two(half) * power_of_two(e.bits - half);
 }
 
-/// log(x) = n ln(2) + log(1 + r), with 1 + r between sqrt(1/2) and sqrt(2).
+/// A sigmoid's denominator. The 1 hides any subnormal, so a single power of two serves.
+Expr one_plus_exp(const Expr& x) {
+  Exponential e(clamp(x, f32(-80), f32(89)), 127 - 1, 2);
+  return fma(e.series, power_of_two(e.bits), f32(1));
+}
+
+/// A positive `x` as `2^n (1 + r)`, with `1 + r` between `sqrt(1/2)` and `sqrt(2)`.
+struct Logarithm {
+  Expr x, n, r;
+
+  explicit Logarithm(const Expr& x) : x(x) {
+    Expr subnormal = x < f32(0x1p-126);
+    Expr bits = bitcast(DType::I32, select(subnormal, x * f32(0x1p23), x));
+    Expr exponent = apply(Op::Shr, {bits - bitcast(DType::I32, f32(std::numbers::sqrt2 / 2)), 23});
+    r = bitcast(DType::F32, bits - apply(Op::Shl, {exponent, 23})) - f32(1);
+    n = cast(DType::F32, exponent) - select(subnormal, f32(23), f32(0));
+  }
+
+  /// `result`, unless `x` has no finite logarithm.
+  Expr or_special(const Expr& result) const {
+    Expr special = select(eq(x, f32(0)), f32(-HUGE_VAL), select(x < f32(0), f32(std::nan("")), x));
+    return select(f32(0) < x && x < f32(HUGE_VAL), result, special);
+  }
+};
+
 Expr log_f32(const Expr& x) {
-  Expr subnormal = x < f32(0x1p-126);
-  Expr bits = bitcast(DType::I32, select(subnormal, x * f32(0x1p23), x));
-  Expr exponent = apply(Op::Shr, {bits - bitcast(DType::I32, f32(std::numbers::sqrt2 / 2)), 23});
-  Expr r = bitcast(DType::F32, bits - apply(Op::Shl, {exponent, 23})) - f32(1);
-  Expr n = cast(DType::F32, exponent) - select(subnormal, f32(23), f32(0));
-  Expr series = horner(r, {-0.499999881, 0.333333254, -0.250015825, 0.200019732, -0.166090831, 0.14181827,
-                           -0.132429838, 0.12904419, -0.0762176961});
-  Expr result = fma(n, f32(ln2_high), fma(r * r, series, n * f32(ln2_low)) + r);
-  Expr special = select(eq(x, f32(0)), f32(-HUGE_VAL), select(x < f32(0), f32(std::nan("")), x));
-  return select(f32(0) < x && x < f32(HUGE_VAL), result, special);
+  Logarithm log(x);
+  Expr series = horner(log.r, {-0.499999881, 0.333333254, -0.250015825, 0.200019732, -0.166090831, 0.14181827,
+                               -0.132429838, 0.12904419, -0.0762176961});
+  return log.or_special(fma(log.n, f32(ln2_high), fma(log.r * log.r, series, log.n * f32(ln2_low)) + log.r));
+}
+
+/// `a ^ y` for an `a` that is not negative. An error in `y log(a)` grows with its size, so that is in f64.
+/// The series are Taylor's.
+Expr wide_power(const Expr& a, const Expr& y) {
+  using std::numbers::ln2;
+  Logarithm log(a);
+  Expr r = cast(DType::F64, log.r), s = r / (2 + r);
+  Expr atanh = s * horner(s * s, {1, 1.0 / 3, 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 / 11});
+  Expr log2 = fma(atanh, like(s, 2 / ln2), cast(DType::F64, log.or_special(log.n)));
+  Expr t = clamp(cast(DType::F64, y) * log2, -160, 130);
+  Expr rounder = like(t, 0x1.8p52 + 1023), shifted = t + rounder;
+  Expr series = horner((t - (shifted - rounder)) * like(t, ln2),
+                       {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320});
+  Expr power = series * bitcast(DType::F64, apply(Op::Shl, {bitcast(DType::U64, shifted), 52}));
+  return select(eq(y, 0) || eq(a, 1), f32(1), cast(DType::F32, power));
+}
+
+/// Up to here, the product of the number of half turns and the first part of pi is exact.
+constexpr double largest_quick_angle = 0x1p18;
+
+/// `sin(x + phase * pi)`, for a phase of 0 or 1/2. Whole half turns come off in f64.
+Expr quick_sine(const Expr& x, double phase) {
+  constexpr double pi_first = 0x1.921fb544p1, pi_rest = 0x1.0b4611a626331p-33;
+  Expr rounder = f32(0x1.8p23), shifted = fma(x, f32(std::numbers::inv_pi), f32(phase)) + rounder;
+  Expr n = cast(DType::F64, shifted - rounder - f32(phase));
+  Expr r = cast(DType::F32, fma(n, like(n, -pi_rest), fma(n, like(n, -pi_first), cast(DType::F64, x))));
+  Expr sine =
+      r * horner(r * r, {1, -0.166666666, 0.00833333016, -0.000198407462, 2.75192518e-06, -2.37832302e-08});
+  Expr sign = apply(Op::Shl, {bitcast(DType::U32, shifted), 31});
+  return bitcast(DType::F32, apply(Op::Xor, {bitcast(DType::U32, sine), sign}));
+}
+
+/// The C library is called only for a vector that holds an angle too large for `quick`.
+Expr unless_angle_is_large(const Expr& call, const Expr& quick) {
+  Expr is_large = f32(largest_quick_angle) < apply(Op::Abs, {call->args[0]});
+  return select(is_large, if_then_else(any_lane(is_large), call, f32(0)), quick);
 }
 
 /// x P(x^2) / Q(x^2), for an odd function that has rounded to 1 by x = `limit`. Both fits keep rising
@@ -106,20 +171,54 @@ std::optional<Expr> fast_formula(const Expr& e) {
   }
 }
 
-Expr expand_all(const Expr& e) {
+Expr expand_for_gpu(const Expr& e) {
   return rewrite(e, [](const Expr& part) {
     if (std::optional<Expr> fast = fast_formula(part)) return *fast;
     std::optional<Expr> portable = portable_formula(part);
-    return portable ? expand_all(*portable) : part;
+    return portable ? expand_for_gpu(*portable) : part;
+  });
+}
+
+/// What is left to the C library is f64, `rem` and `lgamma`.
+Expr expand_for_cpu(const Expr& e) {
+  return rewrite(e, [](const Expr& part) {
+    if (std::optional<Expr> fast = fast_formula(part)) return *fast;
+    if (part->dtype != DType::F32 || part->args.empty()) return part;
+    const Expr &x = part->args.front(), &y = part->args.back();
+    switch (part->op) {
+      case Op::Rem:
+      case Op::Lgamma: return part;
+      case Op::Pow: return with_sign_of_power(x, y, wide_power(apply(Op::Abs, {x}), y));
+      case Op::Sin: return unless_angle_is_large(part, quick_sine(x, 0));
+      case Op::Cos: return unless_angle_is_large(part, quick_sine(x, 0.5));
+      case Op::Tan: return unless_angle_is_large(part, quick_sine(x, 0) / quick_sine(x, 0.5));
+      default: break;
+    }
+    std::optional<Expr> portable = portable_formula(part);
+    return portable ? expand_for_cpu(*portable) : part;
+  });
+}
+
+/// These are found first, since the exponential would otherwise be gone by the time that its sum is met.
+Expr expand_sigmoids(const Expr& e) {
+  return rewrite(e, [](const Expr& part) {
+    bool adds_one = part->op == Op::Add && part->args[0] == f32(1) && part->args[1]->op == Op::Exp;
+    return adds_one ? one_plus_exp(part->args[1]->args[0]) : part;
   });
 }
 
 }  // namespace
 
+Expr softmax_weight(const Expr& x) {
+  if (x->dtype != DType::F32) return apply(Op::Exp, {x});
+  // At the limit the power of two is exactly 0.
+  Exponential e(max(x, f32(-88)), 127, 1);
+  return e.series * power_of_two(e.bits);
+}
+
 void expand_math(Kernel& kernel) {
-  if (kernel.on_gpu) return transform_exprs(kernel.body, expand_all);
-  transform_exprs(kernel.body, [](const Expr& e) {
-    return rewrite(e, [](const Expr& part) { return fast_formula(part).value_or(part); });
+  transform_exprs(kernel.body, [&](const Expr& e) {
+    return kernel.on_gpu ? expand_for_gpu(e) : expand_for_cpu(expand_sigmoids(e));
   });
 }
 

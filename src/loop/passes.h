@@ -10,10 +10,14 @@ namespace ferrule::loop {
 /// lack. But on a CPU with instructions for it, a cast between f16 and f32 stays.
 void lower_half_floats(Kernel& kernel, const Target& target);
 
-/// Replaces f32 `exp`, `log`, `tanh` and `erf` by polynomials that vectorise, and `pow` with a simple
-/// exponent by multiplications. On a GPU, which has no C library, it replaces all such functions.
-/// docs/architecture.md gives the error bounds.
+/// Replaces the f32 functions by polynomials that vectorise, and `pow` with a simple exponent by
+/// multiplications. On a GPU, which has no C library, it replaces those of f64 too. docs/architecture.md
+/// gives the error bounds.
 void expand_math(Kernel& kernel);
+
+/// `exp(x)` for an `x` that is not positive. It is quicker, since it gives 0 for what a total of at least 1
+/// would never notice.
+Expr softmax_weight(const Expr& x);
 
 /// Throws if a block of the kernel needs more threads or shared memory than the target has.
 void require_fits(const Kernel& kernel, const Target& target);

@@ -146,10 +146,7 @@ Expr pow_of(const Expr& x, const Expr& y) {
   Expr multiplies = is_whole(y) && of(Op::Abs, y) < (1 << bits);
   Expr magnitude = select(multiplies, select(y < 0, 1 / power, power),
                           select(eq(a, 1) && !is_nan(y), a, of(Op::Exp, y * of(Op::Log, a))));
-  Expr is_odd = is_whole(y) && !is_whole(y * like(y, 0.5)),
-       is_complex = x < 0 && a < infinity(x) && !is_whole(y);
-  return select(eq(x, 1), x,
-                select(is_complex, not_a_number(x), negated_if(has_sign(x) && is_odd, magnitude)));
+  return with_sign_of_power(x, y, select(eq(x, 1), x, magnitude));
 }
 
 // ---- Angles ----
@@ -304,6 +301,12 @@ Expr remainder_of(const Expr& x, const Expr& y) {
 }
 
 }  // namespace
+
+Expr with_sign_of_power(const Expr& x, const Expr& y, const Expr& magnitude) {
+  Expr is_odd = is_whole(y) && !is_whole(y * like(y, 0.5)),
+       is_complex = x < 0 && -infinity(x) < x && !is_whole(y);
+  return select(is_complex, not_a_number(x), negated_if(has_sign(x) && is_odd, magnitude));
+}
 
 std::optional<Expr> portable_formula(const Expr& e) {
   if (!is_float(e->dtype) || e->args.empty()) return std::nullopt;

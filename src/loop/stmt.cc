@@ -56,6 +56,11 @@ class KernelPrinter {
                 print(s.body, depth + 1);
                 line(depth, "}");
               },
+              [&](const While& s) {
+                line(depth, "while " + show(s.condition) + " {");
+                print(s.body, depth + 1);
+                line(depth, "}");
+              },
               [&](const Branch& s) {
                 line(depth, "if " + show(s.condition) + " {");
                 print(s.then_body, depth + 1);
@@ -122,6 +127,10 @@ void transform_exprs(Block& block, const std::function<Expr(const Expr&)>& chang
     std::visit(Overloaded{
                    [&](For& s) {
                      update(s.var, s.begin, s.end);
+                     transform_exprs(s.body, change);
+                   },
+                   [&](While& s) {
+                     update(s.condition);
                      transform_exprs(s.body, change);
                    },
                    [&](Branch& s) {

@@ -29,6 +29,12 @@ struct For {
   Block body;
 };
 
+/// Tests `condition` before each round.
+struct While {
+  Expr condition;
+  Block body;
+};
+
 struct Branch {
   Expr condition;
   Block then_body, else_body;
@@ -69,7 +75,7 @@ struct Intrinsic {
 };
 
 struct Stmt {
-  std::variant<For, Branch, Assign, Store, Prefetch, Intrinsic> node;
+  std::variant<For, While, Branch, Assign, Store, Prefetch, Intrinsic> node;
 };
 
 /// Memory that belongs to one thread, or to one block of them. It starts with no particular contents.

@@ -79,6 +79,18 @@ void KernelEmitter::emit(const loop::For& loop) {
   ir.SetInsertPoint(after);
 }
 
+void KernelEmitter::emit(const loop::While& loop) {
+  llvm::BasicBlock *test = values.new_block("while"), *body = values.new_block("loop"),
+                   *after = values.new_block("done");
+  ir.CreateBr(test);
+  ir.SetInsertPoint(test);
+  ir.CreateCondBr(values.value(loop.condition), body, after);
+  ir.SetInsertPoint(body);
+  emit(loop.body);
+  ir.CreateBr(test);
+  ir.SetInsertPoint(after);
+}
+
 void KernelEmitter::emit(const loop::Branch& branch) {
   Value* condition = values.value(branch.condition);
   llvm::BasicBlock *taken = values.new_block("then"), *other = values.new_block("else"),

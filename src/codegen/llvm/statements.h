@@ -44,6 +44,7 @@ class KernelEmitter {
   void place_scratch(size_t i, llvm::Value* memory);
   void emit(const loop::Block& block);
   void emit(const loop::For& loop);
+  void emit(const loop::While& loop);
   void emit(const loop::Branch& branch);
   void emit(const loop::Assign& assign);
   void emit(const loop::Store& store);

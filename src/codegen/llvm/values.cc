@@ -5,10 +5,12 @@
 #include <bit>
 #include <numeric>
 
+#include <llvm/Analysis/VectorUtils.h>
 #include "arith/rewrite.h"
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/dot.h"
 #include "support/error.h"
+#include "support/lists.h"
 
 namespace ferrule::codegen {
 namespace {
@@ -79,6 +81,11 @@ Value* ValueEmitter::compute(const Expr& e) {
     case Op::If: return lazy_choice(e);
     case Op::Checked: return checked_index(e);
     case Op::ReduceLanes: return across_lanes(e);
+    case Op::Shuffle: {
+      Ints places = constant_lanes(args[2]).value_or(Ints());
+      return ir_.CreateShuffleVector(value(args[0], e->lanes), value(args[1], e->lanes),
+                                     std::vector<int>(places.begin(), places.end()));
+    }
     case Op::Dot: return dot_product(e);
     case Op::Load: {
       Value* loaded = load(args[0], args[1]);
@@ -166,6 +173,8 @@ Value* ValueEmitter::across_lanes(const Expr& e) {
   auto op = static_cast<Op>(e->value);
   int lanes = e->args[0]->lanes;
   Value* vector = value(e->args[0]);
+  if (e->dtype == DType::Bool)
+    return op == Op::Max ? ir_.CreateOrReduce(vector) : ir_.CreateAndReduce(vector);
   // Pad with the identity to a power of two, then fold the upper half onto the lower until one is left.
   std::vector<int> order(std::bit_ceil(static_cast<unsigned>(lanes)));
   for (int i = 0; i < std::ssize(order); ++i) order[i] = std::min(i, lanes);
@@ -234,9 +243,47 @@ Value* ValueEmitter::load_strided(const Expr& buffer, const Expr& index, const E
                 [&] { return ir_.CreateMaskedGather(vector, address(buffer, index), align, mask_, zeros); });
 }
 
+/// Where the lanes read a few neighbouring vectors in a fixed pattern, as a step of 2 or a repeat does, those
+/// are loaded whole and shuffled. Null for any other index.
+Value* ValueEmitter::load_neighbours(const Expr& buffer, const Expr& index) {
+  constexpr int64_t most_vectors = 4;
+  auto* mask = llvm::dyn_cast_or_null<llvm::Constant>(mask_);
+  if (!is_index(index) || mask != mask_) return nullptr;
+  Expr first = substitute(index, arith::lane_index(index->lanes), 0);
+  std::optional<Ints> offsets = constant_lanes(index - first);
+  if (first->lanes > 1 || !offsets || std::ssize(*offsets) != index->lanes) return nullptr;
+  Ints active = iota(0, index->lanes);
+  std::erase_if(active, [&](int64_t lane) {
+    return mask != nullptr && !mask->getAggregateElement(lane)->isOneValue();
+  });
+  if (active.empty()) return nullptr;
+  auto [low, high] = std::ranges::minmax(permuted(*offsets, active));
+  int64_t span = high - low + 1;
+  if (span > most_vectors * index->lanes) return nullptr;
+
+  // The last piece steps back, so that nothing is read past the last element that is wanted.
+  auto width = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min<int64_t>(span, index->lanes)));
+  auto start_of = [&](int64_t piece) { return low + std::min(piece * width, span - width); };
+  std::vector<Value*> pieces = map(iota(0, ceil_div(span, width)), [&](int64_t piece) -> Value* {
+    return ir_.CreateAlignedLoad(llvm::FixedVectorType::get(memory_type(buffer->dtype), width),
+                                 address(buffer, first + start_of(piece)),
+                                 llvm::Align(byte_size(buffer->dtype)));
+  });
+  std::vector<int> places(index->lanes, llvm::PoisonMaskElem);
+  for (int64_t lane : active) {
+    int64_t piece = ((*offsets)[lane] - low) / width;
+    places[lane] = static_cast<int>(piece * width + (*offsets)[lane] - start_of(piece));
+  }
+  Value* lanes =
+      ir_.CreateShuffleVector(pieces.size() == 1 ? pieces[0] : concatenateVectors(ir_, pieces), places);
+  return mask == nullptr ? lanes : ir_.CreateFreeze(lanes);
+}
+
 Value* ValueEmitter::load(const Expr& buffer, const Expr& index) {
   if (index->lanes == 1) return load_scalar(buffer, index);
   std::optional<arith::Linear> line = along_lanes(index);
+  bool is_plain = line && line->stride == 1 && mask_ == nullptr;
+  if (Value* shuffled = is_plain ? nullptr : load_neighbours(buffer, index)) return shuffled;
   if (!line) return load_strided(buffer, index, {}, {});
   auto with_stride = [&](const Expr& stride) { return load_strided(buffer, index, line->base, stride); };
   // A size that may be broadcast gives a stride of 0 or 1.

@@ -48,6 +48,7 @@ class ValueEmitter {
   llvm::Value* load(const Expr& buffer, const Expr& index);
   llvm::Value* load_scalar(const Expr& buffer, const Expr& index);
   llvm::Value* load_strided(const Expr& buffer, const Expr& index, const Expr& base, const Expr& stride);
+  llvm::Value* load_neighbours(const Expr& buffer, const Expr& index);
   llvm::Value* across_lanes(const Expr& e);
   llvm::Value* dot_product(const Expr& e);
 

@@ -213,6 +213,13 @@ class ShaderWriter {
     line("}}");
   }
 
+  void write(const loop::While& loop) {
+    line("while (true) {{");  // The condition may take statements of its own.
+    line("if (!{}) break;", value(loop.condition));
+    write(loop.body);
+    line("}}");
+  }
+
   void write(const loop::Branch& branch) {
     line("if ({}) {{", value(branch.condition));
     write(branch.then_body);

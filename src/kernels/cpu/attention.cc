@@ -6,6 +6,7 @@
 #include "kernels/cpu/auto_schedule.h"
 #include "kernels/cpu/contraction.h"
 #include "kernels/cpu/tile.h"
+#include "loop/passes.h"
 #include "ops/core/layout.h"
 
 namespace ferrule::kernels {
@@ -235,7 +236,7 @@ class QueryBlockWriter {
     b_.loop("key", keys, [&](const Expr& j) {
       for (size_t v = 0; v < columns_.size(); ++v) {
         Expr at = j * width_ + columns_[v],
-             weight = b_.let("weight", apply(Op::Exp, {load(scores_, at) - shifts[v]}));
+             weight = b_.let("weight", loop::softmax_weight(load(scores_, at) - shifts[v]));
         b_.store(scores_, at, weight);
         b_.assign(totals[v], totals[v] + weight);
       }

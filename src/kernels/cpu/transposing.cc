@@ -40,21 +40,6 @@ std::optional<Squares> find_squares(const Group& group, const Target& target) {
   return std::nullopt;
 }
 
-/// Putting the even elements before the odd ones turns each position's bits round by one. So doing that once
-/// for each bit of a column's number swaps the rows with the columns. Each step is one shuffle for each
-/// vector.
-Expr turn_tile(loop::Builder& b, const Expr& tile, int side) {
-  Expr lanes = arith::lane_index(side), from = b.scratch("rows", tile->dtype, side * side);
-  for (int row = 0; row < side; ++row) b.store(from, row * side + lanes, load(tile, row * side + lanes));
-  for (int bit = 1; bit < side; bit *= 2) {
-    Expr to = b.scratch("shuffled", tile->dtype, side * side);
-    for (int row = 0; row < side; ++row)
-      b.store(to, row * side + lanes, load(from, (row * 2 % side) * side + row * 2 / side + lanes * 2));
-    from = to;
-  }
-  return from;
-}
-
 void write_tile(loop::Builder& b, const Squares& squares, const Exprs& corner) {
   int side = squares.side;
   const te::Assignment& work = squares.work;
@@ -64,16 +49,29 @@ void write_tile(loop::Builder& b, const Squares& squares, const Exprs& corner) {
     index.back() = index.back() + along;
     return substitute(e, arith::pair_up(work.axes, index));
   };
-  Expr tile = b.scratch("tile", work.value->dtype, side * side);
-  Expr row = arith::index_var("row", side), column = arith::index_var("column", side);
-  te::lower(b, {{row, column}, tile, row * side + column, at(work.value, column, row)},
-            {.lanes = side, .vector_axis = column});
-  Expr turned = turn_tile(b, tile, side), lanes = arith::lane_index(side);
-  for (int i = 0; i < side; ++i)
-    b.store(work.buffer, at(work.offset, i, lanes), load(turned, i * side + lanes));
+  Expr lanes = arith::lane_index(side);
+  Exprs rows = map(iota(0, side), [&](int64_t i) { return b.local("row", at(work.value, lanes, i), side); });
+  rows = turn_square(b, rows);
+  for (int i = 0; i < side; ++i) b.store(work.buffer, at(work.offset, i, lanes), rows[i]);
 }
 
 }  // namespace
+
+/// Each step swaps one bit of the row's number with the same bit of the lane's.
+Exprs turn_square(loop::Builder& b, Exprs rows) {
+  int side = rows[0]->lanes;
+  Expr lane = arith::lane_index(side);
+  for (int bit = side / 2; bit > 0; bit /= 2) {
+    Expr places = lane + lane / bit % 2 * (side - bit);
+    for (int row = 0; row < side; ++row) {
+      if ((row & bit) != 0) continue;
+      Expr first = rows[row], second = rows[row + bit];
+      rows[row] = b.let("row", shuffle(first, second, places));
+      rows[row + bit] = b.let("row", shuffle(first, second, places + bit));
+    }
+  }
+  return rows;
+}
 
 bool is_transposing(const Group& group, const Target& target) {
   return find_squares(group, target).has_value();
