@@ -14,15 +14,24 @@ import onnxruntime
 from ferrule import _core
 
 TOLERANCE = 1e-4
-PAUSE = 0.12  # Seconds. Long enough for the other engine's threads to stop spinning.
-BURST = 0.25
 
 
-def open_peer(path: Path, threads: int) -> onnxruntime.InferenceSession:
+@dataclass(frozen=True)
+class Pace:
+    """In seconds."""
+
+    pause: float = 0.12  # Long enough for the other engine's threads to stop spinning.
+    burst: float = 0.25
+
+
+STEADY = Pace()
+
+
+def open_peer(source: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
 
 def open_openvino(path: Path, threads: int) -> Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]:
@@ -43,11 +52,11 @@ def relative_error(got: np.ndarray, want: np.ndarray) -> float:
     return float(np.linalg.norm(got.astype(np.float64) - want) / np.linalg.norm(want.astype(np.float64)))
 
 
-def burst(run: Callable[[], object]) -> float:
+def burst(run: Callable[[], object], pace: Pace = STEADY) -> float:
     """The median seconds for a call, after a pause and one call to warm up."""
-    time.sleep(PAUSE)
+    time.sleep(pace.pause)
     run()
-    samples, end = [], time.perf_counter() + BURST
+    samples, end = [], time.perf_counter() + pace.burst
     while len(samples) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
         run()
@@ -66,14 +75,16 @@ class Comparison:
         return f"{self.speedup:.2f} ({self.interval[0]:.2f} to {self.interval[1]:.2f})"
 
 
-def compare(ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> Comparison:
-    return compare_with_each(ours, [theirs], rounds)[0]
+def compare(
+    ours: Callable[[], object], theirs: Callable[[], object], rounds: int, pace: Pace = STEADY
+) -> Comparison:
+    return compare_with_each(ours, [theirs], rounds, pace)[0]
 
 
 def compare_with_each(
-    ours: Callable[[], object], peers: Sequence[Callable[[], object]], rounds: int
+    ours: Callable[[], object], peers: Sequence[Callable[[], object]], rounds: int, pace: Pace = STEADY
 ) -> list[Comparison]:
-    own, *others = np.array([[burst(run) for run in (ours, *peers)] for _ in range(rounds)]).T
+    own, *others = np.array([[burst(run, pace) for run in (ours, *peers)] for _ in range(rounds)]).T
 
     def beside(theirs: np.ndarray) -> Comparison:
         ratios = theirs / own

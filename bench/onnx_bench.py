@@ -13,10 +13,12 @@ import numpy as np
 
 import ferrule
 import measure
+import trained
 import zoo
 
 PEERS = ("ONNX Runtime", "OpenVINO")
-AT_ROOFLINE = 0.9
+AT_ROOFLINE = 0.92
+WORKLOADS = zoo.ALL | trained.TRAINED
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Row:
 
 
 def model_path(name: str, batch: dict[str, int]) -> Path:
-    return zoo.ALL[name].path(**batch)
+    return WORKLOADS[name].path(**batch)
 
 
 def compile_cold(source: Path, artifact: Path) -> float:
@@ -75,7 +77,7 @@ def checked_error(
     error = max(map(measure.relative_error, ours, theirs))
     if name in zoo.QUANTIZED:
         # One level that rounds the other way moves all after it, so each engine is held to the f32 model.
-        original = zoo.ALL[name.removesuffix("_int8")]
+        original = WORKLOADS[name.removesuffix("_int8")]
         want = measure.open_peer(original.path(**batch), 1).run(None, original.feeds(**batch))[0]
         is_right = measure.relative_error(ours[0], want) <= 1.25 * measure.relative_error(theirs[0], want)
     else:
@@ -87,7 +89,7 @@ def checked_error(
 
 def bench_one(name: str, batch: dict[str, int], threads: int, rounds: int, folder: Path) -> Row:
     source, artifact = measure.in_fresh_process(model_path, name, batch), folder / "model.frl"
-    feeds = zoo.ALL[name].feeds(**batch)
+    feeds = WORKLOADS[name].feeds(**batch)
     compile_seconds = measure.in_fresh_process(compile_cold, source, artifact)
     memory = [measure.in_fresh_process(peak_memory, path, feeds, threads) for path in (artifact, source)]
     roofline = share_of_roofline(artifact, feeds, threads)

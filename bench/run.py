@@ -9,12 +9,27 @@ import chart
 import costs
 import measure
 import onnx_bench
+import sweep
+import trained
 import zoo
 
 COSTS, TREES, TUTORIAL = "costs", "tree_lstm", "scheduled_matmul"
 TENSORFLOW = ["keras_inception_v3", "keras_mobilenet_v2", "resnet50_v2", "lstm_loop"]
-GROUPS = {"suite": [*zoo.SUITE], "int8": [*zoo.QUANTIZED], "wider": [*zoo.WIDER], "tensorflow": TENSORFLOW}
-EVERYTHING = [*(name for group in GROUPS.values() for name in group), COSTS, TREES, TUTORIAL]
+SWEEP, FRAMEWORK_SWEEPS = (
+    "sweep",
+    {"sweep_tensorflow": ("TensorFlow", "tf_cases"), "sweep_torch": ("PyTorch", "torch_cases")},
+)
+TABLES = {"suite": zoo.SUITE, "trained": trained.TRAINED, "int8": zoo.QUANTIZED, "wider": zoo.WIDER}
+GROUPS = {name: [*table] for name, table in TABLES.items()} | {"tensorflow": TENSORFLOW}
+EVERYTHING = [
+    *(name for group in GROUPS.values() for name in group),
+    COSTS,
+    SWEEP,
+    *FRAMEWORK_SWEEPS,
+    TREES,
+    TUTORIAL,
+]
+SWEEP_ROUNDS = 5  # At most, since a sweep has hundreds of cases.
 
 
 def bench_tensorflow(names: list[str], threads: int, rounds: int, folder: Path) -> None:
@@ -26,14 +41,21 @@ def bench_tensorflow(names: list[str], threads: int, rounds: int, folder: Path) 
 def bench_cpu(names: list[str], arguments: argparse.Namespace, folder: Path) -> None:
     threads, rounds = arguments.threads, arguments.rounds
     rows = []
-    for group in (zoo.SUITE, zoo.QUANTIZED, zoo.WIDER):
+    for group in TABLES.values():
         if models := [name for name in names if name in group]:
             rows += onnx_bench.bench(models, arguments.batch, threads, rounds, folder)
     if rows and arguments.chart:
         chart.draw(rows, arguments.chart)
     if COSTS in names:
         costs.bench(threads, rounds, folder)
+    if SWEEP in names:
+        sweep.bench_onnx(arguments.operators, threads, min(rounds, SWEEP_ROUNDS))
     # The frameworks' threads stay out of the other measurements.
+    for name in filter(names.__contains__, FRAMEWORK_SWEEPS):
+        sys.stdout.flush()
+        measure.in_fresh_process(
+            sweep.bench_framework, *FRAMEWORK_SWEEPS[name], threads, min(rounds, SWEEP_ROUNDS)
+        )
     if models := [name for name in names if name in TENSORFLOW]:
         sys.stdout.flush()
         measure.in_fresh_process(bench_tensorflow, models, threads, rounds, folder)
@@ -52,7 +74,7 @@ def main() -> None:
     parser.add_argument(
         "models",
         nargs="*",
-        help=f"{', '.join(EVERYTHING)}, or the groups {', '.join(GROUPS)}; default: suite int8 {COSTS}",
+        help=f"{', '.join(EVERYTHING)}, or the groups {', '.join(GROUPS)}; default: suite trained int8 {COSTS}",
     )
     parser.add_argument("--all", action="store_true", help="everything")
     parser.add_argument(
@@ -64,6 +86,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch", type=int, help="for the ONNX models, in place of their own")
     parser.add_argument("--rounds", type=int, default=21, help="turns that each engine takes, for each model")
+    parser.add_argument(
+        "--operators", nargs="+", default=[], help="the ONNX operators that the sweep keeps to"
+    )
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ONNX models' speed-ups in")
     arguments = parser.parse_args()
     if arguments.target != "cpu":
@@ -71,7 +96,7 @@ def main() -> None:
 
         gpu_bench.bench(arguments.models, arguments.target, arguments.rounds)
         return
-    wanted = arguments.models or (EVERYTHING if arguments.all else ["suite", "int8", COSTS])
+    wanted = arguments.models or (EVERYTHING if arguments.all else ["suite", "trained", "int8", COSTS])
     names = [name for word in wanted for name in GROUPS.get(word, [word])]
     if unknown := [name for name in names if name not in EVERYTHING]:
         parser.error(f"no such model: {', '.join(unknown)}")

@@ -140,7 +140,7 @@ def export(
     return unfinished.replace(path)
 
 
-def _exported(
+def exported(
     name: str, make: Callable[[Feeds], Any], feeds: Callable[..., Feeds], **options: Any
 ) -> Workload:
     def path(**batch: int) -> Path:
@@ -176,10 +176,10 @@ def _quantized(name: str, source: Workload, *, is_static: bool) -> Workload:
     return Workload(path, source.feeds)
 
 
-def _pretrained(task: str, name: str, _: Feeds) -> Any:
+def pretrained(task: str, name: str, _: Feeds) -> Any:
     import transformers
 
-    return getattr(transformers, f"AutoModelFor{task}").from_pretrained(name).eval()
+    return getattr(transformers, f"AutoModel{task}").from_pretrained(name).eval()
 
 
 def _own(network: str, *arguments: Any) -> Callable[[Feeds], Any]:
@@ -208,29 +208,29 @@ def _efficientnet(feeds: Feeds) -> Any:
 _TEXT_AXES = {0: "batch", 1: "length"}
 
 SUITE = {
-    "resnet50": _exported(
+    "resnet50": exported(
         "resnet50",
-        partial(_pretrained, "ImageClassification", "microsoft/resnet-50"),
+        partial(pretrained, "ForImageClassification", "microsoft/resnet-50"),
         partial(pixels, 224, 224),
     ),
-    "inception_v3": _exported("inception_v3", _own("InceptionV3"), partial(pixels, 299, 299)),
-    "mobilenet_v2": _exported(
+    "inception_v3": exported("inception_v3", _own("InceptionV3"), partial(pixels, 299, 299)),
+    "mobilenet_v2": exported(
         "mobilenet_v2", partial(seeded, "mobilenet_v2", num_labels=1000), partial(pixels, 224, 224)
     ),
-    "efficientnet_b0": _exported("efficientnet_b0", _efficientnet, partial(pixels, 224, 224)),
+    "efficientnet_b0": exported("efficientnet_b0", _efficientnet, partial(pixels, 224, 224)),
     "minilm": Workload(minilm, partial(tokens, 128, segments=True)),
-    "bert_base": _exported("bert_base", partial(seeded, "bert"), partial(tokens, 128), dynamic=_TEXT_AXES),
-    "vit_base": _exported("vit_base", partial(seeded, "vit"), partial(pixels, 224, 224)),
-    "distilgpt2": _exported(
+    "bert_base": exported("bert_base", partial(seeded, "bert"), partial(tokens, 128), dynamic=_TEXT_AXES),
+    "vit_base": exported("vit_base", partial(seeded, "vit"), partial(pixels, 224, 224)),
+    "distilgpt2": exported(
         "distilgpt2",
-        _own("Decoding", partial(_pretrained, "CausalLM", "distilbert/distilgpt2")),
+        _own("Decoding", partial(pretrained, "ForCausalLM", "distilbert/distilgpt2")),
         partial(next_token, 128),
         opset=18,
         dynamo=True,
         dynamic={2: "seen"},
         outputs=13,
     ),
-    "lstm": _exported("lstm", _own("Recurrent", "LSTM", 256, 512), partial(sequence, 100, 256)),
+    "lstm": exported("lstm", _own("Recurrent", "LSTM", 256, 512), partial(sequence, 100, 256)),
 }
 
 QUANTIZED = {
@@ -241,29 +241,29 @@ QUANTIZED = {
 }
 
 MATMULS = {
-    f"matmul_{n}": _exported(f"matmul_{n}", _own("Product", n), partial(sequence, n, n)) for n in (1024, 2048)
+    f"matmul_{n}": exported(f"matmul_{n}", _own("Product", n), partial(sequence, n, n)) for n in (1024, 2048)
 }
 
 # Other architectures at odd sizes, with seeded weights: a check that the speed is not particular.
 WIDER = {
-    "resnet18": _exported(
+    "resnet18": exported(
         "resnet18",
         partial(seeded, "resnet", layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512]),
         partial(pixels, 199, 263),
     ),
-    "regnet_y": _exported(
+    "regnet_y": exported(
         "regnet_y",
         partial(seeded, "regnet", depths=[1, 3, 6, 6], hidden_sizes=[48, 104, 208, 440], groups_width=8),
         partial(pixels, 211, 211),
     ),
-    "convnext_tiny": _exported(
+    "convnext_tiny": exported(
         "convnext_tiny", partial(seeded, "convnext", layer_scale_init_value=0.5), partial(pixels, 197, 229)
     ),
-    "mobilevit": _exported("mobilevit", partial(seeded, "mobilevit"), partial(pixels, 256, 256)),
-    "segformer": _exported("segformer", partial(seeded, "segformer"), partial(pixels, 250, 314)),
-    "swin_tiny": _exported("swin_tiny", partial(seeded, "swin"), partial(pixels, 224, 224)),
-    "gru": _exported("gru", _own("Recurrent", "GRU", 80, 200), partial(sequence, 157, 80)),
-    "gpt2_small": _exported(
+    "mobilevit": exported("mobilevit", partial(seeded, "mobilevit"), partial(pixels, 256, 256)),
+    "segformer": exported("segformer", partial(seeded, "segformer"), partial(pixels, 250, 314)),
+    "swin_tiny": exported("swin_tiny", partial(seeded, "swin"), partial(pixels, 224, 224)),
+    "gru": exported("gru", _own("Recurrent", "GRU", 80, 200), partial(sequence, 157, 80)),
+    "gpt2_small": exported(
         "gpt2_small",
         partial(seeded, "gpt2", n_layer=6),
         partial(tokens, 53, batch=2),
@@ -271,7 +271,7 @@ WIDER = {
         dynamo=True,
         dynamic=_TEXT_AXES,
     ),
-    "llama_tiny": _exported(
+    "llama_tiny": exported(
         "llama_tiny",
         partial(
             seeded,
