@@ -21,6 +21,9 @@ NOT_TIMED = {
         SplitToSequence Shape Size""",
     "it gives a constant": "BlackmanWindow HammingWindow HannWindow MelWeightMatrix",
     "a later operator has replaced it": "Scatter Upsample",
+    "ONNX Runtime does not run it on a CPU": """CausalConvWithState Expm1 GeGLU GroupedMatMul LinearAttention Log1p
+        LogCumSumExp Pack SwiGLU Unpack ai.onnx.preview.FlexAttention com.microsoft.BiasAdd com.microsoft.BiasSplitGelu
+        com.microsoft.GroupNorm com.microsoft.NhwcConv com.microsoft.SkipGroupNorm""",
 }
 
 
@@ -121,14 +124,17 @@ class Case:
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             constants,
         )
-        version = 16 if op == "SimplifiedLayerNormalization" or domain else 24
-        if not domain and onnx.defs.has(op):
-            version = max(version, onnx.defs.get_schema(op).since_version if op in RECENT else 0)
+        version = 16 if domain else VERSIONS.get(op, 24)
         opsets = [helper.make_opsetid("", version), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=11), feeds
 
 
-RECENT = {"BitCast", "CausalConvWithState", "CumProd", "Expm1", "LinearAttention", "Log1p", "LogCumSumExp"}
+# Where ONNX Runtime has no kernel for opset 24's form of an operator, or that opset lacks it.
+VERSIONS = dict.fromkeys(
+    """Bernoulli GlobalLpPool MaxRoiPool Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
+    RoiAlign SimplifiedLayerNormalization""".split(),
+    16,
+) | {"BitCast": 26, "CumProd": 26}
 
 
 def case(op: str, *operands: Any, results: int = 1, is_random: bool = False, **attributes: Any) -> Case:
@@ -136,10 +142,10 @@ def case(op: str, *operands: Any, results: int = 1, is_random: bool = False, **a
 
 
 def elementwise() -> Iterator[Case]:
-    anywhere = """Abs Asinh Atan Ceil Celu Cos Cosh Dropout Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish Identity
+    anywhere = """Abs Asinh Atan Ceil Celu Cos Cosh Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity
         IsInf IsNaN LeakyRelu Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign
         Swish Tanh ThresholdedRelu com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu"""
-    domains = {anywhere: (-4, 4), "Acos Asin Atanh Tan": (-0.99, 0.99), "Acosh Log Log1p Sqrt": (1, 50)}
+    domains = {anywhere: (-4, 4), "Acos Asin Atanh Tan": (-0.99, 0.99), "Acosh Log Sqrt": (1, 50)}
     for shape in SIZES:
         x, positive, words, mask = (
             normal(*shape),
@@ -185,8 +191,6 @@ def elementwise() -> Iterator[Case]:
     for shape in (TOKENS, (1, 1024, 2560)):
         x, bias = normal(*shape), weights(shape[-1])
         yield case("com.microsoft.BiasGelu", x, bias)
-        yield case("com.microsoft.BiasAdd", x, bias, x)
-        yield case("com.microsoft.BiasSplitGelu", x, bias)
 
 
 def reductions() -> Iterator[Case]:
@@ -432,6 +436,60 @@ def quantised() -> Iterator[Case]:
         yield case("QLinearConv", x, step, middle, w, step, centre, 1.0, middle, pads=pads)
 
 
+def fused_by_optimisers() -> Iterator[Case]:
+    """What ONNX Runtime's own tools write into a file."""
+
+    def ms(op: str, *operands: Any, **attributes: Any) -> Case:
+        return case(f"com.microsoft.{op}", *operands, **attributes)
+
+    step, middle, centre, each = 0.02, np.uint8(128), np.int8(0), weights(768)
+    for shape in (IMAGE, SMALL_IMAGE):
+        x = levels(*shape), step, middle
+        yield ms("QuantizeLinear", normal(*shape), step, middle)
+        yield ms("DequantizeLinear", *x)
+        yield ms("QLinearAveragePool", *x, step, middle, kernel_shape=[2, 2], strides=[2, 2])
+        yield ms("QLinearGlobalAveragePool", *x, step, middle)
+        yield ms("QLinearConcat", 0.05, middle, *x, *x, axis=1)
+        yield ms("QLinearSoftmax", *x, 1 / 256, np.uint8(0), axis=-1, opset=13)
+        yield ms("QLinearWhere", flags(0.5, *shape), *x, *x, 0.05, middle)
+    for length in (16, 256):
+        ids, x = integers(30_000, 1, length, dtype=np.int32), levels(1, length, 768)
+        yield ms(
+            "EmbedLayerNormalization",
+            ids,
+            None,
+            weights(30_000, 768),
+            weights(512, 768),
+            None,
+            each,
+            each,
+            results=2,
+        )
+        yield ms("GatherBlockQuantized", levels(30_000, 384).fixed(), ids, weights(30_000, 24), block_size=32)
+        yield ms("QGemm", levels(length, 768), step, middle, level_weights(768, 3072), step, centre)
+        yield ms(
+            "QAttention",
+            x,
+            level_weights(768, 2304),
+            weights(2304),
+            0.01,
+            1e-3,
+            None,
+            middle,
+            centre,
+            num_heads=12,
+        )
+        kv, last = normal(1, length, 256), np.int32([length - 1])
+        heads = {"num_heads": 12, "kv_num_heads": 4, "results": 3}
+        yield ms(
+            "GroupQueryAttention", normal(1, length, 768), kv, kv, None, None, last, np.int32(length), **heads
+        )
+        w, scaling = level_weights(1, 256, 1024), (np.float32([1e-3]), np.int8([0]))
+        yield ms(
+            "DynamicQuantizeLSTM", normal(length, 1, 256), w, w, *[None] * 5, *scaling * 2, hidden_size=256
+        )
+
+
 def draws() -> Iterator[Case]:
     for shape in SIZES:
         for op in ("RandomNormal", "RandomUniform"):
@@ -443,6 +501,6 @@ def draws() -> Iterator[Case]:
 
 FAMILIES = (
     *(elementwise, reductions, norms, rearrangements, indexing, searches),
-    *(windows, convolutions, products, sequences, quantised, draws),
+    *(windows, convolutions, products, sequences, quantised, fused_by_optimisers, draws),
 )
 CASES = [each for family in FAMILIES for each in family()]

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 import ferrule
 import measure
@@ -78,23 +77,12 @@ def report(peer: str, pairs: Iterable[Pair], rounds: int) -> None:
 
 
 def onnx_pairs(wanted: Sequence[str], threads: int) -> Iterator[Pair]:
-    refusals = onnxruntime.capi.onnxruntime_pybind11_state
     for case in onnx_cases.CASES:
         if wanted and case.op.rpartition(".")[2] not in wanted:
             continue
         proto, feeds = case.build()
-        try:
-            peer = measure.open_peer(proto.SerializeToString(), threads)
-        except (refusals.NotImplemented, refusals.Fail, refusals.InvalidGraph) as e:
-            print(f"ONNX Runtime does not run {case.op} {case.label}", str(e)[:200])
-            continue
-        try:
-            model = ferrule.compile(proto, threads=threads, cache=False)
-            model.run(feeds)
-            peer.run(None, feeds)
-        except Exception as e:
-            print("FAILS", case.op, case.label, str(e)[:300])
-            continue
+        peer = measure.open_peer(proto.SerializeToString(), threads)
+        model = ferrule.compile(proto, threads=threads, cache=False)
         yield Pair(
             case.op, case.label, partial(model.run, feeds), partial(peer.run, None, feeds), case.is_random
         )

@@ -9,10 +9,13 @@
 namespace ferrule::arith {
 namespace {
 
-Expr rewrite_memoized(const Expr& e, Substitution& done, const std::function<Expr(const Expr&)>& change) {
+/// What is older than `oldest` is left as it is.
+Expr rewrite_memoized(const Expr& e, Substitution& done, const std::function<Expr(const Expr&)>& change,
+                      int64_t oldest) {
+  if (e->newest < oldest) return e;
   if (auto known = done.find(e); known != done.end()) return known->second;
-  Expr result =
-      with_args(e, map(e->args, [&](const Expr& arg) { return rewrite_memoized(arg, done, change); }));
+  Expr result = with_args(
+      e, map(e->args, [&](const Expr& arg) { return rewrite_memoized(arg, done, change, oldest); }));
   if (change) result = change(result);
   done.emplace(e, result);
   return result;
@@ -51,11 +54,13 @@ bool mentions(const Expr& e, const Expr& part) {
 
 Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& change) {
   Substitution done;
-  return rewrite_memoized(e, done, change);
+  return rewrite_memoized(e, done, change, INT64_MIN);
 }
 
 Expr substitute(const Expr& e, Substitution replacements) {
-  return rewrite_memoized(e, replacements, nullptr);
+  int64_t oldest = INT64_MAX;
+  for (const auto& [from, to] : replacements) oldest = std::min(oldest, from->newest);
+  return rewrite_memoized(e, replacements, nullptr, oldest);
 }
 
 Exprs substitute(const Exprs& list, const Substitution& replacements) {

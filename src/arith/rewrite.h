@@ -37,6 +37,12 @@ struct Linear {
   Expr base, stride;
 };
 std::optional<Linear> linear_in(const Expr& index, const Expr& var);
+/// Whether a stride is 1, or else 0 where an open size turns out to be broadcast.
+inline bool is_unit(const Expr& stride) { return stride->bounds.lo >= 0 && stride->bounds.hi == 1; }
+inline bool is_contiguous(const Expr& index, const Expr& var) {
+  std::optional<Linear> line = linear_in(index, var);
+  return line && is_unit(line->stride);
+}
 
 /// The lanes of a vector of indices, if they are all constants.
 std::optional<std::vector<int64_t>> constant_lanes(const Expr& indices);

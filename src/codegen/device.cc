@@ -20,8 +20,10 @@ std::vector<DeviceCode> compile_for_device(std::vector<loop::Kernel> kernels, co
       return machine.compile(kernel);
     };
   };
+  Batch batch(target, threads, make_compiler);
+  for (const loop::Kernel& kernel : kernels) batch.add(kernel);
   std::vector<DeviceCode> results;
-  for (std::string& code : compile_batch(kernels, target, threads, make_compiler, on_progress)) {
+  for (std::string& code : batch.finish(on_progress)) {
     const loop::Kernel& kernel = kernels[results.size()];
     results.push_back(
         {kernel.name, std::move(code), kernel.threads, shared_offset(kernel, kernel.scratch.size())});

@@ -8,15 +8,14 @@
 
 namespace ferrule::codegen {
 
-std::string compile_native(std::vector<loop::Kernel> kernels, const Target& target, int threads,
-                           const OnProgress& on_progress) {
-  auto make_compiler = [&] {
-    return [machine = LlvmMachine(target, /*for_cuda=*/false)](const loop::Kernel& kernel) {
-      return machine.compile(kernel);
-    };
-  };
-  return make_archive(compile_batch(kernels, target, threads, make_compiler, on_progress));
-}
+NativeBatch::NativeBatch(const Target& target, int threads)
+    : Batch(target, threads, [target] {
+        return [machine = LlvmMachine(target, /*for_cuda=*/false)](const loop::Kernel& kernel) {
+          return machine.compile(kernel);
+        };
+      }) {}
+
+std::string NativeBatch::archive(const OnProgress& on_progress) { return make_archive(finish(on_progress)); }
 
 std::string compile_data(const std::vector<Data>& symbols, const Target& target) {
   return LlvmMachine(target, /*for_cuda=*/false).compile([&](llvm::Module& module) {

@@ -7,10 +7,13 @@
 
 namespace ferrule::codegen {
 
-/// Compiles the kernels into an archive of ELF objects, which define a `runtime::KernelFunction` under each
-/// one's name.
-std::string compile_native(std::vector<loop::Kernel> kernels, const Target& target, int threads,
-                           const OnProgress& on_progress);
+/// Compiles kernels into an archive of ELF objects, which define a `runtime::KernelFunction` under each one's
+/// name.
+class NativeBatch : public Batch {
+ public:
+  NativeBatch(const Target& target, int threads);
+  std::string archive(const OnProgress& on_progress);
+};
 
 /// A read-only symbol that starts on a cache line. It holds bytes, or else the addresses of functions.
 struct Data {

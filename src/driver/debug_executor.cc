@@ -70,14 +70,14 @@ class DebugExecutor final : public runtime::Executor {
         interface_(module.main()),
         constructor_list_(emit::list_constructors(module)),
         constructors_(constructor_list_),
-        kernels_(kernels::generate_plain) {
+        kernels_(context, kernels::generate_plain) {
     emit::annotate(interface_.signature, ports);
     walk(ir::Ref::make(module), [this](const ir::Ref& node) {
       if (const auto* function = node.as<ir::Function>()) prepare(function->body, {});
       return !is_type(node.kind());
     });
     runtime::Program compiled;
-    kernels_.compile(context, compiled);
+    kernels_.finish(compiled);
     library_ = std::make_unique<runtime::Library>(compiled.code.view);
     functions_ = map(compiled.kernels, [this](const std::string& name) { return library_->kernel(name); });
   }

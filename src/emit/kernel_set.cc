@@ -4,7 +4,6 @@
 
 #include "arith/rewrite.h"
 #include "codegen/device.h"
-#include "codegen/native.h"
 #include "ir/op.h"
 #include "ir/structural.h"
 
@@ -45,27 +44,29 @@ KernelCall KernelSet::add(const ir::Expr& call) {
 }
 
 int32_t KernelSet::add(loop::Kernel kernel) {
-  std::vector<loop::Kernel>& list = kernel.on_gpu ? device_kernels_ : kernels_;
-  kernel.name = fmt::format("k{}_{}", list.size(), kernel.name);
-  list.push_back(std::move(kernel));
-  return static_cast<int32_t>(list.size() - 1);
+  size_t number = kernel.on_gpu ? device_kernels_.size() : names_.size();
+  kernel.name = fmt::format("k{}_{}", number, kernel.name);
+  if (wants_dump("loops")) std::fputs(to_string(kernel).c_str(), stderr);
+  if (kernel.on_gpu) {
+    device_kernels_.push_back(std::move(kernel));
+  } else {
+    names_.push_back(kernel.name);
+    batch_.add(std::move(kernel));
+  }
+  return static_cast<int32_t>(number);
 }
 
-void KernelSet::compile(const Context& context, runtime::Program& program) const {
-  if (wants_dump("loops")) {
-    for (const loop::Kernel& kernel : concat(kernels_, device_kernels_))
-      std::fputs(to_string(kernel).c_str(), stderr);
-  }
+void KernelSet::finish(runtime::Program& program) {
   auto progress = [&](size_t before) {
     return [&, before](size_t done) {
-      context.progress("compiling kernels", before + done, kernels_.size() + device_kernels_.size());
+      context_.progress("compiling kernels", before + done, names_.size() + device_kernels_.size());
     };
   };
-  program.kernels = map(kernels_, [](const loop::Kernel& kernel) { return kernel.name; });
-  std::string objects = codegen::compile_native(kernels_, context.target, context.threads, progress(0));
-  program.code = Bytes::from(context.links ? codegen::link_native({objects}, context.target) : objects);
+  program.kernels = names_;
+  std::string objects = batch_.archive(progress(0));
+  program.code = Bytes::from(context_.links ? codegen::link_native({objects}, context_.target) : objects);
   for (codegen::DeviceCode& compiled : codegen::compile_for_device(
-           device_kernels_, context.target, context.threads, progress(kernels_.size()))) {
+           device_kernels_, context_.target, context_.threads, progress(names_.size()))) {
     program.device_kernels.push_back(
         {std::move(compiled.name), std::move(compiled.code), compiled.threads, compiled.shared_bytes});
   }

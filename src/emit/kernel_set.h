@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "codegen/native.h"
 #include "emit/context.h"
 #include "ir/expr.h"
 #include "loop/stmt.h"
@@ -20,7 +21,8 @@ struct KernelCall {
 class KernelSet {
  public:
   using Generator = std::function<loop::Kernel(const ir::Function&)>;
-  explicit KernelSet(Generator generate) : generate_(std::move(generate)) {}
+  KernelSet(const Context& context, Generator generate)
+      : context_(context), generate_(std::move(generate)), batch_(context.target, context.threads) {}
 
   /// For a call of a fused function.
   KernelCall add(const ir::Expr& call);
@@ -28,11 +30,14 @@ class KernelSet {
   int32_t add(loop::Kernel kernel);
 
   /// Fills in the program's code, and its lists of kernels.
-  void compile(const Context& context, runtime::Program& program) const;
+  void finish(runtime::Program& program);
 
  private:
+  Context context_;
   Generator generate_;
-  std::vector<loop::Kernel> kernels_, device_kernels_;
+  codegen::NativeBatch batch_;
+  std::vector<std::string> names_;  ///< Of the kernels in it.
+  std::vector<loop::Kernel> device_kernels_;
   std::unordered_map<std::string, KernelCall> calls_;  ///< In each kernel's own sizes.
 };
 

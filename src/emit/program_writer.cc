@@ -3,7 +3,7 @@
 #include "emit/region.h"
 #include "ir/structural.h"
 #include "kernels/generate.h"
-#include "ops/quant/decode.h"
+#include "ops/core/at_load.h"
 
 namespace ferrule::emit {
 
@@ -11,7 +11,8 @@ ProgramWriter::ProgramWriter(const ir::Function& main, const Context& context)
     : context(context),
       interface(main),
       program{context.target.name, context.target.architecture, context.target.features, interface.signature},
-      kernels([&](const ir::Function& group) { return ferrule::kernels::generate(group, context.target); }) {}
+      kernels(context,
+              [&](const ir::Function& group) { return ferrule::kernels::generate(group, context.target); }) {}
 
 int32_t ProgramWriter::add_region(const ir::Function& function, const ir::Dims& symbols) {
   std::vector<ir::Binding> in_each_run;
@@ -33,11 +34,8 @@ bool ProgramWriter::runs_at_load(const ir::Binding& binding) const {
   }
   const auto* call = binding.value.as<ir::Call>();
   if (call == nullptr || !size_vars(call->callee).empty()) return follows && call == nullptr;
-  return follows ||
-         std::ranges::any_of(call->callee.get<ir::Function>().bindings(), [](const ir::Binding& inner) {
-           std::optional<ops::Decode> decode = ir::match<ops::Decode>(inner.value.as<ir::OpCall>());
-           return decode && decode->at_load;
-         });
+  const ir::Binding& last = call->callee.get<ir::Function>().bindings().back();
+  return follows || ir::match<ops::AtLoad>(last.value.as<ir::OpCall>());
 }
 
 std::optional<int32_t> ProgramWriter::number_of_prepared(const ir::Expr& atom) {
@@ -67,7 +65,7 @@ runtime::Program ProgramWriter::finish() {
         write_region(*this, ir::make_function({}, preparation_, prepared_results_), {}));
   }
   program.device = context.target.device;
-  kernels.compile(context, program);
+  kernels.finish(program);
   return std::move(program);
 }
 

@@ -31,7 +31,7 @@ class ProgramWriter {
   bool copies_borrowed_constants = true;
 
  private:
-  /// Whether it is a decoder that runs at loading, or follows from such and constants alone.
+  /// Whether it is an `ops::AtLoad`, or follows from such and constants alone.
   bool runs_at_load(const ir::Binding& binding) const;
 
   std::map<std::pair<const void*, int64_t>, int32_t> constants_;

@@ -5,6 +5,7 @@
 
 #include "import/list.h"
 #include "ops/arrange.h"
+#include "ops/core/order.h"
 #include "ops/formulas.h"
 
 namespace ferrule::import {
@@ -38,11 +39,15 @@ Value RandomSource::normal(DType dtype, const Dims& shape) const {
   return cast(dtype, radius * call("cos", {uniform(radius.dtype(), shape) * (2 * std::numbers::pi)}));
 }
 
-/// The largest logit, after Gumbel noise is added to each.
+/// Each draw is a point among the running totals of the classes' weights.
 Value RandomSource::classes(const Value& logits, const Dim& count) const {
-  Value rows = insert_axis(cast(DType::F64, logits), 1);
-  Value noise = -log(-log(uniform(DType::F64, with_entry(rows.shape(), 1, count))));
-  return drop_axes(position_of("max", rows + noise, 2), {2});
+  Value peak = reduce("max", logits, {1});
+  Value weights = where(equal(logits, peak), logits.scalar(1.0), exp(logits - peak));
+  Value totals = running_totals("add", cast(DType::F64, weights), 1, /*exclusive=*/false);
+  Dim last = logits.dim(1) - 1;
+  Value points = uniform(DType::F64, {logits.dim(0), count}) * slice_axis(totals, 1, last, 1);
+  Value found = call(ops::Bisect{.right = true}, {totals, points});
+  return minimum(found, found.scalar(last));
 }
 
 }  // namespace ferrule::import

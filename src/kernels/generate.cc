@@ -14,7 +14,7 @@ loop::Kernel generate(const ir::Function& function, const Target& target) {
   loop::Kernel kernel{.on_gpu = target.is_gpu()};
   Group group(function, kernel);
   if (has_no_work(function)) return kernel;
-  loop::Builder b(kernel, target.shrinkage);
+  loop::Builder b(kernel, target);
   generator_for(group, target).write(b, group, target);
   require_fits(kernel, target);
   return kernel;

@@ -21,8 +21,8 @@ std::string kind_of(const ir::OpCall& call, DType result) {
                                           : to_string(dtype);
 }
 
-bool has_depthwise_anchor(const Group& group, const Target& /*target*/) {
-  return is_depthwise(*group.anchor());
+bool has_depthwise_anchor(const Group& group, const Target& target) {
+  return is_depthwise(*group.anchor(), target);
 }
 bool is_opaque(const Group& group, const Target& /*target*/) { return group.is_opaque(); }
 
@@ -54,7 +54,7 @@ void write_by_rows(loop::Builder& b, const Group& group, const Target& /*target*
 }
 
 std::vector<Generator> make_table() {
-  constexpr bool on_cpu = false, on_gpu = true;
+  constexpr bool on_cpu = false, on_gpu = true, turns = true;
   const OperandKinds f32 = {"f32"}, floats = {"f32", "f64"}, halves = {"f16", "bf16"},
                      wide = {"f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"},
                      packed = concat(wide, {"u8x4", "i8x4", "i16x2"}), numbers = concat(wide, halves),
@@ -62,9 +62,9 @@ std::vector<Generator> make_table() {
   constexpr auto matmul = write_anchor<PackedMatmul>, winograd_output = write_anchor<WinogradOutput>;
   return {
       {"loops", on_cpu, nullptr, all, write_own_loops, is_opaque},
-      {"matmul", on_cpu, PackedMatmul::name, packed, matmul, nullptr, nullptr, matmul_inlines},
+      {"matmul", on_cpu, PackedMatmul::name, packed, matmul, nullptr, nullptr, matmul_inlines, turns},
       {"convolution", on_cpu, PackedConv::name, packed, write_anchor<PackedConv>, nullptr, nullptr,
-       convolution_inlines},
+       convolution_inlines, turns},
       {"attention", on_cpu, ops::Attention::name, floats, generate_attention, nullptr, nullptr,
        attention_inlines},
       {"softmax_chain", on_cpu, PackedMatmul::name, packed, matmul, nullptr, find_softmax_chain},
@@ -134,6 +134,12 @@ Inlining inlining_of(const ir::OpCall& contraction, size_t operand) {
       return generator.inlines(contraction, operand);
   }
   return Inlining::Nothing;
+}
+
+bool can_turn_result(const ir::OpCall& contraction) {
+  return std::ranges::any_of(all_generators(), [&](const Generator& generator) {
+    return generator.turns_result && is_for(generator, &contraction);
+  });
 }
 
 OperandKinds operand_kinds(const Group& group) {

@@ -32,6 +32,8 @@ struct Generator {
   Chain (*find_chain)(const Link& first, const FollowChain& follow, const Target& target) = nullptr;
   /// If not set, it inlines nothing.
   Inlining (*inlines)(const ir::OpCall& anchor, size_t operand) = nullptr;
+  /// Whether it can store its result with the last axis moved forward, as in a channels-first image.
+  bool turns_result = false;
 };
 
 const std::vector<Generator>& all_generators();
@@ -43,6 +45,8 @@ bool takes_whole(const ir::OpCall& layer, const Target& target);
 Chain find_chain(const Link& first, const FollowChain& follow, const Target& target);
 /// For an operand of a contraction on a CPU.
 Inlining inlining_of(const ir::OpCall& contraction, size_t operand);
+
+bool can_turn_result(const ir::OpCall& contraction);
 
 /// Those of the group's contractions and opaque operators, or if it has none, that of its result.
 OperandKinds operand_kinds(const Group& group);

@@ -87,6 +87,12 @@ bool Group::transposes() const {
   });
 }
 
+std::optional<int64_t> Group::turned_from() const {
+  std::optional<ops::Transpose> last =
+      ir::match<ops::Transpose>(function_.bindings().back().value.as<ir::OpCall>());
+  return last ? last->new_place_of_last_axis() : std::nullopt;
+}
+
 void Group::finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const {
   // Follow the elements to the result. Fusion has seen to it that every path moves them the same way.
   ir::Expr carrier = anchor_->var();

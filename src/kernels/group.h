@@ -49,6 +49,8 @@ class Group {
 
   /// Whether the operators after the anchor store its elements in another order.
   bool transposes() const;
+  /// If they move its last axis forward, where to.
+  std::optional<int64_t> turned_from() const;
 
   /// Given the anchor's elements at `index`, applies the operators after it and stores what they give.
   void finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const;

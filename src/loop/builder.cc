@@ -32,6 +32,17 @@ void Builder::loop(const char* name, const Expr& begin, const Expr& end, const B
   block_->push_back({For{LoopKind::Serial, var, begin, end, collect([&] { body(var); })}});
 }
 
+void Builder::loop_where(const Expr& begin, const Expr& end,
+                         const std::function<Expr(const Expr&)>& is_needed, const Body& body) {
+  int width = lanes(DType::F32);
+  if (width == 1 || is_true(end - begin < 2 * width)) return loop("k", begin, end, body);
+  loop("v", ceil_div(max(end - begin, 0), width), [&](const Expr& v) {
+    Expr first = begin + v * width, is_any = any_lane(is_needed(first + arith::lane_index(width)));
+    when(if_then_else(first + width <= end, is_any, arith::boolean(true)),
+         [&] { loop("k", first, min(first + width, end), body); });
+  });
+}
+
 void Builder::nest(const Exprs& shape, const NestBody& body) {
   if (shape.empty()) return body({});
   loop("i", shape[0], [&](const Expr& outer) {

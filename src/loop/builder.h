@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "loop/stmt.h"
+#include "target/target.h"
 
 namespace ferrule::loop {
 
@@ -13,16 +14,21 @@ class Builder {
   using Body = std::function<void(const Expr& index)>;
   using NestBody = std::function<void(const Exprs& index)>;
 
-  explicit Builder(Kernel& kernel, int64_t shrinkage = 1)
-      : kernel_(kernel), block_(&kernel.body), shrinkage_(shrinkage) {}
+  /// For plain loops.
+  explicit Builder(Kernel& kernel) : kernel_(kernel), block_(&kernel.body) {}
+  Builder(Kernel& kernel, const Target& target) : kernel_(kernel), block_(&kernel.body), target_(&target) {}
 
   bool on_gpu() const { return kernel_.on_gpu; }
   /// As `Target::large`.
-  int64_t large(int64_t size) const { return std::max<int64_t>(size / shrinkage_, 1); }
+  int64_t large(int64_t size) const { return target_ != nullptr ? target_->large(size) : size; }
+  int lanes(DType dtype) const { return target_ != nullptr && !on_gpu() ? target_->lanes(dtype) : 1; }
 
   void loop(const char* name, const Expr& extent, const Body& body) { loop(name, 0, extent, body); }
   /// `begin` must not be negative.
   void loop(const char* name, const Expr& begin, const Expr& end, const Body& body);
+  /// The same, but it may pass over any index at which `is_needed` is false. That is asked of whole vectors.
+  void loop_where(const Expr& begin, const Expr& end, const std::function<Expr(const Expr&)>& is_needed,
+                  const Body& body);
   void nest(const Exprs& shape, const NestBody& body);
   void repeat_while(const Expr& condition, const std::function<void()>& body) {
     block_->push_back({While{condition, collect(body)}});
@@ -74,7 +80,7 @@ class Builder {
  private:
   Kernel& kernel_;
   Block* block_;
-  int64_t shrinkage_;
+  const Target* target_ = nullptr;
   std::optional<size_t> exchange_;  ///< Which of the scratch arrays.
 };
 

@@ -199,9 +199,13 @@ Expr expand_for_cpu(const Expr& e) {
   });
 }
 
-/// These are found first, since the exponential would otherwise be gone by the time that its sum is met.
-Expr expand_sigmoids(const Expr& e) {
+/// The parts of activations that span two operators, which are found before either is expanded.
+Expr expand_activations(const Expr& e) {
   return rewrite(e, [](const Expr& part) {
+    if (part->op == Op::Erf && part->dtype == DType::F32 && part->args[0]->op == Op::Div) {
+      const Exprs& ratio = part->args[0]->args;  // A GELU's, by the root of 2.
+      if (double by = as_real(ratio[1]).value_or(0); 1 < by && by < 2) return erf_f32(ratio[0] * f32(1 / by));
+    }
     bool adds_one = part->op == Op::Add && part->args[0] == f32(1) && part->args[1]->op == Op::Exp;
     return adds_one ? one_plus_exp(part->args[1]->args[0]) : part;
   });
@@ -218,7 +222,7 @@ Expr softmax_weight(const Expr& x) {
 
 void expand_math(Kernel& kernel) {
   transform_exprs(kernel.body, [&](const Expr& e) {
-    return kernel.on_gpu ? expand_for_gpu(e) : expand_for_cpu(expand_sigmoids(e));
+    return kernel.on_gpu ? expand_for_gpu(e) : expand_for_cpu(expand_activations(e));
   });
 }
 

@@ -15,6 +15,10 @@ void lower_half_floats(Kernel& kernel, const Target& target);
 /// gives the error bounds.
 void expand_math(Kernel& kernel);
 
+/// An index that wraps or is clamped, as after a reshape or a pad, is in a straight line for most vectors.
+/// Those get a branch on which they are loaded whole.
+void straighten_indices(Kernel& kernel);
+
 /// `exp(x)` for an `x` that is not positive. It is quicker, since it gives 0 for what a total of at least 1
 /// would never notice.
 Expr softmax_weight(const Expr& x);

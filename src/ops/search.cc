@@ -71,6 +71,10 @@ struct SearchSorted {
   Value formula(const Values& x) const {
     Value sorted = require_axes(x[0], 1);
     const Value& wanted = x[1];
+    // A short row is quicker to count through, in vectors.
+    constexpr int64_t longest_counted = 64;
+    if (!is_true(sorted.dim(-1) <= longest_counted) && (sorted.rank() == 1 || sorted.rank() == wanted.rank()))
+      return call(Bisect{right}, x);
     Value row = sorted.rank() == 1 ? sorted : insert_axis(sorted, sorted.rank() - 1);
     Value each = insert_axis(wanted, wanted.rank());
     Value before = cast(DType::I64, right ? row <= each : row < each);

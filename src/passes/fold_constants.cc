@@ -1,3 +1,4 @@
+#include "ops/core/at_load.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "passes/stored_weights.h"
@@ -13,7 +14,8 @@ int64_t fixed_bytes(const ir::Expr& atom) {
 /// A broadcast or a mask is cheaper to compute than to store. Padding a panel must still fold.
 bool is_worth_storing(const ir::Binding& binding) {
   constexpr int64_t always = 1 << 18, most_growth = 16;
-  if (auto decode = ir::match<ops::Decode>(binding.value.as<ir::OpCall>())) return !decode->at_load;
+  if (ir::match<ops::AtLoad>(binding.value.as<ir::OpCall>())) return false;
+  if (ir::match<ops::Decode>(binding.value.as<ir::OpCall>())) return true;
   int64_t sources = 0;
   for (const ir::Expr& arg : arguments_of(binding.value)) sources += fixed_bytes(arg);
   return fixed_bytes(binding.var()) <= always || fixed_bytes(binding.var()) / most_growth <= sources;

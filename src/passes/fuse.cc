@@ -11,6 +11,7 @@
 #include "kernels/generators.h"
 #include "ops/core/layout.h"
 #include "ops/core/reduce.h"
+#include "ops/core/window.h"
 #include "passes/passes.h"
 #include "passes/stored_weights.h"
 
@@ -112,11 +113,12 @@ class Fuser {
     while (open && !frontier.empty() && run.size() < most_nodes && operands < most_operands) {
       size_t next = frontier.extract(frontier.begin()).value();
       // With the frontier empty, everything that the run computes flows into `next`.
-      if (nodes_[next].group != none || !extends(run, next, frontier.empty())) break;
+      bool turns = frontier.empty() && can_turn(run, nodes_[next]);
+      if (nodes_[next].group != none || !(turns || extends(run, next, frontier.empty()))) break;
       run.push_back(next);
       operands += buffer_operands(next) - 1;
       if (frontier.empty()) length = run.size();
-      open = !nodes_[next].escapes;
+      open = !nodes_[next].escapes && !turns;
       frontier.insert(nodes_[next].users.begin(), nodes_[next].users.end());
     }
     start_alone(anchor);
@@ -127,11 +129,31 @@ class Fuser {
     }
   }
 
+  bool is_given_by(const std::vector<size_t>& run, const ir::Expr& arg) const {
+    return std::ranges::any_of(run, [&](size_t m) { return nodes_[m].binding->var() == arg; });
+  }
+
+  /// Whether `node` puts channels first, and the run's kernel could store its result that way. The epilogue
+  /// then has pixels along its lanes, so it must read nothing that differs between them.
+  bool can_turn(const std::vector<size_t>& run, const Node& node) const {
+    const Node& anchor = nodes_[run[0]];
+    std::optional<ops::Transpose> transpose = match<ops::Transpose>(node.call);
+    std::optional<int64_t> place = transpose ? transpose->new_place_of_last_axis() : std::nullopt;
+    if (!place || !kernels::can_turn_result(*anchor.call)) return false;
+    auto is_by_channel = [&](const ir::Expr& arg) {
+      ir::TensorInfo info = info_of(arg);
+      return is_given_by(run, arg) || info.rank() == 0 || info.count() == info.dim(-1);
+    };
+    auto suits = [&](size_t m) {
+      return nodes_[m].fusion() == Fusion::Elementwise &&
+             std::ranges::all_of(nodes_[m].call->args, is_by_channel);
+    };
+    return std::all_of(run.begin() + 1, run.end(), suits) && anchor.info.dim(-1) != 1 &&
+           estimate(product(sublist(node.info.shape, *place + 1, node.info.rank()))) >= target_.large(128);
+  }
+
   bool extends(const std::vector<size_t>& run, size_t n, bool is_only_way) const {
     const Node &anchor = nodes_[run[0]], &node = nodes_[n];
-    auto in_run = [&](const ir::Expr& arg) {
-      return std::ranges::any_of(run, [&](size_t m) { return nodes_[m].binding->var() == arg; });
-    };
     if (std::optional<ops::Reduce> first = match<ops::Reduce>(anchor.call)) {
       // A norm: reductions over the same rows, and arithmetic on the rows and on their totals.
       ir::Dims rows = info_of(anchor.call->args[0]).shape;
@@ -142,9 +164,10 @@ class Fuser {
     }
     if (node.fusion() == Fusion::Elementwise) {
       return std::ranges::all_of(node.call->args, [&](const ir::Expr& arg) {
-        return !in_run(arg) || info_of(arg).shape == node.info.shape;
+        return !is_given_by(run, arg) || info_of(arg).shape == node.info.shape;
       });
     }
+    if (match<ops::Pool>(anchor.call)) return is_only_way && match<ops::Reshape>(node.call);
     return anchor.fusion() == Fusion::Contraction && is_only_way && !match<ops::Slice>(node.call) &&
            keeps_vectors(node);
   }

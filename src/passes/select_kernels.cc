@@ -6,11 +6,12 @@
 #include "ops/arrange.h"
 #include "ops/core/layout.h"
 #include "ops/core/matmul.h"
-#include "ops/core/reduce.h"
 #include "ops/quant/quantize.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
+#include "passes/staged_reductions.h"
 #include "passes/stored_weights.h"
+#include "passes/thin_products.h"
 #include "passes/tied_weights.h"
 
 namespace ferrule::passes {
@@ -30,7 +31,7 @@ class Selector {
     if (auto attention = ir::match<ops::Attention>(&site_.call))
       return kernels::with_mask_by_key(*attention, site_.operands);
     if (!conv_ && !ir::match<ops::Matmul>(&site_.call)) return {};
-    if (kernels::is_depthwise(site_.call)) return {};
+    if (kernels::is_depthwise(site_.call, target_)) return {};
     const Value &a = site_.operands[0], &b = site_.operands[1];
     if (Value exact =
             multiply_quantized(site_, target_, [&](const Value& left, const Value& right, const Value& zero) {
@@ -40,53 +41,13 @@ class Selector {
             })) {
       return exact;
     }
-    if (!conv_ && is_used_once(a, b)) {
-      Value terms =
-          reshape(a, with_entry(with_entry(a.shape(), a.rank() - 2, a.dim(-1)), a.rank() - 1, 1)) * b;
-      return reduce("add", terms, {terms.rank() - 2});
-    }
-    if (Value depthwise = conv_ ? with_a_channel_for_each_filter(a, b) : Value()) return depthwise;
     if (conv_) return convolve_floats(a, b);
-    if (Value product = multiply_by_rows(a, b)) return product;
+    if (Value product = multiply_by_reduction(a, b)) return product;
     ask({});
     return multiply(a, b);
   }
 
  private:
-  /// Whether each element of `b` is computed at run time and serves one product, so that packing cannot pay.
-  static bool is_used_once(const Value& a, const Value& b) {
-    ir::Dims batch = sublist(a.shape(), 0, a.rank() - 2);
-    return a.dim(-2) == 1 && !b.builder().is_constant(b.atom()) &&
-           (product(batch) == 1 || batch == sublist(b.shape(), 0, b.rank() - 2));
-  }
-
-  /// With a few rows, packing a matrix that is computed at run time would cost more than the product. If its
-  /// columns lie in memory as rows, as a linear layer's do, each can meet all those rows while it is cached.
-  static Value multiply_by_rows(const Value& a, const Value& b) {
-    constexpr int64_t few_rows = 8;
-    ops::Definition made(b);
-    std::optional<ops::Transpose> turned = made.as<ops::Transpose>();
-    ir::Dims outer = sublist(a.shape(), 0, a.rank() - 1);
-    if (!turned || turned->order != Ints{1, 0} || b.builder().is_constant(b.atom()) ||
-        !is_true(product(outer) <= few_rows))
-      return {};
-    Value terms = insert_axis(made[0], 1) * reshape(a, {product(outer), a.dim(-1)});
-    return reshape(swap_axes(reduce("add", terms, {2}), 0, 1), concat(outer, {b.dim(1)}));
-  }
-
-  /// Where each channel has a few filters of its own, repeating it for each makes the convolution depthwise.
-  /// With more, they fill the vectors of an ordinary tile.
-  Value with_a_channel_for_each_filter(const Value& x, const Value& w) const {
-    int64_t filters = as_int(w.dim(-1)).value_or(0), each = filters / conv_->groups;
-    if (conv_->groups == 1 || w.dim(-2) != 1 || each < 2 || 2 * each > target_.lanes(x.dtype())) return {};
-    ops::Conv depthwise = *conv_;
-    depthwise.groups = filters;
-    Value repeated = broadcast(insert_axis(x, x.rank()), concat(x.shape(), {each}));
-    Value y = call(depthwise, {merge_axes(repeated, x.rank() - 1, x.rank() + 1), w});
-    const ir::OpCall* made = ops::Definition(y).call;
-    return made != nullptr && kernels::is_depthwise(*made) ? y : Value();
-  }
-
   void ask(Ints winograd_sides) {
     if (!options_.choose) return;
     std::string key = site_.call.op->name + join(site_.operands, "", [](const Value& x) {
@@ -106,11 +67,14 @@ class Selector {
 
   kernels::Packed packed() const { return {choices_, interleave_}; }
 
-  Value pack(const Value& matrix) const {
+  int64_t panel_width(const Value& matrix) const {
     int64_t lanes = target_.lanes(matrix.dtype()),
             vectors = std::min(choices_.panel_vectors, kernels::Choices::most_vectors);
-    if (vectors < 1) vectors = kernels::choose_panel_vectors(matrix.dim(-1), lanes, target_);
-    auto panels_of = [&, width = vectors * lanes](const Value& numbers, bool may_be_tied) {
+    return lanes * (vectors < 1 ? kernels::choose_panel_vectors(matrix.dim(-1), lanes, target_) : vectors);
+  }
+
+  Value pack(const Value& matrix) const {
+    auto panels_of = [&, width = panel_width(matrix)](const Value& numbers, bool may_be_tied) {
       if (may_be_tied && interleave_ == 1) tied_.add_packed(numbers, width);
       return kernels::pack_panels(numbers, width, interleave_);
     };
@@ -135,6 +99,11 @@ class Selector {
   }
 
   Value convolve_floats(const Value& x, const Value& w) {
+    auto multiply_once = [&](const Value& a, const Value& b) {
+      ask({});
+      return multiply(a, b);
+    };
+    if (Value y = convolve_by_taps(*conv_, x, w, target_, multiply_once)) return y;
     // Winograd's algorithm is written for two axes.
     ops::Conv flat = *conv_;
     Value image = x, window = w;
@@ -146,11 +115,11 @@ class Selector {
     }
     std::optional<kernels::WinogradTile> tile = choose_winograd(flat, image, window);
     if (!tile) return convolve(x, w, x.scalar(0.0));
-    // The transformed weights are wider than narrow ones, and several times as many.
     if (std::optional<StoredWeights> stored = as_stored(window, target_); stored && options_.prepares_at_load)
       window = stored->decode(DType::F32, window.rank() - 1, /*at_load=*/true);
-    Value y = kernels::winograd_conv(flat, image, window, *tile, target_,
-                                     [&](const Value& a, const Value& b) { return multiply(a, b); });
+    Value panels = kernels::pack_panels(merge_axes(window, 0, 3), panel_width(window), 1);
+    Value y =
+        kernels::winograd_conv(flat, image, {panels, w.dim(-1), options_.prepares_at_load}, *tile, packed());
     return conv_->axes() == 1 ? drop_axes(y, {1}) : y;
   }
 
@@ -198,32 +167,9 @@ class Selector {
   int64_t interleave_ = 1;
 };
 
-/// A GPU gives one block to each result of a reduction. With few results from many terms, partial results
-/// come first.
-Value reduce_in_two_steps(const Site& site, const Target& target) {
-  constexpr int64_t parts = 256;
-  int64_t many_terms = target.large(1 << 16);
-  std::optional<ops::Reduce> whole = ir::match<ops::Reduce>(&site.call);
-  if (!whole) return {};
-  Value x = site.operands[0];
-  int64_t terms = estimate(product(permuted(x.shape(), whole->axes)));
-  if (terms < many_terms || estimate(x.count()) / terms >= parts) return {};
-
-  int64_t axis = *std::ranges::max_element(whole->axes, {}, [&](int64_t i) { return estimate(x.dim(i)); });
-  ir::Dim length = ceil_div(x.dim(axis), parts);
-  ir::Dims none(x.rank(), 0), split = with_entry(x.shape(), axis, length);
-  split.insert(split.begin() + axis, parts);
-  Value wide = widened(x);
-  Value padded = call(ops::Pad{none, with_entry(none, axis, length * parts - x.dim(axis))},
-                      {wide, wide.scalar(identity_of(ops::combiner_named(whole->combine), wide.dtype()))});
-  Value partial = reduce(whole->combine, reshape(padded, split),
-                         map(whole->axes, [&](int64_t i) { return i < axis ? i : i + 1; }));
-  return cast(x.dtype(), drop_axes(reduce(whole->combine, partial, {axis}), {axis}));
-}
-
 /// A GPU's generators take their operands as they are, and stage them in shared memory.
 Value select_for_gpu(const Site& site, const Target& target) {
-  if (site.call.op->fusion != ir::Fusion::Contraction) return reduce_in_two_steps(site, target);
+  if (site.call.op->fusion != ir::Fusion::Contraction) return {};
   return site.repeat(map(site.operands, [&](const Value& x) {
     std::optional<StoredWeights> stored = as_stored(x, target);
     return stored ? stored->decode(x.dtype(), x.rank() - 2) : x;
@@ -243,6 +189,7 @@ ir::Function select_kernels(const ir::Function& function, const Target& target,
                             const SelectOptions& options) {
   TiedWeights tied;
   ir::Function selected = rewrite_calls(function, [&](const Site& site) {
+    if (Value staged = reduce_in_stages(site, target)) return staged;
     return target.is_gpu() ? select_for_gpu(site, target) : Selector(site, target, options, tied).select();
   });
   return rewrite_calls(selected, [&](const Site& site) {

@@ -2,6 +2,7 @@
 #include "ops/core/matmul.h"
 #include "ops/core/sorting.h"
 #include "ops/core/window.h"
+#include "ops/formulas.h"
 #include "ops/nn/attention.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -56,6 +57,8 @@ Value sort_no_further(const ops::Slice& slice, const Value& order) {
   std::optional<ops::Argsort> sort = made.as<ops::Argsort>();
   if (!sort || slice.steps[sort->axis] != 1) return {};
   ir::Dim start = slice.starts[sort->axis], end = start + slice.sizes[sort->axis];
+  if (end == 1 && sort->descending && made[0].dtype() != DType::Bool && is_true(0 < order.dim(sort->axis)))
+    return call(slice, {position_of("max", made[0], sort->axis)});
   if (start != 0) end = clamp(end, 0, order.dim(sort->axis));  // An empty slice may start anywhere.
   return call(slice, {call(ops::FirstInOrder{*sort, {end}}, {made[0]})});
 }

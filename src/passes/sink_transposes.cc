@@ -2,9 +2,11 @@
 // such a transpose, the operator is applied to `stored` instead, and the transpose is made again after it.
 // Transposes that nothing ends up needing are dead, and drop out.
 
+#include "ops/arrange.h"
 #include "ops/core/indexing.h"
 #include "ops/core/layout.h"
 #include "ops/core/reduce.h"
+#include "ops/core/window.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -129,6 +131,12 @@ Value apply_to_stored(const Site& site, const Transposed& view) {
   if (auto pad = match<ops::Pad>(op)) {
     return call(ops::Pad{permuted(pad->before, back), permuted(pad->after, back), pad->mode},
                 {view.stored, site.operands[1]});
+  }
+  if (auto pool = match<ops::Pool>(op); pool && ops::Transpose{back}.new_place_of_last_axis() == 1) {
+    // Each channel is then a picture of its own, and its lines run along the lanes.
+    const Value& x = view.stored;
+    Value y = call(*pool, {insert_axis(merge_axes(x, 0, 2), x.rank() - 1)});
+    return reshape(y, concat({x.dim(0), x.dim(1)}, sublist(y.shape(), 1, y.rank() - 1)));
   }
   if (auto take = match<ops::Take>(op); take && site.operands[1].rank() == 1) {
     return call(ops::Take{order[take->axis]}, {view.stored, site.operands[1]});

@@ -1,5 +1,6 @@
 #include "passes/stored_weights.h"
 
+#include "ops/core/at_load.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/layout.h"
 #include "ops/quant/quantize.h"
@@ -133,8 +134,7 @@ Stored StoredWeights::with(Value new_levels, const std::function<Value(const Val
 }
 
 Value StoredWeights::decode(DType to, int64_t word_axis, bool at_load) const {
-  ops::Decode op{to,         levels.shape(), bits == 2 || bits == 4 ? bits : 0, word_axis, block,
-                 block_axis, at_load};
+  ops::Decode op{to, levels.shape(), bits == 2 || bits == 4 ? bits : 0, word_axis, block, block_axis};
   Value words = levels;
   std::optional<double> fixed_zero = zero ? as_number(zero) : 0.0;
   // Signed levels come out of their word already centred.
@@ -143,6 +143,7 @@ Value StoredWeights::decode(DType to, int64_t word_axis, bool at_load) const {
     fixed_zero = 0;
   }
   Values operands = {op.bits > 0 ? pack_levels(words, bits, word_axis) : words};
+  if (at_load) operands[0] = call(ops::AtLoad{}, operands);
   if (scale) operands.push_back(scale);
   if (fixed_zero != 0.0) operands.push_back(zero);
   return call(op, operands);

@@ -31,8 +31,9 @@ std::set<int64_t> find_cuts(const Expr& value, const Expr& axis) {
   for (const Expr& condition : find_all(value, Op::Le)) {
     if (!is_index(condition->args[0]) || !is_index(condition->args[1])) continue;
     std::optional<arith::Linear> slack = linear_in(condition->args[1] - condition->args[0], axis);
-    if (!slack || !is_const(slack->base) || (slack->stride != 1 && slack->stride != -1)) continue;
-    int64_t cut = slack->stride == 1 ? -slack->base->value : slack->base->value + 1;
+    if (!slack || !is_const(slack->base) || !is_const(slack->stride) || slack->stride == 0) continue;
+    const auto& [base, stride] = *slack;
+    int64_t cut = (stride->value > 0 ? ceil_div(-base, stride) : base / -stride + 1)->value;
     if (cut > 0 && is_true(cut <= axis->extent)) cuts.insert(cut);
   }
   return cuts;
@@ -59,8 +60,10 @@ class Lowering {
             mask);
       };
       if (axes.back() != plan_.vector_axis) {
-        return b_.loop("i", start, min(start + plan_.chunk, extent),
-                       [&](const Expr& i) { emit_at(i, arith::boolean(true)); });
+        Expr row = index_var("row", extent);
+        return emit_rows(
+            assignment.with_axes(0, axes.size(), {}, with_entry(index, std::ssize(index) - 1, row)), row,
+            start, min(start + plan_.chunk, extent));
       }
       auto emit_piece = [&](const Expr& length) {
         strip_mine(b_, length, plan_.lanes, plan_.vectors,
@@ -78,7 +81,7 @@ class Lowering {
   Expr hoist_reductions(Expr value, const Exprs& unbound, const Expr& mask) {
     while (std::optional<Expr> ready = next_reduction(value, unbound)) {
       arith::Substitution results;
-      Expr total = emit_reduction(*ready, mask, keep_costly_rows(*ready, value, unbound, results));
+      Expr total = emit_reduction(*ready, mask, keep_costly_rows(*ready, value, unbound, {0, 1}, results));
       results.emplace(*ready, total);
       value = substitute(value, results);
     }
@@ -86,6 +89,28 @@ class Lowering {
   }
 
  private:
+  /// Takes all of these values of `row` through one reduction before the next. A short row is one long chain
+  /// of dependent steps, and this lets the CPU overlap the chains of several.
+  void emit_rows(Assignment rest, const Expr& row, const Expr& begin, const Expr& end) {
+    auto for_each_row = [&](const std::function<void()>& body) {
+      b_.loop("i", begin, end, [&](const Expr& i) {
+        b_.assign(row, i);
+        body();
+      });
+    };
+    Expr all = arith::boolean(true), slot = row - begin;
+    while (std::optional<Expr> ready = next_reduction(rest.value, rest.axes)) {
+      arith::Substitution results;
+      std::vector<KeptRow> kept =
+          keep_costly_rows(*ready, rest.value, rest.axes, {slot, plan_.chunk}, results);
+      Expr totals = b_.scratch("totals", (*ready)->dtype, plan_.chunk);
+      for_each_row([&] { b_.store(totals, slot, emit_reduction(*ready, all, kept)); });
+      results.emplace(*ready, load(totals, slot));
+      rest.value = substitute(rest.value, results);
+    }
+    for_each_row([&] { emit_nest(rest, all); });
+  }
+
   void emit_nest(Assignment rest, const Expr& mask) {
     rest.value = hoist_reductions(rest.value, rest.axes, mask);
     if (rest.axes.empty()) return b_.store(rest.buffer, rest.offset, rest.value, mask);
@@ -107,12 +132,17 @@ class Lowering {
 
   /// A term of a reduction that is written to a scratch row on the way.
   struct KeptRow {
-    Expr term, row;
+    Expr term, buffer, start;
+  };
+
+  /// Which of how many rows that are kept at once.
+  struct Slot {
+    Expr number, count;
   };
 
   /// Finds the costly terms, such as a softmax's exponentials, that the last loop would compute again.
   std::vector<KeptRow> keep_costly_rows(const Expr& reduction, const Expr& value, const Exprs& unbound,
-                                        arith::Substitution& reads) {
+                                        const Slot& slot, arith::Substitution& reads) {
     Exprs axes = reduction_axes(reduction);
     if (axes.size() != 1 || unbound.size() != 1 || axes[0]->extent != unbound[0]->extent ||
         reduction->lanes > 1)
@@ -124,15 +154,16 @@ class Lowering {
         return true;
       Expr again = substitute(term, axes[0], unbound[0]);
       if (!mentions(value, again)) return true;
-      kept.push_back({term, b_.scratch("row", term->dtype, axes[0]->extent)});
-      reads.emplace(again, load(kept.back().row, unbound[0]));
+      const Expr& length = axes[0]->extent;
+      kept.push_back({term, b_.scratch("row", term->dtype, slot.count * length), slot.number * length});
+      reads.emplace(again, load(kept.back().buffer, kept.back().start + unbound[0]));
       return false;
     });
     return kept;
   }
 
   Expr emit_reduction(const Expr& reduction, const Expr& mask, const std::vector<KeptRow>& kept) {
-    bool along_lanes = reduction->lanes == 1 && reduces_along_lanes(reduction, plan_.lanes);
+    bool along_lanes = reduction->lanes == 1 && reduces_along_lanes(reduction, std::min(plan_.lanes, 4));
     Exprs extents = map(reduction_axes(reduction), [](const Expr& axis) { return axis->extent; });
     return reduce_in_runs(b_, reduction, extents, along_lanes ? plan_.lanes : 1,
                           [&](const Exprs& corner, const Exprs& box) {
@@ -153,7 +184,7 @@ class Lowering {
       arith::Substitution at = pair_up(reduction_axes(reduction), index);
       for (const KeptRow& keep : kept) {
         Expr term = b_.let("term", if_then_else(active, substitute(keep.term, at), like(keep.term, 0)));
-        b_.store(keep.row, index[0], term, active);
+        b_.store(keep.buffer, keep.start + index[0], term, active);
         at.emplace(keep.term, term);
       }
       Expr term = hoist_reductions(substitute(reduction->args[0], at), {}, active);
@@ -169,7 +200,7 @@ class Lowering {
     }
     b_.nest(sublist(extents, 0, std::ssize(extents) - 1), [&](const Exprs& outer) {
       strip_mine(
-          b_, extents.back(), plan_.lanes, plan_.vectors,
+          b_, extents.back(), plan_.lanes, accumulators(extents.back()),
           [&](const Expr& position, const Expr& active) { accumulate(concat(outer, {position}), active); });
     });
     Expr result;
@@ -180,12 +211,17 @@ class Lowering {
     return b_.let("reduced", result);
   }
 
+  /// On a short row, bringing several together would cost more than they save.
+  int accumulators(const Expr& extent) const {
+    return is_true(extent <= 8 * plan_.lanes) ? 1 : plan_.vectors;
+  }
+
   /// The widths that `strip_mine` uses for `extent`.
   std::set<int> widths(const Expr& extent) const {
     loop::Kernel unused;
     loop::Builder rehearsal(unused);
     std::set<int> used;
-    strip_mine(rehearsal, extent, plan_.lanes, plan_.vectors,
+    strip_mine(rehearsal, extent, plan_.lanes, accumulators(extent),
                [&](const Expr& position, const Expr&) { used.insert(position->lanes); });
     return used;
   }
@@ -234,10 +270,8 @@ Expr compute_reductions(loop::Builder& builder, const Expr& value) {
 bool reduces_along_lanes(const Expr& reduction, int lanes) {
   const Expr& axis = reduction->args.back();
   if (lanes == 1 || is_true(axis->extent < lanes)) return false;
-  return std::ranges::any_of(find_all(reduction->args[0], Op::Load), [&](const Expr& read) {
-    std::optional<arith::Linear> line = linear_in(read->args[1], axis);
-    return line && line->stride == 1;
-  });
+  return std::ranges::any_of(find_all(reduction->args[0], Op::Load),
+                             [&](const Expr& read) { return is_contiguous(read->args[1], axis); });
 }
 
 void strip_mine(loop::Builder& builder, const Expr& extent, int lanes, int vectors, const StripStep& step) {

@@ -25,8 +25,8 @@ struct LoopPlan {
   Expr vector_axis;  ///< The axis that runs along the lanes. Without one, only reductions use vectors.
 
   size_t parallel_axes = 0;  ///< How many of the outer axes are spread over threads.
-  int64_t chunk =
-      0;            ///< If set, the last of those is shared out in pieces this long. The vector axis must be.
+  /// If set, the last of those is shared out in pieces this long. The vector axis must be.
+  int64_t chunk = 0;
   Expr cycles = 0;  ///< An estimate for the whole.
 };
 

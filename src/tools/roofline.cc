@@ -69,8 +69,10 @@ Roofline::Roofline(int threads) : threads_(threads) {
                               return sum + load(memory, (stream * steps + step) * floats_per_line +
                                                             arith::lane_index(floats_per_line));
                             });
-  library_.emplace(
-      codegen::link_native({codegen::compile_native({multiply, read}, target, 1, [](size_t) {})}, target));
+  codegen::NativeBatch batch(target, 1);
+  batch.add(std::move(multiply));
+  batch.add(std::move(read));
+  library_.emplace(codegen::link_native({batch.archive({})}, target));
 }
 
 double Roofline::multiply() const {

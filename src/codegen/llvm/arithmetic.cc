@@ -115,6 +115,10 @@ Value* integer_arithmetic(llvm::IRBuilder<>& ir, const arith::Expr& e, llvm::Arr
 
 }  // namespace
 
+Value* emit_ordered_extreme(llvm::IRBuilder<>& ir, Op op, Value* a, Value* b) {
+  return ir.CreateSelect(op == Op::Min ? ir.CreateFCmpOLT(b, a) : ir.CreateFCmpOGT(b, a), b, a);
+}
+
 Value* emit_combine(llvm::IRBuilder<>& ir, Op op, DType dtype, Value* a, Value* b) {
   if (op == Op::Add) return is_float(dtype) ? ir.CreateFAdd(a, b) : ir.CreateAdd(a, b);
   if (op == Op::Mul) return is_float(dtype) ? ir.CreateFMul(a, b) : ir.CreateMul(a, b);
@@ -122,10 +126,13 @@ Value* emit_combine(llvm::IRBuilder<>& ir, Op op, DType dtype, Value* a, Value* 
     return ir.CreateBinaryIntrinsic(op == Op::Min ? Intrinsic::smin : Intrinsic::smax, a, b);
   if (!is_float(dtype))
     return ir.CreateBinaryIntrinsic(op == Op::Min ? Intrinsic::umin : Intrinsic::umax, a, b);
-  // The first select is one instruction and keeps a NaN in `a`. The second folds away for a constant `b`.
   if (llvm::isa<llvm::Constant>(a)) std::swap(a, b);
-  Value* chosen = ir.CreateSelect(op == Op::Min ? ir.CreateFCmpOLT(b, a) : ir.CreateFCmpOGT(b, a), b, a);
-  return ir.CreateSelect(ir.CreateFCmpUNO(b, b), b, chosen);
+  Value* chosen = emit_ordered_extreme(ir, op, a, b);
+  Value* is_nan = ir.CreateFCmpUNO(b, b);
+  if (llvm::isa<llvm::Constant>(is_nan)) return ir.CreateSelect(is_nan, b, chosen);
+  // Freezing keeps LLVM from merging the two selects, which would put their masks on a running extreme's
+  // chain.
+  return ir.CreateSelect(is_nan, b, ir.CreateFreeze(chosen));
 }
 
 Value* emit_arithmetic(llvm::IRBuilder<>& ir, const arith::Expr& e, llvm::ArrayRef<Value*> operands) {

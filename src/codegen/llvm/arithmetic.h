@@ -15,4 +15,7 @@ llvm::Value* emit_combine(llvm::IRBuilder<>& ir, arith::Op op, DType dtype, llvm
 
 llvm::Value* emit_cast(llvm::IRBuilder<>& ir, DType from, DType to, llvm::Value* value, llvm::Type* type);
 
+/// The smaller or larger of two floats, in one instruction. If either is NaN, it is `a`.
+llvm::Value* emit_ordered_extreme(llvm::IRBuilder<>& ir, arith::Op op, llvm::Value* a, llvm::Value* b);
+
 }  // namespace ferrule::codegen

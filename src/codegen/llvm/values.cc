@@ -1,11 +1,11 @@
 #include "codegen/llvm/values.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/MDBuilder.h>
 
 #include <bit>
 #include <numeric>
 
-#include <llvm/Analysis/VectorUtils.h>
 #include "arith/rewrite.h"
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/dot.h"
@@ -180,12 +180,17 @@ Value* ValueEmitter::across_lanes(const Expr& e) {
   for (int i = 0; i < std::ssize(order); ++i) order[i] = std::min(i, lanes);
   vector = ir_.CreateShuffleVector(vector, value(identity_of(op, e->dtype), lanes), order);
   std::iota(order.begin(), order.end(), 0);
+  // One search for NaN, beside the chain, leaves each step of an extreme a single instruction.
+  bool is_extreme = is_float(e->dtype) && (op == Op::Min || op == Op::Max);
+  Value* has_nan = is_extreme ? ir_.CreateOrReduce(ir_.CreateFCmpUNO(vector, vector)) : nullptr;
   for (size_t half = order.size() / 2; half > 0; half /= 2) {
     Value* low = ir_.CreateShuffleVector(vector, llvm::ArrayRef(order).slice(0, half));
     Value* high = ir_.CreateShuffleVector(vector, llvm::ArrayRef(order).slice(half, half));
-    vector = emit_combine(ir_, op, e->dtype, low, high);
+    vector =
+        is_extreme ? emit_ordered_extreme(ir_, op, low, high) : emit_combine(ir_, op, e->dtype, low, high);
   }
-  return ir_.CreateExtractElement(vector, uint64_t{0});
+  Value* result = ir_.CreateExtractElement(vector, uint64_t{0});
+  return is_extreme ? ir_.CreateSelect(has_nan, llvm::ConstantFP::getNaN(result->getType()), result) : result;
 }
 
 Value* ValueEmitter::dot_product(const Expr& e) {
@@ -286,9 +291,7 @@ Value* ValueEmitter::load(const Expr& buffer, const Expr& index) {
   if (Value* shuffled = is_plain ? nullptr : load_neighbours(buffer, index)) return shuffled;
   if (!line) return load_strided(buffer, index, {}, {});
   auto with_stride = [&](const Expr& stride) { return load_strided(buffer, index, line->base, stride); };
-  // A size that may be broadcast gives a stride of 0 or 1.
-  if (is_const(line->stride) || line->stride->bounds.lo < 0 || line->stride->bounds.hi > 1)
-    return with_stride(line->stride);
+  if (is_const(line->stride) || !is_unit(line->stride)) return with_stride(line->stride);
   return branch(
       value(eq(line->stride, 1)), [&] { return with_stride(1); },
       [&] { return splat(load_scalar(buffer, line->base), index->lanes); });

@@ -6,6 +6,7 @@
 #include "kernels/cpu/auto_schedule.h"
 #include "kernels/cpu/contraction.h"
 #include "kernels/cpu/tile.h"
+#include "kernels/cpu/turn.h"
 #include "loop/passes.h"
 #include "ops/core/layout.h"
 
@@ -115,20 +116,34 @@ class QueryBlockWriter {
   QueryBlockWriter(loop::Builder& b, const Group& group, const AttentionTerms& terms, const Target& target)
       : b_(b), group_(group), t_(terms), target_(target), lanes_(target.lanes(terms.dtype())) {
     int64_t vectors = is_const(t_.queries()) ? choose_panel_vectors(t_.queries(), lanes_, target) : 2;
-    width_ = vectors * lanes_;
+    block_ = vectors * lanes_;
     height_ = most_tile_rows(vectors, target);
     tile_keys_ = height_ * std::max<int64_t>(target.large(16), 2);
-    columns_ = vectors_across(width_, lanes_);
   }
 
-  Exprs items() const { return concat(t_.batch(), {t_.heads(), ceil_div(t_.queries(), width_)}); }
+  Exprs items() const { return concat(t_.batch(), {t_.heads(), ceil_div(t_.queries(), block_)}); }
 
+  /// A last block that needs fewer vectors gets code of its own, unless it is a small part of the whole.
   void write(const Index& item) {
+    constexpr int64_t many_blocks = 16;
     head_ = {sublist(item, 0, std::ssize(item) - 2), item[item.size() - 2]};
-    first_ = item.back() * width_;
-    count_ = t_.queries() % width_ == 0
-                 ? Expr(width_)
-                 : b_.let_index("count", min(t_.queries() - first_, width_), width_ + 1);
+    first_ = item.back() * block_;
+    int64_t queries = as_int(t_.queries()).value_or(0), rest = queries % block_;
+    if (rest > 0 && round_up(rest, lanes_) < block_ && queries < many_blocks * block_) {
+      return b_.when(
+          item.back() < queries / block_, [&] { write_block(block_, block_); },
+          [&] { write_block(round_up(rest, lanes_), rest); });
+    }
+    write_block(block_, t_.queries() % block_ == 0
+                            ? Expr(block_)
+                            : b_.let_index("count", min(t_.queries() - first_, block_), block_ + 1));
+  }
+
+ private:
+  void write_block(int64_t width, const Expr& count) {
+    width_ = width;
+    count_ = count;
+    columns_ = vectors_across(width_, lanes_);
     queries_ = b_.scratch("queries", t_.dtype(), t_.features() * width_);
     scores_ = b_.scratch("scores", t_.dtype(), tile_keys_ * width_);
     sums_ = b_.scratch("sums", t_.dtype(), (t_.value_features() + height_) * width_);
@@ -144,7 +159,6 @@ class QueryBlockWriter {
     finish();
   }
 
- private:
   /// One vector of queries.
   struct Running {
     Expr column, begin, end, peak, total;
@@ -157,12 +171,13 @@ class QueryBlockWriter {
   }
 
   void start() {
-    b_.loop("feature", t_.features(), [&](const Expr& k) {
-      for (const Expr& column : columns_) {
-        auto read = [&](const Expr& i) { return t_.query(head_, i, k); };
-        b_.store(queries_, k * width_ + column, for_queries(column, read, t_.number(0)));
-      }
-    });
+    // The lanes past the last query repeat it.
+    Turn turn{t_.dtype(), width_, t_.features(), width_};
+    turn.read = [&](const Expr& r, const Expr& k) { return t_.query(head_, first_ + min(r, count_ - 1), k); };
+    turn.write = [&](const Expr& r, const Expr& k, const Expr& elements, const Expr& mask) {
+      b_.store(queries_, k * width_ + r, elements, mask);
+    };
+    turn.emit(b_);
     b_.loop("feature", t_.value_features() + height_, [&](const Expr& k) {
       for (const Expr& column : columns_) b_.store(sums_, k * width_ + column, t_.number(0));
     });
@@ -275,13 +290,15 @@ class QueryBlockWriter {
 
   void finish() {
     for (const Running& state : running_) b_.store(scores_, state.column, t_.normaliser(state.total));
-    b_.loop("query", count_, [&](const Expr& r) {
-      Expr i = b_.let_index("i", first_ + r, t_.queries()), factor = b_.let("factor", load(scores_, r));
-      te::strip_mine(b_, t_.value_features(), lanes_, 1, [&](const Expr& feature, const Expr& mask) {
-        group_.finish(b_, concat(head_.batch, {head_.number, i, feature}),
-                      t_.normalised(load(sums_, feature * width_ + r), factor), mask);
-      });
-    });
+    Turn turn{t_.dtype(), t_.value_features(), count_, t_.value_features()};
+    turn.read = [&](const Expr& feature, const Expr& r) {
+      return t_.normalised(load(sums_, feature * width_ + r), load(scores_, r));
+    };
+    turn.write = [&](const Expr& feature, const Expr& r, const Expr& elements, const Expr& mask) {
+      Expr i = b_.let_index("i", first_ + r, t_.queries());
+      group_.finish(b_, concat(head_.batch, {head_.number, i, feature}), elements, mask);
+    };
+    turn.emit(b_);
   }
 
   loop::Builder& b_;
@@ -289,11 +306,12 @@ class QueryBlockWriter {
   const AttentionTerms& t_;
   const Target& target_;
   int lanes_;
-  int64_t width_, height_, tile_keys_;
-  Exprs columns_;
+  int64_t block_, height_, tile_keys_;
 
   // Of the item being written. The three arrays end in the block's queries.
   Head head_;
+  int64_t width_ = 0;
+  Exprs columns_;
   Expr first_, count_, queries_, scores_, sums_;
   std::vector<Running> running_;
 };

@@ -1,5 +1,7 @@
 #include "kernels/cpu/auto_schedule.h"
 
+#include <numeric>
+
 #include "arith/rewrite.h"
 
 namespace ferrule::kernels {
@@ -43,14 +45,47 @@ Assignment split_axes(const Assignment& work) {
   return work;
 }
 
-/// Merges the last two axes for as long as every access treats them as one, which lengthens the vector loop.
-Assignment merge_axes(const Assignment& work) {
-  if (work.axes.size() < 2) return work;
+Assignment with_last_axes_merged(const Assignment& work) {
   size_t first = work.axes.size() - 2;
   const Expr& size = work.axes.back()->extent;
   Expr both = index_var("i", work.axes[first]->extent * size);
-  Assignment merged = work.with_axes(first, 2, {both}, {both / size, both % size});
-  return divisions_of(merged, both).empty() ? merge_axes(merged) : work;
+  return work.with_axes(first, 2, {both}, {both / size, both % size});
+}
+
+/// Merges the last two axes for as long as every access treats them as one, which lengthens the vector loop.
+Assignment merge_axes(const Assignment& work) {
+  if (work.axes.size() < 2) return work;
+  Assignment merged = with_last_axes_merged(work);
+  return divisions_of(merged, merged.axes.back()).empty() ? merge_axes(merged) : work;
+}
+
+/// The same for the axes of each reduction.
+Expr merge_reduced_axes(const Expr& value) {
+  return rewrite(value, [](const Expr& e) {
+    if (e->op != Op::Reduce) return e;
+    Assignment merged = merge_axes({te::reduction_axes(e), {}, 0, e->args[0]});
+    return reduce(static_cast<Op>(e->value), merged.value, merged.axes);
+  });
+}
+
+/// The size of a last axis so short, as of a pixel or a point, that vectors had better run on across the axis
+/// before it. Every read must then lie close by, for a shuffle to pick from. Otherwise it is 1.
+int short_run(const Assignment& work) {
+  constexpr int64_t longest = 4, fewest_runs = 64;
+  if (work.axes.size() < 2 || !find_all(work.value, Op::Reduce).empty()) return 1;
+  const Expr &last = work.axes.back(), &before = work.axes[work.axes.size() - 2];
+  int64_t size = as_int(last->extent).value_or(INT64_MAX);
+  if (size > longest || estimate(before->extent) < fewest_runs) return 1;
+  auto is_close = [&](const Expr& read) {
+    return std::ranges::all_of(Exprs{last, before}, [&](const Expr& axis) {
+      std::optional<arith::Linear> line = linear_in(read->args[1], axis);
+      return line && is_const(line->stride) && std::abs(line->stride->value) <= 2 * size;
+    });
+  };
+  auto is_by_position = [&](const Expr& choice) { return !mentions(choice->args[0], before); };
+  bool suits = std::ranges::all_of(find_all(work.value, Op::Load), is_close) &&
+               std::ranges::all_of(find_all(work.value, Op::If), is_by_position);
+  return suits ? static_cast<int>(size) : 1;
 }
 
 /// Roughly the instructions for one element of `e`, leaving out its reductions.
@@ -86,7 +121,7 @@ int vector_lanes(const Assignment& work, const Target& target) {
 void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, const Target& target,
                           te::LoopPlan& plan) {
   constexpr int64_t enough = 32;
-  int64_t piece_size = target.large(1024), pieces = 1;
+  int64_t piece_size = round_up(target.large(1024), plan.lanes), pieces = 1;
   size_t& count = plan.parallel_axes;
   for (; count < limit && pieces < enough && work.axes[count] != plan.vector_axis; ++count) {
     pieces *= as_int(work.axes[count]->extent).value_or(1);  // A symbolic size, such as a batch, is often 1.
@@ -105,6 +140,17 @@ void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, co
   if (!reduces && count > 1 && inner < piece_size / 8) plan.chunk = piece_size / std::max<int64_t>(inner, 1);
 }
 
+/// Whether each row is done in a few hundred steps, most of which wait for the one before.
+bool has_short_rows(const Assignment& work, size_t outer, const Exprs& reductions, const te::LoopPlan& plan) {
+  constexpr int64_t longest_in_vectors = 32, fewest_rows = 32;
+  auto is_short = [&](const Expr& reduction) {
+    return is_true(product(map(te::reduction_axes(reduction), extent_of)) <= longest_in_vectors * plan.lanes);
+  };
+  Exprs rows = sublist(work.axes, 0, static_cast<int64_t>(outer));
+  return !rows.empty() && !contains(rows, plan.vector_axis) && estimate(rows.back()->extent) >= fewest_rows &&
+         std::ranges::all_of(reductions, is_short);
+}
+
 /// Whether the reduction reads along `axis` as well as it can: what differs from one position of that axis to
 /// the next lies side by side. So it is with a maximum over the channels of a picture.
 bool reads_along(const Expr& reduction, const Expr& axis, int lanes) {
@@ -118,19 +164,18 @@ bool reads_along(const Expr& reduction, const Expr& axis, int lanes) {
 
 Assignment with_plain_axes(const Assignment& assignment) { return merge_axes(split_axes(assignment)); }
 
-bool is_contiguous(const Expr& index, const Expr& axis) {
-  std::optional<arith::Linear> line = linear_in(index, axis);
-  return line && line->stride == 1;
-}
-
 void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Threading threading) {
+  work.value = merge_reduced_axes(work.value);
   work = with_plain_axes(work);
+  int run = short_run(work);
+  if (run > 1) work = with_last_axes_merged(work);
   Exprs reductions = find_all(work.value, Op::Reduce);
 
   te::LoopPlan plan{.lanes = vector_lanes(work, target)};
   // Several vectors at a time hide an accumulator's latency, and the loop's overhead when the body is short.
   int64_t body = instruction_count(work.value);
   plan.vectors = !reductions.empty() && body < 24 ? 4 : body < 24 ? 2 : 1;
+  if (run > 1) plan = {.lanes = std::lcm(plan.lanes, run)};
 
   // The last axis is the contiguous one. It gives way only to a reduction that has a contiguous axis of its
   // own.
@@ -145,13 +190,26 @@ void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Th
       plan.vector_axis = {};
     }
   }
+  // Going down the columns of a wide matrix, each visit to a row should take enough for the prefetcher.
+  int widest = target.vector_registers / 2;
+  if (plan.vectors == 4 && plan.vector_axis.defined() && feeds_reduction(plan.vector_axis) &&
+      is_true(plan.vector_axis->extent >= 8 * widest * plan.lanes) && reductions.size() == 1 &&
+      reads_along(reductions[0], plan.vector_axis, plan.lanes) &&
+      estimate(reductions[0]->args[1]->extent) >= 128 && instruction_count(reductions[0]->args[0]) < 8) {
+    plan.vectors = widest;
+  }
   // The axes that reductions depend on go outside, so that each is computed once.
   size_t outer = std::ranges::stable_partition(work.axes, feeds_reduction).begin() - work.axes.begin();
 
   if (threading == Threading::Parallel) {
     plan.cycles = total_instructions(work, reductions) / plan.lanes;
-    choose_parallel_axes(work, reductions.empty() ? work.axes.size() : outer, !reductions.empty(), target,
-                         plan);
+    if (has_short_rows(work, outer, reductions, plan)) {
+      plan.parallel_axes = outer;
+      plan.chunk = 8;
+    } else {
+      choose_parallel_axes(work, reductions.empty() ? work.axes.size() : outer, !reductions.empty(), target,
+                           plan);
+    }
   }
   te::lower(b, work, plan);
 }

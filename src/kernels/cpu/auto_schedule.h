@@ -13,6 +13,4 @@ void lower_scheduled(loop::Builder& b, te::Assignment assignment, const Target& 
 /// The same work, with its axes split and merged so that its indices need as few divisions as they can.
 te::Assignment with_plain_axes(const te::Assignment& assignment);
 
-bool is_contiguous(const arith::Expr& index, const arith::Expr& axis);
-
 }  // namespace ferrule::kernels

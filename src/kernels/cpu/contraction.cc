@@ -5,6 +5,7 @@
 #include "arith/rewrite.h"
 #include "kernels/cpu/auto_schedule.h"
 #include "kernels/cpu/tile.h"
+#include "kernels/cpu/turn.h"
 
 namespace ferrule::kernels {
 namespace {
@@ -81,7 +82,7 @@ class ContractionWriter {
   /// A block's rows and results should fit in half of the L2 cache. But panels too large for the cache are
   /// fetched again for each block, so those get larger ones.
   int64_t tiles_per_block() const {
-    constexpr int64_t tiles_per_fetch = 24, prepared_rows = 24;
+    constexpr int64_t tiles_per_fetch = 24, prepared_rows = 24, rows_to_turn = 512;
     if (c_.tiling.block_tiles > 0) return c_.tiling.block_tiles;
     if (c_.prepare) return ceil_div(prepared_rows, height_);
     int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(product(steps_)),
@@ -89,6 +90,7 @@ class ContractionWriter {
     // Windows overlap, so a row brings in only its innermost run.
     int64_t fitting =
         budget / std::max<int64_t>(estimate(steps_.back()) + std::min(columns, 4 * depth), 1) / height_;
+    if (finishes_columns()) fitting = std::min(fitting, rows_to_turn / height_);
     return std::max(fitting, depth * columns > budget ? tiles_per_fetch : 4);
   }
 
@@ -111,6 +113,9 @@ class ContractionWriter {
   }
 
   bool has_parts() const { return part_length_ != steps_[0]; }
+  bool finishes_columns() const { return c_.portion == Contraction::Portion::Column; }
+  /// Or else those of one tile at a time.
+  bool keeps_sums_of_block() const { return has_parts() || finishes_columns(); }
   bool shares_decoding() const { return tallest_decoding_tile_ < height_; }
   /// For each step of the outermost loop.
   Expr inner_steps() const { return product(sublist(steps_, 1, std::ssize(steps_))); }
@@ -129,20 +134,37 @@ class ContractionWriter {
   // ---- Operands ----
 
   void allocate(const Expr& most_rows) {
-    sums_ = b_.scratch("sums", dtype_, (has_parts() ? most_rows : height_) * width_);
+    sums_ = b_.scratch("sums", dtype_, (keeps_sums_of_block() ? most_rows : height_) * width_);
     if (shares_decoding())
       decoded_ = b_.scratch("decoded", c_.panels.dtype(), part_length_ * inner_steps() * c_.panels.dim(-1));
     Index batch = map(c_.batch, [](const Expr& size) { return index_var("b", size); });
     Index k = map(c_.depth, [](const Expr& size) { return index_var("k", size); });
-    Expr element = te::inline_reads(c_.left(batch, index_var("row", c_.rows), k));
+    Expr row = index_var("row", c_.rows), element = te::inline_reads(c_.left(batch, row, k));
     std::optional<arith::Linear> line =
         element->op == arith::Op::Load ? linear_in(element->args[1], k.back()) : std::nullopt;
     if (!line || (line->stride != 1 && c_.depth.back() != 1) ||
         !find_all(element, arith::Op::Checked).empty())
       staged_ = b_.scratch("left", element->dtype, most_rows * product(c_.depth));
+    auto is_crosswise = [&](const Expr& read) {
+      std::optional<arith::Linear> step = linear_in(read->args[1], k.back());
+      return step && estimate(step->stride) >= lanes_ && mentions(read, row);
+    };
+    turns_left_ = staged_.defined() && k.size() == 1 && find_all(element, arith::Op::Reduce).empty() &&
+                  estimate(c_.rows) >= lanes_ &&
+                  std::ranges::any_of(find_all(element, arith::Op::Load), is_crosswise);
   }
 
   void stage_left() {
+    if (turns_left_) {
+      Turn turn{staged_->dtype, c_.depth[0], block_.count, c_.depth[0]};
+      turn.read = [&](const Expr& k, const Expr& row) {
+        return te::inline_reads(c_.left(block_.batch, block_.first + row, {k}));
+      };
+      turn.write = [&](const Expr& k, const Expr& row, const Expr& elements, const Expr& mask) {
+        b_.store(staged_, row * c_.depth[0] + k, elements, mask);
+      };
+      return turn.emit(b_);
+    }
     te::Tensor rows = te::compute(concat({block_.count}, c_.depth), [&](const Index& i) {
       return c_.left(block_.batch, block_.first + i[0], sublist(i, 1, std::ssize(i)));
     });
@@ -195,11 +217,12 @@ class ContractionWriter {
       b_.loop("tile", tiles, [&](const Expr& tile) {
         Expr row = b_.let_index("row", origin + split.start(first_tile + tile), c_.rows);
         Expr count = b_.let_index("count", split.length(first_tile + tile), height_ + 1);
-        Place place{tile, part, row, count, has_parts() ? (row - block_.first) * width_ : 0};
+        Place place{tile, part, row, count, keeps_sums_of_block() ? (row - block_.first) * width_ : 0};
         multiply_any_height(place, {heights_.begin(), heights_.lower_bound(0)});
-        b_.when(eq(number, parts - 1), [&] { finish(place); });
+        if (!finishes_columns()) b_.when(eq(number, parts - 1), [&] { finish(place); });
       });
     });
+    if (finishes_columns()) finish_by_columns();
   }
 
   struct Place {
@@ -220,11 +243,30 @@ class ContractionWriter {
             [&] { multiply_any_height(place, sublist(heights, 1, std::ssize(heights))); });
   }
 
+  /// Those after the tile's `last` repeat it. Counting spares each row its divisions by open sizes.
+  Exprs rows_of(const Place& place, int64_t height, const Expr& last) {
+    const Exprs& shape = c_.row_shape;
+    if (staged_.defined() || shape.size() < 2 || std::all_of(shape.begin() + 1, shape.end(), arith::is_const))
+      return map(iota(0, height), [&](int64_t r) { return place.row + min(r, last); });
+    Index at = unflatten(place.row, shape);
+    return map(iota(0, height), [&](int64_t r) {
+      Expr carry = select(0 < Expr(r) && r <= last, 1, 0);
+      for (size_t axis = shape.size(); axis-- > 0;) {
+        Expr next = at[axis] + carry,
+             wraps = axis > 0 && r > 0 ? eq(next, shape[axis]) : arith::boolean(false);
+        at[axis] = b_.let_index("i", select(wraps, 0, next), shape[axis]);
+        carry = select(wraps, 1, 0);
+      }
+      return flatten(at, shape);
+    });
+  }
+
   void multiply(const Place& place, int64_t height, const Expr& last) {
     const Part& part = place.part;
     auto in_part = [&](const Index& k) { return with_entry(k, 0, k[0] + part.start); };
     Tile tile{dtype_, height, width_, with_entry(steps_, 0, part.length)};
-    tile.left = [&](int64_t r, const Index& k) { return left(place.row + min(r, last), in_part(k)); };
+    Exprs rows = rows_of(place, height, last);
+    tile.left = [&](int64_t r, const Index& k) { return left(rows[r], in_part(k)); };
     tile.right = [&](const Index& k, const Expr& column) {
       if (height <= tallest_decoding_tile_)
         return panel_element(flatten(in_part(k), steps_), column * c_.interleave);
@@ -241,7 +283,7 @@ class ContractionWriter {
     auto store = [&](bool adds) {
       // A repeated row must not add to the sums of the next tile.
       for (int64_t r = 0; r < height; ++r) {
-        b_.when(has_parts() ? r <= last : arith::boolean(true), [&] {
+        b_.when(keeps_sums_of_block() ? r <= last : arith::boolean(true), [&] {
           for (size_t v = 0; v < columns.size(); ++v) {
             Expr at = place.sums + r * width_ + columns[v];
             const Expr& sum = sums[r * columns.size() + v];
@@ -284,7 +326,7 @@ class ContractionWriter {
   /// The epilogue reads the sums back in a loop over rows, so its code appears once for all heights.
   void finish(const Place& place) {
     // One wide vector interleaves the long chains of an activation.
-    int64_t lanes = c_.finishes_whole_panels ? width_ : lanes_;
+    int64_t lanes = c_.portion == Contraction::Portion::Panel ? width_ : lanes_;
     auto finish_columns = [&](int64_t columns, const Expr& limit) {
       b_.loop("r", place.count, [&](const Expr& r) {
         Expr row = b_.let_index("row", place.row + r, c_.rows);
@@ -301,6 +343,16 @@ class ContractionWriter {
         [&] { finish_columns(as_int(ragged).value_or(width_), ragged); });
   }
 
+  void finish_by_columns() {
+    Turn turn{dtype_, block_.count, min(c_.columns - panel_ * width_, width_), block_.most};
+    turn.read = [&](const Expr& row, const Expr& column) { return load(sums_, row * width_ + column); };
+    turn.write = [&](const Expr& row, const Expr& column, const Expr& sums, const Expr& mask) {
+      c_.finish(block_.batch, block_.first + row,
+                b_.let_index("column", panel_ * width_ + column, c_.columns), sums, mask);
+    };
+    turn.emit(b_);
+  }
+
   loop::Builder& b_;
   const Contraction& c_;
   const Target& target_;
@@ -315,6 +367,7 @@ class ContractionWriter {
   int64_t tallest_decoding_tile_ = INT64_MAX;
 
   Expr sums_, staged_, decoded_;
+  bool turns_left_ = false;  ///< Its rows lie side by side, as a channels-first image's pixels do.
   // Of the item being written.
   RowBlock block_;
   Expr panel_;

@@ -55,11 +55,18 @@ struct Contraction {
   /// If set, writes what must be done before `left` is read for a block. Each block is then prepared once.
   std::function<void(const RowBlock&)> prepare;
 
-  /// Takes the sums for a vector of columns.
+  /// If set, `left` takes a row apart into an index of this shape. A tile then counts up from its first row.
+  Exprs row_shape;
+
+  /// What one call of `finish` is given.
+  enum class Portion : uint8_t {
+    Panel,   ///< One row of a panel.
+    Vector,  ///< One register's worth of that.
+    Column,  ///< A vector of rows.
+  } portion = Portion::Panel;
   std::function<void(const Index& batch, const Expr& row, const Expr& column, const Expr& sums,
                      const Expr& mask)>
       finish;
-  bool finishes_whole_panels = true;  ///< Or else one register's worth at a time.
 
   /// In columns.
   int64_t panel_width() const { return panels.dim(-1)->value / interleave; }

@@ -26,7 +26,7 @@ class DepthwiseWriter {
         last_(conv_.axes() - 1),
         taps_(w_.dim(last_)->value),
         // Enough sums to cover the FMA latency, in the registers that one row of weights leaves free.
-        pixels_(std::clamp<int64_t>(target.vector_registers - taps_ - 1, 6, 8)),
+        pixels_(std::clamp<int64_t>(target.vector_registers - taps_ - 1, 6, taps_ > 3 ? 12 : 8)),
         channels_(shape_.back()) {
     if (std::optional<int64_t> known = as_int(width())) pixels_ = ceil_div(*known, ceil_div(*known, pixels_));
   }
@@ -134,12 +134,20 @@ class DepthwiseWriter {
     te::strip_mine(b_, channels_, target_.lanes(w_.dtype()), 1, [&](const Expr& offset, const Expr& mask) {
       Expr channel = first_channel_ + offset;
       Exprs sums = map(iota(0, pixels), [&](int64_t) { return b_.local("sum", zero(), channel->lanes); });
+      Expr first_of_group = channel / (w_.dim(-1) / conv_.groups) * w_.dim(-2);
       b_.nest(sublist(w_.shape(), 0, last_), [&](const Index& tap) {
         Index corner = conv_.source(concat(line, {first, channel}), concat(tap, {0}));
         Expr inside = arith::boolean(true);
         for (int64_t axis = 1; axis <= last_; ++axis)
           inside = inside && 0 <= corner[axis] && corner[axis] < x_.dim(axis);
-        b_.when(inside, [&] { add_row(sums, corner, tap); });
+        b_.when(inside, [&] {
+          b_.loop("member", w_.dim(-2), [&](const Expr& member) {
+            Exprs weights = map(iota(0, taps_), [&](int64_t k) {
+              return b_.let("weight", te::inline_reads(w_(concat(tap, {k, member, channel}))));
+            });
+            add_row(sums, with_entry(corner, last_ + 2, first_of_group + member), weights);
+          });
+        });
       });
       for (int64_t p = 0; p < pixels; ++p)
         group_.finish(b_, concat(line, {first + p, channel}), sums[p], mask);
@@ -147,10 +155,7 @@ class DepthwiseWriter {
   }
 
   /// Adds one row of the window to each sum, loading each input pixel once.
-  void add_row(const Exprs& sums, const Index& corner, const Index& tap) {
-    Exprs weights = map(iota(0, taps_), [&](int64_t k) {
-      return b_.let("weight", te::inline_reads(w_(concat(tap, {k, 0, corner.back()}))));
-    });
+  void add_row(const Exprs& sums, const Index& corner, const Exprs& weights) {
     std::map<int64_t, std::vector<std::pair<Expr, Expr>>> uses;  // By offset from the corner: sum and weight.
     for (int64_t p = 0; p < std::ssize(sums); ++p) {
       for (int64_t k = 0; k < taps_; ++k)
@@ -159,7 +164,9 @@ class DepthwiseWriter {
     for (const auto& [offset, users] : uses) {
       Expr at = corner[last_ + 1] + offset;
       Expr element = te::inline_reads(x_(with_entry(corner, last_ + 1, at)));
-      element = b_.let("element", if_then_else(0 <= at && at < x_.dim(-2), element, zero()));
+      // Only the tile's last few can lie in the padding after the line.
+      Expr is_early = offset + conv_.after[last_] <= uses.rbegin()->first;
+      element = b_.let("element", if_then_else(0 <= at && (is_early || at < x_.dim(-2)), element, zero()));
       for (const auto& [sum, weight] : users) b_.assign(sum, fma(element, weight, sum));
     }
   }
@@ -178,12 +185,16 @@ class DepthwiseWriter {
 
 }  // namespace
 
-bool is_depthwise(const ir::OpCall& call) {
+bool is_depthwise(const ir::OpCall& call, const Target& target) {
   std::optional<ops::Conv> conv = ir::match<ops::Conv>(&call);
   if (!conv) return false;
   ir::TensorInfo w = info_of(call.args[1]);
-  return w.dim(-2) == 1 && w.dim(-1) == conv->groups && is_true(w.dim(-3) <= most_unrolled_taps) &&
-         is_const(w.dim(-3)) && !is_half(w.dtype);
+  int64_t channels = as_int(w.dim(-2)).value_or(0), filters = as_int(w.dim(-1)).value_or(0) / conv->groups,
+          lanes = target.lanes(w.dtype);
+  bool share_a_vector = conv->groups > 1 && 0 < filters && filters < lanes && lanes % filters == 0 &&
+                        channels > 0 && channels <= 2 * filters;
+  return (share_a_vector || (channels == 1 && filters == 1)) && is_const(w.dim(-3)) &&
+         is_true(w.dim(-3) <= most_unrolled_taps) && !is_half(w.dtype);
 }
 
 void generate_depthwise(loop::Builder& b, const Group& group, const Target& target) {
@@ -196,11 +207,13 @@ Chain find_separable_chain(const Link& first, const FollowChain& follow, const T
   std::vector<Link> links = follow(first, [&](const Link& link, bool /*is_only_way*/) {
     return link.call->op->fusion == ir::Fusion::Elementwise && link.result.shape == first.result.shape;
   });
-  if (links.empty() || !is_depthwise(*links.back().call)) return {};
+  if (links.empty() || !is_depthwise(*links.back().call, target)) return {};
 
   constexpr int64_t shortest_line = 8;
   ir::TensorInfo x = links.back().operand(0);
-  if (x.rank() != 4 || !is_const(x.dim(3)) || !is_const(links.back().operand(1).dim(0))) return {};
+  if (x.rank() != 4 || !is_const(x.dim(3)) || x.dim(3) != links.back().result.dim(3) ||
+      !is_const(links.back().operand(1).dim(0)))
+    return {};
   int64_t elements = as_int(x.dim(0)).value_or(1) * estimate(x.dim(1) * x.dim(2) * x.dim(3));
   bool pays = estimate(x.dim(2)) >= shortest_line && elements * byte_size(x.dtype) > target.l2_bytes / 4;
   return pays ? Chain{links, /*rereads_operand=*/true} : Chain();

@@ -6,8 +6,9 @@
 
 namespace ferrule::kernels {
 
-/// Whether `call` is a convolution that gives each channel one small filter of its own.
-bool is_depthwise(const ir::OpCall& call);
+/// Whether `call` is a convolution that gives each channel one small filter of its own, or whose groups are
+/// so small that several fill a vector.
+bool is_depthwise(const ir::OpCall& call, const Target& target);
 
 /// Channels run along the lanes. A tile is a few neighbouring pixels, which share their loads. If the group
 /// holds a matmul that gives the image, that is computed a line at a time, for one panel of channels.

@@ -38,6 +38,11 @@ Expr panel_element(const Packed& op, const te::Tensor& panels, const Index& batc
                                            column % width * op.interleave + k % op.interleave})));
 }
 
+Contraction::Portion portion_for(const Group& group) {
+  using enum Contraction::Portion;
+  return group.turned_from() ? Column : group.transposes() ? Vector : Panel;
+}
+
 }  // namespace
 
 void require_panels(const Packed& op, ir::TypeContext& ctx, size_t operand, const Expr& columns) {
@@ -90,12 +95,12 @@ te::Tensor PackedMatmul::compute(const te::Tensors& x, const Exprs& result) cons
   return ops::Matmul().compute({as_terms(*this, x[0]), unpacked}, result);
 }
 
-Contraction PackedMatmul::contraction(const te::Tensors& x, const Exprs& result) const {
+Contraction PackedMatmul::contraction(const te::Tensors& x, const Exprs& result, size_t least_batch) const {
   const te::Tensor &a = x[0], &panels = x[1];
   Exprs outer = drop_last(result, 1), panel_batch = drop_last(panels.shape(), 3);
   // The axes along which the panels stay the same all count as rows, which makes one tall matrix of many.
   panel_batch = concat(Exprs(outer.size() - 1 - panel_batch.size(), 1), panel_batch);
-  while (!panel_batch.empty() && panel_batch.back() == 1) panel_batch.pop_back();
+  while (panel_batch.size() > least_batch && panel_batch.back() == 1) panel_batch.pop_back();
   Exprs batch = sublist(outer, 0, std::ssize(panel_batch));
   Expr rows = product(sublist(outer, std::ssize(batch), std::ssize(outer)));
 
@@ -111,12 +116,13 @@ Contraction PackedMatmul::contraction(const te::Tensors& x, const Exprs& result)
 }
 
 void PackedMatmul::generate(loop::Builder& b, const Group& group, const Target& target) const {
-  Contraction product = contraction(group.anchor_operands(), group.anchor_shape());
+  Contraction product =
+      contraction(group.anchor_operands(), group.anchor_shape(), group.turned_from().value_or(0));
   product.finish = [&](const Index& i, const Expr& row, const Expr& column, const Expr& sums,
                        const Expr& mask) {
     group.finish(b, position_in(group.anchor_shape(), i, row, column), sums, mask);
   };
-  product.finishes_whole_panels = !group.transposes();
+  product.portion = portion_for(group);
   if (!group.leading().empty()) compute_scores_by_block(b, product, group, target);
   generate_contraction(b, product, target);
 }
@@ -155,17 +161,24 @@ void PackedConv::generate(loop::Builder& b, const Group& group, const Target& ta
   bool whole_rows = groups == 1 && dilations.back() == 1;
   Exprs depth = whole_rows ? concat(drop_last(taps, 2), {taps[taps.size() - 2] * channels}) : taps;
 
-  Contraction contraction{{groups}, product(pixels), filters, depth, x[1], interleave, *this};
-  contraction.panel_batch = [](const Index& i) { return i; };
+  // The rows of a turned result stop at the end of each image.
+  int64_t leading = group.turned_from().value_or(0);
+  Exprs rows = sublist(pixels, leading, std::ssize(pixels));
+  auto pixel = [&](const Index& i, const Expr& row) { return concat(drop_last(i, 1), unflatten(row, rows)); };
+
+  Contraction contraction{
+      concat(sublist(pixels, 0, leading), {groups}), product(rows), filters, depth, x[1], interleave, *this};
+  contraction.row_shape = rows;
+  contraction.panel_batch = [](const Index& i) { return Index{i.back()}; };
   contraction.left = [&](const Index& i, const Expr& row, Index k) {
     if (whole_rows) k = concat(drop_last(k, 1), {k.back() / channels, k.back() % channels});
-    return x[0](plain(groups).source(concat(unflatten(row, pixels), {i[0] * channels + k.back()}), k));
+    return x[0](plain(groups).source(concat(pixel(i, row), {i.back() * channels + k.back()}), k));
   };
   contraction.finish = [&](const Index& i, const Expr& row, const Expr& column, const Expr& sums,
                            const Expr& mask) {
-    group.finish(b, concat(unflatten(row, pixels), {i[0] * filters + column}), sums, mask);
+    group.finish(b, concat(pixel(i, row), {i.back() * filters + column}), sums, mask);
   };
-  contraction.finishes_whole_panels = !group.transposes();
+  contraction.portion = portion_for(group);
   generate_contraction(b, contraction, target);
 }
 

@@ -39,8 +39,8 @@ struct PackedMatmul : Packed {
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
 
-  /// All of it but `finish` and `prepare`.
-  Contraction contraction(const te::Tensors& x, const Exprs& result) const;
+  /// All of it but `finish` and `prepare`. The first `least_batch` axes never count as rows.
+  Contraction contraction(const te::Tensors& x, const Exprs& result, size_t least_batch = 0) const;
 };
 
 /// Whether it is a matmul in which no two matrices share their panels.

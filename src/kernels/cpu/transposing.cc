@@ -2,102 +2,111 @@
 
 #include "arith/rewrite.h"
 #include "kernels/cpu/auto_schedule.h"
+#include "kernels/cpu/turn.h"
 
 namespace ferrule::kernels {
 namespace {
 
 using arith::Op;
 
-constexpr int least_side = 4;
-/// Anything smaller stays in the cache in any order, and would not repay the time to compile the shuffles.
-constexpr int64_t least_elements = 1 << 18;
+/// Anything smaller would not repay the time to compile the shuffles.
+constexpr int64_t least_elements = 1 << 15;
+/// Up to this many rows are loaded or stored together, by one shuffle for each vector.
+constexpr int64_t most_interleaved = 4;
 
-struct Squares {
+/// Work whose reads go along one axis, and whose writes go along the last.
+struct Crosswise {
   te::Assignment work;
-  size_t read_axis;  ///< The writes go along the last.
-  int side;
+  size_t read_axis;
+
+  const Expr& across() const { return work.axes[read_axis]; }
+  const Expr& along() const { return work.axes.back(); }
+  bool has_few_rows() const { return is_true(along()->extent <= most_interleaved); }
+
+  /// `e` at these positions of the two axes, and at `others` for the rest.
+  Expr at(const Expr& e, Exprs others, const Expr& read_position, const Expr& written_position) const {
+    others[read_axis] = read_position;
+    others.back() = written_position;
+    return substitute(e, arith::pair_up(work.axes, others));
+  }
 };
 
-std::optional<Squares> find_squares(const Group& group, const Target& target) {
+Exprs extents_of(const te::Assignment& work) {
+  return map(work.axes, [](const Expr& axis) { return axis->extent; });
+}
+
+std::optional<Crosswise> find_crosswise(const Group& group, const Target& target) {
   if (group.anchor() != nullptr) return std::nullopt;
   te::Assignment work = with_plain_axes(group.assignment());
-  if (work.axes.size() < 2 || !find_all(work.value, Op::Reduce).empty()) return std::nullopt;
-  Expr count = product(map(work.axes, [](const Expr& axis) { return axis->extent; }));
-  if (estimate(count) < target.large(least_elements)) return std::nullopt;
-  const Expr& written = work.axes.back();
+  if (work.axes.size() < 2 || !find_all(work.value, Op::Reduce).empty() ||
+      estimate(product(extents_of(work))) < target.large(least_elements))
+    return std::nullopt;
   Exprs indices = map(find_all(work.value, Op::Load), [](const Expr& read) { return read->args[1]; });
   // What varies along only one of the two, as a bias does, is as cheap in either order.
-  std::erase_if(indices, [&](const Expr& index) { return !mentions(index, written); });
+  std::erase_if(indices, [&](const Expr& index) { return !mentions(index, work.axes.back()); });
   for (size_t i = 0; i + 1 < work.axes.size(); ++i) {
-    const Expr& axis = work.axes[i];
-    auto varies = [&](const Expr& index) { return mentions(index, axis); };
-    auto suits = [&](const Expr& index) { return !varies(index) || is_contiguous(index, axis); };
-    if (std::ranges::none_of(indices, varies) || !std::ranges::all_of(indices, suits)) continue;
-    for (int side = std::min(target.lanes(work.value->dtype), 16); side >= least_side; side /= 2) {
-      if (is_true(side <= axis->extent && side <= written->extent)) return Squares{work, i, side};
-    }
+    Crosswise found{work, i};
+    auto varies = [&](const Expr& index) { return mentions(index, found.across()); };
+    auto suits = [&](const Expr& index) { return !varies(index) || is_contiguous(index, found.across()); };
+    bool is_worth_it =
+        !is_true(found.across()->extent <= most_interleaved) &&
+        (!found.has_few_rows() || (i + 2 == work.axes.size() && is_const(found.along()->extent)));
+    if (is_worth_it && std::ranges::any_of(indices, varies) && std::ranges::all_of(indices, suits))
+      return found;
   }
   return std::nullopt;
 }
 
-void write_tile(loop::Builder& b, const Squares& squares, const Exprs& corner) {
-  int side = squares.side;
-  const te::Assignment& work = squares.work;
-  auto at = [&](const Expr& e, const Expr& across, const Expr& along) {
-    Exprs index = corner;
-    index[squares.read_axis] = index[squares.read_axis] + across;
-    index.back() = index.back() + along;
-    return substitute(e, arith::pair_up(work.axes, index));
-  };
-  Expr lanes = arith::lane_index(side);
-  Exprs rows = map(iota(0, side), [&](int64_t i) { return b.local("row", at(work.value, lanes, i), side); });
-  rows = turn_square(b, rows);
-  for (int i = 0; i < side; ++i) b.store(work.buffer, at(work.offset, i, lanes), rows[i]);
+/// As when a picture's three planes become pixels. A vector from each row makes one long store.
+void interleave_rows(loop::Builder& b, const Crosswise& x, const Exprs& block, const Expr& first,
+                     const Expr& count) {
+  auto rows = static_cast<int>(x.along()->extent->value);
+  int side = b.lanes(x.work.value->dtype);
+  Expr planes = b.scratch("planes", x.work.value->dtype, rows * side), lane = arith::lane_index(side),
+       place = arith::lane_index(rows * side);
+  b.loop("v", count / side, [&](const Expr& v) {
+    Expr start = first + v * side;
+    for (int row = 0; row < rows; ++row)
+      b.store(planes, row * side + lane, x.at(x.work.value, block, start + lane, row));
+    b.store(x.work.buffer, x.at(x.work.offset, block, start, 0) + place,
+            load(planes, place % rows * side + place / rows));
+  });
+  b.loop("i", first + count / side * side, first + count, [&](const Expr& i) {
+    b.loop("row", rows, [&](const Expr& row) {
+      b.store(x.work.buffer, x.at(x.work.offset, block, i, row), x.at(x.work.value, block, i, row));
+    });
+  });
 }
 
 }  // namespace
 
-/// Each step swaps one bit of the row's number with the same bit of the lane's.
-Exprs turn_square(loop::Builder& b, Exprs rows) {
-  int side = rows[0]->lanes;
-  Expr lane = arith::lane_index(side);
-  for (int bit = side / 2; bit > 0; bit /= 2) {
-    Expr places = lane + lane / bit % 2 * (side - bit);
-    for (int row = 0; row < side; ++row) {
-      if ((row & bit) != 0) continue;
-      Expr first = rows[row], second = rows[row + bit];
-      rows[row] = b.let("row", shuffle(first, second, places));
-      rows[row + bit] = b.let("row", shuffle(first, second, places + bit));
-    }
-  }
-  return rows;
-}
-
 bool is_transposing(const Group& group, const Target& target) {
-  return find_squares(group, target).has_value();
+  return find_crosswise(group, target).has_value();
 }
 
 void generate_transposing(loop::Builder& b, const Group& group, const Target& target) {
-  std::optional<Squares> squares = find_squares(group, target);
-  FERRULE_ASSERT(squares);
-  // Tiles seldom start on a cache line, so those that share lines are taken together, in blocks.
-  int64_t block_side = squares->side * b.large(8);
-  Exprs extents = map(squares->work.axes, [](const Expr& axis) { return axis->extent; }), blocks = extents;
-  size_t across = squares->read_axis, along = extents.size() - 1;
-  for (size_t axis : {across, along}) blocks[axis] = ceil_div(extents[axis], block_side);
+  std::optional<Crosswise> found = find_crosswise(group, target);
+  FERRULE_ASSERT(found);
+  const Crosswise& x = *found;
+  // Squares seldom start on a cache line, so those that share lines are taken together, in blocks.
+  int64_t block_side = b.lanes(x.work.value->dtype) * b.large(x.has_few_rows() ? 64 : 8);
+  Exprs extents = extents_of(x.work), blocks = extents;
+  blocks[x.read_axis] = ceil_div(x.across()->extent, block_side);
+  blocks.back() = x.has_few_rows() ? 1 : ceil_div(x.along()->extent, block_side);
 
-  b.parallel(blocks, product(extents), [&](const Exprs& block) {
-    Exprs corner = block;
-    auto each_tile = [&](size_t axis, const std::function<void()>& body) {
-      Expr start = block[axis] * block_side, last = extents[axis] - squares->side;
-      b.loop("tile", ceil_div(min(extents[axis] - start, block_side), squares->side),
-             [&](const Expr& number) {
-               // A last tile that would stick out overlaps the one before it.
-               corner[axis] = b.let_index("corner", min(start + number * squares->side, last), last + 1);
-               body();
-             });
+  b.parallel(blocks, product(extents) / 2, [&](const Exprs& block) {
+    Expr left = block[x.read_axis] * block_side, top = block.back() * block_side;
+    Expr columns = min(x.across()->extent - left, block_side),
+         rows = b.let_index("rows", min(x.along()->extent - top, block_side), block_side + 1);
+    if (x.has_few_rows()) return interleave_rows(b, x, block, left, columns);
+    Turn turn{x.work.value->dtype, rows, columns, block_side};
+    turn.read = [&](const Expr& row, const Expr& column) {
+      return x.at(x.work.value, block, left + column, top + row);
     };
-    each_tile(across, [&] { each_tile(along, [&] { write_tile(b, *squares, corner); }); });
+    turn.write = [&](const Expr& row, const Expr& column, const Expr& elements, const Expr& mask) {
+      b.store(x.work.buffer, x.at(x.work.offset, block, left + column, top + row), elements, mask);
+    };
+    turn.emit(b);
   });
 }
 

@@ -7,9 +7,6 @@
 
 namespace ferrule::kernels {
 
-/// The columns of a square of vectors. Its side is a power of two.
-Exprs turn_square(loop::Builder& b, Exprs rows);
-
 bool is_transposing(const Group& group, const Target& target);
 void generate_transposing(loop::Builder& b, const Group& group, const Target& target);
 

@@ -4,6 +4,7 @@
 
 #include "arith/rewrite.h"
 #include "kernels/cpu/packed_ops.h"
+#include "ops/core/at_load.h"
 #include "ops/core/layout.h"
 
 namespace ferrule::kernels {
@@ -100,25 +101,26 @@ std::optional<WinogradTile> choose_winograd_tile(const ops::Conv& conv, const op
   return best;
 }
 
-ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::Value& weights,
-                         const WinogradTile& shape, const Target& target,
-                         const std::function<ops::Value(const ops::Value&, const ops::Value&)>& multiply) {
+ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const WinogradWeights& weights,
+                         const WinogradTile& shape, const Packed& packed) {
   int64_t components = shape.components(), window = shape.taps[0] * shape.taps[1];
-  Expr channels = weights.dim(2), filters = weights.dim(3);
+  Expr channels = x.dim(3), panels = weights.panels.dim(0), width = weights.panels.dim(2);
   Exprs size = result_size(conv, x, shape.taps),
         patches = {x.dim(0), ceil_div(size[0], shape.tile[0]), ceil_div(size[1], shape.tile[1])};
   ops::Value transform(x.builder(), ir::make_constant(DType::F32, {components, window},
                                                       shape.transform(&ToomCook::weights).elements()));
-  ops::Value right = reshape(ops::call("matmul", {transform, reshape(weights, {window, channels * filters})}),
-                             {components, channels, filters});
+  if (weights.are_transformed_at_load) transform = call(ops::AtLoad{}, {transform});
+  ops::Value right =
+      ops::call("matmul", {transform, reshape(weights.panels, {panels, window, channels * width})});
+  right = reshape(swap_axes(right, 0, 1), {components, panels, channels, width});
   ops::Value left = ops::call(WinogradInput{shape, conv.before, {patches[1], patches[2]}}, {x});
   // The reshapes and transposes fuse into the matmul.
   ops::Value products =
-      multiply(swap_axes(reshape(left, {product(patches), components, channels}), 0, 1), right);
+      ops::call(PackedMatmul{packed, {weights.filters}},
+                {swap_axes(reshape(left, {product(patches), components, channels}), 0, 1), right});
   return ops::call(WinogradOutput{shape, size, conv.before},
-                   {reshape(swap_axes(products, 0, 1), concat(patches, {components, filters})), x,
-                    pack_panels(reshape(weights, {window * channels, filters}),
-                                2 * int64_t{target.lanes(DType::F32)}, 1)});
+                   {reshape(swap_axes(products, 0, 1), concat(patches, {components, weights.filters})), x,
+                    weights.panels});
 }
 
 ir::TensorInfo WinogradInput::infer(ir::TypeContext& ctx) const {

@@ -8,6 +8,7 @@
 // the tile is computed again the direct way, so a pixel moves only the results whose window holds it.
 
 #include "kernels/chain.h"
+#include "kernels/cpu/packed_ops.h"
 #include "kernels/cpu/toom_cook.h"
 #include "kernels/group.h"
 #include "ops/compose.h"
@@ -41,10 +42,14 @@ std::vector<WinogradTile> winograd_tiles(const ops::Conv& conv, const ops::Value
 std::optional<WinogradTile> choose_winograd_tile(const ops::Conv& conv, const ops::Value& x,
                                                  const ops::Value& weights, const Target& target);
 
-/// The convolution, with `multiply` for its matmul.
-ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::Value& weights,
-                         const WinogradTile& shape, const Target& target,
-                         const std::function<ops::Value(const ops::Value&, const ops::Value&)>& multiply);
+struct WinogradWeights {
+  ops::Value panels;  ///< Of the plain weights, which also serve the tiles that must be computed directly.
+  Expr filters;
+  bool are_transformed_at_load;
+};
+
+ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const WinogradWeights& weights,
+                         const WinogradTile& shape, const Packed& packed);
 
 /// From [batch, height, width, channel] to [batch, tile row, tile column, component, channel].
 struct WinogradInput : WinogradTile {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "arith/rewrite.h"
+#include "te/lower.h"
 
 namespace ferrule::ops {
 namespace {
@@ -11,11 +12,8 @@ struct Box {
   Exprs low, high;
   Expr area;
 
-  Box(loop::Builder& b, const Tensor& boxes, Index at) {
-    for (int64_t axis = 0; axis < std::ssize(at); ++axis) {
-      if (boxes.dim(axis) == 1) at[axis] = 0;
-    }
-    auto coordinate = [&](int64_t k) { return te::inline_reads(boxes(concat(at, {k}))); };
+  /// From two opposite corners.
+  Box(loop::Builder& b, const std::function<Expr(int64_t)>& coordinate) {
     for (int64_t axis : {0, 1}) {
       low.push_back(b.let("low", min(coordinate(axis), coordinate(axis + 2))));
       high.push_back(b.let("high", max(coordinate(axis), coordinate(axis + 2))));
@@ -28,6 +26,164 @@ struct Box {
     Expr shared = side(0) * side(1);
     return select(area > 0 && other.area > 0, shared / (area + other.area - shared), 0);
   }
+};
+
+/// The boxes that are still in play, as a heap with the best on top. Of equal scores, the earlier box wins.
+class Candidates {
+ public:
+  struct Entry {
+    Expr score, place;
+    Expr seen;  ///< How many of the chosen boxes its score accounts for.
+  };
+
+  Candidates(loop::Builder& b, DType dtype, const Expr& capacity)
+      : b_(b),
+        capacity_(capacity),
+        arrays_{b.scratch("scores", dtype, capacity), b.scratch("places", DType::I64, capacity),
+                b.scratch("seen", DType::I64, capacity)},
+        count_(b.local("count", 0)) {}
+
+  Expr has_any() const { return 0 < count_; }
+  Entry best() const { return at(0); }
+
+  /// `arrange` must follow the last of these.
+  void append(const Entry& entry) const {
+    put(count_, entry);
+    b_.assign(count_, count_ + 1);
+  }
+  void arrange() const {
+    Expr parents = b_.let_index("parents", count_ / 2, capacity_);
+    b_.loop("i", parents, [&](const Expr& i) { sink(parents - 1 - i, at(parents - 1 - i)); });
+  }
+
+  /// The best gives way to `changed` if that `stays`, and otherwise to the last.
+  void replace_best(const Entry& changed, const Expr& stays) const {
+    b_.when(
+        stays, [&] { put(0, changed); },
+        [&] {
+          b_.assign(count_, count_ - 1);
+          put(0, at(count_));
+        });
+    sink(0, at(0));
+  }
+
+ private:
+  static Expr beats(const Entry& a, const Entry& b) {
+    return b.score < a.score || (eq(a.score, b.score) && a.place < b.place);
+  }
+
+  Entry at(const Expr& slot) const {
+    return {b_.let("score", load(arrays_.score, slot)), b_.let("place", load(arrays_.place, slot)),
+            b_.let("seen", load(arrays_.seen, slot))};
+  }
+
+  void put(const Expr& slot, const Entry& entry) const {
+    for (auto field : {&Entry::score, &Entry::place, &Entry::seen})
+      b_.store(arrays_.*field, slot, entry.*field);
+  }
+
+  void sink(const Expr& start, const Entry& entry) const {
+    Expr slot = b_.local("slot", start), child = b_.local("child", 2 * start + 1);
+    b_.repeat_while(child < count_, [&] {
+      Expr sibling = b_.let("sibling", min(child + 1, count_ - 1));
+      Entry left = at(child), right = at(sibling);
+      b_.assign(child, select(beats(right, left), sibling, child));
+      Entry better = at(child);
+      b_.when(
+          beats(better, entry),
+          [&] {
+            put(slot, better);
+            b_.assign(slot, child);
+            b_.assign(child, 2 * child + 1);
+          },
+          [&] { b_.assign(child, count_); });
+    });
+    put(slot, entry);
+  }
+
+  loop::Builder& b_;
+  Expr capacity_;
+  Entry arrays_;
+  Expr count_;
+};
+
+/// One list of scores. A box is weighed against the chosen ones only when it comes to the top, so the many
+/// that never do cost almost nothing.
+class Suppressor {
+ public:
+  Suppressor(loop::Builder& b, const Tensors& x, const Expr& out, Index list)
+      : b_(b),
+        x_(x),
+        out_(out),
+        list_(std::move(list)),
+        n_(x[1].dim(-1)),
+        lanes_(b.lanes(out->dtype)),
+        candidates_(b, out->dtype, n_),
+        corners_(b.scratch("corners", out->dtype, 4 * n_)),
+        chosen_(b.local("chosen", 0)),
+        most_overlap_(setting(0)),
+        least_score_(setting(1)),
+        sigma_(setting(2)) {}
+
+  void write() const {
+    auto given = [&](const Expr& k) { return te::inline_reads(x_[1](concat(list_, {k}))); };
+    auto passes = [&](const Expr& k) { return given(k) > least_score_; };
+    te::strip_mine(b_, n_, lanes_, 1,
+                   [&](const Expr& k, const Expr& mask) { b_.store(out_, offset(k), dropped(), mask); });
+    b_.loop_where(0, n_, passes,
+                  [&](const Expr& k) { b_.when(passes(k), [&] { candidates_.append({given(k), k, 0}); }); });
+    candidates_.arrange();
+    Expr limit = b_.let("limit", cast(DType::I64, te::inline_reads(te::reshape(x_[2], {})({}))));
+    b_.repeat_while(candidates_.has_any() && chosen_ < limit, [this] { consider_best(); });
+  }
+
+ private:
+  Expr setting(int64_t i) const { return b_.let("setting", te::inline_reads(te::reshape(x_[3], {3})({i}))); }
+  Expr dropped() const { return like(out_, -HUGE_VAL); }
+  Expr offset(const Expr& k) const { return flatten(concat(list_, {k}), x_[1].shape()); }
+
+  void consider_best() const {
+    Candidates::Entry best = candidates_.best();
+    Expr place = b_.let_index("place", best.place, n_);
+    Index at = map(iota(0, std::ssize(list_)),
+                   [&](int64_t axis) { return x_[0].dim(axis) == 1 ? Expr(0) : list_[axis]; });
+    Box box(b_, [&](int64_t k) { return te::inline_reads(x_[0](concat(at, {place, k}))); });
+    Expr score = weighed(best, box), is_chosen = b_.let("is_chosen", eq(score, best.score));
+    candidates_.replace_best({score, place, chosen_}, !is_chosen && score > least_score_);
+    b_.when(is_chosen, [&] {
+      b_.store(out_, offset(place), score);
+      Exprs coordinates = concat(box.low, box.high);
+      for (int64_t k = 0; k < 4; ++k) b_.store(corners_, k * n_ + chosen_, coordinates[k]);
+      b_.assign(chosen_, chosen_ + 1);
+    });
+  }
+
+  /// Its score, after the choices that it has not yet seen.
+  Expr weighed(const Candidates::Entry& entry, const Box& box) const {
+    Expr first = b_.let_index("first", entry.seen, n_), count = b_.let_index("count", chosen_ - first, n_);
+    Expr zero = like(out_, 0), squares = b_.local("squares", zero, lanes_),
+         overlaps = b_.local("overlaps", arith::boolean(false));
+    te::strip_mine(b_, count, lanes_, 1, [&](const Expr& j, const Expr& mask) {
+      Box earlier(b_,
+                  [&](int64_t k) { return if_then_else(mask, load(corners_, k * n_ + first + j), zero); });
+      Expr iou = b_.let("iou", box.overlap(earlier));
+      b_.assign(squares, fma(iou, iou, squares));
+      b_.assign(overlaps, overlaps || any_lane(mask && iou > most_overlap_));
+    });
+    Expr decay = apply(arith::Op::Exp, {like(out_, -0.5) / sigma_ * reduce_lanes(arith::Op::Add, squares)});
+    return b_.let("score", if_then_else(sigma_ > 0 && 0 < count, entry.score * decay,
+                                        select(overlaps, dropped(), entry.score)));
+  }
+
+  loop::Builder& b_;
+  const Tensors& x_;
+  Expr out_;
+  Index list_;
+  Expr n_;
+  int lanes_;
+  Candidates candidates_;
+  Expr corners_;  ///< Of the chosen boxes, as [coordinate, box].
+  Expr chosen_, most_overlap_, least_score_, sigma_;
 };
 
 }  // namespace
@@ -47,51 +203,9 @@ TensorInfo Nms::infer(TypeContext& ctx) const {
   return scores;
 }
 
-/// Each round goes through the boxes that are still in play. It weighs them against the last choice, keeps
-/// the survivors in their order, and finds the best of them.
 void Nms::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
-  const Exprs& shape = x[1].shape();
-  const Expr& n = shape.back();
-  Expr places = b.scratch("places", DType::I64, n), scores = b.scratch("scores", out->dtype, n);
-  Expr dropped = like(out, -HUGE_VAL);
-  b.parallel(sublist(shape, 0, x[1].rank() - 1), product(shape) * 200, [&](const Index& group) {
-    auto setting = [&](int64_t i) { return b.let("setting", te::inline_reads(te::reshape(x[3], {3})({i}))); };
-    Expr most_overlap = setting(0), least_score = setting(1), sigma = setting(2);
-    Expr count = b.local("count", 0), best = b.local("best", 0), best_score = b.local("best_score", dropped);
-    auto keep = [&](const Expr& place, const Expr& score) {
-      b.when(score > least_score, [&] {
-        b.store(places, count, place);
-        b.store(scores, count, score);
-        b.assign(count, count + 1);
-        b.assign(best, select(score > best_score, place, best));
-        b.assign(best_score, max(score, best_score));
-      });
-    };
-    b.loop("k", n, [&](const Expr& k) {
-      b.store(out, flatten(concat(group, {k}), shape), dropped);
-      keep(k, b.let("score", te::inline_reads(x[1](concat(group, {k})))));
-    });
-    Expr limit = cast(DType::I64, te::inline_reads(te::reshape(x[2], {})({})));
-    limit = b.let_index("limit", clamp(limit, 0, n), n + 1);
-    b.loop("round", limit, [&](const Expr&) {
-      b.when(count > 0, [&] {
-        Expr chosen = b.let_index("chosen", best, n), playing = b.let_index("playing", count, n + 1);
-        b.store(out, flatten(concat(group, {chosen}), shape), best_score);
-        Box winner(b, x[0], concat(group, {chosen}));
-        b.assign(count, 0);
-        b.assign(best_score, dropped);
-        b.loop("k", playing, [&](const Expr& k) {
-          Expr place = b.let_index("place", load(places, k), n), score = b.local("score", load(scores, k));
-          Expr iou = b.let("iou", winner.overlap(Box(b, x[0], concat(group, {place}))));
-          b.when(
-              sigma > 0,
-              [&] { b.assign(score, score * apply(arith::Op::Exp, {like(out, -0.5) / sigma * iou * iou})); },
-              [&] { b.assign(score, select(iou > most_overlap, dropped, score)); });
-          b.when(!eq(place, chosen), [&] { keep(place, score); });
-        });
-      });
-    });
-  });
+  b.parallel(sublist(x[1].shape(), 0, x[1].rank() - 1), product(x[1].shape()) * 20,
+             [&](const Index& list) { Suppressor(b, x, out, list).write(); });
 }
 
 FERRULE_OP(Nms, 4, 4);

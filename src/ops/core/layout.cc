@@ -18,6 +18,13 @@ TensorInfo Transpose::infer(TypeContext& ctx) const {
   return {ctx[0].dtype, permuted(ctx[0].shape, order)};
 }
 
+std::optional<int64_t> Transpose::new_place_of_last_axis() const {
+  int64_t last = std::ssize(order) - 1, place = std::ranges::find(order, last) - order.begin();
+  if (place >= last || order != concat(concat(iota(0, place), {last}), iota(place, last)))
+    return std::nullopt;
+  return place;
+}
+
 Tensor Transpose::compute(const Tensors& x, const Exprs& result) const {
   return te::compute(result, [&](const Index& i) { return x[0](permuted(i, inverse_permutation(order))); });
 }

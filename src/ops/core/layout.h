@@ -23,6 +23,9 @@ struct Transpose {
   Ints order;
   static void fields(auto&& f) { f("order", &Transpose::order); }
 
+  /// If all that it does is to move the last axis forward, as from channels last to channels first.
+  std::optional<int64_t> new_place_of_last_axis() const;
+
   TensorInfo infer(TypeContext& ctx) const;
   Tensor compute(const Tensors& x, const Exprs& result) const;
 };

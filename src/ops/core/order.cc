@@ -1,6 +1,7 @@
 #include "ops/core/order.h"
 
 #include "arith/rewrite.h"
+#include "te/lower.h"
 
 namespace ferrule::ops {
 namespace {
@@ -30,6 +31,26 @@ void Scan::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
     });
   };
   Exprs lines = with_entry(shape, axis, 1);
+  if (int lanes = b.lanes(identity->dtype); lanes > 1 && estimate(lines.back()) >= lanes) {
+    // Neighbouring lines go side by side, along the lanes, and each step reads the totals that the last
+    // wrote.
+    int64_t chunk = lanes * b.large(64), last = x[0].rank() - 1;
+    Expr totals = b.scratch("totals", identity->dtype, chunk);
+    return b.parallel(
+        with_entry(lines, last, ceil_div(lines[last], chunk)), product(shape) / 2, [&](const Index& item) {
+          Expr first = item[last] * chunk,
+               count = b.let_index("count", min(lines[last] - first, chunk), chunk + 1);
+          b.loop("k", n, [&](const Expr& k) {
+            te::strip_mine(b, count, lanes, 1, [&](const Expr& at, const Expr& mask) {
+              Index i = with_entry(with_entry(item, axis, k), last, first + at);
+              Expr before = if_then_else(0 < k, load(totals, at), identity);
+              b.store(totals, at, apply(op, {before, cast(identity->dtype, te::inline_reads(x[0](i)))}),
+                      mask);
+              b.store(out, flatten(i, shape), cast(out->dtype, load(totals, at)), mask);
+            });
+          });
+        });
+  }
   if (!b.on_gpu() || estimate(n) < b.large(threads_for_a_line) || estimate(product(lines)) > 1 << 14) {
     return b.parallel(lines, product(shape) * 4,
                       [&](const Index& line) { walk(line, 0, n, b.local("total", identity), true); });
@@ -49,6 +70,37 @@ void Scan::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
   });
 }
 
+TensorInfo Bisect::infer(TypeContext& ctx) const {
+  ctx.common_dtype();
+  ctx.require_rank(0, 1);
+  if (ctx[0].rank() > 1) {
+    ctx.require_length(ctx[1].shape.size(), ctx[0].rank(), "the shape of what is looked for");
+    for (int64_t i = 0; i + 1 < ctx[0].rank(); ++i) {
+      if (ctx[0].dim(i) != 1) ctx.unify(ctx[0].dim(i), ctx[1].dim(i), "the shared sizes");
+    }
+  }
+  return {DType::I64, ctx[1].shape};
+}
+
+/// Every search takes the same number of steps, and none of them branches.
+void Bisect::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
+  const Expr& n = x[0].dim(-1);
+  b.parallel(x[1].shape(), product(x[1].shape()) * 64, [&](const Index& i) {
+    Index line =
+        map(iota(0, x[0].rank() - 1), [&](int64_t axis) { return x[0].dim(axis) == 1 ? Expr(0) : i[axis]; });
+    Expr wanted = b.let("wanted", te::inline_reads(x[1](i))), passed = b.local("passed", 0),
+         open = b.local("open", n);
+    b.repeat_while(0 < open, [&] {
+      Expr half = b.let("half", open / 2), step = open - half;
+      Expr probe = te::inline_reads(x[0](concat(line, {b.let_index("k", passed + step - 1, n)})));
+      b.assign(passed, select(right ? probe <= wanted : probe < wanted, passed + step, passed));
+      b.assign(open, half);
+    });
+    b.store(out, flatten(i, x[1].shape()), passed);
+  });
+}
+
 FERRULE_OP(Scan, 1, 1);
+FERRULE_OP(Bisect, 2, 2);
 
 }  // namespace ferrule::ops

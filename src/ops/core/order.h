@@ -36,4 +36,15 @@ struct Argsort {
   void emit(loop::Builder& b, const Tensors& x, const Expr& out) const;
 };
 
+/// `searchsorted`, by bisection.
+struct Bisect {
+  static constexpr const char* name = "order.bisect";
+  static constexpr Fusion fusion = Fusion::Opaque;
+  bool right = false;
+  static void fields(auto&& f) { f("right", &Bisect::right); }
+
+  TensorInfo infer(TypeContext& ctx) const;
+  void emit(loop::Builder& b, const Tensors& x, const Expr& out) const;
+};
+
 }  // namespace ferrule::ops

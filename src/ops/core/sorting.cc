@@ -64,6 +64,13 @@ class LineSorter {
     return !(op_.descending ? candidate <= bound : bound <= candidate);
   }
 
+  /// Visits the positions whose elements pass `test`, and perhaps others.
+  void visit_where(const Expr& begin, const Expr& end, const std::function<Expr(const Expr&)>& test,
+                   const loop::Builder::Body& body) {
+    if (product(sublist(x_.shape(), op_.axis + 1, x_.rank())) != 1) return b_.loop("k", begin, end, body);
+    b_.loop_where(begin, end, [&](const Expr& k) { return test(element(k)); }, body);
+  }
+
   Expr kept_element(const Expr& slot) { return element(b_.let_index("place", load(places_, slot), length_)); }
 
   void keep(const Expr& slot, const Expr& key, const Expr& place) {
@@ -81,9 +88,10 @@ class LineSorter {
     Expr found = b_.local("found", 0);
     for (bool takes : {op_.descending, !op_.descending}) {
       b_.when(found < wanted_, [&] {
-        b_.loop("k", length_, [&](const Expr& k) {
+        auto belongs = [&](const Expr& flag) { return takes ? flag : !flag; };
+        visit_where(0, length_, belongs, [&](const Expr& k) {
           b_.when(found < wanted_, [&] { give(b_.let_index("rank", found, wanted_), k); });
-          b_.assign(found, found + cast(DType::I64, takes ? element(k) : !element(k)));
+          b_.assign(found, found + cast(DType::I64, belongs(element(k))));
         });
       });
     }
@@ -103,8 +111,9 @@ class LineSorter {
   void insert_each() {
     b_.loop("k", wanted_, [&](const Expr& k) { insert(k, k); });
     Expr bound = b_.local("bound", kept_element(wanted_ - 1));
-    b_.loop("k", wanted_, length_, [&](const Expr& k) {
-      b_.when(may_beat(element(k), bound), [&] {
+    auto is_candidate = [&](const Expr& x) { return may_beat(x, bound); };
+    visit_where(wanted_, length_, is_candidate, [&](const Expr& k) {
+      b_.when(is_candidate(element(k)), [&] {
         insert(k, wanted_);
         b_.assign(bound, kept_element(wanted_ - 1));
       });
@@ -119,8 +128,9 @@ class LineSorter {
     Expr has_bound = b_.local("has_bound", arith::boolean(false));
     b_.loop("batch", ceil_div(length_, batch), [&](const Expr& number) {
       Expr end = min((number + 1) * batch, length_);
-      b_.loop("k", number * batch, end, [&](const Expr& k) {
-        b_.when(!has_bound || may_beat(element(k), bound), [&] {
+      auto is_candidate = [&](const Expr& x) { return !has_bound || may_beat(x, bound); };
+      visit_where(number * batch, end, is_candidate, [&](const Expr& k) {
+        b_.when(is_candidate(element(k)), [&] {
           keep(half + held, key(k), k);
           b_.assign(held, held + 1);
         });

@@ -1,5 +1,6 @@
 #include "ops/core/window.h"
 
+#include "arith/rewrite.h"
 #include "ops/core/layout.h"
 #include "ops/core/matmul.h"
 
@@ -64,6 +65,8 @@ TensorInfo Pool::infer(TypeContext& ctx) const {
 Tensor Pool::compute(const Tensors& x, const Exprs& result) const {
   arith::Op op = combiner_named(combine);
   Expr identity = identity_of(op, x[0].dtype());
+  constexpr int64_t most_unrolled_taps = 9;
+  if (is_true(product(ir::to_dims(window)) <= most_unrolled_taps)) return compute_unrolled(x[0], result);
   // Some models pool globally with a window far larger than any input. Only as many taps as fit are visited.
   Exprs taps = ir::to_dims(window), skipped(taps.size(), 0);
   return te::compute(result, [&](const Index& i) {
@@ -77,6 +80,20 @@ Tensor Pool::compute(const Tensors& x, const Exprs& result) const {
       std::ranges::transform(k, skipped, k.begin(), std::plus());
       return read_or(x[0], source(i, k), identity);
     });
+  });
+}
+
+Tensor Pool::compute_unrolled(const Tensor& x, const Exprs& result) const {
+  arith::Op op = combiner_named(combine);
+  Exprs taps = ir::to_dims(window);
+  return te::compute(result, [&](const Index& i) {
+    Expr total;
+    for (int64_t tap = 0; tap < product(taps)->value; ++tap) {
+      Index at = source(i, unflatten(tap, taps));
+      Expr term = cast(accumulator_of(x.dtype()), read_or(x, at, identity_of(op, x.dtype())));
+      total = total.defined() ? apply(op, {total, term}) : term;
+    }
+    return cast(x.dtype(), total);
   });
 }
 

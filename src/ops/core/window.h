@@ -66,6 +66,10 @@ struct Pool : Sliding {
 
   TensorInfo infer(TypeContext& ctx) const;
   Tensor compute(const Tensors& x, const Exprs& result) const;
+
+  /// With no loop, the padding's conditions depend on the result's index alone, and a schedule can cut them
+  /// away.
+  Tensor compute_unrolled(const Tensor& x, const Exprs& result) const;
 };
 
 }  // namespace ferrule::ops

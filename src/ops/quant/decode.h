@@ -24,8 +24,6 @@ struct Decode {
   /// another along `word_axis`, the first in the lowest bits. They are signed if its dtype is.
   int64_t bits = 0, word_axis = 0;
   int64_t block = 0, block_axis = 0;
-  /// It runs once, when the model is loaded, and so does all that follows from it and from constants alone.
-  bool at_load = false;
   static void fields(auto&& f) {
     f("to", &Decode::to);
     f("shape", &Decode::shape);
@@ -33,7 +31,6 @@ struct Decode {
     f("word_axis", &Decode::word_axis);
     f("block", &Decode::block);
     f("block_axis", &Decode::block_axis);
-    f("at_load", &Decode::at_load);
   }
 
   TensorInfo infer(TypeContext& ctx) const;

@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 import re
+import time
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -235,6 +236,28 @@ def test_threads_and_fork(dense):
     assert os.waitpid(child, 0)[1] == 0
 
 
+def resident_bytes():
+    return int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("executor", ["graph", "vm"])
+@pytest.mark.parametrize("is_idle", [True, False])
+def test_the_memory_of_a_large_request_is_given_back(executor, is_idle):
+    g = Graph()
+    x = g.input(X, ["n"])
+    table = g.Add(g.Unsqueeze(x, [1]), x)
+    model = ferrule.compile(g.model(g.ReduceMax(g.CumSum(table, 0), [0])), executor=executor)
+    large, small = np.ones(4096, np.float32), np.ones(3, np.float32)
+    assert (model(large) == 8192).all()
+    goal, deadline = resident_bytes() - (100 << 20), time.monotonic() + 60
+    while resident_bytes() > goal:
+        assert time.monotonic() < deadline
+        assert is_idle or (model(small) == 6).all()
+        time.sleep(0.1)
+    assert (model(large) == 8192).all()
+
+
 @pytest.mark.unsanitized
 def test_nothing_leaks(dense):
     def usage_after(compiles, runs):
@@ -245,8 +268,9 @@ def test_nothing_leaks(dense):
             with pytest.raises(ferrule.Error):
                 model.run(given | {"mask": X})
         gc.collect()
-        resident = int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) << 10
-        return np.array([resident, len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))])
+        return np.array(
+            [resident_bytes(), len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))]
+        )
 
     model, given = ferrule.compile(dense), feeds(16)
     before = usage_after(10, 500)

@@ -1,19 +1,70 @@
-"""Kernels that choose the order of their reads: transposes, outer reductions, fed weights and so on."""
+"""Kernels that choose the order of their reads: transposes, outer reductions and so on."""
 
 import numpy as np
 import pytest
 import torch
 
+import ferrule
 from graphs import Graph, check, generators_met, launched_kernels, normal
 
 
-@pytest.mark.parametrize("shape", [(4, 65536), (512, 512), (17, 16001), (300, 129, 7), (41, 33, 3, 65)])
-def test_a_transpose_in_whole_and_overlapping_tiles(target, rng, shape):
+@pytest.mark.parametrize(
+    "shape", [(3, 11001), (4, 8192), (512, 512), (17, 2001), (40, 129, 7), (11, 33, 3, 65)]
+)
+def test_a_transpose_in_whole_and_partial_squares(target, rng, shape):
     g, order = Graph(), [*range(len(shape))]
     order[-1], order[len(shape) > 2] = int(len(shape) > 2), len(shape) - 1
     y = g.Transpose(g.input(normal(rng, *shape)), perm=order)
     assert generators_met(g.model(y)) == [("transposing", "f32")]
     check(g, y, target=target, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
+def test_a_transpose_of_any_size(target, rng, dtype):
+    g = Graph()
+    first, *others = (
+        rng.integers(100, size=(3, *size)).astype(dtype) for size in ((150, 131), (1, 1), (16, 3), (0, 9))
+    )
+    y = g.Transpose(g.input(first, [3, "h", "w"]), perm=[0, 2, 1])
+    assert "transposing" in dict(generators_met(g.model(y)))
+    check(g, y, target=target, tolerance=0, feeds=[{"x0": x} for x in others])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("taps", "groups"), [(1, 1), (3, 1), (3, 2)])
+def test_a_convolution_stores_its_channels_first(target, rng, taps, groups, dtype):
+    g = Graph()
+    w, bias = (rng.standard_normal(shape).astype(dtype) for shape in ((70, 6 // groups, taps, taps), 70))
+    first, *others = (rng.standard_normal(shape).astype(dtype) for shape in ((2, 6, 70, 41), (3, 6, 3, 4)))
+    y = g.Relu(g.Conv(g.input(first, ["n", 6, "h", "w"]), w, bias, strides=[2, 1], group=groups))
+    assert all(part in launched_kernels(g.model(y))[-1] for part in ("packed_", "order=[0, 3, 1, 2]"))
+
+    def want(x):
+        return [
+            torch.conv2d(*map(torch.from_numpy, (x, w, bias)), stride=(2, 1), groups=groups).relu().numpy()
+        ]
+
+    check(g, y, target=target, want=want, feeds=[{"x0": x} for x in others])
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_indices_that_wrap_or_are_clamped(rng, mode):
+    g = Graph()
+    y = g.Pad(g.input(normal(rng, 3, 201), [3, "n"]), [1, 37, 0, 5], mode=mode)
+    feeds = [{"x0": normal(rng, 3, n)} for n in (2, 16, 31, 64)]
+    check(g, y, want=lambda x: [np.pad(x, [(1, 0), (37, 5)], mode)], feeds=feeds, tolerance=0)
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_vectors_run_across_a_short_last_axis(target, rng, size, monkeypatch, capfd):
+    monkeypatch.setenv("FERRULE_DUMP", "loops")
+    g = Graph()
+    x = g.input(normal(rng, 1001, size), ["n", size])
+    y = g.Add(g.Slice(x, [-1], [-9], [1], [-1]), normal(rng, size))
+    check(g, y, target=target, feeds=[{x: normal(rng, 1, size)}])
+    capfd.readouterr()
+    ferrule.compile(g.model(y), target="x86-64-v3", cache=False)
+    assert f"lanes({np.lcm(8, size)})" in capfd.readouterr().err
 
 
 def test_a_transpose_with_padding_and_a_bias(target, rng):
@@ -29,23 +80,3 @@ def test_the_position_of_the_largest_channel(target, rng, last):
     g = Graph()
     x = g.input(rng.integers(9, size=(2, 21, 5, 27)).astype(np.float32))
     check(g, g.ArgMax(x, axis=1, select_last_index=last), target=target)
-
-
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int32])
-@pytest.mark.parametrize("rows", [(2,), (2, 4), (9,)])
-def test_a_few_rows_meet_fed_weights_with_no_packing(rng, rows, dtype):
-    g = Graph()
-    x, weights = (g.input(rng.integers(-3, 4, shape).astype(dtype)) for shape in ((*rows, 131), (45, 131)))
-    y = g.MatMul(x, g.Transpose(weights))
-    assert any("packed_matmul" in text for text in launched_kernels(g.model(y))) == (rows == (9,))
-    check(g, y, want=lambda x, weights: [x @ weights.T])
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_two_filters_for_each_channel_are_depthwise(target, rng, dtype):
-    g = Graph()
-    x, w = (rng.standard_normal(shape).astype(dtype) for shape in ((2, 5, 9, 8), (10, 1, 3, 3)))
-    y = g.Conv(g.input(x), w, group=5, pads=[1] * 4)
-    assert "depthwise" in dict(generators_met(g.model(y), "x86-64-v3"))
-    want = torch.conv2d(torch.from_numpy(x), torch.from_numpy(w), padding=1, groups=5).numpy()
-    check(g, y, target=target, want=lambda _: [want])

@@ -212,8 +212,10 @@ def test_blocks_and_bands_suit_any_number_of_threads(rng, threads):
 def test_winograd_can_be_turned_off(rng):
     g = Graph()
     model = g.model(g.Conv(g.input(normal(rng, 1, 64, 20, 20)), normal(rng, 64, 64, 3, 3)))
-    sizes = [len(pickle.dumps(ferrule.compile(model, winograd=allowed))) for allowed in (True, False)]
-    assert sizes[0] > 2 * sizes[1]  # Its weights are larger.
+    used, unused = (pickle.dumps(ferrule.compile(model, winograd=allowed)) for allowed in (True, False))
+    assert b"winograd_output" in used
+    assert b"winograd_output" not in unused
+    assert len(used) < 1.25 * len(unused)  # Its larger weights are made at loading.
 
 
 @pytest.mark.parametrize(

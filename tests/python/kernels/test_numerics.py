@@ -24,11 +24,13 @@ def run(op, *arrays, **attributes):
     return ferrule.compile(g.model(y), cache=False)(*arrays)
 
 
-@pytest.mark.parametrize(
-    ("op", "exact", "most_ulps"),
-    [("Exp", np.exp, 2), ("Log", np.log, 2), ("Tanh", np.tanh, 8), ("Erf", np.vectorize(math.erf), 8)],
-)
-def test_inline_math_is_within_its_bound(rng, op, exact, most_ulps):
+MOST_ULPS = {"Exp": 2, "Log": 2, "Sin": 3, "Cos": 3, "Tan": 5, "Tanh": 8, "Erf": 8}
+MOST_ULPS |= dict.fromkeys(["Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"], 8)
+
+
+@pytest.mark.parametrize("op", MOST_ULPS)
+def test_inline_math_is_within_its_bound(rng, op):
+    exact = np.vectorize(math.erf) if op == "Erf" else getattr(np, op.lower())
     every_magnitude = np.arange(0, 2**32, 4099, dtype=np.uint32).view(np.float32)
     x = np.concatenate([SPECIAL, every_magnitude, rng.uniform(-12, 12, 500_000).astype(np.float32)])
     with np.errstate(all="ignore"):
@@ -36,7 +38,23 @@ def test_inline_math_is_within_its_bound(rng, op, exact, most_ulps):
         rounded, got = want.astype(np.float32), run(op, x)
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
-    assert (np.abs(got[finite] - want[finite]) / np.spacing(np.abs(rounded[finite]))).max() <= most_ulps
+    assert (np.abs(got[finite] - want[finite]) / np.spacing(np.abs(rounded[finite]))).max() <= MOST_ULPS[op]
+    np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(want[finite]))
+
+
+def test_powers_are_within_one_unit(rng):
+    magnitudes = np.exp(rng.uniform(-85, 85, 300_000)).astype(np.float32)
+    exponents = (rng.uniform(-100, 88, magnitudes.size) / np.log(magnitudes)).astype(np.float32)
+    corners = np.meshgrid(*[np.concatenate([SPECIAL, np.float32([0.5, -0.5, 2, -2, 3, -3])])] * 2)
+    x, y = (
+        np.concatenate([part, corner.ravel()])
+        for part, corner in zip((magnitudes, exponents), corners, strict=True)
+    )
+    with np.errstate(all="ignore"):
+        want = np.power(x.astype(np.float64), y).astype(np.float32)
+    got, finite = run("Pow", x, y), np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    np.testing.assert_array_max_ulp(got[finite], want[finite], 1)
     np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(want[finite]))
 
 

@@ -1,0 +1,90 @@
+#include "passes/thin_products.h"
+
+#include "arith/rewrite.h"
+#include "ops/arrange.h"
+#include "ops/core/layout.h"
+
+namespace ferrule::passes {
+namespace {
+
+bool is_weight(const Value& x) { return x.builder().is_constant(x.atom()); }
+
+/// Whether each element of `b` is computed at run time and serves one product, so that packing cannot pay.
+bool is_used_once(const Value& a, const Value& b) {
+  ir::Dims batch = sublist(a.shape(), 0, a.rank() - 2);
+  return a.dim(-2) == 1 && !is_weight(b) &&
+         (product(batch) == 1 || batch == sublist(b.shape(), 0, b.rank() - 2));
+}
+
+/// With a few rows, packing a matrix that is computed at run time would cost more than the product. If its
+/// columns lie in memory as rows, as a linear layer's do, each can meet all those rows while it is cached.
+Value multiply_few_rows(const Value& a, const Value& b) {
+  constexpr int64_t few_rows = 8;
+  ops::Definition made(b);
+  std::optional<ops::Transpose> turned = made.as<ops::Transpose>();
+  ir::Dims outer = sublist(a.shape(), 0, a.rank() - 1);
+  if (!turned || turned->order != Ints{1, 0} || is_weight(b) || !is_true(product(outer) <= few_rows))
+    return {};
+  Value terms = insert_axis(made[0], 1) * reshape(a, {product(outer), a.dim(-1)});
+  return reshape(swap_axes(reduce("add", terms, {2}), 0, 1), concat(outer, {b.dim(1)}));
+}
+
+/// As when points or colours are transformed. It is arithmetic on whole arrays.
+Value add_outer_products(const Value& a, const Value& b) {
+  Value sum;
+  for (int64_t k = 0; k < a.dim(-1)->value; ++k) {
+    Value term = slice_axis(a, a.rank() - 1, k, 1) * slice_axis(b, b.rank() - 2, k, 1);
+    sum = sum ? sum + term : term;
+  }
+  return sum;
+}
+
+}  // namespace
+
+Value multiply_by_reduction(const Value& a, const Value& b) {
+  if (is_used_once(a, b)) {
+    Value terms = reshape(a, with_entry(with_entry(a.shape(), a.rank() - 2, a.dim(-1)), a.rank() - 1, 1)) * b;
+    return reduce("add", terms, {terms.rank() - 2});
+  }
+  constexpr int64_t tiniest = 4, many_rows = 256;
+  if (is_const(a.dim(-1)) && is_true(max(a.dim(-1), b.dim(-1)) <= tiniest) &&
+      estimate(a.dim(-2)) >= many_rows)
+    return add_outer_products(a, b);
+  // Each column costs a sum across the lanes, which only a long row repays.
+  constexpr int64_t few_columns = 4, depth_for_each = 32;
+  if (is_true(b.dim(-1) <= few_columns && b.dim(-1) * depth_for_each <= estimate(a.dim(-1)))) {
+    int64_t last = b.rank() - 1;
+    Value terms = insert_axis(a, a.rank() - 1) * insert_axis(swap_axes(b, last - 1, last), last - 1);
+    return drop_axes(reduce("add", terms, {terms.rank() - 1}), {terms.rank() - 1});
+  }
+  return multiply_few_rows(a, b);
+}
+
+Value convolve_by_taps(const ops::Conv& conv, const Value& x, const Value& weights, const Target& target,
+                       const std::function<Value(const Value&, const Value&)>& multiply) {
+  constexpr int64_t most_taps = 16, fewest_channels = 8;
+  int64_t axes = conv.axes();
+  ir::Dims window = sublist(weights.shape(), 0, axes);
+  int64_t taps = as_int(product(window)).value_or(0);
+  const ir::Dim &channels = weights.dim(-2), &filters = weights.dim(-1);
+  if (conv.groups != 1 || conv.strides != Ints(axes, 1) || taps < 2 || taps > most_taps ||
+      !is_true(4 * filters <= target.lanes(x.dtype()) && fewest_channels <= channels))
+    return {};
+
+  Value matrix = reshape(move_axis(weights, axes, 0), {channels, taps * filters});
+  Value images = channels_first(multiply(x, matrix)), sum;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    // Negative padding crops.
+    ir::Dims before = {0, -tap * filters}, after = {0, (tap + 1 - taps) * filters},
+             at = unflatten(tap, window);
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      before.push_back(conv.before[axis] - at[axis] * conv.dilations[axis]);
+      after.push_back(conv.after[axis] - (window[axis] - 1 - at[axis]) * conv.dilations[axis]);
+    }
+    Value shifted = pad_with_zeros(images, before, after);
+    sum = sum ? sum + shifted : shifted;
+  }
+  return channels_last(sum);
+}
+
+}  // namespace ferrule::passes

@@ -1,0 +1,61 @@
+"""Matmuls and convolutions with too few rows, columns or channels for a register tile."""
+
+import numpy as np
+import pytest
+import torch
+
+from graphs import Graph, check, generators_met, launched_kernels
+
+DTYPES = [np.float16, np.float32, np.float64, np.int32]
+
+
+def whole_numbers(rng, dtype, *shape):
+    return rng.integers(-3, 4, shape).astype(dtype)
+
+
+def convolved(w, **options):
+    return lambda x: [
+        torch.conv2d(*(torch.from_numpy(a).double() for a in (x, w)), **options).numpy().astype(x.dtype)
+    ]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("rows", [(2,), (2, 4), (9,)])
+def test_a_few_rows_meet_fed_weights_with_no_packing(rng, rows, dtype):
+    g = Graph()
+    x, weights = (g.input(rng.integers(-3, 4, shape).astype(dtype)) for shape in ((*rows, 131), (45, 131)))
+    y = g.MatMul(x, g.Transpose(weights))
+    assert any("packed_matmul" in text for text in launched_kernels(g.model(y))) == (rows == (9,))
+    check(g, y, want=lambda x, weights: [x @ weights.T])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("depth", "columns"), [(3, 3), (4, 2), (77, 1), (131, 4)])
+def test_a_few_columns_need_no_packing(rng, depth, columns, dtype):
+    g, w = Graph(), whole_numbers(rng, dtype, depth, columns)
+    y = g.MatMul(g.input(whole_numbers(rng, dtype, 2, 301, depth)), w)
+    assert not any("packed_matmul" in text for text in launched_kernels(g.model(y)))
+    check(g, y, want=lambda x: [x @ w])
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3])
+@pytest.mark.parametrize(("channels", "filters"), [(1, 2), (2, 1), (2, 2), (4, 4), (3, 4), (8, 8)])
+def test_small_groups_share_a_vector(target, rng, channels, filters, dtype):
+    g, w = Graph(), whole_numbers(rng, dtype, 7 * filters, channels, 3, 3)
+    x = g.input(whole_numbers(rng, dtype, 2, 7 * channels, 9, 21), ["n", 7 * channels, "h", "w"])
+    y = g.Conv(x, w, group=7, pads=[1] * 4, strides=[1, 2])
+    lanes = 8 if dtype == np.float64 else 16
+    assert ("depthwise" in dict(generators_met(g.model(y), "x86-64-v4"))) == (filters < lanes)
+    feeds = [{x: whole_numbers(rng, dtype, 1, 7 * channels, 1, 2)}]
+    check(g, y, target=target, want=convolved(w, padding=1, groups=7, stride=(1, 2)), feeds=feeds)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3])
+@pytest.mark.parametrize("filters", [1, 2])
+def test_a_few_filters_become_a_column_for_each_tap(target, rng, filters, dtype):
+    g, w = Graph(), whole_numbers(rng, dtype, filters, 9, 3, 2)
+    x = g.input(whole_numbers(rng, dtype, 2, 9, 20, 37), ["n", 9, "h", "w"])
+    y = g.Conv(x, w, pads=[2, 1] * 2, dilations=[2, 1])
+    assert f"columns=[{6 * filters}]" in "".join(launched_kernels(g.model(y), "x86-64-v4"))
+    feeds = [{x: whole_numbers(rng, dtype, 1, 9, 1, 1)}]
+    check(g, y, target=target, want=convolved(w, padding=(2, 1), dilation=(2, 1)), feeds=feeds)
