@@ -14,7 +14,7 @@ import measure
 import onnx_cases
 
 GOAL, CLEAR_LEAD = 0.9, 1.4
-PACE = measure.Pace(pause=0.04, burst=0.03)
+PACE = measure.Pace(burst=0.03)
 Run = Callable[[], Any]
 
 

@@ -30,19 +30,18 @@ constexpr int64_t most_columns_with_prologue = 128;
 class Fuser {
  public:
   Fuser(const ir::Function& function, const Target& target) : function_(function), target_(target) {
-    std::unordered_map<ir::Expr, size_t> numbers;
     for (const ir::Binding& binding : function.bindings()) {
       const auto* call = binding.value.as<ir::OpCall>();
       if (call == nullptr) continue;
       for (const ir::Expr& arg : call->args) {
-        if (auto producer = numbers.find(arg); producer != numbers.end())
+        if (auto producer = numbers_.find(arg); producer != numbers_.end())
           nodes_[producer->second].users.insert(nodes_.size());
       }
-      numbers[binding.var()] = nodes_.size();
+      numbers_[binding.var()] = nodes_.size();
       nodes_.push_back({&binding, call, info_of(binding.var())});
     }
     for (const ir::Expr& result : function.results()) {
-      if (numbers.contains(result)) nodes_[numbers[result]].escapes = true;
+      if (numbers_.contains(result)) nodes_[numbers_[result]].escapes = true;
     }
   }
 
@@ -55,7 +54,9 @@ class Fuser {
     }
     for (size_t n = nodes_.size(); n-- > 0;) {
       if (nodes_[n].group != none) continue;
-      if (!(is_decoder_of_memory(n) ? copy_into_users(n) : join_users(n))) start_alone(n);
+      bool is_placed = is_decoder_of_memory(n) ? copy_into_users(n)
+                                               : join_users(n) || (is_centring(n) && copy_into_users(n));
+      if (!is_placed) start_alone(n);
     }
     return assemble();
   }
@@ -81,8 +82,8 @@ class Fuser {
 
   struct Cluster {
     std::set<size_t> members;
-    size_t operands = 0;  ///< An upper bound.
-    std::set<size_t> decoders;
+    size_t operands = 0;      ///< An upper bound.
+    std::set<size_t> copies;  ///< Nodes that other groups may hold too.
   };
 
   void add(size_t n, size_t group, size_t view) {
@@ -253,6 +254,18 @@ class Fuser {
                                   std::ranges::all_of(node.users, only_decodes));
   }
 
+  /// Whether it takes a few numbers off a tensor that is in memory anyway, as a norm's first step does.
+  bool is_centring(size_t n) const {
+    const Node& node = nodes_[n];
+    if (node.call->op->name != "sub" || std::ranges::any_of(node.users, [&](size_t u) {
+          return nodes_[u].fusion() == Fusion::Contraction || nodes_[u].in_prologue;
+        }))
+      return false;
+    auto producer = numbers_.find(node.call->args[0]);
+    return (producer == numbers_.end() || nodes_[producer->second].users.size() > 1) &&
+           estimate(info_of(node.call->args[1]).count()) * 16 <= estimate(node.info.count());
+  }
+
   /// Returns false if some user needs its result in memory.
   bool copy_into_users(size_t n) {
     bool serves_all = !nodes_[n].escapes;
@@ -264,7 +277,7 @@ class Fuser {
       serves_all = serves_all && decodes && user.group != none;
     }
     if (!serves_all) return false;
-    for (size_t u : nodes_[n].users) groups_[nodes_[u].group].decoders.insert(n);
+    for (size_t u : nodes_[n].users) groups_[nodes_[u].group].copies.insert(n);
     return true;
   }
 
@@ -346,7 +359,7 @@ class Fuser {
     for (size_t n = 0; n < nodes_.size(); ++n) {
       if (nodes_[n].group == none || n != *groups_[nodes_[n].group].members.rbegin()) continue;
       std::set<size_t> members = groups_[nodes_[n].group].members;
-      members.insert(groups_[nodes_[n].group].decoders.begin(), groups_[nodes_[n].group].decoders.end());
+      members.insert(groups_[nodes_[n].group].copies.begin(), groups_[nodes_[n].group].copies.end());
       std::vector<ir::Binding> group = map(members, [&](size_t m) { return *nodes_[m].binding; });
       if (std::ranges::all_of(members,
                               [&](size_t m) { return match<ops::Reshape>(nodes_[m].call).has_value(); })) {
@@ -361,6 +374,7 @@ class Fuser {
   const ir::Function& function_;
   const Target& target_;
   std::vector<Node> nodes_;
+  std::unordered_map<ir::Expr, size_t> numbers_;  ///< Of the nodes, by their variables.
   std::vector<Cluster> groups_;
 };
 

@@ -37,7 +37,7 @@ class Selector {
             multiply_quantized(site_, target_, [&](const Value& left, const Value& right, const Value& zero) {
               ask({});
               interleave_ = 4 / byte_size(left.dtype());
-              return conv_ ? convolve(left, right, zero) : multiply(left, right);
+              return conv_ ? convolve(*conv_, left, right, zero) : multiply(left, right);
             })) {
       return exact;
     }
@@ -99,11 +99,11 @@ class Selector {
   }
 
   Value convolve_floats(const Value& x, const Value& w) {
-    auto multiply_once = [&](const Value& a, const Value& b) {
+    auto convolve_directly = [&](const ops::Conv& conv, const Value& image, const Value& window) {
       ask({});
-      return multiply(a, b);
+      return convolve(conv, image, window, x.scalar(0.0));
     };
-    if (Value y = convolve_by_taps(*conv_, x, w, target_, multiply_once)) return y;
+    if (Value y = convolve_by_taps(*conv_, x, w, target_, convolve_directly)) return y;
     // Winograd's algorithm is written for two axes.
     ops::Conv flat = *conv_;
     Value image = x, window = w;
@@ -114,7 +114,7 @@ class Selector {
       window = with_rank(w, 4);
     }
     std::optional<kernels::WinogradTile> tile = choose_winograd(flat, image, window);
-    if (!tile) return convolve(x, w, x.scalar(0.0));
+    if (!tile) return convolve(*conv_, x, w, x.scalar(0.0));
     if (std::optional<StoredWeights> stored = as_stored(window, target_); stored && options_.prepares_at_load)
       window = stored->decode(DType::F32, window.rank() - 1, /*at_load=*/true);
     Value panels = kernels::pack_panels(merge_axes(window, 0, 3), panel_width(window), 1);
@@ -136,8 +136,7 @@ class Selector {
   }
 
   /// `zero` is what the padding holds.
-  Value convolve(Value x, Value w, const Value& zero) const {
-    const ops::Conv& conv = *conv_;
+  Value convolve(const ops::Conv& conv, Value x, Value w, const Value& zero) const {
     ir::Dim channels = w.dim(-2);
     w = fill_steps(w, -2);
     // One padded copy costs little beside the arithmetic, and frees the inner loops of all conditions.

@@ -8,13 +8,24 @@
 namespace ferrule::passes {
 namespace {
 
-/// Each result goes to one block of a GPU, or one thread of a CPU. With few results from many terms, partial
-/// results come first.
-Value with_partial_results(const ops::Reduce& whole, const Value& x, const Target& target) {
-  int64_t parts = target.is_gpu() ? 256 : 16, terms = estimate(product(permuted(x.shape(), whole.axes)));
-  bool has_few_results = target.is_gpu() ? estimate(x.count()) < parts * terms : estimate(x.count()) == terms;
-  if (terms < target.large(target.is_gpu() ? 1 << 16 : 1 << 18) || !has_few_results) return {};
+/// Each result goes to one block of a GPU, or one thread of a CPU. So with few results from many terms,
+/// partial results come first. A CPU also gains where it would go down the columns of a tall matrix, since it
+/// then takes a band of rows at a time. Gives how many parts, or 1.
+int64_t count_parts(const ops::Reduce& whole, const Value& x, const Target& target) {
+  int64_t terms = estimate(product(permuted(x.shape(), whole.axes))), many = target.large(1 << 16);
+  if (target.is_gpu()) return terms >= many && estimate(x.count()) / terms < 256 ? 256 : 1;
+  if (terms >= many && estimate(x.count()) == terms) return 16;
+  // One open axis may well be the time of a long signal.
+  int64_t tall = target.large(2048);
+  if (whole.axes.size() == 1 && !is_const(x.dim(whole.axes[0]))) terms = std::max(terms, tall);
+  bool goes_down = terms >= tall && whole.axes.back() + 1 - whole.axes[0] == std::ssize(whole.axes);
+  int64_t columns = goes_down ? estimate(product(sublist(x.shape(), whole.axes.back() + 1, x.rank()))) : 0;
+  return columns >= target.lanes(x.dtype()) && terms * columns >= 4 * many ? 32 : 1;
+}
 
+Value with_partial_results(const ops::Reduce& whole, const Value& x, const Target& target) {
+  int64_t parts = whole.axes.empty() ? 1 : count_parts(whole, x, target);
+  if (parts == 1) return {};
   // On a CPU, each part should be one stretch of memory.
   int64_t axis = *std::ranges::max_element(whole.axes, {}, [&](int64_t i) {
     return target.is_gpu() ? estimate(x.dim(i)) : std::min(estimate(x.dim(i)), parts);

@@ -61,25 +61,34 @@ Value multiply_by_reduction(const Value& a, const Value& b) {
 }
 
 Value convolve_by_taps(const ops::Conv& conv, const Value& x, const Value& weights, const Target& target,
-                       const std::function<Value(const Value&, const Value&)>& multiply) {
+                       const Convolve& convolve) {
   constexpr int64_t most_taps = 16, fewest_channels = 8;
-  int64_t axes = conv.axes();
-  ir::Dims window = sublist(weights.shape(), 0, axes);
-  int64_t taps = as_int(product(window)).value_or(0);
-  const ir::Dim &channels = weights.dim(-2), &filters = weights.dim(-1);
-  if (conv.groups != 1 || conv.strides != Ints(axes, 1) || taps < 2 || taps > most_taps ||
-      !is_true(4 * filters <= target.lanes(x.dtype()) && fewest_channels <= channels))
+  int64_t axes = conv.axes(), first = axes;
+  const ir::Dim& filters = weights.dim(-1);
+  auto window_from = [&](int64_t axis) { return sublist(weights.shape(), axis, axes); };
+  while (first > 0 && conv.strides[first - 1] == 1 &&
+         as_int(product(window_from(first - 1))).value_or(INT64_MAX) <= most_taps)
+    --first;
+  int64_t taps = product(window_from(first))->value;
+  if (conv.groups != 1 || taps < 2 ||
+      !is_true(4 * filters <= target.lanes(x.dtype()) && fewest_channels <= weights.dim(-2)))
     return {};
 
-  Value matrix = reshape(move_axis(weights, axes, 0), {channels, taps * filters});
-  Value images = channels_first(multiply(x, matrix)), sum;
+  ops::Conv rest = conv;
+  ir::Dims shape = with_entry(weights.shape(), axes + 1, taps * filters);
+  for (int64_t axis = first; axis < axes; ++axis) {
+    rest.before[axis] = rest.after[axis] = 0;
+    shape[axis] = 1;
+  }
+  Value images = channels_first(convolve(rest, x, reshape(move_axis(weights, axes, first), shape))), sum;
   for (int64_t tap = 0; tap < taps; ++tap) {
     // Negative padding crops.
-    ir::Dims before = {0, -tap * filters}, after = {0, (tap + 1 - taps) * filters},
-             at = unflatten(tap, window);
-    for (int64_t axis = 0; axis < axes; ++axis) {
-      before.push_back(conv.before[axis] - at[axis] * conv.dilations[axis]);
-      after.push_back(conv.after[axis] - (window[axis] - 1 - at[axis]) * conv.dilations[axis]);
+    ir::Dims before(x.rank(), 0), after = before, at = unflatten(tap, window_from(first));
+    before[1] = -tap * filters;
+    after[1] = (tap + 1 - taps) * filters;
+    for (int64_t axis = first; axis < axes; ++axis) {
+      before[axis + 2] = conv.before[axis] - at[axis - first] * conv.dilations[axis];
+      after[axis + 2] = conv.after[axis] - (weights.dim(axis) - 1 - at[axis - first]) * conv.dilations[axis];
     }
     Value shifted = pad_with_zeros(images, before, after);
     sum = sum ? sum + shifted : shifted;

@@ -12,9 +12,11 @@ namespace ferrule::passes {
 /// A matmul as a plain reduction, with no packing.
 Value multiply_by_reduction(const Value& a, const Value& b);
 
-/// A convolution with a few filters, as one `multiply` that has a column for each tap of each filter, and a
-/// sum of those columns' images, shifted.
+using Convolve = std::function<Value(const ops::Conv&, const Value& x, const Value& weights)>;
+
+/// For a convolution with a few filters. The taps along its last axes become filters of their own, for
+/// `convolve`, and the images that those give are shifted and added.
 Value convolve_by_taps(const ops::Conv& conv, const Value& x, const Value& weights, const Target& target,
-                       const std::function<Value(const Value&, const Value&)>& multiply);
+                       const Convolve& convolve);
 
 }  // namespace ferrule::passes

@@ -57,7 +57,7 @@ _FAMILIES = (
 
 # PyTorch can decompose these too, though it does not by default.
 _ALSO_DECOMPOSED = """
-    dist grid_sampler_2d ldexp narrow_copy permute_copy tril_indices triu_indices unbind_copy view_copy
+    dist ldexp narrow_copy permute_copy tril_indices triu_indices unbind_copy view_copy
 """
 
 

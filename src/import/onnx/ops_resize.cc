@@ -1,6 +1,6 @@
 #include "import/onnx/converters.h"
-#include "ops/core/indexing.h"
 #include "ops/formulas.h"
+#include "ops/nn/grid_sample.h"
 #include "ops/nn/resize.h"
 
 namespace ferrule::import::onnx {
@@ -107,71 +107,14 @@ Value resize(Node& n) {
   return unless_sizes_stay(n.input(0), changes, x);
 }
 
-/// Unlike a resize, each output has a place of its own, so the axes cannot be done one by one.
-class GridSampler {
- public:
-  explicit GridSampler(Node& n)
-      : n_(n),
-        mode_(n.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"})),
-        padding_(n.choice("padding_mode", {"zeros", "border", "reflection"})),
-        aligns_corners_(n.flag("align_corners")) {}
-
-  Value sample() {
-    Value input = n_.input(0), grid = n_.input(1);
-    n_.require_rank(input, 3, 5);
-    n_.require_rank(grid, input.rank(), input.rank());
-    if (grid.dim(-1) != input.rank() - 2)
-      throw n_.error("the grid must end in {} coordinates", input.rank() - 2);
-    DType common = grid.dtype() == input.dtype() ? grid.dtype() : accumulator_of(grid.dtype());
-    grid = cast(common, grid);
-    x_ = channels_last(mode_ == "nearest" ? input : cast(common, input));
-    for (int64_t axis = 0; axis < input.rank() - 2; ++axis) {  // The grid lists the last axis first.
-      Value unit = (slice_axis(grid, grid.rank() - 1, grid.dim(-1) - 1 - axis, 1) + 1) / 2;
-      const Dim& size = x_.dim(axis + 1);
-      places_.push_back(aligns_corners_ ? unit * unit.scalar(size - 1) : unit * unit.scalar(size) - 0.5);
-    }
-    return channels_first(cast(input.dtype(), interpolate({}, n_.scalar(arith::boolean(true)))));
-  }
-
- private:
-  Value reflected(const Value& position, const Dim& size) const {
-    if (padding_ != "reflection") return position;
-    double margin = aligns_corners_ ? 0 : 0.5;
-    Value span = position.scalar(aligns_corners_ ? max(size - 1, 1) : size);
-    return span - call("abs", {call("rem", {call("abs", {position + margin}), span * 2}) - span}) - margin;
-  }
-
-  /// Sums over the taps of the axes that `indices` does not settle yet.
-  Value interpolate(const Values& indices, const Value& inside) const {
-    size_t axis = indices.size();
-    if (axis == places_.size()) {
-      return where(inside, call(ops::GatherNd{1}, {x_, concatenate(indices, x_.rank() - 1)}), x_.scalar(0.0));
-    }
-    const Dim& size = x_.dim(static_cast<int64_t>(axis) + 1);
-    auto at = [&](const Value& position) {
-      Value fits = padding_ == "zeros"
-                       ? call("and", {inside, call("and", {0 <= position, position < position.scalar(size)})})
-                       : inside;
-      return interpolate(concat(indices, {clamped_indices(position, size)}), fits);
-    };
-    const Value& place = places_[axis];
-    if (mode_ == "nearest") return at(call("round", {reflected(place, size)}));
-    bool is_cubic = mode_.ends_with("cubic");
-    Value sum;
-    for (int64_t tap : is_cubic ? iota(-1, 3) : iota(0, 2)) {
-      Value position = call("floor", {place}) + static_cast<double>(tap);
-      Value term = at(reflected(position, size)) * tap_weight(is_cubic, -0.75, position - place);
-      sum = sum ? sum + term : term;
-    }
-    return sum;
-  }
-
-  Node& n_;
-  std::string mode_, padding_;
-  bool aligns_corners_;
-  Value x_;
-  Values places_;
-};
+Value grid_sample(Node& n) {
+  std::string mode = n.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  n.require_rank(n.input(0), 3, 5);
+  n.require_rank(n.input(1), n.input(0).rank(), n.input(0).rank());
+  ops::GridSample op{mode.starts_with("bi") ? mode.substr(2) : mode,
+                     n.choice("padding_mode", {"zeros", "border", "reflection"}), n.flag("align_corners")};
+  return channels_first(call(op, {channels_last(n.input(0)), n.input(1)}));
+}
 
 Value affine_grid(Node& n) {
   Value theta = n.input(0);
@@ -198,7 +141,7 @@ Value affine_grid(Node& n) {
 
 Converters resize_converters() {
   return {{"AffineGrid", 20, affine_grid},
-          {"GridSample", 16, [](Node& n) { return GridSampler(n).sample(); }},
+          {"GridSample", 16, grid_sample},
           {"Resize", 10, resize},
           {"Upsample", 7, resize}};
 }

@@ -88,6 +88,23 @@ int short_run(const Assignment& work) {
   return suits ? static_cast<int>(size) : 1;
 }
 
+/// Packing a matrix into panels would visit each of its rows once for each panel, for a few cache lines. This
+/// takes a band of rows through all the panels.
+Assignment in_bands(const Assignment& work, const Target& target) {
+  constexpr int64_t band = 16;
+  size_t rank = work.axes.size();
+  Exprs reads = find_all(work.value, Op::Load);
+  if (rank < 3 || reads.size() != 1 || !find_all(work.value, Op::Reduce).empty()) return work;
+  const Expr &panel = work.axes[rank - 3], &row = work.axes[rank - 2], &width = work.axes.back()->extent;
+  std::optional<arith::Linear> across = linear_in(reads[0]->args[1], panel),
+                               down = linear_in(reads[0]->args[1], row);
+  if (!across || !down || across->stride != width || row->extent % band != 0 ||
+      estimate(down->stride * row->extent) < target.large(1 << 18))
+    return work;
+  Expr outer = index_var("band", row->extent / band), inner = arith::index_var("i", band);
+  return work.with_axes(rank - 3, 2, {outer, panel, inner}, {panel, outer * band + inner});
+}
+
 /// Roughly the instructions for one element of `e`, leaving out its reductions.
 int64_t instruction_count(const Expr& e) {
   int64_t count = 1;
@@ -166,7 +183,7 @@ Assignment with_plain_axes(const Assignment& assignment) { return merge_axes(spl
 
 void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Threading threading) {
   work.value = merge_reduced_axes(work.value);
-  work = with_plain_axes(work);
+  work = in_bands(with_plain_axes(work), target);
   int run = short_run(work);
   if (run > 1) work = with_last_axes_merged(work);
   Exprs reductions = find_all(work.value, Op::Reduce);

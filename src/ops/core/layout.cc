@@ -90,6 +90,16 @@ Tensor Pad::compute(const Tensors& x, const Exprs& result) const {
       Expr at = i[axis] - before[axis], last = x[0].dim(axis) - 1;
       if (mode == "constant" || is_true(0 <= at && at <= last)) {
         i[axis] = at;
+      } else if (is_const(last) && is_true(max(before[axis], after[axis]) <= last) &&
+                 axis == x[0].rank() - 1) {
+        // A schedule can cut its loop into these three cases.
+        Expr low = mode == "reflect" ? -at
+                   : mode == "edge"  ? 0
+                                     : at + last + 1,
+             high = mode == "reflect" ? 2 * last - at
+                    : mode == "edge"  ? last
+                                      : at - last - 1;
+        i[axis] = select(at < 0, low, select(last < at, high, at));
       } else if (mode == "reflect") {
         Expr period = max(2 * last, 1), phase = at % period;
         i[axis] = min(phase, period - phase);

@@ -73,6 +73,8 @@ struct AdaptivePool {
     if (std::ssize(sizes) != input.rank() - 2)
       throw Error(ErrorKind::Value, "{} sizes were given for {} spatial axes", sizes.size(),
                   input.rank() - 2);
+    if (std::optional<Pool> even = as_plain_pool(input))
+      return combine == "max" ? call(*even, {input}) : average_pool(*even, input, false, false);
     // A mean adds along every axis before it divides, so that it rounds once.
     Value x = combine == "max" ? input : summable(input), count = x.scalar(1.0);
     Ints whole;
@@ -88,6 +90,17 @@ struct AdaptivePool {
       }
     }
     return combine == "max" ? reduce("max", x, whole) : cast(input.dtype(), reduce("add", x, whole) / count);
+  }
+
+  /// Where each size divides the input's, and the result is more than one pixel.
+  std::optional<Pool> as_plain_pool(const Value& x) const {
+    Pool pool{Sliding::dense(std::ssize(sizes))};
+    for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+      int64_t from = as_int(x.dim(axis + 1)).value_or(0), to = as_int(sizes[axis]).value_or(0);
+      if (to < 1 || from < to || from % to != 0) return std::nullopt;
+      pool.window.push_back(pool.strides[axis] = from / to);
+    }
+    return product(sizes) != 1 && x.dtype() != DType::Bool ? std::optional(pool) : std::nullopt;
   }
 
   /// The maximum or the sum of each window along `axis`, and its length.

@@ -268,7 +268,9 @@ def resampling(x):
 @case(PICTURES, normal(2, 3, 5, 2))
 def grid_sampling(x, grid):
     options = ("bilinear", "zeros", False), ("nearest", "border", True), ("bicubic", "reflection", False)
-    return [nn.grid_sample(x, grid, *each) for each in options]
+    options += ("bilinear", "reflection", True), ("bilinear", "border", False), ("bicubic", "zeros", True)
+    solid = nn.grid_sample(x[:, None], torch.cat([grid, grid[..., :1] / 2], -1)[:, None], align_corners=False)
+    return [solid, *(nn.grid_sample(x, grid, *each) for each in options)]
 
 
 @case(X, normal(3, 5, 2))

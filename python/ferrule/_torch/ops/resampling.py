@@ -94,9 +94,21 @@ def _overloads(names: str, resample: Callable[..., Value], **options: Any) -> Co
     return {names: by_axis, " ".join(f"{name}.vec" for name in names.split()): by_vector}
 
 
+def _grid_sample(_: Node, x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
+    sampled = x.move_axis(1, -1).call(
+        "nn.grid_sample",
+        grid,
+        mode=("linear", "nearest", "cubic")[mode],
+        padding=("zeros", "border", "reflection")[padding],
+        aligns_corners=align_corners,
+    )
+    return sampled.move_axis(-1, 1)
+
+
 _ANTIALIASED = {"antialias": True, "exclude_outside": True}
 
 CONVERTERS: Converters = {
+    "grid_sampler_2d grid_sampler_3d": _grid_sample,
     **_overloads("upsample_nearest1d upsample_nearest2d upsample_nearest3d", _nearest),
     **_overloads(
         "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", _nearest, offset=0.5
