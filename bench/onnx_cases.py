@@ -16,14 +16,15 @@ IMAGE, SMALL_IMAGE, TOKENS = (1, 64, 112, 112), (1, 256, 14, 14), (1, 128, 768)
 SIZES = IMAGE, TOKENS
 
 NOT_TIMED = {
-    "no tensor is computed": """Constant If Loop Optional OptionalGetElement OptionalHasElement Scan SequenceAt
-        SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap ConcatFromSequence
-        SplitToSequence Shape Size""",
+    "no tensor is computed": """Constant If Loop Optional OptionalGetElement OptionalHasElement Scan
+        SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap
+        ConcatFromSequence SplitToSequence Shape Size""",
     "it gives a constant": "BlackmanWindow HammingWindow HannWindow MelWeightMatrix",
     "a later operator has replaced it": "Scatter Upsample",
-    "ONNX Runtime does not run it on a CPU": """CausalConvWithState Expm1 GeGLU GroupedMatMul LinearAttention Log1p
-        LogCumSumExp Pack SwiGLU Unpack ai.onnx.preview.FlexAttention com.microsoft.BiasAdd com.microsoft.BiasSplitGelu
-        com.microsoft.GroupNorm com.microsoft.NhwcConv com.microsoft.SkipGroupNorm""",
+    "ONNX Runtime does not run it on a CPU": """CausalConvWithState Expm1 GeGLU GroupedMatMul
+        LinearAttention Log1p LogCumSumExp Pack SwiGLU Unpack ai.onnx.preview.FlexAttention
+        com.microsoft.BiasAdd com.microsoft.BiasSplitGelu com.microsoft.GroupNorm com.microsoft.NhwcConv
+        com.microsoft.SkipGroupNorm""",
 }
 
 
@@ -131,8 +132,18 @@ class Case:
 
 # Where ONNX Runtime has no kernel for opset 24's form of an operator, or that opset lacks it.
 VERSIONS = dict.fromkeys(
-    """Bernoulli GlobalLpPool MaxRoiPool Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
-    RoiAlign SimplifiedLayerNormalization""".split(),
+    [
+        "Bernoulli",
+        "GlobalLpPool",
+        "MaxRoiPool",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+        "RoiAlign",
+        "SimplifiedLayerNormalization",
+    ],
     16,
 ) | {"BitCast": 26, "CumProd": 26}
 
@@ -142,9 +153,10 @@ def case(op: str, *operands: Any, results: int = 1, is_random: bool = False, **a
 
 
 def elementwise() -> Iterator[Case]:
-    anywhere = """Abs Asinh Atan Ceil Celu Cos Cosh Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity
-        IsInf IsNaN LeakyRelu Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign
-        Swish Tanh ThresholdedRelu com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu"""
+    anywhere = """Abs Asinh Atan Ceil Celu Cos Cosh Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish
+        Identity IsInf IsNaN LeakyRelu Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+        Softplus Softsign Swish Tanh ThresholdedRelu com.microsoft.FastGelu com.microsoft.Gelu
+        com.microsoft.QuickGelu"""
     domains = {anywhere: (-4, 4), "Acos Asin Atanh Tan": (-0.99, 0.99), "Acosh Log Sqrt": (1, 50)}
     for shape in SIZES:
         x, positive, words, mask = (

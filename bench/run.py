@@ -29,6 +29,7 @@ EVERYTHING = [
     TREES,
     TUTORIAL,
 ]
+USUAL = ["suite", "trained", "int8", COSTS]
 SWEEP_ROUNDS = 5  # At most, since a sweep has hundreds of cases.
 
 
@@ -74,7 +75,7 @@ def main() -> None:
     parser.add_argument(
         "models",
         nargs="*",
-        help=f"{', '.join(EVERYTHING)}, or the groups {', '.join(GROUPS)}; default: suite trained int8 {COSTS}",
+        help=f"{', '.join(EVERYTHING)}, or the groups {', '.join(GROUPS)}; default: {' '.join(USUAL)}",
     )
     parser.add_argument("--all", action="store_true", help="everything")
     parser.add_argument(
@@ -96,7 +97,7 @@ def main() -> None:
 
         gpu_bench.bench(arguments.models, arguments.target, arguments.rounds)
         return
-    wanted = arguments.models or (EVERYTHING if arguments.all else ["suite", "trained", "int8", COSTS])
+    wanted = arguments.models or (EVERYTHING if arguments.all else USUAL)
     names = [name for word in wanted for name in GROUPS.get(word, [word])]
     if unknown := [name for name in names if name not in EVERYTHING]:
         parser.error(f"no such model: {', '.join(unknown)}")

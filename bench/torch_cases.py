@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
+from torch.nn import functional
 
 import ferrule
 from onnx_cases import IMAGE, TOKENS, Operand, flags, integers, normal, uniform
@@ -35,8 +35,17 @@ def cases() -> Iterator[tuple[str, Callable[..., Any], *tuple[Operand, ...]]]:
     yield "rms_norm", nn.RMSNorm(768), tokens
     yield "embedding", nn.Embedding(30_000, 768), integers(30_000, 1, 512)
     yield "lstm", nn.LSTM(256, 256), normal(100, 1, 256)
-    yield "attention", partial(F.scaled_dot_product_attention, is_causal=True), heads, heads, heads
-    for activation in (F.relu, F.gelu, F.silu, F.hardswish, F.softplus, torch.sigmoid, torch.tanh, torch.sin):
+    yield "attention", partial(functional.scaled_dot_product_attention, is_causal=True), heads, heads, heads
+    for activation in (
+        functional.relu,
+        functional.gelu,
+        functional.silu,
+        functional.hardswish,
+        functional.softplus,
+        torch.sigmoid,
+        torch.tanh,
+        torch.sin,
+    ):
         yield activation.__name__, activation, image
     yield "pow", torch.pow, uniform(0.1, 4, *TOKENS), tokens
     yield "add", torch.add, image, image
@@ -49,7 +58,12 @@ def cases() -> Iterator[tuple[str, Callable[..., Any], *tuple[Operand, ...]]]:
     yield "adaptive_avg_pool2d", nn.AdaptiveAvgPool2d(7), image
     for mode in ("nearest", "bilinear"):
         yield f"interpolate, {mode}", nn.Upsample(scale_factor=2, mode=mode), image
-    yield "grid_sample", partial(F.grid_sample, align_corners=False), image, uniform(-1, 1, 1, 64, 64, 2)
+    yield (
+        "grid_sample",
+        partial(functional.grid_sample, align_corners=False),
+        image,
+        uniform(-1, 1, 1, 64, 64, 2),
+    )
     yield "pixel_shuffle", nn.PixelShuffle(2), image
     yield "pad", nn.ReflectionPad2d(2), image
     yield "cat", lambda x, y: torch.cat([x, y], 1), image, image

@@ -52,7 +52,7 @@ class Straightener {
 /// For a load, or a comparison of indices.
 Expr with_straight_case(const Expr& e) {
   bool compares = (e->op == Op::Le || e->op == Op::Eq) && std::ranges::all_of(e->args, arith::is_index);
-  if (e->lanes == 1 || !(compares || e->op == Op::Load)) return e;
+  if (e->lanes == 1 || (!compares && e->op != Op::Load)) return e;
   Straightener straightener;
   Expr straight = with_args(e, map(e->args, [&](const Expr& arg) { return straightener.straightened(arg); }));
   if (straight == e) return e;

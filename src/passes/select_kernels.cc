@@ -151,7 +151,9 @@ class Selector {
         pixels.steps[axis + 1] = conv.strides[axis];
         pixels.sizes[axis + 1] = ceil_div(x.dim(axis + 1), conv.strides[axis]);
       }
-      return multiply(call(pixels, {x}), reshape(w, {depth, w.dim(-1)}));
+      Value rows = call(pixels, {x}), matrix = reshape(w, {depth, w.dim(-1)});
+      Value thin = interleave_ == 1 ? multiply_by_reduction(rows, matrix) : Value();
+      return thin ? thin : multiply(rows, matrix);
     }
     Value by_group = swap_axes(reshape(w, {depth, conv.groups, w.dim(-1) / conv.groups}), 0, 1);
     return call(kernels::PackedConv{packed(), conv.strides, conv.dilations, w.shape()}, {x, pack(by_group)});

@@ -39,6 +39,17 @@ Value add_outer_products(const Value& a, const Value& b) {
   return sum;
 }
 
+/// If `a` is a channels-first image, whose pixels can run along the lanes as they lie.
+Value weigh_planes(const Value& a, const Value& b) {
+  ops::Definition made(a);
+  std::optional<ops::Transpose> turned = made.as<ops::Transpose>();
+  if (!turned || b.rank() != 2 ||
+      ops::Transpose{inverse_permutation(turned->order)}.new_place_of_last_axis() != 1)
+    return {};
+  Value weights = reshape(swap_axes(b, 0, 1), concat({b.dim(1), b.dim(0)}, ir::Dims(a.rank() - 2, 1)));
+  return channels_last(drop_axes(reduce("add", insert_axis(made[0], 1) * weights, {2}), {2}));
+}
+
 }  // namespace
 
 Value multiply_by_reduction(const Value& a, const Value& b) {
@@ -47,6 +58,10 @@ Value multiply_by_reduction(const Value& a, const Value& b) {
     return reduce("add", terms, {terms.rank() - 2});
   }
   constexpr int64_t tiniest = 4, many_rows = 256;
+  if (is_true(b.dim(-1) <= tiniest) && a.rank() > 2 &&
+      estimate(product(sublist(a.shape(), 1, a.rank() - 1))) >= many_rows) {
+    if (Value image = weigh_planes(a, b)) return image;
+  }
   if (is_const(a.dim(-1)) && is_true(max(a.dim(-1), b.dim(-1)) <= tiniest) &&
       estimate(a.dim(-2)) >= many_rows)
     return add_outer_products(a, b);

@@ -22,7 +22,7 @@ _OPTIONS = "cache", "executor", "target", "threads", "winograd"
 
 
 def _weights(inputs: Sequence[torch.fx.Node]) -> list[int]:
-    """The positions of the parameters and buffers that have fixed sizes, and that the graph does not write."""
+    """The positions of the parameters and buffers of fixed size that the graph does not write."""
     facts = torch._guards.TracingContext.get().fw_metadata
     assert facts is not None
 

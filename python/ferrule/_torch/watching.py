@@ -1,7 +1,7 @@
 """Tells whether a tensor's elements have changed, without reading them where PyTorch can vouch for that.
 
-The version counter would not do, since a write through `.data` leaves it alone. But any write ends a storage's
-copy-on-write state, and with no second owner that state never costs a copy.
+The version counter would not do, since a write through `.data` leaves it alone. But any write ends a
+storage's copy-on-write state, and with no second owner that state never costs a copy.
 """
 
 import weakref
@@ -23,7 +23,7 @@ def can_watch(tensor: torch.Tensor) -> bool:
 
 def checksum(tensor: torch.Tensor) -> int:
     known = _checksums.setdefault(tensor.untyped_storage(), {})
-    if not torch._C._is_cow_tensor(tensor):  # type: ignore[attr-defined]
+    if not torch._C._is_cow_tensor(tensor):
         known.clear()
     view = tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
     if view not in known:

@@ -54,8 +54,10 @@ Value determinant(Node& n) {
     Value best = position_of("max", where(rows < k, x.scalar(-1.0), abs(column_of(a))), 1);
     Value pivot_row = call(ops::TakeAlong{1}, {a, broadcast(best, with_entry(a.shape(), 1, 1))});
     Value pivot = column_of(pivot_row);
-    a = where(equal(rows, best), gather(a, reshape(k, {1}), 1), a);  // Row k is not read again.
-    return Items{a - where(equal(pivot, 0), zero, column_of(a) / pivot) * pivot_row,
+    // Row k takes the pivot's place, and is not read again.
+    Value row = gather(a, reshape(k, {1}), 1),
+          column = where(equal(rows, best), column_of(row), column_of(a));
+    return Items{where(equal(rows, best), row, a) - where(equal(pivot, 0), zero, column / pivot) * pivot_row,
                  state[1].tensor() * where(equal(best, k), pivot, -pivot)};
   };
   Items last = write_counted_loop(

@@ -4,8 +4,8 @@ import gc
 import itertools
 import os
 import re
-import time
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 

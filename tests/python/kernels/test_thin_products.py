@@ -59,3 +59,12 @@ def test_a_few_filters_become_a_column_for_each_tap(target, rng, filters, dtype)
     assert f"columns=[{6 * filters}]" in "".join(launched_kernels(g.model(y), "x86-64-v4"))
     feeds = [{x: whole_numbers(rng, dtype, 1, 9, 1, 1)}]
     check(g, y, target=target, want=convolved(w, padding=(2, 1), dilation=(2, 1)), feeds=feeds)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:3])
+@pytest.mark.parametrize("filters", [1, 3])
+def test_a_few_pointwise_filters_read_the_planes_where_they_lie(target, rng, filters, dtype):
+    g, w = Graph(), whole_numbers(rng, dtype, filters, 9, 1, 1)
+    y = g.Conv(g.input(whole_numbers(rng, dtype, 2, 9, 20, 37)), w)
+    assert not any("packed_" in text for text in launched_kernels(g.model(y)))
+    check(g, y, target=target, want=convolved(w))
