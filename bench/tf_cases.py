@@ -53,12 +53,16 @@ def cases() -> Iterator[tuple[str, Callable[..., Any], *tuple[Operand, ...]]]:
     yield "NonMaxSuppressionV3", suppress, boxes(640, 5000), uniform(0, 1, 5000)
 
 
+def traced(function: Callable[..., Any], tensors: list[Any]) -> Any:
+    """With no parameters but the tensors, since binding any others would slow each of TensorFlow's calls."""
+    return tf.function(lambda *x: function(*x), autograph=False).get_concrete_function(*tensors)
+
+
 def pairs(threads: int) -> Iterator[Pair]:
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     for name, function, *operands in cases():
         arrays = made(operands)
         tensors = list(map(tf.constant, arrays))
-        traced = tf.function(lambda *x, function=function: function(*x), autograph=False)
-        concrete = traced.get_concrete_function(*tensors)
+        concrete = traced(function, tensors)
         model = ferrule.compile(concrete, threads=threads, cache=False)
         yield Pair(name, label_of(operands), partial(model, *arrays), partial(concrete, *tensors))
