@@ -71,6 +71,16 @@ def test_one_compile_serves_any_length(runs, mode):
     assert len({model for model, _, _ in runs}) == 1
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+def test_new_weights_are_seen_in_any_mode_and_at_any_length(mode):
+    module = Block()
+    compiled = torch.compile(module, backend="ferrule", dynamic=True, options={"threads": 1})
+    for length in (5, 9, 30):
+        module.conv.weight.data[0] += 1
+        with mode():
+            assert_close(compiled(normal(2, 4, length)), module(normal(2, 4, length)))
+
+
 def lend_to_numpy(layer):
     layer.weight = nn.Parameter(torch.from_numpy(layer.weight.detach().numpy().copy()))
 
@@ -105,6 +115,13 @@ def test_weights_that_pytorch_owns_are_read_once(monkeypatch):
     want = compiled(x)
     monkeypatch.delattr(ferrule._core, "checksum")
     assert_close(compiled(x), want)
+
+
+def test_a_matrix_that_cannot_be_watched_is_an_input_for_a_few_rows(runs):
+    layer, x = nn.Linear(4, 3), normal(2, 4)
+    lend_to_numpy(layer)
+    assert_close(torch.compile(layer, backend="ferrule")(x), layer(x))
+    assert {array.ctypes.data for array in runs[0][1]} == {x.data_ptr(), layer.weight.data_ptr()}
 
 
 def test_a_change_is_seen_by_every_graph_that_has_the_weight():

@@ -19,11 +19,11 @@ def convolved(w, **options):
     ]
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("rows", [(2,), (2, 4), (9,)])
 def test_a_few_rows_meet_fed_weights_with_no_packing(rng, rows, dtype):
     g = Graph()
-    x, weights = (g.input(rng.integers(-3, 4, shape).astype(dtype)) for shape in ((*rows, 131), (45, 131)))
+    x, weights = (g.input(whole_numbers(rng, dtype, *shape)) for shape in ((*rows, 131), (45, 131)))
     y = g.MatMul(x, g.Transpose(weights))
     assert any("packed_matmul" in text for text in launched_kernels(g.model(y))) == (rows == (9,))
     check(g, y, want=lambda x, weights: [x @ weights.T])
