@@ -80,9 +80,8 @@ def main() -> None:
     parser.add_argument("--all", action="store_true", help="everything")
     parser.add_argument(
         "--target",
-        choices=["cpu", "cuda", "cuda-sm70", "vulkan"],
-        default="cpu",
-        help="a GPU is compared with PyTorch",
+        action="append",
+        help="cpu by default; a GPU is compared with PyTorch, and several may be given",
     )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch", type=int, help="for the ONNX models, in place of their own")
@@ -92,10 +91,10 @@ def main() -> None:
     )
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ONNX models' speed-ups in")
     arguments = parser.parse_args()
-    if arguments.target != "cpu":
+    if arguments.target not in (None, ["cpu"]):
         import gpu_bench
 
-        gpu_bench.bench(arguments.models, arguments.target, arguments.rounds)
+        gpu_bench.bench(arguments.models, tuple(arguments.target), arguments.rounds)
         return
     wanted = arguments.models or (EVERYTHING if arguments.all else USUAL)
     names = [name for word in wanted for name in GROUPS.get(word, [word])]

@@ -25,7 +25,6 @@ class Workload:
 
     path: Callable[..., Path]
     feeds: Callable[..., Feeds]
-    module: Callable[[], Any] | None = None  # The same model in PyTorch.
 
 
 def pixels(height: int, width: int, batch: int = 1) -> Feeds:
@@ -149,7 +148,7 @@ def exported(
         file = CACHE / "_".join([name, *map(str, batch.values())]) / "model.onnx"
         return file if file.exists() else export(make(feeds()), feeds(**batch), file, **options)
 
-    return Workload(path, feeds, lambda: make(feeds()))
+    return Workload(path, feeds)
 
 
 def _quantized(name: str, source: Workload, *, is_static: bool) -> Workload:

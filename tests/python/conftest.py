@@ -1,4 +1,5 @@
 import os
+import re
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -21,9 +22,23 @@ def pytest_addoption(parser):
     parser.addoption("--schedules", type=int, default=120, help="how many random schedules to check")
     parser.addoption("--first-graph", type=int, default=0, help="the first random graph's number")
     parser.addoption("--thorough", action="store_true", help="run every case on every tiling and GPU")
+    parser.addoption("--gpus-only", action="store_true", help="run just the tests that use a GPU")
     parser.addoption("--models", action="store_true", help="also test the large pretrained models")
     parser.addoption("--packages", action="store_true", help="also test the wheel, and installing from git")
     parser.addoption("--sanitize", action="store_true", help="the package was built with sanitizers")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A machine that is there for its GPU need not have TensorFlow or Ray."""
+    if config.getoption("gpus_only") and collection_path.match("test_*.py"):
+        return not re.search(r"\b(gpu|GPUS|backend|target)[,):]", collection_path.read_text()) or None
+    return None
+
+
+@pytest.hookimpl(specname="pytest_collection_modifyitems", tryfirst=True)
+def pytest_keep_gpu_tests(config, items):
+    if config.getoption("gpus_only"):
+        items[:] = [item for item in items if re.search(r"\[.*(cuda|vulkan|gpu_)|test_gpu", item.nodeid)]
 
 
 def pytest_collection_modifyitems(config, items):

@@ -11,7 +11,7 @@ import torch
 from torch import _prims_common as prims
 from torch._subclasses.fake_impls import _compute_stride
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, has_guarding_hint
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 # These only pass a question on. The function is what `min` and `max` become while exporting.
 _MESSENGERS = "torch", "torch.fx.experimental.sym_node", "torch.fx.experimental.symbolic_shapes"
@@ -81,7 +81,8 @@ def _evaluate_freely(environment: ShapeEnv, *arguments: Any, **options: Any) -> 
 def _reshape_at_once(x: torch.Tensor, *shape: Any, allow_copy: bool) -> torch.Tensor:
     """PyTorch would split and join axes one by one, with guards at each step."""
     sizes = prims.extract_shape_from_varargs(shape, validate=False)
-    is_plain = get_proxy_mode() is None and all(map(has_guarding_hint, (*sizes, *x.shape, *x.stride())))
+    symbolic = [n for n in (*sizes, *x.shape, *x.stride()) if isinstance(n, torch.SymInt)]
+    is_plain = get_proxy_mode() is None and all(n.node.has_hint() for n in symbolic)
     if is_plain and x.ndim and sizes:
         sizes = prims.infer_size(sizes, x.numel())
         if prims.is_contiguous(x):

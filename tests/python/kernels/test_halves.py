@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 import pytest
-import tensorflow as tf
 import torch
 from onnx import helper
 
@@ -43,6 +42,8 @@ def test_the_norm_in_pytorch():
 
 
 def test_the_norm_in_tensorflow():
+    import tensorflow as tf  # The GPU tests of this file run without it.
+
     @tf.function(input_signature=[tf.TensorSpec(LARGE.shape, tf.float16)])
     def norm(x):
         return x / tf.sqrt(tf.reduce_sum(x * x, 1, keepdims=True) / 512)

@@ -6,7 +6,6 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-import tensorflow as tf
 
 import ferrule
 from devices import compile_for
@@ -117,6 +116,8 @@ def test_a_kernel_stands_for_an_onnx_node(backend, register, rng):
 
 
 def test_a_kernel_stands_for_a_tensorflow_node(register, rng):
+    import tensorflow as tf  # The GPU tests of this file run without it.
+
     def bessel(x):
         def element(*i):
             return te.exp(-abs(x[i])) * sum(
