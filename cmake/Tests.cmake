@@ -10,6 +10,19 @@ if(NOT FERRULE_COMPILER)
   return()
 endif()
 
+# A CUDA driver that interprets PTX. It has a folder of its own, so that only a process that asks for it finds it.
+file(GLOB_RECURSE emulator_sources CONFIGURE_DEPENDS tests/cuda_emulator/*.cc)
+add_library(ferrule_cuda_emulator SHARED ${emulator_sources})
+set_target_properties(ferrule_cuda_emulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET hidden
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/emulator)
+target_include_directories(ferrule_cuda_emulator PRIVATE tests/cuda_emulator)
+target_link_libraries(ferrule_cuda_emulator PRIVATE ferrule_common)
+# Its arithmetic must round and wrap as PTX says, and its loops over lanes must be vectorised, with a real FMA.
+target_compile_options(ferrule_cuda_emulator PRIVATE -O2 -fwrapv -ffp-contract=off -fno-math-errno -fno-trapping-math)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(ferrule_cuda_emulator PRIVATE -march=x86-64-v3)
+endif()
+
 file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cc)
 add_executable(ferrule_tests ${test_sources})
 target_compile_options(ferrule_tests PRIVATE -O0)

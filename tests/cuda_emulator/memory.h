@@ -1,0 +1,104 @@
+// Global and shared memory, and what is checked about their use.
+
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "fault.h"
+#include "lanes.h"
+
+namespace emulator {
+
+/// What unwritten memory and registers hold: a NaN in every float type, and far out of range as an index or
+/// an address. Reading it is no fault, since a kernel may load what it never uses. Using it spoils the
+/// result.
+constexpr uint64_t poison_bits = 0x7FFF7FFF7FFF7FFF;
+void poison(std::span<std::byte> memory);
+
+enum class Access : uint8_t { Read, Write };
+
+/// Bytes of the host that stand at an address in some state space.
+struct Region {
+  uint64_t start = 0;
+  std::span<std::byte> bytes;
+
+  bool holds(uint64_t address, uint64_t count) const {
+    return address - start < bytes.size() && count <= bytes.size() - (address - start);
+  }
+  std::byte* at(uint64_t address) const { return bytes.data() + (address - start); }
+};
+
+class GlobalMemory {
+ public:
+  /// Pinned memory has the same address on both sides. The host cannot use an address of the device's own.
+  enum class Kind : uint8_t { Device, Pinned };
+
+  uint64_t allocate(uint64_t bytes, Kind kind);
+  void free(uint64_t address, Kind kind);
+
+  /// The allocation that holds all these bytes. It is a fault if none does.
+  Region find(uint64_t address, uint64_t count) const;
+
+ private:
+  struct Allocation {
+    std::unique_ptr<std::byte[]> storage;
+    std::span<std::byte> bytes;
+    Kind kind;
+  };
+
+  std::map<uint64_t, Allocation> allocations_;
+  uint64_t allocated_ = 0, next_address_ = uint64_t{1} << 56;
+};
+
+/// Finds two threads that use a byte of shared memory with no barrier between them, if either writes it.
+///
+/// A thread has a signature of 16 bits, half for its warp and half for its lane. All have the same number of
+/// ones, so none is a subset of another, and an OR of signatures has a bit outside mine just when it includes
+/// another thread's. Each byte keeps that OR for its readers and for its writers.
+class RaceDetector {
+ public:
+  explicit RaceDetector(uint64_t bytes) : words_((bytes + 3) / 4) {}
+
+  /// `count` is a power of two, to which the address is aligned.
+  void note(Access access, uint64_t address, uint64_t count, int warp, int lane) {
+    uint64_t bytes = count < 4 ? low_bits(static_cast<int>(16 * count)) << (address % 4 * 16) : ~uint64_t{0};
+    uint64_t mine = signature(warp, lane) & bytes, readers = 0, writers = 0;
+    for (Word& word : std::span(&words_[address / 4], (count + 3) / 4)) {
+      writers |= word.writers;
+      if (access == Access::Write) readers |= word.readers;
+      (access == Access::Write ? word.writers : word.readers) |= mine;
+    }
+    if (((readers | writers) & bytes & ~mine) != 0) report(address, (writers & bytes & ~mine) != 0);
+  }
+
+  void block_barrier();
+  void warp_barrier(int warp);
+
+ private:
+  /// Of four bytes, each with 16 bits.
+  struct Word {
+    uint64_t readers = 0, writers = 0;
+  };
+
+  static constexpr std::array<uint8_t, warp_size> codes = [] {
+    std::array<uint8_t, warp_size> found{};
+    for (unsigned code = 0, count = 0; count < warp_size; ++code) {
+      if (std::popcount(code) == 3) found[count++] = code;
+    }
+    return found;
+  }();
+
+  /// Repeated for each byte of a word.
+  static uint64_t signature(int warp, int lane) {
+    return (uint64_t{codes[warp]} << 8 | codes[lane]) * 0x0001000100010001;
+  }
+  [[noreturn]] static void report(uint64_t address, bool was_written);
+
+  std::vector<Word> words_;
+};
+
+}  // namespace emulator
