@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
+import devices
 import ferrule
-from devices import GPUS, new_complaints, why_missing
+from devices import GPUS, is_emulated, new_complaints, why_missing
 from graphs import TARGETS
 from programs import parse
 
@@ -41,27 +42,42 @@ def pytest_keep_gpu_tests(config, items):
         items[:] = [item for item in items if re.search(r"\[.*(cuda|vulkan|gpu_)|test_gpu", item.nodeid)]
 
 
+def pytest_configure(config):
+    devices.emulate_cuda_if_missing()
+    if config.getoption("thorough"):
+        devices.ASSEMBLE_ONE_IN = 1
+
+
+def identify(item):
+    """A case's test, and its target."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    target = next((params[name] for name in ("target", "backend", "gpu") if name in params), "cpu")
+    return item.nodeid.partition("[")[0], target
+
+
 def pytest_collection_modifyitems(config, items):
-    """Each case runs on one emulated tiling, in turns, and on a GPU that is here. For a GPU that is not, the
-    first case of each test is compiled. Of the cases that share a `kind` mark, the first stands for all."""
+    """Each case runs on one emulated tiling and one emulated GPU, in turns, and on every real GPU. A test's
+    first case runs on all. Of the cases that share a `kind` mark, the first stands for all."""
     if config.getoption("thorough"):
         return
     turns, kinds = Counter(), set()
+    on_gpus = {(test, target) for test, target in map(identify, items) if target in GPUS}
 
     def is_kept(item):
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        target = next((params[name] for name in ("target", "backend", "gpu") if name in params), "cpu")
-        test = item.nodeid.partition("[")[0]
+        test, target = identify(item)
         if mark := item.get_closest_marker("kind"):
-            is_new = (test, target, *mark.args) not in kinds
+            if (test, target, *mark.args) in kinds:
+                return False
             kinds.add((test, target, *mark.args))
-            return is_new
         if target not in TARGETS[1:]:
             return True
         turns[test, target] += 1
+        turn = turns[test, target]
         if target in GPUS:
-            return turns[test, target] == 1 or not why_missing(target)
-        return turns[test, target] == 1 or (turns[test, target] + TARGETS.index(target)) % 2 == 0
+            takes_turns = is_emulated(target) and all((test, gpu) in on_gpus for gpu in GPUS)
+            # By the parity of the count's bits, so that a parameter with two values does not pick the GPU.
+            return turn == 1 or not takes_turns or (turn - 1).bit_count() % 2 == GPUS.index(target)
+        return turn == 1 or mark is not None or (turn + TARGETS.index(target)) % 2 == 0
 
     items[:] = filter(is_kept, items)
 

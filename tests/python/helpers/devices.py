@@ -1,11 +1,14 @@
-"""What the tests need to run on GPUs: the validation layer for Vulkan, and `ptxas` for CUDA."""
+"""What GPU tests need: the validation layer for Vulkan, and an emulator and `ptxas` for CUDA."""
 
 import atexit
+import ctypes
 import functools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,9 @@ import pytest
 import ferrule
 
 GPUS = ["vulkan", "cuda"]
+EMULATOR = Path(__file__).resolve().parents[3] / "build" / "lib" / "emulator" / "libcuda.so.1"
+# `ptxas` takes longer than most tests do, so it gets one kernel in this many.
+ASSEMBLE_ONE_IN = 32
 
 _FOLDER = Path(tempfile.mkdtemp())
 atexit.register(shutil.rmtree, _FOLDER, ignore_errors=True)
@@ -26,6 +32,32 @@ VALIDATION_LOG = _FOLDER / "validation.txt"
 )
 
 
+def has_real_cuda():
+    """Asks in another process: a driver that this one loaded would keep the name, even with no device."""
+    probe = "import ctypes; raise SystemExit(ctypes.CDLL('libcuda.so.1').cuInit(0) != 0)"
+    return (
+        subprocess.run([sys.executable, "-S", "-c", probe], capture_output=True, check=False).returncode == 0
+    )
+
+
+def emulator_environment(**settings):
+    """Makes a new process use the emulator. The settings are those of tests/cuda_emulator/settings.h."""
+    if not EMULATOR.exists():
+        pytest.skip("the emulator is not built; run ./dev setup")
+    folders = [str(EMULATOR.parent), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+    variables = {f"FERRULE_EMULATOR_{name.upper()}": str(value) for name, value in settings.items()}
+    return {"LD_LIBRARY_PATH": os.pathsep.join(folders), **variables}
+
+
+def emulate_cuda_if_missing():
+    """For this process and those that it starts, which then find the emulator as they would a real driver."""
+    if EMULATOR.exists() and not has_real_cuda():
+        ctypes.CDLL(
+            str(EMULATOR)
+        )  # The loader read its search path at the start, but looks first at what it has.
+        os.environ.update(emulator_environment())
+
+
 @functools.cache
 def why_missing(device):
     """Opens the device. The layer is for this process alone, as another would overwrite its log."""
@@ -37,6 +69,10 @@ def why_missing(device):
         except ferrule.UnsupportedError as error:
             return str(error).split(":")[0]
     return None
+
+
+def is_emulated(device):
+    return not why_missing(device) and ferrule.device_name(device).startswith(("llvmpipe", "PTX emulator"))
 
 
 def new_complaints():
@@ -57,14 +93,13 @@ def assemble(ptx, architecture="sm_90"):
 
 
 def runnable(compiled):
-    """Gives a model or a kernel back if it can run here. CUDA code is assembled first, even if it cannot."""
+    """Gives a model or a kernel back. A sample of CUDA code is assembled first, as `ptxas` checks more."""
     model = getattr(compiled, "model", compiled)
     if model.device == "cuda":
-        has_ptxas = shutil.which("ptxas") is not None
-        for ptx in model._executor.device_code() if has_ptxas else ():
-            assemble(ptx)
-        if reason := why_missing("cuda"):
-            pytest.skip(f"{'assembled' if has_ptxas else 'compiled'}, but not run: {reason}")
+        assert not why_missing("cuda"), "there is neither a GPU nor the emulator, which ./dev setup builds"
+        for ptx in model._executor.device_code() if shutil.which("ptxas") else ():
+            if zlib.crc32(ptx) % ASSEMBLE_ONE_IN == 0:
+                assemble(ptx)
     return compiled
 
 

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import ferrule
-from devices import VALIDATION_LOG, assemble, compile_for, runnable, why_missing
+from devices import VALIDATION_LOG, assemble, compile_for, emulator_environment, runnable, why_missing
 from ferrule import DeviceArray, ir, ops, te
 from graphs import Graph, assert_close, check, dense_layer, normal
 from programs import parse
@@ -375,15 +375,6 @@ def test_a_forked_child_is_told_why_it_cannot_run(gpu):
 # ---- Missing drivers and devices ----
 
 
-def fake_cuda(folder, status=0, capability=8):
-    source, settings = (
-        Path(__file__).with_name("fake_cuda.c"),
-        [f"-DINIT_STATUS={status}", f"-DCAPABILITY={capability}"],
-    )
-    subprocess.run(["cc", "-shared", "-fPIC", *settings, "-o", folder / "libcuda.so.1", source], check=True)
-    return {"LD_LIBRARY_PATH": str(folder)}
-
-
 def unloadable(folder, name):
     (folder / name).write_text("not a library")
     return {"LD_LIBRARY_PATH": str(folder)}
@@ -393,12 +384,12 @@ def unloadable(folder, name):
     ("target", "arrange", "message"),
     [
         ("cuda", lambda folder: unloadable(folder, "libcuda.so.1"), "there is no CUDA driver"),
-        ("cuda", lambda folder: fake_cuda(folder, 100), "there is no CUDA device"),
-        ("cuda", lambda folder: fake_cuda(folder, 803), "failed in cuInit"),
+        ("cuda", lambda folder: emulator_environment(init_status=100), "there is no CUDA device"),
+        ("cuda", lambda folder: emulator_environment(init_status=803), "failed in cuInit"),
         (
             "cuda",
-            lambda folder: fake_cuda(folder, capability=7),
-            'needs compute capability 8.0, and "Fake" has 7.0',
+            lambda folder: emulator_environment(capability=70),
+            'needs compute capability 8.0, and "PTX emulator" has 7.0',
         ),
         ("vulkan", lambda folder: unloadable(folder, "libvulkan.so.1"), "there is no Vulkan driver"),
         (
@@ -431,7 +422,7 @@ from ferrule import ir, te
 x = ir.Var("x", ir.TensorType(("n",), "int32"))
 model = ferrule.compile(ir.Function([x], ir.Tuple([x, x + 1])), target="cuda")
 for size in (300, 300, 290, 1000):
-    assert model(np.arange(size, dtype=np.int32))[0].tolist() == list(range(size))
+    assert model(np.arange(size, dtype=np.int32))[1].tolist() == list(range(1, size + 1))
 a = te.placeholder(512)
 b = te.compute(512, lambda i: a[i] + 1)
 s = te.create_schedule(b)
@@ -443,17 +434,17 @@ te.build(s, [a, b], "cuda")(np.zeros(512, np.float32))
 def test_cuda_launches_become_a_graph_and_meet_the_devices_limits(tmp_path):
     result = subprocess.run(
         [sys.executable, "-c", REPLAYS],
-        env=os.environ | fake_cuda(tmp_path),
+        env=os.environ | emulator_environment(threads=256, trace=tmp_path / "trace"),
         capture_output=True,
         text=True,
         check=False,
     )
-    assert result.stdout.splitlines() == [
+    calls = (tmp_path / "trace").read_text().splitlines()
+    assert [call for call in calls if not call.startswith(("pin", "synchronise"))] == [
         "launch 3x128",
-        "capture",
-        "launch 3x128",
+        "instantiate 3",
         "replay",
         "replay",
         "launch 8x128",
     ]
-    assert 'needs 512 threads in a block, and "Fake" allows 256' in result.stderr
+    assert 'needs 512 threads in a block, and "PTX emulator" allows 256' in result.stderr

@@ -6,7 +6,6 @@ All values are small integers, so no order of a sum rounds, and results must be 
 import collections
 
 import numpy as np
-import pytest
 
 import ferrule
 from devices import runnable
@@ -204,10 +203,7 @@ def test_a_schedule_changes_no_result(seed):
     args, arrays, want, schedule, _ = make_case(seed)
     np.testing.assert_array_equal(te.build(te.create_schedule(args[-1]), args)(*arrays), want, strict=True)
     for target in ("cpu", "vulkan", "cuda")[: 3 if seed % 4 == 0 else 2]:
-        try:
-            got = runnable(te.build(schedule, args, target))(*arrays)
-        except pytest.skip.Exception:
-            continue  # It has been assembled, and the other targets have run.
+        got = runnable(te.build(schedule, args, target))(*arrays)
         np.testing.assert_array_equal(
             got, want, f"{target}:\n{te.lower(schedule, args, target)}", strict=True
         )
