@@ -19,6 +19,12 @@ constexpr bool has(Lanes lanes, int lane) { return (lanes >> lane & 1) != 0; }
 
 template <class Visit>
 [[gnu::always_inline]] inline void for_each_lane(Lanes lanes, Visit visit) {
+  if (lanes == all_lanes) {
+    // The common case is a counted loop, which can be unrolled.
+#pragma GCC unroll 4
+    for (int lane = 0; lane < warp_size; ++lane) visit(lane);
+    return;
+  }
   for (; lanes != 0; lanes &= lanes - 1) visit(std::countr_zero(lanes));
 }
 

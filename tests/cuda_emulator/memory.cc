@@ -4,6 +4,18 @@
 #include <cstring>
 
 namespace emulator {
+namespace {
+
+/// Half a signature, for each warp or each lane.
+constexpr std::array<uint8_t, warp_size> codes = [] {
+  std::array<uint8_t, warp_size> found{};
+  for (unsigned code = 0, count = 0; count < warp_size; ++code) {
+    if (std::popcount(code) == 3) found[count++] = code;
+  }
+  return found;
+}();
+
+}  // namespace
 
 void poison(std::span<std::byte> memory) {
   size_t whole = memory.size() / sizeof poison_bits * sizeof poison_bits;
@@ -53,6 +65,41 @@ Region GlobalMemory::find(uint64_t address, uint64_t count) const {
   return region;
 }
 
+template <int Count>
+void RaceDetector::note(Access access, const Values& addresses, int warp, Lanes lanes) {
+  constexpr uint64_t in_each_byte = 0x0001000100010001;
+  Word* words = words_.data();
+  uint64_t warp_code = uint64_t{codes[warp]} << 8;
+  for_each_lane(lanes, [&](int lane) {
+    uint64_t address = addresses[lane], readers = 0, writers = 0;
+    uint64_t bytes = low_bits(16 * std::min(Count, 4)) << (Count < 4 ? address % 4 * 16 : 0);
+    uint64_t mine = (warp_code | codes[lane]) * in_each_byte & bytes, others = bytes & ~mine;
+    for (int i = 0; i < (Count + 3) / 4; ++i) {
+      Word& word = words[address / 4 + i];
+      writers |= word.writers;
+      if (access == Access::Read) {
+        word.readers |= mine;
+      } else {
+        readers |= word.readers;
+        word.writers |= mine;
+      }
+    }
+    if (((readers | writers) & others) == 0) return;
+    fail(Status::LaunchFailed, "a race: another thread {} shared memory at {}, with no barrier since",
+         (writers & others) != 0 ? "wrote" : "read", address);
+  });
+}
+
+void RaceDetector::note(Access access, const Values& addresses, uint64_t count, int warp, Lanes lanes) {
+  switch (count) {
+    case 1: return note<1>(access, addresses, warp, lanes);
+    case 2: return note<2>(access, addresses, warp, lanes);
+    case 4: return note<4>(access, addresses, warp, lanes);
+    case 8: return note<8>(access, addresses, warp, lanes);
+    default: return note<16>(access, addresses, warp, lanes);
+  }
+}
+
 void RaceDetector::block_barrier() { std::fill(words_.begin(), words_.end(), Word()); }
 
 /// What this warp alone has used now belongs to all its lanes.
@@ -67,11 +114,6 @@ void RaceDetector::warp_barrier(int warp) {
     forget_lanes(word.readers);
     forget_lanes(word.writers);
   }
-}
-
-void RaceDetector::report(uint64_t address, bool was_written) {
-  fail(Status::LaunchFailed, "a race: another thread {} shared memory at {}, with no barrier since",
-       was_written ? "wrote" : "read", address);
 }
 
 }  // namespace emulator

@@ -63,18 +63,8 @@ class RaceDetector {
  public:
   explicit RaceDetector(uint64_t bytes) : words_((bytes + 3) / 4) {}
 
-  /// `count` is a power of two, to which the address is aligned.
-  void note(Access access, uint64_t address, uint64_t count, int warp, int lane) {
-    uint64_t bytes = count < 4 ? low_bits(static_cast<int>(16 * count)) << (address % 4 * 16) : ~uint64_t{0};
-    uint64_t mine = signature(warp, lane) & bytes, readers = 0, writers = 0;
-    for (Word& word : std::span(&words_[address / 4], (count + 3) / 4)) {
-      writers |= word.writers;
-      if (access == Access::Write) readers |= word.readers;
-      (access == Access::Write ? word.writers : word.readers) |= mine;
-    }
-    if (((readers | writers) & bytes & ~mine) != 0) report(address, (writers & bytes & ~mine) != 0);
-  }
-
+  /// `count` is a power of two up to 16, to which the addresses are aligned.
+  void note(Access access, const Values& addresses, uint64_t count, int warp, Lanes lanes);
   void block_barrier();
   void warp_barrier(int warp);
 
@@ -84,19 +74,8 @@ class RaceDetector {
     uint64_t readers = 0, writers = 0;
   };
 
-  static constexpr std::array<uint8_t, warp_size> codes = [] {
-    std::array<uint8_t, warp_size> found{};
-    for (unsigned code = 0, count = 0; count < warp_size; ++code) {
-      if (std::popcount(code) == 3) found[count++] = code;
-    }
-    return found;
-  }();
-
-  /// Repeated for each byte of a word.
-  static uint64_t signature(int warp, int lane) {
-    return (uint64_t{codes[warp]} << 8 | codes[lane]) * 0x0001000100010001;
-  }
-  [[noreturn]] static void report(uint64_t address, bool was_written);
+  template <int Count>
+  void note(Access access, const Values& addresses, int warp, Lanes lanes);
 
   std::vector<Word> words_;
 };

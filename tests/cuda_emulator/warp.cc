@@ -1,5 +1,7 @@
 #include "warp.h"
 
+#include <algorithm>
+
 namespace emulator {
 namespace {
 
@@ -10,53 +12,61 @@ Space space_at(uint64_t generic) {
   return Space::Global;
 }
 
-std::byte* within(std::span<std::byte> memory, const char* name, uint64_t address, uint64_t count) {
-  if (!Region{0, memory}.holds(address, count)) {
-    fail(Status::IllegalAddress, "{} bytes at {} are outside the {} of {} memory", count,
-         static_cast<int64_t>(address), memory.size(), name);
+void check_alignment(const Values& addresses, uint64_t count) {
+  uint64_t any = 0;
+  for (uint64_t address : addresses) any |= address;
+  if ((any & (count - 1)) == 0) return;
+  for (uint64_t address : addresses) {
+    if (address % count != 0)
+      fail(Status::MisalignedAddress, "{:#x} is not aligned to {} bytes", address, count);
   }
-  return &memory[address];
+}
+
+/// Says whether the region holds every lane's bytes, without which the places mean nothing.
+bool place_in(Region region, const Values& addresses, uint64_t count, Places& places) {
+  uint64_t last = region.bytes.size() - count, signs = last;
+  for (uint64_t address : addresses) signs |= (address - region.start) | (last - (address - region.start));
+  if (static_cast<int64_t>(signs) < 0) return false;
+  for (int lane = 0; lane < warp_size; ++lane) places[lane] = region.at(addresses[lane]);
+  return true;
 }
 
 }  // namespace
 
+// Kernels spend most of their time here, so each check is a loop over all lanes that can be vectorised.
 Places Warp::locate(const Address& address, uint64_t count, Access access, Lanes lanes) {
   const Values& bases = (*this)[address.base];
-  uint64_t width = low_bits(address.base.bits == 32 ? 32 : 64);
-  Places places;
-
-  // Each space has a loop of its own, because this is where a kernel spends most of its time.
-  auto place_each = [&](uint64_t window, auto place) {
-    for_each_lane(lanes, [&, count, offset = address.offset - window](int lane) {
-      uint64_t at = (bases[lane] + offset) & width;
-      if ((at & (count - 1)) != 0)
-        fail(Status::MisalignedAddress, "{:#x} is not aligned to {} bytes", at, count);
-      places[lane] = place(at, lane);
-    });
-  };
+  int first = std::countr_zero(lanes);
   bool is_generic = address.space == Space::Generic;
-  Space space = is_generic ? space_at(bases[std::countr_zero(lanes)] + address.offset) : address.space;
-  uint64_t window = is_generic ? window_of(space) : 0;
+  Space space = is_generic ? space_at(bases[first] + address.offset) : address.space;
+  uint64_t offset = address.offset - (is_generic ? window_of(space) : 0);
+  uint64_t width = low_bits(address.base.bits == 32 ? 32 : 64);
+  Values addresses;
+  for (int lane = 0; lane < warp_size; ++lane) addresses[lane] = (bases[lane] + offset) & width;
+  for_each_lane(~lanes, [&](int idle) { addresses[idle] = addresses[first]; });
+  check_alignment(addresses, count);
 
-  if (space == Space::Global) {
-    Region region;
-    place_each(window, [&](uint64_t at, int) {
-      if (!region.holds(at, count)) region = block.global.find(at, count);
-      return region.at(at);
-    });
-  } else if (space == Space::Shared) {
-    place_each(window, [&, shared = std::span(block.shared), warp = number](uint64_t at, int lane) {
-      std::byte* place = within(shared, "shared", at, count);
-      block.races.note(access, at, count, warp, lane);
-      return place;
-    });
+  Places places;
+  auto place_within = [&](std::span<std::byte> memory, const char* name) {
+    Region region{0, memory};
+    if (place_in(region, addresses, count, places)) return;
+    uint64_t stray = *std::ranges::max_element(addresses);
+    fail(Status::IllegalAddress, "{} bytes at {} are outside the {} of {} memory", count,
+         static_cast<int64_t>(stray), memory.size(), name);
+  };
+  if (space == Space::Shared) {
+    place_within(block.shared, "shared");
+    block.races.note(access, addresses, count, number, lanes);
   } else if (space == Space::Local) {
     size_t each = local.size() / warp_size;
-    place_each(window, [&](uint64_t at, int lane) {
-      return within(std::span(local).subspan(lane * each, each), "local", at, count);
+    place_within(std::span(local).first(each), "local");
+    for (int lane = 0; lane < warp_size; ++lane) places[lane] += lane * each;
+  } else if (space == Space::Param) {
+    place_within(block.parameters, "param");
+  } else if (!place_in(block.global.find(addresses[first], count), addresses, count, places)) {
+    for_each_lane(lanes, [&](int lane) {
+      places[lane] = block.global.find(addresses[lane], count).at(addresses[lane]);
     });
-  } else {
-    place_each(window, [&](uint64_t at, int) { return within(block.parameters, "param", at, count); });
   }
   return places;
 }

@@ -69,6 +69,7 @@ void multiply_matrices(Decoder& d) {
       for (int k = 0; k < tile_depth; ++k) {
         float right[8];
         for (int n = 0; n < 8; ++n) right[n] = columns[n][k];
+#pragma GCC unroll 16
         for (int m = 0; m < 16; ++m) {
           for (int n = 0; n < 8; ++n) sums[m][n] = std::fma(left[m / 8][m % 8][k], right[n], sums[m][n]);
         }

@@ -143,9 +143,11 @@ void commit_copies(Warp& warp, Lanes lanes) {
 /// them.
 void await_copies(Warp& warp, int lane, uint64_t groups_left) {
   AsyncCopies& copies = warp.copies[lane];
+  Values addresses;
   auto copy = copies.pending.begin();
   for (; copy != copies.pending.end() && copy->group + groups_left < copies.open_group; ++copy) {
-    warp.block.races.note(Access::Write, copy->shared_address, copy->count, warp.number, lane);
+    addresses[lane] = copy->shared_address;
+    warp.block.races.note(Access::Write, addresses, copy->count, warp.number, Lanes{1} << lane);
     std::memcpy(&warp.block.shared[copy->shared_address], copy->data.data(), copy->count);
   }
   copies.pending.erase(copies.pending.begin(), copy);
