@@ -91,6 +91,7 @@ void RaceDetector::note(Access access, const Values& addresses, int warp, Lanes 
 }
 
 void RaceDetector::note(Access access, const Values& addresses, uint64_t count, int warp, Lanes lanes) {
+  if (words_.empty()) return;
   switch (count) {
     case 1: return note<1>(access, addresses, warp, lanes);
     case 2: return note<2>(access, addresses, warp, lanes);

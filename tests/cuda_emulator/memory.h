@@ -61,7 +61,8 @@ class GlobalMemory {
 /// another thread's. Each byte keeps that OR for its readers and for its writers.
 class RaceDetector {
  public:
-  explicit RaceDetector(uint64_t bytes) : words_((bytes + 3) / 4) {}
+  /// Starts afresh with this much memory. With none, it looks for no races.
+  void watch(uint64_t bytes) { words_.assign((bytes + 3) / 4, {}); }
 
   /// `count` is a power of two up to 16, to which the addresses are aligned.
   void note(Access access, const Values& addresses, uint64_t count, int warp, Lanes lanes);

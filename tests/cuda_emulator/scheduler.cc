@@ -170,13 +170,17 @@ class WarpScheduler {
 
 void run(const Launch& launch, const GlobalMemory& global) {
   uint64_t shared_bytes = launch.kernel->static_shared_bytes + launch.dynamic_shared_bytes;
-  Block block{global, launch.parameters, std::vector<std::byte>(shared_bytes), RaceDetector(shared_bytes)};
+  Block block{global, launch.parameters, std::vector<std::byte>(shared_bytes)};
   std::vector<WarpScheduler> warps;
   for (uint64_t first = 0; first < launch.block.count(); first += warp_size)
     warps.emplace_back(launch, block, static_cast<int>(warps.size()));
 
   for (uint64_t number = 0; number < launch.grid.count(); ++number) {
     poison(block.shared);
+    // Looking for races takes a third of a matmul's time, and blocks differ mostly at the edges of the grid.
+    constexpr uint64_t watched_at_each_end = 4;
+    bool is_watched = std::min(number, launch.grid.count() - 1 - number) < watched_at_each_end;
+    block.races.watch(is_watched ? shared_bytes : 0);
     for (WarpScheduler& warp : warps) warp.start(number);
     uint32_t barrier = nowhere;
     do {
