@@ -9,6 +9,7 @@
 #include "ops/quant/quantize.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
+#include "passes/staged_order.h"
 #include "passes/staged_reductions.h"
 #include "passes/stored_weights.h"
 #include "passes/thin_products.h"
@@ -170,6 +171,7 @@ class Selector {
 
 /// A GPU's generators take their operands as they are, and stage them in shared memory.
 Value select_for_gpu(const Site& site, const Target& target) {
+  if (Value staged = order_in_stages(site, target)) return staged;
   if (site.call.op->fusion != ir::Fusion::Contraction) return {};
   return site.repeat(map(site.operands, [&](const Value& x) {
     std::optional<StoredWeights> stored = as_stored(x, target);

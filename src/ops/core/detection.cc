@@ -8,26 +8,6 @@
 namespace ferrule::ops {
 namespace {
 
-struct Box {
-  Exprs low, high;
-  Expr area;
-
-  /// From two opposite corners.
-  Box(loop::Builder& b, const std::function<Expr(int64_t)>& coordinate) {
-    for (int64_t axis : {0, 1}) {
-      low.push_back(b.let("low", min(coordinate(axis), coordinate(axis + 2))));
-      high.push_back(b.let("high", max(coordinate(axis), coordinate(axis + 2))));
-    }
-    area = b.let("area", (high[0] - low[0]) * (high[1] - low[1]));
-  }
-
-  Expr overlap(const Box& other) const {
-    auto side = [&](size_t i) { return max(min(high[i], other.high[i]) - max(low[i], other.low[i]), 0); };
-    Expr shared = side(0) * side(1);
-    return select(area > 0 && other.area > 0, shared / (area + other.area - shared), 0);
-  }
-};
-
 /// The boxes that are still in play, as a heap with the best on top. Of equal scores, the earlier box wins.
 class Candidates {
  public:
@@ -111,47 +91,37 @@ class Candidates {
 /// that never do cost almost nothing.
 class Suppressor {
  public:
-  Suppressor(loop::Builder& b, const Tensors& x, const Expr& out, Index list)
+  Suppressor(loop::Builder& b, const Tensors& x, const Expr& out, const Index& index)
       : b_(b),
-        x_(x),
         out_(out),
-        list_(std::move(list)),
-        n_(x[1].dim(-1)),
+        list_(b, x, index),
+        n_(list_.length),
         lanes_(b.lanes(out->dtype)),
         candidates_(b, out->dtype, n_),
         corners_(b.scratch("corners", out->dtype, 4 * n_)),
-        chosen_(b.local("chosen", 0)),
-        most_overlap_(setting(0)),
-        least_score_(setting(1)),
-        sigma_(setting(2)) {}
+        chosen_(b.local("chosen", 0)) {}
 
   void write() const {
-    auto given = [&](const Expr& k) { return te::inline_reads(x_[1](concat(list_, {k}))); };
-    auto passes = [&](const Expr& k) { return given(k) > least_score_; };
-    te::strip_mine(b_, n_, lanes_, 1,
-                   [&](const Expr& k, const Expr& mask) { b_.store(out_, offset(k), dropped(), mask); });
-    b_.loop_where(0, n_, passes,
-                  [&](const Expr& k) { b_.when(passes(k), [&] { candidates_.append({given(k), k, 0}); }); });
+    auto passes = [&](const Expr& k) { return list_.score(k) > list_.least_score; };
+    te::strip_mine(b_, n_, lanes_, 1, [&](const Expr& k, const Expr& mask) {
+      b_.store(out_, list_.offset(k), list_.dropped, mask);
+    });
+    b_.loop_where(0, n_, passes, [&](const Expr& k) {
+      b_.when(passes(k), [&] { candidates_.append({list_.score(k), k, 0}); });
+    });
     candidates_.arrange();
-    Expr limit = b_.let("limit", cast(DType::I64, te::inline_reads(te::reshape(x_[2], {})({}))));
-    b_.repeat_while(candidates_.has_any() && chosen_ < limit, [this] { consider_best(); });
+    b_.repeat_while(candidates_.has_any() && chosen_ < list_.limit, [this] { consider_best(); });
   }
 
  private:
-  Expr setting(int64_t i) const { return b_.let("setting", te::inline_reads(te::reshape(x_[3], {3})({i}))); }
-  Expr dropped() const { return like(out_, -HUGE_VAL); }
-  Expr offset(const Expr& k) const { return flatten(concat(list_, {k}), x_[1].shape()); }
-
   void consider_best() const {
     Candidates::Entry best = candidates_.best();
     Expr place = b_.let_index("place", best.place, n_);
-    Index at = map(iota(0, std::ssize(list_)),
-                   [&](int64_t axis) { return x_[0].dim(axis) == 1 ? Expr(0) : list_[axis]; });
-    Box box(b_, [&](int64_t k) { return te::inline_reads(x_[0](concat(at, {place, k}))); });
+    NmsBox box = list_.box(b_, place);
     Expr score = weighed(best, box), is_chosen = b_.let("is_chosen", eq(score, best.score));
-    candidates_.replace_best({score, place, chosen_}, !is_chosen && score > least_score_);
+    candidates_.replace_best({score, place, chosen_}, !is_chosen && score > list_.least_score);
     b_.when(is_chosen, [&] {
-      b_.store(out_, offset(place), score);
+      b_.store(out_, list_.offset(place), score);
       Exprs coordinates = concat(box.low, box.high);
       for (int64_t k = 0; k < 4; ++k) b_.store(corners_, k * n_ + chosen_, coordinates[k]);
       b_.assign(chosen_, chosen_ + 1);
@@ -159,34 +129,74 @@ class Suppressor {
   }
 
   /// Its score, after the choices that it has not yet seen.
-  Expr weighed(const Candidates::Entry& entry, const Box& box) const {
+  Expr weighed(const Candidates::Entry& entry, const NmsBox& box) const {
     Expr first = b_.let_index("first", entry.seen, n_), count = b_.let_index("count", chosen_ - first, n_);
     Expr zero = like(out_, 0), squares = b_.local("squares", zero, lanes_),
          overlaps = b_.local("overlaps", arith::boolean(false));
     te::strip_mine(b_, count, lanes_, 1, [&](const Expr& j, const Expr& mask) {
-      Box earlier(b_,
-                  [&](int64_t k) { return if_then_else(mask, load(corners_, k * n_ + first + j), zero); });
+      NmsBox earlier(b_,
+                     [&](int64_t k) { return if_then_else(mask, load(corners_, k * n_ + first + j), zero); });
       Expr iou = b_.let("iou", box.overlap(earlier));
       b_.assign(squares, fma(iou, iou, squares));
-      b_.assign(overlaps, overlaps || any_lane(mask && iou > most_overlap_));
+      b_.assign(overlaps, overlaps || any_lane(mask && iou > list_.most_overlap));
     });
-    Expr decay = apply(arith::Op::Exp, {like(out_, -0.5) / sigma_ * reduce_lanes(arith::Op::Add, squares)});
-    return b_.let("score", if_then_else(sigma_ > 0 && 0 < count, entry.score * decay,
-                                        select(overlaps, dropped(), entry.score)));
+    Expr after = list_.weighed(entry.score, reduce_lanes(arith::Op::Add, squares), overlaps);
+    return b_.let("score", if_then_else(0 < count, after, entry.score));
   }
 
   loop::Builder& b_;
-  const Tensors& x_;
   Expr out_;
-  Index list_;
+  NmsList list_;
   Expr n_;
   int lanes_;
   Candidates candidates_;
   Expr corners_;  ///< Of the chosen boxes, as [coordinate, box].
-  Expr chosen_, most_overlap_, least_score_, sigma_;
+  Expr chosen_;
 };
 
 }  // namespace
+
+NmsBox::NmsBox(loop::Builder& b, const std::function<Expr(int64_t)>& coordinate) {
+  for (int64_t axis : {0, 1}) {
+    low.push_back(b.let("low", min(coordinate(axis), coordinate(axis + 2))));
+    high.push_back(b.let("high", max(coordinate(axis), coordinate(axis + 2))));
+  }
+  area = b.let("area", (high[0] - low[0]) * (high[1] - low[1]));
+}
+
+Expr NmsBox::overlap(const NmsBox& other) const {
+  auto side = [&](size_t i) { return max(min(high[i], other.high[i]) - max(low[i], other.low[i]), 0); };
+  Expr shared = side(0) * side(1);
+  return select(area > 0 && other.area > 0, shared / (area + other.area - shared), 0);
+}
+
+NmsList::NmsList(loop::Builder& b, const Tensors& x, Index index)
+    : boxes(x[0]),
+      scores(x[1]),
+      index(std::move(index)),
+      length(scores.dim(-1)),
+      limit(b.let("limit", cast(DType::I64, te::inline_reads(te::reshape(x[2], {})({}))))),
+      dropped(arith::real(scores.dtype(), -HUGE_VAL)) {
+  auto setting = [&](int64_t i) { return b.let("setting", te::inline_reads(te::reshape(x[3], {3})({i}))); };
+  most_overlap = setting(0);
+  least_score = setting(1);
+  sigma = setting(2);
+}
+
+Expr NmsList::score(const Expr& place) const { return te::inline_reads(scores(concat(index, {place}))); }
+
+NmsBox NmsList::box(loop::Builder& b, const Expr& place) const {
+  Index at = map(iota(0, std::ssize(index)),
+                 [&](int64_t axis) { return boxes.dim(axis) == 1 ? Expr(0) : index[axis]; });
+  return {b, [&](int64_t k) { return te::inline_reads(boxes(concat(at, {place, k}))); }};
+}
+
+Expr NmsList::offset(const Expr& place) const { return flatten(concat(index, {place}), scores.shape()); }
+
+Expr NmsList::weighed(const Expr& score, const Expr& squares, const Expr& overlaps) const {
+  Expr decay = apply(arith::Op::Exp, {like(score, -0.5) / sigma * squares});
+  return if_then_else(sigma > 0, score * decay, select(overlaps, dropped, score));
+}
 
 TensorInfo Nms::infer(TypeContext& ctx) const {
   const TensorInfo &boxes = ctx[0], &scores = ctx[1];

@@ -20,4 +20,33 @@ struct Nms {
   void emit(loop::Builder& b, const Tensors& x, const Expr& out) const;
 };
 
+struct NmsBox {
+  /// From two opposite corners.
+  NmsBox(loop::Builder& b, const std::function<Expr(int64_t)>& coordinate);
+
+  /// The intersection over the union.
+  Expr overlap(const NmsBox& other) const;
+
+  Exprs low, high;
+  Expr area;
+};
+
+/// The operands of an `Nms`, as a kernel sees them for one list of scores.
+struct NmsList {
+  NmsList(loop::Builder& b, const Tensors& x, Index index);
+
+  Expr score(const Expr& place) const;
+  NmsBox box(loop::Builder& b, const Expr& place) const;
+  /// Where a box's result goes.
+  Expr offset(const Expr& place) const;
+  /// What some chosen boxes leave of a score, given the sum of the squares of their overlaps with its box,
+  /// and whether any of those is above the most allowed.
+  Expr weighed(const Expr& score, const Expr& squares, const Expr& overlaps) const;
+
+  Tensor boxes, scores;
+  Index index;
+  Expr length, limit, most_overlap, least_score, sigma;
+  Expr dropped;  ///< The result for a box that is not chosen.
+};
+
 }  // namespace ferrule::ops

@@ -2,7 +2,10 @@
 
 #include "ops/core/sorting.h"
 
+#include <cmath>
+
 #include "arith/rewrite.h"
+#include "loop/team.h"
 
 namespace ferrule::ops {
 namespace {
@@ -10,25 +13,6 @@ namespace {
 using arith::Op;
 
 constexpr int64_t most_by_insertion = 32, digit_bits = 8, digit_values = 1 << digit_bits;
-
-DType unsigned_like(DType dtype) {
-  constexpr std::array by_width = {DType::U8, DType::U16, DType::U32, DType::U64};
-  return by_width[std::countr_zero<unsigned>(byte_size(dtype))];
-}
-
-Expr key_of(const Expr& element, bool descending) {
-  Expr x = cast(element->dtype == DType::Bool ? DType::U8 : accumulator_of(element->dtype), element);
-  DType dtype = unsigned_like(x->dtype);
-  Expr key = x->dtype == dtype ? x : bitcast(dtype, x), ones = arith::integer(dtype, -1);
-  Expr sign = apply(Op::Shl, {arith::integer(dtype, 1), 8 * byte_size(dtype) - 1});
-  if (is_float(x->dtype)) {
-    key = apply(Op::Xor, {key, select(x < 0, ones, sign)});
-    key = select(is_nan(x), ones, select(eq(x, 0), sign, key));
-  } else if (is_signed(x->dtype)) {
-    key = apply(Op::Xor, {key, sign});
-  }
-  return descending ? apply(Op::Xor, {key, ones}) : key;
-}
 
 /// One line along the axis, on a CPU. It keeps the best that it has met, in order, and passes over whatever
 /// does not beat the last of those. So selecting a few from many costs about one comparison for each.
@@ -43,7 +27,7 @@ class LineSorter {
         wanted_(op.count[0]),
         capacity_(min(2 * wanted_ + b.large(512), length_)) {
     if (x.dtype() == DType::Bool) return;
-    DType key = unsigned_like(accumulator_of(x.dtype()));
+    DType key = loop::unsigned_like(accumulator_of(x.dtype()));
     keys_ = b.scratch("keys", key, 2 * capacity_ + 1);
     places_ = b.scratch("places", DType::I64, 2 * capacity_ + 1);
     counts_ = b.scratch("counts", DType::I64, digit_values);
@@ -57,7 +41,7 @@ class LineSorter {
 
  private:
   Expr element(const Expr& k) const { return te::inline_reads(x_(with_entry(line_, op_.axis, k))); }
-  Expr key(const Expr& k) const { return key_of(element(k), op_.descending); }
+  Expr key(const Expr& k) const { return sort_key(element(k), op_.descending); }
 
   /// It also holds where either is NaN, which the keys then sort out.
   Expr may_beat(const Expr& candidate, const Expr& bound) const {
@@ -184,6 +168,21 @@ class LineSorter {
 
 }  // namespace
 
+/// Floats are told apart by their bits, since a GPU may compare a subnormal number as zero.
+Expr sort_key(const Expr& element, bool descending) {
+  Expr x = cast(element->dtype == DType::Bool ? DType::U8 : accumulator_of(element->dtype), element);
+  DType dtype = loop::unsigned_like(x->dtype);
+  Expr key = x->dtype == dtype ? x : bitcast(dtype, x), ones = arith::integer(dtype, -1);
+  Expr sign = apply(Op::Shl, {arith::integer(dtype, 1), 8 * byte_size(dtype) - 1});
+  if (is_float(x->dtype)) {
+    Expr magnitude = key && apply(Op::Xor, {sign, ones}), infinity = bitcast(dtype, like(x, HUGE_VAL));
+    key = select(infinity < magnitude, ones, select(eq(key, magnitude), sign + magnitude, sign - magnitude));
+  } else if (is_signed(x->dtype)) {
+    key = apply(Op::Xor, {key, sign});
+  }
+  return descending ? apply(Op::Xor, {key, ones}) : key;
+}
+
 TensorInfo Argsort::infer(TypeContext& ctx) const {
   ctx.require_axis(axis, ctx[0].rank());
   return {DType::I64, ctx[0].shape};
@@ -201,29 +200,13 @@ TensorInfo FirstInOrder::infer(TypeContext& ctx) const {
   return {DType::I64, with_entry(ctx[0].shape, axis, count[0])};
 }
 
-/// On a GPU each element counts those that come before it, which is more work but needs no order.
 void FirstInOrder::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
   const Exprs& shape = x[0].shape();
   Exprs result = with_entry(shape, axis, count[0]);
   if (product(result) == 0) return;
-  if (!b.on_gpu()) {
-    LineSorter sorter(b, *this, x[0], out);
-    return b.parallel(with_entry(shape, axis, 1), product(shape) * 2 + product(result) * 40,
-                      [&](const Index& line) { sorter.write(line); });
-  }
-  auto sorts_before = [&](const Expr& first, const Expr& second) {
-    const Expr &low = descending ? second : first, &high = descending ? first : second;
-    return low < high || (is_nan(high) && !is_nan(low));
-  };
-  b.parallel(shape, 0, [&](const Index& i) {
-    Expr own = b.let("own", te::inline_reads(x[0](i))), rank = b.local("rank", 0);
-    b.loop("k", shape[axis], [&](const Expr& k) {
-      Expr other = te::inline_reads(x[0](with_entry(i, axis, k)));
-      b.assign(rank, rank + cast(DType::I64,
-                                 select(k < i[axis], !sorts_before(own, other), sorts_before(other, own))));
-    });
-    b.when(rank < count[0], [&] { b.store(out, flatten(with_entry(i, axis, rank), result), i[axis]); });
-  });
+  LineSorter sorter(b, *this, x[0], out);
+  b.parallel(with_entry(shape, axis, 1), product(shape) * 2 + product(result) * 40,
+             [&](const Index& line) { sorter.write(line); });
 }
 
 FERRULE_OP(Argsort, 1, 1);

@@ -18,4 +18,7 @@ struct FirstInOrder : Argsort {
   void emit(loop::Builder& b, const Tensors& x, const Expr& out) const;
 };
 
+/// An unsigned integer whose rising order is the one in which `argsort` puts the elements.
+Expr sort_key(const Expr& element, bool descending);
+
 }  // namespace ferrule::ops
