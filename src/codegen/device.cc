@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "codegen/llvm/machine.h"
-#include "codegen/spirv/glsl.h"
-#include "codegen/spirv/glslang.h"
+#include "codegen/spirv/shader.h"
 #include "loop/passes.h"
 
 namespace ferrule::codegen {
@@ -15,7 +14,7 @@ std::vector<DeviceCode> compile_for_device(std::vector<loop::Kernel> kernels, co
   if (target.tensor_cores && target.compute_capability < 80)
     std::ranges::for_each(kernels, loop::emulate_tensor_cores);
   auto make_compiler = [&]() -> KernelCompiler {
-    if (!is_cuda) return [](const loop::Kernel& kernel) { return compile_glsl(to_glsl(kernel)); };
+    if (!is_cuda) return compile_shader;
     return [machine = LlvmMachine(target, /*for_cuda=*/true)](const loop::Kernel& kernel) {
       return machine.compile(kernel);
     };

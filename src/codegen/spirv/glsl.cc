@@ -16,19 +16,24 @@ namespace {
 using arith::Expr;
 using arith::Op;
 
-// The execution mode is SignedZeroInfNanPreserve.
+// The loader sets the two constants. It leaves `subgroup_size` at 1 unless every subgroup is sure to be full.
 constexpr std::string_view glsl_preamble = R"(#version 460
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
-#extension GL_EXT_spirv_intrinsics : require
 #extension GL_KHR_shader_subgroup_shuffle : require
-spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
 layout(buffer_reference, buffer_reference_align = 8) buffer Arguments { int64_t words[]; };
 layout(push_constant) uniform Launch { Arguments arguments; };
 layout(constant_id = 0) const bool limits_loops = false;
+layout(constant_id = 1) const int subgroup_size = 1;
 )";
+
+// Vulkan does not say which invocations make up a subgroup, so threads that shuffle are numbered by theirs.
+constexpr std::string_view plain_thread = "int(gl_LocalInvocationID.x)",
+                           shuffling_thread =
+                               "subgroup_size == 1 ? int(gl_LocalInvocationID.x) : "
+                               "int(gl_SubgroupID) * subgroup_size + int(gl_SubgroupInvocationID)";
 
 // Mesa's software driver ends all loops once a thread has gone round 65,535 times. Two more rounds, which it
 // cannot foresee, find out whether it has.
@@ -51,7 +56,7 @@ DType stored_as(const Expr& buffer) { return buffer->dtype == DType::Bool ? DTyp
 
 class ShaderWriter {
  public:
-  explicit ShaderWriter(const loop::Kernel& kernel) : kernel_(kernel) {}
+  ShaderWriter(const loop::Kernel& kernel, ByteAccess bytes) : kernel_(kernel), bytes_(bytes) {}
 
   std::string write() {
     loop::Block body = kernel_.body;
@@ -66,8 +71,10 @@ class ShaderWriter {
           "layout(buffer_reference, buffer_reference_align = {0}) buffer To_{1} {{ {1} element; }};\n",
           byte_size(dtype), glsl_type(dtype));
     });
-    return fmt::format("{}layout(local_size_x = {}) in;\n{}{}void main() {{\nint status = 0;\n{}{}{}",
-                       glsl_preamble, kernel_.threads, pointers, shared_, variables_, text_, glsl_ending);
+    return fmt::format(
+        "{}layout(local_size_x = {}) in;\n{}{}void main() {{\nint status = 0, thread = {};\n{}{}{}",
+        glsl_preamble, kernel_.threads, pointers, shared_, shuffles_ ? shuffling_thread : plain_thread,
+        variables_, text_, glsl_ending);
   }
 
  private:
@@ -99,8 +106,8 @@ class ShaderWriter {
     std::string scratch = argument();
     for (const Expr& buffer : kernel_.buffers) memories_[buffer] = {argument(), false};
     for (const Expr& size : kernel_.sizes) bound_[size] = argument();
-    if (!is_const(kernel_.thread)) bound_[kernel_.thread] = "int(gl_LocalInvocationID.x)";
-    bound_[loop::subgroup_size()] = "int(gl_SubgroupSize)";
+    if (!is_const(kernel_.thread)) bound_[kernel_.thread] = "thread";
+    bound_[loop::subgroup_size()] = "subgroup_size";
 
     for (size_t i = 0; i < kernel_.scratch.size(); ++i) {
       const loop::Scratch& array = kernel_.scratch[i];
@@ -146,7 +153,7 @@ class ShaderWriter {
     switch (e->op) {
       case Op::Cast: return glsl_cast(held_as(args[0]), held_as(e), value(args[0]));
       case Op::Bitcast: return glsl_bitcast(args[0]->dtype, e->dtype, value(args[0], args[0]->dtype));
-      case Op::Load: return glsl_cast(stored_as(args[0]), e->dtype, element(args[0], args[1]));
+      case Op::Load: return read(args[0], args[1]);
       case Op::Select: {
         std::string condition = value(args[0]), first = value(args[1], held_as(e));
         return fmt::format("{} ? {} : {}", condition, first, value(args[2], held_as(e)));
@@ -175,18 +182,51 @@ class ShaderWriter {
     return result;
   }
 
+  // ---- Memory ----
+
   /// A thread that has failed a check must still reach the barriers. It goes on, touching only first
   /// elements, which every buffer has room for.
+  std::string position(const Expr& index, DType dtype) {
+    std::string given = value(index, dtype);
+    if (!can_fail_ || is_const(index)) return given;
+    return fmt::format("(status == 0 ? {} : {}(0))", given, glsl_type(dtype));
+  }
+
+  std::string address(const Expr& buffer, const Expr& index) {
+    return fmt::format("{} + {} * {}", memories_.at(buffer).name, position(index, DType::I64),
+                       byte_size(buffer->dtype));
+  }
+
+  std::string pointee(DType dtype, const std::string& address) {
+    pointed_to_.insert(dtype);
+    return fmt::format("To_{}(uint64_t({})).element", glsl_type(dtype), address);
+  }
+
   std::string element(const Expr& buffer, const Expr& index) {
     const Memory& memory = memories_.at(buffer);
-    DType dtype = memory.is_array ? DType::I32 : DType::I64;
-    std::string position = value(index, dtype);
-    if (can_fail_ && !is_const(index))
-      position = fmt::format("(status == 0 ? {} : {}(0))", position, glsl_type(dtype));
-    if (memory.is_array) return fmt::format("{}[{}]", memory.name, position);
-    pointed_to_.insert(stored_as(buffer));
-    return fmt::format("To_{}(uint64_t({} + {} * {})).element", glsl_type(stored_as(buffer)), memory.name,
-                       position, byte_size(buffer->dtype));
+    if (memory.is_array) return fmt::format("{}[{}]", memory.name, position(index, DType::I32));
+    return pointee(stored_as(buffer), address(buffer, index));
+  }
+
+  bool goes_through_words(const Expr& buffer) const {
+    return bytes_ == ByteAccess::ThroughWords && byte_size(buffer->dtype) == 1 &&
+           !memories_.at(buffer).is_array;
+  }
+
+  /// The word that holds a byte, and the byte's lowest bit in it.
+  std::pair<std::string, std::string> word_around(const Expr& buffer, const Expr& index) {
+    std::string at = define(DType::I64, address(buffer, index));
+    return {pointee(DType::U32, at + " & ~3l"), define(DType::U32, fmt::format("({} & 3l) * 8l", at))};
+  }
+
+  std::string read(const Expr& buffer, const Expr& index) {
+    if (!goes_through_words(buffer))
+      return glsl_cast(stored_as(buffer), buffer->dtype, element(buffer, index));
+    auto [word, shift] = word_around(buffer, index);
+    // Unless it is an input, other threads may be changing the rest of the word.
+    bool is_input = buffer != kernel_.buffers.back() && contains(kernel_.buffers, buffer);
+    if (!is_input) word = fmt::format("atomicOr({}, 0u)", word);
+    return glsl_cast(DType::U32, buffer->dtype, fmt::format("({} >> {} & 255u)", word, shift));
   }
 
   // ---- Statements ----
@@ -234,8 +274,13 @@ class ShaderWriter {
   }
 
   void write(const loop::Store& store) {
-    std::string given =
-        glsl_cast(store.value->dtype, stored_as(store.buffer), value(store.value, store.value->dtype));
+    std::string given = value(store.value, store.value->dtype);
+    if (goes_through_words(store.buffer)) {
+      auto [word, shift] = word_around(store.buffer, store.index);
+      line("atomicAnd({}, ~(255u << {}));", word, shift);
+      return line("atomicOr({}, (uint({}) & 255u) << {});", word, given, shift);
+    }
+    given = glsl_cast(store.value->dtype, stored_as(store.buffer), given);
     line("{} = {};", element(store.buffer, store.index), given);
   }
 
@@ -244,12 +289,14 @@ class ShaderWriter {
   void write(const loop::Intrinsic& call) {
     if (call.kind == loop::Collective::Barrier) return line("barrier();");
     FERRULE_ASSERT(call.kind == loop::Collective::ShuffleXor);
+    shuffles_ = true;
     std::string word = value(call.operands[0]);
     line("{} = subgroupShuffleXor({}, {}u);", variable(call.results[0]), word, call.operands[1]->value);
   }
 
   const loop::Kernel& kernel_;
-  bool can_fail_ = false;
+  ByteAccess bytes_;
+  bool can_fail_ = false, shuffles_ = false;
   std::string shared_, variables_, text_;
   std::set<DType> pointed_to_;
   std::unordered_map<Expr, Memory> memories_;
@@ -260,6 +307,8 @@ class ShaderWriter {
 
 }  // namespace
 
-std::string to_glsl(const loop::Kernel& kernel) { return ShaderWriter(kernel).write(); }
+std::string to_glsl(const loop::Kernel& kernel, ByteAccess bytes) {
+  return ShaderWriter(kernel, bytes).write();
+}
 
 }  // namespace ferrule::codegen

@@ -1,6 +1,7 @@
 // Kernels reach memory by address, so there are no descriptor sets. The host reaches it through staging
 // buffers.
 
+#include <array>
 #include <cstring>
 
 #include "runtime/gpu/vulkan_context.h"
@@ -59,9 +60,12 @@ class VulkanDriver final : public Driver {
   }
 
   std::unique_ptr<Resource> load(const DeviceKernel& kernel) override {
-    vk_.require_capabilities(kernel);
-    std::vector<uint32_t> words(kernel.code.size() / sizeof(uint32_t));
-    std::memcpy(words.data(), kernel.code.data(), words.size() * sizeof(uint32_t));
+    SpirvModule code = vk_.choose_module(kernel);
+    // Kernels in older files ask for exact floats in f32 alone. They also shuffle as far as the built-in
+    // size, in an order of threads that no driver promises, and with a size of 1 they use shared memory.
+    code.preserve_special_floats();
+    code.replace_subgroup_size(1);
+    std::vector<uint32_t> words = code.words();
     VkShaderModuleCreateInfo source{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                     .codeSize = words.size() * sizeof(uint32_t),
                                     .pCode = words.data()};
@@ -69,11 +73,17 @@ class VulkanDriver final : public Driver {
     FERRULE_VK_CHECKED(vk_, vkCreateShaderModule, vk_.device, &source, nullptr, &module);
     ScopeExit drop_module([&] { FERRULE_VK(vk_, vkDestroyShaderModule)(vk_.device, module, nullptr); });
 
-    VkBool32 limits_loops = vk_.limits_loops ? VK_TRUE : VK_FALSE;
-    VkSpecializationMapEntry entry{0, 0, sizeof limits_loops};
-    VkSpecializationInfo constants{1, &entry, sizeof limits_loops, &limits_loops};
+    bool shuffles = code.declares(SpirvModule::Capability::GroupNonUniformShuffle);
+    int32_t subgroup_size = shuffles ? vk_.full_subgroup_size(kernel.threads) : 1;
+    VkPipelineShaderStageCreateFlags flags = 0;
+    if (subgroup_size > 1) flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+    const std::array<int32_t, 2> values = {vk_.limits_loops ? 1 : 0, subgroup_size};
+    const std::array<VkSpecializationMapEntry, 2> entries = {
+        {{0, 0, sizeof(int32_t)}, {1, sizeof(int32_t), sizeof(int32_t)}}};
+    VkSpecializationInfo constants{entries.size(), entries.data(), sizeof values, values.data()};
     VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
                                      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                               .flags = flags,
                                                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                                                .module = module,
                                                .pName = "main",

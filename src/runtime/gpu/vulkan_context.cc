@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <array>
-#include <cstring>
 
 namespace ferrule::runtime {
 namespace {
@@ -81,6 +80,15 @@ VkPhysicalDevice VulkanContext::choose_device() {
   return devices[*chosen];
 }
 
+bool VulkanContext::has_extension(VkPhysicalDevice physical, std::string_view name) const {
+  uint32_t count = 0;
+  FERRULE_VK_CHECKED(*this, vkEnumerateDeviceExtensionProperties, physical, nullptr, &count, nullptr);
+  std::vector<VkExtensionProperties> all(count);
+  FERRULE_VK_CHECKED(*this, vkEnumerateDeviceExtensionProperties, physical, nullptr, &count, all.data());
+  return std::ranges::any_of(all,
+                             [&](const VkExtensionProperties& own) { return own.extensionName == name; });
+}
+
 void VulkanContext::create_device(VkPhysicalDevice physical) {
   auto lacks = [&](const char* what) {
     return Error(ErrorKind::Unsupported, "the Vulkan device {} lacks {}", quote(properties.deviceName), what);
@@ -102,22 +110,39 @@ void VulkanContext::create_device(VkPhysicalDevice physical) {
       uses11{has11.sType, &uses12};
   VkPhysicalDeviceFeatures2 has{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &has11},
       uses{has.sType, &uses11};
+  const char* size_control = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
+  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT has_control{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT},
+      uses_control = has_control;
+  if (has_extension(physical, size_control)) has12.pNext = &has_control;
   FERRULE_VK(*this, vkGetPhysicalDeviceFeatures2)(physical, &has);
   auto enable = [](VkBool32& used, VkBool32 present) { return (used = present) != VK_FALSE; };
   if (!enable(uses12.bufferDeviceAddress, has12.bufferDeviceAddress)) throw lacks("bufferDeviceAddress");
   if (!enable(uses.features.shaderInt64, has.features.shaderInt64)) throw lacks("shaderInt64");
+  bool fills_subgroups = enable(uses_control.computeFullSubgroups, has_control.computeFullSubgroups);
+  if (fills_subgroups) {
+    uses12.pNext = &uses_control;
+    full_subgroup_size_ = static_cast<int32_t>(limits11.subgroupSize);
+  }
+  using enum SpirvModule::Capability;
   features_ = {
-      {10, {"shaderFloat64", enable(uses.features.shaderFloat64, has.features.shaderFloat64)}},
-      {22, {"shaderInt16", enable(uses.features.shaderInt16, has.features.shaderInt16)}},
-      {39, {"shaderInt8", enable(uses12.shaderInt8, has12.shaderInt8)}},
-      {65,
+      {Float64, {"shaderFloat64", enable(uses.features.shaderFloat64, has.features.shaderFloat64)}},
+      {Int16, {"shaderInt16", enable(uses.features.shaderInt16, has.features.shaderInt16)}},
+      {Int8, {"shaderInt8", enable(uses12.shaderInt8, has12.shaderInt8)}},
+      {GroupNonUniformShuffle,
        {"subgroup shuffles", (limits11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0}},
-      {4433,
+      {StorageBuffer16BitAccess,
        {"storageBuffer16BitAccess", enable(uses11.storageBuffer16BitAccess, has11.storageBuffer16BitAccess)}},
-      {4448,
+      {StorageBuffer8BitAccess,
        {"storageBuffer8BitAccess", enable(uses12.storageBuffer8BitAccess, has12.storageBuffer8BitAccess)}},
-      {4466,
+  };
+  exact_floats_ = {
+      {16,
+       {"shaderSignedZeroInfNanPreserveFloat16", limits12.shaderSignedZeroInfNanPreserveFloat16 != VK_FALSE}},
+      {32,
        {"shaderSignedZeroInfNanPreserveFloat32", limits12.shaderSignedZeroInfNanPreserveFloat32 != VK_FALSE}},
+      {64,
+       {"shaderSignedZeroInfNanPreserveFloat64", limits12.shaderSignedZeroInfNanPreserveFloat64 != VK_FALSE}},
   };
 
   std::vector<VkQueueFamilyProperties> families(32);
@@ -134,23 +159,35 @@ void VulkanContext::create_device(VkPhysicalDevice physical) {
   VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                           .pNext = &uses,
                           .queueCreateInfoCount = 1,
-                          .pQueueCreateInfos = &queues};
+                          .pQueueCreateInfos = &queues,
+                          .enabledExtensionCount = fills_subgroups ? 1U : 0U,
+                          .ppEnabledExtensionNames = &size_control};
   FERRULE_VK_CHECKED(*this, vkCreateDevice, physical, &info, nullptr, &device);
   FERRULE_VK(*this, vkGetDeviceQueue)(device, queue_family, 0, &queue);
 }
 
-void VulkanContext::require_capabilities(const DeviceKernel& kernel) const {
-  // They are the first instructions after the header, of two words each.
-  constexpr uint32_t header_bytes = 20, declares_capability = 2 << 16 | 17;
-  std::array<uint32_t, 2> words{};
-  for (size_t at = header_bytes; at + sizeof words <= kernel.code.size(); at += sizeof words) {
-    std::memcpy(words.data(), &kernel.code[at], sizeof words);
-    if (words[0] != declares_capability) return;
-    if (auto feature = features_.find(words[1]); feature != features_.end() && !feature->second.is_present) {
-      throw Error(ErrorKind::Unsupported, "kernel {} needs {}, which the Vulkan device {} lacks",
-                  quote(kernel.name), feature->second.name, quote(properties.deviceName));
-    }
+const char* VulkanContext::missing_feature(const SpirvModule& module) const {
+  for (const auto& [capability, feature] : features_) {
+    if (!feature.is_present && module.declares(capability)) return feature.name;
   }
+  for (const auto& [bits, feature] : exact_floats_) {
+    if (!feature.is_present && module.has_floats(bits)) return feature.name;
+  }
+  return nullptr;
+}
+
+SpirvModule VulkanContext::choose_module(const DeviceKernel& kernel) const {
+  const char* missing = nullptr;
+  for (SpirvModule& module : SpirvModule::split(kernel.code)) {
+    missing = missing_feature(module);
+    if (missing == nullptr) return std::move(module);
+  }
+  throw Error(ErrorKind::Unsupported, "kernel {} needs {}, which the Vulkan device {} lacks",
+              quote(kernel.name), missing, quote(properties.deviceName));
+}
+
+int32_t VulkanContext::full_subgroup_size(int64_t threads) const {
+  return threads % full_subgroup_size_ == 0 ? full_subgroup_size_ : 1;
 }
 
 }  // namespace ferrule::runtime

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "runtime/gpu/driver.h"
+#include "support/spirv.h"
 
 namespace ferrule::runtime {
 
@@ -15,8 +16,11 @@ class VulkanContext {
   /// Takes the device that FERRULE_VULKAN_DEVICE numbers, or else the most capable kind.
   VulkanContext();
 
-  /// Throws if the SPIR-V declares a capability that the device lacks.
-  void require_capabilities(const DeviceKernel& kernel) const;
+  /// The first of the kernel's modules that this device can run. Throws if there is none.
+  SpirvModule choose_module(const DeviceKernel& kernel) const;
+  /// How many threads can shuffle with each other in a block of `threads`, if its pipeline requires full
+  /// subgroups. It is 1 where that cannot be required.
+  int32_t full_subgroup_size(int64_t threads) const;
 
   PFN_vkVoidFunction find(const char* name) const { return find_(instance_, name); }
 
@@ -36,11 +40,16 @@ class VulkanContext {
 
   void create_instance();
   VkPhysicalDevice choose_device();
+  bool has_extension(VkPhysicalDevice physical, std::string_view name) const;
   void create_device(VkPhysicalDevice physical);
+  /// The name of a feature that the module needs and the device lacks, or null.
+  const char* missing_feature(const SpirvModule& module) const;
 
   PFN_vkGetInstanceProcAddr find_ = nullptr;
   VkInstance instance_ = nullptr;
-  std::map<uint32_t, Feature> features_;  ///< By SPIR-V's number for the capability.
+  std::map<SpirvModule::Capability, Feature> features_;
+  std::map<uint32_t, Feature> exact_floats_;  ///< By their width.
+  int32_t full_subgroup_size_ = 1;
 };
 
 void check_vulkan(VkResult result, const char* function);

@@ -93,10 +93,16 @@ def check_narrow(model):
     assert_array_equal(updated, [[0] * 3, [0] * 3, [1, 2, 3], [0] * 3])
 
 
+def check_shuffles(model):
+    x = ramp(np.float32, 4, 128)
+    assert_array_equal(model(x), x.sum(1))
+
+
 # By the first word of a sample's name.
 ARTIFACT_CHECKS = {
     "graph": check_layer,
     "vulkan": check_layer,
+    "shuffles": check_shuffles,
     "vm": check_main,
     "functions": check_functions,
     "cpus": check_cpus,
@@ -115,7 +121,7 @@ def test_text_and_json(path):
 @saved("*.frl")
 def test_artifacts(path):
     kind = path.name.partition("-")[0]
-    if kind == "vulkan" and why_missing("vulkan"):
+    if kind in ("vulkan", "shuffles") and why_missing("vulkan"):
         pytest.skip("it needs Vulkan")
     if platform.machine().encode() not in path.read_bytes():
         pytest.skip("it has no kernels for this architecture")
