@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ferrule._arguments import type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
+from ferrule._values import Object
 
 _INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 # The numbers are those of DType in ferrule/dtype.h.
@@ -46,7 +47,7 @@ def dtype_number(value: Any) -> int:
     raise InvalidTypeError(f"{value!r} is not a dtype that Ferrule supports")
 
 
-def _for_dlpack(value: Any, writes: bool) -> Any:
+def for_dlpack(value: Any, writes: bool) -> Any:
     """DLPack shows a PyTorch tensor's memory, and not that the tensor stands for its negation."""
     if hasattr(value, "resolve_neg") and value.is_neg():
         if writes:
@@ -60,8 +61,8 @@ def as_array(value: Any, writes: bool) -> tuple[Any, int] | None:
     if not isinstance(value, np.ndarray):
         if isinstance(value, type):
             return None
-        if hasattr(value, "__dlpack__") and not isinstance(value, np.generic):
-            return _for_dlpack(value, writes), _DLPACK
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.generic | Object):
+            return for_dlpack(value, writes), _DLPACK
         if writes or not hasattr(value, "__array__"):
             return None
         value = np.asarray(value)

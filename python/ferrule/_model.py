@@ -9,7 +9,7 @@ import numpy as np
 from ferrule import _core
 from ferrule._arguments import as_list, as_names, as_path, type_name
 from ferrule._arrays import as_bits, from_numbers, narrow_dtype
-from ferrule._devices import DeviceArray, fill
+from ferrule._devices import as_device_array, fill
 from ferrule._errors import Error, InvalidTypeError, InvalidValueError
 
 # As PortKind in runtime/signature.h.
@@ -130,9 +130,8 @@ class Model:
         donated = [] if donate is None else self._check_names(as_names(donate, "donate"))
         destinations = self._destinations(out)
         arguments = [inputs[name] for name in self._positions]
-        if donated:
-            donated = [i for i in donated if not isinstance(arguments[i], DeviceArray)]
-        fills_device = bool(destinations) and any(isinstance(array, DeviceArray) for array in destinations)
+        shared = [as_device_array(array, is_filled=True) for array in destinations]
+        fills_device = any(array is not None for array in shared)
         result = self._run(
             arguments, [] if fills_device else destinations, donated, fills_device or bool(on_device)
         )
@@ -140,7 +139,7 @@ class Model:
             return destinations
         results = list(result) if self._returns_tuple else [result]
         if fills_device:
-            fill(destinations, results, [port.name for port in self._outputs])
+            fill(shared, results, [port.name for port in self._outputs])
         return destinations or results
 
     def __call__(self, *inputs: Any) -> Any:

@@ -1,7 +1,5 @@
 #include "bindings/arrays.h"
 
-#include <nanobind/ndarray.h>
-
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
@@ -9,33 +7,6 @@
 
 namespace ferrule::bindings {
 namespace {
-
-using Code = nb::dlpack::dtype_code;
-
-nb::dlpack::dtype dlpack_dtype(DType dtype) {
-  Code code = dtype == DType::Bool   ? Code::Bool
-              : dtype == DType::BF16 ? Code::Bfloat
-              : is_float(dtype)      ? Code::Float
-              : is_signed(dtype)     ? Code::Int
-                                     : Code::UInt;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byte_size(dtype)), 1};
-}
-
-struct Strided {
-  runtime::Tensor tensor;
-  Ints strides;  ///< In bytes.
-  bool writable = true;
-
-  bool is_dense() const {
-    if (tensor.count() == 0) return true;
-    int64_t expected = byte_size(tensor.dtype);
-    if (reinterpret_cast<uintptr_t>(tensor.data) % expected != 0) return false;
-    for (size_t axis = strides.size(); axis-- > 0; expected *= tensor.shape[axis]) {
-      if (tensor.shape[axis] != 1 && strides[axis] != expected) return false;
-    }
-    return true;
-  }
-};
 
 Strided from_numpy(nb::handle object, DType dtype) {
   auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
@@ -50,21 +21,7 @@ Strided from_numpy(nb::handle object, DType dtype) {
 }
 
 Strided from_dlpack(nb::handle object, Access access) {
-  auto array = std::make_shared<nb::ndarray<nb::ro>>();
-  if (!nb::try_cast(object, *array, false)) throw Error(ErrorKind::Type, "it cannot be read through DLPack");
-  if (array->device_type() != nb::device::cpu::value)
-    throw Error(ErrorKind::Value, "it is not in the CPU's memory");
-  Strided result{{DType::Unknown, {}, const_cast<void*>(array->data()), array}};
-  for (int64_t number : iota(static_cast<int64_t>(DType::Bool), static_cast<int64_t>(DType::F64) + 1)) {
-    if (dlpack_dtype(static_cast<DType>(number)) == array->dtype())
-      result.tensor.dtype = static_cast<DType>(number);
-  }
-  if (result.tensor.dtype == DType::Unknown)
-    throw Error(ErrorKind::Type, "it has a dtype that Ferrule does not support");
-  for (size_t axis = 0; axis < array->ndim(); ++axis) {
-    result.tensor.shape.push_back(static_cast<int64_t>(array->shape(axis)));
-    result.strides.push_back(array->stride(axis) * byte_size(result.tensor.dtype));
-  }
+  Strided result = read_dlpack(object, nb::device::cpu::value);
   nb::ndarray<> mutable_view;
   result.writable = access == Access::Write && nb::try_cast(object, mutable_view, false);
   return result;
@@ -99,6 +56,44 @@ std::optional<Strided> view_of(nb::handle object, Access access) {
 }
 
 }  // namespace
+
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = dtype == DType::Bool   ? Code::Bool
+              : dtype == DType::BF16 ? Code::Bfloat
+              : is_float(dtype)      ? Code::Float
+              : is_signed(dtype)     ? Code::Int
+                                     : Code::UInt;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byte_size(dtype)), 1};
+}
+
+bool Strided::is_dense() const {
+  if (tensor.count() == 0) return true;
+  int64_t expected = byte_size(tensor.dtype);
+  if (reinterpret_cast<uintptr_t>(tensor.data) % expected != 0) return false;
+  for (size_t axis = strides.size(); axis-- > 0; expected *= tensor.shape[axis]) {
+    if (tensor.shape[axis] != 1 && strides[axis] != expected) return false;
+  }
+  return true;
+}
+
+Strided read_dlpack(nb::handle object, int device_type) {
+  auto array = std::make_shared<nb::ndarray<nb::ro>>();
+  if (!nb::try_cast(object, *array, false)) throw Error(ErrorKind::Type, "it cannot be read through DLPack");
+  if (array->device_type() != device_type) throw Error(ErrorKind::Value, "it is not in the CPU's memory");
+  Strided result{{DType::Unknown, {}, const_cast<void*>(array->data()), array}};
+  for (int64_t number : iota(static_cast<int64_t>(DType::Bool), static_cast<int64_t>(DType::F64) + 1)) {
+    if (to_dlpack(static_cast<DType>(number)) == array->dtype())
+      result.tensor.dtype = static_cast<DType>(number);
+  }
+  if (result.tensor.dtype == DType::Unknown)
+    throw Error(ErrorKind::Type, "it has a dtype that Ferrule does not support");
+  for (size_t axis = 0; axis < array->ndim(); ++axis) {
+    result.tensor.shape.push_back(static_cast<int64_t>(array->shape(axis)));
+    result.strides.push_back(array->stride(axis) * byte_size(result.tensor.dtype));
+  }
+  return result;
+}
 
 DType plain_array_dtype(nb::handle object) {
   PyObject* dtypes = numpy_dtypes().ptr();

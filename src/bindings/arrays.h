@@ -1,5 +1,6 @@
 #pragma once
 
+#include <nanobind/ndarray.h>
 #include "bindings/python.h"
 #include "ferrule/value.h"
 #include "runtime/tensor.h"
@@ -7,6 +8,18 @@
 namespace ferrule::bindings {
 
 enum class Access : uint8_t { Read, Write };
+
+struct Strided {
+  runtime::Tensor tensor;
+  Ints strides;  ///< In bytes.
+  bool writable = true;
+
+  bool is_dense() const;
+};
+
+/// Of a capsule, or of an object that gives one. The elements must be on that type of device.
+Strided read_dlpack(nb::handle object, int device_type);
+nanobind::dlpack::dtype to_dlpack(DType dtype);
 
 /// Sees a numpy array, or anything with DLPack or `__array__`, as a tensor, and keeps it alive. For reading,
 /// an array that is not dense is copied; for writing, it is an error. The tensor is `borrowed` unless it is

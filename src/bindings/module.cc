@@ -130,7 +130,8 @@ nb::list generators_met(nb::handle source, const driver::CompileOptions& options
          if (const auto* function = node.as<ir::Function>(); function != nullptr && function->fused) {
            loop::Kernel unused;
            kernels::Group group(*function, unused);
-           pairs.extend(paired(generator_for(group, target), operand_kinds(group)));
+           for (const auto& [row, variant] : variants_for(group, target))
+             pairs.extend(paired(*row, operand_kinds(group)));
          }
          return !is_type(node.kind());
        });
@@ -197,7 +198,9 @@ nb::object run(const Model& model, Objects inputs, Objects out = {}, const Ints&
   for (size_t i = 0; i < inputs.size(); ++i) {
     bool is_donated = contains(donated, static_cast<int64_t>(i));
     arguments.push_back(about(is_donated ? "donated input" : "input", ports.inputs.at(i), [&] {
-      return is_donated ? to_value(writable(inputs[i])) : lender.lend(inputs[i]);
+      if (!is_donated) return lender.lend(inputs[i]);
+      std::optional<runtime::Value> shared = share_device_array(inputs[i]);
+      return shared ? std::move(*shared) : to_value(writable(inputs[i]));
     }));
   }
   destinations.reserve(out.size());
@@ -207,7 +210,7 @@ nb::object run(const Model& model, Objects inputs, Objects out = {}, const Ints&
   runtime::Value result;
   {
     nb::gil_scoped_release released;
-    result = model.executor->run(arguments, {destinations, donated});
+    result = model.executor->run(arguments, {destinations, donated, nullptr, on_device});
   }
   arguments.clear();
   return destinations.empty()

@@ -93,6 +93,10 @@ Value Lender::lend(nb::handle object) {
     for (nb::handle item : nb::tuple(object)) items.push_back(lend(item));
     return PyTuple_Check(raw) ? Value::tuple(items) : Value::array(items);
   }
+  if (std::optional<Value> shared = share_device_array(object)) {
+    expect<runtime::TensorObject>(*shared, "").borrowed = true;
+    return lent_.emplace_back(std::move(*shared));
+  }
   static nb::handle wrapper = nb::object(nb::module_::import_("ferrule._values").attr("Object")).release();
   if (nb::isinstance(object, wrapper)) return nb::cast<const Value&>(unwrapped(object));
   if (std::optional<runtime::Tensor> tensor = borrow_array(object, Access::Read)) {

@@ -23,7 +23,10 @@ class Lender {
 /// A tensor's elements are copied unless nothing else can see them.
 nb::object to_python(runtime::Value value, runtime::Device* device = nullptr);
 
-/// A `DeviceArray` with the same elements.
+/// A new tensor in the memory of a `DeviceArray`, or of another library's array on a GPU.
+std::optional<runtime::Value> share_device_array(nb::handle object);
+
+/// A `DeviceArray` with the same elements. They are copied unless nothing else can see them.
 nb::object to_device_array(const runtime::Value& tensor, runtime::Device& device);
 
 }  // namespace ferrule::bindings

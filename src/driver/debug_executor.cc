@@ -70,7 +70,8 @@ class DebugExecutor final : public runtime::Executor {
         interface_(module.main()),
         constructor_list_(emit::list_constructors(module)),
         constructors_(constructor_list_),
-        kernels_(context, kernels::generate_plain) {
+        kernels_(context,
+                 [](const ir::Function& group) { return std::vector{kernels::generate_plain(group)}; }) {
     emit::annotate(interface_.signature, ports);
     walk(ir::Ref::make(module), [this](const ir::Ref& node) {
       if (const auto* function = node.as<ir::Function>()) prepare(function->body, {});
@@ -151,7 +152,7 @@ class DebugExecutor final : public runtime::Executor {
       step.operands = e.as<ir::Var>() != nullptr ? ir::Exprs{e} : operands_of(e);
       if (e.as<ir::OpCall>() != nullptr) {
         Expr call = passes::outline({binding});
-        step = {arguments_of(call), kernels_.add(call)};
+        step = {arguments_of(call), kernels_.add(call)[0]};
       } else if (e.as<ir::Function>() != nullptr) {
         step.operands = free_variables(e).values;
         std::erase(step.operands, binding.var());

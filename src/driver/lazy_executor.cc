@@ -9,7 +9,8 @@ runtime::Value LazyExecutor::execute(std::span<runtime::Value> inputs,
   Ints symbols;
   signature_.bind(inputs, symbols);
   // What was compiled may have other outputs, so `run` is left to fill the caller's arrays.
-  return executor_for(variant_for(inputs, symbols))->run(inputs, {{}, options.donated, options.timeline});
+  return executor_for(variant_for(inputs, symbols))
+      ->run(inputs, {{}, options.donated, options.timeline, options.stays_on_device});
 }
 
 std::shared_ptr<runtime::Executor> LazyExecutor::executor_for(const Variant& variant) const {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstring>
 #include "support/fork_safe_mutex.h"
 
 namespace ferrule::runtime {
@@ -10,9 +11,51 @@ namespace {
 /// Drivers allow few allocations, so blocks smaller than a slab are cut from one, and kept for good.
 constexpr int64_t slab_bytes = 1 << 20, smallest_block = 256, most_idle_bytes = int64_t{1} << 30;
 
+/// Passes the host's side of each transfer through the driver's staging memory.
+class Stage {
+ public:
+  explicit Stage(Driver& driver) : driver_(driver) {}
+
+  void upload(DeviceAddress to, const void* from, int64_t bytes) {
+    for_each_piece(bytes, [&](int64_t done, int64_t length) {
+      std::memcpy(driver_.staging + used_, static_cast<const std::byte*>(from) + done, length);
+      driver_.upload(to + done, used_, length);
+    });
+  }
+
+  void download(void* to, DeviceAddress from, int64_t bytes) {
+    for_each_piece(bytes, [&](int64_t done, int64_t length) {
+      driver_.download(used_, from + done, length);
+      arriving_.push_back({static_cast<std::byte*>(to) + done, driver_.staging + used_, length});
+    });
+  }
+
+  void finish() {
+    driver_.wait();
+    for (auto [to, from, bytes] : std::exchange(arriving_, {})) std::memcpy(to, from, bytes);
+    used_ = 0;
+  }
+
+ private:
+  void for_each_piece(int64_t bytes, const auto& body) {
+    for (int64_t done = 0, length = 0; done < bytes; done += length) {
+      if (used_ == Driver::staging_bytes) finish();
+      length = std::min(bytes - done, Driver::staging_bytes - used_);
+      body(done, length);
+      used_ += round_up(length, smallest_block);
+    }
+  }
+
+  Driver& driver_;
+  int64_t used_ = 0;
+  pool::Vector<DeviceWork::Transfer<void*, const void*>> arriving_;
+};
+
 }  // namespace
 
-DeviceMemory::~DeviceMemory() { device.release(*this); }
+DeviceMemory::~DeviceMemory() {
+  if (owner == nullptr) device.release(*this);
+}
 
 Device& Device::named(std::string_view api) {
   if (api != "cuda" && api != "vulkan")
@@ -75,16 +118,14 @@ void Device::trim_pool() noexcept {
 
 std::shared_ptr<const DeviceMemory> Device::copy_of(const void* host, int64_t bytes) {
   std::shared_ptr<const DeviceMemory> block = allocate(bytes);
-  if (auto held = lock(); bytes > 0) driver_->upload(block->address, host, bytes);
+  perform({.uploads = {{block->address, host, bytes}}});
   return block;
 }
 
-void Device::download(void* to, DeviceAddress from, int64_t bytes) {
-  if (auto held = lock(); bytes > 0) driver_->download(to, from, bytes);
-}
-
-void Device::copy(DeviceAddress to, DeviceAddress from, int64_t bytes) {
-  if (auto held = lock(); bytes > 0) driver_->copy(to, from, bytes);
+std::shared_ptr<const DeviceMemory> Device::copy_of(DeviceAddress elements, int64_t bytes) {
+  std::shared_ptr<const DeviceMemory> block = allocate(bytes);
+  perform({.copies = {{block->address, elements, bytes}}});
+  return block;
 }
 
 template <class T>
@@ -104,19 +145,31 @@ std::shared_ptr<const Driver::Resource> Device::load(const DeviceKernel& kernel)
   };
   require(kernel.threads, properties().block_threads, "threads");
   require(kernel.shared_bytes, properties().shared_bytes, "bytes of shared memory");
-  auto held = lock();
+  lock().unlock();
   return share(driver_->load(kernel));
 }
 
-std::shared_ptr<Driver::Recording> Device::record(std::span<const Driver::Dispatch> dispatches,
-                                                  DeviceAddress table, int64_t table_bytes) {
+std::shared_ptr<Driver::Resource> Device::record(std::span<const Driver::Dispatch> dispatches) {
   auto held = lock();
-  return share(driver_->record(dispatches, table, table_bytes));
+  return share(driver_->record(dispatches));
 }
 
-void Device::replay(Driver::Recording& recording, std::span<int64_t> table) {
+void Device::perform(const DeviceWork& work) {
   auto held = lock();
-  recording.replay(table);
+  if (must_wait_for_others_.exchange(false)) driver_->wait_for_others();
+  Stage stage(*driver_);
+  try {
+    for (auto [to, from, bytes] : work.uploads) stage.upload(to, from, bytes);
+    if (work.recording != nullptr) driver_->replay(*work.recording);
+    for (auto [to, from, bytes] : work.copies) {
+      if (bytes > 0) driver_->copy(to, from, bytes);
+    }
+    for (auto [to, from, bytes] : work.downloads) stage.download(to, from, bytes);
+  } catch (...) {
+    driver_->wait();  // The queue must not outlive the memory that it names.
+    throw;
+  }
+  stage.finish();
 }
 
 }  // namespace ferrule::runtime

@@ -8,6 +8,8 @@
 // the device before the launches and comes back after them. So new inputs change only its contents, and the
 // whole region is replayed as one command buffer or CUDA graph.
 
+#include <list>
+
 #include "runtime/device.h"
 #include "runtime/region_plan.h"
 
@@ -15,7 +17,7 @@ namespace ferrule::runtime {
 
 /// A program's kernels and weights, on its device.
 struct DeviceProgram {
-  explicit DeviceProgram(const Program& program);
+  DeviceProgram(const Program& program, int threads);
 
   const Program& program;
   Device& device;
@@ -29,19 +31,26 @@ class DeviceRunner {
   explicit DeviceRunner(const DeviceProgram& loaded)
       : loaded_(loaded), device_(loaded.device), replays_(loaded.program.regions.size()) {}
 
+  Device& device() const { return device_; }
   int64_t scratch_bytes(const RegionPlan& plan) const;
-  /// A scalar is on the host, and anything else on the device.
-  Value make_tensor(DType dtype, std::span<const int64_t> shape) const;
 
-  /// If `timeline` is set, runs each launch alone and adds it there.
+  /// Each input and output may be on the host or on the device. If `timeline` is set, runs each launch alone
+  /// and adds it there.
   void run(const RegionPlan& plan, std::span<const Value> inputs, std::span<Value> outputs,
            Timeline* timeline);
 
  private:
+  class Run;
+  using Dispatches = std::vector<Driver::Dispatch>;
+
+  /// What a region keeps from one run to the next.
   struct Replay {
     std::shared_ptr<const DeviceMemory> table;
-    std::vector<Driver::Dispatch> dispatches;
-    std::shared_ptr<Driver::Recording> recording;
+    Ints words;  ///< What the table holds, if that is known.
+    /// Other sizes may need other kernels, and other numbers of blocks. The latest comes first.
+    std::list<std::pair<Dispatches, std::shared_ptr<Driver::Resource>>> recordings;
+
+    Driver::Resource& recording_of(const Dispatches& dispatches);
   };
 
   int64_t blocks_for(const RegionPlan& plan, const Launch& launch) const;

@@ -1,5 +1,6 @@
 #include "runtime/executor.h"
 
+#include "runtime/device.h"
 #include "support/fork_safe_mutex.h"
 #include "support/scope_exit.h"
 
@@ -7,6 +8,14 @@ namespace ferrule::runtime {
 namespace {
 
 thread_local const Executor* running_executor = nullptr;
+
+/// The device, if the tensor is not on the host, and the address.
+std::pair<const Device*, uint64_t> place_of(const Value& tensor) {
+  if (tensor.kind() == ValueKind::Scalar || expect<TensorObject>(tensor, "").is_on_host())
+    return {nullptr, reinterpret_cast<uintptr_t>(tensor.data())};
+  std::shared_ptr<const DeviceMemory> memory = expect<TensorObject>(tensor, "").device_copy();
+  return memory != nullptr ? std::pair(&memory->device, memory->address) : std::pair<Device*, uint64_t>();
+}
 
 void refuse_overlap(const Signature& ports, std::span<const Value> out, std::span<const Value> inputs) {
   for (size_t i = 0; i < out.size(); ++i) {
@@ -25,13 +34,10 @@ void refuse_overlap(const Signature& ports, std::span<const Value> out, std::spa
 }  // namespace
 
 bool overlap(const Value& a, const Value& b) {
-  auto is_on_host = [](const Value& value) {
-    return value.kind() == ValueKind::Scalar ||
-           (value.is_tensor() && expect<TensorObject>(value, "").is_on_host());
-  };
-  if (!is_on_host(a) || !is_on_host(b)) return false;
-  auto first = reinterpret_cast<intptr_t>(a.data()), second = reinterpret_cast<intptr_t>(b.data());
-  return std::max(first, second) < std::min(first + byte_count(a), second + byte_count(b));
+  if (!a.is_tensor() || !b.is_tensor()) return false;
+  auto [own, first] = place_of(a);
+  auto [other, second] = place_of(b);
+  return own == other && std::max(first, second) < std::min(first + byte_count(a), second + byte_count(b));
 }
 
 bool overlaps_part(const Value& array, const Value& value) {

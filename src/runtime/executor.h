@@ -15,6 +15,8 @@ struct RunOptions {
   std::span<const int64_t> donated;
   /// If set, each launch is added to it.
   Timeline* timeline = nullptr;
+  /// Whether the caller will use a GPU's results there. If not, they come back as a part of the run.
+  bool stays_on_device = false;
 };
 
 /// A model that is ready to run. It is immutable, so any number of threads may run it at once. The closures

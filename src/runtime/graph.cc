@@ -26,15 +26,12 @@ Value Machine::run_graph(State& state, std::span<Value> inputs, const RunOptions
   state.workspace.enter(0, state.symbols);
 
   pool::Vector<Value> outputs(region.results.size());
-  auto result = [&] { return signature().returns_tuple ? Value::tuple(outputs) : std::move(outputs[0]); };
-  if (state.workspace.is_on_device()) {
-    state.workspace.run_on_device(inputs, outputs);
-    return result();
-  }
+  Device* device = state.workspace.device();
   auto can_take = [&](int64_t input, size_t output) {
     const Value& given = inputs[input];
     auto is_given = [&](const Value& other) { return other.object() == given.object(); };
     return given.kind() == ValueKind::Tensor && expect<TensorObject>(given, "").is_donated &&
+           expect<TensorObject>(given, "").lies_only_on(device) &&
            given.dtype() == state.workspace.result_dtype(output) &&
            std::ranges::equal(given.shape(), state.workspace.result_shape(output)) &&
            std::ranges::none_of(outputs, is_given);
@@ -56,19 +53,24 @@ Value Machine::run_graph(State& state, std::span<Value> inputs, const RunOptions
       continue;
     }
     try {
-      outputs[i] = donor != options.donated.end() ? inputs[*donor] : Value::tensor(dtype, shape);
+      outputs[i] = donor != options.donated.end() ? inputs[*donor]
+                                                  : state.workspace.make_result(i, !options.stays_on_device);
     } catch (Error& error) {
       throw error.at(
           {"", fmt::format("output {} of shape {}", quote(signature().outputs[i].name), bracketed(shape))});
     }
   }
 
-  state.addresses.clear();
-  for (const Value& input : inputs) state.addresses.push_back(input.data());
-  for (const Value& output : outputs) state.addresses.push_back(output.data());
-  std::span<void* const> addresses = state.addresses;
-  state.workspace.run(addresses.first(inputs.size()), addresses.subspan(inputs.size()));
-  return result();
+  if (device != nullptr) {
+    state.workspace.run_on_device(inputs, outputs);
+  } else {
+    state.addresses.clear();
+    for (const Value& input : inputs) state.addresses.push_back(input.data());
+    for (const Value& output : outputs) state.addresses.push_back(output.data());
+    std::span<void* const> addresses = state.addresses;
+    state.workspace.run(addresses.first(inputs.size()), addresses.subspan(inputs.size()));
+  }
+  return signature().returns_tuple ? Value::tuple(outputs) : std::move(outputs[0]);
 }
 
 }  // namespace ferrule::runtime

@@ -178,8 +178,30 @@ class Machine::Interpreter {
   bool can_update(const Instruction& in, const Operand& operand, std::span<const int64_t> shape) const {
     const Value& old = look(operand);
     return operand.moves && old.kind() == ValueKind::Tensor && old.is_unique() &&
-           expect<TensorObject>(old, "").owns_elements() && std::ranges::equal(old.shape(), shape) &&
+           expect<TensorObject>(old, "").owns_elements(state_.workspace.device()) &&
+           std::ranges::equal(old.shape(), shape) &&
            std::ranges::count(in.operands, operand.from, &Operand::from) == 1;
+  }
+
+  /// For one of a region's results. A scalar stays on the host, where a branch may need it.
+  Value memory_for(const Instruction& in, size_t result) {
+    int32_t updated = machine_.program_.regions[in.index].results[result].updated_input;
+    std::span<const int64_t> shape = state_.workspace.result_shape(result);
+    if (updated >= 0 && can_update(in, in.operands[updated], shape)) return take(in.operands[updated]);
+    return state_.workspace.make_result(result, /*on_host=*/shape.empty());
+  }
+
+  void run_on_device(const Instruction& in, std::span<const Operand> tensors) {
+    pool::Vector<Value> inputs, outputs;
+    for (size_t i = 0; i < in.results.size(); ++i) outputs.push_back(memory_for(in, i));
+    for (const Operand& tensor : tensors) inputs.push_back(look(tensor));
+    // An operand that a result has taken over is read there.
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      int32_t updated = machine_.program_.regions[in.index].results[i].updated_input;
+      if (updated >= 0 && !inputs[updated].is_tensor()) inputs[updated] = outputs[i];
+    }
+    state_.workspace.run_on_device(inputs, outputs);
+    give_all(in, outputs);
   }
 
   void run_region(const Instruction& in) {
@@ -189,23 +211,12 @@ class Machine::Interpreter {
     state_.symbols.clear();
     for (const Operand& size : operands.subspan(tensors)) state_.symbols.push_back(size_in(look(size)));
     workspace.enter(in.index, state_.symbols);
-    if (workspace.is_on_device()) {
-      pool::Vector<Value> values;
-      for (const Operand& tensor : operands.first(tensors)) values.push_back(look(tensor));
-      values.resize(tensors + in.results.size());
-      workspace.run_on_device(std::span(values).first(tensors), std::span(values).subspan(tensors));
-      return give_all(in, std::span(values).subspan(tensors));
-    }
+    if (workspace.device() != nullptr) return run_on_device(in, operands.first(tensors));
 
     state_.addresses.clear();
     for (const Operand& tensor : operands.first(tensors)) state_.addresses.push_back(look(tensor).data());
     for (size_t i = 0; i < in.results.size(); ++i) {
-      Value& result = registers_[in.results[i]];
-      int32_t updated = machine_.program_.regions[in.index].results[i].updated_input;
-      std::span<const int64_t> shape = workspace.result_shape(i);
-      result = updated >= 0 && can_update(in, operands[updated], shape)
-                   ? take(operands[updated])
-                   : Value::tensor(workspace.result_dtype(i), shape);
+      const Value& result = registers_[in.results[i]] = memory_for(in, i);
       state_.addresses.push_back(result.data());
     }
     std::span<void* const> addresses = state_.addresses;

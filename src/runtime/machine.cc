@@ -95,7 +95,7 @@ void Machine::require_runnable() const {
 
 const DeviceProgram* Machine::on_device() const {
   if (program_.device.empty() || on_device_ != nullptr) return on_device_;
-  auto loaded = std::make_unique<DeviceProgram>(program_);
+  auto loaded = std::make_unique<DeviceProgram>(program_, threads_);
   // Of several threads that have each loaded it, the first wins.
   if (DeviceProgram* none = nullptr; on_device_.compare_exchange_strong(none, loaded.get()))
     return loaded.release();

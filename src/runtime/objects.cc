@@ -39,6 +39,10 @@ void* TensorObject::allocate_elements() {
 }
 
 void TensorObject::stop_borrowing() {
+  if (std::shared_ptr<const DeviceMemory> lent = device_copy()) {
+    keep_device_copy(lent->device.copy_of(lent->address, dense_bytes(dtype, shape).value_or(0)));
+    if (!is_on_host()) return;
+  }
   // The old elements are kept alive: another thread may have found this tensor in a reference.
   void* copy = allocate_elements();
   if (pooled_bytes_ > 0) std::memcpy(copy, data_, pooled_bytes_);
@@ -50,19 +54,36 @@ void* TensorObject::download() {
   if (data_ != nullptr || device_copy_ == nullptr) return data_;
   int64_t bytes = dense_bytes(dtype, shape).value_or(0);
   std::shared_ptr<void> copy = allocate(bytes);
-  device_copy_->device.download(copy.get(), device_copy_->address, bytes);
+  device_copy_->device.perform({.downloads = {{copy.get(), device_copy_->address, bytes}}});
   owner_ = copy;
   return data_ = copy.get();
 }
 
 std::shared_ptr<const DeviceMemory> TensorObject::on_device(Device& device) {
-  {
-    std::lock_guard lock(fork_safe_mutex<TensorObject>());
-    if (device_copy_ != nullptr && &device_copy_->device == &device) return device_copy_;
-  }
-  std::shared_ptr<const DeviceMemory> copy = device.copy_of(on_host(), dense_bytes(dtype, shape).value_or(0));
+  std::shared_ptr<const DeviceMemory> copy = device_copy();
+  if (copy == nullptr || &copy->device != &device)
+    keep_device_copy(copy = device.copy_of(on_host(), dense_bytes(dtype, shape).value_or(0)));
+  return copy;
+}
+
+std::shared_ptr<const DeviceMemory> TensorObject::device_copy() const {
   std::lock_guard lock(fork_safe_mutex<TensorObject>());
-  return device_copy_ = copy;
+  return device_copy_;
+}
+
+void TensorObject::keep_device_copy(std::shared_ptr<const DeviceMemory> elements) {
+  // The old copy goes after the lock does, as its owner may want Python's.
+  std::lock_guard lock(fork_safe_mutex<TensorObject>());
+  device_copy_.swap(elements);
+}
+
+bool TensorObject::lies_only_on(const Device* device) const {
+  return device_copy_ == nullptr ? device == nullptr : &device_copy_->device == device && !is_on_host();
+}
+
+bool TensorObject::owns_elements(const Device* device) const {
+  bool is_own = device == nullptr ? pooled_bytes_ >= 0 : device_copy_.use_count() == 1;
+  return (is_donated || is_own) && !borrowed && lies_only_on(device);
 }
 
 void TensorObject::leave_device() {

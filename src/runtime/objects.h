@@ -33,13 +33,16 @@ class TensorObject final : public Object {
   }
   bool is_on_host() const { return data_ != nullptr; }
   std::shared_ptr<const DeviceMemory> on_device(Device& device);
+  /// Null if there is none yet.
+  std::shared_ptr<const DeviceMemory> device_copy() const;
+  void keep_device_copy(std::shared_ptr<const DeviceMemory> elements);
   /// Frees the device's copy, of a tensor that nothing else refers to.
   void leave_device();
 
-  /// Whether the elements may be changed by whoever holds the only reference.
-  bool owns_elements() const {
-    return (is_donated || pooled_bytes_ >= 0) && !borrowed && device_copy_ == nullptr;
-  }
+  /// Whether its only copy is on `device`, or on the host if that is null.
+  bool lies_only_on(const Device* device) const;
+  /// Whether the elements may be changed there by whoever holds the only reference.
+  bool owns_elements(const Device* device) const;
 
   const DType dtype;
   const pool::Vector<int64_t> shape;

@@ -35,7 +35,9 @@ struct Launch {
   int32_t kernel = 0;            ///< One of `device_kernels` if the program is for a GPU.
   std::vector<int32_t> buffers;  ///< The operands, then the result.
   std::vector<SizeRegister> sizes;
-  SizeRegister max_tasks = 0;        ///< Into how many shares the work is worth splitting; on a GPU, threads.
+  /// Into how many shares the work is worth splitting. On a GPU, how many threads, or 0 where another launch
+  /// computes the same result at these sizes.
+  SizeRegister max_tasks = 0;
   SizeRegister scratch_bytes = 0;    ///< For each thread.
   std::vector<std::string> origins;  ///< Of each fused operator. A kernel's status n blames `origins[n - 1]`.
   SizeRegister flops = 0, bytes = 0, weight_bytes = 0;  ///< For profiles: see kernels/work.h.

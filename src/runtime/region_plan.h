@@ -23,7 +23,9 @@ struct RegionPlan {
   RegionLayout layout() {
     return {sizes.data(), launch_bytes.data(), slot_offsets.data(), scratch_stride, most_tasks};
   }
-  bool has_work(const Launch& launch) const { return launch_bytes[&launch - region->launches.data()] > 0; }
+  bool has_work(const Launch& launch) const {
+    return launch_bytes[&launch - region->launches.data()] > 0 && sizes[launch.max_tasks] > 0;
+  }
 
   /// For a launch that has just ended.
   TimedLaunch timed(const Program& program, const Launch& launch, Clock::time_point start) const {

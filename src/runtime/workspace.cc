@@ -38,6 +38,14 @@ DType Workspace::result_dtype(size_t result) const {
   return plan_->region->buffers[plan_->region->results[result].buffer].dtype;
 }
 
+Value Workspace::make_result(size_t result, bool on_host) {
+  DType dtype = result_dtype(result);
+  std::span<const int64_t> shape = result_shape(result);
+  std::optional<int64_t> bytes = runner_ && !on_host ? dense_bytes(dtype, shape) : std::nullopt;
+  if (!bytes) return Value::tensor(dtype, shape);
+  return Value::make<TensorObject>(dtype, shape, device()->allocate(*bytes));
+}
+
 void Workspace::enter(int32_t region, std::span<const int64_t> symbols) {
   plan_ = &plans_[region];
   if (!plan_->is_valid || !std::ranges::equal(plan_->symbols, symbols)) {
@@ -107,12 +115,6 @@ void Workspace::run(std::span<void* const> inputs, std::span<void* const> output
                       launch_sizes_.data()};
   if (int32_t status = run_launches(&tables, &layout, &memory, spread_launch, &run); status != 0)
     throw error_of(*run.last, status);
-}
-
-void Workspace::run_on_device(std::span<const Value> inputs, std::span<Value> outputs) {
-  for (size_t i = 0; i < outputs.size(); ++i)
-    outputs[i] = runner_->make_tensor(result_dtype(i), result_shape(i));
-  runner_->run(*plan_, inputs, outputs, timeline);
 }
 
 }  // namespace ferrule::runtime

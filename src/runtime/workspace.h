@@ -25,15 +25,21 @@ class Workspace {
   std::span<const int64_t> result_shape(size_t result);
   DType result_dtype(size_t result) const;
 
+  /// Memory for a result. On a GPU it is there, unless it is wanted `on_host`.
+  Value make_result(size_t result, bool on_host);
+
   /// The tensors must have the types that the region was compiled for.
   void run(std::span<void* const> inputs, std::span<void* const> outputs);
+  /// The same on a GPU, to and from which it copies the tensors that are on the host.
+  void run_on_device(std::span<const Value> inputs, std::span<Value> outputs) {
+    runner_->run(*plan_, inputs, outputs, timeline);
+  }
 
   /// Ends a run of the whole program.
   void rest() { arena_.rest(); }
 
-  bool is_on_device() const { return runner_.has_value(); }
-  /// The same on a GPU. It makes the outputs, and all but scalars stay there.
-  void run_on_device(std::span<const Value> inputs, std::span<Value> outputs);
+  /// Null for a CPU.
+  Device* device() const { return runner_ ? &runner_->device() : nullptr; }
 
   /// If set, each launch is added to it.
   Timeline* timeline = nullptr;

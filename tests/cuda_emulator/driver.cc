@@ -1,7 +1,6 @@
 // The entry points of libcuda.so.1. Each does its work before it returns, so a kernel's fault fails the very
 // call that launched it, and spoils no later call.
 
-#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <mutex>
@@ -39,13 +38,6 @@ class Handles {
 struct Module {
   std::map<std::string, Function*> functions;
 };
-struct Stream {
-  Graph* capture = nullptr;
-};
-struct Event {
-  bool is_timed = true;
-  std::optional<std::chrono::steady_clock::time_point> recorded;
-};
 using Executable = std::vector<Work>;
 
 struct Context {
@@ -53,11 +45,8 @@ struct Context {
   GlobalMemory memory;
   Handles<Module> modules;
   Handles<Function> functions;
-  Handles<Stream> streams;
-  Handles<Event> events;
   Handles<Graph> graphs;
   Handles<Executable> executables;
-  Stream default_stream;
 };
 
 /// It is never destroyed, since clients free things while the process ends.
@@ -83,23 +72,15 @@ Status in_context(const auto& body) {
   });
 }
 
-Stream& stream_of(const void* handle) {
-  return handle != nullptr ? context.streams[handle] : context.default_stream;
-}
-
-void submit(const void* stream, Work work) {
-  Graph* capture = stream_of(stream).capture;
-  capture != nullptr ? capture->append(std::move(work)) : work();
+Status in_stream(const void* stream, const auto& body) {
+  return in_context([&] {
+    if (stream != nullptr) fail(Status::InvalidHandle, "there is only the default stream");
+    body();
+  });
 }
 
 std::byte* on_device(uint64_t address, size_t bytes) {
   return context.memory.find(address, bytes).at(address);
-}
-
-Status transfer(const void* stream, size_t bytes, Work work) {
-  return in_context([&] {
-    if (bytes > 0) submit(stream, std::move(work));
-  });
 }
 
 /// A graph keeps no module loaded, so the kernel must still be there when the work is done.
@@ -108,7 +89,7 @@ Work work_of(LaunchRequest request) {
   return [launch = prepare(request), function = request.function] {
     if (context.functions[function].kernel != launch.kernel)
       fail(Status::InvalidHandle, "the module was unloaded");
-    run(launch, context.memory);
+    if (runs_kernels()) run(launch, context.memory);
   };
 }
 
@@ -187,15 +168,15 @@ Status cuMemFreeHost(void* block) {
 }
 
 Status cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, void* stream) {
-  return transfer(stream, bytes, [=] { std::memcpy(on_device(to, bytes), from, bytes); });
+  return in_stream(stream, [&] { std::memcpy(on_device(to, bytes), from, bytes); });
 }
 
 Status cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, void* stream) {
-  return transfer(stream, bytes, [=] { std::memcpy(to, on_device(from, bytes), bytes); });
+  return in_stream(stream, [&] { std::memcpy(to, on_device(from, bytes), bytes); });
 }
 
 Status cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void* stream) {
-  return transfer(stream, bytes, [=] { std::memmove(on_device(to, bytes), on_device(from, bytes), bytes); });
+  return in_stream(stream, [&] { std::memmove(on_device(to, bytes), on_device(from, bytes), bytes); });
 }
 
 // ---- Kernels ----
@@ -234,72 +215,20 @@ Status cuFuncSetAttribute(void* function, int which, int value) {
 Status cuLaunchKernel(const Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       void* stream, void** parameters, void** extra) {
-  return in_context([&] {
+  return in_stream(stream, [&] {
     Extents grid{{grid_x, grid_y, grid_z}}, block{{block_x, block_y, block_z}};
-    if (stream_of(stream).capture == nullptr) trace(fmt::format("launch {}x{}", grid.count(), block.count()));
-    submit(stream, work_of({function, grid, block, shared_bytes, parameters, extra}));
+    trace(fmt::format("launch {}x{} {}", grid.count(), block.count(),
+                      context.functions[function].kernel->name));
+    work_of({function, grid, block, shared_bytes, parameters, extra})();
   });
-}
-
-// ---- Streams and events ----
-
-Status cuStreamCreate(void** stream, unsigned /*flags*/) {
-  return in_context([&] { *stream = context.streams.add(); });
 }
 
 Status cuStreamSynchronize(void* stream) {
-  return in_context([&] {
-    if (stream_of(stream).capture != nullptr)
-      fail(Status::CaptureUnsupported, "the stream is being captured");
-    trace("synchronise stream");
-  });
+  return in_stream(stream, [] { trace("synchronise stream"); });
 }
 
-Status cuStreamWaitEvent(void* stream, void* event, unsigned /*flags*/) {
-  return in_context([&] {
-    stream_of(stream);
-    context.events[event];
-  });
-}
-
-Status cuStreamBeginCapture_v2(void* stream, int /*mode*/) {
-  return in_context([&] { context.streams[stream].capture = context.graphs.add(); });
-}
-
-Status cuStreamEndCapture(void* stream, void** graph) {
-  return in_context([&] { *graph = std::exchange(context.streams[stream].capture, nullptr); });
-}
-
-Status cuEventCreate(void** event, unsigned flags) {
-  constexpr unsigned disable_timing = 2;
-  return in_context([&] { *event = context.events.add({.is_timed = (flags & disable_timing) == 0}); });
-}
-
-Status cuEventDestroy_v2(void* event) {
-  return in_context([&] { context.events.destroy(event); });
-}
-
-Status cuEventRecord(void* event, void* stream) {
-  return in_context(
-      [&] { submit(stream, [=] { context.events[event].recorded = std::chrono::steady_clock::now(); }); });
-}
-
-Status cuEventSynchronize(void* event) {
-  return in_context([&] {
-    context.events[event];
-    trace("synchronise event");
-  });
-}
-
-Status cuEventElapsedTime(float* milliseconds, void* start, void* end) {
-  return in_context([&] {
-    auto time_of = [](const Event& event) {
-      if (!event.is_timed || !event.recorded) fail(Status::InvalidHandle, "an event has recorded no time");
-      return *event.recorded;
-    };
-    auto elapsed = time_of(context.events[end]) - time_of(context.events[start]);
-    *milliseconds = std::chrono::duration<float, std::milli>(elapsed).count();
-  });
+Status cuCtxSynchronize() {
+  return in_context([] { trace("synchronise context"); });
 }
 
 // ---- Graphs ----
@@ -330,9 +259,9 @@ Status cuGraphExecDestroy(void* executable) {
 }
 
 Status cuGraphLaunch(void* executable, void* stream) {
-  return in_context([&] {
+  return in_stream(stream, [&] {
     trace("replay");
-    for (const Work& work : context.executables[executable]) submit(stream, work);
+    for (const Work& work : context.executables[executable]) work();
   });
 }
 

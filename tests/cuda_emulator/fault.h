@@ -19,7 +19,6 @@ enum class Status : uint16_t {
   IllegalAddress = 700,
   MisalignedAddress = 716,
   LaunchFailed = 719,
-  CaptureUnsupported = 900,
 };
 
 /// Ends the driver call, which gives the status. `cuGetErrorString` then gives the message.

@@ -20,12 +20,6 @@ const Graph::Node* Graph::add(Work work, std::span<const Node* const> dependenci
   return &nodes_.emplace_back(Node{std::move(work), {}, earlier.size()});
 }
 
-void Graph::append(Work work) {
-  size_t dependencies = nodes_.empty() ? 0 : 1;
-  if (dependencies > 0) nodes_.back().successors.push_back(nodes_.size());
-  nodes_.push_back({std::move(work), {}, dependencies});
-}
-
 std::vector<Work> Graph::schedule() const {
   std::vector<size_t> waiting_for;
   std::priority_queue<size_t> ready;

@@ -19,8 +19,6 @@ class Graph {
 
   /// The node stays at this address for as long as the graph lives.
   const Node* add(Work work, std::span<const Node* const> dependencies);
-  /// Adds a node that depends on the last one.
-  void append(Work work);
 
   /// Puts the work in the order that best shows up a missing edge: of the nodes that are ready, the one that
   /// was added last goes first.

@@ -17,6 +17,7 @@ int setting(const char* name, int otherwise) {
 int init_status() { return setting("FERRULE_EMULATOR_INIT_STATUS", 0); }
 int capability() { return setting("FERRULE_EMULATOR_CAPABILITY", 80); }
 int most_threads() { return std::min(setting("FERRULE_EMULATOR_THREADS", 1024), 1024); }
+bool runs_kernels() { return setting("FERRULE_EMULATOR_IDLE", 0) == 0; }
 
 void trace(std::string_view line) {
   if (const char* path = std::getenv("FERRULE_EMULATOR_TRACE"))

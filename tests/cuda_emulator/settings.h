@@ -3,9 +3,8 @@
 //   FERRULE_EMULATOR_INIT_STATUS  what cuInit gives
 //   FERRULE_EMULATOR_CAPABILITY   the compute capability, as in sm_80
 //   FERRULE_EMULATOR_THREADS      the most threads in a block, up to 1024
-//   FERRULE_EMULATOR_TRACE        a file that gets a line for each launch, instantiation of a graph, launch
-//   of a
-//                                 graph, pinned allocation and synchronisation
+//   FERRULE_EMULATOR_TRACE        a file that gets a line for each launch, graph, pinned allocation and wait
+//   FERRULE_EMULATOR_IDLE         1 to run no kernel, for when only the trace matters
 //   FERRULE_EMULATOR_PLANT        `old=new`, to plant a fault by replacing text in each module that is loaded
 
 #pragma once
@@ -18,6 +17,7 @@ namespace emulator {
 int init_status();
 int capability();
 int most_threads();
+bool runs_kernels();
 void trace(std::string_view line);
 std::string with_planted_fault(std::string ptx);
 

@@ -10,10 +10,12 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 import ferrule
+from ferrule import ir
 from ferrule._errors import InvalidValueError
 from ferrule._torch.crossing import Crossing
 from ferrule._torch.function import FunctionWriter, Input
 from ferrule._torch.gradients import refuse_gradients, without_gradients
+from ferrule._torch.resident import ResidentWeights
 from ferrule._torch.table import decompositions, resampling_kept_whole
 from ferrule._torch.views import split_off_views
 from ferrule._torch.weights import PackedWeights
@@ -52,9 +54,14 @@ def _compile_aten(graph: torch.fx.GraphModule, _examples: Sequence[Any], options
     with unset_fake_temporarily():  # The graph's literals are real tensors.
         results = writer.translate(computing, symbols, arguments)
     main = writer.finish(list(map(Crossing.leaving, outputs, results)), [])["main"]
-    model = PackedWeights(
-        main, placeholders, _weights(placeholders), functools.partial(ferrule.compile, **options)
-    )
+    model: PackedWeights | ResidentWeights
+    if any(each.is_cuda for each in inputs + outputs):
+        compiled = ferrule.compile(ir.Module({"main": main}), **{"target": "cuda", **options})
+        model = ResidentWeights(compiled, inputs, _weights(placeholders))
+    else:
+        model = PackedWeights(
+            main, placeholders, _weights(placeholders), functools.partial(ferrule.compile, **options)
+        )
 
     def run(*arguments: Any) -> Any:
         return viewing.forward(*arguments, *map(Crossing.received, outputs, model.run(arguments)))

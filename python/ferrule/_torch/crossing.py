@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ferrule._devices import DeviceArray
 from ferrule._errors import UnsupportedError
 from ferrule._torch.complex import Complex
 from ferrule._torch.tensors import as_pairs, require_dense, to_array, to_tensor
@@ -33,11 +35,14 @@ class Crossing:
     def __init__(self, traced: Any) -> None:
         self._traced = traced
         self._is_tensor = isinstance(traced, torch.Tensor)
+        self.is_cuda = self._is_tensor and traced.is_cuda
         if not self._is_tensor:
             return
         require_dense(traced)
-        if traced.device.type != "cpu":
-            raise UnsupportedError(f"the ferrule backend takes tensors on the CPU, not on {traced.device}")
+        if traced.device.type not in ("cpu", "cuda"):
+            raise UnsupportedError(
+                f"the ferrule backend takes tensors on the CPU or CUDA, not on {traced.device}"
+            )
         self._is_complex = traced.is_complex()
         self._order = _memory_order(traced) + [traced.ndim] * self._is_complex
         self._inverse = inverse_order(self._order)
@@ -51,7 +56,10 @@ class Crossing:
     def sent(self, given: Any) -> Any:
         if not self._is_tensor:
             return given
-        return to_array(as_pairs(given) if self._is_complex else given).transpose(self._order)
+        real = as_pairs(given) if self._is_complex else given
+        return (
+            real.permute(self._order).contiguous() if self.is_cuda else to_array(real).transpose(self._order)
+        )
 
     def entered(self, port: Any) -> Any:
         """Undoes `sent`, within the program."""
@@ -65,9 +73,13 @@ class Crossing:
             return value
         return (value.as_pairs() if self._is_complex else value).transpose(self._order)
 
-    def received(self, array: NDArray[Any]) -> Any:
+    def received(self, array: NDArray[Any] | DeviceArray) -> Any:
         """Undoes `leaving`."""
         if not self._is_tensor:
-            return array.item()
-        tensor = to_tensor(array.transpose(self._inverse))
+            return np.asarray(array).item()
+        if self.is_cuda and isinstance(array, DeviceArray):
+            tensor = torch.from_dlpack(array).permute(self._inverse)
+        else:
+            tensor = to_tensor(np.asarray(array).transpose(self._inverse))
+            tensor = tensor.cuda() if self.is_cuda else tensor
         return torch.view_as_complex(tensor) if self._is_complex else tensor

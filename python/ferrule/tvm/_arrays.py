@@ -11,7 +11,7 @@ from numpy.typing import NDArray as HostArray
 from ferrule import DeviceArray
 from ferrule._arrays import named_dtype
 from ferrule._devices import fill
-from ferrule._errors import FormatError, InvalidTypeError, InvalidValueError, UnsupportedError
+from ferrule._errors import FormatError, InvalidTypeError, InvalidValueError
 from ferrule.tvm._base import DataType, Node
 from ferrule.tvm._devices import Device
 
@@ -62,8 +62,7 @@ class NDArray(Node):
         if source.shape != self.shape:
             raise InvalidValueError(f"an array of shape {source.shape} cannot fill one of shape {self.shape}")
         if isinstance(self._array, DeviceArray):
-            is_there = isinstance(source, DeviceArray) and source.device == self._array.device
-            fill([self._array], [source if is_there else DeviceArray(source, self._array.device)], ["array"])
+            fill([self._array], [DeviceArray(source, self._array.device)], ["array"])
         else:
             self._array[...] = source
         return self
@@ -80,12 +79,10 @@ class NDArray(Node):
         return np.array(self._array, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> object:
-        if isinstance(self._array, DeviceArray) and not options.get("copy"):
-            raise UnsupportedError(f"an array on {self.device} cannot share its memory; numpy() copies it")
-        return np.asarray(self._array).__dlpack__(**options)
+        return self._array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0
+        return self._array.__dlpack_device__()
 
     def __repr__(self) -> str:
         return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"

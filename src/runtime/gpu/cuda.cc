@@ -1,9 +1,11 @@
 // CUDA's driver interface. Its few types and constants are declared here, so building needs no toolkit.
+//
+// All work goes to the default stream. DLPack's producers order that one after their own, and it is where
+// PyTorch works unless told otherwise.
 
 #include <dlfcn.h>
 
 #include <array>
-#include <cstring>
 
 #include "runtime/gpu/driver.h"
 #include "support/scope_exit.h"
@@ -70,8 +72,7 @@ class CudaDriver final : public Driver {
     // The primary context is the one that other libraries in the process use.
     cuda_("cuDevicePrimaryCtxRetain", &context_, device_);
     Current current(*this);
-    constexpr unsigned non_blocking = 1;
-    cuda_("cuStreamCreate", &stream_, non_blocking);
+    cuda_("cuMemAllocHost_v2", &staging, staging_bytes);
   }
 
   DeviceAddress allocate(int64_t bytes) override {
@@ -83,16 +84,6 @@ class CudaDriver final : public Driver {
     return block;
   }
   void free(DeviceAddress block) noexcept override { destroy("cuMemFree_v2", block); }
-
-  void upload(DeviceAddress to, const void* from, int64_t bytes) override {
-    transfer("cuMemcpyHtoDAsync_v2", to, from, bytes);
-  }
-  void download(void* to, DeviceAddress from, int64_t bytes) override {
-    transfer("cuMemcpyDtoHAsync_v2", to, from, bytes);
-  }
-  void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override {
-    transfer("cuMemcpyDtoDAsync_v2", to, from, bytes);
-  }
 
   std::unique_ptr<Resource> load(const DeviceKernel& kernel) override {
     constexpr std::string_view directive = ".target sm_";
@@ -113,13 +104,30 @@ class CudaDriver final : public Driver {
     return loaded;
   }
 
-  std::unique_ptr<Recording> record(std::span<const Dispatch> dispatches, DeviceAddress table,
-                                    int64_t table_bytes) override {
-    Current current(*this);
-    return std::make_unique<Graph>(*this, dispatches, table, table_bytes);
+  std::unique_ptr<Resource> record(std::span<const Dispatch> dispatches) override {
+    return std::make_unique<Graph>(*this, dispatches);
   }
 
+  void upload(DeviceAddress to, int64_t offset, int64_t bytes) override {
+    call("cuMemcpyHtoDAsync_v2", to, staging + offset, bytes, default_stream);
+  }
+  void download(int64_t offset, DeviceAddress from, int64_t bytes) override {
+    call("cuMemcpyDtoHAsync_v2", staging + offset, from, bytes, default_stream);
+  }
+  void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override {
+    call("cuMemcpyDtoDAsync_v2", to, from, bytes, default_stream);
+  }
+  void replay(Resource& recording) override {
+    Current current(*this);
+    static_cast<Graph&>(recording).launch();
+  }
+
+  void wait() override { call("cuStreamSynchronize", default_stream); }
+  void wait_for_others() override { call("cuCtxSynchronize"); }
+
  private:
+  static constexpr CudaHandle default_stream = nullptr;
+
   /// Makes the context this thread's for a while.
   struct Current {
     explicit Current(const CudaDriver& driver) : cuda(driver.cuda_) {
@@ -144,55 +152,59 @@ class CudaDriver final : public Driver {
     CudaHandle module = nullptr, function = nullptr;
   };
 
-  /// Making a graph costs more than launching once, so it waits for the second replay.
-  class Graph final : public Recording {
+  /// Making a graph costs more than launching once, so that waits for the second launch. Its nodes are added
+  /// one by one, since another thread could spoil the capture of a stream.
+  class Graph final : public Resource {
    public:
-    Graph(CudaDriver& driver, std::span<const Dispatch> dispatches, DeviceAddress table, int64_t bytes)
-        : driver_(driver),
-          cuda_(driver.cuda_),
-          dispatches_(dispatches.begin(), dispatches.end()),
-          table_(table),
-          bytes_(bytes) {
-      cuda_("cuMemAllocHost_v2", &pinned_, bytes);
-    }
-    ~Graph() override {
-      driver_.destroy("cuGraphExecDestroy", executable_);
-      driver_.destroy("cuMemFreeHost", pinned_);
-    }
+    Graph(CudaDriver& driver, std::span<const Dispatch> dispatches)
+        : driver_(driver), cuda_(driver.cuda_), dispatches_(dispatches.begin(), dispatches.end()) {}
+    ~Graph() override { driver_.destroy("cuGraphExecDestroy", executable_); }
 
-    void replay(std::span<int64_t> table) override {
-      Current current(driver_);
-      std::memcpy(pinned_, table.data(), bytes_);
-      if (std::exchange(has_run_, true)) {
-        if (executable_ == nullptr) capture();
-        cuda_("cuGraphLaunch", executable_, driver_.stream_);
-      } else {
-        enqueue();
-      }
-      cuda_("cuStreamSynchronize", driver_.stream_);
-      std::memcpy(table.data(), pinned_, bytes_);
+    void launch() {
+      if (!std::exchange(has_run_, true) || dispatches_.size() == 1) return launch_each();
+      if (executable_ == nullptr) instantiate();
+      cuda_("cuGraphLaunch", executable_, default_stream);
     }
 
    private:
-    void enqueue() {
-      cuda_("cuMemcpyHtoDAsync_v2", table_, pinned_, bytes_, driver_.stream_);
+    /// As `CUDA_KERNEL_NODE_PARAMS_v2`.
+    struct KernelNode {
+      CudaHandle function;
+      std::array<unsigned, 3> grid, block;
+      unsigned shared_bytes;
+      void **parameters, **extra = nullptr;
+      CudaHandle library_kernel = nullptr, context = nullptr;
+
+      KernelNode(const Dispatch& dispatch, void** parameters)
+          : KernelNode(static_cast<const Function&>(*dispatch.kernel), dispatch.blocks, parameters) {}
+      KernelNode(const Function& kernel, int64_t blocks, void** parameters)
+          : function(kernel.function),
+            grid{static_cast<unsigned>(blocks), 1, 1},
+            block{kernel.threads, 1, 1},
+            shared_bytes(kernel.shared_bytes),
+            parameters(parameters) {}
+    };
+
+    void launch_each() {
       for (Dispatch& dispatch : dispatches_) {
-        const auto& kernel = static_cast<const Function&>(*dispatch.kernel);
-        void *parameter = &dispatch.arguments, **no_extras = nullptr;
-        cuda_("cuLaunchKernel", kernel.function, static_cast<unsigned>(dispatch.blocks), 1U, 1U,
-              kernel.threads, 1U, 1U, kernel.shared_bytes, driver_.stream_, &parameter, no_extras);
+        void* parameter = &dispatch.arguments;
+        KernelNode node(dispatch, &parameter);
+        cuda_("cuLaunchKernel", node.function, node.grid[0], 1U, 1U, node.block[0], 1U, 1U, node.shared_bytes,
+              default_stream, node.parameters, node.extra);
       }
-      cuda_("cuMemcpyDtoHAsync_v2", pinned_, table_, bytes_, driver_.stream_);
     }
 
-    void capture() {
-      constexpr int this_thread_only = 1;
+    void instantiate() {
       CudaHandle graph = nullptr;
+      cuda_("cuGraphCreate", &graph, 0U);
       ScopeExit drop_graph([&] { driver_.destroy("cuGraphDestroy", graph); });
-      cuda_("cuStreamBeginCapture_v2", driver_.stream_, this_thread_only);
-      {
-        ScopeExit end([&] { cuda_.attempt("cuStreamEndCapture", driver_.stream_, &graph); });
-        enqueue();
+      std::vector<CudaHandle> awaited, beside;
+      for (Dispatch& dispatch : dispatches_) {
+        if (dispatch.waits) awaited = std::exchange(beside, {});
+        void* parameter = &dispatch.arguments;
+        KernelNode node(dispatch, &parameter);
+        cuda_("cuGraphAddKernelNode_v2", &beside.emplace_back(), graph, awaited.data(), awaited.size(),
+              &node);
       }
       cuda_("cuGraphInstantiateWithFlags", &executable_, graph, uint64_t{0});
     }
@@ -200,9 +212,6 @@ class CudaDriver final : public Driver {
     CudaDriver& driver_;
     const CudaLibrary& cuda_;
     std::vector<Dispatch> dispatches_;
-    DeviceAddress table_;
-    int64_t bytes_;
-    void* pinned_ = nullptr;
     CudaHandle executable_ = nullptr;
     bool has_run_ = false;
   };
@@ -213,11 +222,9 @@ class CudaDriver final : public Driver {
     return value;
   }
 
-  template <class To, class From>
-  void transfer(const char* function, To to, From from, int64_t bytes) {
+  void call(const char* function, auto... args) {
     Current current(*this);
-    cuda_(function, to, from, bytes, stream_);
-    cuda_("cuStreamSynchronize", stream_);
+    cuda_(function, args...);
   }
 
   template <class Handle>
@@ -228,7 +235,7 @@ class CudaDriver final : public Driver {
 
   CudaLibrary cuda_;
   int device_ = 0, capability_ = 0;
-  CudaHandle context_ = nullptr, stream_ = nullptr;
+  CudaHandle context_ = nullptr;
 };
 
 }  // namespace

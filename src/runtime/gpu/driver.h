@@ -8,7 +8,7 @@ namespace ferrule::runtime {
 
 using DeviceAddress = uint64_t;
 
-/// One device. Calls come one at a time, and each returns when its work is done.
+/// One device, with one queue of work. Calls come one at a time, except that any may overlap with `load`.
 class Driver {
  public:
   struct Properties {
@@ -27,13 +27,12 @@ class Driver {
     const Resource* kernel;
     int64_t blocks;
     DeviceAddress arguments;
+    /// If not, it may run beside the dispatch before it, and beside those that that one may.
+    bool waits = true;
     bool operator==(const Dispatch&) const = default;
   };
 
-  /// Copies a table to the device, runs some dispatches in order, and copies the table back.
-  struct Recording : Resource {
-    virtual void replay(std::span<int64_t> table) = 0;
-  };
+  static constexpr int64_t staging_bytes = 16 << 20;
 
   Driver() = default;
   Driver(const Driver&) = delete;
@@ -43,16 +42,24 @@ class Driver {
   /// Aligned to 256 bytes. Throws `ErrorKind::Memory`.
   virtual DeviceAddress allocate(int64_t bytes) = 0;
   virtual void free(DeviceAddress block) noexcept = 0;
-  virtual void upload(DeviceAddress to, const void* from, int64_t bytes) = 0;
-  virtual void download(void* to, DeviceAddress from, int64_t bytes) = 0;
-  virtual void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) = 0;
 
   /// Throws, naming the feature, if the device lacks one that the kernel needs.
   virtual std::unique_ptr<Resource> load(const DeviceKernel& kernel) = 0;
-  virtual std::unique_ptr<Recording> record(std::span<const Dispatch> dispatches, DeviceAddress table,
-                                            int64_t table_bytes) = 0;
+  virtual std::unique_ptr<Resource> record(std::span<const Dispatch> dispatches) = 0;
+
+  // These join the queue. The offsets are into `staging`.
+  virtual void upload(DeviceAddress to, int64_t offset, int64_t bytes) = 0;
+  virtual void download(int64_t offset, DeviceAddress from, int64_t bytes) = 0;
+  virtual void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) = 0;
+  virtual void replay(Resource& recording) = 0;
+
+  /// Returns when the queue is empty.
+  virtual void wait() = 0;
+  /// The same for the queues that other libraries in the process have on the device.
+  virtual void wait_for_others() {}
 
   Properties properties;
+  std::byte* staging = nullptr;  ///< Memory of the host that the device can reach.
 
  protected:
   Error out_of_device_memory(int64_t bytes) const {

@@ -1,8 +1,6 @@
-// Kernels reach memory by address, so there are no descriptor sets. The host reaches it through staging
-// buffers.
+// Kernels reach memory by address, so there are no descriptor sets.
 
 #include <array>
-#include <cstring>
 
 #include "runtime/gpu/vulkan_context.h"
 #include "support/scope_exit.h"
@@ -28,6 +26,7 @@ class VulkanDriver final : public Driver {
                                       .pPushConstantRanges = &arguments};
     FERRULE_VK_CHECKED(vk_, vkCreatePipelineLayout, vk_.device, &layout, nullptr, &layout_);
     staging_ = make_buffer(staging_bytes, /*for_host=*/true);
+    staging = static_cast<std::byte*>(staging_->mapped);
   }
 
   DeviceAddress allocate(int64_t bytes) override {
@@ -38,26 +37,6 @@ class VulkanDriver final : public Driver {
     return start;
   }
   void free(DeviceAddress block) noexcept override { blocks_.erase(block); }
-
-  void upload(DeviceAddress to, const void* from, int64_t bytes) override {
-    for (int64_t done = 0; done < bytes; done += staging_bytes) {
-      int64_t length = std::min(bytes - done, staging_bytes);
-      std::memcpy(staging_->mapped, static_cast<const char*>(from) + done, length);
-      transfer(locate(to + done), {staging_->buffer}, length);
-    }
-  }
-
-  void download(void* to, DeviceAddress from, int64_t bytes) override {
-    for (int64_t done = 0; done < bytes; done += staging_bytes) {
-      int64_t length = std::min(bytes - done, staging_bytes);
-      transfer({staging_->buffer}, locate(from + done), length);
-      std::memcpy(static_cast<char*>(to) + done, staging_->mapped, length);
-    }
-  }
-
-  void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override {
-    transfer(locate(to), locate(from), bytes);
-  }
 
   std::unique_ptr<Resource> load(const DeviceKernel& kernel) override {
     SpirvModule code = vk_.choose_module(kernel);
@@ -95,20 +74,36 @@ class VulkanDriver final : public Driver {
     return loaded;
   }
 
-  std::unique_ptr<Recording> record(std::span<const Dispatch> dispatches, DeviceAddress table,
-                                    int64_t table_bytes) override {
-    auto recording = std::make_unique<Launches>(*this, make_buffer(table_bytes, /*for_host=*/true));
-    Commands& commands = recording->commands;
-    commands.copy(locate(table), {recording->staging->buffer}, table_bytes);
-    for (const Dispatch& dispatch : dispatches) commands.dispatch(dispatch);
-    commands.copy({recording->staging->buffer}, locate(table), table_bytes);
-    commands.end();
-    return recording;
+  std::unique_ptr<Resource> record(std::span<const Dispatch> dispatches) override {
+    auto commands = std::make_unique<Commands>(*this);
+    for (const Dispatch& dispatch : dispatches) commands->dispatch(dispatch);
+    commands->end();
+    return commands;
+  }
+
+  void upload(DeviceAddress to, int64_t offset, int64_t bytes) override {
+    transfers().copy(locate(to), staged(offset), bytes);
+  }
+  void download(int64_t offset, DeviceAddress from, int64_t bytes) override {
+    transfers().copy(staged(offset), locate(from), bytes);
+  }
+  void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override {
+    transfers().copy(locate(to), locate(from), bytes);
+  }
+  void replay(Resource& recording) override { queue_.push_back(static_cast<Commands&>(recording).handle()); }
+
+  void wait() override {
+    std::vector<VkCommandBuffer> queue = std::exchange(queue_, {});
+    std::vector<std::unique_ptr<Commands>> transfers = std::exchange(transfers_, {});
+    for (const auto& commands : transfers) commands->end();
+    VkSubmitInfo submission{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                            .commandBufferCount = static_cast<uint32_t>(queue.size()),
+                            .pCommandBuffers = queue.data()};
+    FERRULE_VK_CHECKED(vk_, vkQueueSubmit, vk_.queue, 1, &submission, nullptr);
+    FERRULE_VK_CHECKED(vk_, vkQueueWaitIdle, vk_.queue);
   }
 
  private:
-  static constexpr int64_t staging_bytes = 16 << 20;
-
   struct Allocation final : Resource {
     explicit Allocation(const VulkanContext& vk) : vk(vk) {}
     ~Allocation() override {
@@ -136,7 +131,7 @@ class VulkanDriver final : public Driver {
     VkPipeline handle = nullptr;
   };
 
-  /// A command buffer in which each command sees what all earlier ones wrote.
+  /// A command buffer in which each command that waits sees what all earlier ones wrote.
   class Commands final : public Resource {
    public:
     explicit Commands(const VulkanDriver& driver) : driver_(driver), vk_(driver.vk_) {
@@ -146,32 +141,29 @@ class VulkanDriver final : public Driver {
       FERRULE_VK_CHECKED(vk_, vkAllocateCommandBuffers, vk_.device, &one, &handle_);
       VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
       FERRULE_VK_CHECKED(vk_, vkBeginCommandBuffer, handle_, &begin);
-      order();
     }
     ~Commands() override { FERRULE_VK(vk_, vkFreeCommandBuffers)(vk_.device, driver_.pool_, 1, &handle_); }
 
+    VkCommandBuffer handle() const { return handle_; }
+
     void copy(Location to, Location from, int64_t bytes) {
+      order();
       VkBufferCopy span{from.offset, to.offset, static_cast<VkDeviceSize>(bytes)};
       FERRULE_VK(vk_, vkCmdCopyBuffer)(handle_, from.buffer, to.buffer, 1, &span);
-      order();
     }
 
     void dispatch(const Dispatch& launch) {
+      if (launch.waits) order();
       FERRULE_VK(vk_, vkCmdBindPipeline)(handle_, VK_PIPELINE_BIND_POINT_COMPUTE,
                                          static_cast<const Pipeline*>(launch.kernel)->handle);
       FERRULE_VK(vk_, vkCmdPushConstants)(handle_, driver_.layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                           sizeof launch.arguments, &launch.arguments);
       FERRULE_VK(vk_, vkCmdDispatch)(handle_, launch.blocks, 1, 1);
-      order();
     }
 
-    void end() { FERRULE_VK_CHECKED(vk_, vkEndCommandBuffer, handle_); }
-
-    void run() {
-      VkSubmitInfo submission{
-          .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &handle_};
-      FERRULE_VK_CHECKED(vk_, vkQueueSubmit, vk_.queue, 1, &submission, nullptr);
-      FERRULE_VK_CHECKED(vk_, vkQueueWaitIdle, vk_.queue);
+    void end() {
+      order();
+      FERRULE_VK_CHECKED(vk_, vkEndCommandBuffer, handle_);
     }
 
    private:
@@ -187,20 +179,6 @@ class VulkanDriver final : public Driver {
     const VulkanDriver& driver_;
     const VulkanContext& vk_;
     VkCommandBuffer handle_ = nullptr;
-  };
-
-  struct Launches final : Recording {
-    Launches(const VulkanDriver& driver, std::unique_ptr<Allocation> staging)
-        : staging(std::move(staging)), commands(driver) {}
-
-    void replay(std::span<int64_t> table) override {
-      std::memcpy(staging->mapped, table.data(), table.size_bytes());
-      commands.run();
-      std::memcpy(table.data(), staging->mapped, table.size_bytes());
-    }
-
-    std::unique_ptr<Allocation> staging;
-    Commands commands;
   };
 
   /// The first that has all the flags of the first choice that any has.
@@ -253,11 +231,13 @@ class VulkanDriver final : public Driver {
     return {block.buffer, address - block.address};
   }
 
-  void transfer(Location to, Location from, int64_t bytes) {
-    Commands commands(*this);
-    commands.copy(to, from, bytes);
-    commands.end();
-    commands.run();
+  Location staged(int64_t offset) const { return {staging_->buffer, static_cast<VkDeviceSize>(offset)}; }
+
+  /// The open command buffer at the end of the queue.
+  Commands& transfers() {
+    if (transfers_.empty() || transfers_.back()->handle() != queue_.back())
+      queue_.push_back(transfers_.emplace_back(std::make_unique<Commands>(*this))->handle());
+    return *transfers_.back();
   }
 
   VulkanContext vk_;
@@ -265,6 +245,8 @@ class VulkanDriver final : public Driver {
   VkPipelineLayout layout_ = nullptr;
   std::unique_ptr<Allocation> staging_;
   std::map<DeviceAddress, std::unique_ptr<Allocation>> blocks_;
+  std::vector<VkCommandBuffer> queue_;  ///< It is submitted as a whole, by `wait`.
+  std::vector<std::unique_ptr<Commands>> transfers_;
 };
 
 }  // namespace

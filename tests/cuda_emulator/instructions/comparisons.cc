@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "decoder.h"
+#include "float_formats.h"
 
 namespace emulator {
 namespace {
@@ -16,7 +17,7 @@ uint64_t take_comparison(Decoder& d) {
   if (d.type.kind == 'u') {
     if (auto which = d.take_any({"lo", "ls", "hi", "hs"})) return outcomes[*which];
   }
-  if (d.type.kind == 'f') {
+  if (d.type.kind == 'f' || d.type.kind == 'n') {
     if (auto which = d.take_any({"ltu", "leu", "gtu", "geu", "equ", "neu"}))
       return outcomes[*which] | Unordered;
     if (d.take("num")) return Less | Equal | Greater;
@@ -26,14 +27,17 @@ uint64_t take_comparison(Decoder& d) {
 }
 
 void compare_into(Decoder& d, Register result) {
-  auto compare = [&, holds = take_comparison(d)]<class T>(T) {
-    Register left = d.source(d.type.bits), right = d.source(d.type.bits);
-    auto function = [holds](T a, T b) -> uint64_t {
-      uint64_t outcome = a < b ? Less : a == b ? Equal : a > b ? Greater : Unordered;
-      return (holds & outcome) != 0 ? 1 : 0;
-    };
-    d.compute<T, T>(function, result, left, right);
+  auto holds = [outcomes = take_comparison(d)](auto a, auto b) -> uint64_t {
+    uint64_t outcome = a < b ? Less : a == b ? Equal : a > b ? Greater : Unordered;
+    return (outcomes & outcome) != 0 ? 1 : 0;
   };
+  Register left = d.source(d.type.bits), right = d.source(d.type.bits);
+  auto compare = [&]<class T>(T) { d.compute<T, T>(holds, result, left, right); };
+  if (d.type.kind == 'n') {
+    if (d.type.name != "f16") d.refuse_type();
+    auto in_f32 = [holds](uint16_t a, uint16_t b) { return holds(widen_f16(a), widen_f16(b)); };
+    return d.compute<uint16_t, uint16_t>(in_f32, result, left, right);
+  }
   if (d.type.kind == 'f') return d.with_type<float, double>(compare);
   if (d.type.kind == 's') return d.with_type<int16_t, int32_t, int64_t>(compare);
   d.with_type<uint16_t, uint32_t, uint64_t>(compare);
@@ -74,7 +78,7 @@ void select(Decoder& d) {
 }
 
 constexpr Opcode comparison_table[] = {
-    {"setp", "busf", set_predicate},
+    {"setp", "busfn", set_predicate},
     {"testp", "f", test_property},
     {"selp", "busf", select},
 };

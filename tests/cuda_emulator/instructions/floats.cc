@@ -1,9 +1,10 @@
-// Arithmetic in f32 and f64. An approximate instruction gives the host's result, which is within its bounds.
+// Arithmetic on floats. An approximate instruction gives the host's result, which is within its bounds.
 
 #include <cmath>
 #include <limits>
 
 #include "decoder.h"
+#include "float_formats.h"
 
 namespace emulator {
 namespace {
@@ -21,6 +22,12 @@ using Each = T;
 
 template <class... Floats>
 void arithmetic(Decoder& d, auto function) {
+  if (d.type.kind == 'n') {
+    if (d.type.name != "f16") d.refuse_type();
+    return d.lanewise([=](Each<Floats, uint16_t>... x) -> uint16_t {
+      return f16_format.encode(function(double{widen_f16(x)}...), Rounding::NearestEven);
+    });
+  }
   if (d.type.bits == 64)
     return d.lanewise([=](Each<Floats, double>... x) -> double { return function(x...); });
   if (d.take("ftz"))
@@ -78,13 +85,13 @@ void copy_sign(Decoder& d) {
 }
 
 constexpr Opcode float_table[] = {
-    {"add", "f", [](Decoder& d) { basic(d, std::plus()); }},
-    {"sub", "f", [](Decoder& d) { basic(d, std::minus()); }},
-    {"mul", "f", [](Decoder& d) { basic(d, std::multiplies()); }},
+    {"add", "fn", [](Decoder& d) { basic(d, std::plus()); }},
+    {"sub", "fn", [](Decoder& d) { basic(d, std::minus()); }},
+    {"mul", "fn", [](Decoder& d) { basic(d, std::multiplies()); }},
     {"fma", "f", fused_multiply_add},
     {"div", "f", divide},
-    {"neg", "f", [](Decoder& d) { unary(d, std::negate()); }},
-    {"abs", "f", [](Decoder& d) { unary(d, [](auto x) { return std::abs(x); }); }},
+    {"neg", "fn", [](Decoder& d) { unary(d, std::negate()); }},
+    {"abs", "fn", [](Decoder& d) { unary(d, [](auto x) { return std::abs(x); }); }},
     {"min", "f", extremum<false>},
     {"max", "f", extremum<true>},
     {"copysign", "f", copy_sign},
