@@ -60,12 +60,16 @@ def torch_calls(module: torch.nn.Module, inputs: list[torch.Tensor]) -> list[Cal
         torch.cuda.synchronize()
         return result
 
-    return [partial(waiting, module, *inputs), partial(waiting, compiled, *inputs), partial(waiting, graph.replay)]
+    return [
+        partial(waiting, module, *inputs),
+        partial(waiting, compiled, *inputs),
+        partial(waiting, graph.replay),
+    ]
 
 
 @cache
 def prepare(name: str, targets: tuple[str, ...]) -> tuple[list[Any], list[Any], list[float]]:
-    """Ferrule's calls, PyTorch's, and how far each target and then eager PyTorch are from the result in f32."""
+    """Ferrule's calls, PyTorch's, and how far each target and eager PyTorch are from the result in f32."""
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
@@ -107,8 +111,9 @@ def bench(names: list[str], targets: tuple[str, ...], rounds: int) -> None:
     if not torch.cuda.is_available():
         sys.exit(f"PyTorch {torch.__version__} cannot use the GPU; install a build of it for CUDA")
     print(
-        f"Ferrule {ferrule.__version__} and PyTorch {torch.__version__}, without TF32, on {' and '.join(devices)}.\n"
-        "Times are in ms. Beside PyTorch's is Ferrule's speed-up, and beside Ferrule's error is PyTorch's.\n\n"
+        f"Ferrule {ferrule.__version__} and PyTorch {torch.__version__}, without TF32, "
+        f"on {' and '.join(devices)}. Times are in ms.\n"
+        "Beside PyTorch's time is Ferrule's speed-up, and beside Ferrule's error is PyTorch's.\n\n"
         f"| Case | Target | Ferrule | {' | '.join(PEERS)} | Error |\n" + "|---" * 7 + "|"
     )
     workers = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in names or CASES}

@@ -1,4 +1,4 @@
-"""What the GPU benchmark runs: PyTorch modules with seeded weights, and their inputs. Nothing is downloaded."""
+"""What the GPU benchmark runs: PyTorch modules with seeded weights, and their inputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ def network(family: str, feeds: zoo.Feeds, **config: Any) -> tuple[nn.Module, li
 def decoder(
     seen: int, layers: int = 8, width: int = 2048, words: int = 32000
 ) -> tuple[nn.Module, list[torch.Tensor]]:
-    """One step of a Llama, with four heads of queries to each of keys. By default it has 0.6 billion weights."""
+    """One step of a Llama, with four heads of queries to each of keys, and by default 0.6 billion weights."""
     import transformers
 
     torch.manual_seed(0)
@@ -85,7 +85,9 @@ CASES = {
     "matmul_bf16": Case(_matmul, torch.bfloat16, 2 * 4096**3),
     "matmul_f32": Case(_matmul, torch.float32, 2 * 4096**3),
     "softmax_f32": Case(partial(formula, partial(torch.softmax, dim=1), (32768, 1024)), torch.float32),
-    "causal_attention": Case(partial(formula, _causal, *[(4, 16, 4096, 64)] * 3), flops=2 * 64 * 4096**2 * 64),
+    "causal_attention": Case(
+        partial(formula, _causal, *[(4, 16, 4096, 64)] * 3), flops=2 * 64 * 4096**2 * 64
+    ),
     "bert": Case(lambda: network("bert", zoo.tokens(128))),
     "bert_open": Case(lambda: network("bert", zoo.tokens(128)), open_axes=("batch", "length")),
     "bert_32": Case(lambda: network("bert", zoo.tokens(128, 32))),

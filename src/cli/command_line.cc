@@ -33,7 +33,7 @@ struct CommandLine {
         ->required();
     sub->add_option("--target", options.target,
                     "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, aarch64, "
-                    "aarch64+dotprod, cuda, cuda-sm70 or vulkan; or several CPUs, with commas");
+                    "aarch64+dotprod, cuda, cuda+tf32, cuda-sm70 or vulkan; or several CPUs, with commas");
     sub->add_option("--shape", arguments.shapes, "Fix or name an input's dimensions: x=1,3,h,w")
         ->allow_extra_args(false);
     sub->add_option("--output-name", options.outputs,

@@ -41,6 +41,7 @@ struct Batch::Queue {
       lock.unlock();
 
       loop::straighten_indices(kernel);
+      loop::hoist_divisions(kernel);
       loop::lower_half_floats(kernel, target);
       loop::expand_math(kernel);
       if (!compile) compile = make_compiler();

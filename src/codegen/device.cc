@@ -1,18 +1,13 @@
 #include "codegen/device.h"
 
-#include <algorithm>
-
 #include "codegen/llvm/machine.h"
 #include "codegen/spirv/shader.h"
-#include "loop/passes.h"
 
 namespace ferrule::codegen {
 
-std::vector<DeviceCode> compile_for_device(std::vector<loop::Kernel> kernels, const Target& target,
+std::vector<DeviceCode> compile_for_device(const std::vector<loop::Kernel>& kernels, const Target& target,
                                            int threads, const OnProgress& on_progress) {
   bool is_cuda = target.device == "cuda";
-  if (target.tensor_cores && target.compute_capability < 80)
-    std::ranges::for_each(kernels, loop::emulate_tensor_cores);
   auto make_compiler = [&]() -> KernelCompiler {
     if (!is_cuda) return compile_shader;
     return [machine = LlvmMachine(target, /*for_cuda=*/true)](const loop::Kernel& kernel) {

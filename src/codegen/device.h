@@ -13,7 +13,7 @@ struct DeviceCode {
 };
 
 /// It needs no driver and no GPU.
-std::vector<DeviceCode> compile_for_device(std::vector<loop::Kernel> kernels, const Target& target,
+std::vector<DeviceCode> compile_for_device(const std::vector<loop::Kernel>& kernels, const Target& target,
                                            int threads, const OnProgress& on_progress);
 
 }  // namespace ferrule::codegen

@@ -24,23 +24,25 @@ std::string kernel_name(const ir::Function& group) {
 
 }  // namespace
 
-KernelCall KernelSet::add(const ir::Expr& call) {
+std::vector<KernelCall> KernelSet::add(const ir::Expr& call) {
   const ir::Expr& callee = call.get<ir::Call>().callee;
+  const auto& group = callee.get<ir::Function>();
   auto [entry, is_new] = calls_.try_emplace(fingerprint(callee));
-  KernelCall& own = entry->second;
   try {
-    if (is_new) {
-      loop::Kernel kernel = generate_(callee.get<ir::Function>());
-      kernel.name = kernel_name(callee.get<ir::Function>());
-      own = {0, kernel.sizes, kernel.max_tasks, scratch_offset(kernel, kernel.scratch.size())};
+    for (loop::Kernel& kernel : is_new ? generate_(group) : std::vector<loop::Kernel>()) {
+      kernel.name = kernel_name(group) + (kernel.name.empty() ? "" : "_") + kernel.name;
+      KernelCall own{0, kernel.sizes, kernel.max_tasks, scratch_offset(kernel, kernel.scratch.size())};
       own.kernel = add(std::move(kernel));
+      entry->second.push_back(std::move(own));
     }
   } catch (Error& error) {
     throw error.at(call.origin());
   }
   ir::Dims sizes = size_vars(callee);
-  arith::Substitution renaming = pair_up(own.sizes, sizes);
-  return {own.kernel, sizes, substitute(own.max_tasks, renaming), substitute(own.scratch_bytes, renaming)};
+  return map(entry->second, [&](const KernelCall& own) -> KernelCall {
+    arith::Substitution renaming = pair_up(own.sizes, sizes);
+    return {own.kernel, sizes, substitute(own.max_tasks, renaming), substitute(own.scratch_bytes, renaming)};
+  });
 }
 
 int32_t KernelSet::add(loop::Kernel kernel) {

@@ -20,12 +20,12 @@ struct KernelCall {
 /// The kernels of one program. Fused functions that differ only in the names of their sizes share one.
 class KernelSet {
  public:
-  using Generator = std::function<loop::Kernel(const ir::Function&)>;
+  using Generator = std::function<std::vector<loop::Kernel>(const ir::Function&)>;
   KernelSet(const Context& context, Generator generate)
       : context_(context), generate_(std::move(generate)), batch_(context.target, context.threads) {}
 
-  /// For a call of a fused function.
-  KernelCall add(const ir::Expr& call);
+  /// For a call of a fused function. If there are several, one of them has tasks at any sizes.
+  std::vector<KernelCall> add(const ir::Expr& call);
   /// Returns its number among the CPU's kernels or the GPU's, which is added to its name.
   int32_t add(loop::Kernel kernel);
 
@@ -38,7 +38,7 @@ class KernelSet {
   codegen::NativeBatch batch_;
   std::vector<std::string> names_;  ///< Of the kernels in it.
   std::vector<loop::Kernel> device_kernels_;
-  std::unordered_map<std::string, KernelCall> calls_;  ///< In each kernel's own sizes.
+  std::unordered_map<std::string, std::vector<KernelCall>> calls_;  ///< In each kernel's own sizes.
 };
 
 }  // namespace ferrule::emit

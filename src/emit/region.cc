@@ -144,8 +144,11 @@ class RegionWriter {
   }
 
   void add_launch(const ir::Binding& binding, int32_t result) {
-    const auto& call = binding.value.get<ir::Call>();
-    KernelCall use = writer_.kernels.add(binding.value);
+    for (const KernelCall& use : writer_.kernels.add(binding.value))
+      add_launch(binding.value.get<ir::Call>(), use, result);
+  }
+
+  void add_launch(const ir::Call& call, const KernelCall& use, int32_t result) {
     runtime::Launch launch{use.kernel, map(call.args, [this](const ir::Expr& arg) { return buffer_of(arg); }),
                            size_registers(use.sizes), size_register(use.max_tasks),
                            size_register(use.scratch_bytes)};

@@ -7,6 +7,7 @@
 #include "kernels/cpu/softmax_chain.h"
 #include "kernels/cpu/transposing.h"
 #include "kernels/cpu/winograd.h"
+#include "kernels/gpu/attention.h"
 #include "kernels/gpu/contraction.h"
 #include "kernels/gpu/rows.h"
 
@@ -36,6 +37,14 @@ Inlining convolution_inlines(const ir::OpCall& /*anchor*/, size_t operand) {
 
 bool is_for(const Generator& generator, const ir::OpCall* anchor) {
   return generator.anchor != nullptr && anchor != nullptr && anchor->op->name == generator.anchor;
+}
+
+bool takes(const Generator& row, const Group& group, const OperandKinds& kinds, const Target& target) {
+  auto is_accepted = [&](const std::string& kind) { return contains(row.accepts, kind); };
+  bool fits_anchor = row.anchor == nullptr ||
+                     (is_for(row, group.anchor()) && group.leading().empty() == (row.find_chain == nullptr));
+  return row.on_gpu == target.is_gpu() && fits_anchor && std::ranges::all_of(kinds, is_accepted) &&
+         (row.takes == nullptr || row.takes(group, target));
 }
 
 template <class Op>
@@ -79,8 +88,27 @@ std::vector<Generator> make_table() {
       {"scheduled", on_cpu, nullptr, all, write_by_schedule},
 
       {"gpu_loops", on_gpu, nullptr, all, write_own_loops, is_opaque},
-      {"gpu_tensor_cores", on_gpu, nullptr, halves, gpu::generate_on_tensor_cores, gpu::suits_tensor_cores},
-      {"gpu_registers", on_gpu, nullptr, numbers, gpu::generate_in_registers, gpu::suits_tiles},
+      {.name = "gpu_tensor_attention",
+       .on_gpu = on_gpu,
+       .anchor = ops::Attention::name,
+       .accepts = halves,
+       .variants = gpu::attend_on_tensor_cores,
+       .takes_layer = gpu::suits_attention},
+      {.name = "gpu_attention",
+       .on_gpu = on_gpu,
+       .anchor = ops::Attention::name,
+       .accepts = concat(floats, halves),
+       .variants = gpu::attend_by_teams,
+       .takes_layer = gpu::suits_attention},
+      {.name = "gpu_vectors",
+       .on_gpu = on_gpu,
+       .accepts = concat(floats, halves),
+       .variants = gpu::multiply_vectors},
+      {.name = "gpu_tensor_cores",
+       .on_gpu = on_gpu,
+       .accepts = concat(halves, f32),
+       .variants = gpu::multiply_on_tensor_cores},
+      {.name = "gpu_registers", .on_gpu = on_gpu, .accepts = numbers, .variants = gpu::multiply_in_registers},
       {"gpu_rows", on_gpu, nullptr, all, write_by_rows},
   };
 }
@@ -92,26 +120,31 @@ const std::vector<Generator>& all_generators() {
   return table;
 }
 
-const Generator& generator_for(const Group& group, const Target& target) {
+std::vector<std::pair<const Generator*, Variant>> variants_for(const Group& group, const Target& target) {
   OperandKinds kinds = operand_kinds(group);
-  auto row = std::ranges::find_if(all_generators(), [&](const Generator& generator) {
-    auto is_accepted = [&](const std::string& kind) { return contains(generator.accepts, kind); };
-    bool fits_anchor =
-        generator.anchor == nullptr ||
-        (is_for(generator, group.anchor()) && group.leading().empty() == (generator.find_chain == nullptr));
-    return generator.on_gpu == target.is_gpu() && fits_anchor && std::ranges::all_of(kinds, is_accepted) &&
-           (generator.takes == nullptr || generator.takes(group, target));
-  });
-  if (row == all_generators().end())
-    throw Error(ErrorKind::Unsupported, "target {} has no kernel for operands of {}", target.name,
-                join(kinds, " and "));
-  return *row;
+  std::vector<std::pair<const Generator*, Variant>> found;
+  Expr is_left = arith::boolean(true);
+  Exprs unserved;  // Conditions that hold wherever `is_left` does.
+  for (const Generator& row : all_generators()) {
+    if (!takes(row, group, kinds, target)) continue;
+    auto write = [&row, &group, &target](loop::Builder& b) { row.write(b, group, target); };
+    for (Variant& variant : row.variants != nullptr ? row.variants(group, target)
+                                                    : Variants{{"", arith::boolean(true), write}}) {
+      Expr own = std::exchange(variant.serves, is_left && variant.serves);
+      if (!is_false(variant.serves)) found.emplace_back(&row, std::move(variant));
+      if (is_true(own) || contains(unserved, own)) return found;
+      is_left = is_left && unserved.emplace_back(!own);
+    }
+  }
+  throw Error(ErrorKind::Unsupported, "target {} has no kernel for operands of {}", target.name,
+              join(kinds, " and "));
 }
 
 bool takes_whole(const ir::OpCall& layer, const Target& target) {
   return std::ranges::any_of(all_generators(), [&](const Generator& generator) {
     return generator.on_gpu == target.is_gpu() && is_for(generator, &layer) &&
-           contains(generator.accepts, kind_of(layer, DType::Unknown));
+           contains(generator.accepts, kind_of(layer, DType::Unknown)) &&
+           (generator.takes_layer == nullptr || generator.takes_layer(layer));
   });
 }
 

@@ -19,6 +19,14 @@ enum class Inlining : uint8_t {
   Everything,  ///< It takes any formula.
 };
 
+/// One of several kernels for a group, among which the sizes of each run choose.
+struct Variant {
+  std::string name;
+  Expr serves;  ///< The condition on the sizes, if no earlier variant takes them.
+  std::function<void(loop::Builder&)> write;
+};
+using Variants = std::vector<Variant>;
+
 struct Generator {
   const char* name;
   bool on_gpu;
@@ -34,10 +42,15 @@ struct Generator {
   Inlining (*inlines)(const ir::OpCall& anchor, size_t operand) = nullptr;
   /// Whether it can store its result with the last axis moved forward, as in a channels-first image.
   bool turns_result = false;
+  /// In place of `write`, on a GPU. The sizes that none of them serves are left to later rows.
+  Variants (*variants)(const Group& group, const Target& target) = nullptr;
+  /// Anything more that it asks of a layer, in order to take it whole.
+  bool (*takes_layer)(const ir::OpCall& layer) = nullptr;
 };
 
 const std::vector<Generator>& all_generators();
-const Generator& generator_for(const Group& group, const Target& target);
+/// The kernels for a group, each with its row. Exactly one of them serves any sizes.
+std::vector<std::pair<const Generator*, Variant>> variants_for(const Group& group, const Target& target);
 
 /// Whether some generator takes this call of a layer as it is.
 bool takes_whole(const ir::OpCall& layer, const Target& target);

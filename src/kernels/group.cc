@@ -94,6 +94,11 @@ std::optional<int64_t> Group::turned_from() const {
 }
 
 void Group::finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const {
+  auto [offset, value] = finished(std::move(index), elements);
+  b.store(out_, offset, value, mask);
+}
+
+Group::Finished Group::finished(Index index, const Expr& elements) const {
   // Follow the elements to the result. Fusion has seen to it that every path moves them the same way.
   ir::Expr carrier = anchor_->var();
   for (const ir::Binding& binding : function_.bindings()) {
@@ -104,7 +109,7 @@ void Group::finish(loop::Builder& b, Index index, const Expr& elements, const Ex
     if (auto transpose = ir::match<ops::Transpose>(&call)) index = permuted(index, transpose->order);
     carrier = binding.var();
   }
-  b.store(out_, flatten(index, result().shape()), epilogue_(index, elements), mask);
+  return {flatten(index, result().shape()), epilogue_(index, elements)};
 }
 
 }  // namespace ferrule::kernels

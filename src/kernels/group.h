@@ -54,6 +54,11 @@ class Group {
 
   /// Given the anchor's elements at `index`, applies the operators after it and stores what they give.
   void finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const;
+  /// What `finish` would store, and where.
+  struct Finished {
+    Expr offset, value;
+  };
+  Finished finished(Index index, const Expr& elements) const;
 
  private:
   using Formulas = std::unordered_map<ir::Expr, te::Tensor>;

@@ -40,7 +40,8 @@ Expr narrow(DType half, const Expr& value) {
 
 class HalfLowering {
  public:
-  explicit HalfLowering(bool converts_f16) : converts_f16_(converts_f16) {}
+  HalfLowering(bool converts_f16, bool rounds_bf16)
+      : converts_f16_(converts_f16), rounds_bf16_(rounds_bf16) {}
 
   /// A 16-bit float comes back as its bits.
   Expr lower(const Expr& e) {
@@ -62,24 +63,24 @@ class HalfLowering {
     return from_f32(e->dtype, e->op == Op::Cast ? cast(DType::F32, args[0]) : with_args(e, args));
   }
 
-  bool has_instruction(DType half, const Expr& x) const {
-    return half == DType::F16 && converts_f16_ && !is_const(x);
-  }
   Expr to_f32(DType half, const Expr& bits) const {
-    return has_instruction(half, bits) ? cast(DType::F32, bitcast(half, bits)) : widen(half, bits);
+    bool has_instruction = half == DType::F16 && converts_f16_ && !is_const(bits);
+    return has_instruction ? cast(DType::F32, bitcast(half, bits)) : widen(half, bits);
   }
   Expr from_f32(DType half, const Expr& value) const {
-    return has_instruction(half, value) ? bitcast(DType::U16, cast(half, value)) : narrow(half, value);
+    bool has_instruction = (half == DType::F16 ? converts_f16_ : rounds_bf16_) && !is_const(value);
+    return has_instruction ? bitcast(DType::U16, cast(half, value)) : narrow(half, value);
   }
 
-  bool converts_f16_;
+  bool converts_f16_, rounds_bf16_;
   arith::Substitution done_;
 };
 
 }  // namespace
 
 void lower_half_floats(Kernel& kernel, const Target& target) {
-  HalfLowering lowering(!kernel.on_gpu && target.converts_f16());
+  HalfLowering lowering(kernel.on_gpu ? target.device == "cuda" : target.converts_f16(),
+                        kernel.on_gpu && target.has_tensor_cores());
   for (Expr& buffer : kernel.buffers) buffer = lowering.lower(buffer);
   for (Scratch& array : kernel.scratch) array.buffer = lowering.lower(array.buffer);
   transform_exprs(kernel.body, [&](const Expr& e) { return lowering.lower(e); });

@@ -7,7 +7,7 @@ namespace ferrule::loop {
 
 /// Leaves no 16-bit float in the kernel: they are stored as u16 and computed in f32, rounding after each
 /// operation. The conversions are integer arithmetic, as LLVM would call helpers that the system libraries
-/// lack. But on a CPU with instructions for it, a cast between f16 and f32 stays.
+/// lack. But a cast between one of them and f32 stays where the target has an instruction for it.
 void lower_half_floats(Kernel& kernel, const Target& target);
 
 /// Replaces the f32 functions by polynomials that vectorise, and `pow` with a simple exponent by
@@ -26,8 +26,8 @@ Expr softmax_weight(const Expr& x);
 /// Throws if a block of the kernel needs more threads or shared memory than the target has.
 void require_fits(const Kernel& kernel, const Target& target);
 
-/// Does the work of tensor cores with shared memory and ordinary arithmetic, slowly. It lets any GPU test
-/// the kernels that use them.
-void emulate_tensor_cores(Kernel& kernel);
+/// Moves each division by an open size out of the loops that do not change it. LLVM leaves those where they
+/// are, for fear of a divisor of 0, and a GPU has no instruction for them.
+void hoist_divisions(Kernel& kernel);
 
 }  // namespace ferrule::loop

@@ -11,8 +11,9 @@
 namespace ferrule::loop {
 namespace {
 
-constexpr std::array collective_names = {"barrier",      "shuffle_xor",   "copy_async",       "commit_copies",
-                                         "await_copies", "load_matrices", "multiply_matrices"};
+constexpr std::array collective_names = {"barrier",           "shuffle_xor",  "copy_async",
+                                         "commit_copies",     "await_copies", "load_matrices",
+                                         "multiply_matrices", "round_pair",   "rough_exp2"};
 
 class KernelPrinter {
  public:
@@ -119,6 +120,20 @@ int64_t shared_offset(const Kernel& kernel, size_t n) {
     if (array.is_shared) offset += round_up(array.count->value * byte_size(array.buffer->dtype), 16);
   }
   return offset;
+}
+
+std::vector<Block*> blocks_of(Stmt& stmt) {
+  if (auto* branch = std::get_if<Branch>(&stmt.node)) return {&branch->then_body, &branch->else_body};
+  if (auto* loop = std::get_if<For>(&stmt.node)) return {&loop->body};
+  if (auto* loop = std::get_if<While>(&stmt.node)) return {&loop->body};
+  return {};
+}
+
+void for_each_stmt(const Block& block, const std::function<void(const Stmt&)>& visit) {
+  for (const Stmt& stmt : block) {
+    visit(stmt);
+    for (const Block* inner : blocks_of(const_cast<Stmt&>(stmt))) for_each_stmt(*inner, visit);
+  }
 }
 
 void transform_exprs(Block& block, const std::function<Expr(const Expr&)>& change) {

@@ -60,12 +60,14 @@ enum class Collective : uint8_t {
   Barrier,     ///< Waits for the others, and for what they have written to shared memory.
   ShuffleXor,  ///< word, distance. Gives the word of thread `thread ^ distance`, in the same subgroup.
 
-  // For tensor cores, which emulate_tensor_cores.cc spells out.
-  CopyAsync,     ///< shared words, index, 16-bit buffer, index, condition. Copies 16 bytes, or else zeros.
+  // For tensor cores, and so for CUDA alone. A *format* is the number of the factors' dtype.
+  CopyAsync,     ///< shared words, index, buffer, index, condition. Copies 16 bytes, or else writes zeros.
   CommitCopies,  ///< Closes a group of copies.
   AwaitCopies,   ///< n. Waits until no more than the last n groups of this thread are under way.
-  LoadMatrices,  ///< shared words, index, transposes. Gives a word of each of four 8x8 matrices.
-  MultiplyMatrices,  ///< 4 words, 2 words, 4 sums, and whether it is bf16 and not f16. Gives 4 new sums.
+  LoadMatrices,  ///< shared words, index, transposes. Gives a word of each of four matrices of 8 x 16 bytes.
+  MultiplyMatrices,  ///< 4 words, 2 words, 4 sums, format. Gives 4 new sums.
+  RoundPair,         ///< f32, f32, format. Gives the word that holds both in 16 bits.
+  RoughExp2,         ///< f32. Gives 2 to that power, within 2 ULP, or 0 in place of a subnormal.
 };
 
 /// Sets the variables in `results`.
@@ -107,6 +109,11 @@ bool is_on_stack(const Scratch& array);
 Expr scratch_offset(const Kernel& kernel, size_t n);
 /// The same for shared memory.
 int64_t shared_offset(const Kernel& kernel, size_t n);
+
+/// Calls `visit` on each statement in `block`, and on those inside them.
+void for_each_stmt(const Block& block, const std::function<void(const Stmt&)>& visit);
+/// The blocks that lie directly in a statement.
+std::vector<Block*> blocks_of(Stmt& stmt);
 
 /// Replaces each expression in `block` by `change` of it.
 void transform_exprs(Block& block, const std::function<Expr(const Expr&)>& change);

@@ -54,8 +54,9 @@ class Fuser {
     }
     for (size_t n = nodes_.size(); n-- > 0;) {
       if (nodes_[n].group != none) continue;
-      bool is_placed = is_decoder_of_memory(n) ? copy_into_users(n)
-                                               : join_users(n) || (is_centring(n) && copy_into_users(n));
+      bool is_placed = is_decoder_of_memory(n)
+                           ? copy_into_users(n)
+                           : join_users(n) || (is_worth_repeating(n) && copy_into_users(n));
       if (!is_placed) start_alone(n);
     }
     return assemble();
@@ -254,6 +255,11 @@ class Fuser {
                                   std::ranges::all_of(node.users, only_decodes));
   }
 
+  /// A GPU widens a number sooner than it would load the wide one.
+  bool is_worth_repeating(size_t n) const {
+    return is_centring(n) || (target_.is_gpu() && widens(*nodes_[n].call));
+  }
+
   /// Whether it takes a few numbers off a tensor that is in memory anyway, as a norm's first step does.
   bool is_centring(size_t n) const {
     const Node& node = nodes_[n];
@@ -318,9 +324,10 @@ class Fuser {
   }
 
   bool accepts(const Node& user, const Node& node) const {
-    // Many blocks of a GPU read each element of a contraction's operands, so only rearranging them pays.
+    // Many blocks of a GPU read each element of a contraction's operands, so only rearranging them pays. A
+    // convolution needs its channels side by side.
     if (target_.is_gpu() && (user.fusion() == Fusion::Contraction || user.in_prologue))
-      return is_cheap(node) || match<ops::Transpose>(node.call);
+      return is_cheap(node) || (match<ops::Transpose>(node.call) && !match<ops::Conv>(user.call));
     if (user.fusion() == Fusion::Contraction) return inlining(user, node) == Inlining::Everything;
     // Nested concatenations would multiply the pieces of a loop.
     if (match<ops::Concat>(user.call) && match<ops::Concat>(node.call) && node.call->args.size() > 4)

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "arith/rewrite.h"
+#include "ops/core/elementwise.h"
 #include "ops/core/layout.h"
 #include "ops/core/matmul.h"
 #include "ops/core/reduce.h"
@@ -104,21 +105,53 @@ void turn_mask_into_span(ops::Attention& op, ops::Attention::Operands<Value>& x)
   op.hidden_score.reset();
 }
 
+// ---- Heads that are repeated ----
+
+/// Keys or values as they were before each head was copied for a group of queries.
+Value before_repeating(const Value& x) {
+  Definition merged(x);
+  if (merged.as<ops::Cast>()) {
+    Value source = before_repeating(merged[0]);
+    return source ? cast(x.dtype(), source) : source;
+  }
+  if (!merged.as<ops::Reshape>() || !Definition(merged[0]).as<ops::Broadcast>()) return {};
+  const Value& copies = merged[0];
+  Value source = Definition(copies)[0];
+  int64_t rank = x.rank();
+  if (copies.rank() != rank + 1 || source.shape() != with_entry(copies.shape(), rank - 2, 1)) return {};
+  Dims shape = with_entry(x.shape(), rank - 3, copies.dim(-4));
+  bool keeps_the_rest =
+      concat(sublist(copies.shape(), 0, rank - 2), {copies.dim(-2), copies.dim(-1)}) == shape;
+  return keeps_the_rest && is_const(copies.dim(-3)) && copies.dim(-3) != 0 ? reshape(source, shape) : Value();
+}
+
+Value with_less_work(ops::Attention op, ops::Attention::Operands<Value> x) {
+  Value k = before_repeating(x.k), v = before_repeating(x.v);
+  if (k && v && k.dim(-3) == v.dim(-3)) std::tie(x.k, x.v) = std::pair(k, v);
+  turn_mask_into_span(op, x);
+  return op(x);
+}
+
 // ---- Attention that is written out ----
 
-/// Before any reshapes that only regroup the batch axes.
-Value before_regrouping(Value x) {
-  for (Definition made(x); made.as<ops::Reshape>(); made = Definition(x = made[0])) {
-    if (x.rank() < 2 || made[0].rank() < 2 || made[0].dim(-1) != x.dim(-1) || made[0].dim(-2) != x.dim(-2))
-      break;
-  }
+/// Before any reshapes that only regroup the batch axes. A GPU's 16-bit matmuls also have casts to and from
+/// `narrow` around them.
+Value before_regrouping(Value x, DType narrow) {
+  auto regroups = [&](const Definition& made) {
+    if (made.as<ops::Cast>())
+      return is_half(narrow) && std::minmax({x.dtype(), made[0].dtype()}) == std::pair(narrow, DType::F32);
+    return made.as<ops::Reshape>() && x.rank() >= 2 && made[0].rank() >= 2 && made[0].dim(-1) == x.dim(-1) &&
+           made[0].dim(-2) == x.dim(-2);
+  };
+  while (regroups(Definition(x))) x = Definition(x)[0];
   return x;
 }
 
 /// Follows the scores back from the softmax, one kind of step after another.
 class ScoreTracer {
  public:
-  explicit ScoreTracer(const Value& scores) : now_(before_regrouping(scores)), shape_(now_.shape()) {}
+  ScoreTracer(const Value& scores, DType dtype)
+      : dtype_(dtype), now_(before_regrouping(scores, dtype)), shape_(now_.shape()) {}
 
   /// The batch axes that the mask broadcasts against.
   const Dims& shape() const { return shape_; }
@@ -146,7 +179,7 @@ class ScoreTracer {
 
  private:
   bool step_to(const Value& operand) {
-    now_ = before_regrouping(operand);
+    now_ = before_regrouping(operand, dtype_);
     return operand.count() == arith::product(shape_) && operand.rank() >= 2 &&
            operand.dim(-1) == shape_.back() && operand.dim(-2) == shape_[shape_.size() - 2];
   }
@@ -171,9 +204,11 @@ class ScoreTracer {
       op.soft_cap = *op.scale;
       op.scale = take_factors() * op.soft_cap;
     }
-    return product().as<ops::Matmul>() && std::isnormal(static_cast<float>(*op.scale));
+    return product().as<ops::Matmul>() && now_.dtype() == dtype_ &&
+           std::isnormal(static_cast<float>(*op.scale));
   }
 
+  DType dtype_;  ///< Of both matmuls.
   Value now_;
   Dims shape_;
 };
@@ -186,18 +221,19 @@ std::optional<Value> with_batch(const Value& x, const Dims& batch) {
 
 Value raise_attention(const Site& site) {
   ops::Attention op;
-  Value weights = before_regrouping(site.operands[0]);
-  if (!is_float(weights.dtype())) return {};
+  DType dtype = site.operands[0].dtype();
+  if (!is_float(dtype)) return {};
+  Value weights = before_regrouping(site.operands[0], dtype);
   // Exporters write PyTorch's rule for a query that sees nothing as `where(isnan(weights), 0, weights)`.
   if (Definition choice(weights);
       choice.is("where") && as_number(choice[1]) == 0.0 && choice[0].atom() == is_nan(choice[2]).atom()) {
-    weights = choice[2];
+    weights = before_regrouping(choice[2], dtype);
     op.zero_if_nan = true;
   }
   Definition softmax(weights);
   if (auto along = softmax.as<ops::Softmax>(); !along || along->axis != weights.rank() - 1) return {};
 
-  ScoreTracer scores(softmax[0]);
+  ScoreTracer scores(softmax[0], dtype);
   std::optional<Value> mask;
   if (!scores.trace(op, mask)) return {};
   Dims batch = sublist(scores.shape(), 0, std::ssize(scores.shape()) - 2);
@@ -205,9 +241,9 @@ Value raise_attention(const Site& site) {
   std::optional<Value> q = with_batch(scores.product()[0], batch),
                        keys = with_batch(scores.product()[1], batch), v = with_batch(site.operands[1], batch);
   if (!q || !keys || !v || info_of(site.var).count() != product(batch) * q->dim(-2) * v->dim(-1)) return {};
-  ops::Attention::Operands<Value> x{*q, swap_axes(*keys, -2, -1), *v, mask};
-  turn_mask_into_span(op, x);
-  return op(x);
+  Ints order = iota(0, keys->rank());
+  std::swap(order.back(), order[order.size() - 2]);
+  return with_less_work(op, {*q, reorder(*keys, order), *v, mask});
 }
 
 }  // namespace
@@ -216,9 +252,7 @@ Value recognise_attention(const Site& site) {
   if (ir::match<ops::Matmul>(&site.call)) return raise_attention(site);
   std::optional<ops::Attention> op = ir::match<ops::Attention>(&site.call);
   if (!op || op->mask_is_transposed) return {};
-  ops::Attention::Operands<Value> x = op->operands_from(site.operands);
-  turn_mask_into_span(*op, x);
-  return (*op)(x);
+  return with_less_work(*op, op->operands_from(site.operands));
 }
 
 }  // namespace ferrule::passes

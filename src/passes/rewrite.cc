@@ -1,8 +1,15 @@
 #include "passes/rewrite.h"
 
+#include "ops/core/layout.h"
 #include "support/stack.h"
 
 namespace ferrule::passes {
+
+Value reorder(const Value& x, const Ints& order) {
+  ops::Definition made(x);
+  std::optional<ops::Transpose> earlier = made.as<ops::Transpose>();
+  return earlier ? transpose(made[0], permuted(earlier->order, order)) : transpose(x, order);
+}
 
 ir::Expr map_blocks(const ir::Expr& e, const std::function<ir::Let(const ir::Let&)>& change) {
   require_stack();

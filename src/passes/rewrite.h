@@ -24,6 +24,9 @@ struct Site {
 /// Rebuilds a dataflow function call by call. `change` gives a call's replacement, or nothing to keep it.
 ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change);
 
+/// A transpose that merges with the one before it.
+Value reorder(const Value& x, const Ints& order);
+
 /// `e` with each block that it has of its own replaced.
 ir::Expr map_blocks(const ir::Expr& e, const std::function<ir::Let(const ir::Let&)>& change);
 

@@ -27,12 +27,6 @@ std::optional<Transposed> as_transposed(const Value& value) {
   return Transposed{{value.builder(), call->args[0]}, op->order};
 }
 
-/// A transpose that merges with the one before it.
-Value reorder(const Value& value, const Ints& order) {
-  std::optional<Transposed> earlier = as_transposed(value);
-  return earlier ? transpose(earlier->stored, permuted(earlier->order, order)) : transpose(value, order);
-}
-
 /// What to store so that transposing it by `order` gives `value`.
 Value stored_for(const Value& value, const Ints& order) {
   if (value.rank() == 0) return value;

@@ -109,10 +109,7 @@ Stored trace_back(const Value& x) {
   }
   Stored w = made.call->op->fusion == ir::Fusion::Injective ? trace_back(made[0]) : std::nullopt;
   if (!w) return w;
-  if (auto moved = made.as<ops::Transpose>()) {
-    if (w->block > 0) w->block_axis = inverse_permutation(moved->order)[w->block_axis];
-    return w->with(call(*moved, {w->levels}), [&](const Value& p) { return call(*moved, {p}); });
-  }
+  if (auto moved = made.as<ops::Transpose>()) return w->transposed(moved->order);
   if (made.as<ops::Reshape>()) return reshaped(*w, x.shape());
   if (auto slice = made.as<ops::Slice>()) return sliced(*w, *slice);
   if (auto pad = made.as<ops::Pad>(); pad && !w->scale && as_number(made[1]) == 0.0)
@@ -133,8 +130,17 @@ Stored StoredWeights::with(Value new_levels, const std::function<Value(const Val
   return result;
 }
 
+StoredWeights StoredWeights::transposed(const Ints& axes) const {
+  StoredWeights result = *this;
+  for (Value* part : {&result.levels, &result.scale, &result.zero}) {
+    if (*part) *part = reorder(*part, axes);
+  }
+  if (block > 0) result.block_axis = inverse_permutation(axes)[block_axis];
+  return result;
+}
+
 Value StoredWeights::decode(DType to, int64_t word_axis, bool at_load) const {
-  ops::Decode op{to, levels.shape(), bits == 2 || bits == 4 ? bits : 0, word_axis, block, block_axis};
+  ops::Decode op{to, levels.shape(), bits == 2 || bits == 4 ? bits : 0, word_axis, block, block_axis, order};
   Value words = levels;
   std::optional<double> fixed_zero = zero ? as_number(zero) : 0.0;
   // Signed levels come out of their word already centred.
@@ -147,6 +153,15 @@ Value StoredWeights::decode(DType to, int64_t word_axis, bool at_load) const {
   if (scale) operands.push_back(scale);
   if (fixed_zero != 0.0) operands.push_back(zero);
   return call(op, operands);
+}
+
+Value with_depth_last(const Value& weights, int64_t first_of_depth, const Target& target) {
+  if (!is_large(weights, target)) return weights;
+  int64_t last = weights.rank() - 1;
+  Ints order = concat(concat(iota(0, first_of_depth), {last}), iota(first_of_depth, last));
+  StoredWeights stored = as_stored(weights, target).value_or(StoredWeights{weights}).transposed(order);
+  stored.order = inverse_permutation(order);
+  return stored.decode(weights.dtype(), last);
 }
 
 bool dequantizes_weights(const Site& site, const Target& target) {

@@ -15,9 +15,12 @@ struct StoredWeights {
   Value levels, scale, zero;  ///< All of one rank.
   int64_t bits = 0;           ///< Of a level, if it has fewer than its dtype.
   int64_t block = 0, block_axis = 0;
+  Ints order;  ///< If given, decoding ends with this transpose.
 
   /// With `change` applied to the scale and the zero point. Nothing if it gives nothing for one.
   std::optional<StoredWeights> with(Value new_levels, const std::function<Value(const Value&)>& change) const;
+
+  StoredWeights transposed(const Ints& axes) const;
 
   /// Levels of 4 bits or fewer are packed along `word_axis`.
   Value decode(DType to, int64_t word_axis, bool at_load = false) const;
@@ -29,6 +32,10 @@ bool dequantizes_weights(const Site& site, const Target& target);
 /// If `x` is a large constant that comes from narrower ones by widening or dequantising, and perhaps by
 /// rearranging after that.
 std::optional<StoredWeights> as_stored(const Value& x, const Target& target);
+
+/// The same weights. If they are a large constant, their last axis is stored before `first_of_depth`, so that
+/// the terms of each sum follow one another.
+Value with_depth_last(const Value& weights, int64_t first_of_depth, const Target& target);
 
 /// Whether it is a cast from numbers of 16 bits or fewer to wider ones.
 bool widens(const ir::OpCall& call);

@@ -46,7 +46,7 @@ Target describe_gpu(std::string_view name, std::string device, int compute_capab
   target.device = std::move(device);
   target.compute_capability = compute_capability;
   target.shared_bytes = shared_bytes;
-  target.tensor_cores = compute_capability >= 80;
+  target.uses_tf32 = name.ends_with("+tf32");
   return target;
 }
 
@@ -86,13 +86,13 @@ Target Target::named(std::string_view name) {
   if (name == "aarch64") return describe(name, "aarch64", {"neon"});
   if (name == "x86-64-v4+vnni") return describe(name, "x86_64", concat(v4, {"avx512vnni"}));
   if (name == "aarch64+dotprod") return describe(name, "aarch64", {"neon", "dotprod"});
-  if (name == "cuda") return describe_gpu(name, "cuda", 80, 99 << 10);
+  if (name == "cuda" || name == "cuda+tf32") return describe_gpu(name, "cuda", 80, 99 << 10);
   if (name == "cuda-sm70") return describe_gpu(name, "cuda", 70, 48 << 10);
   if (name == "vulkan") return describe_gpu(name, "vulkan", 0, 32 << 10);
   throw Error(ErrorKind::Value, "unknown target {}", quote(name))
       .hint(
           "the targets are cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, aarch64, "
-          "aarch64+dotprod, cuda, cuda-sm70 and vulkan");
+          "aarch64+dotprod, cuda, cuda+tf32, cuda-sm70 and vulkan");
 }
 
 std::string to_string(const Target& t) {

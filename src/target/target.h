@@ -30,12 +30,13 @@ struct Target {
   int compute_capability = 0;  ///< The oldest that CUDA code runs on, such as 80.
   int block_threads = 1024;
   int64_t shared_bytes = 0;  ///< For one block of threads.
-  bool tensor_cores = false;
+  bool uses_tf32 = false;    ///< Whether tensor cores may round the factors of an f32 product to 11 bits.
 
   /// Divides the sizes at which kernels change their ways. It is 1 on every real machine.
   int64_t shrinkage = 1;
 
   bool is_gpu() const { return !device.empty(); }
+  bool has_tensor_cores() const { return compute_capability >= 80; }
   /// Whether its CPU has instructions that convert between f16 and f32.
   bool converts_f16() const;
   int lanes(DType dtype) const { return vector_bytes / std::max(byte_size(dtype), 4); }
@@ -43,7 +44,8 @@ struct Target {
   int64_t large(int64_t size) const { return std::max<int64_t>(size / shrinkage, 1); }
 
   /// `cpu` is this machine. `x86-64-v2`, `x86-64-v3`, `x86-64-v4` and `aarch64` are classes of machines,
-  /// as are `x86-64-v4+vnni` and `aarch64+dotprod`. `cuda`, `cuda-sm70` and `vulkan` are classes of GPUs.
+  /// as are `x86-64-v4+vnni` and `aarch64+dotprod`. `cuda`, `cuda+tf32`, `cuda-sm70` and `vulkan` are classes
+  /// of GPUs.
   /// `A/tiles=B` takes B's figures and A's instructions, which lets one machine test every tiling.
   /// `A/tiny` has a tiny cache and finds everything large, so small tests reach what only large models would.
   static Target named(std::string_view name);

@@ -87,9 +87,8 @@ Expr inline_reads(const Expr& e) {
   return inline_memoized(e, done);
 }
 
-std::optional<Exprs> evaluate(const Tensor& tensor) {
-  constexpr int64_t most_terms = 64;
-  auto unroll = [](const Expr& e) {
+Expr unroll_reductions(const Expr& value, int64_t most_terms) {
+  return rewrite(value, [&](const Expr& e) {
     if (e->op != Op::Reduce) return e;
     Exprs axes = sublist(e->args, 1, std::ssize(e->args));
     Exprs extents = map(axes, [](const Expr& axis) { return axis->extent; });
@@ -100,12 +99,16 @@ std::optional<Exprs> evaluate(const Tensor& tensor) {
     for (int64_t k = 0; k < terms; ++k)
       total = apply(combine, {total, substitute(e->args[0], pair_up(axes, unflatten(k, extents)))});
     return total;
-  };
+  });
+}
+
+std::optional<Exprs> evaluate(const Tensor& tensor) {
+  constexpr int64_t most_terms = 64;
   int64_t count = as_int(product(tensor.shape())).value_or(INT64_MAX);
   if (count > most_terms) return std::nullopt;
   Exprs elements;
   for (int64_t i = 0; i < count; ++i) {
-    Expr element = rewrite(inline_reads(tensor(unflatten(i, tensor.shape()))), unroll);
+    Expr element = unroll_reductions(inline_reads(tensor(unflatten(i, tensor.shape()))), most_terms);
     bool settled = true;
     visit(element, [&](const Expr& e) {
       return settled = settled && e->op != Op::Reduce && e->op != Op::Checked && e->op != Op::Load;

@@ -71,6 +71,9 @@ Index broadcast_index(const Exprs& shape, const Index& index, const Exprs& resul
 /// Replaces each read of a tensor by that tensor's formula, down to loads from buffers.
 Expr inline_reads(const Expr& e);
 
+/// Writes out each reduction that has no more than `most_terms`.
+Expr unroll_reductions(const Expr& value, int64_t most_terms);
+
 /// The elements of a small tensor of fixed shape, with reductions worked out. Nothing if that is too long.
 std::optional<Exprs> evaluate(const Tensor& tensor);
 

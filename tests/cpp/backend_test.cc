@@ -11,7 +11,7 @@ namespace {
 std::string loops_of(const std::string& text, const char* target) {
   ir::Function fused = passes::fuse(flat(text), Target::named(target));
   return to_string(kernels::generate(fused.bindings()[0].value.get<ir::Call>().callee.get<ir::Function>(),
-                                     Target::named(target)));
+                                     Target::named(target))[0]);
 }
 
 size_t occurrences(const std::string& text, const std::string& part) {

@@ -183,6 +183,10 @@ TEST(ExpandLayers, LeavesOnlyWhatAGeneratorOfTheTargetTakes) {
            std::string::npos;
   };
   EXPECT_TRUE(stays_whole("x86-64-v3"));
+  EXPECT_TRUE(stays_whole("vulkan"));
+  // A GPU keeps the features in registers, so it must know their number.
+  layer = flat("(%x: f32[2, 8, n]) { return nn.attention(%x, %x, %x) }");
+  EXPECT_TRUE(stays_whole("x86-64-v3"));
   EXPECT_FALSE(stays_whole("vulkan"));
 }
 

@@ -32,7 +32,8 @@ def pytest_addoption(parser):
 def pytest_ignore_collect(collection_path, config):
     """A machine that is there for its GPU need not have TensorFlow or Ray."""
     if config.getoption("gpus_only") and collection_path.match("test_*.py"):
-        return not re.search(r"\b(gpu|GPUS|backend|target)[,):]", collection_path.read_text()) or None
+        text = collection_path.name + collection_path.read_text()
+        return not re.search(r"^test_gpu|\b(gpu|GPUS|backend|target)[,):]", text) or None
     return None
 
 

@@ -11,6 +11,7 @@ rm -rf $bundle && mkdir -p $package $bundle/lib dist
 
 git ls-files -co --exclude-standard bench examples tests/python tests/saved pyproject.toml | xargs cp --parents -t $bundle
 cp tools/gpu_bundle/run $bundle
+cp --parents build/lib/emulator/libcuda.so.1 $bundle
 cp -r python/ferrule/. $package && rm $package/_core*.so
 find $package -name __pycache__ -prune -exec rm -r {} +
 cmake --install build --prefix $package --strip >/dev/null && rm $package/_core*.so

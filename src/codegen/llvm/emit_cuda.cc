@@ -1,5 +1,7 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include <span>
+#include "arith/rewrite.h"
 #include "codegen/llvm/emit.h"
 #include "codegen/llvm/statements.h"
 #include "support/lists.h"
@@ -20,6 +22,8 @@ class CudaEmitter final : public KernelEmitter {
     llvm::Function* entry = begin_function(kernel.name, ir.getVoidTy(), {pointer});
     annotate(entry, "kernel", 1);
     annotate(entry, "maxntidx", kernel.threads);
+    // Or else the assembler would spill to fit more blocks, where shared memory has no room for them anyway.
+    if (shared_offset(kernel, kernel.scratch.size()) > 32 << 10) annotate(entry, "minctasm", 1);
 
     Value* status_word = entry->getArg(0);
     uint64_t next = 1;
@@ -36,7 +40,6 @@ class CudaEmitter final : public KernelEmitter {
     scratch = ir.CreatePtrAdd(
         scratch, ir.CreateMul(number, values.value(scratch_offset(kernel, kernel.scratch.size()))));
     values.end_statement();
-    // A thread that fails leaves early. Barriers do not wait for those that have left.
     Value* status =
         call_body(concat(arguments, {scratch, block, special(Intrinsic::nvvm_read_ptx_sreg_nctaid_x)}));
     llvm::BasicBlock *failed = values.new_block("failed"), *done = values.new_block("done");
@@ -73,6 +76,29 @@ class CudaEmitter final : public KernelEmitter {
     if (shared_offset(kernel, kernel.scratch.size()) > 0) bind_shared();
     if (!is_const(kernel.thread)) values.bind(kernel.thread, thread());
     values.bind(loop::subgroup_size(), ir.getInt64(warp_size));
+    values.gpu = {sublist(kernel.buffers, 0, std::ssize(kernel.buffers) - 1)};
+    if (!fails_among_others()) return;
+    values.gpu->status = values.stack_slot(ir.getInt32Ty());
+    ir.CreateStore(ir.getInt32(0), values.gpu->status);
+  }
+
+  /// Whether a thread could fail a check while others wait for it.
+  bool fails_among_others() const {
+    bool meets_others = false, can_fail = false;
+    for_each_stmt(kernel.body, [&](const loop::Stmt& stmt) {
+      meets_others = meets_others || std::holds_alternative<loop::Intrinsic>(stmt.node);
+    });
+    loop::Block body = meets_others ? kernel.body : loop::Block();
+    transform_exprs(body, [&](const Expr& e) {
+      can_fail = can_fail || !find_all(e, arith::Op::Checked).empty();
+      return e;
+    });
+    return can_fail;
+  }
+
+  Value* final_status() override {
+    Value* noted = values.gpu ? values.gpu->status : nullptr;
+    return noted != nullptr ? ir.CreateLoad(ir.getInt32Ty(), noted) : KernelEmitter::final_status();
   }
 
   /// Its size is given at launch, as a fixed one could not pass 48 KiB.
@@ -107,23 +133,37 @@ class CudaEmitter final : public KernelEmitter {
                     {ir.getInt32(~0U), word(x[0]), word(x[1]), ir.getInt32(warp_size - 1)});
       case Collective::CopyAsync:
         return call(Intrinsic::nvvm_cp_async_cg_shared_global_16_s,
-                    {values.address(x[0], x[1]), values.address(x[2], select(x[4], x[3], 0)),
-                     word(select(x[4], 16, 0))});
+                    {values.address(x[0], x[1]), values.address(x[2], x[3]), word(select(x[4], 16, 0))});
       case Collective::CommitCopies: return call(Intrinsic::nvvm_cp_async_commit_group, {});
       case Collective::AwaitCopies: return call(Intrinsic::nvvm_cp_async_wait_group, {word(x[0])});
       case Collective::LoadMatrices:
         return ir.CreateIntrinsic(is_true(x[2]) ? Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16
                                                 : Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16,
                                   {ir.getPtrTy(shared_space)}, {values.address(x[0], x[1])});
-      case Collective::MultiplyMatrices: {
-        std::vector<Value*> operands = map(sublist(x, 0, 10), [&](const Expr& e) { return values.value(e); });
-        if (is_true(x[10])) return call(Intrinsic::nvvm_mma_m16n8k16_row_col_bf16, operands);
-        for (size_t i = 0; i < 6; ++i)
-          operands[i] = ir.CreateBitCast(operands[i], llvm::FixedVectorType::get(ir.getHalfTy(), 2));
-        return call(Intrinsic::nvvm_mma_m16n8k16_row_col_f32_f32, operands);
+      case Collective::MultiplyMatrices: return multiply_matrices(x);
+      case Collective::RoundPair: {
+        bool is_f16 = static_cast<DType>(x[2]->value) == DType::F16;
+        return ir.CreateBitCast(call(is_f16 ? Intrinsic::nvvm_ff2f16x2_rn : Intrinsic::nvvm_ff2bf16x2_rn,
+                                     {values.value(x[1]), values.value(x[0])}),
+                                ir.getInt32Ty());
       }
+      case Collective::RoughExp2: return call(Intrinsic::nvvm_ex2_approx_ftz_f, {values.value(x[0])});
     }
     FERRULE_UNREACHABLE();
+  }
+
+  Value* multiply_matrices(const arith::Exprs& x) {
+    auto format = static_cast<DType>(x[10]->value);
+    std::vector<Value*> operands = map(sublist(x, 0, 10), [&](const Expr& e) { return values.value(e); });
+    for (Value*& word : std::span(operands).first(6)) {
+      if (format == DType::F16) word = ir.CreateBitCast(word, llvm::FixedVectorType::get(ir.getHalfTy(), 2));
+      if (format == DType::F32)
+        word = ir.CreateIntrinsic(Intrinsic::nvvm_f2tf32_rna, {}, {ir.CreateBitCast(word, ir.getFloatTy())});
+    }
+    return ir.CreateIntrinsic(format == DType::F16    ? Intrinsic::nvvm_mma_m16n8k16_row_col_f32_f32
+                              : format == DType::BF16 ? Intrinsic::nvvm_mma_m16n8k16_row_col_bf16
+                                                      : Intrinsic::nvvm_mma_m16n8k8_row_col_tf32,
+                              {}, operands);
   }
 };
 

@@ -33,7 +33,7 @@ Value* KernelEmitter::call_body(const std::vector<Value*>& arguments) {
   if (!is_const(kernel.tasks)) values.bind(kernel.tasks, tasks_);
   begin_body(*body);
   emit(kernel.body);
-  ir.CreateRet(ir.getInt32(0));
+  ir.CreateRet(final_status());
   ir.SetInsertPoint(caller);
   return ir.CreateCall(body, arguments);
 }

@@ -25,6 +25,7 @@ class KernelEmitter {
   /// Adds the attributes that every function needs.
   virtual void describe(llvm::Function& function) = 0;
   virtual void begin_body(llvm::Function& /*body*/) {}
+  virtual llvm::Value* final_status() { return ir.getInt32(0); }
   /// The iterations of a parallel loop that fall to `task`.
   virtual Steps share_of(llvm::Value* count, llvm::Value* task, llvm::Value* tasks) = 0;
   virtual void emit(const loop::Intrinsic& /*call*/) { FERRULE_UNREACHABLE(); }

@@ -3,10 +3,12 @@
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/MDBuilder.h>
 
+#include <array>
 #include <bit>
 #include <numeric>
 
 #include "arith/rewrite.h"
+#include "codegen/indices.h"
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/dot.h"
 #include "support/error.h"
@@ -23,11 +25,17 @@ std::optional<arith::Linear> along_lanes(const Expr& index) {
   return line && line->base->lanes == 1 && line->stride->lanes == 1 ? line : std::nullopt;
 }
 
+bool works_in_32_bits(const Expr& e) {
+  constexpr std::array index_ops = {Op::Add,      Op::Mul, Op::Min, Op::Max, Op::FloorDiv,
+                                    Op::FloorMod, Op::Eq,  Op::Lt,  Op::Le};
+  return contains(index_ops, e->op) && (e->dtype == DType::Bool || fits_32_bits(e)) &&
+         std::ranges::all_of(e->args, fits_32_bits);
+}
+
 }  // namespace
 
 llvm::Type* ValueEmitter::memory_type(DType dtype) {
-  FERRULE_ASSERT(dtype != DType::BF16);
-  if (dtype == DType::F16) return ir_.getHalfTy();
+  if (is_half(dtype)) return dtype == DType::F16 ? ir_.getHalfTy() : ir_.getBFloatTy();
   if (is_float(dtype)) return dtype == DType::F32 ? ir_.getFloatTy() : ir_.getDoubleTy();
   return ir_.getIntNTy(8 * byte_size(dtype));
 }
@@ -98,7 +106,9 @@ Value* ValueEmitter::compute(const Expr& e) {
   }
   std::vector<Value*> operands;
   for (const Expr& arg : args) operands.push_back(value(arg, e->lanes));
-  return emit_arithmetic(ir_, e, operands);
+  if (!gpu || !works_in_32_bits(e)) return emit_arithmetic(ir_, e, operands);
+  for (Value*& operand : operands) operand = ir_.CreateTrunc(operand, ir_.getInt32Ty());
+  return ir_.CreateIntCast(emit_arithmetic(ir_, e, operands), result, /*isSigned=*/e->bounds.lo < 0);
 }
 
 /// Compares the lane numbers with a scalar in 32 bits, where the mask needs no narrowing.
@@ -162,6 +172,12 @@ Value* ValueEmitter::checked_index(const Expr& e) {
         mask_, splat(outside, static_cast<int>(
                                   llvm::cast<llvm::FixedVectorType>(mask_->getType())->getNumElements())));
   if (outside->getType()->isVectorTy()) outside = ir_.CreateOrReduce(outside);
+  if (gpu && gpu->status != nullptr) {
+    Value* earlier = ir_.CreateLoad(ir_.getInt32Ty(), gpu->status);
+    Value* is_first = ir_.CreateAnd(outside, ir_.CreateIsNull(earlier));
+    ir_.CreateStore(ir_.CreateSelect(is_first, ir_.getInt32(e->value), earlier), gpu->status);
+    return index;
+  }
   llvm::BasicBlock *failed = new_block("out_of_range"), *passed = new_block("in_range");
   ir_.CreateCondBr(outside, failed, passed, llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights());
   llvm::IRBuilder<>(failed).CreateRet(ir_.getInt32(e->value));
@@ -205,18 +221,46 @@ Value* ValueEmitter::dot_product(const Expr& e) {
 }
 
 Value* ValueEmitter::address(const Expr& buffer, const Expr& index) {
+  llvm::Type* element = memory_type(buffer->dtype);
   // One step for each term, oldest first, so that what belongs to outer loops leaves the inner ones.
-  Value* pointer = value(buffer);
-  for (const Expr& term : index->op == Op::Add && is_index(index) ? index->args : arith::Exprs{index}) {
-    pointer = ir_.CreateGEP(memory_type(buffer->dtype), pointer, value(term));
+  auto walk = [&](const Expr& sum) {
+    Value* pointer = value(buffer);
+    // On a GPU a step takes 64 bits, and a sum may not.
+    bool is_split = sum->op == Op::Add && is_index(sum) && !(gpu && fits_32_bits(sum));
+    for (const Expr& step : is_split ? sum->args : arith::Exprs{sum})
+      pointer = ir_.CreateGEP(element, pointer, value(step));
+    return pointer;
+  };
+  if (!gpu) return walk(index);
+
+  // LLVM joins the accesses to a run into a wide one, if it sees their distances and their alignment.
+  PlaceInRun place(index, buffer->dtype);
+  int64_t offset = constant_in(place.start);
+  Value* run = ir_.CreateConstGEP1_64(element, walk(place.start - offset), offset);
+  if (gpu->status != nullptr)
+    run =
+        ir_.CreateSelect(ir_.CreateIsNull(ir_.CreateLoad(ir_.getInt32Ty(), gpu->status)), run, value(buffer));
+  return ir_.CreateConstInBoundsGEP1_64(element, run, place.position);
+}
+
+llvm::Align ValueEmitter::alignment(const Expr& buffer, const Expr& index) const {
+  int64_t elements = 1;
+  if (gpu) {
+    PlaceInRun place(index, buffer->dtype);
+    elements = std::gcd(place.length, place.position);
   }
-  return pointer;
+  return llvm::Align(elements * byte_size(buffer->dtype));
 }
 
 Value* ValueEmitter::load_scalar(const Expr& buffer, const Expr& index) {
   llvm::Type* element = memory_type(buffer->dtype);
   Value* pointer = address(buffer, index);
-  if (mask_ == nullptr) return ir_.CreateLoad(element, pointer);
+  if (mask_ == nullptr) {
+    llvm::LoadInst* loaded = ir_.CreateAlignedLoad(element, pointer, alignment(buffer, index));
+    if (gpu && contains(gpu->unchanging, buffer))
+      loaded->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(ir_.getContext(), {}));
+    return loaded;
+  }
   // With no lane active the address may be anything, so read a harmless one.
   return ir_.CreateFreeze(
       ir_.CreateLoad(element, ir_.CreateSelect(ir_.CreateOrReduce(mask_), pointer, stack_slot(element))));
@@ -303,7 +347,7 @@ void ValueEmitter::store(const Expr& buffer, const Expr& index, const Expr& valu
   Value* active = is_true(mask) ? nullptr : this->value(mask, lanes);
   Value* stored = conditionally(value, lanes, active);
   if (buffer->dtype == DType::Bool) stored = ir_.CreateZExt(stored, type(DType::U8, lanes));
-  llvm::Align align(byte_size(buffer->dtype));
+  llvm::Align align = alignment(buffer, index);
   std::optional<arith::Linear> line = lanes == 1 ? arith::Linear{index, 1} : along_lanes(index);
   if (!line || line->stride != 1) {
     ir_.CreateMaskedScatter(stored, address(buffer, index), align, active);

@@ -33,6 +33,14 @@ class ValueEmitter {
 
   std::vector<std::string> features;  ///< Of the CPU.
 
+  struct Gpu {
+    arith::Exprs unchanging;  ///< The buffers that no thread writes.
+    /// If set, a thread that fails a check notes it here and goes on, touching only the first 16 bytes of
+    /// each buffer. So it still meets the others at shuffles and barriers.
+    llvm::Value* status = nullptr;
+  };
+  std::optional<Gpu> gpu;
+
  private:
   llvm::Type* type(DType dtype, int lanes);
   llvm::Value* splat(llvm::Value* value, int lanes);
@@ -45,6 +53,7 @@ class ValueEmitter {
   llvm::Value* lazy_choice(const Expr& e);
   llvm::Value* lane_comparison(const Expr& e);
   llvm::Value* checked_index(const Expr& e);
+  llvm::Align alignment(const Expr& buffer, const Expr& index) const;
   llvm::Value* load(const Expr& buffer, const Expr& index);
   llvm::Value* load_scalar(const Expr& buffer, const Expr& index);
   llvm::Value* load_strided(const Expr& buffer, const Expr& index, const Expr& base, const Expr& stride);

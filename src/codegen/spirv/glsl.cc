@@ -5,7 +5,9 @@
 #include <set>
 #include <unordered_map>
 
+#include <unordered_set>
 #include "arith/rewrite.h"
+#include "codegen/indices.h"
 #include "codegen/spirv/arithmetic.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -24,6 +26,9 @@ constexpr std::string_view glsl_preamble = R"(#version 460
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 layout(buffer_reference, buffer_reference_align = 8) buffer Arguments { int64_t words[]; };
+layout(buffer_reference, buffer_reference_align = 4) buffer Run1 { uint words; };
+layout(buffer_reference, buffer_reference_align = 8) buffer Run2 { uvec2 words; };
+layout(buffer_reference, buffer_reference_align = 16) buffer Run4 { uvec4 words; };
 layout(push_constant) uniform Launch { Arguments arguments; };
 layout(constant_id = 0) const bool limits_loops = false;
 layout(constant_id = 1) const int subgroup_size = 1;
@@ -46,11 +51,7 @@ if (status != 0) arguments.words[0] = status;
 }
 )";
 
-/// GPUs are slow at 64-bit integers, so an index is held in 32 bits where its bounds allow.
-DType held_as(const Expr& e) {
-  return e->dtype == DType::I64 && e->bounds.lo >= INT32_MIN && e->bounds.hi <= INT32_MAX ? DType::I32
-                                                                                          : e->dtype;
-}
+DType held_as(const Expr& e) { return fits_32_bits(e) ? DType::I32 : e->dtype; }
 
 DType stored_as(const Expr& buffer) { return buffer->dtype == DType::Bool ? DType::U8 : buffer->dtype; }
 
@@ -136,10 +137,10 @@ class ShaderWriter {
   std::string value(const Expr& e) {
     FERRULE_ASSERT(e->lanes == 1);
     if (is_const(e)) return glsl_constant(e, held_as(e));
-    if (e->op == Op::Var) return variable(e);
-    if (auto known = known_.find(e); known != known_.end()) return known->second;
+    if (e->op == Op::Var) return variable(*known_.sources.insert(e).first);
+    if (auto known = known_.values.find(e); known != known_.values.end()) return known->second;
     std::string name = e->op == Op::If ? lazy_choice(e) : define(held_as(e), formula(e));
-    return known_[e] = name;
+    return known_.values[e] = name;
   }
 
   const std::string& variable(const Expr& var) {
@@ -177,6 +178,7 @@ class ShaderWriter {
       auto known_outside = known_;
       std::string chosen = value(e->args[arm], held_as(e));
       line("{} = {};\n}}{}", result, chosen, arm == 1 ? " else {" : "");
+      known_outside.sources.merge(known_.sources);
       known_ = std::move(known_outside);
     }
     return result;
@@ -184,8 +186,8 @@ class ShaderWriter {
 
   // ---- Memory ----
 
-  /// A thread that has failed a check must still reach the barriers. It goes on, touching only first
-  /// elements, which every buffer has room for.
+  /// A thread that has failed a check must still reach the barriers. It goes on, touching only the first
+  /// 16 bytes of each buffer.
   std::string position(const Expr& index, DType dtype) {
     std::string given = value(index, dtype);
     if (!can_fail_ || is_const(index)) return given;
@@ -209,7 +211,7 @@ class ShaderWriter {
   }
 
   bool goes_through_words(const Expr& buffer) const {
-    return bytes_ == ByteAccess::ThroughWords && byte_size(buffer->dtype) == 1 &&
+    return (bytes_ == ByteAccess::ThroughWords || is_input(buffer)) && byte_size(buffer->dtype) == 1 &&
            !memories_.at(buffer).is_array;
   }
 
@@ -219,23 +221,50 @@ class ShaderWriter {
     return {pointee(DType::U32, at + " & ~3l"), define(DType::U32, fmt::format("({} & 3l) * 8l", at))};
   }
 
+  bool is_input(const Expr& buffer) const {
+    return buffer != kernel_.buffers.back() && contains(kernel_.buffers, buffer);
+  }
+
+  /// The whole run is loaded at once, for the sake of the reads that follow.
+  std::string read_from_run(const Expr& buffer, const PlaceInRun& place) {
+    int64_t bytes = byte_size(buffer->dtype), words = place.length * bytes / 4, byte = place.position * bytes;
+    Expr first = load(buffer, place.start);
+    if (!known_.runs.contains(first)) {
+      std::string from = address(buffer, place.start), name = known_.runs[first] = fresh_name();
+      line("{} {} = Run{}(uint64_t({})).words;", words > 1 ? fmt::format("uvec{}", words) : "uint", name,
+           words, from);
+    }
+    std::string word = fmt::format("{}.{}", known_.runs[first], "xyzw"[byte / 4]);
+    if (bytes == 4) return glsl_bitcast(DType::U32, buffer->dtype, word);
+    return glsl_cast(DType::U32, buffer->dtype,
+                     fmt::format("({} >> {} & {}u)", word, byte % 4 * 8, (1 << bytes * 8) - 1));
+  }
+
   std::string read(const Expr& buffer, const Expr& index) {
+    known_.sources.insert(buffer);
+    if (PlaceInRun place(index, buffer->dtype); is_input(buffer) && !is_const(index) && place.length > 1 &&
+                                                byte_size(buffer->dtype) <= 4 &&
+                                                place.length * byte_size(buffer->dtype) >= 4)
+      return read_from_run(buffer, place);
     if (!goes_through_words(buffer))
       return glsl_cast(stored_as(buffer), buffer->dtype, element(buffer, index));
     auto [word, shift] = word_around(buffer, index);
     // Unless it is an input, other threads may be changing the rest of the word.
-    bool is_input = buffer != kernel_.buffers.back() && contains(kernel_.buffers, buffer);
-    if (!is_input) word = fmt::format("atomicOr({}, 0u)", word);
+    if (!is_input(buffer)) word = fmt::format("atomicOr({}, 0u)", word);
     return glsl_cast(DType::U32, buffer->dtype, fmt::format("({} >> {} & 255u)", word, shift));
   }
 
   // ---- Statements ----
 
+  /// What is known lasts while the code is straight, and until something that it came from changes.
   void write(const loop::Block& block) {
-    for (const loop::Stmt& stmt : block) {
-      known_.clear();
-      std::visit([this](const auto& node) { write(node); }, stmt.node);
-    }
+    known_ = {};
+    for (const loop::Stmt& stmt : block) std::visit([this](const auto& node) { write(node); }, stmt.node);
+    known_ = {};
+  }
+
+  void note_change(const Expr& source) {
+    if (known_.sources.contains(source)) known_ = {};
   }
 
   void write(const loop::For& loop) {
@@ -255,6 +284,7 @@ class ShaderWriter {
 
   void write(const loop::While& loop) {
     line("while (true) {{");  // The condition may take statements of its own.
+    known_ = {};
     line("if (!{}) break;", value(loop.condition));
     write(loop.body);
     line("}}");
@@ -271,6 +301,7 @@ class ShaderWriter {
   void write(const loop::Assign& assign) {
     std::string given = value(assign.value, held_as(assign.var));
     line("{} = {};", variable(assign.var), given);
+    note_change(assign.var);
   }
 
   void write(const loop::Store& store) {
@@ -278,20 +309,24 @@ class ShaderWriter {
     if (goes_through_words(store.buffer)) {
       auto [word, shift] = word_around(store.buffer, store.index);
       line("atomicAnd({}, ~(255u << {}));", word, shift);
-      return line("atomicOr({}, (uint({}) & 255u) << {});", word, given, shift);
+      line("atomicOr({}, (uint({}) & 255u) << {});", word, given, shift);
+    } else {
+      given = glsl_cast(store.value->dtype, stored_as(store.buffer), given);
+      line("{} = {};", element(store.buffer, store.index), given);
     }
-    given = glsl_cast(store.value->dtype, stored_as(store.buffer), given);
-    line("{} = {};", element(store.buffer, store.index), given);
+    note_change(store.buffer);
   }
 
   void write(const loop::Prefetch& /*hint*/) {}
 
   void write(const loop::Intrinsic& call) {
+    known_ = {};
     if (call.kind == loop::Collective::Barrier) return line("barrier();");
     FERRULE_ASSERT(call.kind == loop::Collective::ShuffleXor);
     shuffles_ = true;
     std::string word = value(call.operands[0]);
     line("{} = subgroupShuffleXor({}, {}u);", variable(call.results[0]), word, call.operands[1]->value);
+    note_change(call.results[0]);
   }
 
   const loop::Kernel& kernel_;
@@ -301,7 +336,10 @@ class ShaderWriter {
   std::set<DType> pointed_to_;
   std::unordered_map<Expr, Memory> memories_;
   std::unordered_map<Expr, std::string> bound_;
-  std::unordered_map<Expr, std::string> known_;  ///< Within one statement.
+  struct Known {
+    std::unordered_map<Expr, std::string> values, runs;  ///< A run goes by the load of its first element.
+    std::unordered_set<Expr> sources;                    ///< The variables and buffers that have been read.
+  } known_;
   int names_used_ = 0;
 };
 

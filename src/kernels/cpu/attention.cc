@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "arith/rewrite.h"
+#include "kernels/attention_terms.h"
 #include "kernels/cpu/auto_schedule.h"
 #include "kernels/cpu/contraction.h"
 #include "kernels/cpu/tile.h"
@@ -17,97 +18,6 @@ using arith::Op;
 
 /// With more than this, each query gets a lane.
 constexpr int64_t few_queries = 4;
-
-/// One head of one item of the batch.
-struct Head {
-  Index batch;
-  Expr number;
-};
-
-/// The operands' elements, and the arithmetic on one score. Queries and features may be vectors.
-class AttentionTerms {
- public:
-  explicit AttentionTerms(const Group& group)
-      : op_(ir::decode_attrs<ops::Attention>(group.anchor()->attrs)),
-        x_(op_.operands_from(group.anchor_operands())),
-        shape_(group.anchor_shape()) {}
-
-  DType dtype() const { return x_.q.dtype(); }
-  Expr number(double value) const { return arith::real(dtype(), value); }
-  Exprs batch() const { return sublist(shape_, 0, std::ssize(shape_) - 3); }
-  const Expr& heads() const { return x_.q.dim(-3); }
-  const Expr& key_heads() const { return x_.k.dim(-3); }
-  const Expr& queries() const { return x_.q.dim(-2); }
-  const Expr& keys() const { return x_.k.dim(-2); }
-  const Expr& features() const { return x_.q.dim(-1); }
-  const Expr& value_features() const { return shape_.back(); }
-  bool has_span() const { return op_.has_span; }
-
-  Expr query(const Head& head, const Expr& i, const Expr& feature) const {
-    return of_head(x_.q, head, i, feature);
-  }
-  Expr key(const Head& head, const Expr& j, const Expr& feature) const {
-    return of_head(x_.k, head, j, feature);
-  }
-  Expr value(const Head& head, const Expr& j, const Expr& feature) const {
-    return of_head(x_.v, head, j, feature);
-  }
-
-  /// Within [0, keys].
-  Expr begin(const Head& head, const Expr& i) const {
-    return x_.begin ? clamp(by_score(*x_.begin, head, i, 0), 0, keys()) : 0;
-  }
-  Expr end(const Head& head, const Expr& i) const {
-    return x_.end ? clamp(by_score(*x_.end, head, i, 0), 0, keys()) : keys();
-  }
-  Expr sink(const Head& head, const Expr& i) const {
-    return x_.sinks ? cast(dtype(), by_score(*x_.sinks, head, i, 0)) : number(-HUGE_VAL);
-  }
-
-  /// From the product of query `i` and key `j`. The mask is read only for the queries that are `real`.
-  Expr score(const Expr& product, const Head& head, const Expr& i, const Expr& j, const Expr& real) const {
-    Expr scaled =
-        product * (op_.scale ? number(*op_.scale) : 1 / apply(Op::Sqrt, {cast(dtype(), features())}));
-    if (Expr cap = number(op_.soft_cap); op_.soft_cap > 0) scaled = cap * apply(Op::Tanh, {scaled / cap});
-    if (!x_.mask) return scaled;
-    Expr mask = op_.mask_is_transposed ? by_score(*x_.mask, head, j, i, /*is_transposed=*/true)
-                                       : by_score(*x_.mask, head, i, j);
-    if (mask->lanes > 1) mask = if_then_else(real, mask, arith::integer(mask->dtype, 0));
-    if (mask->dtype != DType::Bool) return scaled + cast(dtype(), mask);
-    return select(mask, scaled, number(op_.hidden_score.value_or(-HUGE_VAL)));
-  }
-
-  /// What to subtract from scores whose largest is `peak`. While all are hidden, their weights must be 0.
-  Expr shift_for(const Expr& peak) const { return select(eq(peak, number(-HUGE_VAL)), number(0), peak); }
-  Expr first_total(const Expr& sink) const { return apply(Op::Exp, {sink - shift_for(sink)}); }
-  /// What to multiply a query's weighted sum by.
-  Expr normaliser(const Expr& total) const {
-    Expr gives_zero = op_.zero_if_unseen ? eq(total, number(0)) : eq(keys(), 0);
-    return select(op_.zero_if_nan ? !(number(0) < total) : gives_zero, number(0), 1 / total);
-  }
-  /// The sum of a query that gives zeros may be NaN.
-  Expr normalised(const Expr& sum, const Expr& factor) const {
-    return op_.zero_if_unseen || op_.zero_if_nan ? select(eq(factor, number(0)), number(0), sum * factor)
-                                                 : sum * factor;
-  }
-
- private:
-  Expr of_head(const te::Tensor& x, const Head& head, const Expr& position, const Expr& feature) const {
-    Index at = concat(head.batch, {head.number / (heads() / x.dim(-3)), position, feature});
-    return te::inline_reads(x.broadcast(at, concat(batch(), {x.dim(-3), x.dim(-2), x.dim(-1)})));
-  }
-
-  Expr by_score(const te::Tensor& x, const Head& head, const Expr& row, const Expr& column,
-                bool is_transposed = false) const {
-    Exprs matrix = is_transposed ? Exprs{heads(), keys(), queries()} : Exprs{heads(), queries(), keys()};
-    return te::inline_reads(
-        x.broadcast(concat(head.batch, {head.number, row, column}), concat(batch(), matrix)));
-  }
-
-  ops::Attention op_;
-  ops::Attention::Operands<te::Tensor> x_;
-  Exprs shape_;
-};
 
 /// Many queries run along the lanes. Both products then read the keys and the values where they lie, one
 /// broadcast element at a time, and the softmax never reduces across lanes.
@@ -399,9 +309,8 @@ class FewQueriesWriter {
         return t_.query(row.head, row.query, k[0]) * t_.key(row.head, first_key + j, k[0]);
       });
     });
-    fill(scores_, 0, keys, [&](const Expr& j) {
-      return t_.score(load(scores_, j), row.head, row.query, first_key + j, arith::boolean(true));
-    });
+    fill(scores_, 0, keys,
+         [&](const Expr& j) { return t_.score(load(scores_, j), row.head, row.query, first_key + j); });
     Expr earlier = b_.let("earlier_peak", load(peaks_, row.number));
     Expr peak = b_.let("peak", max(earlier, reduce_scores(Op::Max, keys))),
          shift = b_.let("shift", t_.shift_for(peak));
@@ -466,9 +375,8 @@ Inlining attention_inlines(const ir::OpCall& anchor, size_t operand) {
 }
 
 ops::Value with_mask_by_key(ops::Attention op, const ops::Values& operands) {
-  ops::Attention::Operands<ops::Value> x = op.operands_from(operands);
+  ops::Attention::Operands<ops::Value> x = without_repeated_mask(op.operands_from(operands));
   if (!x.mask || op.mask_is_transposed) return {};
-  while (ops::Definition(*x.mask).as<ops::Broadcast>()) x.mask = ops::Definition(*x.mask)[0];
   if (x.mask->rank() >= 2 && x.mask->dim(-2) != 1 && !is_true(x.q.dim(-2) <= few_queries)) {
     x.mask = swap_axes(*x.mask, -2, -1);
     op.mask_is_transposed = true;

@@ -1,9 +1,5 @@
 #pragma once
 
-// Attention with an online softmax. Keys are taken a tile at a time. Each query keeps the largest score that
-// it has met, and its running total and result are scaled down whenever that grows. So neither the scores nor
-// a causal mask ever exist, and tiles outside the queries' spans are skipped.
-
 #include "kernels/generators.h"
 #include "ops/nn/attention.h"
 

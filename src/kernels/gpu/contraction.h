@@ -1,16 +1,18 @@
 #pragma once
 
-#include "kernels/group.h"
-#include "target/target.h"
+// The generators for matmuls and convolutions. Each gives no variants for a group that it does not suit.
+
+#include "kernels/generators.h"
 
 namespace ferrule::kernels::gpu {
 
-/// Whether the anchor is a matmul or a convolution whose tiles would not be mostly padding, as they would in
-/// a depthwise convolution or a product with one vector.
-bool suits_tiles(const Group& group, const Target& target);
-bool suits_tensor_cores(const Group& group, const Target& target);
+/// For a few rows, as in decoding. A team of threads goes along each column, at the speed of the memory.
+Variants multiply_vectors(const Group& group, const Target& target);
 
-void generate_in_registers(loop::Builder& b, const Group& group, const Target& target);
-void generate_on_tensor_cores(loop::Builder& b, const Group& group, const Target& target);
+/// For 16-bit floats, and for f32 where the target allows TF32.
+Variants multiply_on_tensor_cores(const Group& group, const Target& target);
+
+/// Stages the factors in shared memory. Each thread keeps a square of sums in registers.
+Variants multiply_in_registers(const Group& group, const Target& target);
 
 }  // namespace ferrule::kernels::gpu

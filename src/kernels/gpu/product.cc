@@ -1,49 +1,84 @@
 #include "kernels/gpu/product.h"
 
 #include "arith/rewrite.h"
+#include "ops/core/matmul.h"
+#include "ops/core/window.h"
 
 namespace ferrule::kernels::gpu {
+namespace {
 
-int64_t Product::tiles(int size) const {
-  return estimate(arith::product(batch) * ceil_div(rows, size) * ceil_div(columns, size));
+Product matmul_product(const te::Tensor& a, const te::Tensor& b, const Exprs& result) {
+  int64_t rank = std::ssize(result), batched = rank - 2;
+  // The axes along which the right factor stays the same all count as rows, which makes one tall matrix of
+  // many.
+  while (batched > 0 && (batched <= rank - b.rank() || b.dim(batched - 1 - rank) == 1)) --batched;
+  Exprs row_shape = sublist(result, batched, rank - 1);
+
+  Product p{sublist(result, 0, batched), a.dim(-1), a.dtype(), {product(row_shape)}, {result.back()}};
+  p.position = [=](const Index& i, const Expr& row, const Expr& column) {
+    return concat(concat(i, unflatten(row, row_shape)), {column});
+  };
+  p.left.element = [=, position = p.position](const Index& i, const Expr& row, const Expr& k) {
+    return te::inline_reads(a.broadcast(position(i, row, k), with_entry(result, rank - 1, a.dim(-1))));
+  };
+  p.right.element = [=](Index i, const Expr& column, const Expr& k) {
+    i.resize(rank - 2, 0);
+    return te::inline_reads(b.broadcast(concat(i, {k, column}), with_entry(result, rank - 2, b.dim(-2))));
+  };
+  return p;
 }
 
-void Tile::for_each(loop::Builder& b, const Product& product, int size, int threads,
-                    const std::function<void(const Tile&)>& body) {
-  Exprs grid = concat(product.batch, {ceil_div(product.rows, size), ceil_div(product.columns, size)});
-  b.blocks(arith::product(grid), threads, [&](const Expr& block) {
-    Index at = unflatten(block, grid);
-    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = b.let_index("tile", at[axis], grid[axis]);
-    size_t last = at.size() - 1;
-    body({product, sublist(at, 0, std::ssize(product.batch)), at[last - 1] * size, at[last] * size});
-  });
+/// Each output pixel is a row, and the window's elements are read where they lie.
+Product conv_product(const ops::Conv& conv, const te::Tensor& x, const te::Tensor& w, const Exprs& result) {
+  Exprs pixels = sublist(result, 0, std::ssize(result) - 1), taps = sublist(w.shape(), 0, w.rank() - 1);
+  Expr filters = w.dim(-1) / conv.groups;
+
+  Product p{{conv.groups}, product(taps), x.dtype(), {product(pixels)}, {filters}};
+  p.position = [=](const Index& i, const Expr& row, const Expr& column) {
+    return concat(unflatten(row, pixels), {i[0] * filters + column});
+  };
+  p.left.element = [=](const Index& i, const Expr& row, const Expr& k) {
+    Index tap = unflatten(k, taps),
+          at = conv.source(concat(unflatten(row, pixels), {i[0] * taps.back() + tap.back()}), tap);
+    Expr inside = arith::boolean(true);
+    for (int64_t axis = 0; axis < conv.axes(); ++axis) {
+      if (conv.before[axis] != 0) inside = inside && 0 <= at[axis + 1];
+      if (conv.after[axis] != 0) inside = inside && at[axis + 1] < x.dim(axis + 1);
+    }
+    return if_then_else(inside, te::inline_reads(x(at)), arith::integer(x.dtype(), 0));
+  };
+  p.right.element = [=](const Index& i, const Expr& column, const Expr& k) {
+    return te::inline_reads(w(concat(unflatten(k, taps), {i[0] * filters + column})));
+  };
+  return p;
 }
 
-Expr Tile::left(const Expr& row, const Expr& k) const {
-  Expr element = product.left(batch, first_row + row, k);
-  return if_then_else(first_row + row < product.rows && k < product.depth, element, like(element, 0));
+/// Whether neighbouring lines are neighbours in memory, as far as a look at the first load can tell.
+bool lies_along_lines(const Product& p, const Factor& factor) {
+  if (factor.lines == 1) return false;
+  Expr k = arith::index_var("k", p.depth);
+  auto loads = [&](int line) {
+    return find_all(factor.element(Index(p.batch.size(), 0), line, k), arith::Op::Load);
+  };
+  Exprs first = loads(0), second = loads(1);
+  return !first.empty() && !second.empty() && second[0]->args[1] - first[0]->args[1] == 1;
 }
 
-Expr Tile::right(const Expr& column, const Expr& k) const {
-  Expr element = product.right(batch, first_column + column, k);
-  return if_then_else(first_column + column < product.columns && k < product.depth, element,
-                      like(element, 0));
+}  // namespace
+
+std::optional<Product> Product::of(const Group& group) {
+  std::optional<ops::Conv> conv = ir::match<ops::Conv>(group.anchor());
+  if (!conv && !ir::match<ops::Matmul>(group.anchor())) return std::nullopt;
+  te::Tensors x = group.anchor_operands();
+  Product p = conv ? conv_product(*conv, x[0], x[1], group.anchor_shape())
+                   : matmul_product(x[0], x[1], group.anchor_shape());
+  for (Factor* factor : {&p.left, &p.right}) factor->lies_along_depth = !lies_along_lines(p, *factor);
+  return p;
 }
 
-void Tile::finish(loop::Builder& b, const Group& group, const Expr& row, const Expr& column,
-                  const Expr& sum) const {
-  b.when(first_row + row < product.rows && first_column + column < product.columns, [&] {
-    Index position = product.position(batch, b.let_index("row", first_row + row, product.rows),
-                                      b.let_index("column", first_column + column, product.columns));
-    group.finish(b, position, cast(product.dtype, sum), arith::boolean(true));
-  });
-}
-
-bool runs_along_depth(const Product& product, const std::function<Expr(const Expr&, const Expr&)>& factor) {
-  if (product.depth == 1) return false;
-  Exprs first = find_all(factor(0, 0), arith::Op::Load), second = find_all(factor(0, 1), arith::Op::Load);
-  // A convolution's first taps may be padding.
-  return first.empty() || second.empty() || second[0]->args[1] - first[0]->args[1] == 1;
+Expr at_smallest(const Expr& e) {
+  Exprs sizes = find_all(e, arith::Op::Var);
+  return substitute(e, pair_up(sizes, Exprs(sizes.size(), 1)));
 }
 
 }  // namespace ferrule::kernels::gpu

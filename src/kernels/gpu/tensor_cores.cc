@@ -1,180 +1,231 @@
-// Four warps each take a quarter of the tile. The factors stream through a ring of three stages in shared
-// memory, so that two are on their way while one is multiplied. Memory moves in *chunks* of 16 bytes: eight
-// elements, or four words.
+// The factors stream through a ring of stages in shared memory, so that several steps are on their way while
+// one is multiplied. Within a step, each warp loads its next squares while it multiplies the last.
 
 #include "arith/rewrite.h"
-#include "kernels/gpu/product.h"
+#include "kernels/gpu/contraction.h"
+#include "kernels/gpu/fragments.h"
+#include "kernels/gpu/tile.h"
 #include "loop/team.h"
 
 namespace ferrule::kernels::gpu {
 namespace {
 
-using arith::Op;
 using loop::Collective;
 
-constexpr int warp_threads = 128, stages = 3;
+constexpr int64_t chunks_in_a_step = 1024, most_stages = 4;
 
-/// A chunk that can be copied as it lies, unless it is all zeros.
-struct Source {
-  Expr buffer, index, is_present = arith::boolean(true);
+/// How the warps divide a tile. Each *part* of them covers all of it, and takes its own share of every step.
+struct WarpPlan {
+  int rows, columns;  ///< Of one warp.
+  int parts = tensor_warps;
+  int chunks, stages;  ///< The depth of a step, and how many are in the ring.
 
-  /// `element` is the one at `offset` within the chunk.
-  static std::optional<Source> find(Expr element, const Expr& offset) {
-    Source source;
-    for (; element->op == Op::If && element->args[2] == like(element, 0); element = Expr(element->args[1]))
-      source.is_present = source.is_present && element->args[0];
-    if (element->op != Op::Load) return std::nullopt;
-    std::optional<arith::Linear> line = linear_in(element->args[1], offset);
-    if (!line || line->stride != 1 || line->base % 8 != 0) return std::nullopt;
-    // A bound must not fall inside the chunk.
-    bool is_whole = true;
-    source.is_present = rewrite(source.is_present, [&](const Expr& e) {
-      if (e->op != Op::Le || !mentions(e, offset)) return e;
-      is_whole = is_whole && (e->args[1] - e->args[0] + offset + 1) % 8 == 0;
-      return substitute(e, offset, 0);
-    });
-    source.buffer = element->args[0];
-    source.index = line->base;
-    return is_whole && !mentions(source.is_present, offset) ? std::optional(source) : std::nullopt;
+  WarpPlan(const Tile& tile, const Target& target) : rows(tile.rows), columns(tile.columns) {
+    for (; parts > 1 && rows * columns > 32 * 32; parts /= 2) (rows > columns ? rows : columns) /= 2;
+    // A small tile waits for memory, and not for its arithmetic, so it asks for more at once.
+    int lines = tile.rows + tile.columns;
+    Expr all_chunks = ceil_div(tile.product.depth * byte_size(tile.product.dtype), widest_access);
+    chunks = power_of_two_for(all_chunks->bounds.hi, 8, std::bit_floor<unsigned>(chunks_in_a_step / lines));
+    int64_t room = target.shared_bytes / (int64_t{lines} * chunks * widest_access);
+    stages = static_cast<int>(
+        std::clamp<int64_t>(std::min(ceil_div(all_chunks, chunks)->bounds.hi, most_stages - 1) + 1, 2, room));
   }
+
+  int words(int lines) const { return stages * lines * chunks * chunk_words; }
 };
 
-/// One factor's part of the ring. It is laid out like its source, with either the depth or the lines (rows on
-/// the left, columns on the right) contiguous.
+/// One factor's part of the ring. A 16-bit one is laid out like its source.
 class Panel {
  public:
-  using Factor = std::function<Expr(const Expr& line, const Expr& k)>;
+  Panel(loop::Builder& b, const Tile& tile, Side side, const Factor& factor, const Expr& first_line,
+        int lines, const WarpPlan& plan, const Expr& memory, int start)
+      : length_(widest_access / byte_size(tile.product.dtype)),
+        depth_(plan.chunks * length_),
+        along_depth_(factor.lies_along_depth || !is_half(tile.product.dtype)),
+        matrix_(b, side, memory, start, along_depth_ ? lines : depth_,
+                along_depth_ ? plan.chunks : lines / length_),
+        cargo_(b, tile, factor, first_line,
+               {lines, depth_, length_, along_depth_,
+                along_depth_ == factor.lies_along_depth ? matrix_.chunks() : 1}) {
+    Expr any_step = arith::size_var("step");
+    is_copied_ = StagedMatrix::is_copied(cargo_.elements(cargo_.runs()[0], any_step * depth_));
+  }
 
-  Panel(loop::Builder& b, const Product& product, Expr memory, int start, int lines, int depth, Factor factor)
-      : b_(b),
-        memory_(std::move(memory)),
-        start_(start),
-        words_(lines * depth / 2),
-        factor_(std::move(factor)),
-        along_depth_(runs_along_depth(product, factor_)),
-        chunks_((along_depth_ ? depth : lines) / 8) {}
+  int depth() const { return depth_; }
+  bool is_copied() const { return is_copied_; }
 
-  void fetch(const Expr& stage, const Expr& first_k) {
-    for (int n = 0; n < words_ / 4 / warp_threads; ++n) {
-      Expr e = b_.thread() + n * warp_threads, run = e / chunks_, chunk = e % chunks_,
-           place = place_of(stage, run, chunk);
-      auto element = [&](const Expr& offset) {
-        Expr along = chunk * 8 + offset;
-        return along_depth_ ? factor_(run, first_k + along) : factor_(along, first_k + run);
-      };
-      Expr offset = arith::index_var("offset", 8);
-      if (std::optional<Source> source = Source::find(element(offset), offset)) {
-        b_.collective(Collective::CopyAsync,
-                      {memory_, place, source->buffer, source->index, source->is_present});
-        continue;
-      }
-      b_.loop("word", 4, [&](const Expr& i) {
-        b_.store(memory_, place + i, loop::pack_halves(element(2 * i), element(2 * i + 1)));
-      });
+  /// Does piece `piece` of `pieces` of the work.
+  void fetch(const Expr& step, const Expr& stage, int64_t piece = 0, int64_t pieces = 1) {
+    int64_t count = std::ssize(cargo_.runs());
+    for (const Cargo::Run& run :
+         sublist(cargo_.runs(), ceil_div(piece * count, pieces), ceil_div((piece + 1) * count, pieces))) {
+      matrix_.fill(stage, along_depth_ ? run.line : run.k, (along_depth_ ? run.k : run.line) / length_,
+                   cargo_.elements(run, step * depth_));
     }
   }
 
-  /// The four 8x8 quarters of the square at `line` and `k`, with the line changing first. Each has its lines
-  /// for rows.
-  Exprs load_square(const Expr& stage, const Expr& line, int k) {
-    Expr lane = b_.thread() % 32, own_line = line + lane / 8 % 2 * 8, own_k = k + lane / 16 * 8;
-    Expr place = along_depth_ ? place_of(stage, own_line + lane % 8, own_k / 8)
-                              : place_of(stage, own_k + lane % 8, own_line / 8);
-    Exprs words = map(iota(0, 4), [](int64_t) { return arith::data_var("fragment", DType::U32); });
-    b_.collective(Collective::LoadMatrices, {memory_, place, arith::boolean(!along_depth_)}, words);
+  /// Those of `lines` lines from the `first`, one after another.
+  Exprs squares(const Expr& stage, const Expr& first, int lines, const Expr& chunk) {
+    Exprs words;
+    for (int line = 0; line < lines; line += square_side) {
+      words = concat(words, along_depth_
+                                ? matrix_.square(stage, first + line, chunk)
+                                : matrix_.turned_square(stage, chunk * length_, (first + line) / length_));
+    }
     return words;
   }
 
  private:
-  /// Each run has its chunks in another order, so that those in one place of eight runs share no bank.
-  Expr place_of(const Expr& stage, const Expr& run, const Expr& chunk) {
-    Expr twist = chunks_ >= 8 ? run % 8 : run / 2 % 4;
-    Expr moved = b_.let_index("chunk", apply(Op::Xor, {chunk, twist}), chunks_);
-    return start_ + stage * words_ + (run * chunks_ + moved) * 4;
+  int length_, depth_;  ///< Of a chunk and of a step, in elements.
+  bool along_depth_, is_copied_ = false;
+  StagedMatrix matrix_;
+  Cargo cargo_;
+};
+
+class TensorCoreWriter {
+ public:
+  TensorCoreWriter(loop::Builder& b, const Tile& tile, const Target& target)
+      : b_(b),
+        tile_(tile),
+        plan_(tile, target),
+        memory_(b.shared("ring", DType::U32,
+                         std::max(plan_.words(tile.rows + tile.columns), plan_.parts * tile.rows * pitch()))),
+        left_(b, tile, Side::Left, tile.product.left, tile.first_row, tile.rows, plan_, memory_, 0),
+        right_(b, tile, Side::Right, tile.product.right, tile.first_column, tile.columns, plan_, memory_,
+               plan_.words(tile.rows)),
+        steps_(ceil_div(tile.product.depth, left_.depth())) {
+    Index at = arith::unflatten(b.thread() / warp_size,
+                                {plan_.parts, tile.rows / plan_.rows, tile.columns / plan_.columns});
+    std::tie(part_, first_row_, first_column_) = std::tuple(at[0], at[1] * plan_.rows, at[2] * plan_.columns);
+    for (int i = 0; i < plan_.rows * plan_.columns; i += square_side * square_side) sums_.emplace_back(b);
+  }
+
+  void multiply() {
+    b_.barrier();
+    for (int step = 0; step < plan_.stages - 1; ++step) {
+      copy(step, step);
+      b_.collective(Collective::CommitCopies);
+    }
+    for (int step = 0; step < plan_.stages - 1; ++step) compute(step, step);
+    b_.when(0 < steps_, [&] {
+      await_next_step();
+      Exprs first = load_squares(0, 0);
+      // Turning the ring is cheaper than a remainder of the step.
+      Exprs ring = unrolled(plan_.stages, [&](int64_t stage) { return b_.local("stage", stage); });
+      b_.loop("step", steps_, [&](const Expr& step) {
+        Exprs stages =
+            map(ring, [&](const Expr& stage) { return b_.let_index("stage", stage, plan_.stages); });
+        multiply_step(step, stages, first);
+        for (int i = 0; i < plan_.stages; ++i) b_.assign(ring[i], stages[(i + 1) % plan_.stages]);
+      });
+    });
+    b_.collective(Collective::AwaitCopies, {0});
+  }
+
+  /// The sums change hands through the ring.
+  void finish(const Group& group) {
+    b_.barrier();
+    for (int64_t n = 0; n < std::ssize(sums_); ++n) {
+      Expr top = part_ * tile_.rows + first_row_ + n / across() * square_side,
+           side = first_column_ + n % across() * square_side;
+      for (int i = 0; i < SquareOfSums::count; ++i) {
+        Expr row = top + SquareOfSums::row_of(b_, SquareOfSums::half_of(i));
+        b_.store(memory_, row * pitch() + side + SquareOfSums::column_of(b_, i),
+                 loop::to_bits(sums_[n].sums[i]));
+      }
+    }
+    b_.barrier();
+    tile_.finish(b_, group, 0, tile_.rows, [&](const Expr& row, const Expr& column) {
+      return sum_of(unrolled(plan_.parts, [&](int64_t part) {
+        return bitcast(DType::F32, load(memory_, (part * tile_.rows + row) * pitch() + column));
+      }));
+    });
+  }
+
+ private:
+  int pitch() const { return tile_.columns + 8; }
+  int across() const { return plan_.columns / square_side; }
+  /// How many squares deep a warp's share of a step is.
+  int slices() const { return plan_.chunks / 2 / plan_.parts; }
+
+  /// Copies past the last step read nothing, so they need no branch.
+  void copy(const Expr& step, const Expr& stage, int64_t piece = 0, int64_t pieces = 1) {
+    for (Panel* panel : {&left_, &right_}) {
+      if (panel->is_copied() && !is_false(step < steps_)) panel->fetch(step, stage, piece, pieces);
+    }
+  }
+
+  /// For a factor that must pass through registers.
+  void compute(const Expr& step, const Expr& stage) {
+    if (left_.is_copied() && right_.is_copied()) return;
+    b_.when(step < steps_, [&] {
+      Expr own = b_.let_index("step", step, steps_);
+      for (Panel* panel : {&left_, &right_}) {
+        if (!panel->is_copied()) panel->fetch(own, stage);
+      }
+    });
+  }
+
+  void await_next_step() {
+    b_.collective(Collective::AwaitCopies, {plan_.stages - 2});
+    b_.barrier();
+  }
+
+  /// The left ones, and then the right.
+  Exprs load_squares(const Expr& stage, int slice) {
+    Expr chunk = (slice * plan_.parts + part_) * 2;
+    Exprs words = left_.squares(stage, first_row_, plan_.rows, chunk);
+    return concat(words, right_.squares(stage, first_column_, plan_.columns, chunk));
+  }
+
+  /// `stages` starts with this step's. `first` holds its first squares, and is left with those of the next.
+  void multiply_step(const Expr& step, const Exprs& stages, const Exprs& first) {
+    // Every warp has left the stage before this one, which therefore takes the newest step.
+    const Expr &own = stages[0], &next = stages[1], &free = stages.back();
+    Expr newest = step + plan_.stages - 1;
+    int pieces = std::max(slices() - 1, 1);
+    Exprs now = first;
+    for (int slice = 0; slice < slices(); ++slice) {
+      Exprs then = now;
+      if (slice + 1 < slices()) then = load_squares(own, slice + 1);
+      if (slice < pieces) copy(newest, free, slice, pieces);
+      if (slice + 1 == slices() && !is_false(step + 1 < steps_)) {
+        b_.collective(Collective::CommitCopies);
+        compute(newest, free);
+        await_next_step();
+        then = load_squares(next, 0);
+      }
+      multiply_squares(now);
+      now = then;
+    }
+    for (size_t i = 0; i < first.size(); ++i) b_.assign(first[i], now[i]);
+  }
+
+  void multiply_squares(const Exprs& words) {
+    auto square = [&](int64_t n) { return sublist(words, 4 * n, 4 * n + 4); };
+    for (int64_t n = 0; n < std::ssize(sums_); ++n)
+      sums_[n].add_product(b_, square(n / across()), square(plan_.rows / square_side + n % across()),
+                           tile_.product.dtype);
   }
 
   loop::Builder& b_;
+  const Tile& tile_;
+  WarpPlan plan_;
   Expr memory_;
-  int start_, words_;  ///< Where its first stage is, and the size of each.
-  Factor factor_;
-  bool along_depth_;
-  int chunks_;  ///< In one contiguous run.
+  Panel left_, right_;
+  Expr steps_, part_, first_row_, first_column_;
+  std::vector<SquareOfSums> sums_;
 };
 
 }  // namespace
 
-void multiply_on_tensor_cores(loop::Builder& b, const Product& product, const Group& group,
-                              const Target& target) {
-  constexpr int64_t enough_blocks = 96;
-  auto ring_words = [](int size, int depth) { return stages * size * depth; };
-  auto fits = [&](int size, int depth) { return int64_t{4} * ring_words(size, depth) < target.shared_bytes; };
-  const int size = product.tiles(128) >= enough_blocks && fits(128, 64) &&
-                           !is_true(product.rows <= 64 || product.columns <= 64)
-                       ? 128
-                       : 64;
-  const int depth = fits(size, 64) ? 64 : 32, squares = size / 32, pitch = size + 8;
-
-  Tile::for_each(b, product, size, warp_threads, [&](const Tile& tile) {
-    Expr memory = b.shared("ring", DType::U32, std::max(ring_words(size, depth), size * pitch));
-    Panel left(b, product, memory, 0, size, depth,
-               [&](const Expr& row, const Expr& k) { return tile.left(row, k); });
-    Panel right(b, product, memory, ring_words(size, depth) / 2, size, depth,
-                [&](const Expr& column, const Expr& k) { return tile.right(column, k); });
-    Expr steps = ceil_div(product.depth, depth);
-    auto fetch = [&](const Expr& step) {
-      b.when(step < steps, [&] {
-        Expr own = b.let_index("step", step, steps);
-        for (Panel* panel : {&left, &right}) panel->fetch(own % stages, own * depth);
-      });
-      b.collective(Collective::CommitCopies);
-    };
-
-    // The warp's sums are matrices of 16 rows and 8 columns.
-    Expr first_row = b.thread() / 64 * (size / 2), first_column = b.thread() / 32 % 2 * (size / 2);
-    std::vector<Exprs> sums(int64_t{2} * squares * squares);
-    for (Exprs& four : sums)
-      four = map(iota(0, 4), [&](int64_t) { return b.local("sum", arith::real(DType::F32, 0)); });
-    auto sums_at = [&](int row, int column) -> Exprs& { return sums[row * 2 * squares + column]; };
-
-    b.barrier();
-    for (int step = 0; step < stages - 1; ++step) fetch(step);
-    b.loop("step", steps, [&](const Expr& step) {
-      b.collective(Collective::AwaitCopies, {stages - 2});
-      b.barrier();  // This step's stage has arrived, and no one still reads the last one's.
-      fetch(step + stages - 1);
-      Expr stage = b.let_index("stage", step % stages, stages);
-      for (int k = 0; k < depth; k += 16) {
-        auto x =
-            map(iota(0, squares), [&](int64_t i) { return left.load_square(stage, first_row + i * 16, k); });
-        auto y = map(iota(0, squares),
-                     [&](int64_t j) { return right.load_square(stage, first_column + j * 16, k); });
-        for (int i = 0; i < squares; ++i) {
-          for (int j = 0; j < 2 * squares; ++j) {
-            Exprs factors = concat(x[i], {y[j / 2][j % 2], y[j / 2][2 + j % 2]});
-            b.collective(
-                Collective::MultiplyMatrices,
-                concat(concat(factors, sums_at(i, j)), {arith::boolean(product.dtype == DType::BF16)}),
-                sums_at(i, j));
-          }
-        }
-      }
-    });
-
-    // The sums change hands through the ring, so that neighbours write neighbouring results.
-    b.barrier();
-    Expr corner = (first_row + b.thread() % 32 / 4) * pitch + first_column + b.thread() % 4 * 2;
-    for (int i = 0; i < squares; ++i) {
-      for (int j = 0; j < 2 * squares; ++j) {
-        for (int n = 0; n < 4; ++n)
-          b.store(memory, corner + (i * 16 + n / 2 * 8) * pitch + j * 8 + n % 2,
-                  loop::to_bits(sums_at(i, j)[n]));
-      }
-    }
-    b.barrier();
-    b.loop("i", size * size / warp_threads, [&](const Expr& i) {
-      Expr e = i * warp_threads + b.thread(), row = e / size, column = e % size;
-      tile.finish(b, group, row, column, bitcast(DType::F32, load(memory, row * pitch + column)));
-    });
+Variants multiply_on_tensor_cores(const Group& group, const Target& target) {
+  std::optional<Product> p = Product::of(group);
+  if (!p || !(is_half(p->dtype) ? target.has_tensor_cores() : target.uses_tf32)) return {};
+  return for_each_tiling(*p, 128, tensor_warps * warp_size, target, [&](loop::Builder& b, const Tile& tile) {
+    TensorCoreWriter writer(b, tile, target);
+    writer.multiply();
+    writer.finish(group);
   });
 }
 

@@ -33,7 +33,10 @@ TensorInfo Decode::infer(TypeContext& ctx) const {
         ctx.unify(ctx[i].dim(axis), ceil_div(shape[axis], run), "the stored and the decoded sizes");
     }
   }
-  return {to, shape};
+  if (order.empty()) return {to, shape};
+  if (!std::ranges::is_permutation(order, iota(0, rank)))
+    throw ctx.error("its order must name each axis once");
+  return {to, permuted(shape, order)};
 }
 
 Tensor Decode::compute(const Tensors& x, const Exprs& result) const {
@@ -52,7 +55,8 @@ Tensor Decode::compute(const Tensors& x, const Exprs& result) const {
     }
     return parameter(i);
   };
-  return te::compute(result, [&](const Index& i) {
+  return te::compute(result, [&](const Index& wanted) {
+    Index i = order.empty() ? wanted : permuted(wanted, inverse_permutation(order));
     Expr steps = level_at(i);
     if (x.size() == 1) return cast(to, steps);
     steps = cast(DType::I32, steps);

@@ -19,11 +19,12 @@ struct Decode {
   static constexpr int64_t levels_per_word = 4;
 
   DType to = DType::F32;
-  Exprs shape;  ///< Of the result.
+  Exprs shape;  ///< Of the decoded levels.
   /// If 2 or 4, each element of the first operand holds four levels of that many bits, which follow one
   /// another along `word_axis`, the first in the lowest bits. They are signed if its dtype is.
   int64_t bits = 0, word_axis = 0;
   int64_t block = 0, block_axis = 0;
+  Ints order;  ///< If given, they are then transposed by it.
   static void fields(auto&& f) {
     f("to", &Decode::to);
     f("shape", &Decode::shape);
@@ -31,6 +32,7 @@ struct Decode {
     f("word_axis", &Decode::word_axis);
     f("block", &Decode::block);
     f("block_axis", &Decode::block_axis);
+    f("order", &Decode::order);
   }
 
   TensorInfo infer(TypeContext& ctx) const;

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -52,9 +53,8 @@ def emulator_environment(**settings):
 def emulate_cuda_if_missing():
     """For this process and those that it starts, which then find the emulator as they would a real driver."""
     if EMULATOR.exists() and not has_real_cuda():
-        ctypes.CDLL(
-            str(EMULATOR)
-        )  # The loader read its search path at the start, but looks first at what it has.
+        # The loader read its search path at the start, but looks first at what it has.
+        ctypes.CDLL(str(EMULATOR))
         os.environ.update(emulator_environment())
 
 
@@ -87,9 +87,15 @@ def new_complaints():
 
 @functools.cache
 def assemble(ptx, architecture="sm_90"):
-    command = ["ptxas", f"-arch={architecture}", "--warning-as-error", "-o", os.devnull, "-"]
+    """Gives what `ptxas` reports."""
+    command = ["ptxas", f"-arch={architecture}", "--warning-as-error", "-v", "-o", os.devnull, "-"]
     result = subprocess.run(command, input=ptx, capture_output=True, check=False)
     assert result.returncode == 0, result.stderr.decode()
+    return result.stderr.decode()
+
+
+def ptx_by_name(model):
+    return {re.search(rb"\.entry (\w+)", ptx)[1].decode(): ptx for ptx in model._executor.device_code()}
 
 
 def runnable(compiled):

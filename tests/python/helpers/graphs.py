@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 import ferrule
 from devices import GPUS, compile_for
-from ferrule import _core
+from ferrule import _core, ir
 
 # This machine's own tiling, then those of AVX-512 and NEON through its instructions, then the GPUs.
 TARGETS = ["cpu", "cpu/tiles=x86-64-v4", "cpu/tiles=aarch64", *GPUS]
@@ -153,3 +153,17 @@ def mixed_network(rng):
     y = g.LayerNormalization(g.Erf(g.MatMul(y, normal(rng, 48, 24) / 7)), normal(rng, 24))
     y = g.MatMul(g.Softmax(g.Mul(g.MatMul(y, g.Transpose(y, perm=[0, 2, 1])), 0.2)), y)
     return g.model(g.Sin(y)), g.feeds
+
+
+def function(body, *arrays, shapes=None):
+    shapes = shapes or [x.shape for x in arrays]
+    params = [
+        ir.Var(f"x{i}", ir.TensorType(shape, x.dtype))
+        for i, (x, shape) in enumerate(zip(arrays, shapes, strict=True))
+    ]
+    return ir.Function(params, body(*params))
+
+
+def whole_numbers(rng, dtype, *shape):
+    """Their products add up exactly, so the only rounding is the last."""
+    return rng.integers(-3, 4, shape).astype(dtype)

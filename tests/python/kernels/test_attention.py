@@ -1,15 +1,16 @@
-"""The attention kernel, in each of its two ways, against PyTorch in f64."""
+"""The attention kernel, in each of its ways, against PyTorch in f64."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
 
 import ferrule
-from devices import compile_for
+from devices import GPUS, compile_for, ptx_by_name
 from ferrule import ir
 from graphs import Graph, assert_close, check, generators_met, launched_kernels, normal
 
-TARGETS = ["cpu", "cpu/tiny", "cpu/tiles=x86-64-v3/tiny", "cpu/tiles=aarch64", "vulkan"]
+TARGETS = ["cpu", "cpu/tiny", "cpu/tiles=x86-64-v3/tiny", "cpu/tiles=aarch64", *GPUS]
 # Queries and keys. Up to four queries leave the lanes to the features.
 LENGTHS = [(1, 1), (1, 300), (4, 37), (5, 5), (33, 9), (70, 290)]
 
@@ -20,7 +21,7 @@ def reference(q, k, v, mask=None, begin=None, end=None, sinks=None, soft_cap=0):
     scores = q @ k.mT / q.shape[-1] ** 0.5
     scores = soft_cap * (scores / soft_cap).tanh() if soft_cap else scores
     if mask is not None:
-        mask = torch.from_numpy(mask)
+        mask = torch.from_numpy(mask if mask.dtype == bool else np.float64(mask))
         scores = scores.masked_fill(~mask, -np.inf) if mask.dtype == torch.bool else scores + mask
     if begin is not None:
         keys = np.arange(k.shape[-2])
@@ -30,9 +31,9 @@ def reference(q, k, v, mask=None, begin=None, end=None, sinks=None, soft_cap=0):
     return (scores.softmax(-1).nan_to_num()[..., : k.shape[-2]] @ v).numpy()
 
 
-def operands(rng, form, queries, keys, dtype):
+def operands(rng, form, queries, keys, dtype, features=(20, 19)):
     heads = 2 if form == "plain" else 6
-    shapes = (2, heads, queries, 20), (2, 2, keys, 20), (2, 2, keys, 19)
+    shapes = (2, heads, queries, features[0]), (2, 2, keys, features[0]), (2, 2, keys, features[1])
     given = {
         name: rng.standard_normal(shape).astype(dtype) for name, shape in zip("qkv", shapes, strict=True)
     }
@@ -48,11 +49,9 @@ def operands(rng, form, queries, keys, dtype):
     return given
 
 
-@pytest.mark.parametrize("form", ["plain", "bias", "mask", "window", "sinks"])
-@pytest.mark.parametrize(("target", "dtype"), [*((t, np.float32) for t in TARGETS), ("cpu", np.float64)])
-def test_one_compile_serves_every_length(rng, form, target, dtype):
+def check_every_length(rng, form, target, dtype, tolerance, features=(20, 19)):
     sizes = {11: ir.size("queries"), 13: ir.size("keys")}
-    example = operands(rng, form, *sizes, dtype)
+    example = operands(rng, form, *sizes, dtype, features)
     params = [
         ir.Var(name, ir.TensorType([sizes.get(n, n) for n in x.shape], x.dtype))
         for name, x in example.items()
@@ -62,14 +61,35 @@ def test_one_compile_serves_every_length(rng, form, target, dtype):
     function = ir.Function(
         params, ir.OpCall("nn.attention", params, flags | {"zero_if_unseen": True, "soft_cap": soft_cap})
     )
-    assert ("nn.attention" in str(ir.optimize(ir.Module({"main": function}), "main", target))) == (
-        target != "vulkan"
-    )
+    assert "nn.attention" in str(ir.optimize(ir.Module({"main": function}), "main", target))
     model = compile_for(function, target)
     for lengths in LENGTHS:
-        given = operands(rng, form, *lengths, dtype)
-        want = reference(**given, soft_cap=soft_cap).astype(dtype)
-        assert_close(model.run(given), [want], 2e-5 if dtype == np.float32 else 1e-12)
+        given = operands(rng, form, *lengths, dtype, features)
+        assert_close(model.run(given), [reference(**given, soft_cap=soft_cap).astype(dtype)], tolerance)
+    return model
+
+
+@pytest.mark.parametrize("form", ["plain", "bias", "mask", "window", "sinks"])
+@pytest.mark.parametrize(("target", "dtype"), [*((t, np.float32) for t in TARGETS), ("cpu", np.float64)])
+def test_one_compile_serves_every_length(rng, form, target, dtype):
+    check_every_length(rng, form, target, dtype, 2e-5 if dtype == np.float32 else 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "features", "machine"),
+    [
+        ("plain", np.float16, (64, 64), "cuda/tiny"),
+        ("bias", ml_dtypes.bfloat16, (24, 40), "cuda"),
+        ("mask", np.float16, (128, 128), "cuda"),
+        ("window", ml_dtypes.bfloat16, (32, 32), "cuda/tiny"),
+        ("sinks", np.float16, (80, 8), "cuda"),
+    ],
+)
+def test_tensor_cores_take_many_queries_in_16_bits(rng, form, dtype, features, machine):
+    model = check_every_length(rng, form, machine, dtype, 2 * float(ml_dtypes.finfo(dtype).eps), features)
+    kernels = [ptx for name, ptx in ptx_by_name(model).items() if name.endswith("x64")]
+    assert kernels
+    assert all(b"mma.sync" in ptx and b"cp.async" in ptx for ptx in kernels)
 
 
 @pytest.mark.parametrize(("queries", "keys"), LENGTHS)
@@ -119,6 +139,17 @@ def test_attention_that_is_written_out_is_recognised(rng, how):
     (kernel,) = (text for text in launched_kernels(g.model(y)) if "nn.attention" in text)
     assert ("has_span=true" in kernel) == (how in ("a triangle of -inf", "a triangle of the lowest float"))
     check(g, y, feeds=[{"x0": normal(rng, 2, 3, 2, 16)}])
+
+
+@pytest.mark.parametrize("is_written_out", [False, True])
+def test_heads_that_are_repeated_for_a_group_are_read_where_they_lie(backend, rng, is_written_out):
+    g = Graph(opset=23)
+    q, *cached = (g.input(normal(rng, 2, heads, 9, 16), [2, heads, "n", 16]) for heads in (6, 2, 2))
+    k, v = (g.Reshape(g.Expand(g.Unsqueeze(x, [2]), [1, 1, 3, 1, 1]), [2, 6, -1, 16]) for x in cached)
+    y = written_out(g, q, k, v, lambda scores: scores) if is_written_out else g.Attention(q, k, v)
+    (kernel,) = launched_kernels(g.model(y), backend)
+    assert "broadcast" not in kernel
+    check(g, y, target=backend)
 
 
 def test_what_the_layer_cannot_say_is_still_one_kernel(rng):

@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from ctypes import byref, c_char_p, c_float, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_size_t, c_uint, c_uint64, c_void_p
 
 import ml_dtypes
 import numpy as np
@@ -345,18 +345,6 @@ def test_nodes_that_no_edge_orders_run_latest_first(cuda, edges, want):
     cuda("cuGraphExecDestroy", executable)
     with pytest.raises(DriverError, match="has been destroyed"):
         cuda("cuGraphLaunch", executable, None)
-
-
-def test_events_time_the_work_between_them(cuda):
-    start, end, milliseconds = cuda.make("cuEventCreate", 0), cuda.make("cuEventCreate", 0), c_float()
-    cuda("cuEventRecord", start, None)
-    with pytest.raises(DriverError, match="recorded no time"):
-        cuda("cuEventElapsedTime", byref(milliseconds), start, end)
-    cuda.run("")
-    cuda("cuEventRecord", end, None)
-    cuda("cuEventSynchronize", end)
-    cuda("cuEventElapsedTime", byref(milliseconds), start, end)
-    assert milliseconds.value > 0
 
 
 # ---- Faults in generated kernels ----

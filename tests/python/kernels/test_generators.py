@@ -6,7 +6,7 @@
 import numpy as np
 import pytest
 
-from devices import compile_for
+from devices import GPUS, compile_for
 from ferrule import _core
 from graphs import assert_close, generators_met
 from random_networks import RandomNetwork
@@ -26,18 +26,24 @@ LAYERS = {
     "transposing": "transposing",
     "scheduled": "rows",
     "gpu_loops": "loops",
+    "gpu_tensor_attention": "attention",
+    "gpu_attention": "attention",
+    "gpu_vectors": "matmul",
     "gpu_tensor_cores": "matmul convolution",
     "gpu_registers": "matmul convolution",
     "gpu_rows": "rows",
 }
 DOT_PRODUCTS = {"u8x4": "x86-64-v4+vnni", "i8x4": "aarch64+dotprod", "i16x2": "x86-64-v3"}
 # A GPU rounds the operands and the result of each 16-bit product, and the others round the last result.
+# TF32 has as many digits as f16.
 TOLERANCES = {"f16": 4 * 2**-10, "bf16": 4 * 2**-7, "f64": 1e-12}
 
 
 def target_for(generator, kind, rng):
     if generator.startswith("gpu"):
-        return "vulkan/tiles=cuda/tiny" if generator == "gpu_tensor_cores" else "vulkan/tiny"
+        if generator.startswith("gpu_tensor"):
+            return "cuda+tf32/tiny" if kind == "f32" else "cuda/tiny"
+        return f"{rng.choice(GPUS)}/tiny"
     tiles = DOT_PRODUCTS.get(kind) or rng.choice(["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"])
     return f"cpu/tiles={tiles}/tiny"
 
@@ -67,4 +73,4 @@ def test_generator(seed, record_property):
     record_property("generators", met)
     compiled = compile_for(model, target)
     for feeds, want in zip(network.all_feeds, network.results, strict=True):
-        assert_close(compiled.run(feeds), [want], TOLERANCES.get(kind, 2e-5))
+        assert_close(compiled.run(feeds), [want], TOLERANCES.get("f16" if "tf32" in target else kind, 2e-5))

@@ -16,9 +16,10 @@ def weight_bytes(model):
 
 
 def saved_and_loaded(model, folder, target="cpu"):
-    """Also checks the file's size."""
-    compile_for(model, target).save(folder / "model.frl")
-    assert (folder / "model.frl").stat().st_size <= 1.2 * weight_bytes(model)
+    """Also checks the file's size. A GPU's kernels are unrolled, and would weigh more than a few weights."""
+    (compiled := compile_for(model, target)).save(folder / "model.frl")
+    device_code = sum(map(len, compiled._executor.device_code()))
+    assert (folder / "model.frl").stat().st_size - device_code <= 1.2 * weight_bytes(model)
     return ferrule.load(folder / "model.frl")
 
 

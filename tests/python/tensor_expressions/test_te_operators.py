@@ -58,7 +58,7 @@ def test_formulas_fuse_where_their_kind_allows(backend, register, rng, tmp_path)
     x, w, bias = normal(rng, 9, 12), normal(rng, 12, 20), normal(rng, 20)
 
     epilogue = compile_for(
-        function(lambda t: ops.relu(wiggle(ops.matmul(t, w), bias, alpha=0.5)), ("n", 12)), backend
+        function(lambda t: ops.relu(wiggle(ops.matmul(t, w), bias, alpha=0.5)), (9, 12)), backend
     )
     assert_close([epilogue(x)], [np.maximum(x @ w + np.sin(x @ w / 2) ** 2 + bias, 0)])
     chain = compile_for(function(lambda t: ops.exp(mirror(t * 2)), ("n", "m")), backend)
@@ -194,6 +194,7 @@ def test_multibox_prior(backend, options):
 
 @pytest.mark.parametrize("count", [1, 40, 2500])
 def test_non_maximum_suppression(backend, rng, count):
+    tf = pytest.importorskip("tensorflow")
     corners = rng.uniform(0, 1, (count, 2))
     boxes, scores = (
         np.float32(np.hstack([corners, corners + rng.uniform(0.1, 0.4, (count, 2))])),
