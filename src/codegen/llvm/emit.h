@@ -25,4 +25,9 @@ void emit_data(llvm::Module& module, const std::string& name, std::string_view b
 /// how they were made. Call it after the optimiser, which would move the freezes.
 void hide_divisions(llvm::Module& module);
 
+/// Undoes LLVM's turning of a sum into an `or`, where a branch's condition shows that its terms share no bit.
+/// The passes for NVPTX would move that out of its branch, and use it in place of an equal sum that has no
+/// condition.
+void restore_additions(llvm::Module& module);
+
 }  // namespace ferrule::codegen

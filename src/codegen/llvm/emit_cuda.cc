@@ -1,3 +1,4 @@
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include <span>
@@ -168,6 +169,18 @@ class CudaEmitter final : public KernelEmitter {
 };
 
 }  // namespace
+
+void restore_additions(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+      auto* either = llvm::dyn_cast<llvm::PossiblyDisjointInst>(&instruction);
+      if (either == nullptr || !either->isDisjoint()) continue;
+      either->replaceAllUsesWith(llvm::IRBuilder<>(either).CreateAdd(
+          either->getOperand(0), either->getOperand(1), "", /*HasNUW=*/true, /*HasNSW=*/true));
+      either->eraseFromParent();
+    }
+  }
+}
 
 void emit_cuda_kernel(llvm::Module& module, const loop::Kernel& kernel) {
   CudaEmitter(module, kernel).emit_entry();

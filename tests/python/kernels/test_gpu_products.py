@@ -134,3 +134,12 @@ def test_one_row_reads_its_weights_in_wide_loads(gpu, rng, weights):
         (ptx,) = model._executor.device_code()
         # What is left is the scales, of which there is one for each wide load at most.
         assert ptx.count(b"ld.global.nc.v4") >= max(ptx.count(b"ld.global.nc") / 2, 1)
+
+
+@pytest.mark.parametrize("depth", [12, 24, 40, 56, 72])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_depth_that_ends_within_a_step(rng, gpu, dtype, depth):
+    """Some of a thread's loads then have a condition, which must not leak into the others' addresses."""
+    x, w = whole_numbers(rng, dtype, 3, 64, depth), whole_numbers(rng, dtype, depth, 48)
+    model = compile_for(function(lambda p: ops.matmul(p, ferrule.ir.Constant(w)), x), f"{gpu}/tiny")
+    assert_close([model(x)], [(x.astype(np.float32) @ w.astype(np.float32)).astype(dtype)], 0)
