@@ -36,6 +36,7 @@ class AttentionTerms {
   Exprs batch() const { return sublist(shape_, 0, std::ssize(shape_) - 3); }
   const Expr& heads() const { return x_.q.dim(-3); }
   const Expr& key_heads() const { return x_.k.dim(-3); }
+  const Expr& value_heads() const { return x_.v.dim(-3); }
   const Expr& queries() const { return x_.q.dim(-2); }
   const Expr& keys() const { return x_.k.dim(-2); }
   const Expr& features() const { return x_.q.dim(-1); }
@@ -64,7 +65,7 @@ class AttentionTerms {
     return x_.sinks ? cast(dtype(), by_score(*x_.sinks, head, i, 0)) : number(-HUGE_VAL);
   }
 
-  /// From the product of query `i` and key `j`. The mask is read only for the queries that are `real`.
+  /// From the product of query `i` and key `j`. The mask is read only in the lanes that are `real`.
   Expr score(const Expr& product, const Head& head, const Expr& i, const Expr& j,
              const Expr& real = arith::boolean(true)) const {
     Expr scaled =

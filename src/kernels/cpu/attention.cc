@@ -6,6 +6,7 @@
 #include "kernels/attention_terms.h"
 #include "kernels/cpu/auto_schedule.h"
 #include "kernels/cpu/contraction.h"
+#include "kernels/cpu/few_queries.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/cpu/turn.h"
 #include "loop/passes.h"
@@ -15,9 +16,6 @@ namespace ferrule::kernels {
 namespace {
 
 using arith::Op;
-
-/// With more than this, each query gets a lane.
-constexpr int64_t few_queries = 4;
 
 /// Many queries run along the lanes. Both products then read the keys and the values where they lie, one
 /// broadcast element at a time, and the softmax never reduces across lanes.
@@ -118,14 +116,29 @@ class QueryBlockWriter {
     return {extreme("begin", Op::Min, &Running::begin), extreme("end", Op::Max, &Running::end)};
   }
 
+  /// Gives an element of the tile's keys or values. Narrow ones are widened first, a vector at a time.
+  using TileReader = std::function<Expr(const Expr& key, const Expr& feature)>;
+
+  TileReader reader(auto read, const Expr& first_key, const Expr& keys, const Expr& features) {
+    TileReader in_place = [=, this](const Expr& key, const Expr& feature) {
+      return (t_.*read)(head_, first_key + key, feature);
+    };
+    if (in_place(index_var("key", keys), index_var("feature", features))->op == Op::Load) return in_place;
+    Expr wide = b_.scratch("widened", t_.dtype(), tile_keys_ * features);
+    te::Tensor tile = te::compute({keys, features}, [&](const Index& i) { return in_place(i[0], i[1]); });
+    lower_scheduled(b_, te::Assignment::of(tile, wide), target_, Threading::Serial);
+    return [=](const Expr& key, const Expr& feature) { return load(wide, key * features + feature); };
+  }
+
   void multiply_keys(const Expr& first_key, const Expr& keys) {
+    TileReader key = reader(&AttentionTerms::key, first_key, keys, t_.features());
     b_.loop("rows", ceil_div(keys, height_), [&](const Expr& rows) {
       // A tile that is taller than what is left repeats the last key.
       Exprs own = map(iota(0, height_), [&](int64_t r) {
-        return b_.let_index("key", first_key + min(rows * height_ + r, keys - 1), t_.keys());
+        return b_.let_index("key", min(rows * height_ + r, keys - 1), tile_keys_);
       });
       Tile tile{t_.dtype(), height_, width_, {t_.features()}};
-      tile.left = [&](int64_t r, const Index& k) { return t_.key(head_, own[r], k[0]); };
+      tile.left = [&](int64_t r, const Index& k) { return key(own[r], k[0]); };
       tile.right = [&](const Index& k, const Expr& column) { return load(queries_, k[0] * width_ + column); };
       for_each_sum(tile, rows * height_,
                    [&](const Expr& at, size_t /*vector*/, const Expr& sum) { b_.store(scores_, at, sum); });
@@ -175,12 +188,13 @@ class QueryBlockWriter {
 
   void add_values(const Expr& first_key, const Expr& keys, const Exprs& factors) {
     const Expr& features = t_.value_features();
+    TileReader value = reader(&AttentionTerms::value, first_key, keys, features);
     int64_t height =
         is_const(features) ? ceil_div(features->value, ceil_div(features->value, height_)) : height_;
     b_.loop("rows", ceil_div(features, height), [&](const Expr& rows) {
       Tile tile{t_.dtype(), height, width_, {keys}};
       tile.left = [&](int64_t r, const Index& k) {
-        return t_.value(head_, first_key + k[0], min(rows * height + r, features - 1));
+        return value(k[0], min(rows * height + r, features - 1));
       };
       tile.right = [&](const Index& k, const Expr& column) { return load(scores_, k[0] * width_ + column); };
       for_each_sum(tile, rows * height, [&](const Expr& at, size_t vector, const Expr& sum) {
@@ -226,152 +240,32 @@ class QueryBlockWriter {
   std::vector<Running> running_;
 };
 
-/// A few queries, as in decoding, leave the lanes to the features. The query heads that share a head of keys
-/// take turns at each tile of it, so the cache comes from memory once.
-class FewQueriesWriter {
- public:
-  FewQueriesWriter(loop::Builder& b, const Group& group, const AttentionTerms& terms, const Target& target)
-      : b_(b),
-        group_(group),
-        t_(terms),
-        target_(target),
-        tile_keys_(target.large(256)),
-        sharing_heads_(t_.heads() / t_.key_heads()) {}
-
-  Exprs items() const { return concat(t_.batch(), {t_.key_heads()}); }
-
-  void write(const Index& item) {
-    item_ = item;
-    Expr rows = sharing_heads_ * few_queries;
-    scores_ = b_.scratch("scores", t_.dtype(), tile_keys_);
-    reduced_ = b_.scratch("reduced", t_.dtype(), 1);
-    peaks_ = b_.scratch("peaks", t_.dtype(), rows);
-    totals_ = b_.scratch("totals", t_.dtype(), rows);
-    sums_ = b_.scratch("sums", t_.dtype(), rows * t_.value_features());
-
-    for_each_row([&](const Row& row) {
-      Expr sink = b_.let("sink", t_.sink(row.head, row.query));
-      b_.store(peaks_, row.number, sink);
-      b_.store(totals_, row.number, t_.first_total(sink));
-      fill(sums_, row.sums, t_.value_features(), [&](const Expr&) { return t_.number(0); });
-    });
-    b_.loop("tile", ceil_div(t_.keys(), tile_keys_), [&](const Expr& tile) {
-      for_each_row([&](const Row& row) {
-        Expr begin =
-            b_.let_index("begin", max(t_.begin(row.head, row.query), tile * tile_keys_), t_.keys() + 1);
-        Expr end = min(t_.end(row.head, row.query), (tile + 1) * tile_keys_);
-        b_.when(begin < end, [&] { attend(row, begin, b_.let_index("keys", end - begin, tile_keys_ + 1)); });
-      });
-    });
-    for_each_row([&](const Row& row) {
-      Expr factor = b_.let("factor", t_.normaliser(load(totals_, row.number)));
-      te::strip_mine(b_, t_.value_features(), target_.lanes(t_.dtype()), 1,
-                     [&](const Expr& feature, const Expr& mask) {
-                       group_.finish(b_, concat(row.head.batch, {row.head.number, row.query, feature}),
-                                     t_.normalised(load(sums_, row.sums + feature), factor), mask);
-                     });
-    });
-  }
-
- private:
-  struct Row {
-    Head head;
-    Expr query, number;
-    Expr sums;  ///< Where its own start.
-  };
-
-  void for_each_row(const std::function<void(const Row&)>& body) {
-    b_.nest({sharing_heads_, t_.queries()}, [&](const Index& at) {
-      Head head{sublist(item_, 0, std::ssize(item_) - 1), item_.back() * sharing_heads_ + at[0]};
-      Expr number = at[0] * t_.queries() + at[1];
-      body({head, at[1], number, number * t_.value_features()});
-    });
-  }
-
-  void fill(const Expr& array, const Expr& start, const Expr& count,
-            const std::function<Expr(const Expr&)>& element) {
-    te::Assignment work =
-        te::Assignment::of(te::compute({count}, [&](const Index& i) { return element(i[0]); }), array);
-    work.offset = work.offset + start;
-    lower_scheduled(b_, work, target_, Threading::Serial);
-  }
-
-  Expr reduce_scores(Op op, const Expr& keys) {
-    fill(reduced_, 0, 1, [&](const Expr&) {
-      return te::reduce(op, {keys}, [&](const Index& j) { return load(scores_, j[0]); });
-    });
-    return b_.let("reduced", load(reduced_, 0));
-  }
-
-  void attend(const Row& row, const Expr& first_key, const Expr& keys) {
-    fill(scores_, 0, keys, [&](const Expr& j) {
-      return te::reduce(Op::Add, {t_.features()}, [&](const Index& k) {
-        return t_.query(row.head, row.query, k[0]) * t_.key(row.head, first_key + j, k[0]);
-      });
-    });
-    fill(scores_, 0, keys,
-         [&](const Expr& j) { return t_.score(load(scores_, j), row.head, row.query, first_key + j); });
-    Expr earlier = b_.let("earlier_peak", load(peaks_, row.number));
-    Expr peak = b_.let("peak", max(earlier, reduce_scores(Op::Max, keys))),
-         shift = b_.let("shift", t_.shift_for(peak));
-    fill(scores_, 0, keys, [&](const Expr& j) { return apply(Op::Exp, {load(scores_, j) - shift}); });
-    Expr factor = b_.let("factor", apply(Op::Exp, {earlier - shift}));
-    b_.store(peaks_, row.number, peak);
-    b_.store(totals_, row.number, fma(load(totals_, row.number), factor, reduce_scores(Op::Add, keys)));
-    add_values(row, first_key, keys, factor);
-  }
-
-  void add_values(const Row& row, const Expr& first_key, const Expr& keys, const Expr& factor) {
-    constexpr int vectors = 4;  // Enough sums to hide their latency.
-    te::strip_mine(b_, t_.value_features(), target_.lanes(t_.dtype()), vectors,
-                   [&](const Expr& feature, const Expr& mask) {
-                     Expr sum = b_.local("sum", t_.number(0), feature->lanes), at = row.sums + feature;
-                     b_.loop("key", keys, [&](const Expr& j) {
-                       Expr value =
-                           if_then_else(mask, t_.value(row.head, first_key + j, feature), t_.number(0));
-                       b_.assign(sum, fma(load(scores_, j), value, sum));
-                     });
-                     b_.store(sums_, at, fma(load(sums_, at), factor, sum), mask);
-                   });
-  }
-
-  loop::Builder& b_;
-  const Group& group_;
-  const AttentionTerms& t_;
-  const Target& target_;
-  int64_t tile_keys_;
-  Expr sharing_heads_;
-
-  // Of the item being written.
-  Index item_;
-  Expr scores_, reduced_, peaks_, totals_, sums_;
-};
-
 }  // namespace
 
 void generate_attention(loop::Builder& b, const Group& group, const Target& target) {
   AttentionTerms terms(group);
   QueryBlockWriter many(b, group, terms, target);
-  FewQueriesWriter few(b, group, terms, target);
+  Exprs key_heads = concat(terms.batch(), {terms.key_heads()});
   Expr are_few = terms.queries() <= few_queries;
   Expr cycles = product(terms.batch()) * terms.heads() * max(terms.queries(), 2) * (terms.keys() + 16) *
                 (terms.features() + terms.value_features() + 32) / target.lanes(terms.dtype());
-  b.parallel(select(are_few, product(few.items()), product(many.items())), cycles, [&](const Expr& item) {
-    auto write = [&](auto& writer) {
-      Exprs shape = writer.items();
+  b.parallel(select(are_few, product(key_heads), product(many.items())), cycles, [&](const Expr& item) {
+    auto index_in = [&](const Exprs& shape) {
       Index index = unflatten(item, shape);
       for (size_t axis = 0; axis < shape.size(); ++axis)
         index[axis] = b.let_index("i", index[axis], shape[axis]);
-      writer.write(index);
+      return index;
     };
-    b.when(are_few, [&] { write(few); }, [&] { write(many); });
+    auto write_few = [&] {
+      Index at = index_in(key_heads);
+      attend_with_few_queries(b, group, terms, {sublist(at, 0, std::ssize(at) - 1), at.back()}, target);
+    };
+    b.when(are_few, write_few, [&] { many.write(index_in(many.items())); });
   });
 }
 
-Inlining attention_inlines(const ir::OpCall& anchor, size_t operand) {
-  bool is_cache = operand == 1 || operand == 2;
-  return is_cache && is_true(info_of(anchor.args[0]).dim(-2) <= few_queries) ? Inlining::Decoding
-                                                                             : Inlining::Nothing;
+Inlining attention_inlines(const ir::OpCall& /*anchor*/, size_t operand) {
+  return operand == 1 || operand == 2 ? Inlining::Decoding : Inlining::Nothing;
 }
 
 ops::Value with_mask_by_key(ops::Attention op, const ops::Values& operands) {

@@ -7,7 +7,7 @@ namespace ferrule::kernels {
 
 void generate_attention(loop::Builder& b, const Group& group, const Target& target);
 
-/// A step of decoding reads a 16-bit cache as it is.
+/// It reads a 16-bit cache as it is.
 Inlining attention_inlines(const ir::OpCall& anchor, size_t operand);
 
 /// The same call, with its mask laid out as the kernel reads it best.
