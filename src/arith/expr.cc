@@ -103,7 +103,7 @@ Expr with_args(const Expr& e, Exprs args) {
     case Op::ReduceLanes: return reduce_lanes(static_cast<Op>(e->value), args[0]);
     case Op::Shuffle: return shuffle(args[0], args[1], args[2]);
     case Op::Load: return load(args[0], args[1]);
-    case Op::Dot: return dot(args[0], args[1], args[2]);
+    case Op::Dot: return dot(DotParts::of(e), args[0], args[1], args[2]);
     default: return apply(e->op, std::move(args));
   }
 }
@@ -156,9 +156,19 @@ Expr load(const Expr& buffer, const Expr& index) {
   return intern({.op = Op::Load, .dtype = buffer->dtype, .args = {buffer, index}});
 }
 
-Expr dot(const Expr& a, const Expr& b, const Expr& sum) {
-  FERRULE_ASSERT(a->op == Op::Load && b->op == Op::Load && sum->dtype == DType::I32);
-  return intern({.op = Op::Dot, .dtype = DType::I32, .args = {a, b, sum}});
+DotParts DotParts::of(const Expr& dot) {
+  auto byte = [&](int n) { return static_cast<DType>(dot->value >> (8 * n) & 0xFF); };
+  return {byte(0), byte(1), byte(2)};
+}
+
+Expr dot(DotParts parts, const Expr& a, const Expr& b, const Expr& sum) {
+  auto is_word = [](const Expr& e) { return e->dtype == DType::I32 || e->op == Op::Load; };
+  FERRULE_ASSERT(is_word(a) && is_word(b) && sum->dtype == DType::I32);
+  auto byte = [](DType dtype, int n) { return static_cast<int64_t>(dtype) << (8 * n); };
+  return intern({.op = Op::Dot,
+                 .dtype = DType::I32,
+                 .args = {a, b, sum},
+                 .value = byte(parts.left, 0) | byte(parts.right, 1) | byte(parts.sum, 2)});
 }
 
 Expr product(const Exprs& factors) {

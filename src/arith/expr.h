@@ -83,7 +83,9 @@ enum class Op : uint8_t {
   ReduceLanes,  ///< Combines the lanes of a vector with `Op(value)`.
   Shuffle,      ///< vector, vector, places. See `shuffle`.
   Load,         ///< buffer, index.
-  Dot,          ///< load, load, sum. See `dot`.
+  Translate,    ///< An i32, and four constant ones. Each byte of the first, below 16, becomes that byte of
+                ///< those.
+  Dot,          ///< words, words, sum. See `dot`.
 };
 
 /// The values that an integer may take. The limits of int64 stand for infinity.
@@ -214,10 +216,19 @@ inline Expr any_lane(const Expr& condition) { return reduce_lanes(Op::Max, condi
 /// Elements of `a` followed by `b`. Their `places` depend on the lane alone, and all three are equally wide.
 Expr shuffle(const Expr& a, const Expr& b, const Expr& places);
 Expr load(const Expr& buffer, const Expr& index);
-/// `a` and `b` load small integers of one size, each the first of a run that fills 32 bits. Adds the products
-/// of the two runs to the i32 `sum`. Along the lanes, `a` stays in place and the runs of `b` follow one
-/// another.
-Expr dot(const Expr& a, const Expr& b, const Expr& sum);
+
+/// The small integers that fill the 32-bit words of a dot product.
+struct DotParts {
+  DType left, right;
+  /// With i16, which only u8 and i8 can have, each half of the sum takes the products in its own half.
+  DType sum = DType::I32;
+
+  static DotParts of(const Expr& dot);
+};
+
+/// Adds the products of the parts of two words to the i32 `sum`, in which they must fit. A word is an i32, or
+/// the load of its first part. Along the lanes, such a load stays in place or its words follow one another.
+Expr dot(DotParts parts, const Expr& a, const Expr& b, const Expr& sum);
 
 Expr product(const Exprs& factors);
 

@@ -75,6 +75,7 @@ constexpr std::array<Spelling, static_cast<size_t>(Op::Dot) + 1> spellings = {{
     {"reduce_lanes"},
     {"shuffle"},
     {"load"},
+    {"translate"},
     {"dot"},
 }};
 static_assert(spellings.back().name == "dot");

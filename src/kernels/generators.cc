@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/auto_schedule.h"
+#include "kernels/cpu/block_panels.h"
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
 #include "kernels/cpu/softmax_chain.h"
@@ -31,7 +32,7 @@ Inlining matmul_inlines(const ir::OpCall& /*anchor*/, size_t operand) {
   return operand == 0 ? Inlining::Everything : Inlining::Decoding;
 }
 
-Inlining convolution_inlines(const ir::OpCall& /*anchor*/, size_t operand) {
+Inlining weights_inline(const ir::OpCall& /*anchor*/, size_t operand) {
   return operand == 0 ? Inlining::Nothing : Inlining::Decoding;
 }
 
@@ -73,7 +74,15 @@ std::vector<Generator> make_table() {
       {"loops", on_cpu, nullptr, all, write_own_loops, is_opaque},
       {"matmul", on_cpu, PackedMatmul::name, packed, matmul, nullptr, nullptr, matmul_inlines, turns},
       {"convolution", on_cpu, PackedConv::name, packed, write_anchor<PackedConv>, nullptr, nullptr,
-       convolution_inlines, turns},
+       weights_inline, turns},
+      {"block_matmul",
+       on_cpu,
+       BlockMatmul::name,
+       {"i32"},
+       write_anchor<BlockMatmul>,
+       nullptr,
+       nullptr,
+       weights_inline},
       {"attention", on_cpu, ops::Attention::name, floats, generate_attention, nullptr, nullptr,
        attention_inlines},
       {"softmax_chain", on_cpu, PackedMatmul::name, packed, matmul, nullptr, find_softmax_chain},

@@ -2,6 +2,7 @@
 
 #include "arith/rewrite.h"
 #include "ir/op.h"
+#include "kernels/cpu/block_panels.h"
 #include "kernels/cpu/winograd.h"
 #include "ops/nn/attention.h"
 #include "te/lower.h"
@@ -19,6 +20,8 @@ ir::Dim flops_of(const ir::Binding& binding) {
     return 2 * product(sublist(result.shape, 0, result.rank() - 1)) * keys.dim(-2) *
            (keys.dim(-1) + result.dim(-1));
   }
+  // As for other small integers, a word of them counts once.
+  if (auto blocks = ir::match<BlockMatmul>(&call)) return result.count() * (2 * blocks->depth / quad_length);
   bool is_product = fusion == ir::Fusion::Contraction && call.args.size() == 2;
   if (!is_product && fusion != ir::Fusion::Reduction) return result.count();
 

@@ -165,9 +165,13 @@ std::vector<Chapter> reference() {
            {"nn.gru_cell", "fed, kept, hidden",
             "From the input's and the hidden state's shares of the reset, update and candidate sums, each "
             "side by side, to the next hidden state."},
-           {"quant.dequantize", "levels, scale, [zero]",
-            "`(levels - zero) * scale`. Only the low `bits` of a level count, unless that is 0. The scale "
-            "and the zero point broadcast, or have one element for each `block` along `axis`."},
+           {"quant.dequantize", "levels, scale, [zero, [offset]]",
+            "`(levels - zero) * scale + offset`. Only the low `bits` of a level count, unless that is 0. The "
+            "other operands broadcast, or have one element for each `block` along `axis`."},
+           {"quant.allow_rounding", "x",
+            "`x` itself. A matmul of it with constant weights from `quant.dequantize` may round each block "
+            "of "
+            "16 or 32 elements of a row to 8 bits, and then multiplies integers."},
            {"quant.quantize", "x, scale, [zero]",
             "The nearest levels of dtype `to`. Halves go to the even side, and it saturates."},
        }},

@@ -35,7 +35,8 @@ std::optional<ScaledLevels> as_quantized(const Value& x, int reach = 8) {
   if (ir::match<ops::Cast>(call) && is_byte(source.dtype())) return ScaledLevels{source};
   if (auto how = ir::match<ops::Dequantize>(call)) {
     Value scale(x.builder(), call->args[1]), zero = call->args.size() > 2 ? other : Value();
-    bool is_plain = how->block == 0 && how->bits % 8 == 0 && (!zero || zero.dtype() == source.dtype());
+    bool is_plain = how->block == 0 && how->bits % 8 == 0 && call->args.size() < 4 &&
+                    (!zero || zero.dtype() == source.dtype());
     if (!is_plain || x.dtype() != DType::F32) return std::nullopt;
     return ScaledLevels{source, zero ? cast(DType::I32, zero) : zero, scale};
   }

@@ -8,6 +8,7 @@
 #include "ops/core/layout.h"
 #include "ops/core/matmul.h"
 #include "ops/quant/quantize.h"
+#include "passes/block_products.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
 #include "passes/staged_order.h"
@@ -32,6 +33,7 @@ class Selector {
   Value select() {
     if (auto attention = ir::match<ops::Attention>(&site_.call))
       return kernels::with_mask_by_key(*attention, site_.operands);
+    if (Value by_blocks = use_block_panels(site_, target_)) return by_blocks;
     if (!conv_ && !ir::match<ops::Matmul>(&site_.call)) return {};
     if (kernels::is_depthwise(site_.call, target_)) return {};
     const Value &a = site_.operands[0], &b = site_.operands[1];
@@ -76,19 +78,10 @@ class Selector {
   }
 
   Value pack(const Value& matrix) const {
-    auto panels_of = [&, width = panel_width(matrix)](const Value& numbers, bool may_be_tied) {
-      if (may_be_tied && interleave_ == 1) tied_.add_packed(numbers, width);
-      return kernels::pack_panels(numbers, width, interleave_);
-    };
-    int64_t depth_axis = matrix.rank() - 2;
-    std::optional<StoredWeights> stored = as_stored(matrix, target_);
-    // A kernel's vector must not cross from one block into the next.
-    if (!stored || (stored->block > 0 && stored->block_axis != depth_axis)) return panels_of(matrix, true);
-    stored = stored->with(panels_of(stored->levels, !stored->scale), [&](const Value& parameter) {
-      return parameter.dim(-1) == 1 ? insert_axis(parameter, depth_axis) : panels_of(parameter, false);
+    int64_t width = panel_width(matrix);
+    return pack_as_stored(matrix, width, interleave_, target_, [&](const Value& numbers) {
+      if (interleave_ == 1) tied_.add_packed(numbers, width);
     });
-    stored->block_axis = depth_axis + 1;
-    return stored->decode(matrix.dtype(), depth_axis + 1);
   }
 
   /// With zeros after `axis`, up to a whole number of steps.
@@ -212,6 +205,7 @@ ir::Function select_kernels(const ir::Function& function, const Target& target,
     return target.is_gpu() ? select_for_gpu(site, target) : Selector(site, target, options, tied).select();
   });
   return rewrite_calls(selected, [&](const Site& site) {
+    if (ir::match<ops::AllowRounding>(&site.call)) return site.operands[0];
     Value rows = tied.look_up(site);
     return rows ? rows : decode_in_place(site, target);
   });

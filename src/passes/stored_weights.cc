@@ -1,5 +1,7 @@
 #include "passes/stored_weights.h"
 
+#include "kernels/cpu/packed_ops.h"
+#include "ops/arrange.h"
 #include "ops/core/at_load.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/layout.h"
@@ -105,7 +107,7 @@ Stored trace_back(const Value& x) {
       return i < made.operands.size() ? with_rank(narrowest(made[i]), x.rank()) : Value();
     };
     int64_t axis = how->block > 0 ? how->axis : 0;
-    return StoredWeights{made[0], parameter(1), parameter(2), how->bits, how->block, axis};
+    return StoredWeights{made[0], parameter(1), parameter(2), parameter(3), how->bits, how->block, axis};
   }
   Stored w = made.call->op->fusion == ir::Fusion::Injective ? trace_back(made[0]) : std::nullopt;
   if (!w) return w;
@@ -122,7 +124,7 @@ Stored trace_back(const Value& x) {
 Stored StoredWeights::with(Value new_levels, const std::function<Value(const Value&)>& change) const {
   StoredWeights result = *this;
   result.levels = std::move(new_levels);
-  for (Value* parameter : {&result.scale, &result.zero}) {
+  for (Value* parameter : {&result.scale, &result.zero, &result.offset}) {
     if (!*parameter) continue;
     *parameter = change(*parameter);
     if (!*parameter) return std::nullopt;
@@ -132,7 +134,7 @@ Stored StoredWeights::with(Value new_levels, const std::function<Value(const Val
 
 StoredWeights StoredWeights::transposed(const Ints& axes) const {
   StoredWeights result = *this;
-  for (Value* part : {&result.levels, &result.scale, &result.zero}) {
+  for (Value* part : {&result.levels, &result.scale, &result.zero, &result.offset}) {
     if (*part) *part = reorder(*part, axes);
   }
   if (block > 0) result.block_axis = inverse_permutation(axes)[block_axis];
@@ -141,18 +143,36 @@ StoredWeights StoredWeights::transposed(const Ints& axes) const {
 
 Value StoredWeights::decode(DType to, int64_t word_axis, bool at_load) const {
   ops::Decode op{to, levels.shape(), bits == 2 || bits == 4 ? bits : 0, word_axis, block, block_axis, order};
-  Value words = levels;
+  Value words = op.bits > 0 ? levels : ops::low_bits(levels, bits);
   std::optional<double> fixed_zero = zero ? as_number(zero) : 0.0;
   // Signed levels come out of their word already centred.
-  if (op.bits > 0 && levels.dtype() == DType::U8 && fixed_zero == 1 << (bits - 1)) {
+  if (op.bits > 0 && levels.dtype() == DType::U8 && !offset && fixed_zero == 1 << (bits - 1)) {
     words = cast(DType::I8, levels) - *fixed_zero;
     fixed_zero = 0;
   }
   Values operands = {op.bits > 0 ? pack_levels(words, bits, word_axis) : words};
   if (at_load) operands[0] = call(ops::AtLoad{}, operands);
   if (scale) operands.push_back(scale);
-  if (fixed_zero != 0.0) operands.push_back(zero);
+  if (fixed_zero != 0.0 || offset) operands.push_back(zero);
+  if (offset) operands.push_back(offset);
   return call(op, operands);
+}
+
+Value pack_as_stored(const Value& matrix, int64_t width, int64_t interleave, const Target& target,
+                     const std::function<void(const Value&)>& note) {
+  auto panels_of = [&](const Value& numbers, bool is_noted) {
+    if (is_noted && note) note(numbers);
+    return kernels::pack_panels(numbers, width, interleave);
+  };
+  int64_t depth_axis = matrix.rank() - 2;
+  Stored stored = as_stored(matrix, target);
+  // A kernel's vector must not cross from one block into the next.
+  if (!stored || (stored->block > 0 && stored->block_axis != depth_axis)) return panels_of(matrix, true);
+  stored = stored->with(panels_of(stored->levels, !stored->scale), [&](const Value& parameter) {
+    return parameter.dim(-1) == 1 ? insert_axis(parameter, depth_axis) : panels_of(parameter, false);
+  });
+  stored->block_axis = depth_axis + 1;
+  return stored->decode(matrix.dtype(), depth_axis + 1);
 }
 
 Value with_depth_last(const Value& weights, int64_t first_of_depth, const Target& target) {
@@ -169,7 +189,7 @@ bool dequantizes_weights(const Site& site, const Target& target) {
   auto is_constant = [&](const Value& x) { return site.builder.is_constant(x.atom()); };
   return how && std::ranges::all_of(site.operands, is_constant) && is_large(site.operands[0], target) &&
          site.operands[0].rank() > 0 && is_integer(site.operands[0].dtype()) &&
-         byte_size(site.operands[0].dtype()) == 1 && contains(Ints{0, 2, 4, 8}, how->bits);
+         byte_size(site.operands[0].dtype()) == 1 && 0 <= how->bits && how->bits <= 8;
 }
 
 Stored as_stored(const Value& x, const Target& target) {

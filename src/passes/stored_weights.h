@@ -9,15 +9,15 @@
 
 namespace ferrule::passes {
 
-/// A constant that is `(levels - zero) * scale`. With no scale, the levels are just its numbers in a narrower
-/// dtype.
+/// A constant that is `(levels - zero) * scale + offset`. With no scale, the levels are just its numbers in a
+/// narrower dtype.
 struct StoredWeights {
-  Value levels, scale, zero;  ///< All of one rank.
-  int64_t bits = 0;           ///< Of a level, if it has fewer than its dtype.
+  Value levels, scale, zero, offset;  ///< All of one rank.
+  int64_t bits = 0;                   ///< Of a level, if it has fewer than its dtype.
   int64_t block = 0, block_axis = 0;
   Ints order;  ///< If given, decoding ends with this transpose.
 
-  /// With `change` applied to the scale and the zero point. Nothing if it gives nothing for one.
+  /// With `change` applied to all but the levels. Nothing if it gives nothing for one.
   std::optional<StoredWeights> with(Value new_levels, const std::function<Value(const Value&)>& change) const;
 
   StoredWeights transposed(const Ints& axes) const;
@@ -32,6 +32,10 @@ bool dequantizes_weights(const Site& site, const Target& target);
 /// If `x` is a large constant that comes from narrower ones by widening or dequantising, and perhaps by
 /// rearranging after that.
 std::optional<StoredWeights> as_stored(const Value& x, const Target& target);
+
+/// As `kernels::pack_panels`, of the numbers as they are stored. `note` is given any that have no scale.
+Value pack_as_stored(const Value& matrix, int64_t width, int64_t interleave, const Target& target,
+                     const std::function<void(const Value&)>& note = nullptr);
 
 /// The same weights. If they are a large constant, their last axis is stored before `first_of_depth`, so that
 /// the terms of each sum follow one another.

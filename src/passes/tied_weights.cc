@@ -6,6 +6,7 @@
 #include "ops/arrange.h"
 #include "ops/core/indexing.h"
 #include "ops/core/layout.h"
+#include "passes/stored_weights.h"
 
 namespace ferrule::passes {
 namespace {
@@ -41,7 +42,10 @@ void TiedWeights::add_packed(const Value& matrix, int64_t width) {
 
 Value TiedWeights::look_up(const Site& site) const {
   std::optional<ops::Take> take = ir::match<ops::Take>(&site.call);
-  const auto* table = take ? site.operands[0].atom().as<ir::Constant>() : nullptr;
+  if (!take) return {};
+  ops::Definition made(site.operands[0]);
+  const auto* table =
+      (made.call != nullptr && widens(*made.call) ? made[0] : site.operands[0]).atom().as<ir::Constant>();
   if (table == nullptr || take->axis != 0 || table->value.shape.size() != 2 ||
       site.builder.is_constant(site.operands[1].atom()))
     return {};
@@ -58,7 +62,8 @@ Value TiedWeights::look_up(const Site& site) const {
   Value width = rows.scalar(ir::Dim(tied->width)), features = ops::positions(site.builder, panels.dim(1));
   Value starts =
       call("floordiv", {rows, width}) * width * rows.scalar(panels.dim(1)) + call("floormod", {rows, width});
-  return call(ops::Take{0}, {reshape(panels, {panels.count()}), starts + features * width});
+  return cast(site.operands[0].dtype(),
+              call(ops::Take{0}, {reshape(panels, {panels.count()}), starts + features * width}));
 }
 
 }  // namespace ferrule::passes

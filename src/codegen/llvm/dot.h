@@ -1,20 +1,20 @@
 #pragma once
 
+// Arithmetic on 32-bit words that are full of small integers.
+
 #include <llvm/IR/IRBuilder.h>
 
-#include "support/dtype.h"
+#include "arith/expr.h"
+#include "support/lists.h"
 
 namespace ferrule::codegen {
 
-/// 32-bit words, each full of small integers.
-struct Words {
-  DType parts;
-  llvm::Value* bits;
-};
+/// As `arith::dot`. It takes one instruction, or two, if the CPU's `features` have them.
+llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const std::vector<std::string>& features, arith::DotParts parts,
+                      llvm::Value* a, llvm::Value* b, llvm::Value* sum);
 
-/// Adds to each lane of `sum` the products of the parts of `a` and `b`, exactly. It takes one instruction, or
-/// two, if the CPU's `features` have them.
-llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const std::vector<std::string>& features, Words a, Words b,
-                      llvm::Value* sum);
+/// As `arith::Op::Translate`.
+llvm::Value* emit_translation(llvm::IRBuilder<>& ir, const std::vector<std::string>& features,
+                              llvm::Value* words, const Ints& table);
 
 }  // namespace ferrule::codegen

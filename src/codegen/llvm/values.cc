@@ -95,6 +95,9 @@ Value* ValueEmitter::compute(const Expr& e) {
                                      std::vector<int>(places.begin(), places.end()));
     }
     case Op::Dot: return dot_product(e);
+    case Op::Translate:
+      return emit_translation(ir_, features, value(args[0]),
+                              map(sublist(args, 1, 5), [](const Expr& word) { return word->value; }));
     case Op::Load: {
       Value* loaded = load(args[0], args[1]);
       return e->dtype == DType::Bool ? ir_.CreateIsNotNull(loaded) : loaded;
@@ -211,13 +214,14 @@ Value* ValueEmitter::across_lanes(const Expr& e) {
 
 Value* ValueEmitter::dot_product(const Expr& e) {
   auto words = [&](const Expr& first) {
+    if (first->dtype == DType::I32) return value(first, e->lanes);
     Expr start = substitute(first->args[1], arith::lane_index(e->lanes), 0);
     return splat(
         ir_.CreateAlignedLoad(type(DType::I32, first->lanes), address(first->args[0], start), llvm::Align(1)),
         e->lanes);
   };
-  return emit_dot(ir_, features, {e->args[0]->dtype, words(e->args[0])},
-                  {e->args[1]->dtype, words(e->args[1])}, value(e->args[2], e->lanes));
+  Value *a = words(e->args[0]), *b = words(e->args[1]);
+  return emit_dot(ir_, features, arith::DotParts::of(e), a, b, value(e->args[2], e->lanes));
 }
 
 Value* ValueEmitter::address(const Expr& buffer, const Expr& index) {

@@ -140,7 +140,9 @@ Items matmul_quantizing_input(Node& n) {
 }
 
 Value matmul_with_blocks(Node& n) {
-  n.ignore("accuracy_level");  // It allows less accuracy, and does not ask for it.
+  constexpr int64_t int8_accuracy = 4;
+  Value x = n.int_attr("accuracy_level", 0) == int8_accuracy ? call(ops::AllowRounding(), {n.input(0)})
+                                                             : n.input(0);
   n.refuse_input(4, "g_idx");
   int64_t depth = n.count_attr("K"), columns = n.count_attr("N"), bits = n.count_attr("bits", 4),
           block = n.count_attr("block_size");
@@ -151,7 +153,7 @@ Value matmul_with_blocks(Node& n) {
                 : is_float(n.input(3).dtype()) ? by_column(3)
                                                : slice_axis(unpack_bytes(by_column(3), bits), 1, 0, blocks);
   Value weights = ops::Dequantize{{bits, 1, block}}(levels, by_column(2), zeros);
-  return n.plus_input(call(ops::Linear(), {n.input(0), cast(n.input(0).dtype(), weights)}), 5);
+  return n.plus_input(call(ops::Linear(), {x, cast(x.dtype(), weights)}), 5);
 }
 
 Value gather_from_blocks(Node& n) {

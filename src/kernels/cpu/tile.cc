@@ -43,7 +43,8 @@ Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
     for (int64_t row = 0; row < height; ++row) {
       Expr element = once("element", left(row, k));
       for (const Expr& weight : weights) {
-        b.assign(*sum, element->dtype == dtype ? fma(element, weight, *sum) : dot(element, weight, *sum));
+        b.assign(*sum, element->dtype == dtype ? fma(element, weight, *sum)
+                                               : dot({element->dtype, weight->dtype}, element, weight, *sum));
         ++sum;
       }
     }

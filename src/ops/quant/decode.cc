@@ -65,7 +65,9 @@ Tensor Decode::compute(const Tensors& x, const Exprs& result) const {
       DType dtype = is_float(zero->dtype) ? DType::F32 : DType::I32;
       steps = cast(dtype, steps) - cast(dtype, zero);
     }
-    return cast(to, cast(accumulator_of(to), steps) * cast(accumulator_of(to), parameter_at(x[1], i)));
+    DType wide = accumulator_of(to);
+    Expr real = cast(wide, steps) * cast(wide, parameter_at(x[1], i));
+    return cast(to, x.size() > 3 ? real + cast(wide, parameter_at(x[3], i)) : real);
   });
 }
 
@@ -94,6 +96,6 @@ Value unpack_bytes(const Value& bytes, int64_t bits) {
   return merge_axes(fields, rank - 1, rank + 1);
 }
 
-FERRULE_OP(Decode, 1, 3);
+FERRULE_OP(Decode, 1, 4);
 
 }  // namespace ferrule::ops

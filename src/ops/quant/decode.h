@@ -10,8 +10,8 @@ namespace ferrule::ops {
 /// From stored numbers to those that a kernel computes with. It is never folded into a constant that a kernel
 /// reads: it becomes a part of that kernel.
 ///
-/// The operands are the levels, and then perhaps a scale and a zero point as for `quant.dequantize`. Those
-/// have the levels' rank. Without them, it is a cast.
+/// The operands are the levels, and then perhaps the others of `quant.dequantize`. Those have the levels'
+/// rank. Without them, it is a cast.
 struct Decode {
   static constexpr const char* name = "quant.decode";
   static constexpr Fusion fusion = Fusion::Injective;

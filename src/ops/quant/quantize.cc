@@ -13,12 +13,6 @@ int64_t level_bits(int64_t bits, DType dtype) {
   return bits == 0 ? all : bits;
 }
 
-Value low_bits(const Value& levels, int64_t bits) {
-  Expr spare = int64_t{8} * byte_size(levels.dtype()) - level_bits(bits, levels.dtype());
-  if (spare == 0) return levels;
-  return call("shr", {call("shl", {require_integer(levels), levels.scalar(spare)}), levels.scalar(spare)});
-}
-
 Values with_optional(Values operands, const Value& last) {
   return last ? concat(std::move(operands), {last}) : operands;
 }
@@ -39,8 +33,9 @@ Value Quantization::spread(const Value& parameter, const Value& x) const {
 Value Dequantize::formula(const Values& operands) const {
   Value levels = low_bits(operands[0], bits), scale = widened(require_float(operands[1]));
   Value steps = centred(levels, operands.size() > 2 ? spread(operands[2], levels) : Value());
-  return cast(operands[1].dtype(),
-              reshape(cast(scale.dtype(), steps) * spread(scale, levels), levels.shape()));
+  Value real = cast(scale.dtype(), steps) * spread(scale, levels);
+  if (operands.size() > 3) real = real + spread(cast(scale.dtype(), operands[3]), levels);
+  return cast(operands[1].dtype(), reshape(real, levels.shape()));
 }
 
 Value Dequantize::operator()(const Value& levels, const Value& scale, const Value& zero) const {
@@ -61,6 +56,12 @@ Value Quantize::operator()(const Value& x, const Value& scale, const Value& zero
   return call(*this, with_optional({x, scale}, zero));
 }
 
+Value low_bits(const Value& levels, int64_t bits) {
+  Expr spare = int64_t{8} * byte_size(levels.dtype()) - level_bits(bits, levels.dtype());
+  if (spare == 0) return levels;
+  return call("shr", {call("shl", {require_integer(levels), levels.scalar(spare)}), levels.scalar(spare)});
+}
+
 Value centred(const Value& levels, const Value& zero) {
   DType dtype = is_integer(levels.dtype()) && (!zero || is_integer(zero.dtype())) ? DType::I32 : DType::F32;
   return zero ? cast(dtype, levels) - cast(dtype, zero) : cast(dtype, levels);
@@ -74,7 +75,8 @@ Quantized quantize_to_fit(const Value& x) {
   return {Quantize()(x, scale, zero), scale, zero};
 }
 
-FERRULE_LAYER(Dequantize, 2, 3, Opaque);
+FERRULE_LAYER(AllowRounding, 1, 1, Opaque);
+FERRULE_LAYER(Dequantize, 2, 4, Opaque);
 FERRULE_LAYER(Quantize, 2, 3, Opaque);
 
 }  // namespace ferrule::ops

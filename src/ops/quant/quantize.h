@@ -22,6 +22,7 @@ struct Quantization {
 };
 
 /// From levels to real numbers of the scale's dtype. Only the low `bits` of an integer level count.
+/// A fourth operand is an offset, which is laid out like the scale and is added at the end.
 struct Dequantize : Quantization {
   static constexpr const char* name = "quant.dequantize";
 
@@ -44,6 +45,17 @@ struct Quantize : Quantization {
   /// `zero` may be null.
   Value operator()(const Value& x, const Value& scale, const Value& zero) const;
 };
+
+/// Its operand. But a matmul of it with quantised weights may first round each block of a row to 8 bits.
+struct AllowRounding {
+  static constexpr const char* name = "quant.allow_rounding";
+  static void fields(auto&& /*f*/) {}
+
+  static Value formula(const Values& operands) { return require_float(operands[0]); }
+};
+
+/// The levels that the low `bits` of these integers stand for. With 0, all their bits count.
+Value low_bits(const Value& levels, int64_t bits);
 
 /// Levels less their zero point, which may be null. It is an i32 if both are integers, so products of it are
 /// exact.

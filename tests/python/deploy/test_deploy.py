@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ferrule
+from block_weights import Matrix, rounded
 from command import ferrule as command
 from devices import compile_for
 from graphs import BYTES, Graph, assert_close, dense_layer, levels, mixed_network, normal, run_peer
@@ -130,6 +131,16 @@ def test_integer_matmuls_on_aarch64(run_on, rng, cpu, target, left, right):
     g, x, w = Graph(), levels(rng, left, 29, 67), levels(rng, right, 67, 53)
     model = ferrule.compile(g.model(g.MatMulInteger(g.input(x), w)), target)
     assert_array_equal(run_on(cpu, model, g.feeds), [x.astype(np.int32) @ w.astype(np.int32)])
+
+
+@needs_x86
+@pytest.mark.parametrize(("bits", "from_table"), [(5, False), (8, False), (8, True)])
+@pytest.mark.parametrize(("cpu", "target"), [("Nehalem", "x86-64-v2"), ("cortex-a76", "aarch64+dotprod")])
+def test_block_matmuls_on_other_cpus(run_on, rng, cpu, target, bits, from_table):
+    matrix, given = Matrix(rng, bits, 32, from_table=from_table), rng.standard_normal((7, 201), np.float32)
+    x, y = matrix.layer()
+    got = run_on(cpu, ferrule.compile(ferrule.ir.Function([x], y), target), {"x": given})
+    assert_close(got, [(rounded(given, 32) @ matrix.real.T).astype(np.float32)])
 
 
 @needs_x86

@@ -118,14 +118,18 @@ def _options(target):
     return _core.make_options(target, "auto", {}, [], "main", [], "", 0, False, True)
 
 
+def _as_source(model):
+    return model if isinstance(model, ir.Module) else model.SerializeToString()
+
+
 def generators_met(model, target="cpu"):
     """For each kernel, its generator's name paired with each kind of its operands."""
-    return _core.generators_met(model.SerializeToString(), _options(target))
+    return _core.generators_met(_as_source(model), _options(target))
 
 
 def launched_kernels(model, target="cpu"):
     """The text of each fused function in the optimised program."""
-    return str(_core.lower(model.SerializeToString(), _options(target), True)).split("fused")[1:]
+    return str(_core.lower(_as_source(model), _options(target), True)).split("fused")[1:]
 
 
 def dense_layer(width=8, seed=0):

@@ -174,6 +174,25 @@ class RandomNetwork:
         w = self.weights((self.values[x].shape[-1], self.pick(CHANNELS)), 1)
         return self.node("MatMul", np.matmul, self.operand(x), w)
 
+    def block_matmul(self, x):
+        """Of signs, which rounding to 8 bits leaves as they are."""
+
+        def sign(x):
+            self.is_ambiguous |= bool(((np.abs(x) < 1e-4) & (x != 0)).any())
+            return np.sign(x)
+
+        depth, columns, block = self.values[x].shape[-1], self.pick(CHANNELS), self.pick([16, 32, 64])
+        blocks, bits = -(-depth // block), self.pick([2, 4, 8])
+        packed = self.rng.integers(256, size=(columns, blocks, block * bits // 8), dtype=np.uint8)
+        levels = (packed[..., None] >> np.arange(0, 8, bits)) % 2**bits - 2 ** (bits - 1)
+
+        def formula(x, _, scales):
+            return x @ (levels * scales.reshape(columns, blocks, 1, 1)).reshape(columns, -1)[:, :depth].T
+
+        sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block, "accuracy_level": 4}
+        operands = self.node("Sign", sign, x), packed, self.numbers(columns * blocks, scale=2.0**-bits)
+        return self.node("MatMulNBits", formula, *operands, domain="com.microsoft", **sizes)
+
     def attention(self, x, *, is_plain=True):
         keys = self.node("Transpose", lambda x: x.swapaxes(2, 3), self.operand(x), perm=[0, 1, 3, 2])
         scores = self.node("MatMul", np.matmul, self.operand(x), keys)

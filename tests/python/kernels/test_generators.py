@@ -15,6 +15,7 @@ OFFERED = _core.generators_offered()
 LAYERS = {
     "loops": "loops",
     "matmul": "matmul",
+    "block_matmul": "block_matmul",
     "attention": "attention",
     "softmax_chain": "softmax_chain",
     "convolution": "convolution",
@@ -55,7 +56,9 @@ def network_that_meets(generator, kind, rng):
             layers.insert(
                 rng.integers(2), rng.choice(["matmul", "convolution", "winograd", "separable", "rows"])
             )
-        network, target = RandomNetwork(rng, kind, layers), target_for(generator, kind, rng)
+        # The words that it takes are rounded from f32.
+        network = RandomNetwork(rng, "f32" if generator == "block_matmul" else kind, layers)
+        target = target_for(generator, kind, rng)
         model = network.g.model(network.output)
         if not network.is_ambiguous and (generator, kind) in (met := generators_met(model, target)):
             return network, model, target, met
