@@ -1,7 +1,8 @@
 /* The C interface of libferrule_runtime: loads a compiled model and runs it. It only ever grows: no later
  * release changes a function, a number or the layout of a struct that is here.
  *
- * A loaded model never changes, so any number of threads may run it at once. */
+ * A loaded model never changes, so any number of threads may run it at once. A session takes its runs in
+ * turn. */
 #ifndef FERRULE_FERRULE_H
 #define FERRULE_FERRULE_H
 
@@ -87,6 +88,11 @@ ferrule_status ferrule_load(const char* path, int32_t threads, uint32_t flags, f
 /* The same for a file's bytes, which it copies. */
 ferrule_status ferrule_load_memory(const void* bytes, size_t size, int32_t threads, uint32_t flags,
                                    ferrule_model** model);
+/* The same model with a state of its own, such as a key-value cache. `sources` has, for each input, the
+ * number of the output that is its next value, or -1. If it is null, they are paired by name. The session
+ * keeps those outputs to itself, and those inputs may be left out. Run it and free it as a model. It may
+ * outlive the one that it came from. */
+ferrule_status ferrule_session(const ferrule_model* model, const int32_t* sources, ferrule_model** session);
 /* No run may be under way. Results outlive their model. Null is ignored. */
 void ferrule_model_free(ferrule_model* model);
 

@@ -95,6 +95,15 @@ class Model {
   std::vector<ferrule_port> inputs() const { return list(ferrule_input); }
   std::vector<ferrule_port> outputs() const { return list(ferrule_output); }
 
+  /// As `ferrule_session`, with the state paired by name. Copies share that state.
+  Model session() const {
+    ferrule_model* made = nullptr;
+    require(ferrule_session(model_.get(), nullptr, &made));
+    Model own = *this;
+    own.model_ = {made, ferrule_model_free};
+    return own;
+  }
+
   Results run(const std::vector<TensorView>& inputs) const {
     ferrule_results* results = nullptr;
     require(ferrule_run(model_.get(), to_c(inputs).data(), inputs.size(), &results));

@@ -52,6 +52,14 @@ def as_names(value: object, role: str) -> list[str]:
     return [as_text(name, f"a name in {role}") for name in value]
 
 
+def as_texts_by_key(value: object, role: str) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise InvalidTypeError(f"{role} must be a dict of strings, not a {type_name(value)}")
+    return {
+        as_text(key, f"a key of {role}"): as_text(text, f"{role}[{key!r}]") for key, text in value.items()
+    }
+
+
 def as_shapes(value: object) -> dict[str, list[int | str]]:
     if not isinstance(value, Mapping):
         raise InvalidTypeError(f"shapes must map input names to shapes, not be a {type_name(value)}")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule import _core, _tensorflow, ir
-from ferrule._arguments import as_names, as_path, as_shapes, as_text, as_threads, type_name
+from ferrule._arguments import as_names, as_path, as_shapes, as_text, as_texts_by_key, as_threads, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule._model import Model
 from ferrule._torch import archive
@@ -62,6 +62,7 @@ def compile(
     inputs: Sequence[str] | None = None,
     signature: str | None = None,
     tuning: str | os.PathLike[str] | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> Model:
     """Compiles a model to native code.
 
@@ -87,6 +88,7 @@ def compile(
         inputs: Any tensors of a TensorFlow graph to feed. What leads only to them is left out.
         signature: Which signature of a SavedModel to compile.
         tuning: A log that `ferrule tune` wrote. By default, if `cache` is set, the one in the cache folder.
+        metadata: Texts by key, to keep in `Model.metadata` with those of the source.
     """
     if signature is not None:
         signature = as_text(signature, "signature")
@@ -126,6 +128,8 @@ def compile(
     )
     if tuning is not None:
         options.tuning = as_path(tuning, "the tuning log")
+    if metadata is not None:
+        options.metadata = as_texts_by_key(metadata, "metadata")
     return make_model(_core.compile(content, options))
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ferrule import _core
-from ferrule._arguments import as_list, as_names, as_path, type_name
+from ferrule._arguments import as_list, as_names, as_path, as_texts_by_key, type_name
 from ferrule._arrays import as_bits, from_numbers, narrow_dtype
 from ferrule._devices import as_device_array, fill
 from ferrule._errors import Error, InvalidTypeError, InvalidValueError
@@ -96,6 +96,11 @@ class Model:
             return ()
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """The source's own texts by key, and those that were given to `compile`."""
+        return self._executor.metadata()
+
+    @property
     def device(self) -> str | None:
         """Where it runs: "cuda" or "vulkan", or None for a CPU."""
         return self._executor.device() or None
@@ -153,6 +158,28 @@ class Model:
                 f"but was given {len(inputs)}"
             )
         return self._run([*inputs, *[None] * absent], [], ())
+
+    def session(self, state: Mapping[str, str] | None = None) -> "Model":
+        """The same model, but it keeps some outputs to itself, and gives them to its next run as inputs.
+
+        Args:
+            state: For each such input's name, that of its output. By default, those that have the same name
+                are paired, and so are ONNX's `past` and `present`.
+        """
+        sources = self._executor.state_by_names()
+        if state is not None:
+            pairs, outputs = as_texts_by_key(state, "state"), [port.name for port in self._outputs]
+            self._check_names(list(pairs))
+            if unknown := [name for name in pairs.values() if name not in outputs]:
+                raise InvalidValueError(
+                    f"the model has no output {_listed(unknown)}; its outputs are {_listed(outputs)}"
+                )
+            sources = [outputs.index(pairs[name]) if name in pairs else -1 for name in self._names]
+        return Model(self._executor.session(sources, [self._first_value(name) for name in self._names]))
+
+    def _first_value(self, name: str) -> Any:
+        """Of an input that a session keeps, if the source gave it one."""
+        return None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model as one `.frl` file. On failure, whatever `path` held is still there."""

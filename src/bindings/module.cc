@@ -22,6 +22,7 @@
 #include "runtime/device.h"
 #include "runtime/format/artifact.h"
 #include "runtime/machine.h"
+#include "runtime/session.h"
 #include "runtime/thread_pool.h"
 #include "support/hash.h"
 #include "support/interrupt.h"
@@ -179,6 +180,15 @@ auto about(const char* role, const runtime::Port& port, Convert convert) {
   }
 }
 
+/// `first` has an array or None for each input.
+Model make_session(const Model& model, Ints sources, const nb::list& first) {
+  std::vector<runtime::Value> values;
+  for (nb::handle array : first)
+    values.push_back(array.is_none() ? runtime::Value()
+                                     : to_value(borrow_array(array, Access::Read).value()));
+  return {runtime::make_session(model.executor, std::move(sources), std::move(values)), model.threads};
+}
+
 using Objects = std::span<PyObject* const>;
 
 Objects items_of(nb::handle sequence) {
@@ -260,7 +270,9 @@ void define_module(nb::module_& m) {
   });
   m.def("onnx_operators", import::onnx::supported_operators);
   m.def("tensorflow_operators", import::tensorflow::supported_operators);
-  nb::class_<driver::CompileOptions>(m, "Options").def_rw("tuning", &driver::CompileOptions::tuning);
+  nb::class_<driver::CompileOptions>(m, "Options")
+      .def_rw("tuning", &driver::CompileOptions::tuning)
+      .def_rw("metadata", &driver::CompileOptions::metadata);
   m.def("make_options", make_options);
   m.def("compile", compile);
   m.def("lower", lower);
@@ -268,6 +280,7 @@ void define_module(nb::module_& m) {
   m.def("generators_met", generators_met);
   nb::class_<tools::Roofline>(m, "Roofline")
       .def(nb::init<int>())
+      .def("bytes_per_second", &tools::Roofline::bytes_per_second)
       .def("multiply", &tools::Roofline::multiply, nb::call_guard<nb::gil_scoped_release>());
   m.def("load", load);
   m.def("unpickle", unpickle);
@@ -281,6 +294,15 @@ void define_module(nb::module_& m) {
              return map(emit::size_conditions(model.executor->program()),
                         [](const std::string& condition) { return to_str(condition); });
            })
+      .def("metadata",
+           [](const Model& model) {
+             nb::dict entries;
+             for (const auto& [key, value] : model.executor->signature().metadata)
+               entries[to_str(key)] = to_str(value);
+             return entries;
+           })
+      .def("state_by_names", [](const Model& model) { return state_by_names(model.executor->signature()); })
+      .def("session", make_session)
       .def("returns_tuple", [](const Model& model) { return model.executor->signature().returns_tuple; })
       .def("device", [](const Model& model) { return model.executor->device(); })
       .def("device_code",

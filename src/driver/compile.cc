@@ -157,6 +157,7 @@ std::vector<Target> targets_of(const CompileOptions& options) {
 SharedExecutor compile(const import::Source& source, const CompileOptions& options) {
   InterruptibleScope scope;
   import::Imported program = import_source(source, options);
+  for (const auto& [key, value] : options.metadata) program.ports.metadata[key] = value;
   std::string device = targets_of(options)[0].device;
   if (program.dependence) {
     import::Source whole = source;

@@ -13,6 +13,7 @@ struct CompileOptions : import::ImportOptions {
   int64_t threads = 0;            ///< For running; 0 is every core that this process may use.
   bool cache = true;
   bool winograd = true;
+  std::map<std::string, std::string> metadata;  ///< It adds to the source's own.
   /// A tuning log. If there is none, and `cache` is set, the one in the cache folder serves.
   std::filesystem::path tuning;
   /// What that log held, once it has been read for good.

@@ -93,6 +93,7 @@ void annotate(runtime::Signature& signature, const import::PortNotes& notes) {
         port.convention = note->second;
     }
   }
+  for (const auto& [key, value] : notes.metadata) signature.metadata.push_back({key, value});
   for (int64_t i : notes.optional_inputs) {
     runtime::Port& port = signature.inputs[i];
     port.presence = port.shape[0].symbol;

@@ -56,6 +56,7 @@ struct PortNotes {
   Ints optional_inputs;
   /// `runtime::Port::convention`, by the name of an input or output.
   std::map<std::string, std::string> conventions;
+  std::map<std::string, std::string> metadata;
 };
 
 struct Imported {

@@ -3,10 +3,11 @@
 
 #include "ferrule/ferrule.h"
 #include "runtime/machine.h"
+#include "runtime/session.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are C's.
 struct ferrule_model {
-  std::shared_ptr<ferrule::runtime::Machine> machine;
+  std::shared_ptr<ferrule::runtime::Executor> executor;
   std::vector<ferrule_port> inputs, outputs;
   std::deque<ferrule::Ints> shapes;  ///< What the ports point to.
 };
@@ -90,20 +91,34 @@ std::vector<Tensor> borrow_tensors(const ferrule_tensor* tensors, size_t count,
 
 Value run_model(const ferrule_model& model, const ferrule_tensor* inputs, size_t count,
                 std::span<const Tensor> out) {
-  return run_on(*model.machine, borrow_tensors(inputs, count, model.machine->signature().inputs, "input"),
+  return run_on(*model.executor, borrow_tensors(inputs, count, model.executor->signature().inputs, "input"),
                 {out});
 }
 
-/// One that may lie in an input or in the model's weights is copied.
 Value owned_output(const Value& output, const Port& port) {
   if (!output.is_tensor()) {
     throw Error(ErrorKind::Unsupported, "output {} is {}, and the C interface gives only tensors",
                 quote(port.name), describe(output));
   }
-  if (output.kind() == ValueKind::Scalar || !expect<TensorObject>(output, "").borrowed) return output;
-  Value copy = Value::tensor(output.dtype(), output.shape());
-  to_tensor(copy).copy_from(output.data());
-  return copy;
+  return owned(output);
+}
+
+ferrule_model* with_ports(std::shared_ptr<Executor> executor) {
+  auto model = std::make_unique<ferrule_model>();
+  model->executor = std::move(executor);
+  auto describe_port = [&](const Port& port) {
+    bool has_rank = port.kind == PortKind::Tensor;
+    const Ints& shape = model->shapes.emplace_back(map(port.shape, [](const Dim& dim) { return dim.size; }));
+    return ferrule_port{port.name.c_str(),
+                        port.type.c_str(),
+                        static_cast<ferrule_dtype>(port.kind < PortKind::Other ? port.dtype : DType::Unknown),
+                        has_rank ? static_cast<int32_t>(shape.size()) : -1,
+                        has_rank ? shape.data() : nullptr,
+                        port.takes_nothing() ? 1 : 0};
+  };
+  model->inputs = map(model->executor->signature().inputs, describe_port);
+  model->outputs = map(model->executor->signature().outputs, describe_port);
+  return model.release();
 }
 
 ferrule_status open_model(int32_t threads, uint32_t flags, ferrule_model** result,
@@ -112,25 +127,9 @@ ferrule_status open_model(int32_t threads, uint32_t flags, ferrule_model** resul
     *given(result, "the place for the model") = nullptr;
     if ((flags & ~(FERRULE_SKIP_WEIGHT_CHECKS | FERRULE_MAP_WEIGHTS)) != 0)
       throw Error(ErrorKind::Value, "unknown flags {:#x}", flags);
-    auto model = std::make_unique<ferrule_model>();
-    model->machine = load({.threads = threads,
-                           .verify_weights = (flags & FERRULE_SKIP_WEIGHT_CHECKS) == 0,
-                           .mapped = (flags & FERRULE_MAP_WEIGHTS) != 0});
-    auto describe_port = [&](const Port& port) {
-      bool has_rank = port.kind == PortKind::Tensor;
-      const Ints& shape =
-          model->shapes.emplace_back(map(port.shape, [](const Dim& dim) { return dim.size; }));
-      return ferrule_port{
-          port.name.c_str(),
-          port.type.c_str(),
-          static_cast<ferrule_dtype>(port.kind < PortKind::Other ? port.dtype : DType::Unknown),
-          has_rank ? static_cast<int32_t>(shape.size()) : -1,
-          has_rank ? shape.data() : nullptr,
-          port.takes_nothing() ? 1 : 0};
-    };
-    model->inputs = map(model->machine->signature().inputs, describe_port);
-    model->outputs = map(model->machine->signature().outputs, describe_port);
-    *result = model.release();
+    *result = with_ports(load({.threads = threads,
+                               .verify_weights = (flags & FERRULE_SKIP_WEIGHT_CHECKS) == 0,
+                               .mapped = (flags & FERRULE_MAP_WEIGHTS) != 0}));
   });
 }
 
@@ -160,6 +159,15 @@ ferrule_status ferrule_load_memory(const void* bytes, size_t size, int32_t threa
   });
 }
 
+ferrule_status ferrule_session(const ferrule_model* model, const int32_t* sources, ferrule_model** session) {
+  return guarded([&] {
+    *given(session, "the place for the session") = nullptr;
+    const Signature& ports = given(model, "the model")->executor->signature();
+    Ints state = sources != nullptr ? Ints(sources, sources + ports.inputs.size()) : state_by_names(ports);
+    *session = with_ports(make_session(model->executor, std::move(state)));
+  });
+}
+
 void ferrule_model_free(ferrule_model* model) { delete model; }
 
 size_t ferrule_input_count(const ferrule_model* model) { return model != nullptr ? model->inputs.size() : 0; }
@@ -180,7 +188,7 @@ ferrule_status ferrule_run(const ferrule_model* model, const ferrule_tensor* inp
                            ferrule_results** results) {
   return guarded([&] {
     *given(results, "the place for the results") = nullptr;
-    const Signature& ports = given(model, "the model")->machine->signature();
+    const Signature& ports = given(model, "the model")->executor->signature();
     Value result = run_model(*model, inputs, input_count, {});
     auto made = std::make_unique<ferrule_results>();
     for (const Value& output : ports.outputs_of(result))
@@ -196,7 +204,7 @@ ferrule_status ferrule_run(const ferrule_model* model, const ferrule_tensor* inp
 ferrule_status ferrule_run_into(const ferrule_model* model, const ferrule_tensor* inputs, size_t input_count,
                                 const ferrule_tensor* outputs, size_t output_count) {
   return guarded([&] {
-    const Signature& ports = given(model, "the model")->machine->signature();
+    const Signature& ports = given(model, "the model")->executor->signature();
     run_model(*model, inputs, input_count, borrow_tensors(outputs, output_count, ports.outputs, "output"));
   });
 }

@@ -77,16 +77,27 @@ struct SizeName {
 /// The error for a requirement that these sizes do not meet.
 Error unmet(const std::string& message, std::span<const SizeName> names, std::span<const int64_t> sizes);
 
+/// A text that came with a model.
+struct MetadataEntry {
+  std::string key, value;
+  static void fields(auto&& f) {
+    f("key", &MetadataEntry::key);
+    f("value", &MetadataEntry::value);
+  }
+};
+
 /// What a model takes and gives.
 struct Signature {
   std::vector<Port> inputs, outputs;
   bool returns_tuple = false;  ///< Whether the outputs are the items of the result, or the result itself.
   std::vector<SizeName> symbols;
+  std::vector<MetadataEntry> metadata;
   static void fields(auto&& f) {
     f("inputs", &Signature::inputs);
     f("outputs", &Signature::outputs);
     f("returns_tuple", &Signature::returns_tuple);
     f("symbols", &Signature::symbols);
+    f("metadata", &Signature::metadata);
   }
 
   /// Checks the arguments against `inputs` and sets `values` to the size that each symbol has in them. An

@@ -72,6 +72,9 @@ class TorchModel(Model):
         rebuild, arguments = super().__reduce__()
         return rebuild, (*arguments, self._calling)
 
+    def _first_value(self, name: str) -> Any:
+        return self._calling.state.get(name)
+
     def _add_reason(self, error: InvalidValueError) -> None:
         """If the error is about one of the conditions."""
         message = str(error)

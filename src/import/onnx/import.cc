@@ -72,7 +72,9 @@ Imported import_onnx(const Source& source, const ImportOptions& options, const i
         std::ranges::any_of(graph.nodes, [](const NodeProto& node) { return node.domain.empty(); });
     if (!model.opsets.contains("") && (is_standard || graph.nodes.empty()))
       throw malformed("it names no opset");
-    return import_graph(source, model, std::move(graph), options, evaluate);
+    Imported program = import_graph(source, model, std::move(graph), options, evaluate);
+    program.ports.metadata = std::move(model.metadata);
+    return program;
   } catch (const protozero::end_of_buffer_exception&) {
     throw malformed("it ends in the middle of a field");
   } catch (const protozero::exception&) {

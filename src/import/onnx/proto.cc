@@ -166,6 +166,11 @@ ModelProto decode_model(std::string_view bytes) {
       case 1: model.ir_version = f.integer(); break;
       case 7: model.graph = f.bytes(); break;
       case 8: add_opset(model.opsets, f.bytes()); break;
+      case 14: {
+        std::string_view entry = f.bytes();
+        model.metadata[std::string(find_bytes(entry, 1).value_or(""))] = find_bytes(entry, 2).value_or("");
+        break;
+      }
       case 25: model.functions.push_back(decode_function(f.bytes())); break;
       default: f.skip();
     }

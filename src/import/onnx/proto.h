@@ -71,6 +71,7 @@ struct ModelProto {
   Opsets opsets;
   std::optional<std::string_view> graph;
   std::vector<FunctionProto> functions;
+  std::map<std::string, std::string> metadata;
 };
 
 inline Names names_of(const std::vector<ValueInfoProto>& ports) {
