@@ -11,6 +11,8 @@ rm -rf $bundle && mkdir -p $package $bundle/lib dist
 
 git ls-files -co --exclude-standard bench examples tests/python tests/saved pyproject.toml | xargs cp --parents -t $bundle
 cp tools/gpu_bundle/run $bundle
+printf '#!/bin/sh\nexec python3 -m ferrule "$@"\n' | install -D /dev/stdin $bundle/bin/ferrule
+rm -r $bundle/tests/python/deploy # They build the runtime from its sources.
 cp --parents build/lib/emulator/libcuda.so.1 $bundle
 cp -r python/ferrule/. $package && rm $package/_core*.so
 find $package -name __pycache__ -prune -exec rm -r {} +

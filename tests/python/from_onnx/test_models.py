@@ -21,14 +21,19 @@ def test_image_classifier(target, name):
     assert_matches(zoo.ALL[name].path(), [zoo.ALL[name].feeds()], target=target)
 
 
-@pytest.mark.parametrize("name", ["resnet50_int8", "mobilenet_v2_int8", "efficientnet_b0_int8"])
-def test_quantised_classifier(name):
+QUANTISED = ["resnet50_int8", "mobilenet_v2_int8", "efficientnet_b0_int8"]
+TILINGS = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4+vnni", "aarch64", "aarch64+dotprod"]
+
+
+@pytest.mark.parametrize("name", QUANTISED)
+def test_quantised_classifier(name, request):
     """One level that rounds the other way moves all after it, so the bound is how far the peer's own
     optimisations move its result."""
     path, feeds = zoo.ALL[name].path(), zoo.ALL[name].feeds()
     (want,) = run_peer(onnx.load(path), feeds)
     bound = 2 * relative_error(open_peer(path, threads=2).run(None, feeds)[0], want)
-    for tiles in ["x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4+vnni", "aarch64", "aarch64+dotprod"]:
+    own = TILINGS[QUANTISED.index(name) :: len(QUANTISED)]
+    for tiles in TILINGS if request.config.getoption("thorough") else own:
         assert relative_error(compile_for(path, f"cpu/tiles={tiles}").run(feeds)[0], want) <= bound, tiles
 
 

@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -145,7 +144,7 @@ def test_compiling_needs_no_device_and_running_says_what_is_missing(tmp_path, ta
     onnx.save(g.model(g.Neg(g.input(x, name="x"))), tmp_path / "m.onnx")
     np.save(tmp_path / "x.npy", x)
     options = {"cwd": tmp_path, "env": os.environ | arrange(tmp_path), "capture_output": True, "text": True}
-    command = Path(sys.executable).with_name("ferrule")
+    command = "ferrule"
     subprocess.run([command, "compile", "m.onnx", "-o", "m.frl", "--target", target], check=True, **options)
     assert f"a {target} device" in subprocess.run([command, "inspect", "m.frl"], check=True, **options).stdout
     result = subprocess.run(
