@@ -1,5 +1,8 @@
 """Ferrule compiles a trained model into one file of native code."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ferrule import ir, ops, te
 from ferrule._compile import compile, load
 from ferrule._core import version as __version__
@@ -25,6 +28,17 @@ from ferrule._registry import (
 )
 from ferrule._values import Data, Function, Object, Ref, register_object
 
+if TYPE_CHECKING:
+    from ferrule import llm
+else:
+
+    def __getattr__(name: str) -> object:
+        """Most programs need no language model, and should not wait for its modules."""
+        if name != "llm":
+            raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+        return importlib.import_module("ferrule.llm")
+
+
 __all__ = [
     "Data",
     "DeviceArray",
@@ -48,6 +62,7 @@ __all__ = [
     "function_names",
     "get_function",
     "ir",
+    "llm",
     "load",
     "load_plugin",
     "ops",

@@ -119,6 +119,15 @@ struct CommandLine {
     inspect->add_option("-o,--output", arguments.output, "The file for the page")->needs(html);
     inspect->add_option("--profile", arguments.profile, "A trace from `ferrule profile`, to show in the page")
         ->needs(html);
+
+    // The Python package takes these before it comes here.
+    for (auto [name, description] : {std::pair("generate", "Continue a text with a language model"),
+                                     std::pair("chat", "Talk with a language model")}) {
+      app.add_subcommand(name, description)->allow_extras()->callback([] {
+        throw Error(ErrorKind::Unsupported, "language models need the Python package")
+            .hint("install ferrule[llm]");
+      });
+    }
   }
 
   int run(std::vector<std::string> words) {

@@ -18,7 +18,11 @@ import ferrule
 
 ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "build/fuzz"
-READERS = ("onnx", "tensorflow", "text", "json", "npy", "artifact")
+NATIVE_READERS, PYTHON_READERS = (
+    ("onnx", "tensorflow", "text", "json", "npy", "artifact"),
+    ("gguf", "safetensors"),
+)
+READERS = NATIVE_READERS + PYTHON_READERS
 SAMPLED_TESTS = (
     "onnx_backend onnx_operators onnx_control onnx_microsoft tf_operators tf_control_flow tf_lists"
 )
@@ -26,7 +30,7 @@ SAMPLED_TESTS += " tf_functions language values random_programs statistics types
 
 
 def collect_samples(folder):
-    for reader in READERS:
+    for reader in NATIVE_READERS:
         (folder / reader).mkdir(parents=True, exist_ok=True)
     tests = [next(ROOT.glob(f"tests/python/*/test_{name}.py")) for name in SAMPLED_TESTS.split()]
     variables = os.environ | {"FERRULE_SAMPLES": str(folder), "PYTHONPATH": str(Path(__file__).parent)}
@@ -45,11 +49,39 @@ def collect_samples(folder):
             continue  # The tests have programs that must be refused, too.
 
 
+def make_language_models(folder):
+    sys.path += [str(ROOT / "bench"), str(ROOT / "tests/python/helpers")]
+    import gguf
+
+    import gguf_files
+    import language_models
+
+    for reader in PYTHON_READERS:
+        (folder / reader).mkdir(parents=True, exist_ok=True)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+    for family, kind in [
+        ("llama", "Q4_0"),
+        ("qwen3", "Q5_1"),
+        ("gemma2", "Q8_0"),
+        ("phi3", "F16"),
+        ("gpt2", "BF16"),
+    ]:
+        network = language_models.seeded(
+            family, **{"n_embd": 8, "n_layer": 1} if family == "gpt2" else sizes
+        ).half()
+        store = gguf_files.stored_as(gguf.GGMLQuantizationType[kind])
+        gguf_files.write(folder / "gguf" / family, network, store, language_models.tokenizer())
+        saved = language_models.saved(network, WORK / "saved")
+        parts = [(saved / name).read_bytes() for name in ("config.json", "model.safetensors")]
+        (folder / "safetensors" / family).write_bytes(b"\0".join(parts))
+
+
 def fuzz(reader, seconds):
     for name in ("corpus", "found"):
         (WORK / name / reader).mkdir(parents=True, exist_ok=True)
+    in_python = sys.executable, Path(__file__).with_name("llm_readers.py")
     command = [
-        ROOT / "build/sanitize/bin/ferrule_fuzz",
+        *([ROOT / "build/sanitize/bin/ferrule_fuzz"] if reader in NATIVE_READERS else in_python),
         f"-max_total_time={seconds}",
         "-timeout=20",
         "-rss_limit_mb=4096",
@@ -83,10 +115,12 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.readers) - set(READERS):
         parser.error(f"there is no reader {min(unknown)}")
-    if not (WORK / "samples").exists():
-        collect_samples(WORK / "samples")
+    readers = options.readers or READERS
+    for group, make in [(NATIVE_READERS, collect_samples), (PYTHON_READERS, make_language_models)]:
+        if any(reader in group and not (WORK / "samples" / reader).exists() for reader in readers):
+            make(WORK / "samples")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        clean = list(pool.map(lambda reader: fuzz(reader, options.seconds), options.readers or READERS))
+        clean = list(pool.map(lambda reader: fuzz(reader, options.seconds), readers))
     return 0 if all(clean) else 1
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from ferrule import _core, ir
+from ferrule._command import _language
 from ferrule._command._cluster import run_on_cluster
 from ferrule._command._frameworks import run_framework
 from ferrule._torch import archive
@@ -23,9 +24,11 @@ def _import_archive(
 
 
 def main() -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if sys.argv[1:] and sys.argv[1] in _language.COMMANDS:
+        return _language.run(sys.argv[1], sys.argv[2:])
     # As in a native program: Python would act on these only once the command had returned.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     words = [os.fsencode(word) for word in sys.argv[1:]]
     return _core.run_command(words, _import_archive, run_framework, run_on_cluster)

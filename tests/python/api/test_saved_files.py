@@ -98,6 +98,13 @@ def check_shuffles(model):
     assert_array_equal(model(x), x.sum(1))
 
 
+def check_language_model(model):
+    """The tokens are those that transformers gave."""
+    reply = ferrule.llm.LanguageModel(model).generate([{"role": "user", "content": "Why?"}], 8)
+    assert "".join(reply)
+    assert reply.tokens == [289] * 7 + [216]
+
+
 # By the first word of a sample's name.
 ARTIFACT_CHECKS = {
     "graph": check_layer,
@@ -109,6 +116,7 @@ ARTIFACT_CHECKS = {
     "integer": check_integer,
     "winograd": check_winograd,
     "narrow": check_narrow,
+    "llm": check_language_model,
 }
 
 

@@ -10,7 +10,8 @@ import torch
 import transformers
 
 import ferrule
-import generate_text
+import gpu_cases
+import networks
 import transcribe_speech
 
 pytestmark = pytest.mark.models
@@ -80,16 +81,23 @@ def test_vit(rng, tmp_path, monkeypatch, capsys):
     assert lines[0].endswith(network.config.id2label[best])
 
 
-def test_distilgpt2_generates_with_a_cache(monkeypatch, capsys):
-    network = transformers.AutoModelForCausalLM.from_pretrained(generate_text.NAME)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(generate_text.NAME)
-    step = generate_text.compile_step(network)
+def test_distilgpt2_generates_with_a_cache():
+    network = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    names = ["input_ids", *(f"past_{i}" for i in range(12))]
+    examples = torch.zeros(1, 3, dtype=torch.int64), *(torch.zeros(1, 12, 5, 64) for _ in names[1:])
+    shapes = {f"inputs_{i}": (1, 12, "seen", 64) if i else (1, "new") for i in range(len(names))}
+    module = gpu_cases.Positional(networks.Decoding(network), names, len(names))
+    step = ferrule.compile(module, example_inputs=examples, shapes=shapes)
     for prompt in ("The", "Alan Turing was a mathematician who, in the summer of 1936, wrote that"):
         inputs = tokenizer(prompt, return_tensors="pt")
         want = network.generate(**inputs, max_new_tokens=32, do_sample=False)[0, inputs.input_ids.shape[1] :]
         assert len(want) == 32
-        assert list(generate_text.generate(step, tokenizer.encode(prompt), 32)) == want.tolist()
-    assert printed_by(generate_text, prompt, monkeypatch, capsys) == f"{prompt}{tokenizer.decode(want)}\n"
+        tokens, past = inputs.input_ids.numpy(), [np.zeros((1, 12, 0, 64), np.float32)] * 12
+        for token in want.tolist():
+            logits, *past = step(tokens, *past)
+            tokens = logits[:, -1:].argmax(-1)
+            assert tokens.item() == token
 
 
 def test_whisper(rng, tmp_path, monkeypatch, capsys):
