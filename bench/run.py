@@ -15,12 +15,13 @@ import zoo
 
 COSTS, TREES, TUTORIAL = "costs", "tree_lstm", "scheduled_matmul"
 TENSORFLOW = ["keras_inception_v3", "keras_mobilenet_v2", "resnet50_v2", "lstm_loop"]
+LANGUAGE = ["smollm2_135m", "llama_1b", "llm_onnx", "llm_quality"]
 SWEEP, FRAMEWORK_SWEEPS = (
     "sweep",
     {"sweep_tensorflow": ("TensorFlow", "tf_cases"), "sweep_torch": ("PyTorch", "torch_cases")},
 )
 TABLES = {"suite": zoo.SUITE, "trained": trained.TRAINED, "int8": zoo.QUANTIZED, "wider": zoo.WIDER}
-GROUPS = {name: [*table] for name, table in TABLES.items()} | {"tensorflow": TENSORFLOW}
+GROUPS = {name: [*table] for name, table in TABLES.items()} | {"tensorflow": TENSORFLOW, "llm": LANGUAGE}
 EVERYTHING = [
     *(name for group in GROUPS.values() for name in group),
     COSTS,
@@ -30,6 +31,7 @@ EVERYTHING = [
     TUTORIAL,
 ]
 USUAL = ["suite", "trained", "int8", COSTS]
+LANGUAGE_ROUNDS = 7
 SWEEP_ROUNDS = 5  # At most, since a sweep has hundreds of cases.
 
 
@@ -60,6 +62,10 @@ def bench_cpu(names: list[str], arguments: argparse.Namespace, folder: Path) -> 
     if models := [name for name in names if name in TENSORFLOW]:
         sys.stdout.flush()
         measure.in_fresh_process(bench_tensorflow, models, threads, rounds, folder)
+    if models := [name for name in names if name in LANGUAGE]:
+        import llm_bench
+
+        llm_bench.bench(models, threads, min(rounds, LANGUAGE_ROUNDS), folder)
     if TREES in names:
         import trees
 
