@@ -36,16 +36,20 @@ Expr byte_of(DType dtype, const Expr& quad, const Expr& k) {
 }  // namespace
 
 ops::Value pack_groups(const ops::Value& levels, int64_t bits) {
-  ir::Builder& b = levels.builder();
+  // Each table of shifts is small enough for the builder to know it again, so equal packings are one.
+  auto spread = [](const ops::Value& fields, int64_t axis, int64_t step) {
+    ir::Builder& b = fields.builder();
+    int64_t count = fields.dim(axis)->value;
+    Exprs shifts = map(iota(0, count), [&](int64_t i) { return arith::integer(DType::I32, i * step); });
+    return ops::call(
+        "shl", {fields, ops::along_axis({b, b.values(DType::I32, {count}, shifts)}, axis, fields.rank())});
+  };
   ops::Values planes = map(planes_of(bits), [&](const Plane& plane) {
-    int64_t count = plane.quads_in_a_word() * quad_length;
-    Exprs offsets = map(iota(0, count), [&](int64_t i) {
-      return arith::integer(DType::I32, i / quad_length * plane.bits + i % quad_length * 8);
-    });
-    ops::Value fields = reshape(levels, {levels.dim(0), levels.dim(1) / group_length, plane.bits, count});
+    ops::Value fields = reshape(levels, {levels.dim(0), levels.dim(1) / group_length, plane.bits,
+                                         plane.quads_in_a_word(), quad_length});
     fields = ops::call("shr", {fields, fields.scalar(Expr(plane.start))}) & fields.scalar(Expr(plane.mask()));
-    fields = ops::call("shl", {cast(DType::I32, fields), {b, b.values(DType::I32, {count}, offsets)}});
-    return drop_axes(reduce("add", fields, {3}), {3});
+    fields = spread(spread(cast(DType::I32, fields), 4, 8), 3, plane.bits);
+    return drop_axes(reduce("add", fields, {3, 4}), {3, 4});
   });
   return merge_axes(concatenate(planes, 2), 1, 3);
 }

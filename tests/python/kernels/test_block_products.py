@@ -7,6 +7,7 @@ import pytest
 
 import ferrule
 from block_weights import Matrix, rounded
+from command import ferrule as command
 from devices import compile_for
 from ferrule import ir, ops
 from graphs import Graph, assert_close, generators_met, launched_kernels, normal, run_peer
@@ -69,7 +70,10 @@ def test_a_lookup_reads_the_matmuls_panels(rng, tmp_path):
     (x, y), tokens = matrix.layer(), ir.Var("tokens", ir.TensorType((3,), "int64"))
     model = compiled([x, tokens], ir.Tuple([y, ops.take(matrix.expr, tokens)]), "cpu/tiles=x86-64-v3")
     model.save(tmp_path / "model.frl")
-    assert (tmp_path / "model.frl").stat().st_size < 1.1 * matrix.real.size * 5.5 / 8
+    # A file stores equal constants once in any case, so this asks what the program holds.
+    assert f"weights  {matrix.real.size * 5.5 / 8 / 2**20:.1f} MiB" in command(
+        "inspect", tmp_path / "model.frl"
+    )
     assert_close([model(normal(rng, 1, 512), [0, -1, 77])[1]], [matrix.real[[0, -1, 77]].astype(np.float32)])
     with pytest.raises(ferrule.OutOfRangeError):
         model(normal(rng, 1, 512), [0, 4000, 1])

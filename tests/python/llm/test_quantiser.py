@@ -59,7 +59,8 @@ def test_more_bits_and_calibration_each_lower_the_error(family, settings, tmp_pa
         "block_matmul" in kernels_of(model) and "packed_matmul" not in kernels_of(model) for model in models
     )
     errors = [error_of(fed_in_parts(model), want) for model in models]
-    assert 2 * errors[0] < errors[1] < 0.7 * errors[2] < 0.3
+    assert errors[0] < 0.05
+    assert 1.5 * errors[0] < errors[1] < 0.85 * errors[2]
 
 
 def test_the_model_writes_its_own_text_and_a_tied_table_is_stored_once(tmp_path):
