@@ -166,8 +166,9 @@ class Model:
             state: For each such input's name, that of its output. By default, those that have the same name
                 are paired, and so are ONNX's `past` and `present`.
         """
-        sources = self._executor.state_by_names()
-        if state is not None:
+        if state is None:
+            sources = self._executor.state_by_names()
+        else:
             pairs, outputs = as_texts_by_key(state, "state"), [port.name for port in self._outputs]
             self._check_names(list(pairs))
             if unknown := [name for name in pairs.values() if name not in outputs]:

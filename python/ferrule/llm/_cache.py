@@ -44,9 +44,9 @@ class Cache:
             return
         capacity = min(max(2 * wanted, FIRST_CAPACITY), self._context)
         grown = [_untouched((self._heads, self._layers, capacity, self._size), self._dtype) for _ in DONATED]
-        for new, old in zip(grown, self._arrays, strict=True) if held else ():
-            new[:, :, :held] = np.asarray(old).reshape(self._heads, self._layers, -1, self._size)[:, :, :held]
-        self._arrays, self._capacity = (
-            [new.reshape(1, self._heads, -1, self._size) for new in grown],
-            capacity,
-        )
+        if held:
+            for new, old in zip(grown, self._arrays, strict=True):
+                by_layer = np.asarray(old).reshape(self._heads, self._layers, -1, self._size)
+                new[:, :, :held] = by_layer[:, :, :held]
+        self._arrays = [new.reshape(1, self._heads, -1, self._size) for new in grown]
+        self._capacity = capacity

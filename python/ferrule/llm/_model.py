@@ -123,7 +123,7 @@ def as_tokens(given: Any, vocabulary_size: int) -> list[int]:
 
 
 class Session:
-    """Owns one key-value cache. After an error or Ctrl-C it holds what it did before that call."""
+    """Owns one key-value cache. A `feed` that fails or is interrupted leaves it as it was."""
 
     def __init__(self, model: LanguageModel) -> None:
         self._owner, self._lock = model, threading.RLock()

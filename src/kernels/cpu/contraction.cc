@@ -10,8 +10,6 @@
 namespace ferrule::kernels {
 namespace {
 
-constexpr int64_t cache_line = 64;
-
 class ContractionWriter {
  public:
   ContractionWriter(loop::Builder& b, const Contraction& c, const Target& target)

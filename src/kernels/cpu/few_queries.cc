@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "arith/rewrite.h"
+#include "kernels/cpu/tile.h"
 #include "loop/passes.h"
 
 namespace ferrule::kernels {
@@ -108,7 +109,6 @@ class FewQueriesWriter {
 
   /// Fetches the line or lines of one key or value, given the formula of its first element.
   void prefetch(const Expr& first, const Expr& features) {
-    constexpr int64_t cache_line = 64;
     Exprs loads = find_all(first, Op::Load);
     if (loads.size() != 1) return;
     for (int64_t at = 0; at < as_int(features).value_or(0); at += cache_line / byte_size(loads[0]->dtype))

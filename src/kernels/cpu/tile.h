@@ -9,6 +9,8 @@
 
 namespace ferrule::kernels {
 
+inline constexpr int64_t cache_line = 64;
+
 /// The most rows that the registers hold for this many vectors.
 int64_t most_tile_rows(int64_t vectors, const Target& target);
 /// For one step of the depth, whichever is slowest: the FMAs, the loads, or one sum's latency.

@@ -1,7 +1,6 @@
 #include "kernels/gpu/block.h"
 
-#include <algorithm>
-#include <bit>
+#include "kernels/gpu/runs.h"
 
 namespace ferrule::kernels::gpu {
 
@@ -25,7 +24,7 @@ void take_turns(loop::Builder& b, const Expr& count, const loop::Builder::Body& 
 }
 
 int64_t power_of_two_above(const Expr& size, int64_t most) {
-  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(size->bounds.hi, 1, most)));
+  return power_of_two_for(size->bounds.hi, 1, most);
 }
 
 }  // namespace ferrule::kernels::gpu
