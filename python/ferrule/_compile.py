@@ -1,7 +1,8 @@
 """The two ways to get a `Model`."""
 
+import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from ferrule import _core, _tensorflow, ir
 from ferrule._arguments import as_names, as_path, as_shapes, as_text, as_texts_by_key, as_threads, type_name
+from ferrule._calibration import set_calibration
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule._model import Model
 from ferrule._torch import archive
@@ -57,6 +59,9 @@ def compile(
     threads: int | None = None,
     cache: bool = True,
     *,
+    precision: str | None = None,
+    calibration: Iterable[Any] | None = None,
+    tolerance: float | None = None,
     winograd: bool = True,
     entry: str = "main",
     inputs: Sequence[str] | None = None,
@@ -72,8 +77,9 @@ def compile(
             function, a Keras model, a `torch.nn.Module`, an `ExportedProgram`, an `ir.Module` or an
             `ir.Function`.
         target: "cpu" for this machine, or "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4+vnni",
-            "aarch64" or "aarch64+dotprod". For a GPU, "cuda", "cuda+tf32", "cuda-sm70" or "vulkan". Given
-            several CPUs, the model holds kernels for each, and runs the best that the machine can.
+            "x86-64-v4+bf16", "aarch64", "aarch64+dotprod" or "aarch64+bf16". For a GPU, "cuda", "cuda+tf32",
+            "cuda-sm70" or "vulkan". Given several CPUs, the model holds kernels for each, and runs the best
+            that the machine can.
         executor: "graph" for a model with no control flow, "vm" for any, or "auto" to choose. "debug" runs
             each operator alone, unoptimised.
         shapes: For some inputs, a size or a name for each dimension: `{"x": (1, 3, "h", "w")}`.
@@ -82,6 +88,9 @@ def compile(
             or `tf.TensorSpec`s, for a function or Keras model that declares no inputs.
         threads: How many threads a run uses. The default is every core that this process may use.
         cache: Whether to reuse an earlier compile from the user's cache folder, and to keep this one.
+        precision: "int8", "f16" or "bf16". By default the model keeps the numbers that its source has.
+        calibration: For int8, some real inputs, each as `run` takes them or as a call does.
+        tolerance: For int8, the relative L2 error that an output may gain. The default is 0.02.
         winograd: Whether small convolutions may use Winograd's algorithm. It is faster, but it rounds a
             little more, and enlarges their weights.
         entry: Which function of a module to compile.
@@ -128,6 +137,14 @@ def compile(
     )
     if tuning is not None:
         options.tuning = as_path(tuning, "the tuning log")
+    if precision is not None:
+        options.precision = as_text(precision, "precision")
+    if calibration is not None:
+        set_calibration(options, calibration, make_model)
+    if tolerance is not None:
+        if isinstance(tolerance, bool) or not isinstance(tolerance, numbers.Real):
+            raise InvalidTypeError(f"tolerance must be a number, not {type_name(tolerance)}")
+        options.tolerance = float(tolerance)
     if metadata is not None:
         options.metadata = as_texts_by_key(metadata, "metadata")
     return make_model(_core.compile(content, options))

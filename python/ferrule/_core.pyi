@@ -14,6 +14,11 @@ prelude_text: str
 # ---- Models ----
 
 class Options:
+    precision: str
+    tolerance: float | None
+    def set_calibration(
+        self, calibrate: Callable[[Executor], None], report: Callable[[str], None]
+    ) -> None: ...
     tuning: str
     metadata: dict[str, str]
 

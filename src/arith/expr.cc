@@ -163,10 +163,10 @@ DotParts DotParts::of(const Expr& dot) {
 
 Expr dot(DotParts parts, const Expr& a, const Expr& b, const Expr& sum) {
   auto is_word = [](const Expr& e) { return e->dtype == DType::I32 || e->op == Op::Load; };
-  FERRULE_ASSERT(is_word(a) && is_word(b) && sum->dtype == DType::I32);
+  FERRULE_ASSERT(is_word(a) && is_word(b) && byte_size(sum->dtype) == 4);
   auto byte = [](DType dtype, int n) { return static_cast<int64_t>(dtype) << (8 * n); };
   return intern({.op = Op::Dot,
-                 .dtype = DType::I32,
+                 .dtype = sum->dtype,
                  .args = {a, b, sum},
                  .value = byte(parts.left, 0) | byte(parts.right, 1) | byte(parts.sum, 2)});
 }

@@ -217,17 +217,19 @@ inline Expr any_lane(const Expr& condition) { return reduce_lanes(Op::Max, condi
 Expr shuffle(const Expr& a, const Expr& b, const Expr& places);
 Expr load(const Expr& buffer, const Expr& index);
 
-/// The small integers that fill the 32-bit words of a dot product.
+/// The small numbers that fill the 32-bit words of a dot product.
 struct DotParts {
   DType left, right;
-  /// With i16, which only u8 and i8 can have, each half of the sum takes the products in its own half.
+  /// With i16, which only u8 and i8 can have, each half of the sum takes the products in its own half. It is
+  /// f32 for bf16, whose subnormal parts and sums may count as 0.
   DType sum = DType::I32;
 
   static DotParts of(const Expr& dot);
 };
 
-/// Adds the products of the parts of two words to the i32 `sum`, in which they must fit. A word is an i32, or
-/// the load of its first part. Along the lanes, such a load stays in place or its words follow one another.
+/// Adds the products of the parts of two words to the 32-bit `sum`, in which they must fit. A word is an i32,
+/// or the load of its first part. Along the lanes, such a load stays in place or its words follow one
+/// another.
 Expr dot(DotParts parts, const Expr& a, const Expr& b, const Expr& sum);
 
 Expr product(const Exprs& factors);

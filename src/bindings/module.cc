@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -96,6 +97,18 @@ driver::CompileOptions make_options(std::string target, std::string executor, im
           threads,
           cache,
           winograd};
+}
+
+/// `calibrate` runs an executor on the samples, and `report` takes a text. Both must outlive the options.
+void set_calibration(driver::CompileOptions& options, nb::handle calibrate, nb::handle report) {
+  options.calibration = [calibrate](std::shared_ptr<Executor> model) {
+    nb::gil_scoped_acquire held;
+    calibrate(Model{std::move(model), 0});
+  };
+  options.report = [report](const std::string& text) {
+    nb::gil_scoped_acquire held;
+    report(to_str(text));
+  };
 }
 
 Model compile(nb::handle source, const driver::CompileOptions& options) {
@@ -272,6 +285,9 @@ void define_module(nb::module_& m) {
   m.def("tensorflow_operators", import::tensorflow::supported_operators);
   nb::class_<driver::CompileOptions>(m, "Options")
       .def_rw("tuning", &driver::CompileOptions::tuning)
+      .def_rw("precision", &driver::CompileOptions::precision)
+      .def_rw("tolerance", &driver::CompileOptions::tolerance)
+      .def("set_calibration", set_calibration, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def_rw("metadata", &driver::CompileOptions::metadata);
   m.def("make_options", make_options);
   m.def("compile", compile);

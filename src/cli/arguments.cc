@@ -3,7 +3,7 @@
 #include <charconv>
 #include <random>
 
-#include "cli/npy.h"
+#include "cli/input_files.h"
 #include "import/tensorflow/formats.h"
 #include "runtime/machine.h"
 
@@ -46,10 +46,6 @@ bool is_artifact(const std::filesystem::path& path, std::string_view start) {
   return runtime::is_artifact(start) || path.extension() == ".frl";
 }
 
-std::string input_names(const std::vector<Port>& ports) {
-  return join(ports, ", ", [](const Port& port) { return quote(port.name); });
-}
-
 /// Floats are random. Integers are 0, which is a valid index into anything.
 Tensor made_up_input(DType dtype, Ints shape) {
   Tensor array = Tensor::empty(dtype, std::move(shape));
@@ -71,6 +67,8 @@ void print_line(const char* role, const Port& port, const std::string& type) {
 Job open_source(const Arguments& arguments, std::string_view verb) {
   Job job{import::Source::from_file(arguments.model), arguments.options};
   job.options.shapes = parse_shapes(arguments.shapes);
+  if (!arguments.calibration.empty()) job.options.calibration = calibration_from(arguments.calibration);
+  job.options.report = [](const std::string& report) { std::fputs(report.c_str(), stderr); };
   if (is_artifact(job.source.path, job.source.content.view)) {
     throw Error(ErrorKind::Value, "{} is already compiled, and holds no graph", job.source.name())
         .hint(fmt::format("{} its source model", verb));
@@ -100,11 +98,12 @@ std::shared_ptr<Executor> open_model(const Arguments& arguments) {
   const driver::CompileOptions& options = arguments.options;
   if (options.target != "cpu" || options.executor != "auto" || !options.outputs.empty() ||
       options.entry != "main" || !options.tuning.empty() || !options.inputs.empty() ||
-      !options.signature.empty() || !options.winograd) {
+      !options.signature.empty() || !options.winograd || !options.precision.empty() || options.tolerance ||
+      !arguments.calibration.empty()) {
     throw Error(
         ErrorKind::Value,
         "{} is already compiled, so --target, --executor, --entry, --signature, --tuning, --no-winograd, "
-        "--input-name and --output-name cannot apply",
+        "--precision, --calibration, --tolerance, --input-name and --output-name cannot apply",
         quote(arguments.model));
   }
   return runtime::load_model(arguments.model, {.threads = options.threads});
@@ -152,15 +151,12 @@ std::vector<Tensor> read_inputs(const Arguments& arguments, const std::vector<Po
     // Both a name and a path may hold "=", so look for a name that the model has.
     auto port = std::ranges::find_if(ports, [&](const Port& p) { return flag.starts_with(p.name + "="); });
     std::string path = port != ports.end() ? flag.substr(port->name.size() + 1) : flag;
-    if (port == ports.end() && ports.size() == 1 && flag.find('=') == std::string::npos) port = ports.begin();
-    if (port == ports.end())
+    std::error_code absent;
+    if (port == ports.end() && flag.find('=') != std::string::npos && !std::filesystem::exists(path, absent))
       throw Error(ErrorKind::Value, "--input {} names none of the model's inputs, which are {}", quote(flag),
                   input_names(ports));
-    Tensor& array = arrays[port - ports.begin()];
-    if (array.dtype != DType::Unknown)
-      throw Error(ErrorKind::Value, "input {} is given twice", quote(port->name));
     refuse_to_overwrite(arguments.output, path);
-    array = from_npy(read_file(path).view, quote(path));
+    read_input_file(path, ports, port != ports.end() ? &*port : nullptr, arrays);
   }
   return arrays;
 }

@@ -9,7 +9,7 @@ namespace ferrule::cli {
 
 /// Each command reads the parts that it has flags for.
 struct Arguments {
-  std::string model, output;
+  std::string model, output, calibration;
   driver::CompileOptions options;
   std::vector<std::string> shapes, inputs;  ///< As typed: `x=1,3,h,w` and `x=x.npy`.
   double seconds = 2, budget = 60;

@@ -16,10 +16,10 @@ std::optional<std::string> trace_back(const Value& graph, double error, std::opt
   std::optional<std::string> place;
   for (std::span<const Value> suspects = parts[1].items();;) {
     std::span<const Value> culprit;
-    tools::Comparison worst;
+    driver::Comparison worst;
     for (const Value& suspect : suspects) {
       std::span<const Value> step = expect_tuple(steps[suspect.to_integer()], 5);
-      tools::Comparison comparison = tools::compare(step[2], step[3], tolerance);
+      driver::Comparison comparison = driver::compare(step[2], step[3], tolerance);
       if (comparison.is_worse_than(worst)) std::tie(culprit, worst) = std::pair(step, comparison);
     }
     if (!worst.accounts_for(error)) return place;
@@ -67,7 +67,7 @@ class Checker {
       return true;
     }
     std::span<const Value> parts = expect_tuple(answer, 3);
-    tools::Comparison worst = compare_outputs(parts[0].text(), parts[1].items());
+    driver::Comparison worst = compare_outputs(parts[0].text(), parts[1].items());
     if (worst.is_close) return true;
     name_first([&] { return trace_back(parts[2](), worst.error, arguments_.tolerance); });
     return false;
@@ -95,13 +95,13 @@ class Checker {
   }
 
   /// Gives the worst.
-  tools::Comparison compare_outputs(std::string_view peer, std::span<const Value> wanted) const {
+  driver::Comparison compare_outputs(std::string_view peer, std::span<const Value> wanted) const {
     fmt::print("\nagainst {}\n", peer);
     const runtime::Signature& signature = model_->signature();
-    tools::Comparison worst;
+    driver::Comparison worst;
     for (size_t i = 0; i < std::min(wanted.size(), signature.outputs.size()); ++i) {
-      tools::Comparison comparison =
-          tools::compare(signature.outputs_of(result_)[i], wanted[i], arguments_.tolerance);
+      driver::Comparison comparison =
+          driver::compare(signature.outputs_of(result_)[i], wanted[i], arguments_.tolerance);
       fmt::print("{:<9}{}: {}\n", comparison.is_close ? "agrees" : "DIFFERS",
                  quote(signature.outputs[i].name), comparison.how);
       if (comparison.is_worse_than(worst)) worst = comparison;

@@ -32,8 +32,7 @@ struct CommandLine {
                " ONNX or .pt2 file, a TensorFlow graph or SavedModel folder, or a module as text or JSON")
         ->required();
     sub->add_option("--target", options.target,
-                    "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, aarch64, "
-                    "aarch64+dotprod, cuda, cuda+tf32, cuda-sm70 or vulkan; or several CPUs, with commas");
+                    fmt::format("One of {}; or several CPUs, with commas", target_names));
     sub->add_option("--shape", arguments.shapes, "Fix or name an input's dimensions: x=1,3,h,w")
         ->allow_extra_args(false);
     sub->add_option("--output-name", options.outputs,
@@ -48,8 +47,16 @@ struct CommandLine {
     sub->add_flag("!--no-cache", options.cache, "Neither use nor keep a cached compile");
     sub->add_option("--tuning", options.tuning, "A tuning log, in place of the one in the cache folder");
     sub->add_flag("!--no-winograd", options.winograd, "Compute every convolution the direct way");
+    if (command != check_command && command != tune_command) {
+      sub->add_option("--precision", options.precision, "int8, f16 or bf16. Default: what the source says");
+      sub->add_option("--calibration", arguments.calibration,
+                      "For int8, a folder of real inputs as .npy or .npz files");
+      sub->add_option("--tolerance", options.tolerance,
+                      "For int8, the relative L2 error that an output may gain. Default: 0.02");
+    }
     if (command == compile_command || command == inspect_command) return sub;
-    sub->add_option("--input", arguments.inputs, "An input and its array: x=x.npy")->allow_extra_args(false);
+    sub->add_option("--input", arguments.inputs, "An input and its array, x=x.npy, or a .npz file of several")
+        ->allow_extra_args(false);
     sub->add_option("--threads", options.threads, "Default: the cores that this process may use")
         ->check(CLI::Range(1, 1024));
     sub->add_option_function<std::vector<std::string>>(

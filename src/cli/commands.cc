@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 
 #include "arith/print.h"
+#include "cli/input_files.h"
 #include "cli/npy.h"
 #include "emit/interface.h"
 #include "import/tensorflow/formats.h"
@@ -51,7 +52,8 @@ void print_program(const runtime::Program& program, bool lists_launches) {
   fmt::print("weights  {}\n", format_bytes(static_cast<double>(program.weight_bytes())));
   if (!lists_launches) return;
   for (const runtime::Launch* launch : program.all_launches())
-    fmt::print("launch   {:<48} {}\n", program.kernel_name(*launch), launch->origins.back());
+    fmt::print("launch   {:<48} {:<25} {}\n", program.kernel_name(*launch), launch->precision,
+               launch->origins.back());
 }
 
 }  // namespace
@@ -70,10 +72,10 @@ void run_command(const Arguments& arguments) {
   std::shared_ptr<Executor> model = open_model(arguments);
   const runtime::Signature& signature = model->signature();
   std::vector<Tensor> inputs = read_inputs(arguments, signature.inputs);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].dtype != DType::Unknown || signature.inputs[i].is_optional()) continue;
-    throw Error(ErrorKind::Value, "missing input {}", quote(signature.inputs[i].name))
-        .hint("give it as --input NAME=FILE.npy");
+  try {
+    require_all_inputs(signature.inputs, inputs);
+  } catch (Error& error) {
+    throw error.hint("give it as --input NAME=FILE.npy");
   }
   Value result = run_on(*model, inputs);
   std::vector<Tensor> outputs = map(signature.outputs_of(result), [](const Value& output) {

@@ -1,5 +1,6 @@
 #include "cli/npy.h"
 
+#include <minizip/unzip.h>
 #include <minizip/zip.h>
 
 #include <charconv>
@@ -104,13 +105,45 @@ void add_entry(zipFile archive, const std::string& name, const Tensor& array) {
     throw Error(ErrorKind::Value, "{} cannot be added to a .npz file", quote(name));
 }
 
+/// Nothing if it is damaged. The size that it claims is not trusted.
+std::optional<std::string> read_entry(unzFile archive) {
+  if (unzOpenCurrentFile(archive) != UNZ_OK) return std::nullopt;
+  std::string content, piece(1 << 16, '\0');
+  int count = 0;
+  while ((count = unzReadCurrentFile(archive, piece.data(), piece.size())) > 0)
+    content.append(piece, 0, count);
+  return unzCloseCurrentFile(archive) == UNZ_OK && count == 0 ? std::optional(std::move(content))
+                                                              : std::nullopt;
+}
+
 }  // namespace
+
+NamedArrays read_npz(const std::filesystem::path& path) {
+  std::string label = quote(path.native());
+  auto close = [](unzFile archive) { unzClose(archive); };
+  InputFile{path};  // It says why a file cannot be opened.
+  std::unique_ptr<void, decltype(close)> archive(unzOpen64(path.c_str()));
+  if (archive == nullptr) throw Error(ErrorKind::Format, "{} is not a .npz archive, or is truncated", label);
+  NamedArrays arrays;
+  for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE;
+       status = unzGoToNextFile(archive.get())) {
+    std::string name(UINT16_MAX + 1, '\0');
+    if (status == UNZ_OK)
+      status =
+          unzGetCurrentFileInfo64(archive.get(), nullptr, name.data(), name.size(), nullptr, 0, nullptr, 0);
+    std::optional<std::string> content = status == UNZ_OK ? read_entry(archive.get()) : std::nullopt;
+    if (!content) throw Error(ErrorKind::Format, "{} is damaged", label);
+    name.resize(name.find('\0'));
+    Tensor array = from_npy(*content, fmt::format("{} in {}", quote(name), label));
+    arrays.emplace_back(name.ends_with(".npy") ? name.substr(0, name.size() - 4) : name, std::move(array));
+  }
+  return arrays;
+}
 
 std::string to_npy(const Tensor& array) { return npy_header(array).append(array.bytes()); }
 
 Tensor from_npy(std::string_view file, std::string_view name) {
   auto malformed = [&](std::string_view how) { return Error(ErrorKind::Format, "{} {}", name, how); };
-  if (file.starts_with("PK")) throw malformed("is a .npz archive").hint("give each input as a .npy file");
   if (!file.starts_with(npy_magic) || file.size() < 12) throw malformed("is not a .npy file");
   bool is_short = file[6] == 1;
   size_t start = is_short ? 10 : 12, length = read_integer(is_short ? DType::U16 : DType::U32, &file[8]);

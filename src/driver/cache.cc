@@ -89,9 +89,10 @@ CacheEntry::CacheEntry(const ir::Module& module, Form form, const emit::Context&
     return !(has_custom_ops = has_custom_ops || (call != nullptr && call->op->is_custom));
   });
   if (has_custom_ops) return;
-  std::string key = fingerprint(root, /*labelled=*/true) +
-                    fmt::format("{} {} {} {} {}", form == Form::Graph, context.target,
-                                context.selection.winograd, tuning, compiler_identity);
+  std::string key =
+      fingerprint(root, /*labelled=*/true) + fmt::format("{} {} {} {} {} {}", form == Form::Graph,
+                                                         context.target, context.selection.winograd,
+                                                         context.selection.half, tuning, compiler_identity);
   path_ = folder / fmt::format("{}{:016x}{:016x}.frl", entry_prefix, hash_bytes(key, 0), hash_bytes(key, 1));
 }
 

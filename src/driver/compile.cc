@@ -1,9 +1,11 @@
 #include "driver/compile.h"
 
+#include <cmath>
 #include <ranges>
 
 #include "driver/cache.h"
 #include "driver/debug_executor.h"
+#include "driver/int8/quantize.h"
 #include "driver/open_executor.h"
 #include "driver/pipeline.h"
 #include "driver/specialising_executor.h"
@@ -12,6 +14,7 @@
 #include "runtime/format/artifact.h"
 #include "runtime/machine.h"
 #include "runtime/thread_pool.h"
+#include "support/cpu.h"
 #include "support/interrupt.h"
 
 namespace ferrule::driver {
@@ -27,7 +30,10 @@ emit::Context make_context(const CompileOptions& options, Target target) {
             allow_interrupt();
             (*terminal)(stage, done, total);
           },
-          {options.winograd}};
+          {.winograd = options.winograd,
+           .half = options.precision == "f16"    ? DType::F16
+                   : options.precision == "bf16" ? DType::BF16
+                                                 : DType::Unknown}};
 }
 
 /// A log that is asked for must exist. A model that is compiled when it is called may outlive it.
@@ -58,7 +64,23 @@ std::string apply_tuning(emit::Context& context, const CompileOptions& options) 
   return join(kept, "\n", [](const auto& entry) { return entry.first + describe(entry.second); });
 }
 
+void check_precision(const CompileOptions& options) {
+  if (!contains(std::array{"", "int8", "f16", "bf16"}, options.precision))
+    throw Error(ErrorKind::Value, "there is no precision {}", quote(options.precision))
+        .hint("the precisions are int8, f16 and bf16");
+  if (options.precision == "int8" && !options.calibration)
+    throw Error(ErrorKind::Value, "int8 needs calibration samples")
+        .hint("give some real inputs: a few dozen are enough");
+  if (options.precision != "int8" && (options.calibration || options.tolerance))
+    throw Error(ErrorKind::Value, "calibration and tolerance are only for the precision int8");
+  if (options.tolerance && !(0 < *options.tolerance && *options.tolerance < HUGE_VAL))
+    throw Error(ErrorKind::Value, "the tolerance must be a positive number, not {}", *options.tolerance);
+  if (!options.precision.empty() && options.executor == "debug")
+    throw Error(ErrorKind::Value, "the debug executor runs a model in its own precision");
+}
+
 void check_options(const CompileOptions& options) {
+  check_precision(options);
   runtime::resolve_threads(options.threads);
   targets_of(options);
   if (!contains(std::array{"auto", "graph", "vm", "debug"}, options.executor)) {
@@ -117,11 +139,39 @@ runtime::Program compile_program(ir::Module module, emit::Context context, const
   return program;
 }
 
+bool runs_here(const Target& target) {
+  bool is_for_tests = target.name.find('/') != std::string::npos;
+  return !target.is_gpu() && !is_for_tests && target.architecture == host_architecture() &&
+         std::ranges::all_of(target.features,
+                             [](const std::string& name) { return contains(host_features(), name); });
+}
+
+/// The same normalised module, in int8 if that is asked for.
+ir::Module with_precision(ir::Module module, const import::PortNotes& ports, const CompileOptions& options) {
+  if (options.precision != "int8") return module;
+  Target target = targets_of(options)[0];
+  // Integers are exact, so any machine finds the same error.
+  emit::Context here = make_context(options, runs_here(target) ? target : Target::named("cpu"));
+  auto compile = [&](const ir::Module& tried) -> SharedExecutor {
+    runtime::Program program = compile_program(passes::normalize(tried), here, {.cache = false});
+    emit::annotate(program.signature, ports);
+    return std::make_shared<runtime::Machine>(std::move(program), runtime::resolve_threads(options.threads));
+  };
+  auto evaluate = [&](const ir::Function& constants) { return evaluate_constants(constants, here); };
+  int8::Quantized result =
+      int8::quantize(module, {options.calibration, options.tolerance.value_or(int8::default_tolerance),
+                              target, compile, runs_here(target), evaluate, here.progress});
+  here = {};  // That clears the line of progress.
+  if (options.report) options.report(result.report);
+  return std::move(result.module);
+}
+
 SharedExecutor compile_closed(ir::TypeChecker& types, const std::string& entry,
                               const import::PortNotes& ports, const CompileOptions& options) {
   bool is_debug = options.executor == "debug";
   ir::Module module = passes::normalize(types, entry, is_debug ? ir::Layers::Expanded : ir::Layers::Whole);
   types = ir::TypeChecker({});  // It holds every weight, and passes free those that they replace.
+  module = with_precision(std::move(module), ports, options);
   std::vector<Target> targets = targets_of(options);
   if (is_debug) return make_debug_executor(module, ports, make_context(options, targets[0]));
 
@@ -160,6 +210,8 @@ SharedExecutor compile(const import::Source& source, const CompileOptions& optio
   for (const auto& [key, value] : options.metadata) program.ports.metadata[key] = value;
   std::string device = targets_of(options)[0].device;
   if (program.dependence) {
+    if (options.precision == "int8")
+      throw not_one_program(*program.dependence).within("int8 needs one program");
     import::Source whole = source;
     whole.external_data = program.external_data;
     return make_specialising_executor(
@@ -174,6 +226,9 @@ SharedExecutor compile(const import::Source& source, const CompileOptions& optio
   types.check_all();
   const ir::Definition& entry = types.definition(program.entry);
   if (!is_open_entry(entry)) return compile_closed(types, program.entry, program.ports, options);
+  if (options.precision == "int8")
+    throw Error(ErrorKind::Value, "int8 needs one program, and the entry point is generic")
+        .hint("give its parameters their dtypes and ranks");
   return make_open_executor({types.module(), program.entry}, entry, device,
                             [options = with_tuning_read(options)](const import::Imported& closed) {
                               InterruptibleScope scope;
@@ -197,7 +252,7 @@ NormalizedSource import_normalized(const import::Source& source, const CompileOp
   import::Imported program = import_source(source, options);
   if (program.dependence) throw not_one_program(*program.dependence);
   ir::TypeChecker types(std::move(program.module));
-  return {passes::normalize(types, program.entry), std::move(program.ports)};
+  return {with_precision(passes::normalize(types, program.entry), program.ports, options), program.ports};
 }
 
 emit::Context context_of(const CompileOptions& options) {

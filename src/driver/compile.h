@@ -1,5 +1,6 @@
 #pragma once
 
+#include "driver/int8/samples.h"
 #include "emit/context.h"
 #include "import/source.h"
 #include "passes/passes.h"
@@ -13,6 +14,11 @@ struct CompileOptions : import::ImportOptions {
   int64_t threads = 0;            ///< For running; 0 is every core that this process may use.
   bool cache = true;
   bool winograd = true;
+  std::string precision;  ///< Empty for the source's own, or `int8`, `f16` or `bf16`.
+  int8::Calibration calibration;
+  std::optional<double> tolerance;  ///< The relative L2 error that int8 may give an output.
+  /// It is told how int8 went.
+  std::function<void(const std::string&)> report;
   std::map<std::string, std::string> metadata;  ///< It adds to the source's own.
   /// A tuning log. If there is none, and `cache` is set, the one in the cache folder serves.
   std::filesystem::path tuning;

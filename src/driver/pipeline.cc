@@ -76,11 +76,16 @@ ir::Module optimize(ir::Module module, Form form, const emit::Context& context) 
   auto evaluate = [&](const Function& constants) { return evaluate_constants(constants, context); };
   const std::vector<std::pair<const char*, Pass>> pipeline = {
       {"recognise", each(passes::recognise)},
+      {"halve_weights", each([&](const Function& f) {
+         DType half = context.selection.half;
+         return half == DType::Unknown ? f : passes::halve_weights(f, half, context.target, evaluate);
+       })},
       {"expand_layers", each([&](const Function& f) { return passes::expand_layers(f, context.target); })},
       {"sink_transposes", each(passes::sink_transposes)},
       {"simplify", each(passes::simplify)},
       {"select_kernels",
        each([&](const Function& f) { return passes::select_kernels(f, context.target, context.selection); })},
+      {"requantize", each(passes::requantize)},
       {"fold_constants", [&](const Functions& all) { return passes::fold_constants(all, evaluate); }},
       {"fuse", each([&](const Function& f) { return passes::fuse(f, context.target); })},
   };

@@ -45,16 +45,14 @@ std::optional<int32_t> ProgramWriter::number_of_prepared(const ir::Expr& atom) {
 }
 
 int32_t ProgramWriter::add_constant(const runtime::Tensor& value) {
-  auto [entry, is_new] = constants_.try_emplace({value.data, value.byte_count()},
-                                                static_cast<int32_t>(program.constants.size()));
-  if (!is_new) return entry->second;
+  if (auto known = constants_.find(value.bytes()); known != constants_.end()) return known->second;
   runtime::Tensor kept = value;
   if (value.borrowed && copies_borrowed_constants) {
     kept = runtime::Tensor::empty(value.dtype, value.shape);
     kept.copy_from(value.data);
   }
   program.constants.push_back({kept.bytes(), kept.owner});
-  return entry->second;
+  return constants_[kept.bytes()] = static_cast<int32_t>(program.constants.size() - 1);
 }
 
 runtime::Program ProgramWriter::finish() {

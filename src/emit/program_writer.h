@@ -34,7 +34,7 @@ class ProgramWriter {
   /// Whether it is an `ops::AtLoad`, or follows from such and constants alone.
   bool runs_at_load(const ir::Binding& binding) const;
 
-  std::map<std::pair<const void*, int64_t>, int32_t> constants_;
+  std::map<std::string_view, int32_t> constants_;  ///< By content, so that equal weights are held once.
   std::vector<ir::Binding> preparation_;
   std::unordered_set<ir::Expr> prepared_;  ///< What it binds.
   ir::Exprs prepared_results_;

@@ -155,6 +155,7 @@ class RegionWriter {
     launch.buffers.push_back(result);
     launch.origins = map(call.callee.get<ir::Function>().bindings(),
                          [](const ir::Binding& inner) { return to_string(inner.value.origin()); });
+    launch.precision = kernels::precision_of(call.callee.get<ir::Function>());
     kernels::Work work = kernels::work_of(call);
     launch.flops = size_register(work.flops);
     launch.bytes = size_register(work.bytes);

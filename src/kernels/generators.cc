@@ -19,8 +19,10 @@ std::string kind_of(const ir::OpCall& call, DType result) {
   DType dtype = call.args.empty() ? result : info_of(call.args[0]).dtype;
   std::optional<Packed> packed = ir::match<PackedMatmul>(&call);
   if (!packed) packed = ir::match<PackedConv>(&call);
-  return packed && packed->interleave > 1 ? fmt::format("{}x{}", dtype, packed->interleave)
-                                          : to_string(dtype);
+  if (!packed || packed->interleave == 1) return to_string(dtype);
+  return call.args.size() > 2 ? "split_pairs"
+         : packed->in_pairs   ? "pairs"
+                              : fmt::format("{}x{}", dtype, packed->interleave);
 }
 
 bool has_depthwise_anchor(const Group& group, const Target& target) {
@@ -67,13 +69,14 @@ std::vector<Generator> make_table() {
   constexpr bool on_cpu = false, on_gpu = true, turns = true;
   const OperandKinds f32 = {"f32"}, floats = {"f32", "f64"}, halves = {"f16", "bf16"},
                      wide = {"f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"},
-                     packed = concat(wide, {"u8x4", "i8x4", "i16x2"}), numbers = concat(wide, halves),
-                     all = concat(numbers, {"bool"});
+                     packed = concat(wide, {"u8x4", "i8x4", "i16x2"}),
+                     alone = concat(packed, {"pairs", "split_pairs", "bf16x2"}),
+                     numbers = concat(wide, halves), all = concat(numbers, {"bool"});
   constexpr auto matmul = write_anchor<PackedMatmul>, winograd_output = write_anchor<WinogradOutput>;
   return {
       {"loops", on_cpu, nullptr, all, write_own_loops, is_opaque},
-      {"matmul", on_cpu, PackedMatmul::name, packed, matmul, nullptr, nullptr, matmul_inlines, turns},
-      {"convolution", on_cpu, PackedConv::name, packed, write_anchor<PackedConv>, nullptr, nullptr,
+      {"matmul", on_cpu, PackedMatmul::name, alone, matmul, nullptr, nullptr, matmul_inlines, turns},
+      {"convolution", on_cpu, PackedConv::name, alone, write_anchor<PackedConv>, nullptr, nullptr,
        weights_inline, turns},
       {"block_matmul",
        on_cpu,
@@ -86,13 +89,18 @@ std::vector<Generator> make_table() {
       {"attention", on_cpu, ops::Attention::name, floats, generate_attention, nullptr, nullptr,
        attention_inlines},
       {"softmax_chain", on_cpu, PackedMatmul::name, packed, matmul, nullptr, find_softmax_chain},
-      {"winograd_input", on_cpu, WinogradInput::name, f32, write_anchor<WinogradInput>},
-      {"winograd_output", on_cpu, WinogradOutput::name, f32, winograd_output},
-      {"winograd_by_blocks", on_cpu, WinogradOutput::name, f32, winograd_output, nullptr,
+      {"winograd_input", on_cpu, WinogradInput::name, {"f32", "i16"}, write_anchor<WinogradInput>},
+      {"winograd_output", on_cpu, WinogradOutput::name, {"f32", "i32"}, winograd_output},
+      {"winograd_by_blocks",
+       on_cpu,
+       WinogradOutput::name,
+       {"f32", "i16", "i16x2", "i32"},
+       winograd_output,
+       nullptr,
        find_winograd_chain},
       {"depthwise", on_cpu, ops::Conv::name, wide, generate_depthwise, has_depthwise_anchor},
-      {"pointwise_depthwise", on_cpu, ops::Conv::name, packed, generate_depthwise, has_depthwise_anchor,
-       find_separable_chain},
+      {"pointwise_depthwise", on_cpu, ops::Conv::name, concat(packed, {"pairs"}), generate_depthwise,
+       has_depthwise_anchor, find_separable_chain},
       {"transposing", on_cpu, nullptr, numbers, generate_transposing, is_transposing},
       {"scheduled", on_cpu, nullptr, all, write_by_schedule},
 

@@ -9,7 +9,8 @@
 
 namespace ferrule::kernels {
 
-/// A dtype's name, or for small integers that a dot product takes several at a time, one such as `u8x4`.
+/// A dtype's name, or for small numbers that a dot product takes several at a time, one such as `u8x4`. Bytes
+/// that are added in 16 bits first are `pairs`, or as `SplitRows`, `split_pairs`.
 using OperandKinds = std::vector<std::string>;
 
 /// What a kernel can do with the operators that give one of its anchor's operands.

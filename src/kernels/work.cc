@@ -5,6 +5,7 @@
 #include "kernels/cpu/block_panels.h"
 #include "kernels/cpu/winograd.h"
 #include "ops/nn/attention.h"
+#include "ops/quant/decode.h"
 #include "te/lower.h"
 
 namespace ferrule::kernels {
@@ -22,7 +23,8 @@ ir::Dim flops_of(const ir::Binding& binding) {
   }
   // As for other small integers, a word of them counts once.
   if (auto blocks = ir::match<BlockMatmul>(&call)) return result.count() * (2 * blocks->depth / quad_length);
-  bool is_product = fusion == ir::Fusion::Contraction && call.args.size() == 2;
+  bool is_product =
+      fusion == ir::Fusion::Contraction && call.args.size() >= 2 && !ir::match<WinogradOutput>(&call);
   if (!is_product && fusion != ir::Fusion::Reduction) return result.count();
 
   te::Tensors operands = map(call.args, [](const ir::Expr& arg) {
@@ -62,6 +64,25 @@ Work work_of(const ir::Call& call) {
     if (call.args[i].as<ir::Constant>() != nullptr) work.weight_bytes = work.weight_bytes + bytes;
   }
   return work;
+}
+
+std::string precision_of(const ir::Function& group) {
+  DType arithmetic = info_of(group.results()[0]).dtype;
+  std::optional<DType> factors;
+  std::string weights;
+  for (const ir::Binding& binding : group.bindings()) {
+    const auto& call = binding.value.get<ir::OpCall>();
+    DType result = info_of(binding.var()).dtype,
+          first = call.args.empty() ? result : info_of(call.args[0]).dtype;
+    if (auto blocks = ir::match<BlockMatmul>(&call)) return fmt::format("int8, weights int{}", blocks->bits);
+    if (auto decode = ir::match<ops::Decode>(&call))
+      weights = decode->bits > 0 ? fmt::format("int{}", decode->bits) : std::string(numpy_name(first));
+    if (call.op->fusion == ir::Fusion::Contraction && !factors) factors = first;
+    if (is_float(result) && (!is_float(arithmetic) || byte_size(result) > byte_size(arithmetic)))
+      arithmetic = result;
+  }
+  std::string name(numpy_name(factors == DType::U8 ? DType::I8 : factors.value_or(arithmetic)));
+  return weights.empty() || weights == name ? name : fmt::format("{}, weights {}", name, weights);
 }
 
 }  // namespace ferrule::kernels

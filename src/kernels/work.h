@@ -16,4 +16,8 @@ struct Work {
 /// For a call of a fused function.
 Work work_of(const ir::Call& call);
 
+/// What a fused function multiplies, or else computes in, and how its weights are stored if that differs:
+/// `int8`, or `float32, weights float16`.
+std::string precision_of(const ir::Function& group);
+
 }  // namespace ferrule::kernels

@@ -9,6 +9,19 @@ namespace ferrule::passes {
 /// can be found.
 std::optional<arith::Interval> integer_range(const ops::Value& x);
 
+/// Levels as `quant.quantize` is written out: `clamp(whole + zero, lowest, highest)`, all still in floats.
+struct Rounding {
+  ops::Value whole;
+  double zero = 0, lowest = 0, highest = 0;
+};
+
+/// Nothing unless `x` is such a clamp.
+std::optional<Rounding> as_rounding(const ops::Value& x);
+
+/// The largest magnitude that a column of these weights can give as a sum of products with numbers in
+/// `factors`.
+int64_t largest_sum(const ops::Value& weights, const Ints& summed_axes, arith::Interval factors);
+
 inline bool lies_within(const std::optional<arith::Interval>& range, int64_t low, int64_t high) {
   return range && low <= range->lo && range->hi <= high;
 }

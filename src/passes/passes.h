@@ -46,6 +46,13 @@ ir::Module map_regions(const ir::Module& module,
 /// dequantising of weights.
 ir::Function recognise(const ir::Function& function);
 
+/// Rounds the f32 weights of matmuls, convolutions and lookups to `half`. Tensor cores get the other factor
+/// in that dtype too.
+ir::Function halve_weights(const ir::Function& function, DType half, const Target& target,
+                           const ir::Evaluator& evaluate);
+/// Whether these f32 keep their magnitude in `half`: none overflows, and the largest are far from subnormal.
+bool suits_half(const runtime::Tensor& weights, DType half);
+
 /// Writes out each layer that no generator of the target takes whole. Large quantised weights stay, for
 /// `select_kernels` to store as they are.
 ir::Function expand_layers(const ir::Function& function, const Target& target);
@@ -71,11 +78,17 @@ struct SelectOptions {
   std::function<kernels::Choices(const Tunable&)> choose;
   /// Whether what a kernel needs of narrow weights may be computed when the model is loaded, and not stored.
   bool prepares_at_load = true;
+  /// The 16-bit float that the user has asked for, if any. With bf16, a product may round both its factors.
+  DType half = DType::Unknown;
 };
 
 /// Rewrites matmuls and convolutions into the forms that the kernel generators take. Those of quantised
 /// tensors become integer ones. Weights keep their width, and a table that is also a matmul's is stored once.
 ir::Function select_kernels(const ir::Function& function, const Target& target, const SelectOptions& options);
+
+/// Shortens the arithmetic between quantised layers. The division by a scale moves into the constants before
+/// it, and levels that are dequantised at once never become integers.
+ir::Function requantize(const ir::Function& function);
 
 /// Computes everything that depends on constants alone, in one call of `evaluate`, and once for all the
 /// functions that need it. A result that would be far larger than what it is made from is left for run time,

@@ -31,8 +31,9 @@ ir::Expr map_blocks(const ir::Expr& e, const std::function<ir::Let(const ir::Let
   return ir::Expr::make(std::move(copy), e.origin());
 }
 
-ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change) {
-  ir::Builder builder;
+ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change,
+                           const ir::Evaluator& evaluate) {
+  ir::Builder builder(evaluate);
   std::unordered_map<ir::Expr, ir::Expr> renamed;
   auto current = [&](const ir::Expr& atom) { return renamed.try_emplace(atom, atom).first->second; };
   for (const ir::Binding& binding : function.bindings()) {

@@ -22,7 +22,9 @@ struct Site {
 };
 
 /// Rebuilds a dataflow function call by call. `change` gives a call's replacement, or nothing to keep it.
-ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change);
+/// `evaluate` serves the builder's `compute_now`.
+ir::Function rewrite_calls(const ir::Function& function, const std::function<Value(const Site&)>& change,
+                           const ir::Evaluator& evaluate = nullptr);
 
 /// A transpose that merges with the one before it.
 Value reorder(const Value& x, const Ints& order);

@@ -1,8 +1,12 @@
+#include <numeric>
+#include <utility>
+
 #include "arith/rewrite.h"
 #include "kernels/attention_terms.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/split_rows.h"
 #include "kernels/cpu/winograd.h"
 #include "ops/arrange.h"
 #include "ops/core/layout.h"
@@ -34,26 +38,21 @@ class Selector {
     if (auto attention = ir::match<ops::Attention>(&site_.call))
       return kernels::with_mask_by_key(*attention, site_.operands);
     if (Value by_blocks = use_block_panels(site_, target_)) return by_blocks;
-    if (!conv_ && !ir::match<ops::Matmul>(&site_.call)) return {};
+    if (!conv_ && !ir::match<ops::Matmul>(&site_.call)) return pool_levels(site_);
     if (kernels::is_depthwise(site_.call, target_)) return {};
     const Value &a = site_.operands[0], &b = site_.operands[1];
-    if (Value exact =
-            multiply_quantized(site_, target_, [&](const Value& left, const Value& right, const Value& zero) {
-              ask({});
-              interleave_ = 4 / byte_size(left.dtype());
-              return conv_ ? convolve(*conv_, left, right, zero) : multiply(left, right);
-            })) {
-      return exact;
-    }
-    if (conv_) return convolve_floats(a, b);
-    if (Value product = multiply_by_reduction(a, b)) return product;
-    ask({});
-    return multiply(a, b);
+    IntegerKernels integers{std::bind_front(&Selector::multiply_directly, this),
+                            std::bind_front(&Selector::use_winograd, this)};
+    if (Value exact = multiply_quantized(site_, target_, integers)) return exact;
+    if (Value thin = conv_ ? convolve_thinly(a, b) : multiply_by_reduction(a, b)) return thin;
+    std::optional<Factors> halves = as_bf16(a, b);
+    if (Value y = conv_ ? use_winograd(a, b, std::nullopt, halves ? 0.5 : 1) : Value()) return y;
+    return multiply_directly(halves.value_or(Factors{a, b, a.scalar(0.0)}));
   }
 
  private:
   void ask(Ints winograd_sides) {
-    if (!options_.choose) return;
+    if (!options_.choose || std::exchange(has_asked_, true)) return;
     std::string key = site_.call.op->name + join(site_.operands, "", [](const Value& x) {
                         return " " + to_string(info_of(x.atom()));
                       });
@@ -69,75 +68,108 @@ class Selector {
     choices_ = options_.choose({key, site_.builder.origin(), std::move(winograd_sides)});
   }
 
-  kernels::Packed packed() const { return {choices_, interleave_}; }
+  kernels::Packed packed() const { return {choices_, terms_}; }
 
   int64_t panel_width(const Value& matrix) const {
     int64_t lanes = target_.lanes(matrix.dtype()),
             vectors = std::min(choices_.panel_vectors, kernels::Choices::most_vectors);
-    return lanes * (vectors < 1 ? kernels::choose_panel_vectors(matrix.dim(-1), lanes, target_) : vectors);
+    return lanes *
+           (vectors < 1 ? kernels::choose_panel_vectors(matrix.dim(-1), lanes, target_, terms_) : vectors);
   }
 
-  Value pack(const Value& matrix) const {
+  /// The operands of a packed product.
+  Values with_panels(const Value& left, Value matrix, const Value& centre) const {
+    if (centre) matrix = cast(DType::U8, matrix) + kernels::SplitRows::lift;
     int64_t width = panel_width(matrix);
-    return pack_as_stored(matrix, width, interleave_, target_, [&](const Value& numbers) {
-      if (interleave_ == 1) tied_.add_packed(numbers, width);
+    Value panels = pack_as_stored(matrix, width, terms_.interleave, target_, [&](const Value& numbers) {
+      if (terms_.interleave == 1) tied_.add_packed(numbers, width);
     });
+    return centre ? Values{left, panels, centre} : Values{left, panels};
   }
 
   /// With zeros after `axis`, up to a whole number of steps.
   Value fill_steps(const Value& x, int64_t axis) const {
-    return pad_axis(x, x.rank() + axis, 0, ceil_div(x.dim(axis), interleave_) * interleave_ - x.dim(axis));
+    int64_t step = terms_.interleave;
+    return pad_axis(x, x.rank() + axis, 0, ceil_div(x.dim(axis), step) * step - x.dim(axis));
   }
 
-  Value multiply(const Value& a, const Value& b) const {
-    return call(kernels::PackedMatmul{packed(), {b.dim(-1)}}, {fill_steps(a, -1), pack(fill_steps(b, -2))});
+  Value multiply(const Value& a, const Value& b, const Value& centre) const {
+    return call(kernels::PackedMatmul{packed(), {b.dim(-1)}},
+                with_panels(fill_steps(a, -1), fill_steps(b, -2), centre));
   }
 
-  Value convolve_floats(const Value& x, const Value& w) {
-    auto convolve_directly = [&](const ops::Conv& conv, const Value& image, const Value& window) {
-      ask({});
-      return convolve(conv, image, window, x.scalar(0.0));
-    };
-    if (Value y = convolve_by_taps(*conv_, x, w, target_, convolve_directly)) return y;
-    // Winograd's algorithm is written for two axes.
+  Value multiply_directly(const Factors& x) {
+    ask({});
+    terms_ = x.terms;
+    return conv_ ? convolve(*conv_, x) : multiply(x.left, x.right, x.centre);
+  }
+
+  std::optional<Factors> as_bf16(const Value& a, const Value& b) const {
+    bool may_round = options_.half == DType::BF16 && target_.dots_bf16 && a.dtype() == DType::F32;
+    std::optional<StoredWeights> stored = may_round ? as_stored(b, target_) : std::nullopt;
+    if (!stored || stored->levels.dtype() != DType::BF16 ||
+        (conv_ && conv_->groups > 1 && b.dim(-2) % 2 != 0))
+      return std::nullopt;
+    return Factors{round_to(DType::BF16, a), stored->levels, round_to(DType::BF16, a.scalar(0.0)), {2}};
+  }
+
+  Value convolve_thinly(const Value& x, const Value& w) {
+    return convolve_by_taps(*conv_, x, w, target_,
+                            [&](const ops::Conv& conv, const Value& image, const Value& window) {
+                              ask({});
+                              return convolve(conv, {image, window, x.scalar(0.0)});
+                            });
+  }
+
+  Value use_winograd(Value x, Value w, const std::optional<kernels::IntegerBounds>& bounds,
+                     double direct_cost) {
+    // The algorithm is written for two axes.
     ops::Conv flat = *conv_;
-    Value image = x, window = w;
     if (flat.axes() == 1) {
       flat = {{{1, flat.strides[0]}, {1, flat.dilations[0]}, {0, flat.before[0]}, {0, flat.after[0]}},
               flat.groups};
-      image = reshape(x, {x.dim(0), 1, x.dim(1), x.dim(2)});
-      window = with_rank(w, 4);
+      x = reshape(x, {x.dim(0), 1, x.dim(1), x.dim(2)});
+      w = with_rank(w, 4);
     }
-    std::optional<kernels::WinogradTile> tile = choose_winograd(flat, image, window);
-    if (!tile) return convolve(*conv_, x, w, x.scalar(0.0));
-    if (std::optional<StoredWeights> stored = as_stored(window, target_); stored && options_.prepares_at_load)
-      window = stored->decode(DType::F32, window.rank() - 1, /*at_load=*/true);
-    Value panels = kernels::pack_panels(merge_axes(window, 0, 3), panel_width(window), 1);
+    std::vector<kernels::WinogradTile> tiles;
+    if (options_.winograd) tiles = kernels::winograd_tiles(flat, x, w, bounds);
+    std::map<int64_t, kernels::WinogradTile> by_side;
+    for (const kernels::WinogradTile& tile : tiles) by_side[std::max(tile.side(0), tile.side(1))] = tile;
+    ask(map(by_side, [](const auto& entry) { return entry.first; }));
+    if (choices_.winograd_side == kernels::Choices::direct) return {};
+    std::optional<kernels::WinogradTile> tile =
+        by_side.contains(choices_.winograd_side)
+            ? by_side[choices_.winograd_side]
+            : kernels::choose_winograd_tile(tiles, flat, x, w, direct_cost, target_);
+    if (!tile) return {};
+
+    terms_ = {bounds ? 2 : 1};
+    if (std::optional<StoredWeights> stored = as_stored(w, target_); stored && options_.prepares_at_load)
+      w = stored->decode(x.dtype(), w.rank() - 1, /*at_load=*/true);
+    Value panels = kernels::pack_panels(merge_axes(w, 0, 3), panel_width(w), terms_.interleave);
     Value y =
-        kernels::winograd_conv(flat, image, {panels, w.dim(-1), options_.prepares_at_load}, *tile, packed());
+        kernels::winograd_conv(flat, x, {panels, w.dim(-1), options_.prepares_at_load}, *tile, packed());
     return conv_->axes() == 1 ? drop_axes(y, {1}) : y;
   }
 
-  std::optional<kernels::WinogradTile> choose_winograd(const ops::Conv& conv, const Value& x,
-                                                       const Value& w) {
-    std::map<int64_t, kernels::WinogradTile> by_side;
-    for (const kernels::WinogradTile& tile : kernels::winograd_tiles(conv, x, w)) {
-      if (options_.winograd) by_side[std::max(tile.side(0), tile.side(1))] = tile;
-    }
-    ask(map(by_side, [](const auto& entry) { return entry.first; }));
-    if (by_side.empty() || choices_.winograd_side == kernels::Choices::direct) return std::nullopt;
-    auto chosen = by_side.find(choices_.winograd_side);
-    return chosen != by_side.end() ? chosen->second : kernels::choose_winograd_tile(conv, x, w, target_);
+  /// A row of the window must be a whole number of steps. With a few channels, as in a picture, more taps are
+  /// the cheaper way to that.
+  int64_t spare_taps(const ops::Conv& conv, const Value& w) const {
+    std::optional<Ints> row = ir::to_ints({w.dim(-3), w.dim(-2)});
+    if (!row || conv.groups > 1 || conv.dilations.back() > 1) return 0;
+    int64_t taps = row->front(), channels = row->back();
+    int64_t more = round_up(taps, terms_.interleave / std::gcd(terms_.interleave, channels));
+    return more * channels < taps * round_up(channels, terms_.interleave) ? more - taps : 0;
   }
 
-  /// `zero` is what the padding holds.
-  Value convolve(const ops::Conv& conv, Value x, Value w, const Value& zero) const {
-    ir::Dim channels = w.dim(-2);
-    w = fill_steps(w, -2);
+  Value convolve(ops::Conv conv, const Factors& factors) const {
+    int64_t spare = spare_taps(conv, factors.right);
+    Value w = spare > 0 ? pad_axis(factors.right, conv.axes() - 1, 0, spare) : fill_steps(factors.right, -2);
+    conv.after.back() = conv.after.back() + spare;
     // One padded copy costs little beside the arithmetic, and frees the inner loops of all conditions.
-    x = call(ops::Pad{concat(concat({0}, conv.before), {0}),
-                      concat(concat({0}, conv.after), {w.dim(-2) - channels})},
-             {x, zero});
+    Value x = call(ops::Pad{concat(concat({0}, conv.before), {0}),
+                            concat(concat({0}, conv.after), {w.dim(-2) - factors.right.dim(-2)})},
+                   {factors.left, factors.padding});
 
     ir::Dim depth = product(sublist(w.shape(), 0, w.rank() - 1));
     if (conv.groups == 1 && product(sublist(w.shape(), 0, conv.axes())) == 1) {
@@ -147,11 +179,12 @@ class Selector {
         pixels.sizes[axis + 1] = ceil_div(x.dim(axis + 1), conv.strides[axis]);
       }
       Value rows = call(pixels, {x}), matrix = reshape(w, {depth, w.dim(-1)});
-      Value thin = interleave_ == 1 ? multiply_by_reduction(rows, matrix) : Value();
-      return thin ? thin : multiply(rows, matrix);
+      Value thin = terms_.interleave == 1 ? multiply_by_reduction(rows, matrix) : Value();
+      return thin ? thin : multiply(rows, matrix, factors.centre);
     }
     Value by_group = swap_axes(reshape(w, {depth, conv.groups, w.dim(-1) / conv.groups}), 0, 1);
-    return call(kernels::PackedConv{packed(), conv.strides, conv.dilations, w.shape()}, {x, pack(by_group)});
+    return call(kernels::PackedConv{packed(), conv.strides, conv.dilations, w.shape()},
+                with_panels(x, by_group, factors.centre));
   }
 
   const Site& site_;
@@ -160,7 +193,8 @@ class Selector {
   TiedWeights& tied_;
   std::optional<ops::Conv> conv_;
   kernels::Choices choices_;
-  int64_t interleave_ = 1;
+  bool has_asked_ = false;
+  kernels::Terms terms_;
 };
 
 /// A GPU's generators take their operands as they are. They read weights best along the depth, except in a

@@ -26,8 +26,9 @@ int64_t count_parts(const ops::Reduce& whole, const Value& x, const Target& targ
 Value with_partial_results(const ops::Reduce& whole, const Value& x, const Target& target) {
   int64_t parts = whole.axes.empty() ? 1 : count_parts(whole, x, target);
   if (parts == 1) return {};
-  // On a CPU, each part should be one stretch of memory.
+  // On a CPU, each part should be one stretch of memory. An open first axis is likely a batch of one.
   int64_t axis = *std::ranges::max_element(whole.axes, {}, [&](int64_t i) {
+    if (i == 0 && x.rank() > 2 && !is_const(x.dim(0))) return int64_t{1};
     return target.is_gpu() ? estimate(x.dim(i)) : std::min(estimate(x.dim(i)), parts);
   });
   ir::Dim length = ceil_div(x.dim(axis), parts);

@@ -41,7 +41,8 @@ struct Launch {
   SizeRegister scratch_bytes = 0;    ///< For each thread.
   std::vector<std::string> origins;  ///< Of each fused operator. A kernel's status n blames `origins[n - 1]`.
   SizeRegister flops = 0, bytes = 0, weight_bytes = 0;  ///< For profiles: see kernels/work.h.
-  bool is_copy = false;  ///< Of its one operand. It is skipped if the result lies in that operand's memory.
+  bool is_copy = false;   ///< Of its one operand. It is skipped if the result lies in that operand's memory.
+  std::string precision;  ///< For `inspect`: see kernels/work.h.
   static void fields(auto&& f) {
     f("kernel", &Launch::kernel);
     f("buffers", &Launch::buffers);
@@ -53,6 +54,7 @@ struct Launch {
     f("bytes", &Launch::bytes);
     f("weight_bytes", &Launch::weight_bytes);
     f("is_copy", &Launch::is_copy);
+    f("precision", &Launch::precision);
   }
 
   Origin origin(size_t op) const { return op < origins.size() ? Origin("", origins[op]) : Origin(); }

@@ -22,7 +22,7 @@ static const struct CpuFeature cpu_features[] = {
     {"avx2", 7, 0, 1, 5, 0x06},      {"fma", 1, 0, 2, 12, 0x06},      {"bmi", 7, 0, 1, 3, 0},
     {"bmi2", 7, 0, 1, 8, 0},         {"avx512f", 7, 0, 1, 16, 0xE6},  {"avx512bw", 7, 0, 1, 30, 0xE6},
     {"avx512dq", 7, 0, 1, 17, 0xE6}, {"avx512vl", 7, 0, 1, 31, 0xE6}, {"avx512vnni", 7, 0, 2, 11, 0xE6},
-    {"avxvnni", 7, 1, 0, 4, 0x06},   {"f16c", 1, 0, 2, 29, 0x06}};
+    {"avxvnni", 7, 1, 0, 4, 0x06},   {"f16c", 1, 0, 2, 29, 0x06},     {"avx512bf16", 7, 1, 0, 5, 0xE6}};
 
 static inline bool is_present(const struct CpuFeature* feature) {
   unsigned words[4] = {0, 0, 0, 0}, saved = 0;
@@ -40,20 +40,22 @@ static inline bool is_present(const struct CpuFeature* feature) {
 #include <sys/auxv.h>
 #else
 #define AT_HWCAP 16
+#define AT_HWCAP2 26
 unsigned long getauxval(unsigned long entry);
 #endif
 
 #define FERRULE_ARCHITECTURE "aarch64"
 
 struct CpuFeature {
-  const char* name;  ///< LLVM's.
-  uint32_t bit;      ///< Of the capabilities that Linux reports.
+  const char* name;     ///< LLVM's.
+  uint32_t entry, bit;  ///< Among the capabilities that Linux reports.
 };
 
-static const struct CpuFeature cpu_features[] = {{"neon", 1}, {"dotprod", 20}};
+static const struct CpuFeature cpu_features[] = {
+    {"neon", AT_HWCAP, 1}, {"dotprod", AT_HWCAP, 20}, {"bf16", AT_HWCAP2, 14}};
 
 static inline bool is_present(const struct CpuFeature* feature) {
-  return (getauxval(AT_HWCAP) >> feature->bit & 1) != 0;
+  return (getauxval(feature->entry) >> feature->bit & 1) != 0;
 }
 
 #else

@@ -18,6 +18,7 @@ class Origin {
   Origin(std::string file, std::string place);
 
   explicit operator bool() const { return parts_ != nullptr; }
+  std::string place() const { return parts_ != nullptr ? parts_->second : ""; }
   friend std::string to_string(const Origin& origin);
 
  private:

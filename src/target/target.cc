@@ -31,6 +31,7 @@ Target describe(std::string_view name, std::string architecture, std::vector<std
   } else if (contains(target.features, target.vector_bytes == 16 ? "sse4.2" : "avx2")) {
     target.dot_left = target.dot_right = DType::I16;
   }
+  target.dots_bf16 = contains(target.features, "avx512bf16") || contains(target.features, "bf16");
   return target;
 }
 
@@ -86,13 +87,13 @@ Target Target::named(std::string_view name) {
   if (name == "aarch64") return describe(name, "aarch64", {"neon"});
   if (name == "x86-64-v4+vnni") return describe(name, "x86_64", concat(v4, {"avx512vnni"}));
   if (name == "aarch64+dotprod") return describe(name, "aarch64", {"neon", "dotprod"});
+  if (name == "x86-64-v4+bf16") return describe(name, "x86_64", concat(v4, {"avx512vnni", "avx512bf16"}));
+  if (name == "aarch64+bf16") return describe(name, "aarch64", {"neon", "dotprod", "bf16"});
   if (name == "cuda" || name == "cuda+tf32") return describe_gpu(name, "cuda", 80, 99 << 10);
   if (name == "cuda-sm70") return describe_gpu(name, "cuda", 70, 48 << 10);
   if (name == "vulkan") return describe_gpu(name, "vulkan", 0, 32 << 10);
   throw Error(ErrorKind::Value, "unknown target {}", quote(name))
-      .hint(
-          "the targets are cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, aarch64, "
-          "aarch64+dotprod, cuda, cuda+tf32, cuda-sm70 and vulkan");
+      .hint(std::string("the targets are ") + target_names);
 }
 
 std::string to_string(const Target& t) {

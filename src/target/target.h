@@ -24,6 +24,7 @@ struct Target {
   /// The small integers of which one lane can multiply several pairs and add them up. Unknown if there are
   /// none.
   DType dot_left = DType::Unknown, dot_right = DType::Unknown;
+  bool dots_bf16 = false;  ///< Whether a lane can add two products of bf16 to an f32.
 
   /// `cuda` or `vulkan`, and empty for a CPU. The CPU above then only works out sizes.
   std::string device;
@@ -39,17 +40,26 @@ struct Target {
   bool has_tensor_cores() const { return compute_capability >= 80; }
   /// Whether its CPU has instructions that convert between f16 and f32.
   bool converts_f16() const;
+  /// Whether a lane can add two products of i16.
+  bool dots_shorts() const { return dot_left == DType::I16 || dot_left == DType::U8; }
+  /// Whether products of bytes can only be added in pairs, which saturate at 16 bits.
+  bool adds_byte_pairs() const { return dot_left == DType::I16; }
   int lanes(DType dtype) const { return vector_bytes / std::max(byte_size(dtype), 4); }
   /// What counts as large here, if `size` does on a real machine.
   int64_t large(int64_t size) const { return std::max<int64_t>(size / shrinkage, 1); }
 
   /// `cpu` is this machine. `x86-64-v2`, `x86-64-v3`, `x86-64-v4` and `aarch64` are classes of machines,
-  /// as are `x86-64-v4+vnni` and `aarch64+dotprod`. `cuda`, `cuda+tf32`, `cuda-sm70` and `vulkan` are classes
-  /// of GPUs.
+  /// as are `x86-64-v4+vnni`, `x86-64-v4+bf16`, `aarch64+dotprod` and `aarch64+bf16`. `cuda`, `cuda+tf32`,
+  /// `cuda-sm70` and `vulkan` are classes of GPUs.
   /// `A/tiles=B` takes B's figures and A's instructions, which lets one machine test every tiling.
   /// `A/tiny` has a tiny cache and finds everything large, so small tests reach what only large models would.
   static Target named(std::string_view name);
 };
+
+/// For help and messages.
+inline constexpr const char* target_names =
+    "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, x86-64-v4+bf16, aarch64, "
+    "aarch64+dotprod, aarch64+bf16, cuda, cuda+tf32, cuda-sm70 and vulkan";
 
 /// Every field, so two targets with the same text get the same code on this machine.
 std::string to_string(const Target& target);

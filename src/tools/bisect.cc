@@ -75,15 +75,16 @@ std::optional<Divergence> find_divergence(const import::Source& source, const dr
       live.push_back(lifetimes[i]);
       wanted.push_back(reference.items()[i]);
     }
-    return compare(run_until(steps, live, /*optimises=*/true), runtime::Value::tuple(wanted), tolerance);
+    return driver::compare(run_until(steps, live, /*optimises=*/true), runtime::Value::tuple(wanted),
+                           tolerance);
   };
-  Comparison whole = compare_after(bindings.size());
+  driver::Comparison whole = compare_after(bindings.size());
   if (whole.is_close) return std::nullopt;
-  std::map<size_t, Comparison> differing = {{bindings.size(), whole}};
+  std::map<size_t, driver::Comparison> differing = {{bindings.size(), whole}};
   size_t agrees = 0;
   auto differs_after = [&](size_t steps) {
     if (differing.contains(steps)) return true;
-    Comparison there = compare_after(steps);
+    driver::Comparison there = compare_after(steps);
     if (there.accounts_for(whole.error)) return differing.emplace(steps, there).second;
     differing.erase(differing.begin(), differing.lower_bound(agrees = steps));
     return false;

@@ -1,14 +1,14 @@
 #pragma once
 
+#include "driver/compare.h"
 #include "driver/compile.h"
-#include "tools/compare.h"
 
 namespace ferrule::tools {
 
 struct Divergence {
   Origin origin;
   std::string operation;
-  Comparison comparison;
+  driver::Comparison comparison;
 };
 
 /// Where the error in an optimised model's results arises, on `arguments` that its signature has bound. The

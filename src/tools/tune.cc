@@ -6,7 +6,7 @@
 
 #include <set>
 
-#include "tools/compare.h"
+#include "driver/compare.h"
 #include "tools/profile.h"
 
 namespace ferrule::tools {
@@ -68,7 +68,7 @@ struct Subject {
 };
 
 bool is_close(const runtime::Value& got, const runtime::Value& want) {
-  return compare(got, want, tolerance).is_close;
+  return driver::compare(got, want, tolerance).is_close;
 }
 
 /// The times of one thing as shares of another's, from runs that took turns.

@@ -1,5 +1,6 @@
 """Recognises the files that `torch.export.save` writes, and opens them."""
 
+import importlib
 import io
 import os
 import zipfile
@@ -33,6 +34,7 @@ def load(content: str | bytes) -> Any:
         import torch
     except ImportError:
         raise UnsupportedError(f"{name} is a .pt2 archive, and reading one needs PyTorch installed") from None
+    importlib.import_module("ferrule._torch.ops.quantized")  # PyTorch must know the operators that it reads.
     try:
         # PyTorch goes by the extension of a path, but takes any open file.
         with _open(content) as file:

@@ -18,6 +18,7 @@ from ferrule._arguments import as_list, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ferrule._torch.conditions import LEAST_OPEN_SIZE, Sizes, size_symbol
 from ferrule._torch.decisions import Dimensions
+from ferrule._torch.fake_quantizers import switches_fixed
 from ferrule._torch.function import Shapes, require_known, require_rank
 from ferrule._torch.names import input_names, output_names
 from ferrule._torch.table import decompositions
@@ -152,6 +153,7 @@ class Exporter:
             with (
                 torch.no_grad(),
                 _recurrent_layers_kept_whole(),
+                switches_fixed(self._module),
                 _returning_submodules(self._module, self._outputs),
                 self._module.register_forward_pre_hook(start, prepend=True, with_kwargs=True),
             ):

@@ -27,6 +27,7 @@ from ferrule._torch.ops import (
     norms,
     numbers,
     ordering,
+    quantized,
     recurrent,
     reductions,
     resampling,
@@ -46,6 +47,7 @@ _FAMILIES = (
     norms,
     numbers,
     ordering,
+    quantized,
     recurrent,
     reductions,
     resampling,
@@ -103,7 +105,7 @@ def converter_for(node: torch.fx.Node) -> Converter | None:
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """They lead to Core ATen, but stop at anything that has a converter. A library may add more later."""
-    table = dict(torch.export.default_decompositions().materialize())
+    table = dict(torch.export.default_decompositions().materialize()) | quantized.DECOMPOSITIONS
     packets = {getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()}
     table |= {
         op: f for op, f in decomposition_table.items() if getattr(op, "overloadpacket", None) in packets

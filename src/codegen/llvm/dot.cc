@@ -14,15 +14,21 @@ struct DotInstruction {
   DType left, right, sum;
   unsigned bits;
   llvm::Intrinsic::ID intrinsic;
+  bool accumulates = false;
 };
 
 constexpr auto dot_instructions = [] {
   using enum DType;
   namespace Intrinsic = llvm::Intrinsic;
+  constexpr bool accumulates = true;
   return std::to_array<DotInstruction>({
-      {"avx512vnni", U8, I8, I32, 512, Intrinsic::x86_avx512_vpdpbusd_512},
-      {"avxvnni", U8, I8, I32, 256, Intrinsic::x86_avx512_vpdpbusd_256},
-      {"dotprod", I8, I8, I32, 128, Intrinsic::aarch64_neon_sdot},
+      {"avx512vnni", U8, I8, I32, 512, Intrinsic::x86_avx512_vpdpbusd_512, accumulates},
+      {"avxvnni", U8, I8, I32, 256, Intrinsic::x86_avx512_vpdpbusd_256, accumulates},
+      {"avx512vnni", I16, I16, I32, 512, Intrinsic::x86_avx512_vpdpwssd_512, accumulates},
+      {"avxvnni", I16, I16, I32, 256, Intrinsic::x86_avx512_vpdpwssd_256, accumulates},
+      {"dotprod", I8, I8, I32, 128, Intrinsic::aarch64_neon_sdot, accumulates},
+      {"avx512bf16", BF16, BF16, F32, 512, Intrinsic::x86_avx512bf16_dpbf16ps_512, accumulates},
+      {"bf16", BF16, BF16, F32, 128, Intrinsic::aarch64_neon_bfdot, accumulates},
       {"avx512bw", I16, I16, I32, 512, Intrinsic::x86_avx512_pmaddw_d_512},
       {"avx2", I16, I16, I32, 256, Intrinsic::x86_avx2_pmadd_wd},
       {"sse4.2", I16, I16, I32, 128, Intrinsic::x86_sse2_pmadd_wd},
@@ -34,8 +40,9 @@ constexpr auto dot_instructions = [] {
 
 llvm::Value* as_parts(llvm::IRBuilder<>& ir, llvm::Value* words, DType part) {
   unsigned bits = 8 * byte_size(part);
-  return ir.CreateBitCast(words, llvm::FixedVectorType::get(
-                                     ir.getIntNTy(bits), words->getType()->getPrimitiveSizeInBits() / bits));
+  llvm::Type* type = part == DType::BF16 ? ir.getBFloatTy() : ir.getIntNTy(bits);
+  return ir.CreateBitCast(
+      words, llvm::FixedVectorType::get(type, words->getType()->getPrimitiveSizeInBits() / bits));
 }
 
 /// Or else LLVM would gather a tile's additions at its end, and have no registers for all their terms.
@@ -50,14 +57,29 @@ llvm::Value* kept_in_order(llvm::IRBuilder<>& ir, llvm::Value* vector) {
 llvm::Value* by_instruction(llvm::IRBuilder<>& ir, const DotInstruction& known, llvm::Value* a,
                             llvm::Value* b, llvm::Value* sum) {
   llvm::Type* type = sum->getType();
-  if (known.left == DType::U8 && known.sum == DType::I32)
-    return ir.CreateIntrinsic(type, known.intrinsic, {sum, a, b});
-  a = as_parts(ir, a, known.left);
-  b = as_parts(ir, b, known.right);
-  if (known.left == DType::I8) return ir.CreateIntrinsic(type, known.intrinsic, {sum, a, b});
-  sum = as_parts(ir, sum, known.sum);
-  sum = ir.CreateAdd(sum, ir.CreateIntrinsic(sum->getType(), known.intrinsic, {a, b}));
-  return ir.CreateBitCast(known.sum == DType::I16 ? kept_in_order(ir, sum) : sum, type);
+  // LLVM's forms of the VNNI instructions take whole words.
+  if (!std::string_view(known.feature).ends_with("vnni")) {
+    a = as_parts(ir, a, known.left);
+    b = as_parts(ir, b, known.right);
+  }
+  if (known.accumulates) return ir.CreateIntrinsic(type, known.intrinsic, {sum, a, b});
+  llvm::Value* earlier = as_parts(ir, sum, known.sum);
+  llvm::Value* products = ir.CreateIntrinsic(earlier->getType(), known.intrinsic, {a, b});
+  auto* constant = llvm::dyn_cast<llvm::Constant>(sum);
+  bool is_first = constant != nullptr && constant->isNullValue();
+  return ir.CreateBitCast(is_first ? products : kept_in_order(ir, ir.CreateAdd(earlier, products)), type);
+}
+
+/// A bf16 is the upper half of an f32.
+llvm::Value* add_bf16_products(llvm::IRBuilder<>& ir, llvm::Value* a, llvm::Value* b, llvm::Value* sum) {
+  for (bool is_upper : {true, false}) {
+    auto part = [&](llvm::Value* words) {
+      return ir.CreateBitCast(is_upper ? ir.CreateAnd(words, 0xFFFF0000) : ir.CreateShl(words, 16),
+                              sum->getType());
+    };
+    sum = ir.CreateFAdd(sum, ir.CreateFMul(part(a), part(b)));
+  }
+  return sum;
 }
 
 }  // namespace
@@ -69,6 +91,7 @@ llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const std::vector<std::string>& fea
         known.bits == sum->getType()->getPrimitiveSizeInBits() && contains(features, known.feature))
       return by_instruction(ir, known, a, b, sum);
   }
+  if (parts.left == DType::BF16) return add_bf16_products(ir, a, b, sum);
   unsigned sum_bits = 8 * byte_size(parts.sum), part_bits = 8 * byte_size(parts.left);
   llvm::Value* total = as_parts(ir, sum, parts.sum);
   for (unsigned above = 0; above < sum_bits; above += part_bits) {

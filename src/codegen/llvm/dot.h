@@ -1,6 +1,6 @@
 #pragma once
 
-// Arithmetic on 32-bit words that are full of small integers.
+// Arithmetic on 32-bit words that are full of small numbers.
 
 #include <llvm/IR/IRBuilder.h>
 

@@ -112,10 +112,11 @@ void Node::require_all_read() const {
 const std::map<std::string_view, Converter>& converters() {
   static const auto table = [] {
     std::map<std::string_view, Converter> all;
-    for (auto family : {elementwise_converters, shape_converters, block_converters, slicing_converters,
-                        scatter_converters, search_converters, reduction_converters, matrix_converters,
-                        window_converters, norm_converters, resize_converters, detection_converters,
-                        recurrent_converters, random_converters, list_converters, plumbing_converters}) {
+    for (auto family :
+         {elementwise_converters, shape_converters, block_converters, slicing_converters, scatter_converters,
+          search_converters, reduction_converters, matrix_converters, window_converters, norm_converters,
+          resize_converters, detection_converters, recurrent_converters, random_converters,
+          quantized_converters, list_converters, plumbing_converters}) {
       for (const Converter& converter : family())
         FERRULE_ASSERT(all.emplace(converter.name, converter).second);
     }

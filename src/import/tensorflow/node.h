@@ -114,6 +114,7 @@ Converters resize_converters();
 Converters detection_converters();
 Converters recurrent_converters();
 Converters random_converters();
+Converters quantized_converters();
 Converters list_converters();
 Converters plumbing_converters();
 

@@ -103,17 +103,6 @@ Value reinterpret(Node& n) {
   return call(ops::Bitcast{{to}}, {bits});
 }
 
-/// Rounds to a grid between `low` and `high`, which is first moved so that it holds 0.
-Value fake_quantize(Node& n, const Value& low, const Value& high) {
-  double first = n.flag("narrow_range") ? 1 : 0, last = std::exp2(n.int_attr("num_bits", 8)) - 1;
-  Value step = (high - low) / (last - first);
-  Value zero = clamp(floor(first - low / step + 0.5), low.scalar(first), low.scalar(last));
-  Value least = (first - zero) * step, x = clamp(n.input(0), least, (last - zero) * step);
-  return zero_where(equal(step, 0), floor((x - least) * (1 / step) + 0.5) * step + least);
-}
-
-Value fake_quantize_by_inputs(Node& n) { return fake_quantize(n, n.input(1), n.input(2)); }
-
 Value add_all(Node& n) { return fold("add", n.inputs()); }
 
 }  // namespace
@@ -156,13 +145,6 @@ Converters elementwise_converters() {
       {"Erfc", direct("erfc")},
       {"Exp", direct("exp")},
       {"Expm1", direct("expm1")},
-      {"FakeQuantWithMinMaxArgs",
-       [](Node& n) {
-         return fake_quantize(n, n.input(0).scalar(n.float_attr("min", -6)),
-                              n.input(0).scalar(n.float_attr("max", 6)));
-       }},
-      {"FakeQuantWithMinMaxVars", fake_quantize_by_inputs},
-      {"FakeQuantWithMinMaxVarsPerChannel", fake_quantize_by_inputs},
       {"Floor", direct("floor")},
       {"FloorDiv",
        division([](V a, V b) { return is_float(a.dtype()) ? floor(a / b) : call("floordiv", {a, b}); })},

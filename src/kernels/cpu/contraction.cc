@@ -4,7 +4,7 @@
 
 #include "arith/rewrite.h"
 #include "kernels/cpu/auto_schedule.h"
-#include "kernels/cpu/tile.h"
+#include "kernels/cpu/split_rows.h"
 #include "kernels/cpu/turn.h"
 
 namespace ferrule::kernels {
@@ -16,17 +16,17 @@ class ContractionWriter {
       : b_(b),
         c_(c),
         target_(target),
-        dtype_(c.interleave > 1 ? DType::I32 : c.panels.dtype()),
+        dtype_(c.terms.sum_of(c.panels.dtype())),
         lanes_(target.lanes(dtype_)),
         width_(c.panel_width()),
-        height_(most_tile_rows(ceil_div(width_, lanes_), target)),
-        steps_(with_entry(c.depth, std::ssize(c.depth) - 1, c.depth.back() / c.interleave)) {
+        height_(most_tile_rows(ceil_div(width_, lanes_), target, c.terms)),
+        steps_(with_entry(c.depth, std::ssize(c.depth) - 1, c.depth.back() / c.terms.interleave)) {
     if (c.tiling.tile_rows > 0) height_ = std::min(height_, c.tiling.tile_rows);
     heights_ = {height_, height_ - 1, height_ - 2, 1};
     Index anywhere = map(c.panels.shape(), [](const Expr& size) { return index_var("i", size); });
     if (te::inline_reads(c.panels(anywhere))->op != arith::Op::Load) {
       // A dot product takes its operands from memory.
-      tallest_decoding_tile_ = c.interleave > 1 ? 0 : is_true(c.rows <= height_) ? height_ : 1;
+      tallest_decoding_tile_ = c.terms.interleave > 1 ? 0 : is_true(c.rows <= height_) ? height_ : 1;
     }
     part_length_ = choose_part_length();
   }
@@ -85,9 +85,9 @@ class ContractionWriter {
     if (c_.prepare) return ceil_div(prepared_rows, height_);
     int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(product(steps_)),
             columns = estimate(c_.columns);
-    // Windows overlap, so a row brings in only its innermost run.
-    int64_t fitting =
-        budget / std::max<int64_t>(estimate(steps_.back()) + std::min(columns, 4 * depth), 1) / height_;
+    // Windows overlap, so a row that is read in place brings in only its innermost run.
+    int64_t run = c_.centre.defined() ? depth : estimate(steps_.back());
+    int64_t fitting = budget / std::max<int64_t>(run + std::min(columns, 4 * depth), 1) / height_;
     if (finishes_columns()) fitting = std::min(fitting, rows_to_turn / height_);
     return std::max(fitting, depth * columns > budget ? tiles_per_fetch : 4);
   }
@@ -135,6 +135,10 @@ class ContractionWriter {
     sums_ = b_.scratch("sums", dtype_, (keeps_sums_of_block() ? most_rows : height_) * width_);
     if (shares_decoding())
       decoded_ = b_.scratch("decoded", c_.panels.dtype(), part_length_ * inner_steps() * c_.panels.dim(-1));
+    if (c_.centre.defined()) {
+      staged_ = split_.emplace(b_, most_rows, c_.depth, c_.centre, target_).bytes();
+      return;
+    }
     Index batch = map(c_.batch, [](const Expr& size) { return index_var("b", size); });
     Index k = map(c_.depth, [](const Expr& size) { return index_var("k", size); });
     Expr row = index_var("row", c_.rows), element = te::inline_reads(c_.left(batch, row, k));
@@ -153,6 +157,11 @@ class ContractionWriter {
   }
 
   void stage_left() {
+    if (split_) {
+      return split_->fill(block_.count, [&](const Expr& row, const Index& k) {
+        return te::inline_reads(c_.left(block_.batch, block_.first + row, k));
+      });
+    }
     if (turns_left_) {
       Turn turn{staged_->dtype, c_.depth[0], block_.count, c_.depth[0]};
       turn.read = [&](const Expr& k, const Expr& row) {
@@ -170,7 +179,7 @@ class ContractionWriter {
   }
 
   Expr left(const Expr& row, Index k) const {
-    k.back() = k.back() * c_.interleave;
+    k.back() = k.back() * c_.terms.interleave;
     if (staged_.defined())
       return load(staged_, (row - block_.first) * product(c_.depth) + flatten(k, c_.depth));
     return te::inline_reads(c_.left(block_.batch, row, k));
@@ -184,7 +193,7 @@ class ContractionWriter {
     int64_t length = c_.panels.dim(-1)->value;
     Expr first = part.start * inner_steps(), count = part.length * inner_steps();
     auto decode_step = [&](const Expr& k) {
-      for (const Expr& offset : vectors_across(length, lanes_ * c_.interleave))
+      for (const Expr& offset : vectors_across(length, lanes_ * c_.terms.interleave))
         b_.store(decoded_, k * length + offset, panel_element(first + k, offset));
     };
     Expr rounds = count / Tile::unrolled_steps;
@@ -217,7 +226,10 @@ class ContractionWriter {
         Expr count = b_.let_index("count", split.length(first_tile + tile), height_ + 1);
         Place place{tile, part, row, count, keeps_sums_of_block() ? (row - block_.first) * width_ : 0};
         multiply_any_height(place, {heights_.begin(), heights_.lower_bound(0)});
-        if (!finishes_columns()) b_.when(eq(number, parts - 1), [&] { finish(place); });
+        b_.when(eq(number, parts - 1), [&] {
+          if (split_) add_rests(place);
+          if (!finishes_columns()) finish(place);
+        });
       });
     });
     if (finishes_columns()) finish_by_columns();
@@ -262,13 +274,13 @@ class ContractionWriter {
   void multiply(const Place& place, int64_t height, const Expr& last) {
     const Part& part = place.part;
     auto in_part = [&](const Index& k) { return with_entry(k, 0, k[0] + part.start); };
-    Tile tile{dtype_, height, width_, with_entry(steps_, 0, part.length)};
+    Tile tile{dtype_, height, width_, with_entry(steps_, 0, part.length), c_.terms.in_pairs};
     Exprs rows = rows_of(place, height, last);
     tile.left = [&](int64_t r, const Index& k) { return left(rows[r], in_part(k)); };
     tile.right = [&](const Index& k, const Expr& column) {
       if (height <= tallest_decoding_tile_)
-        return panel_element(flatten(in_part(k), steps_), column * c_.interleave);
-      return load(decoded_, flatten(k, steps_) * c_.panels.dim(-1) + column * c_.interleave);
+        return panel_element(flatten(in_part(k), steps_), column * c_.terms.interleave);
+      return load(decoded_, flatten(k, steps_) * c_.panels.dim(-1) + column * c_.terms.interleave);
     };
     // A low tile is alone, and only streams the panels. The hardware follows that better unaided.
     if (height > 2 &&
@@ -285,12 +297,27 @@ class ContractionWriter {
           for (size_t v = 0; v < columns.size(); ++v) {
             Expr at = place.sums + r * width_ + columns[v];
             const Expr& sum = sums[r * columns.size() + v];
-            b_.store(sums_, at, adds ? load(sums_, at) + sum : sum);
+            Expr earlier = adds ? load(sums_, at) : split_ ? split_->offset(rows[r] - block_.first) : Expr();
+            b_.store(sums_, at, earlier.defined() ? earlier + sum : sum);
           }
         });
       }
     };
     b_.when(eq(part.number, 0), [&] { store(false); }, [&] { store(true); });
+  }
+
+  void add_rests(const Place& place) {
+    Exprs columns = vectors_across(width_, lanes_);
+    Expr first = place.row - block_.first;
+    auto sums = [&](const Expr& row) {
+      return map(columns, [&](const Expr& column) {
+        return load(sums_, place.sums + (row - first) * width_ + column);
+      });
+    };
+    split_->add_rests(first, place.count, sums, [&](const Expr& step) {
+      return map(columns,
+                 [&](const Expr& column) { return panel_element(step, column * c_.terms.interleave); });
+    });
   }
 
   /// The load of the weights themselves, among those that a step's formula makes: it moves the furthest.
@@ -365,6 +392,7 @@ class ContractionWriter {
   int64_t tallest_decoding_tile_ = INT64_MAX;
 
   Expr sums_, staged_, decoded_;
+  std::optional<SplitRows> split_;
   bool turns_left_ = false;  ///< Its rows lie side by side, as a channels-first image's pixels do.
   // Of the item being written.
   RowBlock block_;
@@ -373,10 +401,10 @@ class ContractionWriter {
 
 }  // namespace
 
-int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& target) {
+int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& target, const Terms& terms) {
   int64_t count = std::max<int64_t>(estimate(columns), 1);
   auto cost = [&](int64_t vectors) {
-    int64_t rows = most_tile_rows(vectors, target);
+    int64_t rows = most_tile_rows(vectors, target, terms);
     double cycles = cycles_per_step(rows, vectors, target) *
                     static_cast<double>(ceil_div(count, vectors * lanes)) / static_cast<double>(rows);
     // Between near equals, prefer the tile that streams less of the panel for each FMA.

@@ -8,13 +8,15 @@
 // there, and the epilogue sees each element once.
 
 #include "kernels/cpu/choices.h"
+#include "kernels/cpu/tile.h"
 #include "kernels/group.h"
 #include "target/target.h"
 
 namespace ferrule::kernels {
 
 /// The width of panel, in vectors, that keeps the FMA units busiest on a result with this many columns.
-int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& target);
+int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& target,
+                             const Terms& terms = {});
 
 /// Divides `total` things into `parts` runs whose lengths differ by at most one, longer ones first.
 struct EvenSplit {
@@ -44,8 +46,7 @@ struct Contraction {
   /// narrower weights. A lone tile decodes them in its registers, and several share a decoded copy in scratch
   /// memory.
   te::Tensor panels;
-  /// If more than 1, the operands are small integers, of which this many make one step. The sums are i32.
-  int64_t interleave = 1;
+  Terms terms;
   Tiling tiling;
   /// The leading indices of `panels`.
   std::function<Index(const Index& batch)> panel_batch;
@@ -54,6 +55,9 @@ struct Contraction {
   std::function<Expr(const Index& batch, const Expr& row, const Index& k)> left;
   /// If set, writes what must be done before `left` is read for a block. Each block is then prepared once.
   std::function<void(const RowBlock&)> prepare;
+
+  /// If set, `left` gives any bytes, which count from this i32, and are multiplied as `SplitRows`.
+  Expr centre;
 
   /// If set, `left` takes a row apart into an index of this shape. A tile then counts up from its first row.
   Exprs row_shape;
@@ -69,7 +73,7 @@ struct Contraction {
       finish;
 
   /// In columns.
-  int64_t panel_width() const { return panels.dim(-1)->value / interleave; }
+  int64_t panel_width() const { return panels.dim(-1)->value / terms.interleave; }
 };
 
 /// The whole result, on all threads.

@@ -2,6 +2,7 @@
 
 #include "arith/rewrite.h"
 #include "kernels/cpu/softmax_chain.h"
+#include "kernels/cpu/split_rows.h"
 #include "ops/core/matmul.h"
 
 namespace ferrule::kernels {
@@ -16,26 +17,42 @@ std::vector<T> drop_last(const std::vector<T>& items, int64_t count) {
 template <class Op>
 ir::TensorInfo infer_unpacked(const Packed& op, const Op& plain, ir::TypeContext& ctx,
                               const Exprs& unpacked) {
-  auto dtype = [&](size_t i) { return op.interleave > 1 ? DType::I32 : ctx[i].dtype; };
-  ir::TypeContext inner({{dtype(0), ctx[0].shape}, {dtype(1), unpacked}});
+  ir::TypeContext inner({{op.sum_of(ctx[0].dtype), ctx[0].shape}, {op.sum_of(ctx[1].dtype), unpacked}});
   ir::TensorInfo result = plain.infer(inner);
   for (const ir::Require& check : inner.deferred()) ctx.require(check.condition, "{}", check.message);
   return result;
 }
 
-Expr as_term(const Packed& op, const Expr& element) {
-  return op.interleave > 1 ? cast(DType::I32, element) : element;
+/// Undefined if there is none.
+Expr centre_among(const te::Tensors& x) { return x.size() > 2 ? te::inline_reads(x[2](Index())) : Expr(); }
+
+te::Tensor left_terms(const Packed& op, const te::Tensors& x) {
+  return te::compute(x[0].shape(), [&](const Index& i) {
+    Expr term = cast(op.sum_of(x[0].dtype()), x[0](i));
+    return x.size() > 2 ? term - centre_among(x) : term;
+  });
 }
 
-te::Tensor as_terms(const Packed& op, const te::Tensor& x) {
-  return te::compute(x.shape(), [&](const Index& i) { return as_term(op, x(i)); });
+Expr right_term(const Packed& op, const te::Tensors& x, const Index& batch, const Expr& k,
+                const Expr& column) {
+  Expr width = x[1].dim(-1) / op.interleave;
+  Expr term = cast(op.sum_of(x[1].dtype()),
+                   x[1](concat(batch, {column / width, k / op.interleave,
+                                       column % width * op.interleave + k % op.interleave})));
+  return x.size() > 2 ? term - SplitRows::lift : term;
 }
 
-Expr panel_element(const Packed& op, const te::Tensor& panels, const Index& batch, const Expr& k,
-                   const Expr& column) {
-  Expr width = panels.dim(-1) / op.interleave;
-  return as_term(op, panels(concat(batch, {column / width, k / op.interleave,
-                                           column % width * op.interleave + k % op.interleave})));
+/// `run` is how many terms follow one another in the first operand.
+void require_steps(const Packed& op, ir::TypeContext& ctx, const Expr& run) {
+  ctx.require(eq(run % op.interleave, 0),
+              "the terms that follow one another must be a multiple of interleave");
+  bool is_split = ctx.operands().size() > 2;
+  if (!is_split && !op.in_pairs) return;
+  if (!op.in_pairs || op.interleave != 4) throw ctx.error("bytes must be taken in pairs, and 4 to a step");
+  ctx.require_dtype(ctx[1].dtype == (is_split ? DType::U8 : DType::I8), 1, is_split ? "u8" : "i8");
+  if (!is_split) return ctx.require_dtype(ctx[0].dtype == DType::U8, 0, "u8");
+  if (ctx[2].dtype != DType::I32 || ctx[2].rank() != 0 || !is_const(run))
+    throw ctx.error("a centre must be an i32 scalar, and needs a fixed depth");
 }
 
 Contraction::Portion portion_for(const Group& group) {
@@ -47,11 +64,13 @@ Contraction::Portion portion_for(const Group& group) {
 
 void require_panels(const Packed& op, ir::TypeContext& ctx, size_t operand, const Expr& columns) {
   ctx.require_rank(operand, 3);
-  ctx.require_dtype(!is_half(ctx[operand].dtype), operand, "wider than 16 bits if a float");
+  ctx.require_dtype(!is_half(ctx[operand].dtype) || op.interleave > 1, operand,
+                    "wider than 16 bits if a float");
   for (size_t i = 0; i < 2 && op.interleave != 1; ++i) {
-    ctx.require_dtype(
-        is_integer(ctx[i].dtype) && 4 / byte_size(ctx[i].dtype) == op.interleave && op.interleave > 1, i,
-        "an integer of 32 / interleave bits");
+    DType dtype = ctx[i].dtype;
+    ctx.require_dtype((is_integer(dtype) || dtype == DType::BF16) && op.interleave > 1 &&
+                          4 / byte_size(dtype) == op.interleave,
+                      i, "an integer or a bf16, of 32 / interleave bits");
   }
   int64_t length = as_int(ctx[operand].dim(-1)).value_or(0), width = length / op.interleave;
   if (width < 1 || width > 256 || length % op.interleave != 0)
@@ -84,6 +103,7 @@ Index position_in(const Exprs& result, const Index& batch, const Expr& row, cons
 ir::TensorInfo PackedMatmul::infer(ir::TypeContext& ctx) const {
   ctx.require_length(columns.size(), 1, "columns");
   require_panels(*this, ctx, 1, columns[0]);
+  require_steps(*this, ctx, ctx[1].dim(-2) * interleave);
   return infer_unpacked(*this, ops::Matmul(), ctx,
                         concat(drop_last(ctx[1].shape, 3), {ctx[1].dim(-2) * interleave, columns[0]}));
 }
@@ -91,8 +111,8 @@ ir::TensorInfo PackedMatmul::infer(ir::TypeContext& ctx) const {
 te::Tensor PackedMatmul::compute(const te::Tensors& x, const Exprs& result) const {
   te::Tensor unpacked = te::compute(
       concat(drop_last(x[1].shape(), 3), {x[1].dim(-2) * interleave, columns[0]}),
-      [&](const Index& i) { return panel_element(*this, x[1], drop_last(i, 2), i[i.size() - 2], i.back()); });
-  return ops::Matmul().compute({as_terms(*this, x[0]), unpacked}, result);
+      [&](const Index& i) { return right_term(*this, x, drop_last(i, 2), i[i.size() - 2], i.back()); });
+  return ops::Matmul().compute({left_terms(*this, x), unpacked}, result);
 }
 
 Contraction PackedMatmul::contraction(const te::Tensors& x, const Exprs& result, size_t least_batch) const {
@@ -104,7 +124,8 @@ Contraction PackedMatmul::contraction(const te::Tensors& x, const Exprs& result,
   Exprs batch = sublist(outer, 0, std::ssize(panel_batch));
   Expr rows = product(sublist(outer, std::ssize(batch), std::ssize(outer)));
 
-  Contraction contraction{batch, rows, columns[0], {panels.dim(-2) * interleave}, panels, interleave, *this};
+  Contraction contraction{batch, rows, columns[0], {panels.dim(-2) * interleave}, panels, *this, *this};
+  contraction.centre = centre_among(x);
   contraction.left = [=](const Index& i, const Expr& row, const Index& k) {
     return a.broadcast(position_in(result, i, row, k[0]), concat(outer, {a.dim(-1)}));
   };
@@ -136,8 +157,8 @@ ir::TensorInfo PackedConv::infer(ir::TypeContext& ctx) const {
   ctx.require_length(ctx[1].shape.size(), 4, "the shape of the panels");
   ir::TensorInfo result = infer_unpacked(*this, plain(ctx[1].dim(0)), ctx, weights);
   require_panels(*this, ctx, 1, weights.back() / ctx[1].dim(0));
-  ctx.require(eq(weights[weights.size() - 2] % interleave, 0),
-              "a group's channels must be a multiple of interleave");
+  Expr taps = reads_whole_rows(ctx[1].dim(0)) ? weights[weights.size() - 3] : 1;
+  require_steps(*this, ctx, taps * weights[weights.size() - 2]);
   ctx.unify(ctx[1].dim(2) * interleave, product(drop_last(weights, 1)),
             "the depths of the panels and of the weights");
   return result;
@@ -146,10 +167,10 @@ ir::TensorInfo PackedConv::infer(ir::TypeContext& ctx) const {
 te::Tensor PackedConv::compute(const te::Tensors& x, const Exprs& result) const {
   Expr filters = weights.back() / x[1].dim(0);
   te::Tensor unpacked = te::compute(weights, [&](const Index& i) {
-    return panel_element(*this, x[1], {i.back() / filters}, flatten(drop_last(i, 1), drop_last(weights, 1)),
-                         i.back() % filters);
+    return right_term(*this, x, {i.back() / filters}, flatten(drop_last(i, 1), drop_last(weights, 1)),
+                      i.back() % filters);
   });
-  return plain(x[1].dim(0)).compute({as_terms(*this, x[0]), unpacked}, result);
+  return plain(x[1].dim(0)).compute({left_terms(*this, x), unpacked}, result);
 }
 
 /// Each output pixel is a row, and the window's elements are read where they lie.
@@ -157,8 +178,7 @@ void PackedConv::generate(loop::Builder& b, const Group& group, const Target& ta
   te::Tensors x = group.anchor_operands();
   Expr groups = x[1].dim(0), channels = weights[weights.size() - 2], filters = weights.back() / groups;
   Exprs pixels = drop_last(group.anchor_shape(), 1), taps = drop_last(weights, 1);
-  // Without groups or gaps, a whole row of the window is contiguous.
-  bool whole_rows = groups == 1 && dilations.back() == 1;
+  bool whole_rows = reads_whole_rows(groups);
   Exprs depth = whole_rows ? concat(drop_last(taps, 2), {taps[taps.size() - 2] * channels}) : taps;
 
   // The rows of a turned result stop at the end of each image.
@@ -167,7 +187,8 @@ void PackedConv::generate(loop::Builder& b, const Group& group, const Target& ta
   auto pixel = [&](const Index& i, const Expr& row) { return concat(drop_last(i, 1), unflatten(row, rows)); };
 
   Contraction contraction{
-      concat(sublist(pixels, 0, leading), {groups}), product(rows), filters, depth, x[1], interleave, *this};
+      concat(sublist(pixels, 0, leading), {groups}), product(rows), filters, depth, x[1], *this, *this};
+  contraction.centre = centre_among(x);
   contraction.row_shape = rows;
   contraction.panel_batch = [](const Index& i) { return Index{i.back()}; };
   contraction.left = [&](const Index& i, const Expr& row, Index k) {
@@ -182,7 +203,7 @@ void PackedConv::generate(loop::Builder& b, const Group& group, const Target& ta
   generate_contraction(b, contraction, target);
 }
 
-FERRULE_OP(PackedMatmul, 2, 2);
-FERRULE_OP(PackedConv, 2, 2);
+FERRULE_OP(PackedMatmul, 2, 3);
+FERRULE_OP(PackedConv, 2, 3);
 
 }  // namespace ferrule::kernels

@@ -10,11 +10,11 @@
 
 namespace ferrule::kernels {
 
-struct Packed : Tiling {
-  /// If 2 or 4, the operands are integers of which that many fill 32 bits, and the result is i32.
-  int64_t interleave = 1;
+/// A product in pairs may have a third operand, an i32 scalar. The first is then any bytes, which count from
+/// that centre, and the panels are u8 that count from `SplitRows::lift`.
+struct Packed : Tiling, Terms {
   static void fields(auto&& f) {
-    f("interleave", &Packed::interleave);
+    Terms::fields(f);
     Tiling::fields(f);
   }
 };
@@ -68,6 +68,8 @@ struct PackedConv : Packed {
 
  private:
   ops::Conv plain(const Expr& groups) const;
+  /// Without groups or gaps, a whole row of the window is contiguous.
+  bool reads_whole_rows(const Expr& groups) const { return groups == 1 && dilations.back() == 1; }
 };
 
 }  // namespace ferrule::kernels

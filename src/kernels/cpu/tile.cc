@@ -7,10 +7,18 @@ namespace ferrule::kernels {
 using arith::Expr;
 using arith::Exprs;
 
-// Beside the sums lie one row of the panel and one broadcast element. Past 8 rows, the row pointers would
-// crowd the general registers.
-int64_t most_tile_rows(int64_t vectors, const Target& target) {
-  return std::clamp<int64_t>((target.vector_registers - vectors - 1) / vectors, 1, 8);
+Expr dot_in_pairs(const Expr& unsigned_word, const Expr& signed_word, int64_t factor, const Expr& sum) {
+  Expr pairs =
+      dot({DType::U8, DType::I8, DType::I16}, unsigned_word, signed_word, arith::integer(DType::I32, 0));
+  return dot({DType::I16, DType::I16}, pairs, arith::integer(DType::I32, factor * 0x10001), sum);
+}
+
+// Beside the sums lie one row of the panel and one broadcast element. A dot product of several instructions
+// also needs a register for its products, and one for the factor that widens pairs. Past 8 rows, the row
+// pointers would crowd the general registers.
+int64_t most_tile_rows(int64_t vectors, const Target& target, const Terms& terms) {
+  int64_t others = terms.in_pairs ? 3 : terms.interleave > 1 && target.adds_byte_pairs() ? 2 : 1;
+  return std::clamp<int64_t>((target.vector_registers - vectors - others) / vectors, 1, 8);
 }
 
 double cycles_per_step(int64_t rows, int64_t vectors, const Target& target) {
@@ -34,6 +42,12 @@ Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
   for (int64_t i = 0; i < copies * count; ++i)
     sums.push_back(b.local("sum", arith::integer(dtype, 0), columns[i % columns.size()]->lanes));
 
+  auto add_product = [&](const Expr& element, const Expr& weight, const Expr& sum) {
+    if (element->dtype == dtype) return fma(element, weight, sum);
+    if (!in_pairs) return dot({element->dtype, weight->dtype, dtype}, element, weight, sum);
+    return is_signed(weight->dtype) ? dot_in_pairs(element, weight, 1, sum)
+                                    : dot_in_pairs(weight, element, 1, sum);
+  };
   auto step = [&](const te::Index& k, int64_t turn) {
     auto once = [&](const char* name, const Expr& load) {
       return load->dtype == dtype ? b.let(name, load) : load;
@@ -43,8 +57,7 @@ Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
     for (int64_t row = 0; row < height; ++row) {
       Expr element = once("element", left(row, k));
       for (const Expr& weight : weights) {
-        b.assign(*sum, element->dtype == dtype ? fma(element, weight, *sum)
-                                               : dot({element->dtype, weight->dtype}, element, weight, *sum));
+        b.assign(*sum, add_product(element, weight, *sum));
         ++sum;
       }
     }

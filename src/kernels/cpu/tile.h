@@ -11,8 +11,30 @@ namespace ferrule::kernels {
 
 inline constexpr int64_t cache_line = 64;
 
+/// How a tile takes the terms of its sums.
+struct Terms {
+  /// If 2 or 4, that many of each operand fill 32 bits and make one step. The sums are then i32, or f32 for
+  /// bf16.
+  int64_t interleave = 1;
+  /// One operand is u8 and the other i8, and every two neighbouring products are known to add up within 16
+  /// bits.
+  bool in_pairs = false;
+  static void fields(auto&& f) {
+    f("interleave", &Terms::interleave);
+    f("in_pairs", &Terms::in_pairs);
+  }
+
+  DType sum_of(DType operand) const {
+    return interleave == 1 ? operand : is_float(operand) ? DType::F32 : DType::I32;
+  }
+};
+
+/// Adds `factor` times the products of a word of u8 and one of i8, which must fit 16 bits in pairs.
+arith::Expr dot_in_pairs(const arith::Expr& unsigned_word, const arith::Expr& signed_word, int64_t factor,
+                         const arith::Expr& sum);
+
 /// The most rows that the registers hold for this many vectors.
-int64_t most_tile_rows(int64_t vectors, const Target& target);
+int64_t most_tile_rows(int64_t vectors, const Target& target, const Terms& terms = {});
 /// For one step of the depth, whichever is slowest: the FMAs, the loads, or one sum's latency.
 double cycles_per_step(int64_t rows, int64_t vectors, const Target& target);
 /// The columns of each vector in a row of `count` columns.
@@ -23,7 +45,8 @@ struct Tile {
 
   DType dtype;  ///< Of the sums.
   int64_t height, width;
-  arith::Exprs depth;  ///< Nested loops of steps.
+  arith::Exprs depth;     ///< Nested loops of steps.
+  bool in_pairs = false;  ///< As in `Terms`.
 
   /// The loads for one step. If they are narrower than the sums, each is the first of a run, as for
   /// `arith::dot`.

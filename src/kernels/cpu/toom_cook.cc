@@ -2,13 +2,16 @@
 
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 namespace ferrule::kernels {
 namespace {
 
 /// Where polynomials are evaluated, besides at infinity. None for a side that is not offered.
-std::vector<double> finite_points(int64_t side) {
+std::vector<double> finite_points(int64_t side, bool is_exact) {
   if (side == 4) return {0, 1, -1};
+  if (is_exact && side == 5) return {0, 1, -1, 2};
+  if (is_exact) return side == 6 ? std::vector<double>{0, 1, -1, 2, -2} : std::vector<double>();
   if (side == 6)
     return {0, 0.75, -0.75, 1.5, -1.5};  // Points on both sides of 1 give less error than 1 and 2.
   if (side == 8) return {0, 1, -1, 0.5, -0.5, 2, -2};
@@ -17,10 +20,13 @@ std::vector<double> finite_points(int64_t side) {
 
 }  // namespace
 
-bool ToomCook::offers(int64_t side) { return side == 1 || !finite_points(side).empty(); }
+bool ToomCook::offers(int64_t side, bool is_exact) {
+  return side == 1 || !finite_points(side, is_exact).empty();
+}
 
-ToomCook::ToomCook(int64_t tile, int64_t taps) : output(tile) {
-  std::vector<double> points = finite_points(tile + taps - 1);
+ToomCook::ToomCook(int64_t tile, int64_t taps, bool is_exact) : output(tile) {
+  std::vector<double> points = finite_points(tile + taps - 1, is_exact);
+  Ints denominators;
   for (size_t j = 0; j <= points.size(); ++j) {
     bool is_finite = j < points.size();
     std::vector<double> roots(points.size() + 1);  // The polynomial that is 0 at every other point.
@@ -36,8 +42,14 @@ ToomCook::ToomCook(int64_t tile, int64_t taps) : output(tile) {
       return is_finite ? std::pow(points[j], exponent) : exponent == highest ? 1.0 : 0.0;
     };
     input.push_back(roots);
+    if (is_exact)
+      divisor = std::lcm(divisor, denominators.emplace_back(std::lround(1 / std::exchange(scale, 1))));
     weights.push_back(map(iota(0, taps), [&](int64_t k) { return scale * power(k, taps - 1); }));
     for (int64_t i = 0; i < tile; ++i) output[i].push_back(power(i, tile - 1));
+  }
+  for (size_t j = 0; j < denominators.size(); ++j) {
+    int64_t share = divisor / denominators[j];
+    for (std::vector<double>& row : output) row[j] *= static_cast<double>(share);
   }
 }
 
@@ -50,22 +62,37 @@ double ToomCook::gain() const {
   return total / static_cast<double>(weights[0].size());
 }
 
-arith::Exprs PatchTransform::elements() const {
+arith::Exprs PatchTransform::elements(DType dtype) const {
   arith::Exprs all;
   for (size_t row = 0; row < down.size() * across.size(); ++row) {
     for (double a : down[row / across.size()]) {
-      for (double b : across[row % across.size()]) all.push_back(arith::real(DType::F32, a * b));
+      for (double b : across[row % across.size()]) all.push_back(arith::real(dtype, a * b));
     }
   }
   return all;
 }
 
+int64_t PatchTransform::reach(const arith::Interval& range) const {
+  arith::Exprs factors = elements(DType::I64);
+  size_t length = down[0].size() * across[0].size();
+  int64_t most = 0;
+  for (size_t first = 0; first < factors.size(); first += length) {
+    int64_t low = 0, high = 0;
+    for (const arith::Expr& factor : std::span(factors).subspan(first, length)) {
+      low += std::min(factor->value * range.lo, factor->value * range.hi);
+      high += std::max(factor->value * range.lo, factor->value * range.hi);
+    }
+    most = std::max({most, -low, high});
+  }
+  return most;
+}
+
 arith::Expr PatchTransform::component(
-    const arith::Expr& number,
+    DType dtype, const arith::Expr& number,
     const std::function<arith::Expr(const arith::Expr&, const arith::Expr&)>& patch) const {
   arith::Exprs sides = {std::ssize(down[0]), std::ssize(across[0])};
   te::Tensor factors =
-      te::literal(DType::F32, concat({std::ssize(down) * std::ssize(across)}, sides), elements());
+      te::literal(dtype, concat({std::ssize(down) * std::ssize(across)}, sides), elements(dtype));
   return te::reduce(arith::Op::Add, sides,
                     [&](const te::Index& k) { return factors({number, k[0], k[1]}) * patch(k[0], k[1]); });
 }

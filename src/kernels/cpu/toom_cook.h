@@ -8,13 +8,15 @@ namespace ferrule::kernels {
 
 using Matrix = std::vector<std::vector<double>>;
 
-/// For one axis: `tile = output * ((weights * filter) .* (input * patch))`.
+/// For one axis: `tile = output * ((weights * filter) .* (input * patch)) / divisor`.
 struct ToomCook {
   Matrix input, weights, output;
+  int64_t divisor = 1;
 
-  ToomCook(int64_t tile, int64_t taps);
+  /// If `is_exact`, the matrices hold only whole numbers. Otherwise the divisor is 1.
+  ToomCook(int64_t tile, int64_t taps, bool is_exact);
   /// Whether there are matrices for patches with this side.
-  static bool offers(int64_t side);
+  static bool offers(int64_t side, bool is_exact);
 
   /// For a patch and a filter of white noise: the energy of all the products, over that of one result.
   double gain() const;
@@ -25,10 +27,12 @@ struct PatchTransform {
   Matrix down, across;
 
   /// Their Kronecker product, which transforms both axes at once.
-  arith::Exprs elements() const;
+  arith::Exprs elements(DType dtype) const;
+  /// The largest magnitude in a transformed patch, whose elements were in this range.
+  int64_t reach(const arith::Interval& range) const;
   /// The formula for one element of a transformed patch.
   arith::Expr component(
-      const arith::Expr& number,
+      DType dtype, const arith::Expr& number,
       const std::function<arith::Expr(const arith::Expr& row, const arith::Expr& column)>& patch) const;
 };
 

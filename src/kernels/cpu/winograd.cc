@@ -1,5 +1,6 @@
 #include "kernels/cpu/winograd.h"
 
+#include <bit>
 #include <cmath>
 
 #include "arith/rewrite.h"
@@ -10,21 +11,23 @@
 namespace ferrule::kernels {
 namespace {
 
-void require_winograd(const ir::TypeContext& ctx, const WinogradTile& shape, int64_t rank) {
+void require_winograd(const ir::TypeContext& ctx, const WinogradTile& shape, int64_t rank, DType if_exact) {
   ctx.require_length(shape.tile.size(), 2, "tile");
   ctx.require_length(shape.taps.size(), 2, "taps");
   for (int64_t axis : {0, 1}) {
     auto is_small = [](int64_t size) { return 1 <= size && size <= 8; };
-    if (!is_small(shape.tile[axis]) || !is_small(shape.taps[axis]) || !ToomCook::offers(shape.side(axis)))
-      throw ctx.error("tile + taps - 1 must be 1, 4, 6 or 8");
+    if (!is_small(shape.tile[axis]) || !is_small(shape.taps[axis]) ||
+        !ToomCook::offers(shape.side(axis), shape.is_exact))
+      throw ctx.error("tile + taps - 1 must be 1, 4, {}", shape.is_exact ? "5 or 6" : "6 or 8");
   }
-  ctx.require_dtype(ctx[0].dtype == DType::F32, 0, "f32");
+  DType dtype = shape.is_exact ? if_exact : DType::F32;
+  ctx.require_dtype(ctx[0].dtype == dtype, 0, to_string(dtype));
   ctx.require_length(ctx[0].shape.size(), rank, "the operand's shape");
 }
 
 void require_direct_operands(ir::TypeContext& ctx, const WinogradOutput& op) {
   if (ctx.operands().size() < 3) throw ctx.error("the image must come with the weights");
-  ctx.common_dtype();
+  ctx.require_dtype(ctx.common_dtype() == DType::F32, 0, "f32");
   ctx.require_length(op.before.size(), 2, "before");
   ctx.require_length(ctx[1].shape.size(), 4, "the shape of the image");
   ctx.require_length(ctx[2].shape.size(), 3, "the shape of the panels");
@@ -40,40 +43,62 @@ Exprs result_size(const ops::Conv& conv, const ops::Value& x, const Ints& taps) 
   });
 }
 
+/// The top bits of a multiple of the divisor are lost, as many as it has factors of 2.
+int spent_bits(const WinogradTile& shape) { return std::countr_zero(static_cast<uint64_t>(shape.divisor())); }
+
+bool stays_exact(const WinogradTile& shape, const IntegerBounds& bounds) {
+  return shape.transform(&ToomCook::input).reach(bounds.image) <= INT16_MAX &&
+         shape.transform(&ToomCook::weights).reach(bounds.weights) <= INT16_MAX &&
+         bounds.largest_sum <= INT32_MAX >> spent_bits(shape);
+}
+
+ops::Value divide_exactly(const ops::Value& multiples, const WinogradTile& shape) {
+  // Each of Newton's steps doubles the bits in which this is the inverse.
+  auto odd = static_cast<uint32_t>(shape.divisor() >> spent_bits(shape)), inverse = odd;
+  while (odd * inverse != 1) inverse *= 2 - odd * inverse;
+  return ops::call("shr", {multiples * multiples.scalar(arith::integer(DType::I32, inverse)),
+                           multiples.scalar(Expr(spent_bits(shape)))});
+}
+
 }  // namespace
 
 Expr WinogradTile::patch_element(const te::Tensor& x, const Exprs& before, const Index& patch,
                                  const Expr& row, const Expr& column, const Expr& channel) const {
   return ops::read_or(
       x, {patch[0], patch[1] * tile[0] + row - before[0], patch[2] * tile[1] + column - before[1], channel},
-      arith::real(DType::F32, 0));
+      arith::real(x.dtype(), 0));
 }
 
 std::vector<WinogradTile> winograd_tiles(const ops::Conv& conv, const ops::Value& x,
-                                         const ops::Value& weights) {
+                                         const ops::Value& weights,
+                                         const std::optional<IntegerBounds>& bounds) {
   std::optional<Ints> taps = ir::to_ints(sublist(weights.shape(), 0, 2));
   bool applies = conv.groups == 1 && conv.strides == Ints{1, 1} && conv.dilations == Ints{1, 1};
-  if (!applies || !taps || taps == Ints{1, 1} || x.dtype() != DType::F32 ||
+  if (!applies || !taps || taps == Ints{1, 1} || x.dtype() != (bounds ? DType::I16 : DType::F32) ||
       !x.builder().is_constant(weights.atom()))
     return {};
   // The errors of the two axes multiply, so the longest side serves only alone. For three taps it would
   // double the error to save a tenth of the products.
   auto tiles_along = [&, longest = contains(*taps, 1) && std::ranges::max(*taps) > 3 ? 8 : 6](int64_t count) {
     Ints tiles;
-    for (int64_t side = 4; side <= longest && count > 1; side += 2) {
-      if (side > count) tiles.push_back(side - count + 1);
+    for (int64_t side = 4; side <= longest && count > 1; ++side) {
+      if (side > count && ToomCook::offers(side, bounds.has_value())) tiles.push_back(side - count + 1);
     }
     return count == 1 ? Ints{1} : tiles;
   };
   std::vector<WinogradTile> shapes;
   for (int64_t down : tiles_along((*taps)[0])) {
-    for (int64_t across : tiles_along((*taps)[1])) shapes.push_back({{down, across}, *taps});
+    for (int64_t across : tiles_along((*taps)[1]))
+      shapes.push_back({{down, across}, *taps, bounds.has_value()});
   }
+  if (bounds) std::erase_if(shapes, [&](const WinogradTile& shape) { return !stays_exact(shape, *bounds); });
   return shapes;
 }
 
-std::optional<WinogradTile> choose_winograd_tile(const ops::Conv& conv, const ops::Value& x,
-                                                 const ops::Value& weights, const Target& target) {
+std::optional<WinogradTile> choose_winograd_tile(const std::vector<WinogradTile>& tiles,
+                                                 const ops::Conv& conv, const ops::Value& x,
+                                                 const ops::Value& weights, double direct_cost,
+                                                 const Target& target) {
   // Costs are in multiply-adds: what it takes to transform one component along one axis, and to fetch one
   // weight from memory.
   constexpr double per_transform = 11;
@@ -85,17 +110,17 @@ std::optional<WinogradTile> choose_winograd_tile(const ops::Conv& conv, const op
 
   std::optional<WinogradTile> best;
   double least = HUGE_VAL;
-  for (const WinogradTile& shape : winograd_tiles(conv, x, weights)) {
+  for (const WinogradTile& shape : tiles) {
     // Deep in a network, a symbolic size is a small fraction of the input's. Guess no less than is usual
     // there.
     Exprs size = map(result_size(conv, x, shape.taps),
                      [](const Expr& side) { return is_const(side) ? side : max(side, 14); });
-    double tiles = batch * typical(ceil_div(size[0], shape.tile[0]) * ceil_div(size[1], shape.tile[1]));
-    double direct = static_cast<double>(shape.taps[0] * shape.taps[1]) * channels * filters *
+    double patches = batch * typical(ceil_div(size[0], shape.tile[0]) * ceil_div(size[1], shape.tile[1]));
+    double direct = direct_cost * static_cast<double>(shape.taps[0] * shape.taps[1]) * channels * filters *
                     std::max(batch * typical(product(size)), per_weight);
-    double transforms = (contains(shape.taps, 1) ? 1.3 : 2) * per_transform * tiles * (channels + filters);
+    double transforms = (contains(shape.taps, 1) ? 1.3 : 2) * per_transform * patches * (channels + filters);
     double cost = static_cast<double>(shape.components()) *
-                  (channels * filters * std::max(tiles, per_weight) + transforms);
+                  (channels * filters * std::max(patches, per_weight) + transforms);
     // A small gain is not worth the memory.
     if (cost < std::min(least, 0.8 * direct)) std::tie(best, least) = std::pair(shape, cost);
   }
@@ -105,56 +130,61 @@ std::optional<WinogradTile> choose_winograd_tile(const ops::Conv& conv, const op
 ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const WinogradWeights& weights,
                          const WinogradTile& shape, const Packed& packed) {
   int64_t components = shape.components(), window = shape.taps[0] * shape.taps[1];
-  Expr channels = x.dim(3), panels = weights.panels.dim(0), width = weights.panels.dim(2);
+  Expr channels = x.dim(3), steps = channels / packed.interleave, panels = weights.panels.dim(0),
+       width = weights.panels.dim(2);
   Exprs size = result_size(conv, x, shape.taps),
         patches = {x.dim(0), ceil_div(size[0], shape.tile[0]), ceil_div(size[1], shape.tile[1])};
-  ops::Value transform(x.builder(), ir::make_constant(DType::F32, {components, window},
-                                                      shape.transform(&ToomCook::weights).elements()));
+  ops::Value transform(x.builder(),
+                       ir::make_constant(x.dtype(), {components, window},
+                                         shape.transform(&ToomCook::weights).elements(x.dtype())));
   if (weights.are_transformed_at_load) transform = call(ops::AtLoad{}, {transform});
   ops::Value right =
-      ops::call("matmul", {transform, reshape(weights.panels, {panels, window, channels * width})});
-  right = reshape(swap_axes(right, 0, 1), {components, panels, channels, width});
+      ops::call("matmul", {transform, reshape(weights.panels, {panels, window, steps * width})});
+  right = reshape(swap_axes(right, 0, 1), {components, panels, steps, width});
   ops::Value left = ops::call(WinogradInput{shape, conv.before, {patches[1], patches[2]}}, {x});
   // The reshapes and transposes fuse into the matmul.
   ops::Value products =
       ops::call(PackedMatmul{packed, {weights.filters}},
                 {swap_axes(reshape(left, {product(patches), components, channels}), 0, 1), right});
-  return ops::call(WinogradOutput{shape, size, conv.before},
-                   {reshape(swap_axes(products, 0, 1), concat(patches, {components, weights.filters})), x,
-                    weights.panels});
+  products = reshape(swap_axes(products, 0, 1), concat(patches, {components, weights.filters}));
+  WinogradOutput output{shape, size, conv.before};
+  return shape.is_exact ? divide_exactly(ops::call(output, {products}), shape)
+                        : ops::call(output, {products, x, weights.panels});
 }
 
 ir::TensorInfo WinogradInput::infer(ir::TypeContext& ctx) const {
-  require_winograd(ctx, *this, 4);
+  require_winograd(ctx, *this, 4, DType::I16);
   ctx.require_length(before.size(), 2, "before");
   ctx.require_length(tiles.size(), 2, "tiles");
-  return {DType::F32, {ctx[0].dim(0), tiles[0], tiles[1], components(), ctx[0].dim(3)}};
+  return {ctx[0].dtype, {ctx[0].dim(0), tiles[0], tiles[1], components(), ctx[0].dim(3)}};
 }
 
 te::Tensor WinogradInput::compute(const te::Tensors& x, const Exprs& result) const {
   return te::compute(result, [&](const Index& i) {
-    return transform(&ToomCook::input).component(i[3], [&](const Expr& row, const Expr& column) {
-      return patch_element(x[0], before, i, row, column, i[4]);
-    });
+    return transform(&ToomCook::input)
+        .component(x[0].dtype(), i[3], [&](const Expr& row, const Expr& column) {
+          return patch_element(x[0], before, i, row, column, i[4]);
+        });
   });
 }
 
 ir::TensorInfo WinogradOutput::infer(ir::TypeContext& ctx) const {
-  require_winograd(ctx, *this, 5);
+  require_winograd(ctx, *this, 5, DType::I32);
   ctx.require_length(size.size(), 2, "size");
   ctx.unify(ctx[0].dim(3), components(), "the numbers of components");
   for (int64_t axis : {0, 1})
     ctx.unify(ctx[0].dim(axis + 1), ceil_div(size[axis], tile[axis]), "the numbers of tiles");
   if (ctx.operands().size() > 1) require_direct_operands(ctx, *this);
-  return {DType::F32, {ctx[0].dim(0), size[0], size[1], ctx[0].dim(4)}};
+  return {ctx[0].dtype, {ctx[0].dim(0), size[0], size[1], ctx[0].dim(4)}};
 }
 
 te::Tensor WinogradOutput::compute(const te::Tensors& x, const Exprs& result) const {
   return te::compute(result, [&](const Index& i) {
     return transform(&ToomCook::output)
-        .component(i[1] % tile[0] * tile[1] + i[2] % tile[1], [&](const Expr& row, const Expr& column) {
-          return x[0]({i[0], i[1] / tile[0], i[2] / tile[1], row * side(1) + column, i[3]});
-        });
+        .component(x[0].dtype(), i[1] % tile[0] * tile[1] + i[2] % tile[1],
+                   [&](const Expr& row, const Expr& column) {
+                     return x[0]({i[0], i[1] / tile[0], i[2] / tile[1], row * side(1) + column, i[3]});
+                   });
   });
 }
 

@@ -6,6 +6,9 @@
 //
 // That mixes all of a patch into each of its results, and relies on the rest to cancel. Where it would not,
 // the tile is computed again the direct way, so a pixel moves only the results whose window holds it.
+//
+// On integers it is exact. The transformed operands are i16, and all after them is arithmetic modulo 2^32, in
+// which the division at the end is a product and a shift.
 
 #include "kernels/chain.h"
 #include "kernels/cpu/packed_ops.h"
@@ -20,14 +23,17 @@ namespace ferrule::kernels {
 /// The tile of a convolution over two axes.
 struct WinogradTile {
   Ints tile, taps;
+  bool is_exact = false;
   static void fields(auto&& f) {
     f("tile", &WinogradTile::tile);
     f("taps", &WinogradTile::taps);
+    f("is_exact", &WinogradTile::is_exact);
   }
 
   int64_t side(int64_t axis) const { return tile[axis] + taps[axis] - 1; }
   int64_t components() const { return side(0) * side(1); }
-  ToomCook along(int64_t axis) const { return {tile[axis], taps[axis]}; }
+  ToomCook along(int64_t axis) const { return {tile[axis], taps[axis], is_exact}; }
+  int64_t divisor() const { return along(0).divisor * along(1).divisor; }
   PatchTransform transform(Matrix ToomCook::* which) const { return {along(0).*which, along(1).*which}; }
 
   /// Of an image that is padded with zeros, `before` of them in front.
@@ -35,12 +41,23 @@ struct WinogradTile {
                      const Expr& column, const Expr& channel) const;
 };
 
-/// The tiles that are accurate enough for this convolution; none if the algorithm does not apply.
+/// What is known of a convolution of integers.
+struct IntegerBounds {
+  arith::Interval image, weights;  ///< Of their elements, and of 0.
+  int64_t largest_sum;             ///< In magnitude.
+};
+
+/// The tiles that are accurate enough for this convolution; none if the algorithm does not apply. The
+/// operands are f32, or i16 with `bounds`.
 std::vector<WinogradTile> winograd_tiles(const ops::Conv& conv, const ops::Value& x,
-                                         const ops::Value& weights);
-/// The one that makes it cheapest, or nothing if the direct way is about as good.
-std::optional<WinogradTile> choose_winograd_tile(const ops::Conv& conv, const ops::Value& x,
-                                                 const ops::Value& weights, const Target& target);
+                                         const ops::Value& weights,
+                                         const std::optional<IntegerBounds>& bounds);
+/// The one of `tiles` that makes it cheapest, or nothing if the direct way is about as good. That takes
+/// `direct_cost` times as long for each product.
+std::optional<WinogradTile> choose_winograd_tile(const std::vector<WinogradTile>& tiles,
+                                                 const ops::Conv& conv, const ops::Value& x,
+                                                 const ops::Value& weights, double direct_cost,
+                                                 const Target& target);
 
 struct WinogradWeights {
   ops::Value panels;  ///< Of the plain weights, which also serve the tiles that must be computed directly.

@@ -11,7 +11,7 @@
 namespace ferrule::kernels {
 namespace {
 
-/// The channels that are transformed at a time: whole cache lines, as the components lie far apart.
+/// The f32 channels that are transformed at a time: whole cache lines, as the components lie far apart.
 constexpr int channels_at_once = 16;
 
 Expr weighted_sum(const std::vector<double>& weights, const Exprs& terms) {
@@ -75,6 +75,7 @@ class TileGauge {
 /// Transforms patches, for each vector of channels.
 struct PatchKernel {
   PatchTransform m;
+  DType dtype;
   Exprs patches;
   Expr channels;
   std::function<Expr(const Index& patch, const Expr& row, const Expr& column, const Expr& channel)> read;
@@ -94,12 +95,12 @@ struct PatchKernel {
   }
 
   void transform(loop::Builder& b, const Index& patch, const Target& target) const {
-    int lanes = target.lanes(DType::F32);
-    Expr halfway = b.scratch("halfway", DType::F32, std::ssize(m.down) * side() * channels_at_once);
+    int lanes = target.vector_bytes / byte_size(dtype), at_once = channels_at_once * 4 / byte_size(dtype);
+    Expr halfway = b.scratch("halfway", dtype, std::ssize(m.down) * side() * at_once);
     if (gauge) gauge->reset();
-    te::strip_mine(b, channels, lanes, channels_at_once / lanes, [&](const Expr& channel, const Expr& mask) {
+    te::strip_mine(b, channels, lanes, at_once / lanes, [&](const Expr& channel, const Expr& mask) {
       auto slot = [&](const Expr& row, const Expr& column) {
-        return (row * side() + column) * channels_at_once + arith::lane_index(channel->lanes);
+        return (row * side() + column) * at_once + arith::lane_index(channel->lanes);
       };
       b.loop("column", side(), [&](const Expr& column) {
         Exprs terms = map(iota(0, height()), [&](int64_t row) {
@@ -126,7 +127,8 @@ struct PatchKernel {
 
 /// All of it but `write`.
 PatchKernel input_kernel(const WinogradInput& op, const te::Tensor& x) {
-  PatchKernel kernel{op.transform(&ToomCook::input), {x.dim(0), op.tiles[0], op.tiles[1]}, x.dim(3)};
+  PatchKernel kernel{
+      op.transform(&ToomCook::input), x.dtype(), {x.dim(0), op.tiles[0], op.tiles[1]}, x.dim(3)};
   kernel.read = [=](const auto&... place) { return op.patch_element(x, op.before, place...); };
   return kernel;
 }
@@ -140,13 +142,13 @@ void convolve_by_blocks(loop::Builder& b, const Group& group, PatchKernel& outpu
   Contraction matmul = ir::decode_attrs<PackedMatmul>(second.attrs)
                            .contraction(group.operands_of(second), info_of(group.leading()[1]->var()).shape);
   int64_t lanes = target.lanes(DType::F32), components = input.height() * input.side();
-  int64_t height = most_tile_rows(ceil_div(matmul.panel_width(), lanes), target);
+  int64_t height = most_tile_rows(ceil_div(matmul.panel_width(), lanes), target, matmul.terms);
   int64_t most = height * (matmul.tiling.block_tiles > 0 ? matmul.tiling.block_tiles : 2);
   Expr total = std::exchange(matmul.rows, most), threads = b.cpu_threads();
   Expr blocks = min(ceil_div(ceil_div(total, most), threads) * threads, total);
   EvenSplit patches_of_block(b, total, blocks);
-  Expr patches = b.scratch("patches", DType::F32, most * components * input.channels),
-       products = b.scratch("products", DType::F32, most * components * output.channels);
+  Expr patches = b.scratch("patches", input.dtype, most * components * input.channels),
+       products = b.scratch("products", output.dtype, most * components * output.channels);
 
   b.parallel(blocks, total * components * input.channels * output.channels / lanes, [&](const Expr& block) {
     Expr start = b.let_index("start", patches_of_block.start(block), total),
@@ -196,7 +198,7 @@ void convolve_tile(loop::Builder& b, const WinogradOutput& op, const te::Tensors
                      x[0].dim(4),
                      {op.taps[0] * op.taps[1], x[1].dim(3)},
                      x[2],
-                     1,
+                     {},
                      {.tile_rows = op.tile[1] > 1 ? op.tile[1] : op.tile[0], .depth_parts = 1}};
   direct.panel_batch = [](const Index&) { return Index(); };
   direct.left = [&](const Index&, const Expr& pixel, const Index& k) {
@@ -230,7 +232,7 @@ void WinogradOutput::generate(loop::Builder& b, const Group& group, const Target
     b.when(is_inside(patch, place), [&] { group.finish(b, pixel, value, mask); });
   };
 
-  PatchKernel kernel{transform(&ToomCook::output), sublist(x[0].shape(), 0, 3), x[0].dim(4)};
+  PatchKernel kernel{transform(&ToomCook::output), x[0].dtype(), sublist(x[0].shape(), 0, 3), x[0].dim(4)};
   kernel.read = [&](const Index& patch, const Expr& row, const Expr& column, const Expr& filter) {
     return x[0](concat(patch, {row * side(1) + column, filter}));
   };

@@ -46,7 +46,8 @@ Value Quantize::formula(const Values& operands) const {
   if (!is_integer(to)) throw Error(ErrorKind::Type, "levels must be integers, not {}", to);
   Value scale = widened(require_float(operands[1])), x = cast(scale.dtype(), operands[0]);
   Value levels = call("round", {x / spread(scale, x)});
-  if (operands.size() > 2) levels = levels + cast(x.dtype(), spread(operands[2], x));
+  if (operands.size() > 2 && as_number(operands[2]) != 0.0)
+    levels = levels + cast(x.dtype(), spread(operands[2], x));
   double count = std::ldexp(1, static_cast<int>(level_bits(bits, to))),
          lowest = is_signed(to) ? -count / 2 : 0;
   return cast(to, minimum(maximum(reshape(levels, x.shape()), lowest), lowest + count - 1));

@@ -46,7 +46,8 @@ def test_the_languages_operators_and_prelude_are_listed():
 
 
 @pytest.mark.parametrize(
-    "page", ["language", "extending", "tensorflow", "kernels", "scheduling-a-matmul", "gpus", "tvm"]
+    "page",
+    ["language", "extending", "tensorflow", "kernels", "scheduling-a-matmul", "gpus", "tvm", "precision"],
 )
 def test_the_examples_hold(page, tmp_path):
     blocks = blocks_of(f"docs/{page}.md", "python")

@@ -3,6 +3,7 @@
 import platform
 import shutil
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -12,7 +13,7 @@ from block_weights import Matrix, rounded
 from command import ferrule as command
 from devices import compile_for
 from graphs import BYTES, Graph, assert_close, dense_layer, levels, mixed_network, normal, run_peer
-from native import ROOT, build_runtime, call, emulator, needs_x86, run_arrays
+from native import ARM_CPUS, ROOT, build_runtime, call, emulator, needs_x86, run_arrays
 from programs import parse
 from random_graphs import TOLERANCE, RandomGraph
 
@@ -27,7 +28,7 @@ def runtime():
 @pytest.fixture
 def run_on(tmp_path, runtime):
     def run(cpu, model, feeds):
-        prefix = build_runtime("aarch64") if cpu.startswith("cortex") else runtime
+        prefix = build_runtime("aarch64") if cpu in ARM_CPUS else runtime
         model.save(tmp_path / "m.frl")
         arrays = [np.asarray(feeds[port.name]) for port in model.inputs]
         return run_arrays([*emulator(cpu), prefix / "run_arrays", tmp_path / "m.frl"], arrays)
@@ -131,6 +132,39 @@ def test_integer_matmuls_on_aarch64(run_on, rng, cpu, target, left, right):
     g, x, w = Graph(), levels(rng, left, 29, 67), levels(rng, right, 67, 53)
     model = ferrule.compile(g.model(g.MatMulInteger(g.input(x), w)), target)
     assert_array_equal(run_on(cpu, model, g.feeds), [x.astype(np.int32) @ w.astype(np.int32)])
+
+
+@needs_x86
+@pytest.mark.parametrize(("cpu", "target"), [("Nehalem", "x86-64-v2"), ("Haswell", "x86-64-v3")])
+def test_split_pairs_on_older_cpus(run_on, rng, cpu, target):
+    g, x, w = Graph(), levels(rng, np.uint8, 29, 130), levels(rng, np.int8, 130, 70)
+    model = ferrule.compile(g.model(g.MatMulInteger(g.input(x), w)), target)
+    assert_array_equal(run_on(cpu, model, g.feeds), [x.astype(np.int32) @ w.astype(np.int32)])
+
+
+@needs_x86
+def test_bf16_products_on_aarch64(run_on, rng):
+    g, x, w = Graph(), normal(rng, 29, 67), normal(rng, 67, 53)
+    model = ferrule.compile(g.model(g.MatMul(g.input(x), w)), "aarch64+bf16", precision="bf16")
+    x, w = (each.astype(ml_dtypes.bfloat16).astype(np.float32) for each in (x, w))
+    assert_close(run_on("max", model, g.feeds), [x @ w])
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    ("options", "instruction"),
+    [({"precision": "bf16"}, "vdpbf16ps"), ({"precision": "int8", "tolerance": 1e-3}, "vpdpwssd")],
+)
+def test_instructions_that_no_emulator_has_are_chosen(rng, options, instruction, tmp_path):
+    g = Graph()
+    source = g.model(g.MatMul(g.input(normal(rng, 29, 128)), normal(rng, 128, 96)))
+    samples = [g.feeds] * 4 if "tolerance" in options else None
+    ferrule.compile(source, "x86-64-v4+bf16/tiles=x86-64-v4+bf16", calibration=samples, **options).save(
+        tmp_path / "m.frl"
+    )
+    content = (tmp_path / "m.frl").read_bytes()
+    (tmp_path / "m.so").write_bytes(content[content.index(b"\x7fELF") :])
+    assert instruction in call("objdump", "-d", tmp_path / "m.so").decode()
 
 
 @needs_x86

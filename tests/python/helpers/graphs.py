@@ -1,6 +1,8 @@
 """Builds small ONNX models, and checks Ferrule's results against an outside reference."""
 
 import itertools
+import re
+import subprocess
 
 import numpy as np
 import onnx
@@ -114,22 +116,33 @@ def check(graph, *outputs, target="cpu", want=None, feeds=(), tolerance=2e-5):
     return compiled
 
 
-def _options(target):
-    return _core.make_options(target, "auto", {}, [], "main", [], "", 0, False, True)
+def _options(target, precision=""):
+    options = _core.make_options(target, "auto", {}, [], "main", [], "", 0, False, True)
+    options.precision = precision
+    return options
 
 
 def _as_source(model):
     return model if isinstance(model, ir.Module) else model.SerializeToString()
 
 
-def generators_met(model, target="cpu"):
+def generators_met(model, target="cpu", precision=""):
     """For each kernel, its generator's name paired with each kind of its operands."""
-    return _core.generators_met(_as_source(model), _options(target))
+    return _core.generators_met(_as_source(model), _options(target, precision))
 
 
 def launched_kernels(model, target="cpu"):
     """The text of each fused function in the optimised program."""
     return str(_core.lower(_as_source(model), _options(target), True)).split("fused")[1:]
+
+
+def kernel_precisions(compiled, folder):
+    """What `ferrule inspect` says of the launches that are not plain f32."""
+    compiled.save(folder / "inspected.frl")
+    listing = subprocess.check_output(
+        ["ferrule", "inspect", "--kernels", folder / "inspected.frl"], text=True
+    )
+    return set(re.findall(r"^launch +\S+ +(\w+(?:, weights \w+)?)", listing, re.M)) - {"float32"}
 
 
 def dense_layer(width=8, seed=0):

@@ -29,8 +29,11 @@ def call(*words, **options):
     return ended.stdout
 
 
+ARM_CPUS = ("cortex-a53", "cortex-a76", "max")
+
+
 def emulator(cpu):
-    if cpu in ("cortex-a53", "cortex-a76"):
+    if cpu in ARM_CPUS:
         return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu]
     return ["qemu-x86_64", "-cpu", cpu]
 

@@ -50,6 +50,7 @@ class RandomNetwork:
     def __init__(self, rng, kind, layers):
         self.rng, self.g, self.steps, self.values = rng, Graph(opset=21), [], {}
         self.dtype, self.is_quantised = DTYPES.get(kind, np.float32), kind not in DTYPES
+        self.highest_level = 63 if kind == "pairs" else 127  # Of a weight.
         self.is_float = self.dtype in FLOATS
         # Whether some value is so near to halfway between two levels that either would be right.
         self.is_ambiguous = False
@@ -128,7 +129,8 @@ class RandomNetwork:
         each = (shape[filter_axis],) if self.chance(0.5) else ()
         scales = np.float32(self.rng.uniform(0.5, 1.5, each) * scale / 70)
         zeros = (self.rng.integers(-9, 10, each) * self.chance(0.2)).astype(np.int8)
-        return self.dequantise(self.rng.integers(-128, 128, shape, np.int8), scales, zeros, filter_axis)
+        levels = self.rng.integers(-self.highest_level - 1, self.highest_level + 1, shape, np.int8)
+        return self.dequantise(levels, scales, zeros, filter_axis)
 
     def narrow_weights(self, shape, filter_axis, scale):
         """For a float layer: 16-bit floats, or levels of 8 or 4 bits in blocks along the channels."""

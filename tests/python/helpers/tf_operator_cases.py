@@ -179,6 +179,19 @@ case("FakeQuantWithMinMaxArgs", FINITE)
 case("FakeQuantWithMinMaxArgs", FINITE, min=-1.3, max=4.1, num_bits=4, narrow_range=True)
 case("FakeQuantWithMinMaxVars", FINITE, np.float32(0.5), np.float32(3), num_bits=5)
 case("FakeQuantWithMinMaxVarsPerChannel", floats(5, 3), f32(-1, -2, -0.1), f32(1, 0.3, 2))
+case("FakeQuantWithMinMaxVars", FINITE, np.float32(0), np.float32(0))
+case("FakeQuantWithMinMaxVars", FINITE, np.float32(-2), np.float32(3), num_bits=12)
+case("QuantizeAndDequantizeV2", floats(5, 3), np.float32(0), np.float32(0))
+case("QuantizeAndDequantizeV3", floats(5, 3), np.float32(0), np.float32(1.5), 4, signed_input=False)
+case(
+    "QuantizeAndDequantizeV4",
+    floats(5, 3),
+    f32(0, 0, 0),
+    f32(0, 0, 0),
+    narrow_range=True,
+    round_mode="HALF_UP",
+    axis=1,
+)
 case("EnsureShape", floats(2, 3), shape=[None, 3])
 case("PlaceholderWithDefault", floats(2, 3), shape=[None, 3])
 case("CheckNumerics", FINITE, message="bad").but(graph=False)

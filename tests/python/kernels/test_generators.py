@@ -34,10 +34,12 @@ LAYERS = {
     "gpu_registers": "matmul convolution",
     "gpu_rows": "rows",
 }
-DOT_PRODUCTS = {"u8x4": "x86-64-v4+vnni", "i8x4": "aarch64+dotprod", "i16x2": "x86-64-v3"}
+DOT_PRODUCTS = {"u8x4": "x86-64-v4+vnni", "i8x4": "aarch64+dotprod", "bf16x2": "x86-64-v4+bf16"}
+DOT_PRODUCTS |= dict.fromkeys(["i16x2", "pairs", "split_pairs"], "x86-64-v3")
 # A GPU rounds the operands and the result of each 16-bit product, and the others round the last result.
 # TF32 has as many digits as f16.
-TOLERANCES = {"f16": 4 * 2**-10, "bf16": 4 * 2**-7, "f64": 1e-12}
+TOLERANCES = {"f16": 4 * 2**-10, "bf16": 4 * 2**-7, "bf16x2": 8 * 2**-7, "f64": 1e-12}
+PRECISIONS = {"bf16x2": "bf16"}
 
 
 def target_for(generator, kind, rng):
@@ -56,11 +58,16 @@ def network_that_meets(generator, kind, rng):
             layers.insert(
                 rng.integers(2), rng.choice(["matmul", "convolution", "winograd", "separable", "rows"])
             )
-        # The words that it takes are rounded from f32.
-        network = RandomNetwork(rng, "f32" if generator == "block_matmul" else kind, layers)
-        target = target_for(generator, kind, rng)
+        own = (
+            "f32" if generator == "block_matmul" or kind in PRECISIONS else kind
+        )  # They round it themselves.
+        if generator.startswith("winograd") and kind != "f32":
+            own = "i16x2"
+        network = RandomNetwork(rng, own, layers)
+        target = target_for(generator, own if own in DOT_PRODUCTS else kind, rng)
         model = network.g.model(network.output)
-        if not network.is_ambiguous and (generator, kind) in (met := generators_met(model, target)):
+        met = [] if network.is_ambiguous else generators_met(model, target, PRECISIONS.get(kind, ""))
+        if (generator, kind) in met:
             return network, model, target, met
     pytest.fail(f"no network met the generator {generator} with {kind}")
 
@@ -74,6 +81,6 @@ def test_generator(seed, record_property):
     generator, kind = OFFERED[seed % len(OFFERED)]
     network, model, target, met = network_that_meets(generator, kind, np.random.default_rng(seed))
     record_property("generators", met)
-    compiled = compile_for(model, target)
+    compiled = compile_for(model, target, precision=PRECISIONS.get(kind))
     for feeds, want in zip(network.all_feeds, network.results, strict=True):
         assert_close(compiled.run(feeds), [want], TOLERANCES.get("f16" if "tf32" in target else kind, 2e-5))

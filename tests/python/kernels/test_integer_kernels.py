@@ -1,10 +1,13 @@
 """Quantised matmuls and convolutions, with each kind of dot product that a CPU may have."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 
-from graphs import BYTES, Graph, check, generators_met, launched_kernels, levels, normal
+from devices import compile_for
+from graphs import BYTES, Graph, assert_close, check, generators_met, launched_kernels, levels, normal
 
 
 @pytest.fixture(
@@ -69,6 +72,90 @@ def test_convolution_is_exact(target, rng, left, right, is_symmetric, channels, 
     )
 
 
+AVX2 = "cpu/tiles=x86-64-v3"
+
+
+def kinds_met(g, y, target):
+    return {kind for _, kind in generators_met(g.model(y), target)}
+
+
+@pytest.mark.parametrize(("left", "right"), BYTES)
+@pytest.mark.parametrize(("target", "depth"), [(AVX2, 1001), (AVX2, 20_000), ("cpu/tiles=x86-64-v4", 130)])
+def test_pairs_that_would_saturate_are_split(rng, left, right, target, depth):
+    g, w, q = Graph(), levels(rng, right, depth, 70), levels(rng, right, 70)
+    y = g.MatMulInteger(g.input(levels(rng, left, 13, depth), ["m", depth]), w, g.input(levels(rng, left)), q)
+    low, high = np.iinfo(left).min, np.iinfo(left).max
+    mostly_calm = (rng.standard_cauchy((70, depth)) * 3 + low + 100).clip(low, high).astype(left)
+    feeds = [
+        {"x0": x, "x1": np.array(zero, left)}
+        for x in (mostly_calm, np.full((1, depth), high, left), np.full((6, depth), low, left))
+        for zero in (low, low + 100, high)
+    ]
+    check(g, y, target=target, want=lambda x, p: [(x - np.int32(p)) @ (w - np.int32(q))], feeds=feeds)
+    assert "split_pairs" in kinds_met(g, y, target)
+
+
+def test_a_strided_convolution_splits_its_windows(rng):
+    g, w, p = Graph(), levels(rng, np.int8, 130, 70, 3, 3), np.uint8(3)
+    attributes = {"strides": [2, 2], "pads": [1, 1, 1, 1]}
+    y = g.ConvInteger(g.input(levels(rng, np.uint8, 2, 70, 9, 11)), w, p, **attributes)
+    check(g, y, target=AVX2, want=lambda x: [convolved(x - np.int32(p), w, **attributes).astype(np.int32)])
+    assert "split_pairs" in kinds_met(g, y, AVX2)
+
+
+@pytest.mark.parametrize(("largest", "is_safe"), [(64, True), (65, False)])
+def test_seven_bit_weights_need_no_splitting(largest, is_safe):
+    g, w = Graph(), np.full((40, 9), largest, np.int8) * np.int8([1, -1, 1] * 3)
+    y = g.MatMulInteger(g.input(np.full((7, 40), 255, np.uint8)), w)
+    check(g, y, target=AVX2, want=lambda x: [x.astype(np.int32) @ w])
+    assert ("pairs" in kinds_met(g, y, AVX2)) == is_safe
+
+
+@pytest.mark.parametrize("target", [AVX2, "cpu/tiles=x86-64-v4+vnni/tiny"])
+@pytest.mark.parametrize(("channels", "weight"), [(64, None), (114, -128), (116, -128), (1000, 127)])
+def test_winograd_is_exact_up_to_the_largest_sums(rng, target, channels, weight):
+    shape = (48, channels, 3, 3)
+    g, w = Graph(), levels(rng, np.int8, *shape) if weight is None else np.full(shape, weight, np.int8)
+    y = g.ConvInteger(g.input(levels(rng, np.uint8, 1, channels, 15, 16)), w, pads=[1, 1, 1, 1])
+    feeds = [{"x0": np.full_like(g.feeds["x0"], 255)}]
+    compiled = compile_for(g.model(y), target)
+    for given in (g.feeds, *feeds):
+        assert_close(compiled.run(given), [convolved(given["x0"], w, pads=[1, 1]).astype(np.int32)])
+    assert any(name.startswith("winograd") for name, _ in generators_met(g.model(y), target))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16])
+@pytest.mark.parametrize(("weight", "fits"), [(2, True), (127, False)])
+def test_sixteen_bit_levels_are_integers_only_if_no_sum_overflows(rng, dtype, weight, fits):
+    g, w = Graph(opset=21), np.full((600, 20), weight, np.int8)
+    x = g.DequantizeLinear(g.input(np.full((9, 600), np.iinfo(dtype).max, dtype)), 0.5, dtype(7))
+    y = g.MatMul(x, g.DequantizeLinear(w, 0.25))
+    check(g, y, target=AVX2, want=lambda x: [np.float32((x - 7.0) @ w / 8)])
+    assert ("i16x2" in kinds_met(g, y, AVX2)) == fits
+
+
+def test_a_residual_block_keeps_bytes_between_its_kernels(rng):
+    g = Graph()
+
+    def rounded(x, scale, zero):
+        return g.DequantizeLinear(g.QuantizeLinear(x, scale, np.uint8(zero)), scale, np.uint8(zero))
+
+    def conv(x, taps):
+        return g.Conv(
+            x, g.DequantizeLinear(levels(rng, np.int8, 16, 16, taps, taps), 2.0**-9), pads=[taps // 2] * 4
+        )
+
+    # The scales are powers of two, so nothing is rounded by chance.
+    x = g.DequantizeLinear(g.input(levels(rng, np.uint8, 1, 16, 12, 12)), 0.25, np.uint8(101))
+    x = rounded(
+        g.MaxPool(rounded(conv(x, 1), 0.25, 77), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 0.25, 77
+    )
+    y = g.QuantizeLinear(g.Add(rounded(conv(rounded(conv(x, 3), 1.0, 0), 1), 0.5, 131), x), 0.5, np.uint8(9))
+    check(g, y)
+    kernels = launched_kernels(g.model(y), "x86-64-v4+vnni")
+    assert not any("div(" in kernel or re.match(r"[^{]*f32\[1, \d+, \d+, 16\]", kernel) for kernel in kernels)
+
+
 def dequantized_layers(rng, axis):
     """A convolution and a matmul between DequantizeLinear nodes, with weight scales along `axis` of each."""
     g = Graph()
@@ -102,7 +189,7 @@ def test_pointwise_into_depthwise(target, rng, dtype):
     y = g.Conv(wide, g.DequantizeLinear(levels(rng, np.int8, 72, 1, 3, 3), 0.25), group=72, pads=[1, 1, 1, 1])
     check(g, y, target=target)  # The scales are powers of two, so nothing is rounded by chance.
     assert any(
-        name == "pointwise_depthwise" and "x" in kind for name, kind in generators_met(g.model(y), target)
+        name == "pointwise_depthwise" and kind != "f32" for name, kind in generators_met(g.model(y), target)
     )
 
 

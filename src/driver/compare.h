@@ -2,7 +2,7 @@
 
 #include "runtime/objects.h"
 
-namespace ferrule::tools {
+namespace ferrule::driver {
 
 struct Comparison {
   bool is_close = true;
@@ -21,4 +21,4 @@ struct Comparison {
 /// Shapes, integers, NaNs and infinities must be the same. Functions and references are passed over.
 Comparison compare(const runtime::Value& got, const runtime::Value& want, std::optional<double> tolerance);
 
-}  // namespace ferrule::tools
+}  // namespace ferrule::driver

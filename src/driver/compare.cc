@@ -1,9 +1,9 @@
-#include "tools/compare.h"
+#include "driver/compare.h"
 
 #include <cfloat>
 #include <cmath>
 
-namespace ferrule::tools {
+namespace ferrule::driver {
 namespace {
 
 using runtime::Value;
@@ -69,4 +69,4 @@ Comparison compare(const Value& got, const Value& want, std::optional<double> to
   return worst;
 }
 
-}  // namespace ferrule::tools
+}  // namespace ferrule::driver

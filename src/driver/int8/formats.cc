@@ -1,0 +1,175 @@
+#include "driver/int8/formats.h"
+
+#include <cmath>
+
+#include "arith/rewrite.h"
+#include "ops/quant/quantize.h"
+#include "passes/passes.h"
+
+namespace ferrule::driver::int8 {
+namespace {
+
+using enum DType;
+using ops::Value;
+
+/// Chooses the levels of a 16-bit input, and those of 16-bit weights. Both are as fine as leaves every sum
+/// within an i32. Returns false if they would be little better than bytes.
+bool spread_levels(const Calibrated& stage, Candidate& how) {
+  // Winograd's transforms take up some bits of each.
+  bool is_transformed = std::ranges::any_of(stage.layers, &Layer::may_use_winograd);
+  double room = is_transformed ? 0x1p29 : 0x1p31, total = 1, slack = 0;
+  for (const Layer& layer : stage.layers) {
+    total = std::max(total, largest_sum(layer, stage.smoothing));
+    slack = std::max(slack, static_cast<double>(layer.depth()) / 2);
+  }
+  for (int64_t count = is_transformed ? 1 << 10 : 1 << 15; count > 1 << 9; count /= 2) {
+    // Many levels leave more room for what the samples did not show.
+    how.grid = Grid::over(stage.smoothing.range * (count > 1 << 11 ? 1.5F : 1), count);
+    auto fitting =
+        static_cast<int64_t>((room / std::max(-how.grid.lowest, how.grid.highest) - slack) / total);
+    how.most_level =
+        how.format.weights == I8 ? INT8_MAX : std::min<int64_t>(fitting, is_transformed ? 511 : 2047);
+    // Clipping makes 8-bit weights a little larger.
+    if (how.format.weights == I8 ? fitting >= 150 : how.most_level >= std::max<int64_t>(count / 32, 255))
+      return true;
+  }
+  return false;
+}
+
+/// A model of the kernels, as measured with AVX2. Wider machines are taken to scale with their instructions.
+double time_of(const Layer& layer, double input_rows, const Format& format, const Target& target) {
+  constexpr double to_fetch_a_byte = 3, to_round = 5, to_scale = 3, to_decode = 3, many_rows = 150;
+  double rows =
+      input_rows / static_cast<double>(layer.conv ? product(ir::to_dims(layer.conv->strides))->value : 1);
+  double shorts = target.adds_byte_pairs() ? 0.62 : 0.52, bytes = !target.adds_byte_pairs() ? 0.27
+                                                                  : layer.columns() >= 64   ? 0.5
+                                                                                            : shorts;
+  double rate = format.input == F32 ? 1 : format.input == I16 ? shorts : bytes;
+  if (layer.may_use_winograd() && rows >= many_rows && (format.input == F32 || target.dots_shorts()))
+    rate = std::min(rate, format.input == F32 ? 0.45 : shorts * (format.input == I16 ? 0.55 : 0.45));
+
+  auto weights = static_cast<double>(layer.weights.count());
+  double fetching = weights * byte_size(format.weights) * to_fetch_a_byte;
+  if (format.input == F32)
+    return std::max(weights * (rows * rate + (format.weights == F32 ? 0 : to_decode)), fetching);
+  double filling = static_cast<double>(round_up(layer.channels, 2)) / static_cast<double>(layer.channels);
+  double widening = format.input == I16 && format.weights == I8 ? to_decode : 0;
+  return std::max(weights * (rows * rate * filling + widening), fetching) +
+         rows * static_cast<double>(layer.columns()) * to_scale +
+         input_rows * static_cast<double>(layer.channels * layer.groups()) * to_round;
+}
+
+double error_of(const Calibrated& stage, const Candidate& how) {
+  constexpr double noise_of_f16 = 2.1e-4;
+  double input = how.format.input == F32 ? 0 : how.grid.step / stage.byte_grid().step;
+  double weights = how.format.weights == F32   ? 0
+                   : how.format.weights == F16 ? noise_of_f16 / std::max(stage.weight_noise(), noise_of_f16)
+                                               : INT8_MAX / static_cast<double>(how.most_level);
+  return stage.input_error * input * input + stage.weight_error * weights * weights;
+}
+
+Value constant(ir::Builder& builder, const std::vector<float>& numbers, Ints shape) {
+  runtime::Tensor tensor = runtime::Tensor::empty(F32, std::move(shape));
+  tensor.copy_from(numbers.data());
+  return {builder, ir::make_constant(tensor)};
+}
+
+Value constant(ir::Builder& builder, const std::vector<float>& numbers) {
+  return constant(builder, numbers, {std::ssize(numbers)});
+}
+
+Value rounded_input(Value x, const Smoothing& smoothing, const Candidate& how) {
+  const auto& [step, lowest, highest] = how.grid;
+  if (std::ranges::any_of(smoothing.shift, [](float shift) { return shift != 0; }))
+    x = x - constant(x.builder(), smoothing.shift);
+  x = x * constant(x.builder(), map(smoothing.scale, [&](float scale) { return 1 / (scale * step); }));
+  if (how.format.input == F32) return x;
+  if (how.format.input == I16)
+    return cast(F32, cast(I16, minimum(maximum(ops::call("round", {x}), lowest), highest))) * step;
+  Value zero = cast(U8, x.scalar(-lowest));
+  return ops::Dequantize()(ops::Quantize()(x, x.scalar(1.0), zero), x.scalar(step), zero);
+}
+
+}  // namespace
+
+double Calibrated::weight_noise() const {
+  double total = 0;
+  for (const RoundedWeights& weights : byte_weights) total += weights.noise;
+  return std::sqrt(total / static_cast<double>(byte_weights.size()));
+}
+
+std::vector<Candidate> candidates_for(const Calibrated& stage, const Target& target) {
+  bool has_dots = !stage.is_lookup && !target.is_gpu() && target.dot_left != Unknown;
+  bool suits_f16 = std::ranges::all_of(
+      stage.layers, [](const Layer& layer) { return passes::suits_half(layer.weights, F16); });
+  std::vector<Candidate> all;
+  for (Format format : {Format(), {F32, F16}, {F32, I8}, {I16, I16}, {I16, I8}, {I8, I8}}) {
+    Candidate how{format, format.input == I8 ? stage.byte_grid() : Grid(), INT8_MAX};
+    bool is_possible =
+        format.input == F32
+            ? format.weights != F16 || suits_f16
+            : has_dots && (format.input == I8 || (target.dots_shorts() && spread_levels(stage, how)));
+    if (!is_possible) continue;
+    for (const Layer& layer : stage.layers) {
+      how.time += stage.is_lookup ? 0 : time_of(layer, stage.rows_in_a_run, format, target);
+      how.size += static_cast<double>(layer.weights.count() * byte_size(format.weights));
+    }
+    how.error = all.empty() ? 0 : std::max(error_of(stage, how), 1e-14);
+    if (all.empty() || how.time <= 1.05 * all[0].time) all.push_back(how);
+  }
+  return all;
+}
+
+Plan choose_plan(const std::vector<std::vector<Candidate>>& candidates, double budget) {
+  double time = 1, size = 1;
+  for (const std::vector<Candidate>& own : candidates) {
+    time += own[0].time;
+    size += own[0].size;
+  }
+  auto cost = [&](const Candidate& how) { return how.time / time + how.size / size / 2; };
+  // From f32, it takes the step that saves the most for its error, for as long as one fits.
+  Plan plan(candidates.size());
+  while (true) {
+    double best = 0;
+    std::pair<size_t, size_t> step;
+    for (size_t s = 0; s < plan.size(); ++s) {
+      const Candidate& now = candidates[s][plan[s]];
+      for (size_t i = 0; i < candidates[s].size(); ++i) {
+        double added = candidates[s][i].error - now.error;
+        double worth = (cost(now) - cost(candidates[s][i])) / std::max(added, 1e-20);
+        if (added <= budget && worth > best) std::tie(best, step) = std::pair(worth, std::pair(s, i));
+      }
+    }
+    if (best == 0) return plan;
+    auto [s, i] = step;
+    budget -= candidates[s][i].error - candidates[s][plan[s]].error;
+    plan[s] = i;
+  }
+}
+
+void add_replacements(const Calibrated& stage, const Candidate& how,
+                      std::unordered_map<ir::Expr, Replacement>& all) {
+  for (size_t i = 0; i < stage.layers.size() && how.format != Format(); ++i) {
+    all[stage.layers[i].binding.var()] = [&stage, &how, i](const ops::Values& x) {
+      const Layer& layer = stage.layers[i];
+      ir::Builder& b = x[0].builder();
+      if (how.format.weights == F16) {
+        auto halved = [](const Value& weights) { return cast(F32, round_to(F16, weights)); };
+        return stage.is_lookup ? layer.repeat(halved(x[0]), x[1])
+                               : layer.repeat(cast(F32, x[0]), halved(x[1]));
+      }
+      RoundedWeights w = how.format.weights == I8
+                             ? stage.byte_weights[i]
+                             : round_weights(layer, stage.input, stage.smoothing, how.most_level);
+      w.levels.shape = ir::to_ints(x[stage.is_lookup ? 0 : 1].shape()).value_or(Ints());
+      Value levels(b, ir::make_constant(w.levels));
+      if (stage.is_lookup)
+        return layer.repeat(ops::Dequantize()(levels, constant(b, w.scales, {layer.depth(), 1}), {}), x[1]);
+      Value weights = ops::Dequantize()(levels, constant(b, w.scales), {});
+      return layer.repeat(rounded_input(cast(F32, x[0]), stage.smoothing, how), weights) +
+             constant(b, w.bias);
+    };
+  }
+}
+
+}  // namespace ferrule::driver::int8

@@ -1,0 +1,178 @@
+#include "driver/int8/observer.h"
+
+#include <atomic>
+#include <cmath>
+#include <random>
+
+#include "driver/compare.h"
+#include "ferrule/function.h"
+
+namespace ferrule::driver::int8 {
+namespace {
+
+using ops::Value;
+
+class Observer {
+ public:
+  /// It is given a copy of the tensor, which it may change.
+  using Tap = std::function<void(Calibrated& stage, std::span<float> rows)>;
+
+  Observer(const ir::Module& module, std::vector<Calibrated>& stages, const Compile& compile)
+      : stages_(stages) {
+    std::unordered_map<ir::Expr, Replacement> replacements;
+    std::vector<ir::Expr> shown(stages.size());
+    for (size_t s = 0; s < stages.size(); ++s) {
+      for (const Layer& layer : stages[s].layers) {
+        replacements[layer.binding.var()] = [&, s](const ops::Values& x) {
+          if (stages[s].is_lookup) return show(s, layer.repeat(x[0], x[1]));
+          if (!shown[s]) shown[s] = show(s, x[0]).atom();
+          return layer.repeat({x[0].builder(), shown[s]}, cast(DType::F32, x[1]));
+        };
+      }
+    }
+    model_ = compile(replace_layers(module, replacements));
+    runtime::register_function(
+        name_, runtime::make_variadic([this](std::span<runtime::Value> args) { return see(args); }));
+  }
+  Observer(const Observer&) = delete;
+  Observer& operator=(const Observer&) = delete;
+  ~Observer() { runtime::register_function(name_, {}, /*replace=*/true); }
+
+  /// Taps every stage, or `only` one.
+  runtime::Value run(const Sample& sample, Tap tap, const Calibrated* only = nullptr) {
+    std::tie(tap_, only_) = std::pair(std::move(tap), only);
+    return run_sample(*model_, sample);
+  }
+
+ private:
+  Value show(size_t stage, const Value& tensor) const {
+    Value x = cast(DType::F32, tensor), number(x.builder(), x.builder().scalar(static_cast<int64_t>(stage)));
+    ir::TensorInfo info = info_of(x.atom());
+    ir::Type type = ir::Type::make(
+        ir::FuncType{.params = {info_of(number.atom()).type(), info.type()}, .result = info.type()});
+    ir::Expr function = x.builder().bind(ir::Extern{name_, type}), result = make_var("", info);
+    x.builder().bind(result, ir::Expr::make(ir::Call{function, {number.atom(), x.atom()}}));
+    return {x.builder(), result};
+  }
+
+  runtime::Value see(std::span<runtime::Value> args) {
+    Calibrated& stage = stages_[args[0].to_integer()];
+    if (!tap_ || (only_ != nullptr && only_ != &stage)) return args[1];
+    runtime::Tensor given = to_tensor(args[1]), copy = runtime::Tensor::empty(given.dtype, given.shape);
+    copy.copy_from(given.data);
+    tap_(stage, {static_cast<float*>(copy.data), static_cast<size_t>(copy.count())});
+    return to_value(copy);
+  }
+
+  static inline std::atomic<int64_t> serial = 0;
+  std::string name_ = fmt::format("ferrule.calibration.{}", ++serial);
+  std::vector<Calibrated>& stages_;
+  SharedExecutor model_;
+  Tap tap_;
+  const Calibrated* only_ = nullptr;
+};
+
+/// Calls `visit` with each element and its channel.
+template <class Visit>
+void for_each_element(const Calibrated& stage, std::span<float> rows, Visit visit) {
+  auto channels = static_cast<size_t>(stage.channels());
+  for (; !rows.empty(); rows = rows.subspan(channels)) {
+    for (size_t c = 0; c < channels; ++c) visit(rows[c], c);
+  }
+}
+
+bool has_levels(const Calibrated& stage) { return stage.was_measured() && !stage.is_lookup; }
+
+void round_input(const Calibrated& stage, std::span<float> rows) {
+  const auto& [shift, scale, range] = stage.smoothing;
+  Grid grid = stage.byte_grid();
+  for_each_element(stage, rows, [&](float& x, size_t c) {
+    x = grid.level_of(stage.smoothing(x, c)) * grid.step * scale[c] + shift[c];
+  });
+}
+
+/// The error of a weight is the same for every row, and so survives pooling as that of an input would not. An
+/// error of the same size in each channel's gain stands in for it.
+void imitate_rounded_weights(const Calibrated& stage, std::span<float> rows) {
+  std::minstd_rand random(rows.size());
+  auto noise = static_cast<float>(stage.weight_noise());
+  Ints channels = iota(0, stage.channels());
+  std::vector<float> gains =
+                         map(channels,
+                             [&](int64_t) { return std::bernoulli_distribution()(random) ? noise : -noise; }),
+                     means =
+                         map(channels, [&](int64_t c) { return stage.is_lookup ? 0 : stage.input.mean(c); });
+  for_each_element(stage, rows, [&](float& x, size_t c) { x += (x - means[c]) * gains[c]; });
+}
+
+void measure_sensitivities(Observer& observer, std::vector<Calibrated>& stages,
+                           const std::vector<Sample>& samples, const emit::Progress& progress) {
+  // One sample gives a rough figure. A small model can afford more.
+  constexpr double affordable_products = 5e11;
+  constexpr size_t most_samples = 4;
+  double products = 1;
+  for (const Calibrated& stage : stages) {
+    for (const Layer& layer : stage.layers)
+      products += stage.is_lookup
+                      ? 0
+                      : stage.rows_in_a_run * static_cast<double>(layer.weights.count() * std::ssize(stages));
+  }
+  size_t count = std::min(samples.size(), most_samples),
+         turns = std::clamp<size_t>(static_cast<size_t>(affordable_products / products), 1, count);
+  std::vector<runtime::Value> wanted;
+  auto sample = [&](size_t i) -> const Sample& { return samples[i * samples.size() / count]; };
+  for (size_t i = 0; i < count; ++i) wanted.push_back(observer.run(sample(i), nullptr));
+
+  for (size_t s = 0; s < stages.size(); ++s) {
+    progress("measuring each layer's error", s, stages.size());
+    auto error_from = [&](const Observer::Tap& disturb) {
+      double total = 0;
+      for (size_t i = s; i < s + turns; ++i)
+        total += std::pow(
+            relative_error(observer.run(sample(i % count), disturb, &stages[s]), wanted[i % count]), 2);
+      return total / static_cast<double>(turns);
+    };
+    if (has_levels(stages[s])) stages[s].input_error = error_from(round_input);
+    if (stages[s].was_measured()) stages[s].weight_error = error_from(imitate_rounded_weights);
+  }
+}
+
+}  // namespace
+
+std::vector<Calibrated> calibrate(const ir::Module& module, std::vector<Stage> stages,
+                                  const std::vector<Sample>& samples, const Compile& compile,
+                                  const emit::Progress& progress) {
+  std::vector<Calibrated> all = map(stages, [](const Stage& stage) { return Calibrated{stage}; });
+  Observer observer(module, all, compile);
+  std::vector<int64_t> runs(all.size());
+  for (size_t i = 0; i < samples.size(); ++i) {
+    progress("finding ranges", i, samples.size());
+    observer.run(samples[i], [&](Calibrated& stage, std::span<float> rows) {
+      // A sample in the very middle is shared between the halves.
+      size_t halves = 2 * i + 1 < samples.size() ? 2 : 2 * i + 1 == samples.size() ? 1 : 0;
+      size_t early = rows.size() / stage.channels() * halves / 2 * stage.channels();
+      stage.input.add(rows.first(early), 0);
+      stage.input.add(rows.subspan(early), 1);
+      ++runs[&stage - all.data()];
+    });
+  }
+  for (size_t s = 0; s < all.size(); ++s) {
+    progress("rounding weights", s, all.size());
+    Calibrated& stage = all[s];
+    if (stage.is_lookup) stage.byte_weights = {round_table(stage.layers[0])};
+    if (!has_levels(stage)) continue;
+    stage.rows_in_a_run = static_cast<double>(stage.input.rows()) / static_cast<double>(runs[s]);
+    stage.smoothing = Smoothing::choose(stage, stage.input);
+    stage.byte_weights = map(stage.layers, [&](const Layer& layer) {
+      return round_weights(layer, stage.input, stage.smoothing, INT8_MAX);
+    });
+  }
+  measure_sensitivities(observer, all, samples, progress);
+  return all;
+}
+
+double relative_error(const runtime::Value& got, const runtime::Value& want) {
+  return std::min(compare(got, want, /*tolerance=*/0).error, 1e3);
+}
+
+}  // namespace ferrule::driver::int8

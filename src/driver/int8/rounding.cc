@@ -1,0 +1,224 @@
+#include "driver/int8/rounding.h"
+
+#include <cmath>
+
+namespace ferrule::driver::int8 {
+namespace {
+
+using Floats = std::vector<float>;
+
+/// Calls `visit` with each weight, the channel that it multiplies, and its column.
+template <class Visit>
+void for_each_weight(const Layer& layer, Visit visit) {
+  int64_t filters = layer.columns() / layer.groups();
+  for (int64_t k = 0; k < layer.depth(); ++k) {
+    std::span<const float> row = layer.row(k);
+    for (int64_t group = 0; group < layer.groups(); ++group) {
+      int64_t channel = group * layer.channels + k % layer.channels;
+      for (int64_t column = group * filters; column < (group + 1) * filters; ++column)
+        visit(row[column], channel, column);
+    }
+  }
+}
+
+/// The variance of each channel once it is divided by its scale. None is quite 0: other inputs may stir it.
+Floats smoothed_variances(const Moments& input, const Floats& scale) {
+  Floats variances = map(iota(0, std::ssize(scale)), [&](int64_t c) { return input.variance(c); });
+  float least = std::max(std::ranges::max(variances) * 1e-6F, 1e-20F);
+  for (size_t c = 0; c < scale.size(); ++c)
+    variances[c] = std::max(variances[c], least) / (scale[c] * scale[c]);
+  return variances;
+}
+
+/// Of smoothed weights. The variances are those of the results, if the channels were independent.
+struct Columns {
+  Floats largest, squares, variances, input_variances;
+
+  Columns(const Layer& layer, const Floats& scale, const Floats& of_channels)
+      : largest(layer.columns()), squares(largest), variances(largest), input_variances(largest) {
+    for_each_weight(layer, [&](float weight, int64_t c, int64_t n) {
+      weight *= scale[c];
+      largest[n] = std::max(largest[n], std::abs(weight));
+      squares[n] += weight * weight;
+      variances[n] += weight * weight * of_channels[c];
+      input_variances[n] += of_channels[c];
+    });
+  }
+
+  /// Each column counts alike, since a norm often follows.
+  double mean_relative(const std::function<double(size_t column)>& error) const {
+    double total = 0;
+    for (size_t n = 0; n < variances.size(); ++n) total += variances[n] > 0 ? error(n) / variances[n] : 0;
+    return total / static_cast<double>(variances.size());
+  }
+};
+
+double noise_in_bytes(const Stage& stage, const Moments& input, const Smoothing& smoothing) {
+  Floats variances = smoothed_variances(input, smoothing.scale);
+  double step = Grid::over(smoothing.range, 256).step, total = 0;
+  for (const Layer& layer : stage.layers) {
+    Columns columns(layer, smoothing.scale, variances);
+    total += columns.mean_relative([&](size_t n) {
+      return (step * step * columns.squares[n] +
+              std::pow(columns.largest[n] / INT8_MAX, 2) * columns.input_variances[n]) /
+             12;
+    });
+  }
+  return total;
+}
+
+/// As shares of the largest, but none far below it: a few samples may not have shown all that a channel does.
+Floats as_shares(Floats sizes) {
+  float largest = std::ranges::max(sizes);
+  for (float& size : sizes) size = largest > 0 ? std::max(size / largest, 1.F / 64) : 1;
+  return sizes;
+}
+
+/// How large each channel's weights are, beside the others in their columns.
+Floats weight_of_channels(const Stage& stage) {
+  Floats ones(stage.channels(), 1), squares(stage.channels());
+  for (const Layer& layer : stage.layers) {
+    Floats unit =
+        map(Columns(layer, ones, ones).squares, [](float total) { return total > 0 ? 1 / total : 0; });
+    for_each_weight(layer,
+                    [&](float weight, int64_t c, int64_t n) { squares[c] += weight * weight * unit[n]; });
+  }
+  return map(squares, [](float total) { return std::sqrt(total); });
+}
+
+void store_level(const runtime::Tensor& levels, int64_t i, float level) {
+  if (levels.dtype == DType::I8) {
+    static_cast<int8_t*>(levels.data)[i] = static_cast<int8_t>(level);
+  } else {
+    static_cast<int16_t*>(levels.data)[i] = static_cast<int16_t>(level);
+  }
+}
+
+Grid symmetric(float largest, int64_t most) {
+  auto highest = static_cast<float>(most);
+  return {std::isnormal(largest / highest) ? largest / highest : 1, -highest, highest};
+}
+
+Range smoothed_range(const Smoothing& smoothing, const Ranges& ranges) {
+  Range all{0, 0};
+  for (size_t c = 0; c < ranges.size(); ++c)
+    all = all | Range{smoothing(ranges[c].low, c), smoothing(ranges[c].high, c)};
+  return all;
+}
+
+/// A `strength` of 0 leaves the channels as they are, and 1 makes them all alike.
+Smoothing fit(const Ranges& ranges, const Floats& shift, const Floats& weight, float strength) {
+  Ints channels = iota(0, std::ssize(ranges));
+  Floats reach = as_shares(map(channels, [&](int64_t c) {
+    return std::max({ranges[c].high - shift[c], shift[c] - ranges[c].low, 0.F});
+  }));
+  Smoothing smoothing{shift,
+                      map(channels, [&](int64_t c) { return std::pow(reach[c] / weight[c], strength); })};
+  smoothing.range = smoothed_range(smoothing, ranges);
+  return smoothing;
+}
+
+/// It is fitted to each half of the samples and tried on the other. So a smoothing that has merely learnt
+/// which channels were quiet in them pays for that in room.
+Smoothing fit_with_room(const Moments& input, const Floats& shift, const Floats& weight, float strength) {
+  constexpr float least_room = 1.1, most_room = 4;
+  float excess = 1;
+  for (size_t half : {0, 1}) {
+    Smoothing fitted = fit(input.ranges_in_half(half), shift, weight, strength);
+    Range both = fitted.range | smoothed_range(fitted, input.ranges_in_half(1 - half));
+    excess =
+        std::max(excess, (both.high - both.low) / std::max(fitted.range.high - fitted.range.low, 1e-30F));
+  }
+  Smoothing smoothing = fit(input.ranges(), shift, weight, strength);
+  smoothing.range = smoothing.range * std::min(least_room * std::pow(excess, 0.75F), most_room);
+  return smoothing;
+}
+
+}  // namespace
+
+Smoothing Smoothing::choose(const Stage& stage, const Moments& input) {
+  // Padding must stay 0, and the many zeros of a ReLU should stay exact.
+  bool shifts = std::ranges::any_of(input.ranges(), [](const Range& range) { return range.low < 0; }) &&
+                std::ranges::none_of(
+                    stage.layers, [](const Layer& layer) { return layer.conv && layer.conv->is_padded(); });
+  Floats shift = map(iota(0, stage.channels()), [&](int64_t c) { return shifts ? input.mean(c) : 0; }),
+         weight = as_shares(weight_of_channels(stage));
+  std::vector<Smoothing> tried = map(
+      Floats{0, 0.25, 0.5}, [&](float strength) { return fit_with_room(input, shift, weight, strength); });
+  std::vector<double> noise =
+      map(tried, [&](const Smoothing& each) { return noise_in_bytes(stage, input, each); });
+  noise[0] *= 0.7;  // A small gain is not worth the risk.
+  return tried[std::ranges::min_element(noise) - noise.begin()];
+}
+
+RoundedWeights round_weights(const Layer& layer, const Moments& input, const Smoothing& smoothing,
+                             int64_t most) {
+  Floats variances = smoothed_variances(input, smoothing.scale), least(layer.columns(), HUGE_VALF);
+  Columns columns(layer, smoothing.scale, variances);
+  std::vector<Grid> best(layer.columns());
+  for (float share : most > INT8_MAX ? Floats{1} : Floats{1, 0.93, 0.85}) {
+    std::vector<Grid> grids =
+        map(columns.largest, [&](float largest) { return symmetric(largest * share, most); });
+    Floats errors(grids.size());
+    for_each_weight(layer, [&](float weight, int64_t c, int64_t n) {
+      weight *= smoothing.scale[c];
+      float error = grids[n].level_of(weight) * grids[n].step - weight;
+      errors[n] += error * error * variances[c];
+    });
+    for (size_t n = 0; n < grids.size(); ++n) {
+      if (errors[n] <= least[n]) std::tie(least[n], best[n]) = std::pair(errors[n], grids[n]);
+    }
+  }
+
+  runtime::Tensor levels =
+      runtime::Tensor::empty(most > INT8_MAX ? DType::I16 : DType::I8, layer.weights.shape);
+  Floats means = map(iota(0, std::ssize(variances)), [&](int64_t c) { return input.mean(c); });
+  Floats smoothed = map(iota(0, std::ssize(means)), [&](int64_t c) { return smoothing(means[c], c); });
+  std::vector<double> bias(layer.columns());
+  int64_t next = 0;
+  for_each_weight(layer, [&](float weight, int64_t c, int64_t n) {
+    float level = best[n].level_of(weight * smoothing.scale[c]);
+    store_level(levels, next++, level);
+    bias[n] +=
+        static_cast<double>(means[c]) * weight - static_cast<double>(smoothed[c]) * level * best[n].step;
+  });
+  return {levels, map(best, [](const Grid& grid) { return grid.step; }), Floats(bias.begin(), bias.end()),
+          columns.mean_relative([&](size_t n) { return least[n]; })};
+}
+
+RoundedWeights round_table(const Layer& lookup) {
+  RoundedWeights rounded{runtime::Tensor::empty(DType::I8, lookup.weights.shape)};
+  double error = 0, size = 0;
+  for (int64_t k = 0, next = 0; k < lookup.depth(); ++k) {
+    auto [low, high] = std::ranges::minmax(lookup.row(k));
+    Grid grid = symmetric(std::max(-low, high), INT8_MAX);
+    rounded.scales.push_back(grid.step);
+    for (float weight : lookup.row(k)) {
+      store_level(rounded.levels, next++, grid.level_of(weight));
+      error += std::pow(grid.level_of(weight) * grid.step - weight, 2);
+      size += weight * weight;
+    }
+  }
+  rounded.noise = size > 0 ? error / size : 0;
+  return rounded;
+}
+
+double largest_sum(const Layer& layer, const Smoothing& smoothing) {
+  Floats largest(layer.columns()), positive(largest), negative(largest);
+  for_each_weight(layer, [&](float weight, int64_t c, int64_t n) {
+    weight *= smoothing.scale[c];
+    largest[n] = std::max(largest[n], std::abs(weight));
+    positive[n] += std::max(weight, 0.F);
+    negative[n] -= std::min(weight, 0.F);
+  });
+  auto [low, high] = smoothing.range;
+  // How far the input reaches on its shorter side, with some room for rounding.
+  double shorter = low == high ? 1 : std::min(-low, high) / std::max(-low, high) + 0.01, most = 0;
+  for (size_t n = 0; n < largest.size(); ++n) {
+    auto [less, more] = std::minmax(positive[n], negative[n]);
+    if (largest[n] > 0) most = std::max(most, (more + less * shorter) / largest[n]);
+  }
+  return most;
+}
+
+}  // namespace ferrule::driver::int8
