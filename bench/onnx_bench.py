@@ -101,13 +101,18 @@ def bench_one(name: str, batch: dict[str, int], threads: int, rounds: int, folde
         partial(measure.open_openvino(source, threads), feeds),
     ]
     error = checked_error(name, ours(), peers[0](), batch)
-    row = Row(name, measure.compare_with_each(ours, peers, rounds), roofline)
+    if name in zoo.QUANTIZED:
+        original = ferrule.compile(model_path(name.removesuffix("_int8"), batch), threads=threads)
+        peers.append(partial(original.run, feeds))
+    comparisons = measure.compare_with_each(ours, peers, rounds)
+    row = Row(name, comparisons[: len(PEERS)], roofline)
     print(
         f"| {name} | {'x'.join(map(str, next(iter(feeds.values())).shape))} ",
         f"| {row.beside_faster.ours * 1e3:.2f} ",
         *(f"| {comparison.theirs * 1e3:.2f} " for comparison in row.comparisons),
         f"| {row.beside_faster} | {roofline:.0%} ",
         f"| {memory[0]:.0f} / {memory[1]:.0f} | {compile_seconds:.1f} | {error:.0e} |",
+        *(f" {comparison} |" for comparison in comparisons[len(PEERS) :]),
         sep="",
         flush=True,
     )
@@ -118,11 +123,16 @@ def bench(names: list[str], batch: int | None, threads: int, rounds: int, folder
     import onnxruntime
     import openvino
 
+    has_f32 = names[0] in zoo.QUANTIZED
     print(
         f"\nFerrule {ferrule.__version__}, ONNX Runtime {onnxruntime.__version__}, "
         f"OpenVINO {openvino.__version__.partition('-')[0]}, {threads} threads\n\n"
         f"| Model | Input | Ferrule, ms | {PEERS[0]}, ms | {PEERS[1]}, ms | Over the faster (95%) | Roofline "
-        "| Peak memory, MiB | Compile, s | Error |\n" + "|---" * 10 + "|"
+        "| Peak memory, MiB | Compile, s | Error |"
+        + " Over Ferrule's f32 |" * has_f32
+        + "\n"
+        + "|---" * (10 + has_f32)
+        + "|"
     )
     rows = [bench_one(name, {"batch": batch} if batch else {}, threads, rounds, folder) for name in names]
     speedups = [row.beside_faster.speedup for row in rows]

@@ -16,12 +16,17 @@ import zoo
 COSTS, TREES, TUTORIAL = "costs", "tree_lstm", "scheduled_matmul"
 TENSORFLOW = ["keras_inception_v3", "keras_mobilenet_v2", "resnet50_v2", "lstm_loop"]
 LANGUAGE = ["smollm2_135m", "llama_1b", "llm_onnx", "llm_quality"]
+PRECISION = ["resnet50_precision", "vit_precision", "minilm_precision", "ocr_precision"]
 SWEEP, FRAMEWORK_SWEEPS = (
     "sweep",
     {"sweep_tensorflow": ("TensorFlow", "tf_cases"), "sweep_torch": ("PyTorch", "torch_cases")},
 )
 TABLES = {"suite": zoo.SUITE, "trained": trained.TRAINED, "int8": zoo.QUANTIZED, "wider": zoo.WIDER}
-GROUPS = {name: [*table] for name, table in TABLES.items()} | {"tensorflow": TENSORFLOW, "llm": LANGUAGE}
+GROUPS = {name: [*table] for name, table in TABLES.items()} | {
+    "tensorflow": TENSORFLOW,
+    "llm": LANGUAGE,
+    "precision": PRECISION,
+}
 EVERYTHING = [
     *(name for group in GROUPS.values() for name in group),
     COSTS,
@@ -66,6 +71,10 @@ def bench_cpu(names: list[str], arguments: argparse.Namespace, folder: Path) -> 
         import llm_bench
 
         llm_bench.bench(models, threads, min(rounds, LANGUAGE_ROUNDS), folder)
+    if models := [name for name in names if name in PRECISION]:
+        import precision_bench
+
+        precision_bench.bench(models, arguments.tolerances, threads, rounds, folder)
     if TREES in names:
         import trees
 
@@ -94,6 +103,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21, help="turns that each engine takes, for each model")
     parser.add_argument(
         "--operators", nargs="+", default=[], help="the ONNX operators that the sweep keeps to"
+    )
+    parser.add_argument(
+        "--tolerances", type=float, nargs="+", default=[0.02, 0.1], help="for Ferrule's own int8"
     )
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ONNX models' speed-ups in")
     arguments = parser.parse_args()

@@ -151,26 +151,35 @@ def exported(
     return Workload(path, feeds)
 
 
+def quantize_by_peer(source: Path, file: Path, samples: list[Feeds] | None) -> Path:
+    """By ONNX Runtime's own tool: u8 activations and i8 weights, with a scale for each channel.
+
+    Without samples, the activations' scales are found in each run.
+    """
+    import onnx
+    from onnxruntime import quantization as q
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = file.with_suffix(f".part{os.getpid()}.onnx")
+    q.quant_pre_process(source.resolve(), unfinished, skip_symbolic_shape=True)
+    if samples:
+        model = onnx.load(unfinished)
+        if model.opset_import[0].version < 13:  # The first with a scale for each channel.
+            onnx.save(onnx.version_converter.convert_version(model, 13), unfinished)
+        reader = SimpleNamespace(get_next=partial(next, iter(samples), None))
+        q.quantize_static(
+            unfinished, unfinished, reader, per_channel=True, activation_type=q.QuantType.QUInt8
+        )
+    else:
+        q.quantize_dynamic(unfinished, unfinished, per_channel=True)
+    return unfinished.replace(file)
+
+
 def _quantized(name: str, source: Workload, *, is_static: bool) -> Workload:
-    """By ONNX Runtime's own tool: u8 activations and i8 weights, with a scale for each channel."""
-
     def path(**batch: int) -> Path:
-        from onnxruntime import quantization as q
-
         file = CACHE / "_".join([name, *map(str, batch.values())]) / "model.onnx"
-        if file.exists():
-            return file
-        file.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = file.with_suffix(f".part{os.getpid()}.onnx")
-        q.quant_pre_process(source.path(**batch).resolve(), unfinished, skip_symbolic_shape=True)
-        if is_static:
-            samples = SimpleNamespace(get_next=partial(next, iter([source.feeds(**batch)]), None))
-            q.quantize_static(
-                unfinished, unfinished, samples, per_channel=True, activation_type=q.QuantType.QUInt8
-            )
-        else:
-            q.quantize_dynamic(unfinished, unfinished, per_channel=True)
-        return unfinished.replace(file)
+        samples = [source.feeds(**batch)] if is_static else None
+        return file if file.exists() else quantize_by_peer(source.path(**batch), file, samples)
 
     return Workload(path, source.feeds)
 
@@ -232,13 +241,6 @@ SUITE = {
     "lstm": exported("lstm", _own("Recurrent", "LSTM", 256, 512), partial(sequence, 100, 256)),
 }
 
-QUANTIZED = {
-    "resnet50_int8": _quantized("resnet50_int8", SUITE["resnet50"], is_static=True),
-    "mobilenet_v2_int8": _quantized("mobilenet_v2_int8", SUITE["mobilenet_v2"], is_static=True),
-    "efficientnet_b0_int8": _quantized("efficientnet_b0_int8", SUITE["efficientnet_b0"], is_static=True),
-    "minilm_int8": _quantized("minilm_int8", SUITE["minilm"], is_static=False),
-}
-
 MATMULS = {
     f"matmul_{n}": exported(f"matmul_{n}", _own("Product", n), partial(sequence, n, n)) for n in (1024, 2048)
 }
@@ -287,6 +289,15 @@ WIDER = {
         dynamo=True,
         dynamic=_TEXT_AXES,
     ),
+}
+
+QUANTIZED = {
+    f"{name}_int8": _quantized(f"{name}_int8", (SUITE | WIDER)[name], is_static=is_static)
+    for is_static, names in (
+        (True, ["resnet50", "resnet18", "mobilenet_v2", "regnet_y", "efficientnet_b0"]),
+        (False, ["minilm", "bert_base"]),
+    )
+    for name in names
 }
 
 ALL = SUITE | QUANTIZED | WIDER
