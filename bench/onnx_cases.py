@@ -20,7 +20,8 @@ NOT_TIMED = {
         SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap
         ConcatFromSequence SplitToSequence Shape Size""",
     "it gives a constant": "BlackmanWindow HammingWindow HannWindow MelWeightMatrix",
-    "a later operator has replaced it": "Scatter Upsample",
+    "a later operator has replaced it": """Affine ConstantFill Crop DynamicSlice ImageScaler
+        ParametricSoftplus Scale ScaledTanh Scatter Upsample""",
     "ONNX Runtime does not run it on a CPU": """CausalConvWithState Expm1 GeGLU GroupedMatMul
         LinearAttention Log1p LogCumSumExp Pack SwiGLU Unpack ai.onnx.preview.FlexAttention
         com.microsoft.BiasAdd com.microsoft.BiasSplitGelu com.microsoft.GroupNorm com.microsoft.NhwcConv

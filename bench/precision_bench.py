@@ -57,7 +57,8 @@ def bench_one(name: str, tolerances: list[float], threads: int, rounds: int, fol
         speed = measure.compare(partial(run, longest), partial(plain.run, longest), rounds)
         print(
             f"| {name.removesuffix('_precision')} | {label} | {speed.ours * 1e3:.1f} | {speed} "
-            f"| {np.mean(errors):.1e} | {max(errors):.1e} | {file.stat().st_size / 1e6:.0f} | {seconds:.0f} |",
+            f"| {np.mean(errors):.1e} | {max(errors):.1e} "
+            f"| {file.stat().st_size / 1e6:.0f} | {seconds:.0f} |",
             flush=True,
         )
 
@@ -86,9 +87,8 @@ def bench_one(name: str, tolerances: list[float], threads: int, rounds: int, fol
 
 def bench(names: list[str], tolerances: list[float], threads: int, rounds: int, folder: Path) -> None:
     print(
-        "\n| Model | Precision | ms | Over Ferrule's f32 (95%) | Mean error | Worst error | File, MB | Made in, s |\n"
-        + "|---" * 8
-        + "|"
+        "\n| Model | Precision | ms | Over Ferrule's f32 (95%) | Mean error | Worst error "
+        "| File, MB | Made in, s |\n" + "|---" * 8 + "|"
     )
     for name in names:
         bench_one(name, tolerances, threads, rounds, folder)

@@ -14,6 +14,8 @@ import trained
 import zoo
 
 COSTS, TREES, TUTORIAL = "costs", "tree_lstm", "scheduled_matmul"
+FORESTS, OCR = "forests", "rapidocr"
+TFLITE = ["tflite_mobilenet_v2", "tflite_resnet50"]
 TENSORFLOW = ["keras_inception_v3", "keras_mobilenet_v2", "resnet50_v2", "lstm_loop"]
 LANGUAGE = ["smollm2_135m", "llama_1b", "llm_onnx", "llm_quality"]
 PRECISION = ["resnet50_precision", "vit_precision", "minilm_precision", "ocr_precision"]
@@ -24,6 +26,7 @@ SWEEP, FRAMEWORK_SWEEPS = (
 TABLES = {"suite": zoo.SUITE, "trained": trained.TRAINED, "int8": zoo.QUANTIZED, "wider": zoo.WIDER}
 GROUPS = {name: [*table] for name, table in TABLES.items()} | {
     "tensorflow": TENSORFLOW,
+    "tflite": TFLITE,
     "llm": LANGUAGE,
     "precision": PRECISION,
 }
@@ -32,6 +35,8 @@ EVERYTHING = [
     COSTS,
     SWEEP,
     *FRAMEWORK_SWEEPS,
+    FORESTS,
+    OCR,
     TREES,
     TUTORIAL,
 ]
@@ -44,6 +49,12 @@ def bench_tensorflow(names: list[str], threads: int, rounds: int, folder: Path) 
     import tf_bench
 
     tf_bench.bench(names, threads, rounds, folder)
+
+
+def bench_tflite(names: list[str], threads: int, rounds: int) -> None:
+    import tflite_bench
+
+    tflite_bench.bench(names, threads, rounds)
 
 
 def bench_cpu(names: list[str], arguments: argparse.Namespace, folder: Path) -> None:
@@ -67,6 +78,17 @@ def bench_cpu(names: list[str], arguments: argparse.Namespace, folder: Path) -> 
     if models := [name for name in names if name in TENSORFLOW]:
         sys.stdout.flush()
         measure.in_fresh_process(bench_tensorflow, models, threads, rounds, folder)
+    if models := [name for name in names if name in TFLITE]:
+        sys.stdout.flush()
+        measure.in_fresh_process(bench_tflite, models, threads, rounds)
+    if FORESTS in names:
+        import classical_bench
+
+        classical_bench.bench(threads, rounds)
+    if OCR in names:
+        import ocr_bench
+
+        ocr_bench.bench(folder)
     if models := [name for name in names if name in LANGUAGE]:
         import llm_bench
 

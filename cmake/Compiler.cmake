@@ -20,7 +20,8 @@ add_layers(ferrule arith target loop te ir ops kernels passes codegen import emi
 set_target_properties(ferrule_import_layer PROPERTIES UNITY_BUILD_BATCH_SIZE 8)  # Too large for one file.
 target_link_libraries(ferrule_codegen_layer PRIVATE ferrule_llvm ferrule_glslang)
 find_library(MINIZIP NAMES libminizip.a minizip REQUIRED)
-target_link_libraries(ferrule PUBLIC ferrule_runtime PRIVATE ${MINIZIP} ferrule_llvm ferrule_glslang)
+find_library(SNAPPY NAMES libsnappy.a snappy REQUIRED)
+target_link_libraries(ferrule PUBLIC ferrule_runtime PRIVATE ${MINIZIP} ${SNAPPY} ferrule_llvm ferrule_glslang)
 
 add_custom_target(ferrule_embedded)
 file(GLOB page_parts CONFIGURE_DEPENDS src/cli/page/*)

@@ -47,6 +47,7 @@ if __name__ == "__main__":
 
     replace_section("operators.md", "Reference", reference())
     replace_section("onnx.md", "Operators", listed(_core.onnx_operators()))
+    replace_section("tflite.md", "Operators", listed(_core.tflite_operators()))
     replace_section("tensorflow.md", "Operators", listed(_core.tensorflow_operators()))
     # Markdown would take a leading underscore for emphasis.
     replace_section("pytorch.md", "Operators", listed([f"`{name}`" for name in table.operator_names()]))

@@ -73,7 +73,8 @@ def as_array(value: Any, writes: bool) -> tuple[Any, int] | None:
 
 def narrow_dtype(convention: str, otherwise: np.dtype[Any] | None = None) -> np.dtype[Any] | None:
     """The type of 8 bits or fewer that a port's convention names, if it names one."""
-    return otherwise if convention in ("", "optional") else named_dtype(convention)
+    is_other = convention in ("", "optional") or convention.startswith(("strings ", "maps "))
+    return otherwise if is_other else named_dtype(convention)
 
 
 def as_bits(array: Any, narrow: np.dtype[Any], role: str) -> NDArray[np.uint8]:

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule import _core, _tensorflow, ir
+from ferrule._adapting import Shapes, adapting
 from ferrule._arguments import as_names, as_path, as_shapes, as_text, as_texts_by_key, as_threads, type_name
 from ferrule._calibration import set_calibration
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule._model import Model
-from ferrule._torch import archive
+from ferrule._torch import archive, require_known_version
 
 
 def _is_from(source: Any, *packages: str) -> bool:
@@ -112,6 +113,7 @@ def compile(
     elif _is_from(source, "tensorflow", "keras", "tf_keras"):
         content, signature = _tensorflow.trace(source, example_inputs, signature), None
     elif _is_from(source, "torch"):
+        require_known_version()
         from ferrule._torch.program import import_model
 
         content, make_model = import_model(source, example_inputs, sizes, wanted, executor)
@@ -147,7 +149,14 @@ def compile(
         options.tolerance = float(tolerance)
     if metadata is not None:
         options.metadata = as_texts_by_key(metadata, "metadata")
-    return make_model(_core.compile(content, options))
+    compiled = _core.compile(content, options)
+    if not isinstance(content, str | bytes) or calibration is not None:
+        return make_model(compiled)
+
+    def recompile(source: str | bytes, shapes: Shapes, fed: Sequence[str]) -> Model:
+        return Model(_core.compile(source, options.with_inputs(as_shapes(shapes), list(fed))))
+
+    return adapting(compiled, content, sizes, recompile)
 
 
 def _path_or_artifact(given: object) -> str | NDArray[np.uint8]:

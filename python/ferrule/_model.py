@@ -11,6 +11,7 @@ from ferrule._arguments import as_list, as_names, as_path, as_texts_by_key, type
 from ferrule._arrays import as_bits, from_numbers, narrow_dtype
 from ferrule._devices import as_device_array, fill
 from ferrule._errors import Error, InvalidTypeError, InvalidValueError
+from ferrule._strings import Vocabulary, as_maps
 
 # As PortKind in runtime/signature.h.
 _TENSOR, _UNRANKED_TENSOR, _SHAPE, _OTHER, _ARRAY_OF_TENSORS = range(5)
@@ -29,7 +30,9 @@ class Port(NamedTuple):
 
 def _port(description: "_core._Port") -> Port:
     name, dtype, shape, _, kind, _, convention = description
-    dtype = narrow_dtype(convention, dtype)
+    if convention.startswith("maps "):
+        return Port(name, None, None)
+    dtype = np.dtype(object) if convention.startswith("strings ") else narrow_dtype(convention, dtype)
     return Port(name, dtype if kind <= _UNRANKED_TENSOR else None, shape if kind == _TENSOR else None)
 
 
@@ -42,7 +45,10 @@ def _as_meant(result: Any, convention: str) -> Any:
     """As `Port::convention` in runtime/signature.h says."""
     if convention == "optional":
         return result[0] if result else None
-    return result.view(narrow_dtype(convention)) if convention and isinstance(result, np.ndarray) else result
+    if convention.startswith("maps "):
+        return as_maps(result, convention)
+    narrow = narrow_dtype(convention)
+    return result.view(narrow) if narrow is not None and isinstance(result, np.ndarray) else result
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -73,6 +79,15 @@ class Model:
         self._is_plain = not self._conventions and all(narrow is None for *_, narrow in self._kinds)
         self._is_plain &= all(kind <= _UNRANKED_TENSOR for *_, kind, _, _ in executor.outputs())
         self._names = tuple(port.name for port in self._inputs)
+        self._text_inputs, self._text_outputs = (
+            [i for i, port in enumerate(ports) if port.dtype == object]
+            for ports in (self._inputs, self._outputs)
+        )
+        texts = [
+            port[-1] for port in (*executor.inputs(), *executor.outputs()) if port[-1].startswith("strings ")
+        ]
+        self._vocabulary = Vocabulary(texts[0]) if texts else None
+        self._is_plain &= not texts
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -197,11 +212,14 @@ class Model:
         return self
 
     def __repr__(self) -> str:
+        def element(convention: str, dtype: np.dtype[Any]) -> object:
+            return convention.partition(" ")[0] if " " in convention else narrow_dtype(convention, dtype)
+
         def show(ports: list[Any]) -> str:
             return ", ".join(
                 f"{name}: {text}"
                 if dtype is None or kind != _TENSOR
-                else f"{name}: {narrow_dtype(convention, dtype)}[{', '.join(map(str, shape))}]"
+                else f"{name}: {element(convention, dtype)}[{', '.join(map(str, shape))}]"
                 for name, dtype, shape, text, kind, _, convention in ports
             )
 
@@ -210,6 +228,10 @@ class Model:
         return f"<ferrule.Model {ports}{where}>"
 
     def _run(self, inputs: list[Any], out: list[Any], donated: Sequence[int], on_device: bool = False) -> Any:
+        unknown: dict[str, int] = {}
+        if self._vocabulary is not None:
+            for i in self._text_inputs:
+                inputs[i] = self._vocabulary.encode(inputs[i], unknown, self._names[i])
         for i, (name, dtype, kind, narrow) in enumerate(self._kinds):
             if inputs[i] is None and name in self._left_out:
                 continue
@@ -230,12 +252,17 @@ class Model:
         result = self._executor.run(inputs, out, donated, on_device)
         if out:
             return None
-        results = tuple(map(_as_meant, result if self._returns_tuple else [result], self._conventions))
-        return results if self._returns_tuple else results[0]
+        results = list(map(_as_meant, result if self._returns_tuple else [result], self._conventions))
+        if self._vocabulary is not None:
+            for i in self._text_outputs:
+                results[i] = self._vocabulary.decode(results[i], unknown)
+        return tuple(results) if self._returns_tuple else results[0]
 
     def _destinations(self, out: Any) -> list[Any]:
         if out is None:
             return []
+        if any(convention.endswith("]") for convention in self._conventions):
+            raise InvalidValueError("a model that gives strings or maps cannot fill the arrays of out")
         arrays = as_list(out)
         if len(arrays) != len(self._outputs):
             raise InvalidValueError(

@@ -1,7 +1,7 @@
 """Turns TensorFlow's Python objects into what the importer reads. Nothing here looks at an operator."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ class Traced(NamedTuple):
     inputs: list[tuple[str, str]]
     outputs: list[tuple[str, str]]
     captures: dict[str, Any]
+    read_table: Callable[[str, str, str], tuple[Any, Any]]
 
 
 def _distinct(names: Sequence[Any], tensors: Sequence[Any]) -> list[tuple[str, str]]:
@@ -38,9 +39,24 @@ def _from_concrete(function: Any, output_names: Sequence[str] = ()) -> Traced:
     captures = {}
     for placeholder, captured in zip(function.inputs[count:], function.captured_inputs, strict=True):
         value = variables.get(id(captured), captured)
-        # The rest, such as strings and tables, are an error only if an output needs them.
+        # The rest, such as strings, are an error only if an output needs them.
         if value.dtype.name in DTYPE_NUMBERS:
             captures[placeholder.name] = np.asarray(value.numpy())
+
+    def read_table(placeholder: str, keys: str, values: str) -> tuple[Any, Any]:
+        handles = {
+            tensor.op.name: handle
+            for tensor, handle in zip(function.inputs[count:], function.captured_inputs, strict=True)
+        }
+        if placeholder not in handles:
+            raise UnsupportedError(
+                f"the table {placeholder!r} is an argument, and not a part of the function"
+            )
+        found = sys.modules["tensorflow"].raw_ops.LookupTableExportV2(
+            table_handle=handles[placeholder], Tkeys=keys, Tvalues=values
+        )
+        return np.asarray(found.keys), np.asarray(found.values)
+
     if isinstance(function.structured_outputs, dict):
         output_names = sorted(function.structured_outputs)
     inputs = function.inputs[:count]
@@ -49,6 +65,7 @@ def _from_concrete(function: Any, output_names: Sequence[str] = ()) -> Traced:
         _distinct([_given_name(tensor) for tensor in inputs], inputs),
         _distinct(output_names, function.outputs),
         captures,
+        read_table,
     )
 
 

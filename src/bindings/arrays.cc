@@ -99,8 +99,8 @@ DType plain_array_dtype(nb::handle object) {
   PyObject* dtypes = numpy_dtypes().ptr();
   if (!PyArray_CheckExact(object.ptr())) return DType::Unknown;
   const void* own = PyArray_DESCR(reinterpret_cast<PyArrayObject*>(object.ptr()));
-  Py_ssize_t number = PyTuple_GET_SIZE(dtypes) - 1;
-  while (number > 0 && PyTuple_GET_ITEM(dtypes, number) != own) --number;
+  Py_ssize_t number = PyTuple_Size(dtypes) - 1;
+  while (number > 0 && PyTuple_GetItem(dtypes, number) != own) --number;
   return static_cast<DType>(number);
 }
 
@@ -127,7 +127,7 @@ DType to_dtype(nb::handle object) {
 
 nb::object from_dtype(DType dtype) {
   static nb::handle named_dtype = from_package("named_dtype");
-  nb::handle own = PyTuple_GET_ITEM(numpy_dtypes().ptr(), static_cast<Py_ssize_t>(dtype));
+  nb::handle own = PyTuple_GetItem(numpy_dtypes().ptr(), static_cast<Py_ssize_t>(dtype));
   return dtype == DType::BF16 ? named_dtype("bfloat16") : nb::borrow(own);
 }
 

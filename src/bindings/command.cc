@@ -1,4 +1,5 @@
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -12,8 +13,8 @@ namespace ferrule::bindings {
 namespace {
 
 /// The words are bytes, as a path need not be UTF-8.
-int run_command(const std::vector<nb::bytes>& words, nb::handle import_archive, nb::handle run_framework,
-                nb::handle run_on_cluster) {
+int run_command(const std::vector<nb::bytes>& words, nb::handle import_archive, nb::handle fetch_model,
+                nb::handle run_framework, nb::handle run_on_cluster) {
   auto import = [&](const std::string& path,
                     const import::ImportOptions& options) -> std::optional<ir::Module> {
     nb::gil_scoped_acquire held;
@@ -21,8 +22,15 @@ int run_command(const std::vector<nb::bytes>& words, nb::handle import_archive, 
     if (module.is_none()) return std::nullopt;
     return expect<ir::Module>(to_node(module), "the archive's program");
   };
+  auto fetch = [&](const std::string& name) {
+    nb::gil_scoped_acquire held;
+    auto [path, problem] =
+        nb::cast<std::pair<nb::bytes, std::string>>(fetch_model(nb::bytes(name.data(), name.size())));
+    if (!problem.empty()) throw Error(ErrorKind::File, "{}", problem);
+    return std::string(path.c_str(), path.size());
+  };
   Lender lender;
-  cli::Host host{import, lender.lend(run_framework), lender.lend(run_on_cluster)};
+  cli::Host host{import, fetch, lender.lend(run_framework), lender.lend(run_on_cluster)};
   auto line = map(words, [](const nb::bytes& word) { return std::string(word.c_str(), word.size()); });
   nb::gil_scoped_release released;
   return cli::run_command_line(std::move(line), host);

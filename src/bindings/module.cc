@@ -15,8 +15,8 @@
 #include "driver/compile.h"
 #include "emit/interface.h"
 #include "ferrule/ferrule.h"
-#include "import/onnx/import.h"
 #include "import/tensorflow/import.h"
+#include "import/tflite/import.h"
 #include "ir/walk.h"
 #include "kernels/generators.h"
 #include "kernels/scheduled_graph.h"
@@ -27,6 +27,7 @@
 #include "runtime/thread_pool.h"
 #include "support/hash.h"
 #include "support/interrupt.h"
+#include "support/scope_exit.h"
 #include "tools/roofline.h"
 
 namespace ferrule::bindings {
@@ -74,6 +75,12 @@ import::Source to_source(nb::handle source) {
     graph.traced = {nb::cast<import::NamedTensors>(source[1]), nb::cast<import::NamedTensors>(source[2])};
     for (auto [name, array] : nb::cast<nb::dict>(source[3]))
       graph.traced->captures[from_str(name)] = borrow_array(array, Access::Read).value();
+    graph.traced->read_table = [source](const std::string& name, DType keys, DType values) {
+      nb::gil_scoped_acquire held;
+      nb::object found = source[4](to_str(name), to_str(numpy_name(keys)), to_str(numpy_name(values)));
+      return std::pair(borrow_array(found[0], Access::Read).value(),
+                       borrow_array(found[1], Access::Read).value());
+    };
     return graph;
   }
   if (nb::isinstance<kernels::ScheduledGraph>(source))
@@ -204,9 +211,11 @@ Model make_session(const Model& model, Ints sources, const nb::list& first) {
 
 using Objects = std::span<PyObject* const>;
 
-Objects items_of(nb::handle sequence) {
-  return {PySequence_Fast_ITEMS(sequence.ptr()),
-          static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence.ptr()))};
+/// They are borrowed from a list or a tuple.
+runtime::pool::Vector<PyObject*> items_of(const auto& sequence) {
+  runtime::pool::Vector<PyObject*> items;
+  for (nb::handle item : sequence) items.push_back(item.ptr());
+  return items;
 }
 
 /// The result, unless it went into the arrays of `out`.
@@ -264,6 +273,14 @@ nb::object run_with_arrays(const Model& model, const nb::tuple& names, nb::handl
   return alone;
 }
 
+/// What this thread's work calls besides Python's signal handlers, to learn whether it should stop.
+thread_local nb::handle stop_check;
+
+nb::object call_checking(nb::handle check, nb::handle work) {
+  ScopeExit restore([outer = std::exchange(stop_check, check)] { stop_check = outer; });
+  return work();
+}
+
 void define_module(nb::module_& m) {
   nb::set_leak_warnings(false);  // Models that are still alive at exit are no leak.
   nb::register_exception_translator(translate_error);
@@ -278,15 +295,24 @@ void define_module(nb::module_& m) {
   define_te(te);
   define_devices(m);
   define_command(m);
+  define_onnx(m);
+  m.def("call_checking", call_checking);
   m.def("checksum", [](const nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>& bytes) {
     return hash_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   });
-  m.def("onnx_operators", import::onnx::supported_operators);
+  m.def("tflite_operators", import::tflite::supported_operators);
   m.def("tensorflow_operators", import::tensorflow::supported_operators);
   nb::class_<driver::CompileOptions>(m, "Options")
       .def_rw("tuning", &driver::CompileOptions::tuning)
       .def_rw("precision", &driver::CompileOptions::precision)
       .def_rw("tolerance", &driver::CompileOptions::tolerance)
+      .def("with_inputs",
+           [](driver::CompileOptions options, import::ShapeSpecs shapes,
+              const std::vector<std::string>& more) {
+             options.shapes = std::move(shapes);
+             options.inputs = concat(std::move(options.inputs), more);
+             return options;
+           })
       .def("set_calibration", set_calibration, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def_rw("metadata", &driver::CompileOptions::metadata);
   m.def("make_options", make_options);
@@ -346,6 +372,7 @@ void define_module(nb::module_& m) {
 void check_signals() {
   nb::gil_scoped_acquire held;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  if (stop_check.is_valid()) stop_check();
 }
 
 }  // namespace ferrule::bindings

@@ -41,6 +41,7 @@ void check_signals();
 
 void define_builder(nb::module_& m);
 void define_command(nb::module_& m);
+void define_onnx(nb::module_& m);
 void define_devices(nb::module_& m);
 void define_te(nb::module_& m);
 void define_values(nb::module_& m);

@@ -141,6 +141,10 @@ std::string short_origin(const std::string& origin) {
 
 std::vector<Tensor> read_inputs(const Arguments& arguments, const std::vector<Port>& ports) {
   for (const Port& port : ports) {
+    if (port.holds_strings())
+      throw Error(ErrorKind::Unsupported, "input {} holds strings, and the command passes only numbers",
+                  quote(port.name))
+          .hint("call the model from Python");
     if (port.kind < runtime::PortKind::Other || port.type.starts_with("'")) continue;
     throw Error(ErrorKind::Unsupported, "input {} is {}, and the command passes only tensors",
                 quote(port.name), port.type)
@@ -200,6 +204,8 @@ std::vector<Tensor> read_or_make_up_inputs(const Arguments& arguments, const run
 void print_port(const char* role, const Port& port) {
   bool is_plain = port.kind == runtime::PortKind::Tensor && port.dtype != DType::Unknown;
   std::string type = is_plain ? std::string(numpy_name(port.dtype)) + bracketed(port.shape) : port.type;
+  if (port.holds_strings() || port.convention.starts_with("maps "))
+    type += ", for " + printable(port.convention);
   print_line(role, port, port.is_optional() ? type + ", optional" : type);
 }
 

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "import/tensorflow/formats.h"
+#include "import/tflite/import.h"
 #include "ir/json.h"
 #include "ir/text.h"
 #include "tools/bisect.h"
@@ -79,6 +80,7 @@ class Checker {
       return "that needs the command in Ferrule's Python package";
     std::string_view content = job_.source.content.view;
     if (ir::is_text_form(content) || ir::is_json_form(content)) return "it is in Ferrule's own language";
+    if (import::tflite::is_tflite(content)) return "TensorFlow Lite's interpreter is not among them";
     const char* kind = job_.source.module                           ? "pytorch"
                        : import::tensorflow::format_of(job_.source) ? "tensorflow"
                                                                     : "onnx";
@@ -88,6 +90,10 @@ class Checker {
     };
     std::vector<Value> arrays = as_arguments(inputs_);
     const driver::CompileOptions& options = arguments_.options;
+    // The framework would give strings or maps where the program has numbers.
+    auto is_plain = [](const runtime::Port& port) { return !port.convention.ends_with(']'); };
+    if (!std::ranges::all_of(model_->signature().outputs, is_plain))
+      return "it gives strings or maps; choose other tensors with --output-name";
     return arguments_.host.run_framework(kind, job_.source.path.native(), options.signature,
                                          !options.inputs.empty() || !options.outputs.empty(),
                                          names(model_->signature().inputs), Value::tuple(arrays),

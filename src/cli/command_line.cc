@@ -23,13 +23,16 @@ struct CommandLine {
   Arguments arguments;
 
   CLI::App* add(const char* name, const char* description, void (*command)(const Arguments&)) {
-    CLI::App* sub = app.add_subcommand(name, description)->callback([this, command] { command(arguments); });
+    CLI::App* sub = app.add_subcommand(name, description)->callback([this, command] {
+      if (arguments.host.fetch_model) arguments.model = arguments.host.fetch_model(arguments.model);
+      command(arguments);
+    });
     driver::CompileOptions& options = arguments.options;
     bool needs_source = contains(std::array{compile_command, check_command, tune_command}, command);
-    sub->add_option(
-           "model", arguments.model,
-           std::string(needs_source ? "An" : "A .frl file, an") +
-               " ONNX or .pt2 file, a TensorFlow graph or SavedModel folder, or a module as text or JSON")
+    sub->add_option("model", arguments.model,
+                    std::string(needs_source ? "An" : "A .frl file, an") +
+                        " ONNX, .tflite or .pt2 file, a TensorFlow graph or SavedModel folder, a module as "
+                        "text or JSON, or the name of an ONNX model on Hugging Face")
         ->required();
     sub->add_option("--target", options.target,
                     fmt::format("One of {}; or several CPUs, with commas", target_names));
@@ -55,7 +58,8 @@ struct CommandLine {
                       "For int8, the relative L2 error that an output may gain. Default: 0.02");
     }
     if (command == compile_command || command == inspect_command) return sub;
-    sub->add_option("--input", arguments.inputs, "An input and its array, x=x.npy, or a .npz file of several")
+    sub->add_option("--input", arguments.inputs,
+                    "An input and its array, x=x.npy or x=input_0.pb, or a .npz file of several")
         ->allow_extra_args(false);
     sub->add_option("--threads", options.threads, "Default: the cores that this process may use")
         ->check(CLI::Range(1, 1024));
@@ -81,7 +85,8 @@ struct CommandLine {
         ->check(CLI::IsMember({"frl", "shared"}));
     add("run", "Run a model once", run_command)
         ->add_option("-o,--output", arguments.output,
-                     "A .npz file for the outputs; without it, their first values are shown");
+                     "A .npz file for the outputs, or a .npy file for the only one; without it, their first "
+                     "values are shown");
 
     CLI::App* bench = add("bench", "Time a model, making up the inputs that are not given", bench_command);
     CLI::App* profile = add("profile", "Time each kernel, beside what this machine can do", profile_command);

@@ -10,6 +10,8 @@ struct Host {
   /// The program in a `.pt2` file, with the options' shapes and outputs. Nothing for another kind of archive.
   std::function<std::optional<ir::Module>(const std::string& path, const import::ImportOptions&)>
       import_archive;
+  /// The file that a name on Hugging Face stands for. Anything else stays as it is.
+  std::function<std::string(const std::string& name)> fetch_model;
   /// `run_framework` in _frameworks.py.
   runtime::Value run_framework;
   /// `run_on_cluster` in _cluster.py.

@@ -1,5 +1,7 @@
 #include "cli/commands.h"
 
+#include <nlohmann/json.hpp>
+
 #include "arith/print.h"
 #include "cli/input_files.h"
 #include "cli/npy.h"
@@ -35,6 +37,27 @@ void write_library(const Job& job, const std::filesystem::path& path) {
   header.write(library.header);
   image.commit();
   header.commit();
+}
+
+std::vector<std::string> words_of(const Port& port) {
+  if (!port.holds_strings()) return {};
+  return nlohmann::json::parse(port.convention.substr(port.convention.find('[')));
+}
+
+void write_outputs(const std::filesystem::path& path, const std::vector<Port>& ports,
+                   const std::vector<Tensor>& arrays) {
+  if (auto port = std::ranges::find_if(ports, &Port::holds_strings); port != ports.end()) {
+    throw Error(ErrorKind::Unsupported, "output {} holds strings, and the command writes only numbers",
+                quote(port->name))
+        .hint("choose the others with --output-name, or call the model from Python");
+  }
+  if (path.extension() != ".npy")
+    return write_npz(path, map(ports, [](const Port& port) { return port.name; }), arrays);
+  if (arrays.size() != 1) {
+    throw Error(ErrorKind::Value, "a .npy file holds one array, and the model has {} outputs", arrays.size())
+        .hint("write a .npz file, or choose one with --output-name");
+  }
+  write_whole(path, to_npy(arrays[0]));
 }
 
 void print_program(const runtime::Program& program, bool lists_launches) {
@@ -84,13 +107,15 @@ void run_command(const Arguments& arguments) {
                 describe(output))
         .hint("call the model from Python");
   });
-  if (!arguments.output.empty())
-    return write_npz(arguments.output, map(signature.outputs, [](const Port& port) { return port.name; }),
-                     outputs);
+  if (!arguments.output.empty()) return write_outputs(arguments.output, signature.outputs, outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& array = outputs[i];
     print_array("output", signature.outputs[i], array);
-    auto element = [&](int64_t k) { return literal(arith::read_constant(array.dtype, array.element(k))); };
+    std::vector<std::string> words = words_of(signature.outputs[i]);
+    auto element = [&](int64_t k) {
+      arith::Expr number = arith::read_constant(array.dtype, array.element(k));
+      return words.empty() ? literal(number) : quote(words.at(number->value));
+    };
     fmt::print("{:<9}{}{}\n", "", join(iota(0, std::min<int64_t>(array.count(), 8)), " ", element),
                array.count() > 8 ? " ..." : "");
   }

@@ -1,6 +1,7 @@
 #include "cli/input_files.h"
 
 #include "cli/npy.h"
+#include "import/onnx/import.h"
 
 namespace ferrule::cli {
 namespace {
@@ -13,6 +14,8 @@ using runtime::Tensor;
 NamedArrays arrays_in(const fs::path& path) {
   Bytes content = read_file(path);
   if (content.view.starts_with("PK")) return read_npz(path);
+  if (path.extension() == ".pb" && !content.view.starts_with("\x93NUMPY"))
+    return {import::onnx::read_tensor({content, path})};
   return {{"", from_npy(content.view, quote(path.native()))}};
 }
 

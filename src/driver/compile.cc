@@ -122,7 +122,9 @@ Form choose_form(const ir::Function& main, const std::string& executor) {
 
 import::Imported import_source(const import::Source& source, const CompileOptions& options) {
   check_options(options);
-  return import_model(source, options, [&](const ir::Function& constants) {
+  import::ImportOptions chosen = options;
+  chosen.may_branch = options.executor != "graph";
+  return import_model(source, chosen, [&](const ir::Function& constants) {
     return evaluate_constants(constants, make_context(options, Target::named("cpu")));
   });
 }

@@ -1,5 +1,6 @@
 #include "emit/interface.h"
 
+#include <unordered_map>
 #include <unordered_set>
 
 #include "arith/print.h"
@@ -16,6 +17,21 @@ ir::FuncType type_of_normalised(const ir::Function& function) {
   ir::Types results = map(function.results(), [](const ir::Expr& result) { return info_of(result).type(); });
   type.result = function.returns_tuple() ? ir::Type::make(ir::TupleType{results}) : results[0];
   return type;
+}
+
+/// A long formula is named after the first output and axis that have it.
+ir::Type with_short_sizes(const std::string& output, const ir::Type& type,
+                          std::unordered_map<ir::Dim, ir::Dim>& names) {
+  constexpr size_t longest_formula = 32;
+  const auto* tensor = type.as<ir::TensorType>();
+  if (tensor == nullptr || !tensor->dims) return type;
+  ir::Dims sizes = *tensor->dims;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis]->op == arith::Op::Var || to_string(sizes[axis]).size() <= longest_formula) continue;
+    sizes[axis] =
+        names.try_emplace(sizes[axis], arith::size_var(fmt::format("{}.{}", output, axis))).first->second;
+  }
+  return ir::TensorInfo{tensor->dtype, sizes}.type();
 }
 
 }  // namespace
@@ -73,11 +89,12 @@ Interface::Interface(const ir::Function& function, const ir::FuncType& type) {
     throw Error(ErrorKind::Value, "the function has {} results, but {} names for them", results.size(),
                 function.result_names.size());
   }
+  std::unordered_map<ir::Dim, ir::Dim> short_sizes;
   for (size_t i = 0; i < results.size(); ++i) {
     bool is_named = i < function.result_names.size() && !function.result_names[i].empty();
+    std::string name = is_named ? function.result_names[i] : fmt::format("output{}", i);
     ir::Dims unchecked;
-    signature.outputs.push_back(
-        make_port(is_named ? function.result_names[i] : fmt::format("output{}", i), results[i], unchecked));
+    signature.outputs.push_back(make_port(name, with_short_sizes(name, results[i], short_sizes), unchecked));
   }
 }
 

@@ -87,6 +87,10 @@ bool is_same(const Item& a, const Item& b) {
   if (a.index() != b.index()) return false;
   if (const auto* list = a.as<List>()) return list->is_same(b.list());
   if (const auto* encoded = a.as<Encoded>()) return encoded->bits.atom() == b.as<Encoded>()->bits.atom();
+  if (const auto* number = a.as<Complex>())
+    return is_same(number->re, b.as<Complex>()->re) && is_same(number->im, b.as<Complex>()->im);
+  if (const auto* table = a.as<Table>()) return is_same(table->values, b.as<Table>()->values);
+  if (a.as<Maps>() != nullptr) return false;
   return a.as<Value>() == nullptr || a.tensor().atom() == b.tensor().atom();
 }
 

@@ -2,7 +2,9 @@
 
 #include "import/sizes.h"
 #include "ops/arrange.h"
+#include "ops/core/elementwise.h"
 #include "ops/core/indexing.h"
+#include "ops/core/order.h"
 
 namespace ferrule::import {
 
@@ -35,6 +37,28 @@ Value scatter_rows(const std::string& combine, const Value& x, const Value& rows
 Value reverse_prefixes(const Value& x, const Value& lengths, int64_t axis) {
   Value steps = ops::positions(x.builder(), x.dim(axis), axis, x.rank()), ends = strict(lengths);
   return call(ops::TakeAlong{axis}, {x, broadcast(where(steps < ends, ends - 1 - steps, steps), x.shape())});
+}
+
+Value order_key(const Value& x) {
+  DType whole = x.dtype() == DType::F64 ? DType::I64 : DType::I32;
+  Value bits = call(ops::Bitcast{{whole}}, {abs(widened(x))});
+  return where(is_nan(x), bits.scalar(arith::identity_of(arith::Op::Max, whole)), where(x < 0, -bits, bits));
+}
+
+Value position_among(const Value& keys, const Value& x) {
+  if (is_float(keys.dtype())) return position_among(order_key(keys), order_key(x));
+  Value count = {x.builder(), x.builder().scalar(keys.dim(0))};
+  if (keys.dim(0) == 0) return broadcast(count, x.shape());
+  Value order = call(ops::Argsort{}, {keys}), sorted = call(ops::Take{0}, {keys, order});
+  Value last = maximum(call(ops::Bisect{/*right=*/true}, {sorted, x}) - 1, 0);
+  return where(equal(call(ops::Take{0}, {sorted, last}), x), call(ops::Take{0}, {order, last}), count);
+}
+
+Value look_up(const Value& keys, const Value& values, const Value& x, const Value& absent) {
+  x.builder().require(eq(keys.dim(0), values.dim(0)), "a table must have as many values as keys");
+  Value places = position_among(keys, x), is_found = places < places.scalar(keys.dim(0));
+  return where(reshape(is_found, concat(x.shape(), Dims(values.rank() - 1, 1))),
+               call(ops::Take{0}, {pad_axis(values, 0, 0, 1), places}), absent);
 }
 
 Value true_positions(const Value& mask) { return drop_axes(nonzero(mask), {1}); }

@@ -22,6 +22,14 @@ Value scatter_rows(const std::string& combine, const Value& x, const Value& rows
 /// Reverses the first `lengths` elements along `axis`. The lengths broadcast against `x`.
 Value reverse_prefixes(const Value& x, const Value& lengths, int64_t axis);
 
+/// An integer that rises with the float `x`. Both zeros have one key, and NaN has the least.
+Value order_key(const Value& x);
+/// Where each element of `x` is in the vector `keys`, or the number of keys if it is not. The last of equal
+/// keys counts, and NaN matches NaN.
+Value position_among(const Value& keys, const Value& x);
+/// The row of `values` that belongs to each element's key, or else `absent`.
+Value look_up(const Value& keys, const Value& values, const Value& x, const Value& absent);
+
 /// The positions at which a vector of bools is true.
 Value true_positions(const Value& mask);
 

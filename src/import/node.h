@@ -23,6 +23,19 @@ class SourceNode {
   ir::Builder& builder() const { return builder_; }
 
   Value values(DType dtype, Ints shape, Dims elements) const;
+  /// A constant of any size. `dtype` is that of the elements.
+  template <class T>
+  Value table(DType dtype, Ints shape, const std::vector<T>& elements) const {
+    runtime::Tensor tensor = runtime::Tensor::empty(dtype, std::move(shape));
+    if (tensor.byte_count() != std::ssize(elements) * static_cast<int64_t>(sizeof(T)))
+      throw error("{} numbers do not fill the shape {}", elements.size(), bracketed(tensor.shape));
+    tensor.copy_from(elements.data());
+    return {builder_, ir::make_constant(std::move(tensor))};
+  }
+  Value vector(const Ints& elements) const { return table(DType::I64, {std::ssize(elements)}, elements); }
+  Value vector(DType dtype, const std::vector<double>& elements) const {
+    return cast(dtype, table(DType::F64, {std::ssize(elements)}, elements));
+  }
   Value scalar(const Dim& value) const { return values(value->dtype, {}, {value}); }
 
   template <class... Args>

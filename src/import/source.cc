@@ -6,6 +6,7 @@
 #include "import/onnx/import.h"
 #include "import/tensorflow/formats.h"
 #include "import/tensorflow/import.h"
+#include "import/tflite/import.h"
 #include "ir/json.h"
 #include "ir/text.h"
 #include "runtime/format/artifact.h"
@@ -28,7 +29,7 @@ constexpr std::string_view export_advice = "export the model to ONNX",
                            keras_advice =
                                "open it with keras.models.load_model, and compile that model or the "
                                "SavedModel folder that its export() writes";
-constexpr std::array<ForeignFormat, 10> foreign_formats = {{
+constexpr std::array<ForeignFormat, 9> foreign_formats = {{
     {30, "metadata.json", "a .keras archive", keras_advice},
     {0, "PK\x03\x04", "a zip archive, such as a PyTorch file",
      "a .pt2 file needs Ferrule's Python package; unpack any other, or export the model to ONNX"},
@@ -37,8 +38,6 @@ constexpr std::array<ForeignFormat, 10> foreign_formats = {{
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_advice},
     {0, "\x93NUMPY", "a numpy array", "arrays are inputs, not models"},
     {0, "GGUF", "a GGUF model", export_advice},
-    {4, "TFL3", "a TensorFlow Lite (.tflite) model",
-     "compile the SavedModel or frozen graph that it was converted from, or convert it to ONNX with tf2onnx"},
     {4, "ORTM", "a model in ONNX Runtime's own format", "use the ONNX file that it was made from"},
     {5, "\0\0\0{\""sv, "a safetensors file, which holds weights but no graph", export_advice},
 }};
@@ -82,7 +81,7 @@ void refuse_text(const Source& source) {
 void refuse_oversized(const Source& source) {
   std::string_view content = source.content.view;
   refuse_foreign(source);
-  if (ir::is_text_form(content) || ir::is_json_form(content)) return;
+  if (ir::is_text_form(content) || ir::is_json_form(content) || tflite::is_tflite(content)) return;
   throw Error(ErrorKind::Format, "{} has {}, and the limit for an ONNX or TensorFlow graph is {}",
               source.name(), format_bytes(static_cast<double>(content.size())),
               format_bytes(largest_protobuf))
@@ -137,16 +136,19 @@ Source Source::from_file(const std::filesystem::path& path) {
 }
 
 Imported import_model(const Source& source, const ImportOptions& options, const ir::Evaluator& evaluate) {
+  if (tflite::is_tflite(source.content.view)) return tflite::import_tflite(source, options, evaluate);
   if (source.content.view.size() > largest_protobuf) refuse_oversized(source);
   std::optional<ir::Module> module = read_module(source);
   bool is_tensorflow = !module && tensorflow::format_of(source);
   if (!module) refuse_text(source);
   if (is_tensorflow) return tensorflow::import_tensorflow(source, options, evaluate);
-  if (!options.inputs.empty() || !options.signature.empty()) {
-    throw Error(ErrorKind::Value, "{} can be chosen only for a TensorFlow model, and {} is none",
-                options.inputs.empty() ? "a signature" : "inputs", source.name());
-  }
+  if (!options.signature.empty())
+    throw Error(ErrorKind::Value, "a signature can be chosen only for a TensorFlow model, and {} is none",
+                source.name());
   if (!module) return onnx::import_onnx(source, options, evaluate);
+  if (!options.inputs.empty())
+    throw Error(ErrorKind::Value,
+                "inputs can be chosen only for a TensorFlow or ONNX model, and {} is neither", source.name());
   if (!options.outputs.empty()) {
     throw Error(ErrorKind::Unsupported, "outputs cannot be chosen for a program in Ferrule's own language")
         .hint("change what its function returns");

@@ -17,6 +17,10 @@ using NamedTensors = std::vector<std::pair<std::string, std::string>>;
 struct TracedFunction {
   NamedTensors inputs, outputs;
   std::map<std::string, runtime::Tensor> captures;  ///< The values of placeholders, by name.
+  /// The keys and the values of the table that a placeholder stands for. It must have these dtypes.
+  std::function<std::pair<runtime::Tensor, runtime::Tensor>(const std::string& name, DType keys,
+                                                            DType values)>
+      read_table;
 };
 
 /// The files that hold an ONNX model's weights, by their paths within its folder.
@@ -44,9 +48,11 @@ struct ImportOptions {
   ShapeSpecs shapes;                 ///< By input name; these replace what the model declares.
   std::vector<std::string> outputs;  ///< Any tensors of the source; empty for its own outputs.
   std::string entry = "main";        ///< Which function of a module to compile.
-  std::vector<std::string> inputs;   ///< Any tensors of a TensorFlow graph; empty for its own inputs.
-  std::string signature;             ///< Which one of a SavedModel; empty for its default.
+  /// Any tensors of a TensorFlow graph, in place of its inputs. Or ONNX inputs that have initializers.
+  std::vector<std::string> inputs;
+  std::string signature;  ///< Which one of a SavedModel; empty for its default.
   Specialisation specialisation;
+  bool may_branch = true;  ///< If not, a model that has a choice is specialised instead.
 };
 
 /// What a signature says beyond the types of the entry point.

@@ -199,6 +199,15 @@ Expr expand_for_cpu(const Expr& e) {
   });
 }
 
+/// Far below zero, a GELU's `1 + erf(x)` keeps few digits. A GPU can afford the exponential that keeps them
+/// all.
+Expr without_cancelling(const Expr& e) {
+  return rewrite(e, [](const Expr& part) {
+    bool cancels = part->op == Op::Add && part->args[0] == f32(1) && part->args[1]->op == Op::Erf;
+    return cancels ? apply(Op::Erfc, {-part->args[1]->args[0]}) : part;
+  });
+}
+
 /// The parts of activations that span two operators, which are found before either is expanded.
 Expr expand_activations(const Expr& e) {
   return rewrite(e, [](const Expr& part) {
@@ -222,7 +231,7 @@ Expr softmax_weight(const Expr& x) {
 
 void expand_math(Kernel& kernel) {
   transform_exprs(kernel.body, [&](const Expr& e) {
-    return kernel.on_gpu ? expand_for_gpu(e) : expand_for_cpu(expand_activations(e));
+    return kernel.on_gpu ? expand_for_gpu(without_cancelling(e)) : expand_for_cpu(expand_activations(e));
   });
 }
 

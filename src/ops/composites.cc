@@ -6,6 +6,7 @@
 
 #include "ops/einsum.h"
 #include "ops/formulas.h"
+#include "ops/linear_algebra.h"
 
 namespace ferrule::ops {
 namespace {
@@ -122,6 +123,10 @@ FERRULE_COMPOSITE(Einsum, 1, 32);
 #undef FERRULE_ON_FLOATS
   define_composite("matrix_product", 2, Fusion::Opaque,
                    [](const Values& x) { return multiply_matrices(x[0], x[1]); });
+  define_composite("solve", 2, Fusion::Opaque, [](const Values& x) { return solve(x[0], x[1]); });
+  define_composite("inverse", 1, Fusion::Opaque, [](const Values& x) { return inverse(x[0]); });
+  define_composite("determinant", 1, Fusion::Opaque, [](const Values& x) { return determinant(x[0]); });
+  define_composite("linear.pivots", 1, Fusion::Opaque, [](const Values& x) { return signed_pivots(x[0]); });
   define_composite("shape_of", 1, Fusion::Opaque, [](const Values& x) { return shape_of(x[0]); });
   define_composite("nonzero", 1, Fusion::Opaque, [](const Values& x) { return nonzero(x[0]); });
   return true;

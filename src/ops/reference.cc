@@ -114,6 +114,10 @@ std::vector<Chapter> reference() {
             "Multiplies the matrices in the last two axes, and broadcasts the axes before them."},
            {"matrix_product", "a, b", "Like `matmul`, but it also takes vectors."},
            {"einsum", "operands...", "As in numpy."},
+           {"inverse determinant", "a",
+            "For small square matrices in the last two axes. `inverse` refuses a singular one."},
+           {"solve", "a, b",
+            "The matrices `x` for which `matmul(a, x)` is `b`. It too refuses a singular `a`."},
            {"conv", "x, weights",
             "Cross-correlates, with `before` and `after` zeros of padding. The weights are `[window..., "
             "channels / groups, filters]`."},

@@ -14,6 +14,7 @@ Error error_of(Fault fault) {
   switch (fault) {
     case Fault::ZeroDivisor: return {ErrorKind::Value, "an integer is divided by zero"};
     case Fault::NegativePower: return {ErrorKind::Value, "an integer is raised to a negative power"};
+    case Fault::Singular: return {ErrorKind::Value, "a matrix is singular, and so has no inverse"};
     default: return {ErrorKind::Index, "an index is out of range for the tensor that it selects from"};
   }
 }

@@ -9,7 +9,7 @@ namespace ferrule::runtime {
 
 struct Launch;
 
-enum class Fault : uint8_t { BadIndex, ZeroDivisor, NegativePower, Last = NegativePower };
+enum class Fault : uint8_t { BadIndex, ZeroDivisor, NegativePower, Singular, Last = Singular };
 
 /// The status for `fault` in the last of so many operators, and back.
 constexpr int64_t status_of(Fault fault, int64_t operators = 1) {

@@ -43,7 +43,9 @@ struct Port {
   int32_t presence = -1;
   /// How the value stands for one that programs do not have. For a type that is narrower than any dtype,
   /// this is its name in ml_dtypes, and each u8 holds one element. With `optional`, an input may be nothing,
-  /// and an output is an array of one item or none.
+  /// and an output is an array of one item or none. `strings` and a JSON array: each i64 is a place in that
+  /// array, or beyond it for a string that the model does not know. `maps` and such an array: the keys of the
+  /// columns.
   std::string convention;
   static void fields(auto&& f) {
     f("name", &Port::name);
@@ -57,6 +59,7 @@ struct Port {
 
   bool is_optional() const { return presence >= 0; }
   bool takes_nothing() const { return is_optional() || convention == "optional"; }
+  bool holds_strings() const { return convention.starts_with("strings "); }
   bool is_tensor() const { return kind == PortKind::Tensor || kind == PortKind::UnrankedTensor; }
 
   /// Throws unless `value` fits, and gives sizes to those `symbols` that are still -1. A number becomes a

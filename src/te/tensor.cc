@@ -20,12 +20,20 @@ Expr pick(const Exprs& elements, const Expr& position, int64_t begin, int64_t en
                 pick(elements, position, middle, end));
 }
 
+/// An element may not depend on its index, as along an axis of size 1. The index must be checked even so, by
+/// a test that never holds and that the algebra does not see through.
+Expr with_check(const Expr& element, const Expr& index) {
+  if (index->op != Op::Checked || contains(find_all(element, Op::Checked), index)) return element;
+  return select(cast(DType::F32, index) < 0, arith::integer(element->dtype, 0), element);
+}
+
 Expr inline_memoized(const Expr& e, arith::Substitution& done) {
   if (auto known = done.find(e); known != done.end()) return known->second;
   Exprs args = map(e->args, [&](const Expr& arg) { return inline_memoized(arg, done); });
   if (e->op != Op::Read) return done[e] = with_args(e, args);
   const Tensor::Definition& tensor = Tensor::read_by(e).definition();
   Expr element = inline_memoized(substitute(tensor.body, pair_up(tensor.axes, args)), done);
+  for (const Expr& index : args) element = with_check(element, index);
   return done[e] = element;
 }
 

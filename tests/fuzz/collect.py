@@ -13,7 +13,7 @@ LARGEST = 6000
 
 
 def keep(reader, content):
-    if len(content) <= LARGEST:
+    if len(content) <= LARGEST * (5 if reader == "tflite" else 1):  # Its files are long for what they hold.
         Path(os.environ["FERRULE_SAMPLES"], reader, hashlib.sha1(content).hexdigest()).write_bytes(content)
 
 
@@ -23,7 +23,8 @@ def keep_source(source, options):
     if isinstance(source, str):
         source = Path(source, "saved_model.pb" if os.path.isdir(source) else "").read_bytes()
     if isinstance(source, bytes) and not source.startswith(b"ferrule"):
-        keep("tensorflow" if source.startswith((b"\n", b"\x08\x01\x12")) else "onnx", source)
+        is_tensorflow = source.startswith((b"\n", b"\x08\x01\x12"))
+        keep("tflite" if source[4:8] == b"TFL3" else "tensorflow" if is_tensorflow else "onnx", source)
     # As imported, a model shows the operators in the IR's own forms, and a program has lost its prelude.
     with contextlib.suppress(Error):
         module = _core.lower(source, options, False)

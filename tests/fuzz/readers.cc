@@ -26,6 +26,11 @@ void read_tensorflow(std::string_view bytes) {
   if (import::tensorflow::format_of({{bytes}})) read_model(bytes);
 }
 
+/// The identifier is put right, so that every input reaches the reader.
+void read_tflite(std::string_view bytes) {
+  if (bytes.size() >= 8) read_model(std::string(bytes).replace(4, 4, "TFL3"));
+}
+
 void read_text(std::string_view bytes) {
   ir::parse_any(bytes);
   read_model(bytes);
@@ -52,8 +57,10 @@ void read_artifact(std::string_view bytes) {
 }
 
 const std::map<std::string, void (*)(std::string_view)> readers = {
-    {"onnx", read_onnx}, {"tensorflow", read_tensorflow}, {"text", read_text}, {"json", read_json},
-    {"npy", read_npy},   {"artifact", read_artifact}};
+    {"onnx", read_onnx},        {"tensorflow", read_tensorflow},
+    {"tflite", read_tflite},    {"text", read_text},
+    {"json", read_json},        {"npy", read_npy},
+    {"artifact", read_artifact}};
 
 }  // namespace
 }  // namespace ferrule

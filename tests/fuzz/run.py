@@ -19,14 +19,16 @@ import ferrule
 ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "build/fuzz"
 NATIVE_READERS, PYTHON_READERS = (
-    ("onnx", "tensorflow", "text", "json", "npy", "artifact"),
+    ("onnx", "tensorflow", "tflite", "text", "json", "npy", "artifact"),
     ("gguf", "safetensors"),
 )
 READERS = NATIVE_READERS + PYTHON_READERS
 SAMPLED_TESTS = (
     "onnx_backend onnx_operators onnx_control onnx_microsoft tf_operators tf_control_flow tf_lists"
 )
-SAMPLED_TESTS += " tf_functions language values random_programs statistics types"
+SAMPLED_TESTS += (
+    " tf_functions language values random_programs statistics types tflite onnx_ml onnx_in_the_wild"
+)
 
 
 def collect_samples(folder):

@@ -9,6 +9,7 @@ from ferrule import _core, ir
 from ferrule._command import _language
 from ferrule._command._cluster import run_on_cluster
 from ferrule._command._frameworks import run_framework
+from ferrule._command._hub import fetch_model
 from ferrule._torch import archive
 
 
@@ -31,4 +32,4 @@ def main() -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     words = [os.fsencode(word) for word in sys.argv[1:]]
-    return _core.run_command(words, _import_archive, run_framework, run_on_cluster)
+    return _core.run_command(words, _import_archive, fetch_model, run_framework, run_on_cluster)

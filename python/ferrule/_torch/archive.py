@@ -7,6 +7,7 @@ import zipfile
 from typing import Any, BinaryIO
 
 from ferrule._errors import FormatError, UnsupportedError
+from ferrule._torch import require_known_version
 
 
 def _open(content: str | bytes) -> BinaryIO:
@@ -34,6 +35,7 @@ def load(content: str | bytes) -> Any:
         import torch
     except ImportError:
         raise UnsupportedError(f"{name} is a .pt2 archive, and reading one needs PyTorch installed") from None
+    require_known_version()
     importlib.import_module("ferrule._torch.ops.quantized")  # PyTorch must know the operators that it reads.
     try:
         # PyTorch goes by the extension of a path, but takes any open file.

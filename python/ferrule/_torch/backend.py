@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 import ferrule
 from ferrule import ir
 from ferrule._errors import InvalidValueError
+from ferrule._torch import require_known_version
 from ferrule._torch.crossing import Crossing
 from ferrule._torch.function import FunctionWriter, Input
 from ferrule._torch.gradients import refuse_gradients, without_gradients
@@ -76,6 +77,7 @@ def backend(
     mode: Any = None,
 ) -> Callable[..., Any]:
     """The options are those of `ferrule.compile`."""
+    require_known_version()
     if mode is not None:
         raise InvalidValueError(f"the ferrule backend has no modes, and so no {mode!r}")
     if unknown := set(options or ()).difference(_OPTIONS):

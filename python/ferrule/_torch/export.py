@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -85,6 +86,22 @@ def _returning_submodules(module: torch.nn.Module, names: Sequence[str]) -> Iter
         yield
 
 
+def _opened_caches(_module: torch.nn.Module, _args: Any, result: Any) -> Any:
+    """A cache of `transformers` becomes the keys and the values of each layer."""
+    caches = sys.modules.get("transformers.cache_utils")
+
+    def is_cache(value: Any) -> bool:
+        return caches is not None and isinstance(value, caches.Cache)
+
+    def opened(cache: Any) -> Any:
+        if hasattr(cache, "cross_attention_cache"):
+            return {"self": opened(cache.self_attention_cache), "cross": opened(cache.cross_attention_cache)}
+        return [{"key": layer.keys, "value": layer.values} for layer in cache.layers]
+
+    has_caches = any(map(is_cache, pytree.tree_leaves(result, is_cache)))
+    return pytree.tree_map_only(is_cache, opened, result, is_cache) if has_caches else None
+
+
 def _empty_like(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     """With its axes in the same order in memory, on which `view` and some of PyTorch's kernels depend."""
     order = tuple(range(example.ndim)) if example.is_contiguous() else example.dim_order()
@@ -154,6 +171,7 @@ class Exporter:
                 torch.no_grad(),
                 _recurrent_layers_kept_whole(),
                 switches_fixed(self._module),
+                self._module.register_forward_hook(_opened_caches),
                 _returning_submodules(self._module, self._outputs),
                 self._module.register_forward_pre_hook(start, prepend=True, with_kwargs=True),
             ):

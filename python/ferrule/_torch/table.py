@@ -33,6 +33,7 @@ from ferrule._torch.ops import (
     resampling,
     sampling,
     shaping,
+    special,
     strided,
     windows,
 )
@@ -53,6 +54,7 @@ _FAMILIES = (
     resampling,
     sampling,
     shaping,
+    special,
     strided,
     windows,
 )

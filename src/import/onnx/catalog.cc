@@ -72,8 +72,9 @@ Meaning Catalog::meaning_of(const NodeProto& node, const Opsets& opsets) const {
   auto found = all_converters().find(name);
   if (found != all_converters().end() && found->second.first_opset <= version_of(node.domain, opsets))
     return &found->second;
-  const ir::OpDef* stand_in = ir::find_stand_in(name);
-  return stand_in != nullptr ? Meaning(stand_in) : Meaning();
+  if (const ir::OpDef* stand_in = ir::find_stand_in(name)) return stand_in;
+  auto old = old_converters().find(name);
+  return old != old_converters().end() ? Meaning(&old->second) : Meaning();
 }
 
 Opsets Catalog::opsets_in(const FunctionProto& function) const {

@@ -8,11 +8,16 @@ namespace ferrule::import::onnx {
 using ops::stack;
 
 const std::map<std::string_view, Converter>& all_converters();
+/// For operators that the standard has dropped, and for the versions before a converter's first.
+const std::map<std::string_view, Converter>& old_converters();
 
 // One table for each family.
 Converters attention_converters();
+Converters classifier_converters();
 Converters control_converters();
 Converters elementwise_converters();
+Converters feature_converters();
+Converters forest_converters();
 Converters fused_converters();
 Converters fused_attention_converters();
 Converters indexing_converters();

@@ -119,16 +119,22 @@ ElementType ElementType::numbered(int64_t number) {
   std::string name =
       number >= 0 && narrow < 0 ? std::string(wide_names[number]) : fmt::format("number {}", number);
   if (std::optional<DType> dtype = parse_dtype(name)) return *dtype;
-  throw Error(ErrorKind::Unsupported, "element type {} is not supported", name);
+  if (name != "string") throw Error(ErrorKind::Unsupported, "element type {} is not supported", name);
+  ElementType type = DType::I64;
+  type.is_string_ = true;
+  return type;
 }
 
 ElementType ElementType::of(const Item& tensor) {
   const auto* encoded = tensor.as<Encoded>();
   if (encoded == nullptr) return tensor.tensor().dtype();
+  if (encoded->type == "string") return strings();
   return ElementType(*std::ranges::find(narrow_formats, encoded->type, &NarrowFormat::name));
 }
 
-std::string_view ElementType::narrow_name() const { return narrow_ != nullptr ? narrow_->name : ""; }
+std::string_view ElementType::encoded_name() const {
+  return narrow_ != nullptr ? narrow_->name : is_string_ ? "string" : "";
+}
 
 int64_t ElementType::bits() const {
   return narrow_ != nullptr ? narrow_->bits : int64_t{8} * byte_size(dtype_);
@@ -145,10 +151,11 @@ std::pair<double, double> ElementType::range() const {
 }
 
 Item ElementType::hold(const Value& stored) const {
-  return narrow_ != nullptr ? Item(Encoded{stored, narrow_->name}) : Item(stored);
+  return encoded_name().empty() ? Item(stored) : Item(Encoded{stored, encoded_name()});
 }
 
 Item ElementType::convert(const Value& x, const Narrowing& how) const {
+  if (is_string_) throw Error(ErrorKind::Unsupported, "numbers cannot be cast to strings");
   if (narrow_ == nullptr) return round_to(dtype_, x);
   if (!is_float() && ferrule::is_float(x.dtype())) {
     // ONNX leaves the result open where it is out of range. This is ml_dtypes' choice.
@@ -182,8 +189,8 @@ Value decoded(const Item& tensor) {
 
 DType dtype_of(int64_t number) {
   ElementType type = ElementType::numbered(number);
-  if (type.narrow_name().empty()) return type.storage();
-  throw Error(ErrorKind::Unsupported, "element type {} is not supported here", type.narrow_name());
+  if (type.encoded_name().empty()) return type.storage();
+  throw Error(ErrorKind::Unsupported, "element type {} is not supported here", type.encoded_name());
 }
 
 }  // namespace ferrule::import::onnx

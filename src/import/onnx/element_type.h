@@ -12,16 +12,20 @@ struct Narrowing {
   std::string power_rounding = "up";  ///< For a type that holds only powers of two.
 };
 
-/// The type of a tensor's elements: a dtype, or one of the types of 2 to 8 bits that stay `Encoded`.
+/// The type of a tensor's elements: a dtype, or one that stays `Encoded`, as strings and most of 2 to 8 bits
+/// do.
 class ElementType {
  public:
   ElementType(DType dtype) : dtype_(dtype) {}  // NOLINT(google-explicit-constructor)
   /// By its number in onnx.proto. Throws, naming the type, unless Ferrule has it.
   static ElementType numbered(int64_t number);
   static ElementType of(const Item& tensor);
+  static ElementType strings() { return numbered(8); }
+
+  bool operator==(const ElementType&) const = default;
 
   /// Empty for a dtype.
-  std::string_view narrow_name() const;
+  std::string_view encoded_name() const;
   /// Of the tensors that hold it.
   DType storage() const { return dtype_; }
   int64_t bits() const;
@@ -40,6 +44,7 @@ class ElementType {
 
   DType dtype_;
   const NarrowFormat* narrow_ = nullptr;
+  bool is_string_ = false;
 };
 
 /// The tensor that holds the elements of `tensor`.

@@ -2,10 +2,14 @@
 
 #include <unordered_map>
 
+#include "import/control.h"
 #include "import/onnx/order.h"
 #include "support/stack.h"
 
 namespace ferrule::import::onnx {
+
+/// A fork doubles what is left of a graph, and so is charged for those nodes.
+constexpr int64_t fork_budget = 4096, least_fork_cost = 128;
 
 /// The names of one graph. A subgraph also sees those around it, and a function does not.
 class GraphWriter::Scope {
@@ -27,6 +31,12 @@ class GraphWriter::Scope {
   }
 
   void define(std::string_view name, Item item) { items_[name] = std::move(item); }
+
+  void define_outputs(const NodeProto& node, const Items& results) {
+    for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
+      if (!node.outputs[i].empty() && results[i]) define(node.outputs[i], results[i]);
+    }
+  }
 
   bool is_defined(std::string_view name) const {
     return items_.contains(name) || initializers_.contains(name) ||
@@ -76,7 +86,8 @@ GraphWriter::GraphWriter(const Source& source, const Catalog& catalog, ir::Build
       catalog_(catalog),
       builder_(builder),
       ports_(ports),
-      tensors_(tensors) {}
+      tensors_(tensors),
+      budget_for_forks_(ports.may_branch() ? fork_budget : 0) {}
 
 Items GraphWriter::write(const GraphProto& graph, const Opsets& opsets, const Items& inputs) {
   Scope::Frame frame{opsets};
@@ -92,12 +103,48 @@ Items GraphWriter::write(Scope& scope, const Items& inputs) {
                 inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) scope.define(graph.inputs[i].name, inputs[i]);
   Origin outer = builder_.origin();
-  Names outputs = names_of(graph.outputs);
-  for (const NodeProto* node :
-       needed_nodes(graph, outputs, [&](std::string_view name) { return scope.is_defined(name); }))
-    write(scope, scope.resolve(*node));
+  auto is_given = [&](std::string_view name) { return scope.is_defined(name); };
+  Items results = write(scope, needed_nodes(graph, names_of(graph.outputs), is_given));
   builder_.set_origin(outer);
-  return map(outputs, [&](std::string_view name) { return scope.lookup(name, tensors_); });
+  return results;
+}
+
+Items GraphWriter::write(Scope& scope, Nodes nodes) {
+  for (; !nodes.empty(); nodes = nodes.subspan(1)) {
+    try {
+      write(scope, scope.resolve(*nodes[0]));
+    } catch (const Fork& fork) {
+      if (std::optional<Items> outputs = write_fork(scope, nodes, fork)) return *outputs;
+      scope.define_outputs(*nodes[0], settle(*nodes[0], fork));
+    }
+  }
+  return map(names_of(scope.graph.outputs),
+             [&](std::string_view name) { return scope.lookup(name, tensors_); });
+}
+
+std::optional<Items> GraphWriter::write_fork(Scope& scope, Nodes nodes, const Fork& fork) {
+  if ((budget_for_forks_ -= std::max(std::ssize(nodes), least_fork_cost)) < 0) return std::nullopt;
+  auto then_rest = [&](const Subgraph& branch) {
+    return [&] {
+      scope.define_outputs(*nodes[0], branch.call({}));
+      return write(scope, nodes.subspan(1));
+    };
+  };
+  try {
+    return write_choice(fork.condition, then_rest(fork.if_true), then_rest(fork.if_false));
+  } catch (const Error&) {
+    budget_for_forks_ = 0;
+    return std::nullopt;
+  }
+}
+
+Items GraphWriter::settle(const NodeProto& proto, const Fork& fork) try {
+  Surroundings around{builder_, tensors_, ports_};
+  return (Node(proto, {}, 1, around).integers(fork.condition, "condition")[0] != 0 ? fork.if_true
+                                                                                   : fork.if_false)
+      .call({});
+} catch (Error& error) {
+  throw error.note(fork.conflict).at({file_, describe(proto)});
 }
 
 void GraphWriter::write(Scope& scope, const NodeProto& proto) {
@@ -118,9 +165,7 @@ void GraphWriter::write(Scope& scope, const NodeProto& proto) {
         },
         meaning);
     if (!std::holds_alternative<const FunctionProto*>(meaning)) node.require_all_read();
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (node.wants_output(i) && results[i]) scope.define(proto.outputs[i], results[i]);
-    }
+    scope.define_outputs(proto, results);
   } catch (Error& error) {
     throw error.at(origin);
   }

@@ -1,6 +1,7 @@
 #include "import/onnx/import.h"
 
 #include <protozero/exception.hpp>
+#include <set>
 #include <unordered_set>
 
 #include "import/onnx/converters.h"
@@ -16,6 +17,17 @@ void choose_outputs(GraphProto& graph, const std::vector<std::string>& names) {
     auto declared = std::ranges::find(graph.outputs, name, &ValueInfoProto::name);
     return declared != graph.outputs.end() ? *declared : ValueInfoProto{name};
   });
+}
+
+void feed_initializers(GraphProto& graph, const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (contains(names_of(graph.inputs), name)) continue;
+    auto input = std::ranges::find(graph.initialized_inputs, name, &ValueInfoProto::name);
+    if (input == graph.initialized_inputs.end())
+      throw Error(ErrorKind::Value, "the model has no input named {}", quote(name));
+    graph.inputs.push_back(*input);
+    std::erase_if(graph.initializers, [&](const TensorProto& tensor) { return tensor.name == name; });
+  }
 }
 
 /// Finds the faults that need no input to show, so that they are reported when compiling and not at a call.
@@ -41,11 +53,12 @@ Imported import_graph(const Source& source, const ModelProto& model, GraphProto 
         .hint("onnx.version_converter changes a model's opset");
   }
   choose_outputs(graph, options.outputs);
+  feed_initializers(graph, options.inputs);
   Catalog catalog(model);
   check_graph(graph, catalog);
   ir::Builder builder(evaluate);
   Ports ports(builder, graph.inputs, graph.outputs, options);
-  TensorReader tensors(source, builder);
+  TensorReader tensors(source, builder, ports.vocabulary());
   try {
     return ports.finish(
         GraphWriter(source, catalog, builder, ports, tensors).write(graph, model.opsets, ports.inputs()));
@@ -82,8 +95,32 @@ Imported import_onnx(const Source& source, const ImportOptions& options, const i
   }
 }
 
+std::optional<std::pair<ModelProto, GraphProto>> outline_of(std::string_view content) try {
+  ModelProto model = decode_model(content);
+  if (!model.graph) return std::nullopt;
+  return std::pair(model, decode_graph(*model.graph));
+} catch (const protozero::exception&) {
+  return std::nullopt;
+}
+
+std::pair<std::string, runtime::Tensor> read_tensor(const Source& file) try {
+  TensorProto proto = decode_tensor(file.content.view);
+  ir::Builder builder;
+  Vocabulary words;
+  Item tensor = TensorReader(file, builder, words).read(proto);
+  return {std::string(proto.name), tensor.tensor().atom().get<ir::Constant>().value};
+} catch (const protozero::exception&) {
+  throw Error(ErrorKind::Format, "{} is truncated, damaged or not an ONNX tensor", file.name());
+} catch (const Error& error) {
+  throw error.within(file.name());
+}
+
 std::vector<std::string> supported_operators() {
-  return map(all_converters(), [](const auto& entry) { return std::string(entry.first); });
+  std::set<std::string> names;
+  for (const auto* table : {&all_converters(), &old_converters()}) {
+    for (const auto& entry : *table) names.emplace(entry.first);
+  }
+  return {names.begin(), names.end()};
 }
 
 }  // namespace ferrule::import::onnx

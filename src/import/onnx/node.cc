@@ -92,6 +92,10 @@ void Node::ignore(std::string_view name) {
   for (size_t i = 0; i < read_.size(); ++i) read_[i] = read_[i] || proto_.attributes[i].name == name;
 }
 
+void Node::require_attr(std::string_view name, int64_t value) {
+  if (int_attr(name, value) != value) throw unsupported(fmt::format("{} = {}", name, int_attr(name)));
+}
+
 const AttributeProto* Node::find(std::string_view name, AttributeProto::Type type, bool required) {
   auto attribute = std::ranges::find(proto_.attributes, name, &AttributeProto::name);
   if (attribute == proto_.attributes.end()) {
@@ -144,6 +148,19 @@ Names Node::strings_attr(std::string_view name, Names absent) {
   return absent;
 }
 
+Item Node::word_attr(std::string_view name, std::optional<std::string_view> absent) {
+  const AttributeProto* attribute = find(name, AttributeProto::String, !absent);
+  int64_t number =
+      around_.ports.vocabulary().number_of(attribute != nullptr ? attribute->bytes : absent.value_or(""));
+  return ElementType::strings().hold(scalar(number));
+}
+
+Item Node::words_attr(std::string_view name) {
+  auto number_of = [this](std::string_view word) { return around_.ports.vocabulary().number_of(word); };
+  return ElementType::strings().hold(
+      vector(map(find(name, AttributeProto::Strings, true)->strings, number_of)));
+}
+
 Item Node::tensor_attr(std::string_view name) {
   return around_.tensors.read(decode_tensor(find(name, AttributeProto::Tensor, true)->bytes));
 }
@@ -154,7 +171,9 @@ Subgraph Node::graph_attr(std::string_view name) {
 
 void Node::require_all_read() const {
   for (size_t i = 0; i < read_.size(); ++i) {
-    if (!read_[i]) throw unsupported("attribute " + quote(proto_.attributes[i].name));
+    // ONNX reserves names that start with two underscores for the notes of tools.
+    std::string_view name = proto_.attributes[i].name;
+    if (!read_[i] && !name.starts_with("__")) throw unsupported("attribute " + quote(name));
   }
   for (size_t i = known_inputs_; i < inputs_.size(); ++i) refuse_input(i, std::to_string(i));
 }

@@ -15,6 +15,14 @@ struct Subgraph {
   std::function<Items(const Items&)> call;
 };
 
+/// Thrown by a choice whose results differ in type, so that nothing can follow both of its branches. The rest
+/// of the graph is then written after each.
+struct Fork {
+  Value condition;
+  Subgraph if_true, if_false;
+  std::string conflict;
+};
+
 /// What a converter needs from the graph around its node.
 struct Surroundings {
   ir::Builder& builder;
@@ -59,6 +67,12 @@ class Node : public SourceNode {
 
   /// Converts as the standard operator `op` would with these inputs, and this node's attributes and outputs.
   Items convert_as(std::string_view op, Items inputs);
+  /// Converts with the tensors that hold its inputs in their place.
+  template <class Convert>
+  Items convert_stored(const Convert& convert) {
+    for (Item& item : inputs_) item = item ? Item(stored(item)) : item;
+    return Items{convert(*this)};
+  }
 
   // Inputs that are sizes. What depends on data is read at run time.
   Dims sizes(size_t i, std::string_view role, Sign sign = Sign::NonNegative) const;
@@ -81,6 +95,8 @@ class Node : public SourceNode {
   bool flag(std::string_view name, bool absent = false) { return int_attr(name, absent ? 1 : 0) != 0; }
   double float_attr(std::string_view name, std::optional<double> absent = std::nullopt);
   std::string string_attr(std::string_view name, std::optional<std::string> absent = std::nullopt);
+  /// The same, as a scalar.
+  Item word_attr(std::string_view name, std::optional<std::string_view> absent = std::nullopt);
   /// A string that must be one of `choices`; the first is the default.
   std::string choice(std::string_view name, const std::vector<std::string>& choices);
   Ints ints_attr(std::string_view name, std::optional<Ints> absent = std::nullopt);
@@ -89,10 +105,14 @@ class Node : public SourceNode {
   std::vector<double> floats_attr(std::string_view name,
                                   std::optional<std::vector<double>> absent = std::nullopt);
   Names strings_attr(std::string_view name, Names absent);
+  /// The same, as a vector.
+  Item words_attr(std::string_view name);
   Item tensor_attr(std::string_view name);
   Subgraph graph_attr(std::string_view name);
   /// For an attribute that has no bearing on the result.
   void ignore(std::string_view name);
+  /// For an integer attribute of which only this value is supported.
+  void require_attr(std::string_view name, int64_t value);
 
   void require_all_read() const;
 
@@ -125,15 +145,13 @@ class Converter {
 };
 using Converters = std::vector<Converter>;
 
-/// Lets an operator that only moves elements take the narrow types too.
+/// Lets an operator that only moves elements take the encoded types too.
 template <class Convert>
 auto moving(Convert convert) {
   return [convert](Node& n) {
     ElementType type = ElementType::of(n.item(0));
-    if (type.narrow_name().empty()) return Items{convert(n)};
-    Items bits = map(n.items(), [](const Item& item) { return item ? Item(stored(item)) : item; });
-    return map(n.convert_as(n.op_type(), bits),
-               [&](const Item& result) { return type.hold(result.tensor()); });
+    if (type.encoded_name().empty()) return Items{convert(n)};
+    return map(n.convert_stored(convert), [&](const Item& result) { return type.hold(result.tensor()); });
   };
 }
 

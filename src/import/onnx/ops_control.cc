@@ -15,12 +15,7 @@ Items branch(Node& n) {
   try {
     return write_choice(condition, [&] { return if_true.call({}); }, [&] { return if_false.call({}); });
   } catch (const Conflict& conflict) {
-    // Each branch may still be a program of its own.
-    try {
-      return n.integers(condition, "condition")[0] != 0 ? if_true.call({}) : if_false.call({});
-    } catch (Error& error) {
-      throw error.note(conflict.what());
-    }
+    throw Fork{condition, if_true, if_false, conflict.what()};
   }
 }
 

@@ -111,12 +111,20 @@ Value is_inf(Node& n) {
 }
 
 Item convert_to(Node& n, const ElementType& type) {
-  return type.convert(decoded(n.item(0)),
-                      {n.flag("saturate", true), n.choice("round_mode", {"up", "down", "nearest"})});
+  Narrowing how{n.flag("saturate", true), n.choice("round_mode", {"up", "down", "nearest"})};
+  bool stays_text = type == ElementType::strings() && ElementType::of(n.item(0)) == type;
+  return stays_text ? n.item(0) : type.convert(decoded(n.item(0)), how);
+}
+
+Value are_equal(Node& n) {
+  auto is_text = [&](size_t i) { return ElementType::of(n.item(i)) == ElementType::strings(); };
+  return is_text(0) && is_text(1) ? equal(stored(n.item(0)), stored(n.item(1)))
+                                  : equal(n.input(0), n.input(1));
 }
 
 Item reinterpret(Node& n) {
   ElementType from = ElementType::of(n.item(0)), to = ElementType::numbered(n.int_attr("to"));
+  if (from == ElementType::strings() || to == ElementType::strings()) throw n.error("strings have no bits");
   if (from.bits() != to.bits()) throw n.error("{} bits cannot be read as {}", from.bits(), to.bits());
   Value x = stored(n.item(0));
   if (x.dtype() == DType::Bool) x = cast(DType::U8, x);
@@ -158,7 +166,7 @@ Converters elementwise_converters() {
       {"Cosh", 9, direct("cosh")},
       {"Div", 7, [](Node& n) { return n.input(0) / checked_divisor(n.input(0), n.input(1)); }},
       named_activation("Elu", 6),
-      {"Equal", 7, direct("eq")},
+      {"Equal", 7, are_equal},
       {"Erf", 9, direct("erf")},
       {"Exp", 6, direct("exp")},
       {"Expm1", 29, direct("expm1")},

@@ -24,17 +24,27 @@ Value split_gelu(Node& n) {
   return halves[0] * gelu(halves[1], false);
 }
 
+ops::Standardize over_features(Node& n, bool is_centred) {
+  return {{-1}, n.float_attr("epsilon", 1e-12), is_centred};
+}
+
 /// The norm over the last axis, whose scale is input `scale`.
 Value normalize_features(Node& n, const Value& x, size_t scale, bool is_centred) {
   n.require_rank(x, 1);
-  Value y = call(ops::Standardize{{-1}, n.float_attr("epsilon", 1e-12), is_centred}, {x}) * n.input(scale);
+  Value y = call(over_features(n, is_centred), {x}) * n.input(scale);
   return is_centred ? n.plus_input(y, scale + 1) : y;
 }
 
 auto skip_norm(bool is_centred) {
   return [=](Node& n) {
     Value sum = n.plus_input(n.input(0) + n.input(1), is_centred ? 4 : 3);
-    return Items{normalize_features(n, sum, 2, is_centred), {}, {}, sum};
+    Items results = {normalize_features(n, sum, 2, is_centred), {}, {}, sum};
+    if (!n.wants_output(1) && !n.wants_output(2)) return results;
+    ops::Standardize norm = over_features(n, is_centred);
+    ops::Moments found = norm.moments(sum);
+    results[1] = broadcast(cast(DType::F32, found.mean), found.variance.shape());
+    results[2] = cast(DType::F32, found.inverse_deviation(norm.epsilon));
+    return results;
   };
 }
 
@@ -88,6 +98,7 @@ Value fused_conv(Node& n) {
 
 Value fused_gemm(Node& n) {
   std::string name = n.string_attr("activation");
+  for (const char* unused : {"activation_alpha", "activation_beta", "activation_gamma"}) n.ignore(unused);
   std::vector<double> parameters = map(Activation::parameters_of(name), [&](const auto& parameter) {
     return n.float_attr(fmt::format("activation_{}", parameter.first), parameter.second);
   });

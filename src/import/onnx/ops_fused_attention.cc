@@ -49,11 +49,23 @@ Value attend(Node& n, const Values& qkv, const Dim& past_length, size_t mask, si
   return merge_heads(scaled_attention(n)(x));
 }
 
+/// As GPT-NeoX does, for positions from `start` on.
+Value rotate_by_position(Node& n, const Value& x, const Dim& start) {
+  int64_t given = n.int_attr("rotary_embedding_dim", 0);
+  Dim pairs = (given != 0 ? given : x.dim(3)) / 2;
+  auto numbers = [&](const Dim& count, int64_t axis) {
+    return cast(DType::F32, ops::positions(n.builder(), count, axis, 3));
+  };
+  Value steps = numbers(pairs, 2), rates = call("pow", {steps.scalar(10000.0), -steps / steps.scalar(pairs)});
+  Value angles = (numbers(x.dim(2), 1) + steps.scalar(start)) * rates;
+  return rotate(x, cast(x.dtype(), call("cos", {angles})), cast(x.dtype(), call("sin", {angles})), pairs,
+                false);
+}
+
 /// Without weights, the input is taken as already projected.
 Items projecting_attention(Node& n) {
-  for (const char* name : {"do_rotary", "past_present_share_buffer"}) {
-    if (n.flag(name)) throw n.unsupported(name);
-  }
+  n.require_attr("past_present_share_buffer", 0);
+  n.ignore("rotary_embedding_dim");
   n.require_rank(n.input(0), 3, 3);
   Value all = n.has_input(1) ? call("matmul", {n.input(0), n.input(1)}) : n.input(0);
   all = n.plus_input(all, 2);
@@ -62,6 +74,8 @@ Items projecting_attention(Node& n) {
   if (sizes.size() != 3) throw n.error("qkv_hidden_sizes must have 3 entries");
   Values qkv =
       map(cut(all, 2, sizes), [&](const Value& x) { return split_heads(x, n.count_attr("num_heads")); });
+  for (size_t i = 0; n.flag("do_rotary") && i < 2; ++i)
+    qkv[i] = rotate_by_position(n, qkv[i], n.has_input(4) ? n.input(4).dim(3) : 0);
   for (int64_t i = 1; n.has_input(4) && i < 3; ++i)
     qkv[i] = concatenate({drop_axes(slice_axis(require_axes(n.input(4), 5), 0, i - 1, 1), {0}), qkv[i]}, 2);
   return {attend(n, qkv, qkv[1].dim(2) - all.dim(1), 3, 5),
@@ -101,7 +115,7 @@ Value rotate_by_tables(Node& n, const Value& x, size_t cos, const Value& positio
 
 Value fused_rotary_embedding(Node& n) {
   n.ignore("scale");  // ONNX Runtime reads it, and does not apply it.
-  if (n.flag("is_packed_batching")) throw n.unsupported("is_packed_batching");
+  n.require_attr("is_packed_batching", 0);
   Value x = n.input(0), positions = n.input(1);
   n.require_rank(x, 3, 4);
   bool has_heads = n.int_attr("num_heads", 0) != 0 || x.rank() == 4;
@@ -129,7 +143,11 @@ Value given_positions(Node& n, const Dim& count, const Dim& total) {
 }
 
 Items group_query_attention(Node& n) {
-  if (n.int_attr("qk_output", 0) != 0) throw n.unsupported("qk_output");
+  for (const char* name : {"qk_output", "sliding_window_cache"}) n.require_attr(name, 0);
+  for (const char* name : {"k_quant_type", "v_quant_type"}) n.choice(name, {"NONE"});
+  // These belong to quantised caches, and to inputs that are refused.
+  for (const char* name : {"kv_cache_bit_width", "k_norm_epsilon", "q_norm_epsilon", "qk_norm_epsilon"})
+    n.ignore(name);
   int64_t heads = n.count_attr("num_heads"), key_heads = n.count_attr("kv_num_heads");
   Values qkv = n.has_input(1)
                    ? Values{split_heads(n.input(0), heads), split_heads(n.input(1), key_heads),

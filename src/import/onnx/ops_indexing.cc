@@ -9,8 +9,9 @@ namespace {
 
 Value slice(Node& n) {
   Value x = n.input(0);
-  Dims starts = n.opset() < 10 ? ir::to_dims(n.ints_attr("starts")) : n.sizes(1, "starts", Sign::Any);
-  Dims ends = n.opset() < 10 ? ir::to_dims(n.ints_attr("ends")) : n.sizes(2, "ends", Sign::Any);
+  bool are_attributes = n.opset() < 10 && n.op_type() == "Slice";
+  Dims starts = are_attributes ? ir::to_dims(n.ints_attr("starts")) : n.sizes(1, "starts", Sign::Any);
+  Dims ends = are_attributes ? ir::to_dims(n.ints_attr("ends")) : n.sizes(2, "ends", Sign::Any);
   Ints axes = resolve_axes(n.attr_or_input("axes", 3).value_or(iota(0, std::ssize(starts))), x.rank());
   Ints steps = n.has_input(4) ? n.integers(4, "steps") : Ints(starts.size(), 1);
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {

@@ -1,9 +1,9 @@
-#include "import/control.h"
 #include "import/gather.h"
 #include "import/onnx/converters.h"
 #include "ops/core/indexing.h"
 #include "ops/einsum.h"
 #include "ops/formulas.h"
+#include "ops/linear_algebra.h"
 
 namespace ferrule::import::onnx {
 namespace {
@@ -41,36 +41,11 @@ Value grouped_matmul(Node& n) {
   return n.has_input(3) ? y + gather(n.input(3), groups, 0) : y;
 }
 
-/// Gaussian elimination with partial pivoting.
-Value determinant(Node& n) {
-  Value x = widened(require_float(n.input(0)));
-  n.require_rank(x, 2);
-  n.builder().require(eq(x.dim(-2), x.dim(-1)), "Det: the matrices must be square");
-  Dims batch = sublist(x.shape(), 0, x.rank() - 2);
-  Value rows = ops::positions(n.builder(), x.dim(-1), 1, 3), zero = x.scalar(0.0);
-  auto eliminate = [&](const Value& k, const Items& state) {
-    Value a = state[0].tensor();
-    auto column_of = [&](const Value& m) { return gather(m, reshape(k, {1}), 2); };
-    Value best = position_of("max", where(rows < k, x.scalar(-1.0), abs(column_of(a))), 1);
-    Value pivot_row = call(ops::TakeAlong{1}, {a, broadcast(best, with_entry(a.shape(), 1, 1))});
-    Value pivot = column_of(pivot_row);
-    // Row k takes the pivot's place, and is not read again.
-    Value row = gather(a, reshape(k, {1}), 1),
-          column = where(equal(rows, best), column_of(row), column_of(a));
-    return Items{where(equal(rows, best), row, a) - where(equal(pivot, 0), zero, column / pivot) * pivot_row,
-                 state[1].tensor() * where(equal(best, k), pivot, -pivot)};
-  };
-  Items last = write_counted_loop(
-      n.scalar(x.dim(-1)), /*most_unrolled=*/4,
-      {merge_axes(x, 0, x.rank() - 2), broadcast(x.scalar(1.0), {product(batch), 1, 1})}, eliminate);
-  return cast(n.input(0).dtype(), reshape(last[1].tensor(), batch));
-}
-
 }  // namespace
 
 Converters linear_converters() {
   return {
-      {"Det", 11, determinant},
+      {"Det", 11, [](Node& n) { return determinant(n.input(0)); }},
       {"Einsum", 12, [](Node& n) { return einsum(n.string_attr("equation"), n.inputs()); }},
       {"Gemm", 7, gemm},
       {"GroupedMatMul", 29, grouped_matmul},

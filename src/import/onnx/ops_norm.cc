@@ -25,9 +25,11 @@ Value per_channel(Node& n, size_t i) {
 /// Training mode uses the batch's own statistics, which is how PyTorch exports weight standardisation.
 Items batch_norm(Node& n) {
   double momentum = n.float_attr("momentum", 0.9);
-  if (!n.flag("spatial", true)) throw n.unsupported("spatial = 0");
   n.require_rank(n.input(0), 1);
   Value x = n.input(0);
+  // Without `spatial`, every position is a channel of its own.
+  if (!n.flag("spatial", true) && x.rank() > 2 && n.input(1).count() != x.dim(1))
+    x = merge_axes(x, 1, x.rank());
   auto vector = [&](const Value& given) { return reshape(given, {x.rank() > 1 ? x.dim(1) : 1}); };
   Values parameters = map(iota(1, 5), [&](int64_t i) { return vector(n.input(i)); });
   Items results(1);
@@ -42,7 +44,7 @@ Items batch_norm(Node& n) {
   }
   Value by_channel = x.rank() > 1 ? x : insert_axis(x, 1);
   Value y = call(ops::BatchNorm{1, n.float_attr("epsilon", 1e-5)}, concat({by_channel}, parameters));
-  results[0] = reshape(y, x.shape());
+  results[0] = reshape(y, n.input(0).shape());
   return results;
 }
 

@@ -141,6 +141,7 @@ Items matmul_quantizing_input(Node& n) {
 
 Value matmul_with_blocks(Node& n) {
   constexpr int64_t int8_accuracy = 4;
+  n.require_attr("weight_prepacked", 0);
   Value x = n.int_attr("accuracy_level", 0) == int8_accuracy ? call(ops::AllowRounding(), {n.input(0)})
                                                              : n.input(0);
   n.refuse_input(4, "g_idx");

@@ -22,11 +22,7 @@ std::vector<ops::AxisChange> axis_changes(Node& n) {
   Ints axes = resolve_axes(n.ints_attr("axes", iota(0, x.rank())), x.rank());
   std::string policy = n.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   bool by_sizes = n.has_input(3) && n.input(3).count() != 0;
-  // The width of an antialiasing filter depends on the sizes.
-  auto new_sizes = [&] {
-    return n.flag("antialias") ? ir::to_dims(n.integers(3, "sizes")) : n.sizes(3, "sizes");
-  };
-  Dims given = by_sizes ? new_sizes()
+  Dims given = by_sizes ? n.sizes(3, "sizes")
                : n.has_attr("scales")
                    ? map(n.floats_attr("scales"), [](double scale) { return arith::real(DType::F32, scale); })
                    : map(n.known(n.input(n.opset() < 11 ? 1 : 2), "scales"), to_f32);
@@ -35,8 +31,7 @@ std::vector<ops::AxisChange> axis_changes(Node& n) {
 
   std::vector<AxisChange> result;
   for (size_t i = 0; i < axes.size(); ++i) {
-    bool is_filtered = n.flag("antialias") && by_sizes && given[i] != x.dim(axes[i]);
-    Dim old = is_filtered ? n.settle(x.dim(axes[i]), "antialiasing filter") : x.dim(axes[i]);
+    const Dim& old = x.dim(axes[i]);
     if (!by_sizes) n.builder().require(given[i] > 0, "Resize: scales must be positive");
     result.push_back(by_sizes ? AxisChange{axes[i], given[i], to_f32(given[i]) / to_f32(old)}
                               : AxisChange{axes[i], scaled_size(old, given[i]), given[i]});
@@ -78,7 +73,8 @@ Value unless_sizes_stay(const Value& x, const std::vector<ops::AxisChange>& chan
 }
 
 Value resize(Node& n) {
-  ops::Resampling how{n.choice("mode", {"nearest", "linear", "cubic"}),
+  bool has_first_name = n.op_type() == "Upsample" && n.string_attr("mode", "") == "bilinear";
+  ops::Resampling how{has_first_name ? "linear" : n.choice("mode", {"nearest", "linear", "cubic"}),
                       "asymmetric",
                       "floor",
                       n.float_attr("cubic_coeff_a", -0.75),

@@ -7,13 +7,10 @@ namespace {
 Item constant(Node& n) {
   if (n.has_attr("value_int")) return n.scalar(n.int_attr("value_int"));
   if (n.has_attr("value_float")) return n.scalar(arith::real(DType::F32, n.float_attr("value_float")));
-  auto vector = [&](DType dtype, const Dims& elements) {
-    return n.values(dtype, {std::ssize(elements)}, elements);
-  };
-  if (n.has_attr("value_ints")) return vector(DType::I64, ir::to_dims(n.ints_attr("value_ints")));
-  if (n.has_attr("value_floats"))
-    return vector(DType::F32,
-                  map(n.floats_attr("value_floats"), [](double x) { return arith::real(DType::F32, x); }));
+  if (n.has_attr("value_string")) return n.word_attr("value_string");
+  if (n.has_attr("value_ints")) return n.vector(n.ints_attr("value_ints"));
+  if (n.has_attr("value_floats")) return n.vector(DType::F32, n.floats_attr("value_floats"));
+  if (n.has_attr("value_strings")) return n.words_attr("value_strings");
   if (!n.has_attr("value")) n.require_all_read();
   return n.tensor_attr("value");
 }
@@ -97,7 +94,8 @@ Value transpose_axes(Node& n) {
 Value pad(Node& n) {
   Value x = n.input(0), fill = x.scalar(n.float_attr("value", 0));
   if (n.has_input(2) && n.input(2).count() != 0) fill = reshape(n.input(2), {});
-  Dims amounts = n.opset() < 11 ? ir::to_dims(n.ints_attr("pads")) : n.sizes(1, "pads", Sign::Any);
+  Dims amounts = n.opset() < 11 ? ir::to_dims(n.ints_attr(n.opset() < 2 ? "paddings" : "pads"))
+                                : n.sizes(1, "pads", Sign::Any);
   Ints axes = n.has_input(3) ? resolve_axes(n.integers(3, "axes"), x.rank()) : iota(0, x.rank());
   if (amounts.size() != 2 * axes.size())
     throw n.error("{} pads were given for {} axes", amounts.size(), axes.size());

@@ -231,7 +231,7 @@ Value deformable_conv(Node& n) {
 /// The p-norm, with `sum` adding up the powers.
 template <class Sum>
 Value p_norm(Node& n, const Value& x, Sum sum) {
-  auto p = static_cast<double>(n.int_attr("p", 2));
+  double p = n.opset() < 2 ? n.float_attr("p", 2) : static_cast<double>(n.int_attr("p", 2));
   return call("pow", {sum(call("pow", {abs(x), x.scalar(p)})), x.scalar(1 / p)});
 }
 

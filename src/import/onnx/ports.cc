@@ -25,7 +25,12 @@ ElementType declared_type(const ValueInfoProto& output) {
 }
 
 std::string convention_of(const ValueInfoProto& port) {
-  return std::string(port.is_optional ? "optional" : declared_type(port).narrow_name());
+  return std::string(port.is_optional ? "optional" : declared_type(port).encoded_name());
+}
+
+Error needs_one_program(const std::string& port) {
+  return Error(ErrorKind::Unsupported,
+               "{} holds strings or maps, so the model must be one program for all calls", quote(port));
 }
 
 /// The variables that `atom` is computed from, which no operator gives.
@@ -165,10 +170,16 @@ std::optional<int64_t> Ports::value_of(const Dim& formula, const std::string& re
 
 ir::Expr Ports::result_atom(const ValueInfoProto& output, const Item& result) {
   if (!output.is_optional && result.as<Absent>() == nullptr) {
+    if (const auto* maps = result.as<Maps>()) {
+      notes_.conventions[std::string(output.name)] = "maps " + maps->keys;
+      return maps->rows.atom();
+    }
     if (const auto* list = result.as<List>()) return list->as_array();
-    std::string_view declared = declared_type(output).narrow_name();
+    std::string_view declared = declared_type(output).encoded_name();
+    if (output.element_type == 0 && ElementType::of(result) == ElementType::strings())
+      declared = notes_.conventions[std::string(output.name)] = "string";
     if (declared.empty()) return decoded(result).atom();
-    if (declared == ElementType::of(result).narrow_name()) return stored(result).atom();
+    if (declared == ElementType::of(result).encoded_name()) return stored(result).atom();
     throw Error(ErrorKind::Type, "output {} is declared as {}, but has another type", quote(output.name),
                 declared);
   }
@@ -180,10 +191,20 @@ ir::Expr Ports::result_atom(const ValueInfoProto& output, const Item& result) {
 Imported Ports::finish(const Items& results) {
   ir::Exprs atoms =
       map(iota(0, std::ssize(results)), [&](int64_t i) { return result_atom(outputs_[i], results[i]); });
+  const Specialisation& known = options_.specialisation;
+  for (auto& [port, convention] : notes_.conventions) {
+    if (convention == "string") convention = "strings " + as_json(vocabulary_.words());
+    // The caller has seen the ports of an import that did not get this far.
+    if (convention.ends_with(']') && !(known.inputs.empty() && known.sizes.empty()))
+      throw needs_one_program(port);
+  }
   return program(builder_.finish(params_, atoms, {}));
 }
 
 Imported Ports::needing(InputDependence dependence) {
+  for (const auto& [port, convention] : notes_.conventions) {
+    if (convention == "string") throw needs_one_program(port).note(dependence.reason).hint(dependence.remedy);
+  }
   ir::Types results = map(outputs_, [](const ValueInfoProto& output) {
     DType dtype = declared_type(output).storage();
     return output.is_sequence || output.is_optional ? List::array_type(dtype)

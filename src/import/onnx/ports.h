@@ -1,7 +1,7 @@
 #pragma once
 
 #include "import/item.h"
-#include "import/onnx/proto.h"
+#include "import/onnx/vocabulary.h"
 
 namespace ferrule::import::onnx {
 
@@ -13,6 +13,8 @@ class Ports {
         const ImportOptions& options);
 
   Items inputs() const;
+  Vocabulary& vocabulary() { return vocabulary_; }
+  bool may_branch() const { return options_.may_branch; }
 
   /// The elements of a small tensor, which may be formulas in the inputs' sizes. `reason` says who needs
   /// them.
@@ -37,6 +39,7 @@ class Ports {
   ir::Exprs params_;
   std::vector<std::optional<Dims>> shapes_;  ///< Of each input, or of its items.
   Dims settled_;                             ///< The formulas whose values `Specialisation::sizes` gives.
+  Vocabulary vocabulary_;
   PortNotes notes_;
 };
 

@@ -1,5 +1,6 @@
 #include "import/onnx/proto.h"
 
+#include <array>
 #include <unordered_set>
 
 #include "import/protobuf.h"
@@ -54,15 +55,15 @@ NodeProto decode_node(std::string_view bytes) {
 }
 
 DimSpec decode_dimension(std::string_view bytes) {
+  constexpr std::array placeholders = {"?", "*", "-1", "None", "none", "null", "unk", "unknown", "Unknown"};
   for (Fields f(bytes); f.next(); f.skip()) {
-    // Exporters also spell an unknown size as -1 or "?".
     if (f.number() == 1) {
       int64_t size = f.integer();
       return size < 0 ? DimSpec("") : DimSpec(size);
     }
     if (f.number() == 2) {
       std::string_view name = f.bytes();
-      return std::string(name == "?" ? "" : name);
+      return std::string(contains(placeholders, name) ? "" : name);
     }
   }
   return "";
@@ -80,8 +81,12 @@ ValueInfoProto decode_value_info(std::string_view bytes) {
     return found.has_value();
   };
   ValueInfoProto info{find_bytes(bytes, 1).value_or(""), unwrap(9), unwrap(4)};
+  info.holds_tensors = find_bytes(type, 1).has_value();
+  if (std::optional<std::string_view> map_type = find_bytes(type, 5)) {
+    info.key_type = find_integer(*map_type, 1).value_or(0);
+    type = find_bytes(*map_type, 2).value_or("");
+  }
   std::optional<std::string_view> tensor_type = find_bytes(type, 1);
-  info.holds_tensors = tensor_type.has_value();
   for (Fields f(tensor_type.value_or("")); f.next();) {
     switch (f.number()) {
       case 1: info.element_type = f.integer(); break;
@@ -126,6 +131,7 @@ TensorProto decode_tensor(std::string_view bytes) {
       case 5:
       case 7:
       case 11: f.append(tensor.integers); break;
+      case 6: tensor.strings.push_back(f.bytes()); break;
       case 8: tensor.name = f.bytes(); break;
       case 9: tensor.raw_data = f.bytes(); break;
       case 10: f.append_doubles(tensor.floats); break;
@@ -146,7 +152,9 @@ GraphProto decode_graph(std::string_view bytes) {
   for (Fields f(bytes); f.next();) {
     switch (f.number()) {
       case 1: graph.nodes.push_back(decode_node(f.bytes())); break;
+      case 2: graph.name = f.bytes(); break;
       case 5: graph.initializers.push_back(decode_tensor(f.bytes())); break;
+      case 10: graph.description = f.bytes(); break;
       case 11: graph.inputs.push_back(decode_value_info(f.bytes())); break;
       case 12: graph.outputs.push_back(decode_value_info(f.bytes())); break;
       case 15: graph.has_sparse_initializers = true; [[fallthrough]];
@@ -155,7 +163,8 @@ GraphProto decode_graph(std::string_view bytes) {
   }
   std::unordered_set<std::string_view> weights;
   for (const TensorProto& tensor : graph.initializers) weights.insert(tensor.name);
-  std::erase_if(graph.inputs, [&](const ValueInfoProto& input) { return weights.contains(input.name); });
+  for (ValueInfoProto& input : std::exchange(graph.inputs, {}))
+    (weights.contains(input.name) ? graph.initialized_inputs : graph.inputs).push_back(std::move(input));
   return graph;
 }
 
@@ -164,6 +173,10 @@ ModelProto decode_model(std::string_view bytes) {
   for (Fields f(bytes); f.next();) {
     switch (f.number()) {
       case 1: model.ir_version = f.integer(); break;
+      case 2: model.producer = f.bytes(); break;
+      case 4: model.domain = f.bytes(); break;
+      case 5: model.version = f.integer(); break;
+      case 6: model.description = f.bytes(); break;
       case 7: model.graph = f.bytes(); break;
       case 8: add_opset(model.opsets, f.bytes()); break;
       case 14: {

@@ -35,6 +35,7 @@ struct ValueInfoProto {
   bool holds_tensors = false;  ///< The rest describes them.
   int64_t element_type = 0;
   std::optional<std::vector<DimSpec>> shape;
+  int64_t key_type = 0;  ///< For maps.
 };
 
 struct TensorProto {
@@ -44,6 +45,7 @@ struct TensorProto {
   std::optional<std::string_view> raw_data;
   Ints integers;  ///< Also the bits of 16-bit floats.
   std::vector<double> floats;
+  Names strings;
   bool is_external = false;
   std::map<std::string_view, std::string_view> external_data;
 };
@@ -51,8 +53,9 @@ struct TensorProto {
 struct GraphProto {
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
-  std::vector<ValueInfoProto> inputs,
-      outputs;  ///< An input that has an initializer is a weight, and is left out.
+  std::vector<ValueInfoProto> inputs, outputs;
+  std::vector<ValueInfoProto> initialized_inputs;  ///< They are weights, unless the user asks to feed them.
+  std::string_view name, description;
   bool has_sparse_initializers = false;
 };
 
@@ -67,7 +70,8 @@ struct FunctionProto {
 };
 
 struct ModelProto {
-  int64_t ir_version = 0;
+  int64_t ir_version = 0, version = 0;
+  std::string_view producer, domain, description;
   Opsets opsets;
   std::optional<std::string_view> graph;
   std::vector<FunctionProto> functions;

@@ -92,6 +92,10 @@ Item TensorReader::read(const TensorProto& tensor) {
   auto held = [&](runtime::Tensor array) {
     return type.hold({builder_, ir::make_constant(std::move(array))});
   };
+  if (type == ElementType::strings()) {
+    Ints numbers = map(tensor.strings, [&](std::string_view word) { return vocabulary_.number_of(word); });
+    return held(read_array({.integers = numbers}, DType::I64, tensor.dims));
+  }
   // Elements of 6 bits are packed only in raw data.
   if (type.bits() >= 8 || (type.bits() == 6 && !tensor.raw_data && !tensor.is_external))
     return held(read_array(tensor, type.storage(), tensor.dims));

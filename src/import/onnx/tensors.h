@@ -1,15 +1,15 @@
 #pragma once
 
 #include "import/onnx/element_type.h"
-#include "import/onnx/proto.h"
+#include "import/onnx/vocabulary.h"
 
 namespace ferrule::import::onnx {
 
 /// Gives tensors their contents, without a copy where the file's bytes will do.
 class TensorReader {
  public:
-  TensorReader(const Source& source, ir::Builder& builder)
-      : source_(source), builder_(builder), files_(source.external_data) {}
+  TensorReader(const Source& source, ir::Builder& builder, Vocabulary& vocabulary)
+      : source_(source), builder_(builder), vocabulary_(vocabulary), files_(source.external_data) {}
 
   Item read(const TensorProto& tensor);
   /// The files of every tensor in the model, whether it has been read or not.
@@ -21,6 +21,7 @@ class TensorReader {
 
   const Source& source_;
   ir::Builder& builder_;
+  Vocabulary& vocabulary_;
   ExternalData files_;
 };
 

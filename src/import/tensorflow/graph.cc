@@ -29,7 +29,7 @@ Effect effect_of(std::string_view op) {
   for (const char* start :
        {"Assign", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply", "ResourceScatter",
         "ResourceStridedSliceAssign", "StridedSliceAssign", "CountUpTo", "ResourceCountUpTo",
-        "LookupTableInsert", "LookupTableRemove", "RngReadAndSkip"}) {
+        "InitializeTable", "LookupTableImport", "LookupTableInsert", "LookupTableRemove", "RngReadAndSkip"}) {
     if (op.starts_with(start)) return Effect::Write;
   }
   return op.starts_with("Scatter") && find_converter(op) == nullptr ? Effect::Write : Effect::None;
@@ -70,7 +70,11 @@ Edge source_of(Edge edge) {
 }
 
 Edge resource_of(const Vertex& vertex) {
-  Edge edge = vertex.inputs.empty() ? Edge() : source_of(vertex.inputs[0]);
+  return vertex.inputs.empty() ? Edge() : resource_of(vertex.inputs[0]);
+}
+
+Edge resource_of(Edge edge) {
+  edge = source_of(edge);
   for (size_t steps = 0; edge.from != nullptr && steps < most_vertices; ++steps) {
     const Vertex& source = *edge.from;
     if ((source.role != Role::Carried && source.role != Role::Loop) || edge.port >= std::ssize(source.inputs))
@@ -237,8 +241,11 @@ Block Graph::inline_function(std::string_view name, Vertex& caller, const std::s
   static const NodeDef argument{"", "argument"};
   Members members;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    members[function.arguments[i]] = add_vertex(prefix + std::string(function.arguments[i]), &argument, scope,
-                                                Role::Forward, {arguments[i]});
+    Vertex* given = add_vertex(prefix + std::string(function.arguments[i]), &argument, scope, Role::Forward,
+                               {arguments[i]});
+    // A variable is read only after the writes that the call waits for.
+    if (scope == caller.scope) given->after = caller.after;
+    members[function.arguments[i]] = given;
   }
   add_nodes(function.nodes, prefix, scope, members);
   return {scope,

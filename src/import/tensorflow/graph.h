@@ -80,7 +80,9 @@ std::string to_string(const Edge& edge);
 
 /// The tensor that `edge` is only another name for.
 Edge source_of(Edge edge);
-/// The variable or table that a node's first input stands for, whatever loops have passed it along.
+/// The variable or table that `edge` stands for, whatever loops have passed it along.
+Edge resource_of(Edge edge);
+/// The same for a node's first input.
 Edge resource_of(const Vertex& vertex);
 
 class Graph {

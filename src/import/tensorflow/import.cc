@@ -5,6 +5,7 @@
 #include "import/tensorflow/ports.h"
 #include "import/tensorflow/translate.h"
 #include "import/tensorflow/weights.h"
+#include "ir/walk.h"
 
 namespace ferrule::import::tensorflow {
 namespace {
@@ -50,6 +51,12 @@ Vertices those_that(const std::function<bool(const Vertices&)>& all_pass, const 
                 those_that(all_pass, sublist(vertices, count / 2, count)));
 }
 
+bool reads(const ir::Function& function, const ir::Expr& var) {
+  bool is_found = false;
+  walk(function.body, [&](const ir::Ref& node) { return !(is_found = is_found || node == var); });
+  return is_found;
+}
+
 /// What to compile.
 struct Request {
   Ports inputs;  ///< Besides any placeholders that turn out to be needed.
@@ -74,6 +81,7 @@ class Importer {
     signature_ = {source.traced->inputs, source.traced->outputs};
     for (const auto& [name, value] : source.traced->captures)
       captures_[find_tensor(graph_, name, {})] = ir::make_constant(value);
+    for (const Vertex& vertex : graph_.vertices()) capture_table(vertex, *source.traced);
   }
 
   Imported import() {
@@ -89,6 +97,16 @@ class Importer {
   }
 
  private:
+  /// Only a look-up shows what a captured table holds.
+  void capture_table(const Vertex& vertex, const TracedFunction& traced) {
+    Edge table = vertex.op() == "LookupTableFindV2" ? resource_of(vertex) : Edge();
+    if (table.from == nullptr || table.from->op() != "Placeholder" || tables_.contains(table)) return;
+    auto type = [&](const char* name) { return vertex.def->attr(name, AttrValue::Type).value().integers[0]; };
+    if (type("Tin") == string_type || type("Tout") == string_type) return;
+    auto [keys, values] = traced.read_table(table.from->name, dtype_of(type("Tin")), dtype_of(type("Tout")));
+    tables_[table] = {ir::make_constant(keys), ir::make_constant(values)};
+  }
+
   // ---- What the user asks for ----
 
   Ports ports_of(const NamedTensors& tensors) {
@@ -145,17 +163,21 @@ class Importer {
         given.insert(port.edge);
     }
     for (const auto& [edge, value] : captures_) given.insert(edge);
+    for (const auto& [edge, table] : tables_) given.insert(edge);
     Edges outputs = edges_of(request.outputs);
     Selection plain = prune(outputs, given);
     // A write that no output can see, such as to the seed of a dropout that is off, is no reason to refuse a
     // model.
     Vertices writes, checks;
-    for (Vertex* vertex : plain.reached()) {
-      if (effect_of(vertex->op()) == Effect::Write && plain.needs(resource_of(*vertex)))
-        writes.push_back(vertex);
-      if (effect_of(vertex->op()) == Effect::Check) checks.push_back(vertex);
+    for (size_t known = SIZE_MAX; std::exchange(known, writes.size()) != writes.size();) {
+      writes = plain.reached();
+      std::erase_if(writes, [&](Vertex* vertex) {
+        return effect_of(vertex->op()) != Effect::Write || !plain.needs(resource_of(*vertex));
+      });
+      if (!writes.empty()) plain = prune(outputs, given, writes);
     }
-    if (!writes.empty()) plain = prune(outputs, given, writes);
+    std::ranges::copy_if(plain.reached(), std::back_inserter(checks),
+                         [](Vertex* vertex) { return effect_of(vertex->op()) == Effect::Check; });
     if (checks.empty()) return plain;
 
     // Where the user has cut the graph, a check that would bring back a part that was cut off goes with it.
@@ -178,7 +200,8 @@ class Importer {
     for (const Port& port : inputs) listed.insert(port.edge);
     for (const NodeDef& def : graph_.definition().nodes) {
       Port port{std::string(def.name), {graph_.top_level(def.name)}};
-      if (listed.contains(port.edge) || captures_.contains(port.edge) || port.edge.from->scope->depth > 0)
+      if (listed.contains(port.edge) || captures_.contains(port.edge) || tables_.contains(port.edge) ||
+          port.edge.from->scope->depth > 0)
         continue;
       // Keras switches between training and inference with a default, which would put a branch in every
       // layer.
@@ -259,6 +282,8 @@ class Importer {
     Imported program;
     Feeds feeds;
     for (const auto& [edge, value] : captures_) feeds.given[edge] = Value(builder, value);
+    for (const auto& [edge, table] : tables_)
+      feeds.given[edge] = Table{{builder, table.first}, {builder, table.second}};
     ir::Exprs params = declare(inputs);
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       const auto& [name, edge] = inputs[i];
@@ -273,7 +298,7 @@ class Importer {
     }
 
     ReadWeight weight = [&](const NodeDef& def) { return weights_.read(def, builder); };
-    Items items = translate(selection, edges_of(request.outputs), feeds, builder, weight, file_);
+    auto [items, states] = translate(selection, edges_of(request.outputs), feeds, builder, weight, file_);
     bool has_tensors =
         std::ranges::any_of(items, [](const Item& item) { return item.as<Value>() != nullptr; });
     ir::Exprs results;
@@ -287,6 +312,19 @@ class Importer {
         throw error.within("output " + quote(names.back()));
       }
     }
+    // A variable is state only if what it held before the run matters.
+    for (auto state = states.begin(); state != states.end();) {
+      if (!reads(builder.finish(params, results, names), state->param)) {
+        ++state;
+        continue;
+      }
+      program.ports.optional_inputs.push_back(std::ssize(params));
+      params.push_back(state->param);
+      results.push_back(state->last.atom());
+      names.push_back(state->name);
+      states.erase(state);
+      state = states.begin();
+    }
     program.module = as_module(builder.finish(params, results, names));
     return program;
   }
@@ -298,6 +336,7 @@ class Importer {
   Weights weights_;
   std::optional<SignatureDef> signature_;
   std::map<Edge, ir::Expr> captures_;
+  std::map<Edge, std::pair<ir::Expr, ir::Expr>> tables_;
   std::map<Edge, std::vector<DimSpec>> shapes_;
   Edges named_;  ///< The inputs that the user has listed.
   bool has_defaults_ = false;

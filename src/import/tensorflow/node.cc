@@ -89,6 +89,16 @@ DType Node::type_attr(std::string_view name, std::optional<DType> absent) {
   return value ? dtype_of(value->integers[0]) : absent.value_or(DType::Unknown);
 }
 
+std::optional<DType> Node::complex_attr(std::string_view name) {
+  std::optional<AttrValue> value = find(name, AttrValue::Type, false, false);
+  std::optional<int64_t> parts = value ? type_of_parts(value->integers[0]) : std::nullopt;
+  return parts ? std::optional(dtype_of(*parts)) : std::nullopt;
+}
+
+Names Node::strings_attr(std::string_view name) {
+  return find(name, AttrValue::String, true, true).value_or(AttrValue()).bytes;
+}
+
 PartialShape Node::shape_attr(std::string_view name) {
   std::optional<AttrValue> value = find(name, AttrValue::Shape, false, false);
   return value ? decode_shape(value->bytes[0]) : std::nullopt;
@@ -113,10 +123,11 @@ const std::map<std::string_view, Converter>& converters() {
   static const auto table = [] {
     std::map<std::string_view, Converter> all;
     for (auto family :
-         {elementwise_converters, shape_converters, block_converters, slicing_converters, scatter_converters,
-          search_converters, reduction_converters, matrix_converters, window_converters, norm_converters,
-          resize_converters, detection_converters, recurrent_converters, random_converters,
-          quantized_converters, list_converters, plumbing_converters}) {
+         {elementwise_converters, shape_converters,    block_converters,     slicing_converters,
+          scatter_converters,     search_converters,   reduction_converters, matrix_converters,
+          window_converters,      norm_converters,     resize_converters,    detection_converters,
+          recurrent_converters,   random_converters,   quantized_converters, complex_converters,
+          sparse_converters,      resource_converters, list_converters,      plumbing_converters}) {
       for (const Converter& converter : family())
         FERRULE_ASSERT(all.emplace(converter.name, converter).second);
     }
@@ -125,13 +136,27 @@ const std::map<std::string_view, Converter>& converters() {
   return table;
 }
 
-Converter stand_in_for(std::string_view op) {
-  return {op, [stand_in = ir::find_stand_in(op)](Node& node) {
-            if (stand_in == nullptr) throw node.unsupported("this operator");
-            Values results = convert_by_stand_in(node, *stand_in, node.inputs());
-            if (results.size() > 1) throw node.unsupported("a stand-in with several results");
-            return results;
-          }};
+Items Node::convert() {
+  Items results;
+  if (const Converter* converter = find_converter(op_type())) {
+    std::optional<Items> complex = convert_complex(*this);
+    results = complex ? *complex : converter->convert(*this);
+  } else if (const ir::OpDef* stand_in = ir::find_stand_in(op_type())) {
+    results = items_of(convert_by_stand_in(*this, *stand_in, inputs()));
+    // A graph does not say how several would be named.
+    if (results.size() > 1) throw unsupported("a stand-in with several results");
+  } else {
+    throw unsupported("this operator");
+  }
+  require_all_read();
+  return results;
+}
+
+Items Node::convert_with(Items inputs) {
+  std::swap(inputs_, inputs);
+  Items results = find_converter(op_type())->convert(*this);
+  std::swap(inputs_, inputs);
+  return results;
 }
 
 const Converter* find_converter(std::string_view op) {

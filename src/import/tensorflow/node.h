@@ -26,10 +26,16 @@ class Node : public SourceNode {
         wanted_(wanted),
         weight_(weight) {}
 
+  /// By the operator's converter, or else by the user's operator that stands for it.
+  Items convert();
+  /// By the operator's converter, with these inputs in place of its own.
+  Items convert_with(Items inputs);
+
   bool wants_output(int64_t port) const { return wanted_.contains(port); }
   Item weight() const { return weight_(def_); }
 
   int64_t input_count() const { return std::ssize(inputs_); }
+  const Items& items() const { return inputs_; }
   const Item& item(int64_t i) const;
   const Value& input(int64_t i) const { return item(i).tensor(); }
   /// At least one. A negative `end` counts from the last.
@@ -54,6 +60,9 @@ class Node : public SourceNode {
   /// A string that must be one of `choices`; the first is the default.
   std::string choice(std::string_view name, const std::vector<std::string>& choices);
   DType type_attr(std::string_view name, std::optional<DType> absent = std::nullopt);
+  /// The dtype of the parts, if the attribute is a complex type.
+  std::optional<DType> complex_attr(std::string_view name);
+  Names strings_attr(std::string_view name);
   PartialShape shape_attr(std::string_view name);
   Ints ints_attr(std::string_view name, std::optional<Ints> absent = std::nullopt);
   std::vector<double> floats_attr(std::string_view name);
@@ -96,8 +105,8 @@ using Converters = std::vector<Converter>;
 /// Null if there is none.
 const Converter* find_converter(std::string_view op);
 const std::map<std::string_view, Converter>& converters();
-/// Converts by the user's operator, which must give one result: a graph does not say how several are named.
-Converter stand_in_for(std::string_view op);
+/// For a node of an ordinary operator, if complex numbers go in or come out.
+std::optional<Items> convert_complex(Node& node);
 
 // One table for each family.
 Converters elementwise_converters();
@@ -115,6 +124,9 @@ Converters detection_converters();
 Converters recurrent_converters();
 Converters random_converters();
 Converters quantized_converters();
+Converters complex_converters();
+Converters sparse_converters();
+Converters resource_converters();
 Converters list_converters();
 Converters plumbing_converters();
 

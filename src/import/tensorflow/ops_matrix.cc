@@ -2,6 +2,8 @@
 #include "import/tensorflow/indices.h"
 #include "ops/arrange.h"
 #include "ops/einsum.h"
+#include "ops/formulas.h"
+#include "ops/linear_algebra.h"
 
 namespace ferrule::import::tensorflow {
 namespace {
@@ -24,6 +26,27 @@ Value cross_product(Node& n) {
   int64_t last = resolve_axis(-1, n.input(0).rank());
   Values a = cut(n.input(0), last, {1, 1, 1}), b = cut(n.input(1), last, {1, 1, 1});
   return concatenate({a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]}, last);
+}
+
+Value perhaps_adjoint(Node& n, const Value& a) {
+  n.require_rank(a, 2);
+  return n.flag("adjoint") ? swap_axes(a, a.rank() - 2, a.rank() - 1) : a;
+}
+
+Value solve_triangular(Node& n) {
+  Value a = require_axes(n.input(0), 2), diagonal = ops::diagonal_numbers(n.builder(), a.dim(-2), a.dim(-1));
+  return solve(
+      perhaps_adjoint(n, where(n.flag("lower", true) ? diagonal <= 0 : 0 <= diagonal, a, a.scalar(0.0))),
+      n.input(1));
+}
+
+Values log_determinant(Node& n) {
+  Value pivots = signed_pivots(n.input(0));
+  Ints last = {pivots.rank() - 1};
+  auto total = [&](const char* op, const Value& x) {
+    return cast(n.input(0).dtype(), drop_axes(reduce(op, x, last), last));
+  };
+  return {total("mul", sign(pivots)), total("add", log(abs(pivots)))};
 }
 
 Value band_part(Node& n) {
@@ -147,17 +170,22 @@ Converters matrix_converters() {
       {"Diag", tensor_diagonal},
       {"DiagPart", tensor_diagonal_part},
       {"Einsum", [](Node& n) { return einsum(n.string_attr("equation"), n.inputs()); }},
+      {"LogMatrixDeterminant", log_determinant, {"sign", "log_abs_determinant"}},
       {"MatMul", matrix_product("transpose_a", "transpose_b")},
       {"MatrixBandPart", band_part},
+      {"MatrixDeterminant", [](Node& n) { return determinant(n.input(0)); }},
       {"MatrixDiag", make_diagonal},
       {"MatrixDiagPart", take_diagonal},
       {"MatrixDiagPartV2", take_diagonal},
       {"MatrixDiagPartV3", take_diagonal},
       {"MatrixDiagV2", make_diagonal},
       {"MatrixDiagV3", make_diagonal},
+      {"MatrixInverse", [](Node& n) { return inverse(perhaps_adjoint(n, n.input(0))); }},
       {"MatrixSetDiag", set_diagonal},
       {"MatrixSetDiagV2", set_diagonal},
       {"MatrixSetDiagV3", set_diagonal},
+      {"MatrixSolve", [](Node& n) { return solve(perhaps_adjoint(n, n.input(0)), n.input(1)); }},
+      {"MatrixTriangularSolve", solve_triangular},
   };
 }
 

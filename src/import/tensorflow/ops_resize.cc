@@ -142,10 +142,66 @@ Value by_filter(const Resizing& r) {
       source, normalized(where(counts, filter.weight(distance, filter.radius), distance.scalar(0.0))));
 }
 
+// ---- Projective warps ----
+
+/// Brings a coordinate inside an axis, unless what lies outside is to be filled.
+Value folded(const Value& at, const Value& size, const std::string& mode) {
+  if (mode == "CONSTANT") return at;
+  auto whole = [](const Value& x) { return call("trunc", {x}); };
+  Value last = size - 1, moved = at;
+  if (mode == "WRAP") {
+    moved = where(at < 0, at + size * (whole(-at / last) + 1),
+                  where(last < at, at - size * whole(at / last), at));
+  } else if (mode == "REFLECT") {
+    Value period = size * 2, rest = at - period * whole(at / period);
+    moved = where(at < 0, where(rest < -size, rest + period, -rest - 1),
+                  where(size <= rest, period - rest - 1, rest));
+  }
+  return where(size <= 1, at.scalar(0.0), clamp(moved, at.scalar(0.0), last));
+}
+
+/// Everything is laid out as [image, row, column, 1].
+Value warp(Node& n) {
+  n.ignore({"dtype"});
+  const Value& images = n.input(0);
+  n.require_rank(images, 4, 4);
+  n.require_rank(n.input(1), 2, 2);
+  Dims sizes = n.sizes(2);
+  if (sizes.size() != 2) throw n.error("its output_shape must be a height and a width");
+  Values t = map(cut(n.input(1), 1, Dims(8, 1)), [](const Value& entry) { return along_axis(entry, 0, 4); });
+  auto steps = [&](int64_t axis) {
+    return cast(DType::F32, ops::positions(n.builder(), sizes[axis - 1], axis, 4));
+  };
+  auto extent = [&](int64_t axis) { return n.scalar(cast(DType::F32, images.dim(axis))); };
+  std::string mode = n.choice("fill_mode", {"CONSTANT", "REFLECT", "WRAP", "NEAREST"});
+  Value depth = t[6] * steps(2) + t[7] * steps(1) + 1;
+  Value x = folded((t[0] * steps(2) + t[1] * steps(1) + t[2]) / depth, extent(2), mode);
+  Value y = folded((t[3] * steps(2) + t[4] * steps(1) + t[5]) / depth, extent(1), mode);
+  Value fill = cast(images.dtype(), n.input_count() > 3 ? n.scalar_input(3) : n.scalar(0));
+  auto pixel = [&](const Value& row, const Value& column) {
+    Value offsets = clamped_indices(row, images.dim(1)) * n.scalar(images.dim(2)) +
+                    clamped_indices(column, images.dim(2));
+    Value found = call(ops::GatherNd{1}, {merge_axes(images, 1, 3),
+                                          broadcast(offsets, {images.dim(0), sizes[0], sizes[1], 1})});
+    return where((0 <= row) & (row < extent(1)) & (0 <= column) & (column < extent(2)), found, fill);
+  };
+  auto blend = [](const Value& place, const auto& at) {
+    Value low = floor(place);
+    return (low + 1 - place) * cast(DType::F32, at(low)) + (place - low) * cast(DType::F32, at(low + 1));
+  };
+  Value result = n.choice("interpolation", {"NEAREST", "BILINEAR"}) == "NEAREST"
+                     ? pixel(call("round_away", {y}), call("round_away", {x}))
+                     : blend(y, [&](const Value& row) {
+                         return blend(x, [&](const Value& column) { return pixel(row, column); });
+                       });
+  return where(equal(depth, 0), fill, cast(images.dtype(), result));
+}
+
 }  // namespace
 
 Converters resize_converters() {
   return {
+      {"ImageProjectiveTransformV2", warp},       {"ImageProjectiveTransformV3", warp},
       {"ResizeArea", resizing(by_area)},          {"ResizeBicubic", resizing(bicubic)},
       {"ResizeBilinear", resizing(bilinear)},     {"ResizeNearestNeighbor", resizing(nearest)},
       {"ScaleAndTranslate", resizing(by_filter)},

@@ -86,6 +86,10 @@ Error strings_error() {
           "after them");
 }
 
+std::optional<int64_t> type_of_parts(int64_t type) {
+  return type == 8 ? std::optional(1) : type == 18 ? std::optional(2) : std::nullopt;
+}
+
 DType dtype_of(int64_t type) {
   constexpr std::array<std::string_view, 24> names = {
       "invalid",   "float32", "float64",    "int32",   "uint8",    "int16",   "int8",     "string",
@@ -116,8 +120,10 @@ TensorProto decode_tensor(std::string_view bytes) {
       case 1: tensor.type = f.integer(); break;
       case 2: tensor.shape = decode_shape(f.bytes()).value_or(Ints{-1}); break;
       case 4: tensor.content = f.bytes(); break;
-      case 5: f.append_floats(tensor.floats); break;
-      case 6: f.append_doubles(tensor.floats); break;
+      case 5:
+      case 9: f.append_floats(tensor.floats); break;
+      case 6:
+      case 12: f.append_doubles(tensor.floats); break;
       case 8: tensor.strings.push_back(f.bytes()); break;
       case 7:
       case 10:

@@ -68,6 +68,8 @@ inline constexpr int64_t string_type = 7;
 
 /// Says what to do about a tensor of strings.
 Error strings_error();
+/// For a complex type, that of its parts.
+std::optional<int64_t> type_of_parts(int64_t type);
 /// Throws, naming the type, unless Ferrule has it.
 DType dtype_of(int64_t type);
 

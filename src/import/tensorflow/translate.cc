@@ -36,6 +36,32 @@ class Translator {
         file_(file),
         budget_(1000 * std::ssize(selection.usage) + 100000) {}
 
+  Translation write_graph(const Edges& outputs, const Scope* root) {
+    for (const Vertex* vertex : selection_.running()) {
+      if (effect_of(vertex->op()) != Effect::Write || vertex->inputs.empty()) continue;
+      for (const Scope* scope = vertex->scope; scope != nullptr; scope = scope->parent) {
+        if (!contains(written_in_[scope], resource_of(*vertex)))
+          written_in_[scope].push_back(resource_of(*vertex));
+      }
+    }
+    std::vector<State> states;
+    Edges kept;
+    for (const Edge& resource : written_in_[root]) {
+      const auto* saved = (state_[resource] = evaluate({resource}, {}, root)[0]).as<Value>();
+      if (saved == nullptr) continue;
+      std::string name = to_string(resource);
+      ir::Expr param =
+          ir::make_var(name, {saved->dtype(), concat({arith::size_var(name + ".given")}, saved->shape())});
+      state_[resource] = given_or({builder_, param}, *saved);
+      states.push_back({name, param});
+      kept.push_back(resource);
+    }
+    Items results = evaluate(outputs, {}, root);
+    for (size_t i = 0; i < kept.size(); ++i) states[i].last = state_[kept[i]].tensor();
+    return {results, states};
+  }
+
+ private:
   /// Writes whatever in `scope` is still missing for `values` and `effects`.
   Items evaluate(const Edges& values, const Edges& effects, const Scope* scope) {
     auto dependencies = [this](Vertex& vertex) { return unwritten(selection_.usage.at(&vertex).needs); };
@@ -49,7 +75,6 @@ class Translator {
     return map(values, [this](const Edge& edge) { return lookup(edge); });
   }
 
- private:
   std::vector<Vertex*> unwritten(const Edges& edges) const {
     std::vector<Vertex*> vertices;
     for (const Edge& edge : edges) {
@@ -116,13 +141,39 @@ class Translator {
 
   Items convert(Vertex& vertex, const Usage& usage) {
     if (lacks_converter(vertex)) throw find_missing(selection_).value();
-    Node node(*vertex.def, lookup_all(vertex.inputs), usage.ports, builder_, weight_);
-    const Converter* converter = find_converter(vertex.op());
-    Items results = (converter != nullptr ? *converter : stand_in_for(vertex.op())).convert(node);
-    node.require_all_read();
+    Items inputs = map(vertex.inputs, [this](const Edge& edge) {
+      auto variable = state_.empty() ? state_.end() : state_.find(resource_of(edge));
+      return variable != state_.end() ? variable->second : lookup(edge);
+    });
+    Items results = Node(*vertex.def, inputs, usage.ports, builder_, weight_).convert();
+    if (effect_of(vertex.op()) == Effect::Write) {
+      state_[resource_of(vertex)] = results[0];
+      ++writes_;
+    }
     if (auto input = feeds_.overrides.find({&vertex}); input != feeds_.overrides.end())
       return {given_or(input->second, results[0].tensor())};
     return results;
+  }
+
+  // The variables that a choice or a loop writes pass through it as more results, after its own.
+
+  Edges written_by(const Vertex& vertex) {
+    Edges all;
+    for (const Block& block : vertex.blocks) {
+      for (const Edge& resource : written_in_[block.scope]) {
+        if (!contains(all, resource)) all.push_back(resource);
+      }
+    }
+    return all;
+  }
+
+  Items with_state(Items own, const Edges& resources) {
+    return concat(std::move(own), map(resources, [this](const Edge& resource) { return state_[resource]; }));
+  }
+
+  Items take_state(Items all, const Edges& resources) {
+    for (size_t i = resources.size(); i-- > 0; all.pop_back()) state_[resources[i]] = all.back();
+    return all;
   }
 
   Items write_block(const Block& block, const Ints& ports) {
@@ -133,28 +184,40 @@ class Translator {
 
   Items choose(const Vertex& vertex, const Ints& ports) {
     Value selector = lookup(vertex.inputs[0]).tensor();
+    Edges resources = written_by(vertex);
+    Items before = with_state({}, resources);
     // An index that is out of range selects the last branch.
     std::function<Items(size_t)> from = [&, origin = builder_.origin()](size_t k) {
-      auto own = [&] { return write_block(vertex.blocks[k], ports); };
+      auto own = [&] {
+        take_state(before, resources);
+        return with_state(write_block(vertex.blocks[k], ports), resources);
+      };
       if (k + 1 == vertex.blocks.size()) return own();
       builder_.set_origin(origin);
       return write_choice(
           vertex.selects_by_index ? equal(reshape(selector, {}), static_cast<double>(k)) : truth_of(selector),
           own, [&] { return from(k + 1); });
     };
-    return from(0);
+    return take_state(from(0), resources);
   }
 
   Items iterate(const Vertex& vertex, const Ints& ports) {
     size_t mark = history_.size();
     ScopeExit leave([&] { forget_since(mark); });
+    Edges resources = written_by(vertex);
     auto goes_on = [&](const Items& state) {
       forget_since(mark);
+      take_state(state, resources);
       for (size_t i = 0; i < ports.size(); ++i) define(vertex.variables[ports[i]], {state[i]});
-      return truth_of(evaluate({vertex.condition}, {}, vertex.blocks[0].scope)[0].tensor());
+      size_t writes = writes_;
+      Value holds = truth_of(evaluate({vertex.condition}, {}, vertex.blocks[0].scope)[0].tensor());
+      if (writes_ != writes)
+        throw Error(ErrorKind::Unsupported, "a loop's condition cannot write a variable");
+      return holds;
     };
-    return write_loop(builder_, lookup_all(permuted(vertex.inputs, ports)), goes_on,
-                      [&](const Items&) { return write_block(vertex.blocks[0], ports); });
+    auto step = [&](const Items&) { return with_state(write_block(vertex.blocks[0], ports), resources); };
+    Items start = with_state(lookup_all(permuted(vertex.inputs, ports)), resources);
+    return take_state(write_loop(builder_, start, goes_on, step), resources);
   }
 
   const Selection& selection_;
@@ -165,6 +228,9 @@ class Translator {
   int64_t budget_;  ///< Each level of loops multiplies how often a vertex is written.
   std::unordered_map<const Vertex*, Items> written_;
   std::vector<const Vertex*> history_;
+  std::map<const Scope*, Edges> written_in_;  ///< The variables, also those of inner scopes.
+  std::map<Edge, Item> state_;                ///< What each of them holds now.
+  size_t writes_ = 0;
 };
 
 /// Where the supported part of a graph meets the rest.
@@ -191,20 +257,17 @@ bool lacks_converter(const Vertex& vertex) {
          ir::find_stand_in(vertex.op()) == nullptr;
 }
 
-Items translate(const Selection& selection, const Edges& outputs, const Feeds& feeds, ir::Builder& builder,
-                const ReadWeight& weight, const std::string& file) {
+Translation translate(const Selection& selection, const Edges& outputs, const Feeds& feeds,
+                      ir::Builder& builder, const ReadWeight& weight, const std::string& file) {
   const Scope* root = outputs[0].from->scope;
   while (root->parent != nullptr) root = root->parent;
-  return Translator(selection, feeds, builder, weight, file).evaluate(outputs, {}, root);
+  return Translator(selection, feeds, builder, weight, file).write_graph(outputs, root);
 }
 
 std::optional<Error> find_missing(const Selection& selection) {
   MissingOperators missing;
-  bool writes = false;
   for (const Vertex* vertex : selection.running()) {
-    if (!lacks_converter(*vertex)) continue;
-    missing.add(quote(vertex->op()), describe(*vertex));
-    writes = writes || effect_of(vertex->op()) == Effect::Write;
+    if (lacks_converter(*vertex)) missing.add(quote(vertex->op()), describe(*vertex));
   }
   if (missing.empty()) return std::nullopt;
   Error error = missing.error();
@@ -217,8 +280,6 @@ std::optional<Error> find_missing(const Selection& selection) {
   if (!cuts.inputs.empty())
     error.hint(fmt::format("inputs=[{}] or --input-name compiles the part after them, with shapes= if needed",
                            some(cuts.inputs)));
-  if (writes)
-    error.hint("a compiled model cannot change its variables: make its state an input and an output");
   return error;
 }
 

@@ -12,9 +12,21 @@ struct Feeds {
   std::map<Edge, Value> overrides;
 };
 
-/// Writes the selected part of a graph, and gives its outputs. Errors name `file` and the node.
-Items translate(const Selection& selection, const Edges& outputs, const Feeds& feeds, ir::Builder& builder,
-                const ReadWeight& weight, const std::string& file);
+/// A variable that the graph writes.
+struct State {
+  std::string name;
+  ir::Expr param;  ///< An optional input that replaces its saved value.
+  Value last;
+};
+
+struct Translation {
+  Items outputs;
+  std::vector<State> states;
+};
+
+/// Writes the selected part of a graph. Errors name `file` and the node.
+Translation translate(const Selection& selection, const Edges& outputs, const Feeds& feeds,
+                      ir::Builder& builder, const ReadWeight& weight, const std::string& file);
 
 bool lacks_converter(const Vertex& vertex);
 /// The error for the selected operators that have no converter, with the tensors at which to cut them off.

@@ -9,28 +9,43 @@ bool is_assignment(const Vertex& vertex) {
   return (vertex.op() == "Assign" || vertex.op() == "AssignVariableOp") && vertex.inputs.size() == 2;
 }
 
+bool is_filler(const Vertex& vertex) {
+  return (vertex.op() == "LookupTableImportV2" || vertex.op() == "InitializeTableV2") &&
+         vertex.inputs.size() == 3;
+}
+
+Names strings_in(const Edge& constant) {
+  std::optional<AttrValue> value = source_of(constant).from->def->attr("value", AttrValue::Tensor);
+  return value && !value->is_list ? decode_tensor(value->bytes[0]).strings : Names();
+}
+
 const NodeDef* variable_of(const Vertex& vertex) { return resource_of(vertex).from->def; }
 
 }  // namespace
 
 Variables::Variables(Graph& graph, std::string_view restore_op, std::filesystem::path prefix)
     : prefix_(std::move(prefix)) {
+  for (const Vertex& vertex : graph.vertices()) {
+    if (is_filler(vertex)) fillers_.try_emplace(variable_of(vertex), &vertex);
+  }
   Vertex* restore = graph.top_level(node_part(restore_op));
   if (restore == nullptr || prefix_.empty()) return;
-  std::map<Vertex*, Names> restored;
-  for (const Vertex* assign : prune({{restore, Edge::control}}).reached()) {
-    if (!is_assignment(*assign)) continue;
-    auto [reader, port] = source_of(assign->inputs[1]);
-    if (reader->op() != "RestoreV2" || reader->inputs.size() < 2) continue;
-    auto [keys, is_new] = restored.try_emplace(reader);
-    if (is_new) {
-      std::optional<AttrValue> names =
-          source_of(reader->inputs[1]).from->def->attr("value", AttrValue::Tensor);
-      if (names && !names->is_list) keys->second = decode_tensor(names->bytes[0]).strings;
-    }
-    if (port < std::ssize(keys->second)) keys_[variable_of(*assign)] = keys->second[port];
+  for (const Vertex* vertex : prune({{restore, Edge::control}}).reached()) {
+    if (is_filler(*vertex)) fillers_[variable_of(*vertex)] = vertex;
+    if (std::optional<Saved> saved = is_assignment(*vertex) ? saved_as(vertex->inputs[1]) : std::nullopt)
+      keys_[variable_of(*vertex)] = *saved;
   }
   follow_copies(graph);
+}
+
+std::optional<Variables::Saved> Variables::saved_as(Edge edge) {
+  auto [reader, port] = source_of(edge);
+  if (reader->op() != "RestoreV2" || reader->inputs.size() < 3) return std::nullopt;
+  if (!restored_.contains(reader))
+    restored_[reader] = {strings_in(reader->inputs[1]), strings_in(reader->inputs[2])};
+  const auto& [keys, parts] = restored_[reader];
+  if (port >= std::ssize(keys)) return std::nullopt;
+  return Saved{keys[port], port < std::ssize(parts) ? parts[port] : ""};
 }
 
 /// For a Keras 3 layer, `tf.saved_model.save` restores a copy of each variable. The variable that the model
@@ -56,8 +71,26 @@ runtime::Tensor Variables::read(const NodeDef& variable) {
     throw Error(ErrorKind::Unsupported, "variable {} has no saved value", quote(variable.name))
         .hint("compile the path of a SavedModel, or freeze the graph with convert_variables_to_constants");
   }
+  return read(key->second);
+}
+
+runtime::Tensor Variables::read(const Saved& saved) {
   if (!checkpoint_) checkpoint_.emplace(prefix_);
-  return checkpoint_->read(key->second);
+  return checkpoint_->read(saved.key, saved.part);
+}
+
+std::pair<Variables::Content, Variables::Content> Variables::read_table(const NodeDef& table) {
+  auto content = [&](size_t input) -> Content {
+    if (auto filler = fillers_.find(&table); filler != fillers_.end()) {
+      Edge edge = source_of(filler->second->inputs[input]);
+      if (edge.from->op() == "Cast" && !edge.from->inputs.empty()) edge = source_of(edge.from->inputs[0]);
+      if (edge.from->op() == "Const") return edge.from->def;
+      if (std::optional<Saved> saved = prefix_.empty() ? std::nullopt : saved_as(edge)) return read(*saved);
+    }
+    throw Error(ErrorKind::Unsupported, "table {} is not filled from constants or the checkpoint",
+                quote(table.name));
+  };
+  return {content(1), content(2)};
 }
 
 }  // namespace ferrule::import::tensorflow

@@ -5,7 +5,8 @@
 
 namespace ferrule::import::tensorflow {
 
-/// The values of constants and variables. Each is read once, and not copied where the file's bytes will do.
+/// The values of constants, variables and tables. Each is read once, and not copied where the file's bytes
+/// will do.
 class Weights {
  public:
   Weights(std::shared_ptr<const void> file, Variables variables)
@@ -18,9 +19,11 @@ class Weights {
   struct Stored {
     ir::Expr constant;
     Ints shape;
+    bool is_complex = false;
   };
 
   Stored decode(const TensorProto& proto) const;
+  Table read_table(const NodeDef& def, ir::Builder& builder);
 
   std::shared_ptr<const void> file_;
   Variables variables_;

@@ -19,7 +19,8 @@ Exprs Sliding::slide(TypeContext& ctx, const Exprs& window, const Expr& channels
     if (strides[axis] < 1 || dilations[axis] < 1) throw ctx.error("strides and dilations must be at least 1");
     ctx.require(window[axis] >= 1, "the window is empty");
     Expr span = this->span(axis, window[axis]), padded = before[axis] + x.dim(axis + 1) + after[axis];
-    ctx.require(span <= padded, "the window spans {}, but spatial axis {} has only {} with its padding", span,
+    ctx.require(span <= padded,
+                "the window spans {}, and is longer than spatial axis {}, whose padded size is {}", span,
                 axis, padded);
     // The floor of 0 changes nothing once that holds, and tells the algebra that this is a size.
     Expr size = (padded - span) / strides[axis] + 1;

@@ -46,24 +46,41 @@ Value resize_nearest(const Resampling& how, const Value& x, const AxisChange& ch
   return take_clamped(x, change.axis, call(how.rounding.c_str(), {at}));
 }
 
+/// Antialiasing stretches the filter when shrinking.
+Value filter_weights(const Resampling& how, const Value& distance, const Expr& squeeze, const Value& source,
+                     const Expr& size) {
+  Value weight = tap_weight(how.mode == "cubic", how.cubic_a, distance * distance.scalar(squeeze));
+  return how.exclude_outside
+             ? where((0 <= source) & (source < source.scalar(size)), weight, weight.scalar(0.0))
+             : weight;
+}
+
+/// For a filter that is wide, or whose width is open: its taps are an axis.
+Value sum_over_taps(const Resampling& how, const Value& x, const AxisChange& change, const Expr& squeeze,
+                    const Expr& reach) {
+  Value at = insert_axis(source_coordinates(how.transform, x, change), 1);
+  Value source = floor(at) + cast(DType::F32, positions(x.builder(), 2 * reach)) + at.scalar(1 - reach);
+  Value weights = filter_weights(how, source - at, squeeze, source, x.dim(change.axis));
+  weights = reshape(weights / reduce("add", weights, {1}),
+                    concat(weights.shape(), Exprs(x.rank() - 1 - change.axis, 1)));
+  Value terms = take_clamped(x, change.axis, source) * cast(x.dtype(), weights);
+  return drop_axes(reduce("add", terms, {change.axis + 1}), {change.axis + 1});
+}
+
 Value interpolate(const Resampling& how, const Value& x, const AxisChange& change) {
-  // Antialiasing stretches the filter when shrinking.
-  if (how.antialias && !is_const(change.scale))
-    throw Error(ErrorKind::Unsupported, "antialiasing with sizes that are not fixed is not supported");
-  double squeeze = how.antialias ? std::min(as_real(change.scale).value_or(1), 1.0) : 1;
-  if (squeeze < 1.0 / 256)
-    throw Error(ErrorKind::Unsupported, "antialiasing that shrinks by more than 256 is not supported");
-  auto reach = static_cast<int64_t>(std::ceil((how.mode == "linear" ? 1 : 2) / squeeze));
+  constexpr double most_unrolled = 32;
+  Expr one = like(change.scale, 1), squeeze = how.antialias ? min(change.scale, one) : one;
+  Expr radius = apply(arith::Op::Ceil, {like(one, how.mode == "linear" ? 1 : 2) / squeeze});
+  Expr span = clamp(cast(DType::I64, radius), 1, 4 * x.dim(change.axis) + 2);
+  if (!is_const(radius) || !is_true(like(one, 1) <= radius && radius <= like(one, most_unrolled)))
+    return sum_over_taps(how, x, change, squeeze, span);
+  int64_t reach = cast(DType::I64, radius)->value;
   Value at = source_coordinates(how.transform, x, change), below = floor(at), total = at.scalar(0.0);
   Values sources, weights;
   for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
-    Value source = below + static_cast<double>(tap),
-          weight = tap_weight(how.mode == "cubic", how.cubic_a, (source - at) * squeeze);
-    if (how.exclude_outside)
-      weight = where((0 <= source) & (source < at.scalar(x.dim(change.axis))), weight, at.scalar(0.0));
-    sources.push_back(source);
-    weights.push_back(weight);
-    total = total + weight;
+    sources.push_back(below + static_cast<double>(tap));
+    weights.push_back(filter_weights(how, sources.back() - at, squeeze, sources.back(), x.dim(change.axis)));
+    total = total + weights.back();
   }
   Value sum;
   for (size_t i = 0; i < sources.size(); ++i) {

@@ -176,7 +176,7 @@ def test_external_data(tmp_path, location, size, message):
             {"mask": np.zeros((3, 7), np.float32)},
             r'"mask" has shape \[3, 7\], but the model takes \[batch, 8\]',
         ),
-        ({"mask": np.zeros((1, 8), np.float32)}, '"pixels" has batch = 3'),
+        ({"mask": np.zeros((2, 8), np.float32)}, '"pixels" has batch = 3'),
         ({"mask": np.zeros((3, 8))}, '"mask" has dtype float64, but the model takes float32'),
         ({"mask": np.zeros((3, 8), complex)}, '"mask": it has dtype complex128'),
         ({"mask": "text"}, "'mask' must be an array"),

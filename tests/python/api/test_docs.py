@@ -26,7 +26,7 @@ def first_block(page, language):
     return blocks_of(page, language)[0]
 
 
-@pytest.mark.parametrize("source", ["onnx", "tensorflow"])
+@pytest.mark.parametrize("source", ["onnx", "tensorflow", "tflite"])
 def test_the_operator_list_is_the_importers(source):
     """To bring one up to date, run tools/list_operators.py."""
     listed = re.search(r"## Operators\n(.*?)\n##", (ROOT / f"docs/{source}.md").read_text(), re.DOTALL)[1]
@@ -104,6 +104,7 @@ def users_folder(tmp_path, monkeypatch, rng):
     np.save("x.npy", x)
     Path("examples").symlink_to(ROOT / "examples")
     Path("script.py").write_text("import tvm\nassert tvm.cpu().exist")
+    Path("app.py").write_text("import onnxruntime\nassert onnxruntime.InferenceSession('model.onnx').model")
     for name, text in zip(("main.c", "standalone.c"), blocks_of("docs/deployment.md", "c"), strict=True):
         Path(name).write_text(text)
     return x
@@ -121,7 +122,7 @@ def save_tensorflow_models():
     Path("frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/onnxruntime.md"])
 def test_the_first_examples(users_folder, page):
     names = {"ferrule": ferrule, "x": users_folder}
     exec(first_block(page, "python"), names)

@@ -14,8 +14,8 @@ from native import ROOT, call
 SYSTEM = {"libc", "libm", "libstdc++", "libgcc_s", "libz", "libferrule", "libferrule_runtime"}
 
 
-def install_and_use(requirement, folder):
-    call(sys.executable, "-m", "venv", folder / "venv")
+def install_and_use(requirement, folder, version="3.11"):
+    call(f"python{version}", "-m", "venv", folder / "venv", env={"PYENV_VERSION": version})
     programs = folder / "venv/bin"
     call(
         programs / "pip",
@@ -68,12 +68,13 @@ def install_and_use(requirement, folder):
 
 
 @pytest.mark.packages
-def test_the_wheel(tmp_path):
+def test_the_wheels(tmp_path):
     call(ROOT / "dev", "wheel")
-    (wheel,) = (ROOT / "dist").glob("*.whl")
-    assert wheel.stat().st_size < 40_000_000
-    assert {"ferrule/py.typed", "ferrule/_core.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
-    install_and_use(wheel, tmp_path)
+    for version, tag in [("3.11", "cp311-cp311"), ("3.13", "cp312-abi3")]:
+        (wheel,) = (ROOT / "dist").glob(f"*-{tag}-manylinux*.whl")
+        assert wheel.stat().st_size < 40_000_000
+        assert {"ferrule/py.typed", "ferrule/_core.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
+        install_and_use(wheel, tmp_path / version, version)
 
 
 @pytest.mark.packages

@@ -69,7 +69,8 @@ def test_a_tighter_tolerance_gives_layers_more_bits(rng, tmp_path, capsys):
         assert worst_error(compiled, model, samples(8)) < tolerance
         assert kernel_precisions(compiled, tmp_path) == kinds
     report = capsys.readouterr().err
-    assert "on 2 held-out samples, within 0.003" in report and "2 in int16, for the tolerance" in report
+    assert "on 2 held-out samples, within 0.003" in report
+    assert "2 in int16, for the tolerance" in report
 
 
 def test_the_file_is_a_quarter_of_the_size(rng, tmp_path):

@@ -265,7 +265,10 @@ def save_header(path, shape):
         (lambda path: np.save(path, np.zeros(2, "f4,i4")), "structured"),
         (lambda path: save_header(path, (0, 2**40, 2**40)), "impossible shape"),
         (lambda path: np.savetxt(path, X), "not a .npy file"),
-        (lambda path: np.savez("x", X) or Path("x.npz").rename(path), ".npz archive"),
+        (
+            lambda path: np.savez("x", a=X, b=X) or Path("x.npz").rename(path),
+            "names none of the model's inputs",
+        ),
         (
             lambda path: np.save(path, X) or path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n")),
             "more than",

@@ -233,3 +233,14 @@ def test_an_input_that_ferrule_does_not_know_is_an_error():
     y = g.FastGelu(g.input(ONES), "", ONES, domain="com.microsoft")
     with pytest.raises(ferrule.UnsupportedError, match="FastGelu: input 2 is not supported"):
         ferrule.compile(g.model(y))
+
+
+@pytest.mark.parametrize("op", ["Gather", "GatherElements", "GatherND", "ScatterND"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_an_index_is_checked_though_every_row_is_the_same(op, rows):
+    g, x = Graph(), np.ones((1, 2), np.float32)
+    table, indices = g.Expand(g.input(x), [rows, 2]), g.input(np.int64([[0]]))
+    model = ferrule.compile(g.model(getattr(g, op)(table, indices, *([x] if op == "ScatterND" else []))))
+    assert model(x, [[rows - 1]]).all()
+    with pytest.raises(ferrule.OutOfRangeError):
+        model(x, [[rows]])

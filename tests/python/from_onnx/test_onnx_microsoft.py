@@ -326,6 +326,8 @@ def test_lstm_that_quantises_its_activations(rng, lengths, outputs):
 
 def test_a_form_that_is_not_supported_is_named(rng):
     g = Graph()
-    model = g.model(add(g, "Attention", tokens(g, rng, 8), normal(rng, 8, 24), num_heads=2, do_rotary=1))
-    with pytest.raises(ferrule.UnsupportedError, match="do_rotary"):
+    model = g.model(
+        add(g, "Attention", tokens(g, rng, 8), normal(rng, 8, 24), num_heads=2, past_present_share_buffer=1)
+    )
+    with pytest.raises(ferrule.UnsupportedError, match="past_present_share_buffer"):
         ferrule.compile(model)

@@ -144,14 +144,12 @@ def test_other_formats_are_named_with_the_way_forward(tmp_path):
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
     model.save(tmp_path / "m.keras")
     model.save(tmp_path / "m.h5")
-    (tmp_path / "m.tflite").write_bytes(b"\x1c\0\0\0TFL3" + bytes(40))
     (tmp_path / "m.pbtxt").write_text("# A comment.\n" + str(graph_of(tf.sin, X)))
     prefix = tf.train.Checkpoint(v=tf.Variable(X)).save(str(tmp_path / "run" / "ckpt"))
     checkpoint = r"checkpoint, which holds weights(?s:.*)saved_model\.save"
     for path, message in {
         "m.keras": r"\.keras archive(?s:.*)load_model",
         "m.h5": r"\.h5(?s:.*)load_model",
-        "m.tflite": r"TensorFlow Lite(?s:.*)SavedModel",
         "m.pbtxt": r"text format(?s:.*)SerializeToString",
         **dict.fromkeys(
             ["run", "run/checkpoint", prefix, f"{prefix}.index", f"{prefix}.data-00000-of-00001"], checkpoint
@@ -246,20 +244,6 @@ def test_an_unknown_attribute_is_an_error():
         with pytest.raises(ferrule.UnsupportedError, match=f'{node.op}: attribute "Tweak"'):
             ferrule.compile(graph)
         del node.attr["Tweak"]
-
-
-def test_a_model_that_changes_its_variables_is_refused():
-    total = tf.Variable(0.0)
-
-    @tf.function
-    def accumulate(x):
-        total.assign_add(tf.reduce_sum(x))
-        return x + total
-
-    with pytest.raises(
-        ferrule.UnsupportedError, match=r"AssignAddVariableOp(?s:.*)cannot change its variables"
-    ):
-        ferrule.compile(accumulate, example_inputs=[X])
 
 
 def test_malformed_graphs():

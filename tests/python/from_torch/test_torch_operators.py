@@ -158,3 +158,14 @@ def test_random_operators_have_their_distributions():
         assert ours.mean() == pytest.approx(theirs.double().mean().item(), abs=10 * spread / math.sqrt(count))
         assert ours.std() == pytest.approx(spread, rel=0.1)
     assert sorted(first[-1]) == list(range(count))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiasing_at_open_sizes(mode):
+    check_resampling(
+        lambda x: functional.interpolate(x, (6, 5), mode=mode, antialias=True),
+        mode,
+        normal(1, 2, 19, 23),
+        also=[(normal(1, 2, 4, 300),), (normal(1, 2, 6, 5),)],
+        shapes={"args_0": (1, 2, "h", "w")},
+    )

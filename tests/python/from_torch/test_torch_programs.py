@@ -273,13 +273,13 @@ def test_an_index_out_of_range_names_its_module():
 def test_all_missing_operators_are_named_at_once():
     class Unusual(nn.Module):
         def forward(self, x):
-            torch.digamma(x)  # Nothing needs this one.
-            y = torch.cond(x.sum() > 0, torch.erfinv, torch.sin, (x,))
+            torch.special.bessel_j0(x)  # Nothing needs this one.
+            y = torch.cond(x.sum() > 0, torch.special.airy_ai, torch.sin, (x,))
             return torch.linalg.cholesky_ex(y)[0], torch.complex(x, x).tan().real
 
     with pytest.raises(ferrule.UnsupportedError) as caught:
         ferrule.compile(Unusual(), example_inputs=normal(2, 2))
-    names = "aten.erfinv, aten.linalg_cholesky_ex, aten.tan on complex numbers"
+    names = "aten.linalg_cholesky_ex, aten.special_airy_ai, aten.tan on complex numbers"
     assert str(caught.value).splitlines()[0].endswith(f"supported: {names}")
     assert f"{__file__}, line" in str(caught.value)
 
@@ -321,3 +321,29 @@ def test_a_damaged_file_and_one_without_pytorch(tmp_path):
     )
     with pytest.raises(ferrule.FormatError, match="PyTorch cannot read"):
         ferrule.compile(path.read_bytes().replace(b"graph_module", b"graph_nodule"))
+
+
+def test_a_cache_of_transformers_among_the_outputs():
+    import transformers
+
+    torch.manual_seed(0)
+    network = transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=2, n_head=2)
+    ).eval()
+    ids = torch.tensor([[1, 5, 2]])
+    model = ferrule.compile(network, example_inputs=ids)
+    want = network(ids)
+    assert [port.name for port in model.outputs[:2]] == ["logits", "cache_0_key"]
+    assert_same(model(ids), [want.logits, [(layer.keys, layer.values) for layer in want[1].layers]])
+
+
+def test_a_singular_matrix_fails_the_run():
+    model = ferrule.compile(Function(torch.linalg.inv), example_inputs=torch.eye(2))
+    with pytest.raises(ferrule.InvalidValueError, match="singular"):
+        model([[1, 2], [2, 4]])
+
+
+def test_another_version_of_pytorch_is_refused(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.4.1+cpu")
+    with pytest.raises(ferrule.UnsupportedError, match=r"2\.11 to 2\.14, and this is 2\.4\.1"):
+        ferrule.compile(nn.ReLU(), example_inputs=X)

@@ -7,10 +7,9 @@ import pytest
 import ferrule
 
 REFUSED = {
-    "strings are not supported": "equal_string* regex_full_match_* string_* strnorm* tfidfvectorizer_*",
+    "strings are never taken apart or joined": "regex_full_match_* string_* strnorm*",
     "images are not decoded": "image_decoder_*",
     "training is not supported": "adagrad* adam* *momentum* gradient_of_*",
-    "the domain ai.onnx.ml is not supported": "ai_onnx_ml_*",
     "the block formats of GGUF are not supported": "dequantizepacked_*",
 }
 RANDOM = "bernoulli* training_dropout training_dropout_default* training_dropout_mask"

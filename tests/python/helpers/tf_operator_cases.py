@@ -582,3 +582,79 @@ for options in ({}, {"forget_bias": 0.0, "cell_clip": -1.0}, {"cell_clip": 0.4, 
 case("BlockLSTMV2", np.int64(5), floats(5, 2, 3), *LSTM, use_peephole=True)
 case("BlockLSTM", np.int64(17), floats(20, 2, 3), *LSTM).but(graph=False, outputs=(1, 6))
 case("GRUBlockCell", floats(2, 3), floats(2, 4), floats(7, 8), floats(7, 4), floats(8), floats(4))
+
+
+# ---- Linear systems ----
+
+SQUARES = floats(2, 4, 4) + 3 * np.eye(4, dtype=np.float32)[::-1]
+case("MatrixInverse", SQUARES)
+case("MatrixInverse", SQUARES.astype(np.float64), adjoint=True)
+case("MatrixSolve", SQUARES, floats(2, 4, 3), adjoint=True)
+case("MatrixTriangularSolve", SQUARES[:, ::-1], floats(4, 2), lower=False)
+case("MatrixDeterminant", SQUARES)
+case("LogMatrixDeterminant", SQUARES)
+
+# ---- Warps ----
+
+WARPS = np.float32(
+    [[0.9, 0.21, -3.3, -0.23, 1.3, 1.11, 0.01, 0.02], [3.1, 0.13, -9.27, 0.3, -2.7, 7.43, 0, 0]]
+)
+case(
+    "ImageProjectiveTransformV2",
+    ints(2, 5, 6, 3, low=0, dtype=np.uint8),
+    WARPS[:1],
+    [4, 7],
+    interpolation="NEAREST",
+)
+for mode in ("CONSTANT", "REFLECT", "WRAP", "NEAREST"):
+    case(
+        "ImageProjectiveTransformV3",
+        floats(2, 5, 6, 3),
+        WARPS,
+        [7, 8],
+        0.5,
+        interpolation="BILINEAR",
+        fill_mode=mode,
+    )
+
+# ---- Sparse and ragged values ----
+
+COORDINATES, DENSE_SHAPE = np.int64([[0, 1], [3, 2], [0, 0], [3, 0]]), np.int64([5, 4])
+SPLITS = np.int64([0, 3, 3, 4, 6])
+case("SparseReshape", COORDINATES, DENSE_SHAPE, [2, -1, 2]).but(graph=False)
+case("SparseReorder", COORDINATES, floats(4), DENSE_SHAPE).but(symbolic=False)
+case("SparseFillEmptyRows", COORDINATES, floats(4), DENSE_SHAPE, np.float32(7)).but(graph=False)
+case("SparseTensorDenseAdd", COORDINATES, floats(4), DENSE_SHAPE, floats(5, 4)).but(symbolic=False)
+case("SparseTensorDenseMatMul", COORDINATES, floats(4), DENSE_SHAPE, floats(4, 3)).but(graph=False)
+case(
+    "SparseTensorDenseMatMul",
+    COORDINATES,
+    floats(4),
+    DENSE_SHAPE,
+    floats(3, 5),
+    adjoint_a=True,
+    adjoint_b=True,
+).but(graph=False)
+for shape in (-1, [3, 2, 2], [-1, 5, -1]):
+    case(
+        "RaggedTensorToTensor",
+        shape,
+        floats(6, 2),
+        np.float32(9),
+        (SPLITS,),
+        row_partition_types=["ROW_SPLITS"],
+    ).but(graph=False)
+case(
+    "RaggedTensorToTensor",
+    -1,
+    floats(5),
+    0.0,
+    (np.int64(4), np.int64([0, 0, 2]), np.int64([0, 1, 1, 1, 2])),
+    row_partition_types=["FIRST_DIM_SIZE", "VALUE_ROWIDS", "VALUE_ROWIDS"],
+).but(graph=False)
+case("RaggedTensorToSparse", (np.int64([0, 1, 4]), SPLITS), floats(6))
+case("RaggedRange", i32(0, 5, 3, 9), i32(3, 5, 10, 2), i32(1, 1, 3, -2)).but(graph=False)
+case("RaggedRange", np.float32(0), f32(1, 2.6), np.float32(0.5)).but(graph=False)
+case("RaggedGather", (SPLITS,), floats(6, 2), i32(3, 1, 0, 3), OUTPUT_RAGGED_RANK=1).but(graph=False)
+case("CTCGreedyDecoder", floats(9, 3, 3), i32(9, 0, 6), merge_repeated=True).but(graph=False)
+case("CTCGreedyDecoder", floats(9, 3, 3), i32(9, 4, 6), blank_index=0).but(graph=False)

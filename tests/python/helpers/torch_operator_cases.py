@@ -287,3 +287,39 @@ def fourier_transforms(x, sound):
     spectra = spectrum, frames, torch.fft.fftn(x, dim=(1, 3)), torch.fft.ifft(spectrum, dim=2)
     signals = torch.fft.irfft2(spectrum * 1j, (7, 9)), torch.fft.irfft(spectrum)
     return [torch.view_as_real(each) for each in spectra], signals
+
+
+SPREAD = torch.cat(
+    [ODD, torch.linspace(-25.3, 24.9, 41), torch.tensor([1e-20, 1e-4, 2.9, 3.1, 9.9, 10.1, 60])]
+)
+SHARES = torch.tensor(
+    [0, 1e-30, 1e-8, 1e-3, 0.04, 0.11, 0.3, 0.5, 0.6, 0.9, 0.999, 0.999999, 1, 1.5, math.nan]
+)
+
+
+@case(SPREAD, SPREAD.double(), SHARES, SHARES.double())
+def special_functions(x, x64, p, p64):
+    names = "digamma entr erfcx expit gammaln i0 i0e i1 i1e log_ndtr ndtr sinc"
+    special = torch.special
+    inverses = [
+        (q.erfinv(), (-q).erfinv(), special.ndtri(q), special.logit(q), special.xlog1py(q, q))
+        for q in (p, p64)
+    ]
+    return [getattr(special, name)(y) for name in names.split() for y in (x, x64)], inverses
+
+
+@case(normal(2, 4, 4) + torch.eye(4).flip(0) * 3, normal(2, 4, 3), normal(2, 4))
+def linear_systems(a, b, v):
+    linalg = torch.linalg
+    solutions = (
+        linalg.solve(a, b),
+        linalg.solve(a, v),
+        linalg.solve(a, v[0]),
+        linalg.solve(a, b.mT, left=False),
+    )
+    triangular = [
+        linalg.solve_triangular(a + 5 * torch.eye(4), b, upper=upper, unitriangular=upper)
+        for upper in (False, True)
+    ]
+    determinants = linalg.det(a), linalg.det(a * 0), *linalg.slogdet(a), (a @ a.mT).logdet()
+    return linalg.inv(a), a[0].double().inverse(), *linalg.inv_ex(a), solutions, triangular, determinants

@@ -19,12 +19,17 @@ def _parameter(x: Value, given: Operand, dtype: torch.dtype, axis: int | None) -
     return value.reshape([]) if axis is None else value.along(x.axis(axis), x.rank)
 
 
+def _steps(x: Value, scale: Operand, axis: int | None) -> Value:
+    """PyTorch multiplies by the inverse of the scale, which it takes in the scale's own precision."""
+    exact = scale if isinstance(scale, Value | int | float) else scalar(x.builder, scale, torch.float64)
+    return x * _parameter(x, 1 / exact, x.dtype, axis)
+
+
 def _rounded(x: Value, scale: Operand, zero: Operand, axis: int | None, low: Operand, high: Operand) -> Value:
-    """As floats. PyTorch multiplies by the inverse of the scale."""
+    """As floats."""
     x = x.widened()
-    inverse = _parameter(x, 1 / scale, x.dtype, axis)
     low, high = (_parameter(x, end, x.dtype, None) for end in (low, high))
-    return ((x * inverse).call("round") + _parameter(x, zero, x.dtype, axis)).clamp(low, high)
+    return (_steps(x, scale, axis).call("round") + _parameter(x, zero, x.dtype, axis)).clamp(low, high)
 
 
 def _real(levels: Value, scale: Operand, zero: Operand | None, axis: int | None) -> Value:
@@ -76,7 +81,7 @@ def _fake_channels(
     dtype = next(t for t in _LEVELS if torch.iinfo(t).min <= low and high <= torch.iinfo(t).max)
     if isinstance(zero, Value) and zero.dtype.is_floating_point:  # It then takes part in the rounding.
         x = x.widened()
-        steps = x * _parameter(x, 1 / scale, x.dtype, axis) + _parameter(x, zero, x.dtype, axis)
+        steps = _steps(x, scale, axis) + _parameter(x, zero, x.dtype, axis)
         return _real(steps.call("round").clamp(low, high).cast(dtype), scale, zero, axis)
     return _real(_rounded(x, scale, zero, axis, low, high).cast(dtype), scale, zero, axis)
 
