@@ -41,11 +41,16 @@ def _chosen(results: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
 class Lowered:
     """A program in Core ATen.
 
-    An input is known by its placeholder's name, and a weight by its path. A mutation names either.
+    An input is known by its placeholder's name, and a weight by its path. A mutation names either. The
+    weights in `fed` become the last inputs.
     """
 
     def __init__(
-        self, program: torch.export.ExportedProgram, parameters: Sequence[str], outputs: Sequence[str]
+        self,
+        program: torch.export.ExportedProgram,
+        parameters: Sequence[str],
+        outputs: Sequence[str],
+        fed: Sequence[str] = (),
     ) -> None:
         self.program, self._parameters, self._wanted = program, parameters, outputs
         inputs, self._outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
@@ -59,8 +64,8 @@ class Lowered:
         users = [spec.arg.name for spec in inputs if spec.kind == InputKind.USER_INPUT]
         mutated = {spec.target for spec in self._outputs if spec.kind in _MUTATIONS}
         self._state = [key for key in self._traced if key in mutated and key not in users]
-        names = distinct([*input_names(program.call_spec.in_spec, parameters), *self._state])
-        self._names = dict(zip(users + self._state, names, strict=True))
+        names = distinct([*input_names(program.call_spec.in_spec, parameters), *self._state, *fed])
+        self._names = dict(zip([*users, *self._state, *fed], names, strict=True))
         self.leaves = {name: self._traced[key] for key, name in self._names.items()}
         """Every leaf of the arguments, and the state, as it was traced."""
 

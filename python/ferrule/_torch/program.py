@@ -50,10 +50,21 @@ def import_model(
         raise InvalidValueError(
             "an exported program needs no example_inputs; use shapes= to fix its dimensions"
         )
+    return import_program(source, shapes, outputs, copies)
+
+
+def import_program(
+    source: torch.export.ExportedProgram,
+    shapes: Shapes,
+    outputs: Sequence[str],
+    copies: bool,
+    fed: Sequence[str] = (),
+) -> Imported:
+    """The weights whose paths are in `fed` become the last inputs."""
     lowering = Decisions(named=frozenset())
     lowering.resume(source)
     with lowering.watching():
-        lowered = Lowered(to_core_aten(source), parameters_of(source), outputs)
+        lowered = Lowered(to_core_aten(source), parameters_of(source), outputs, fed)
     writer = FunctionWriter(lowered.inputs(shapes), copies)
     require_exported_sizes(writer, source, lowered, lowering, shapes)
     return _finish(writer, lowered, lowered.write(writer, shapes))

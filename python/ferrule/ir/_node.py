@@ -6,11 +6,14 @@ from typing import Any, ClassVar
 
 from ferrule import _core
 
+# This package, and those whose decorators stand between its functions.
+_NOT_CALLERS = ("ferrule", "functools", "contextlib")
+
 
 def _callers_place() -> str:
     """The innermost line outside this package, which is where errors about the node will point."""
     frame: FrameType | None = sys._getframe(2)
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "ferrule":
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_CALLERS:
         frame = frame.f_back
     return "" if frame is None else f"{frame.f_code.co_filename}, line {frame.f_lineno}"
 

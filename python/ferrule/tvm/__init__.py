@@ -16,13 +16,13 @@ __version__ = "0.26.0"
 
 
 def install() -> None:
-    """From here on, `import tvm` and `import topi` give Ferrule, whether or not TVM is installed."""
+    """From here on, `import tvm`, `topi` and `tvm_ffi` give Ferrule, whether or not TVM is installed."""
     loaded = sys.modules.get("tvm")
     if loaded is not None and loaded is not sys.modules[__name__]:
         raise InvalidValueError(
             "TVM itself has already been imported; call ferrule.tvm.install() before that"
         )
-    _namespaces.finder.roots |= {"tvm": __name__, "topi": f"{__name__}.topi"}
+    _namespaces.finder.roots |= {"tvm": __name__, "topi": f"{__name__}.topi", "tvm_ffi": f"{__name__}.ffi"}
 
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import ferrule
+from ferrule import ir
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm import _expressions as expressions
 from ferrule.tvm._arrays import NDArray, Params, array, borrowed, load_param_dict
@@ -19,7 +20,7 @@ from ferrule.tvm._libraries import BenchmarkResult, Module, measure, read_module
 from ferrule.tvm._module import IRModule, Source, as_module
 from ferrule.tvm._targets import Target, TargetLike, Targets, device_type, ferrule_target
 from ferrule.tvm._transforms import get_pipeline
-from ferrule.tvm._values import from_core, to_core
+from ferrule.tvm._values import from_core, to_core, with_shapes
 from ferrule.tvm._weights import Weights, compile_function, with_params
 
 
@@ -123,8 +124,10 @@ class Executable(Module, kind="vm"):
 
     def _model(self, name: str) -> ferrule.Model:
         if name not in self._models:
-            self.get_function(name)
-            assert self._source is not None
+            if self._source is None or name not in self.globals:
+                raise InvalidValueError(
+                    f"the module has no function {name!r}; it has {', '.join(map(repr, self.globals))}"
+                )
             self._models[name] = compile_function(self._source[0], name, self._source[1])
         return self._models[name]
 
@@ -145,12 +148,24 @@ class Executable(Module, kind="vm"):
             keywords = {key: x for key, x in keywords.items() if not weights.holds(key, x)}
             if changed := keywords.keys() & weights.values.keys():
                 model = weights.model_taking(changed)
-        return from_core(
-            model(*(to_core(x, self._details) for x in in_order(model, args, keywords))), self._details
-        )
+        result = model(*(to_core(x, self._details) for x in in_order(model, args, keywords)))
+        return with_shapes(from_core(result, self._details), self._result_type(name))
+
+    def _result_type(self, name: str) -> ir.Type | None:
+        """Of a function of Relax, if its source is at hand."""
+        if name not in self._result_types and self._source and self._source[0]._function(name)._scope.relax:
+            self._result_types[name] = self._source[0][name].ty.ret._node
+        return self._result_types.get(name)
+
+    @functools.cached_property
+    def _result_types(self) -> dict[str, ir.Type]:
+        return {}
+
+    def stats(self) -> str:
+        return "\n".join(f"{name}: {model!r}" for name, model in self._all_models().items())
 
     def _functions(self) -> Mapping[str, Callable[..., object]]:
-        return {name: functools.partial(self._call, name) for name in self.globals}
+        return {"stats": self.stats} | {name: functools.partial(self._call, name) for name in self.globals}
 
     @property
     def globals(self) -> list[str]:

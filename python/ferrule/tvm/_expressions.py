@@ -508,6 +508,14 @@ class Function(Expr, of=ir.Function):
 
     set_attribute = with_attrs = with_attr
 
+    def without_attr(self, attr_key: str) -> "Function":
+        function = self._seen_in(self._scope)
+        if self.attrs is not None:
+            function.attrs = Attrs(
+                "DictAttrs", {k: x for k, x in self.attrs._values.items() if k != attr_key}
+            )
+        return function
+
 
 class RefCreate(Expr, of=ir.RefNew):
     value: Expr = part("value")

@@ -1,4 +1,4 @@
-"""The importer for TensorFlow, and what ONNX's shares with it. Weights become constants of the module."""
+"""The importers for TensorFlow, Keras and TFLite, and what ONNX's shares with them. Weights are constants."""
 
 import copy
 import functools
@@ -6,11 +6,12 @@ import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ferrule import _core, ir
+from ferrule import _core, _tensorflow, ir
 from ferrule._arguments import as_shapes, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._arrays import NDArray
+from ferrule.tvm._base import refuse_options
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._scalars import SizeLike
 
@@ -24,12 +25,12 @@ def shapes_of(shape: Mapping[str, Iterable[SizeLike]] | None) -> dict[str, list[
 
 
 def imported(
-    message: Any, shapes: Mapping[str, Sequence[int | str | None]], outputs: Sequence[str] = ()
+    source: object, shapes: Mapping[str, Sequence[int | str | None]], outputs: Sequence[str] = ()
 ) -> ir.Module:
     options = _core.make_options(
         "cpu", "auto", as_shapes(shapes), list(outputs), "main", [], "", 0, False, True
     )
-    module: ir.Module = _core.lower(message.SerializeToString(), options, False)
+    module: ir.Module = _core.lower(source, options, False)
     return module
 
 
@@ -134,6 +135,70 @@ def from_tensorflow(
             node.attr["T"].type = 4
     outputs += _expose_lstm_state(graph, shapes)
     names = {node.name for node in graph.node}
-    module = IRModule._of(imported(graph, {x: sizes for x, sizes in shapes.items() if x in names}, outputs))
+    shapes = {name: sizes for name, sizes in shapes.items() if name in names}
+    module = IRModule._of(imported(graph.SerializeToString(), shapes, outputs))
     module._frozen = frozen
     return module, {}
+
+
+def from_keras(
+    model: Any, shape: Mapping[str, Iterable[SizeLike]] | None = None, layout: str = "NCHW"
+) -> tuple[IRModule, dict[str, NDArray]]:
+    """With NCHW, the inputs and outputs that have four axes have their channels first."""
+    if not getattr(model, "inputs", None):
+        raise InvalidTypeError(
+            f"expected a Keras model that declares its inputs, not this {type_name(model)}"
+        )
+    if layout not in ("NCHW", "NHWC", "NWC", "NDHWC"):
+        raise InvalidValueError(f"the layout must be NCHW, NHWC, NWC or NDHWC, not {layout!r}")
+    tf, shapes = importlib.import_module("tensorflow"), shapes_of(shape)
+
+    def moves(x: Any) -> bool:
+        return layout == "NCHW" and len(x.shape) == 4
+
+    def spec(x: Any) -> Any:
+        sizes = [x.shape[axis] for axis in (0, 3, 1, 2)] if moves(x) else x.shape
+        return tf.TensorSpec(sizes, x.dtype, x.name)
+
+    def call(*given: Any) -> Any:
+        inputs = [tf.transpose(x, [0, 2, 3, 1]) if moves(x) else x for x in given]
+        results = tf.nest.flatten(model(tf.nest.pack_sequence_as(structure, inputs), training=False))
+        return [tf.transpose(x, [0, 3, 1, 2]) if moves(x) else x for x in results]
+
+    structure = getattr(model, "input", model.inputs[0])
+    function = tf.function(call, autograph=False).get_concrete_function(
+        *map(spec, tf.nest.flatten(structure))
+    )
+    return IRModule._of(imported(_tensorflow.trace(function, None, None), shapes)), {}
+
+
+def _tflite(model: Any, shapes: Mapping[str, Iterable[SizeLike]] | None) -> ir.Module:
+    """The model is the root table of the `tflite` package, or the file's bytes."""
+    content = model._tab.Bytes if hasattr(model, "_tab") else model
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise InvalidTypeError(f"expected a tflite.Model, but got {type_name(model)}")
+    return imported(bytes(content), shapes_of(shapes))
+
+
+def from_tflite(
+    model: Any,
+    shape_dict: Mapping[str, Iterable[SizeLike]] | None = None,
+    dtype_dict: Mapping[str, str] | None = None,
+    op_converter: object = None,
+) -> tuple[IRModule, dict[str, NDArray]]:
+    refuse_options("from_tflite", op_converter=op_converter)
+    module = _tflite(model, shape_dict)
+    dtypes = {x.name: x.type.dtype for x in module["main"].params if isinstance(x.type, ir.TensorType)}
+    for name, wanted in (dtype_dict or {}).items():
+        if dtypes.get(name, wanted) != wanted:
+            raise InvalidValueError(f"the input {name!r} is {dtypes[name]}, and not {wanted}")
+    return IRModule._of(module), {}
+
+
+def relax_from_tflite(
+    model: Any,
+    shape_dict: Mapping[str, Iterable[SizeLike]] | None = None,
+    dtype_dict: Mapping[str, str] | None = None,
+    op_converter: object = None,
+) -> IRModule:
+    return IRModule._of(from_tflite(model, shape_dict, dtype_dict, op_converter)[0]._node, relax=True)

@@ -148,12 +148,17 @@ class Reduce(Node):
         axis: Array[PrimExpr],
         condition: PrimExpr,
         position: int,
+        reducer: Callable[..., Any],
     ) -> None:
+        self._reducer = reducer
         self._value, self.source, self.axis, self.condition = value, source, axis, condition
         self.value_index, self.dtype = position, source[position].dtype
 
     def _as_scalar(self) -> Any:
         return self._value.astype(self.dtype)  # It raises the core's error.
+
+    def __repr__(self) -> str:
+        return f"reduce(source={self.source}, axis={self.axis}, where={self.condition})"
 
 
 def _reducer(core: te.Reducer, pairwise: ScalarFunction) -> Callable[..., Any]:
@@ -171,7 +176,9 @@ def _reducer(core: te.Reducer, pairwise: ScalarFunction) -> Callable[..., Any]:
         terms = tuple(term._as(term.dtype) for term in source)
         condition = as_scalar(True if where is None else where)
         results = as_list(core(terms if several else terms[0], [x._axis for x in axes], condition._value))
-        reductions = tuple(Reduce(result, source, axes, condition, i) for i, result in enumerate(results))
+        reductions = tuple(
+            Reduce(result, source, axes, condition, i, reducer) for i, result in enumerate(results)
+        )
         return reductions if len(reductions) > 1 else reductions[0]
 
     return reducer

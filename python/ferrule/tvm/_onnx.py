@@ -119,7 +119,7 @@ def _import(
             entry.version = opset
     params = _take_weights(model.graph) if has_params else {}
     shapes = {name: sizes for name, sizes in shapes_of(shape).items() if name not in weights}
-    module = IRModule._of(imported(model, shapes), relax)
+    module = IRModule._of(imported(model.SerializeToString(), shapes), relax)
     module._frozen = {name: functools.partial(_value, x) for name, x in weights.items() if name not in params}
     return module, params
 

@@ -1,5 +1,6 @@
 """Passes as objects, and the context that chooses among them."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,13 +10,31 @@ from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.tvm._base import Node, refuse_options
 from ferrule.tvm._expressions import ExprLike, Function
 from ferrule.tvm._module import IRModule
-from ferrule.tvm._refusals import refuse
 
 
 class PassInfo(NamedTuple):
     opt_level: int
     name: str
     required: Sequence[str] = ()
+
+
+class PassInstrument(Node):
+    """It watches the passes that run in a context. A subclass overrides what it needs."""
+
+    def enter_pass_ctx(self) -> None:
+        pass
+
+    def exit_pass_ctx(self) -> None:
+        pass
+
+    def should_run(self, mod: IRModule, info: PassInfo) -> bool:
+        return True
+
+    def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
+        pass
+
+    def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
+        pass
 
 
 class PassContext(Node):
@@ -28,13 +47,11 @@ class PassContext(Node):
         opt_level: int = 2,
         required_pass: Iterable[str] | None = None,
         disabled_pass: Iterable[str] | None = None,
-        instruments: Iterable[object] | None = None,
+        instruments: Iterable[PassInstrument] | None = None,
         config: Mapping[str, object] | None = None,
         **_older: object,
     ) -> None:
-        if instruments:
-            refuse("instrument")
-        self.opt_level, self.config = opt_level, dict(config or {})
+        self.opt_level, self.config, self.instruments = opt_level, dict(config or {}), list(instruments or ())
         refuse_options(
             "PassContext", **{key: x for key, x in self.config.items() if key.endswith("add_lower_pass")}
         )
@@ -42,14 +59,41 @@ class PassContext(Node):
 
     @staticmethod
     def current() -> "PassContext":
-        return PassContext._entered[-1] if PassContext._entered else PassContext()
+        return PassContext._entered[-1] if PassContext._entered else _outermost
 
     def __enter__(self) -> Self:
+        self._start_instruments()
         self._entered.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._entered.pop()
+        self._stop_instruments()
+
+    def override_instruments(self, instruments: Iterable[PassInstrument]) -> None:
+        self._stop_instruments()
+        self.instruments = list(instruments)
+        self._start_instruments()
+
+    # When an instrument fails to start or to stop, the context is left with none.
+
+    def _start_instruments(self) -> None:
+        instruments, self.instruments = self.instruments, []
+        with contextlib.ExitStack() as started:
+            for instrument in instruments:
+                instrument.enter_pass_ctx()
+                started.callback(instrument.exit_pass_ctx)
+            started.pop_all()
+        self.instruments = instruments
+
+    def _stop_instruments(self) -> None:
+        instruments, self.instruments = self.instruments, []
+        for instrument in instruments:
+            instrument.exit_pass_ctx()
+        self.instruments = instruments
+
+
+_outermost = PassContext()
 
 
 def build_config(
@@ -68,7 +112,17 @@ class Pass(Node):
     def __call__(self, mod: IRModule) -> IRModule:
         if not isinstance(mod, IRModule):
             raise InvalidTypeError(f"{self.info.name} takes a module, not a {type_name(mod)}")
-        return self._change(mod.clone(), PassContext.current())
+        context, info = PassContext.current(), self.info
+        if info.name not in context.required_pass:
+            votes = [instrument.should_run(mod, info) for instrument in context.instruments]
+            if not all(votes):
+                return mod
+        for instrument in context.instruments:
+            instrument.run_before_pass(mod, info)
+        changed = self._change(mod.clone(), context)
+        for instrument in context.instruments:
+            instrument.run_after_pass(changed, info)
+        return changed
 
 
 class ModulePass(Pass):

@@ -13,7 +13,6 @@ HOME = "ferrule.tvm"
 
 # Files often import these without needing them. So importing one works, and using it is refused.
 EMPTY_MODULES = (
-    "autotvm",
     "auto_scheduler",
     "meta_schedule",
     "rpc",
@@ -21,11 +20,9 @@ EMPTY_MODULES = (
     "relay.dataflow_pattern",
     "relay.quantize",
     "contrib.cblas",
-    "contrib.cc",
     "contrib.clang",
     "contrib.cublas",
     "contrib.cudnn",
-    "contrib.download",
     "contrib.nvcc",
     "contrib.rocm",
 )
@@ -42,12 +39,12 @@ PLACEHOLDERS = (
 # By any part of a dotted name that is not offered: the nearest thing in Ferrule.
 _ADVICE = {
     ("autotvm", "auto_scheduler", "meta_schedule", "s_tir", "dlight"): (
-        "ferrule.compile chooses its schedules with no tuning"
+        "ferrule.compile chooses its schedules with no tuning, and `ferrule tune` searches for better ones"
     ),
     ("rpc", "micro"): (
         "compile with target= for that machine, copy what Model.save writes, and open it with ferrule.load"
     ),
-    ("frontend",): ("ferrule.compile takes ONNX, TensorFlow and Keras models as they are"),
+    ("frontend",): ("ferrule.compile takes ONNX, TensorFlow and PyTorch models as they are"),
     ("op", "nn", "image", "vision", "topi", "qnn"): (
         "compose it from ferrule.ops, or write it with ferrule.te.register_operator"
     ),
@@ -60,7 +57,7 @@ _ADVICE = {
     ("tensorize", "decl_tensor_intrin", "decl_buffer"): (
         "the library's operators have fast kernels, and ferrule.te.call applies one"
     ),
-    ("transform", "instrument"): (
+    ("transform",): (
         "ferrule.ir.optimize shows what the compiler makes of a module, and ferrule.ir.rewrite changes one"
     ),
     ("fromtext", "parser", "parse"): (

@@ -368,5 +368,7 @@ def from_dim(size: Dim | te.Expr, dtype: str = "int32") -> PrimExpr:
 
 
 def to_size(size: SizeLike) -> int | te.Expr | None:
-    """As `ferrule.te` has it."""
-    return te.Expr(dim._handle) if isinstance(dim := to_dim(size), ir.Scalar) else dim
+    """As `ferrule.te` has it. A whole float, such as `n / 8` gives, is that integer."""
+    if isinstance(dim := to_dim(size), float) and dim.is_integer():
+        return int(dim)
+    return te.Expr(dim._handle) if isinstance(dim, ir.Scalar) else dim

@@ -10,7 +10,7 @@ from ferrule._errors import InvalidTypeError
 from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._axes import IterVar
 from ferrule.tvm._base import Node, refuse_options
-from ferrule.tvm._containers import Array, convert
+from ferrule.tvm._containers import Array, convert, items_of
 from ferrule.tvm._scalars import PrimExpr, ScalarLike
 from ferrule.tvm._tensors import ComputeOp, Operation, Tensor, tensors_of
 
@@ -54,6 +54,7 @@ class Stage(Node):
         self._stage = stage
         self.relations: list[Split | Fuse] = []
         self.iter_var_attrs: dict[IterVar, SimpleNamespace] = {}
+        self._body: Array[Any] | None = vars(self.origin_op).get("body")
 
     def _note(self, var: IterVar, **facts: object) -> None:
         blank = SimpleNamespace(iter_type=var.iter_type, bind_thread=None)
@@ -61,7 +62,11 @@ class Stage(Node):
 
     @property
     def op(self) -> Operation:
-        return ComputeOp(self._stage.op)
+        op = ComputeOp(self._stage.op)
+        op.tag, op.attrs = self.origin_op.tag, self.origin_op.attrs
+        if self._body is not None:
+            op.body = self._body
+        return op
 
     @property
     def origin_op(self) -> Operation:
@@ -170,13 +175,24 @@ class Schedule(Node):
         return self
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Outputs) -> Tensor:
-        return Tensor(self._schedule.cache_read(_core_of(tensor), _scope(scope), _core_of(readers)))
+        cache = Tensor(self._schedule.cache_read(_core_of(tensor), _scope(scope), _core_of(readers)))
+        for reader in items_of(readers):
+            self[reader]._body = None  # Only the core knows what it has become.
+        return cache
 
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
-        return tensors_of(self._schedule.cache_write(_core_of(tensor), _scope(scope)))
+        caches = tensors_of(self._schedule.cache_write(_core_of(tensor), _scope(scope)))
+        stage = self[items_of(tensor)[0]]
+        stage._body = Array(cache(*stage.op.axis) for cache in as_list(caches))
+        return caches
 
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
-        return tensors_of(self._schedule.rfactor(_core_of(tensor), _axis(axis), factor_axis))
+        parts = tensors_of(self._schedule.rfactor(_core_of(tensor), _axis(axis), factor_axis))
+        if (stage := self[tensor])._body is not None:
+            index, over = list(stage.op.axis), stage.op.reduce_axis
+            index.insert(factor_axis % (len(index) + 1), over[0])
+            stage._body = Array(as_list(stage._body[0]._reducer([x(*index) for x in as_list(parts)], over)))
+        return parts
 
 
 def create_schedule(ops: Outputs) -> Schedule:

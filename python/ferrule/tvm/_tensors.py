@@ -112,7 +112,7 @@ class TensorSlice(Node):
 
 
 class Operation(Node):
-    """`body`, `tag` and `attrs` are as they were given, and a stage's `op` has none."""
+    """`body`, `tag` and `attrs` are as they were given."""
 
     _written: ClassVar[weakref.WeakValueDictionary[int, "Operation"]] = weakref.WeakValueDictionary()
 

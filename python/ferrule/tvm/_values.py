@@ -53,6 +53,9 @@ class TupleValue(ADT):
         super().__init__(0, fields)
 
 
+Array.register(TupleValue)  # In 0.26 a function gives its results in one.
+
+
 def tuple_object(fields: Iterable[object] = ()) -> TupleValue:
     return TupleValue(*fields)
 
@@ -147,3 +150,10 @@ def from_core(
     if isinstance(value, ferrule.Function):
         return Closure(value)
     return NDArray(value) if isinstance(value, np.ndarray | np.generic | ferrule.DeviceArray) else value
+
+
+def with_shapes(value: Any, type: ir.Type | None) -> Any:
+    """A model gives a shape as a vector, and Relax as a tuple."""
+    if isinstance(type, ir.TupleType):
+        return TupleValue(*map(with_shapes, value, type.items))
+    return ShapeTuple(value.numpy().tolist()) if isinstance(type, ir.ShapeType) else value

@@ -58,8 +58,23 @@ def with_params(source: Source, params: Params | None) -> IRModule:
     return module
 
 
+def _with_distinct_names(function: ir.Function) -> ir.Function:
+    """TVM tells parameters apart by identity, and a model by name. The first of a name keeps it."""
+    names = [param.name for param in function.params]
+    if len(set(names)) == len(names):
+        return function
+    for i, name in enumerate(names):
+        while name in names[:i] or (name != names[i] and name in names):
+            name += "_"
+        names[i] = name
+    params = [ir.Var(name, param.type) for name, param in zip(names, function.params, strict=True)]
+    return ir.Function(params, ir.Call(function, params))
+
+
 def compile_function(module: IRModule, name: str, target: str, executor: str = "auto") -> ferrule.Model:
-    return ferrule.compile(module._only(module._reachable([name])), target, executor, entry=name)
+    needed = module._only(module._reachable([name]))
+    functions = needed.functions | {name: _with_distinct_names(needed[name])}
+    return ferrule.compile(ir.Module(functions, needed.types), target, executor, entry=name)
 
 
 class Weights:

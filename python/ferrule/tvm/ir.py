@@ -4,6 +4,7 @@ import sys
 
 from ferrule.tvm import _namespaces
 from ferrule.tvm import container as container
+from ferrule.tvm import instrument as instrument
 from ferrule.tvm import transform as transform
 from ferrule.tvm._axes import Range
 from ferrule.tvm._base import DataType as PrimType

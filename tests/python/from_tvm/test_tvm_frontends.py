@@ -1,11 +1,16 @@
-"""TVM's calls for TensorFlow and ONNX models."""
+"""TVM's calls for the models of other frameworks."""
+
+import functools
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import tensorflow as tf
+import torch
+from tensorflow.lite.python import schema_py_generated
 
+import ferrule
 from ferrule import tvm
 from ferrule.tvm import relax, relay
 from ferrule.tvm.contrib import graph_runtime
@@ -191,3 +196,73 @@ def test_onnx_takes_the_given_dtypes_and_opset(rng):
     mod, _ = relay.frontend.from_onnx(softmax(13, "float"), dtype={"x": "float64"}, opset=11)
     want = onnxruntime.InferenceSession(softmax(11, "double").SerializeToString()).run(None, {"x": x})
     check([relay.create_executor("graph", mod).evaluate()(x).numpy()], want)
+
+
+class Small(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4)
+
+    def forward(self, x):
+        return self.norm(self.conv(x)).relu().mean((2, 3))
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_an_exported_program(keeps):
+    model, x = Small().eval(), torch.randn(2, 3, 6, 6)
+    mod = relax.frontend.torch.from_exported_program(
+        torch.export.export(model, (x,)), keep_params_as_input=keeps
+    )
+    mod, params = relax.frontend.detach_params(mod)
+    weights = params.get("main", [])
+    assert len(weights) == (4 if keeps else 0)
+    if keeps:
+        weights[1].copyfrom(weights[1].numpy() + 1)
+        model.conv.bias.data += 1
+    results = relax.VirtualMachine(relax.build(mod, "llvm"))["main"](x.numpy(), *weights)
+    assert isinstance(results, tvm.ffi.Array)
+    check([result.numpy() for result in results], [model(x).detach().numpy()])
+
+
+def test_a_model_that_changes_its_buffers_is_refused():
+    with pytest.raises(ferrule.UnsupportedError, match="changes its own buffers"):
+        relax.frontend.torch.from_exported_program(torch.export.export(Small(), (torch.randn(2, 3, 6, 6),)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_traced_models():
+    model, x = Small().eval(), torch.randn(2, 3, 6, 6)
+    mod, params = relay.frontend.from_pytorch(torch.jit.trace(model, x), [("picture", x.shape)])
+    first = relay.create_executor("graph", mod, params=params).evaluate()(picture=x.numpy())
+    mod = relax.frontend.torch.from_fx(torch.fx.symbolic_trace(model), [(x.shape, "float32")])
+    second = relax.VirtualMachine(relax.build(mod, "llvm"))["main"](x.numpy())
+    check([first.numpy(), second.numpy()], [model(x).detach().numpy()] * 2)
+
+
+def test_keras_in_both_layouts_and_as_tflite(rng):
+    picture = tf.keras.Input((5, 6, 3), name="picture")
+    model = tf.keras.Model(picture, tf.keras.layers.Conv2D(4, 2)(picture))
+    want = model(x := rng.standard_normal((1, 5, 6, 3), np.float32)).numpy()
+    for layout, order in ("NHWC", (0, 1, 2, 3)), ("NCHW", (0, 3, 1, 2)):
+        mod, _ = relay.frontend.from_keras(model, {"picture": x.transpose(order).shape}, layout)
+        got = relay.create_executor("graph", mod).evaluate()(picture=x.transpose(order))
+        check([got.numpy()], [want.transpose(order)])
+
+    content = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    table = schema_py_generated.Model.GetRootAsModel(content, 0)
+    first = relay.create_executor("graph", relay.frontend.from_tflite(table)[0]).evaluate()(x)
+    second = relax.VirtualMachine(relax.build(relax.frontend.tflite.from_tflite(table), "llvm"))["main"](x)
+    check([first.numpy(), second.numpy()], [want] * 2)
+
+
+def test_a_download_is_kept_and_a_failed_one_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_DATA_ROOT_PATH", str(tmp_path / "kept"))
+    (source := tmp_path / "model").write_text("weights")
+    fetch = functools.partial(tvm.contrib.download.download_testdata, source.as_uri(), "model.bin", "models")
+    path = tmp_path / "kept" / "models" / "model.bin"
+    assert fetch() == str(path)
+    source.unlink()
+    assert fetch() == str(path)
+    with pytest.raises(ferrule.FileError, match="cannot download"):
+        fetch(overwrite=True)
+    assert [x.read_text() for x in path.parent.iterdir()] == ["weights"]

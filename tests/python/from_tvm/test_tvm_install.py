@@ -45,6 +45,8 @@ from tvm.contrib import graph_runtime, graph_executor
 from tvm.expr import *
 assert tvm is ferrule.tvm and beside.topi is tvm.topi and graph_runtime is graph_executor
 assert interpreter.TensorValue is tvm.nd.NDArray and R.nn.relu is tvm.relax.op.nn.relu and Add is tvm.tir.Add
+import tvm_ffi
+assert tvm_ffi.Array is tvm.ir.Array
 print(__name__, sys.argv[1:])
 sys.exit(3)"""
     )
@@ -144,7 +146,7 @@ def test_it(target):
     ("statement", "message"),
     [
         ("import ferrule.tvm.micro", "tvm.micro is not offered.*\n.*ferrule.load"),
-        ("from ferrule.tvm.autotvm import tuner", "tvm.autotvm.tuner is not offered.*\n.*ferrule.compile"),
+        ("tvm.autotvm.task.extract_from_program", "extract_from_program is not offered.*\n.*ferrule tune"),
         ("from ferrule.tvm.contrib import cudnn; cudnn.conv_forward", "not offered.*\n.*register_function"),
         ("from ferrule.tvm.relay.expr import Lett", "there is tvm.relay.expr.Let\n"),
         ("tvm.relay.nn.sparse_dense", "ferrule.te.register_operator"),

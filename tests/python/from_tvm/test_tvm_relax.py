@@ -163,3 +163,23 @@ def test_a_script_equals_what_the_builder_writes():
             for _ in x:
                 pass
             return x
+
+
+def test_a_kernel_may_name_the_sizes_of_its_operands():
+    builder, x = relax.BlockBuilder(), relax.Var("x", R.Tensor([n], F32))
+    with builder.function("main", [x]):
+        flipped = builder.emit_te(lambda a: te.compute((n,), lambda i: a[n - 1 - i]), x)
+        builder.emit_func_output([flipped, relax.ShapeExpr([n * 2, 1])])
+    flipped, shape = run(builder.get(), np.float32([1, 2, 3]))
+    assert (flipped.numpy().tolist(), shape) == ([3, 2, 1], (6, 1))
+
+
+def test_one_slope_serves_every_channel():
+    x, slope = relax.Var("x", R.Tensor((1, 2), F32)), relax.Var("x", R.Tensor((1,), F32))
+    mod = tvm.IRModule({"main": relax.Function([x, slope], op.nn.prelu(x, slope))})
+    assert run(mod, np.float32([[-4, 3]]), np.float32([0.5])).numpy().tolist() == [[-2, 3]]
+
+
+def test_an_error_points_at_the_line_that_caused_it():
+    with pytest.raises(tvm.TVMError, match=r"test_tvm_relax\.py, line"):
+        infer(op.nn.prelu, R.Tensor((1, 3), F32), R.Tensor((2,), F32))

@@ -180,3 +180,40 @@ def test_packed_functions_cross_the_core():
     finally:
         tvm._ffi.remove_global_func("tests.apply")
     assert tvm.get_global_func("tests.apply", allow_missing=True) is None
+
+
+def test_loops_can_be_shown_for_arguments_that_cannot_be_built():
+    a = tvm.te.placeholder((64 / 8,), name="a")
+    b = tvm.te.compute(a.shape, lambda i: a[i] + 1, "b")
+    c = tvm.te.compute(a.shape, lambda i: b[i] * 2, "c")
+    s = tvm.te.create_schedule(c.op)
+    s[b].compute_inline()
+    for args, reason in ([a], "none of the arguments is computed"), ([a, b, c], "cannot be inlined"):
+        lowered = tvm.lower(s, args)
+        assert repr(lowered) == repr(tvm.lower(s, [a, c]))
+        with pytest.raises(tvm.TVMError, match=reason):
+            tvm.build(lowered)
+
+
+def test_a_stage_has_the_body_that_the_schedule_left_it():
+    a, k = tvm.te.placeholder((4, 8)), tvm.te.reduce_axis((0, 8))
+    b = tvm.te.compute((4,), lambda i: tvm.te.sum(a[i, k], axis=k))
+    s = tvm.te.create_schedule(b.op)
+    assert s[b].op.body is b.op.body
+    s.rfactor(b, s[b].split(k, 2)[1])
+    assert [int(axis.dom.extent) for axis in s[b].op.body[0].axis] == [2]
+
+
+def test_saved_kernels_join_into_one_library(tmp_path):
+    a = tvm.te.placeholder((2,))
+    for name, b in {"twice": a * 2, "less": a - 1}.items():
+        kernel = tvm.build(tvm.te.create_schedule(b.op), [a, b], name=name)
+        assert kernel.get_source() == repr(tvm.lower(tvm.te.create_schedule(b.op), [a, b]))
+        kernel.save(tmp_path / f"{name}.o")
+    with pytest.raises(tvm.TVMError, match="'ll' is not offered"):
+        kernel.save(tmp_path / "less.ll")
+    tvm.contrib.cc.create_shared(tmp_path / "both.so", [tmp_path / "twice.o", tmp_path / "less.o"])
+    library, x, y = tvm.runtime.load_module(tmp_path / "both.so"), tvm.nd.empty((2,)), tvm.nd.empty((2,))
+    library["twice"](tvm.nd.array(np.float32([1, 2])), x)
+    library["less"](x, y)
+    assert y.numpy().tolist() == [1, 3]

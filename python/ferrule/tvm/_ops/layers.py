@@ -291,7 +291,7 @@ def depth_to_space(data: Operand, block_size: int, layout: str = "NCHW", mode: s
         "mode",
         mode,
         DCR=([n, block, block, c, h, w], [0, 3, 4, 1, 5, 2]),
-        CRD=([n, c, block, block, h, w], [0, 1, 4, 2, 5, 3]),
+        **dict.fromkeys(("CDR", "CRD"), ([n, c, block, block, h, w], [0, 1, 4, 2, 5, 3])),
     )
     return common.relayout(
         ops.reshape(ops.transpose(ops.reshape(x, sizes), order), [n, c, h * block, w * block]), "NCHW", layout

@@ -13,6 +13,7 @@ from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.te import _operators as te_operators
 from ferrule.tvm import _expressions as relay
+from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._base import Node, in_relax
 from ferrule.tvm._containers import Array
 from ferrule.tvm._module import IRModule
@@ -36,6 +37,18 @@ class _Frame:
     blocks: list[tuple[type[relax.BindingBlock], list[relax.VarBinding]]] = field(default_factory=list)
     is_dataflow: bool = False
     is_finished: bool = False
+
+
+@contextlib.contextmanager
+def _sizes_read_from(operand: relay.Expr, tensor: te.Tensor) -> Iterator[None]:
+    """A kernel has sizes of its own. Meanwhile the variables in its operand's shape stand for those."""
+    declared = getattr(getattr(operand.ty, "shape", None), "values", ())
+    with contextlib.ExitStack() as stack:
+        for size, own in zip(declared, tensor.shape, strict=False):
+            if isinstance(size, scalars.Var):
+                stack.callback(setattr, size, "_value", size._value)
+                size._value = scalars.from_dim(own, "int64")._value
+        yield
 
 
 class BlockBuilder(Node):
@@ -185,11 +198,11 @@ class BlockBuilder(Node):
         def kernel(*tensors: te.Tensor) -> list[te.Tensor]:
             pending = iter(tensors)
             given, named = replaced((args, keywords), lambda _: Tensor(next(pending)))
-            outer = in_relax.set(True)
-            try:
+            with contextlib.ExitStack() as stack:
+                stack.callback(in_relax.reset, in_relax.set(True))
+                for operand, tensor in zip(operands, tensors, strict=True):
+                    stack.enter_context(_sizes_read_from(operand, tensor))
                 return [result._tensor for result in as_list(func(*given, **named))]
-            finally:
-                in_relax.reset(outer)
 
         operands: list[relay.Expr] = []
         replaced((args, keywords), operands.append)

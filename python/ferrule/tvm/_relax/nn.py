@@ -41,6 +41,9 @@ def softplus(data: Operand, beta: float = 1.0, threshold: float = 20.0) -> ir.Ex
 
 @operator("relax.nn.prelu", sizes=1, dtypes=1)
 def prelu(data: Operand, alpha: Operand, axis: int = 1) -> ir.Expr:
+    """One slope may serve every channel."""
+    if list(shape(alpha)) == [1]:
+        return ops.where(floats(data) > 0, data, data * ops.reshape(alpha, []))
     return layers.prelu.translate(floats(data), alpha, axis)
 
 

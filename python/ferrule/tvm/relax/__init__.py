@@ -24,6 +24,7 @@ from ferrule.tvm._relax.expressions import (
 )
 from ferrule.tvm._relax.expressions import VarBinding as Binding
 from ferrule.tvm._relax.expressions import prim_value as PrimValue
+from ferrule.tvm._relax.functors import PyExprMutator, PyExprVisitor
 from ferrule.tvm._relax.types import FuncType, ObjectType, ShapeExpr, ShapeType, TensorType
 from ferrule.tvm._relax.types import FuncType as FuncStructInfo
 from ferrule.tvm._relax.types import ObjectType as AnyType
@@ -36,6 +37,7 @@ from ferrule.tvm._types import TupleType, Type
 from ferrule.tvm._types import TupleType as TupleStructInfo
 from ferrule.tvm._types import Type as StructInfo
 from ferrule.tvm.relax import analysis as analysis
+from ferrule.tvm.relax import expr_functor as expr_functor
 from ferrule.tvm.relax import frontend as frontend
 from ferrule.tvm.relax import op as op
 from ferrule.tvm.relay import transform as transform
@@ -64,6 +66,8 @@ __all__ = [
     "ObjectStructInfo",
     "ObjectType",
     "PrimValue",
+    "PyExprMutator",
+    "PyExprVisitor",
     "SeqExpr",
     "ShapeExpr",
     "ShapeStructInfo",

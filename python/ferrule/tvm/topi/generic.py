@@ -1,8 +1,9 @@
-"""TOPI's schedules, which are the same for every target."""
+"""TOPI's schedules and convolutions, which are the same for every target."""
 
 import sys
 
 from ferrule.tvm import _namespaces
+from ferrule.tvm._topi.nn import conv2d_nchw, conv2d_nhwc, depthwise_conv2d_nchw, group_conv2d_nchw
 from ferrule.tvm._topi.schedules import (
     schedule_adaptive_pool,
     schedule_argsort,
@@ -41,6 +42,10 @@ from ferrule.tvm._topi.schedules import (
 nn = sys.modules[__name__]
 
 __all__ = [
+    "conv2d_nchw",
+    "conv2d_nhwc",
+    "depthwise_conv2d_nchw",
+    "group_conv2d_nchw",
     "schedule_adaptive_pool",
     "schedule_argsort",
     "schedule_batch_matmul",

@@ -1,0 +1,1 @@
+"""AutoTVM: schedules with knobs, and the search for their best settings."""

@@ -1,0 +1,1 @@
+"""Relax's module builder, `relax.frontend.nn`."""

@@ -1,0 +1,26 @@
+"""Templates and their knobs."""
+
+import sys
+
+from ferrule.tvm import _namespaces
+from ferrule.tvm._autotvm.space import ConfigSpace, OtherOptionEntity, ReorderEntity, SplitEntity
+from ferrule.tvm._autotvm.templates import Task, get_config, template
+from ferrule.tvm._autotvm.templates import Task as create
+
+# Other names that TVM has had for modules.
+space = sys.modules[__name__]
+
+# ruff: noqa: N813 - These are TVM's names.
+
+__all__ = [
+    "ConfigSpace",
+    "OtherOptionEntity",
+    "ReorderEntity",
+    "SplitEntity",
+    "Task",
+    "create",
+    "get_config",
+    "template",
+]
+
+_namespaces.refuse_other_names(__name__)
