@@ -20,8 +20,8 @@ NamedArrays arrays_in(const fs::path& path) {
 }
 
 const Port* find_port(const std::vector<Port>& ports, const std::string& name) {
-  for (size_t i = 0; i < ports.size(); ++i) {
-    if (ports[i].name == name || ports[i].name == name + ":0") return &ports[i];
+  for (const Port& port : ports) {
+    if (port.name == name || port.name == name + ":0") return &port;
   }
   // As numpy names the arrays that it is given by position.
   for (size_t i = 0; i < ports.size(); ++i) {

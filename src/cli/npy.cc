@@ -121,7 +121,7 @@ std::optional<std::string> read_entry(unzFile archive) {
 NamedArrays read_npz(const std::filesystem::path& path) {
   std::string label = quote(path.native());
   auto close = [](unzFile archive) { unzClose(archive); };
-  InputFile{path};  // It says why a file cannot be opened.
+  const InputFile readable(path);  // It says why a file cannot be opened.
   std::unique_ptr<void, decltype(close)> archive(unzOpen64(path.c_str()));
   if (archive == nullptr) throw Error(ErrorKind::Format, "{} is not a .npz archive, or is truncated", label);
   NamedArrays arrays;

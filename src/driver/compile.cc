@@ -73,7 +73,7 @@ void check_precision(const CompileOptions& options) {
         .hint("give some real inputs: a few dozen are enough");
   if (options.precision != "int8" && (options.calibration || options.tolerance))
     throw Error(ErrorKind::Value, "calibration and tolerance are only for the precision int8");
-  if (options.tolerance && !(0 < *options.tolerance && *options.tolerance < HUGE_VAL))
+  if (options.tolerance && (*options.tolerance <= 0 || !std::isfinite(*options.tolerance)))
     throw Error(ErrorKind::Value, "the tolerance must be a positive number, not {}", *options.tolerance);
   if (!options.precision.empty() && options.executor == "debug")
     throw Error(ErrorKind::Value, "the debug executor runs a model in its own precision");

@@ -53,7 +53,8 @@ ir::Function halve_weights(const ir::Function& function, DType half, const Targe
   auto halve = [&](const Site& site) -> Value {
     std::optional<ops::Conv> conv = ir::match<ops::Conv>(&site.call);
     bool is_product = conv || ir::match<ops::Matmul>(&site.call);
-    if (!is_product && !(ir::match<ops::Take>(&site.call) && site.operands[0].rank() > 1)) return {};
+    bool is_lookup = ir::match<ops::Take>(&site.call) && site.operands[0].rank() > 1;
+    if (!is_product && !is_lookup) return {};
     Values x = site.operands;
     auto is_constant = [&](const Value& operand) { return site.builder.is_constant(operand.atom()); };
     if (is_constant(x[0]) == is_constant(x[1])) return {};

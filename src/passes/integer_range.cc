@@ -113,8 +113,8 @@ std::vector<Interval> column_totals(ops::Value weights) {
   int64_t axis = weights.rank() - 1;
   for (ops::Definition made(weights); made.call != nullptr; made = ops::Definition(weights = made[0])) {
     std::optional<ops::Transpose> moved = made.as<ops::Transpose>();
-    if (!moved && !(made.as<ops::Cast>() && made[0].dtype() == DType::I8 && weights.dtype() == DType::I16))
-      return {};
+    bool is_widened = made.as<ops::Cast>() && made[0].dtype() == DType::I8 && weights.dtype() == DType::I16;
+    if (!moved && !is_widened) return {};
     if (moved) axis = moved->order[axis];
   }
   const auto* constant = weights.atom().as<ir::Constant>();

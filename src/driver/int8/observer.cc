@@ -119,9 +119,9 @@ void measure_sensitivities(Observer& observer, std::vector<Calibrated>& stages,
   }
   size_t count = std::min(samples.size(), most_samples),
          turns = std::clamp<size_t>(static_cast<size_t>(affordable_products / products), 1, count);
-  std::vector<runtime::Value> wanted;
+  std::vector<runtime::Value> wanted(count);
   auto sample = [&](size_t i) -> const Sample& { return samples[i * samples.size() / count]; };
-  for (size_t i = 0; i < count; ++i) wanted.push_back(observer.run(sample(i), nullptr));
+  for (size_t i = 0; i < count; ++i) wanted[i] = observer.run(sample(i), nullptr);
 
   for (size_t s = 0; s < stages.size(); ++s) {
     progress("measuring each layer's error", s, stages.size());
@@ -139,7 +139,7 @@ void measure_sensitivities(Observer& observer, std::vector<Calibrated>& stages,
 
 }  // namespace
 
-std::vector<Calibrated> calibrate(const ir::Module& module, std::vector<Stage> stages,
+std::vector<Calibrated> calibrate(const ir::Module& module, const std::vector<Stage>& stages,
                                   const std::vector<Sample>& samples, const Compile& compile,
                                   const emit::Progress& progress) {
   std::vector<Calibrated> all = map(stages, [](const Stage& stage) { return Calibrated{stage}; });

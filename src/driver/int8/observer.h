@@ -14,7 +14,7 @@ using Compile = std::function<SharedExecutor(const ir::Module&)>;
 
 /// Gathers each stage's statistics and chooses its 8-bit levels. Then it disturbs one stage at a time as
 /// those would, to see how far the outputs move.
-std::vector<Calibrated> calibrate(const ir::Module& module, std::vector<Stage> stages,
+std::vector<Calibrated> calibrate(const ir::Module& module, const std::vector<Stage>& stages,
                                   const std::vector<Sample>& samples, const Compile& compile,
                                   const emit::Progress& progress);
 

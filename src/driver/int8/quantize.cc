@@ -40,8 +40,7 @@ class Quantizer {
     Survey survey = find_stages(module_, request_.evaluate);
     reasons_ = std::move(survey.left_alone);
     if (!survey.stages.empty())
-      stages_ =
-          calibrate(module_, std::move(survey.stages), calibrating_, request_.compile, request_.progress);
+      stages_ = calibrate(module_, survey.stages, calibrating_, request_.compile, request_.progress);
     std::erase_if(stages_, [&](const Calibrated& stage) {
       if (!stage.was_measured())
         note(stage, stage.input.rows() == 0 ? "no sample reaches them" : "their inputs are not all finite");

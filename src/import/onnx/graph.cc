@@ -123,7 +123,8 @@ Items GraphWriter::write(Scope& scope, Nodes nodes) {
 }
 
 std::optional<Items> GraphWriter::write_fork(Scope& scope, Nodes nodes, const Fork& fork) {
-  if ((budget_for_forks_ -= std::max(std::ssize(nodes), least_fork_cost)) < 0) return std::nullopt;
+  budget_for_forks_ -= std::max(std::ssize(nodes), least_fork_cost);
+  if (budget_for_forks_ < 0) return std::nullopt;
   auto then_rest = [&](const Subgraph& branch) {
     return [&] {
       scope.define_outputs(*nodes[0], branch.call({}));

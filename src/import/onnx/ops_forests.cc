@@ -138,7 +138,7 @@ Value tree_ensemble(Node& n) {
   };
   auto next_set = members.begin();
   for (size_t i = 0; i < feature.size(); ++i) {
-    if (!(modes[i] >= 0 && modes[i] <= static_cast<double>(Trees::Member)))
+    if (std::isnan(modes[i]) || modes[i] < 0 || modes[i] > static_cast<double>(Trees::Member))
       throw n.unsupported(fmt::format("mode {}", modes[i]));
     Trees::Node node{static_cast<Trees::Test>(modes[i]),
                      feature[i],

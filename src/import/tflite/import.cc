@@ -1,5 +1,6 @@
 #include "import/tflite/import.h"
 
+#include <ranges>
 #include <set>
 
 #include "import/inputs.h"
@@ -18,12 +19,12 @@ std::string describe(const Operator& op, const Subgraph& graph) {
 std::vector<const Operator*> needed_operators(const Subgraph& graph, const Ints& outputs) {
   std::set<int64_t> needed(outputs.begin(), outputs.end());
   std::vector<const Operator*> operators;
-  for (auto op = graph.operators.rbegin(); op != graph.operators.rend(); ++op) {
-    if (!op->outputs.empty() &&
-        std::ranges::none_of(op->outputs, [&](int64_t i) { return needed.contains(i); }))
+  for (const Operator& op : std::views::reverse(graph.operators)) {
+    if (!op.outputs.empty() &&
+        std::ranges::none_of(op.outputs, [&](int64_t i) { return needed.contains(i); }))
       continue;
-    needed.insert(op->inputs.begin(), op->inputs.end());
-    operators.push_back(&*op);
+    needed.insert(op.inputs.begin(), op.inputs.end());
+    operators.push_back(&op);
   }
   std::ranges::reverse(operators);
   return operators;

@@ -76,7 +76,9 @@ struct Converter {
 
   template <class Convert>
   Converter(std::string_view name, Convert convert, Kind kind = Real)
-      : name(name), convert([convert](Node& node) { return Items{convert(node)}; }), kind(kind) {}
+      : name(name),
+        convert([own = std::move(convert)](Node& node) { return Items{own(node)}; }),
+        kind(kind) {}
 
   std::string_view name;
   std::function<Items(Node&)> convert;
