@@ -85,9 +85,8 @@ class Executor(Node):
         shown = tags if self._kind == "vm" else _constructors(module)
 
         def call(*args: object, **keywords: object) -> Any:
-            return from_core(
-                model(*(to_core(x, tags, self.evaluate) for x in in_order(model, args, keywords))), shown
-            )
+            given = map(_for_port, in_order(model, args, keywords), model.inputs)
+            return from_core(model(*(to_core(x, tags, self.evaluate) for x in given)), shown)
 
         return call
 

@@ -1,9 +1,12 @@
 """`tvm.testing`, which is also the plugin that gives pytest the fixtures `target` and `dev`."""
 
+import contextlib
 import importlib
+import importlib.util
 import inspect
 import itertools
 import os
+import platform
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
@@ -46,13 +49,16 @@ def enabled_targets() -> list[tuple[str, Device]]:
     return [(name, Device(name)) for name in _test_targets() if enabled(name)]
 
 
-def _requires(*targets: str) -> Callable[..., Any]:
+def _skipped_unless(is_met: Callable[[], bool], need: str) -> Callable[..., Any]:
     def decorate(test: Callable[..., object] | None = None, **_options: object) -> Any:
-        is_missing = bool(targets) and not any(map(device_enabled, targets))
-        mark = _pytest().mark.skipif(is_missing, reason=f"it needs {' or '.join(targets)}")
+        mark = _pytest().mark.skipif(not is_met(), reason=f"it needs {need}")
         return mark if test is None else mark(test)
 
     return decorate
+
+
+def _requires(*targets: str) -> Callable[..., Any]:
+    return _skipped_unless(lambda: not targets or any(map(device_enabled, targets)), " or ".join(targets))
 
 
 uses_gpu, slow, requires_llvm, requires_gpu = (
@@ -63,6 +69,18 @@ uses_gpu, slow, requires_llvm, requires_gpu = (
 )
 requires_cuda, requires_vulkan, requires_opencl = _requires("cuda"), _requires("vulkan"), _requires("opencl")
 requires_rocm, requires_metal, requires_nvptx = _requires("rocm"), _requires("metal"), _requires("cuda")
+requires_x86 = _skipped_unless(lambda: platform.machine() == "x86_64", "an x86 CPU")
+requires_aarch64 = _skipped_unless(lambda: platform.machine() == "aarch64", "an Arm CPU")
+requires_other_library = _skipped_unless(lambda: False, "a library that Ferrule does not call")
+
+
+def requires_package(*packages: str) -> Callable[..., Any]:
+    return _skipped_unless(lambda: all(map(importlib.util.find_spec, packages)), " and ".join(packages))
+
+
+def span_filling() -> contextlib.AbstractContextManager[None]:
+    """Turning it on or off changes nothing, since Ferrule's importers always note where a node is from."""
+    return contextlib.nullcontext()
 
 
 def _cases(targets: Iterable[object], names: list[str]) -> list[object]:
@@ -97,7 +115,11 @@ def parameter(
 ) -> Any:
     if by_dict:
         ids, values = list(by_dict), tuple(by_dict.values())
-    return _pytest().fixture(params=values, ids=ids, scope="session")(lambda request: request.param)
+
+    def value(*_instance: object, request: Any) -> object:  # In a class, pytest passes the test's instance.
+        return request.param
+
+    return _pytest().fixture(params=values, ids=ids, scope="session")(value)
 
 
 _groups = itertools.count()
@@ -111,10 +133,13 @@ def parameters(
     sys._getframe(1).f_globals[name] = parameter(*value_sets, ids=ids)
 
     def column(index: int) -> object:
-        def value(**fixtures: Sequence[object]) -> object:
+        def value(*_instance: object, **fixtures: Sequence[object]) -> object:
             return fixtures[name][index]
 
-        value.__signature__ = inspect.Signature([inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)])  # type: ignore[attr-defined]
+        kinds = {"_instance": inspect.Parameter.VAR_POSITIONAL, name: inspect.Parameter.KEYWORD_ONLY}
+        vars(value)["__signature__"] = inspect.Signature(
+            list(itertools.starmap(inspect.Parameter, kinds.items()))
+        )
         return _pytest().fixture(scope="session")(value)
 
     return [column(index) for index in range(len(value_sets[0]))]

@@ -49,7 +49,8 @@ def test_the_languages_operators_and_prelude_are_listed():
     "page",
     ["language", "extending", "tensorflow", "kernels", "scheduling-a-matmul", "gpus", "tvm", "precision"],
 )
-def test_the_examples_hold(page, tmp_path):
+def test_the_examples_hold(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = blocks_of(f"docs/{page}.md", "python")
     assert blocks
     assert all("assert " in block for block in blocks)

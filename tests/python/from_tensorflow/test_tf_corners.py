@@ -127,10 +127,10 @@ def test_a_cut_drops_only_the_checks_of_what_it_cuts_off():
 
 def test_a_check_that_cannot_be_computed_is_not_dropped():
     def checked(x):
-        tf.debugging.Assert(tf.linalg.det(x) > 0, ["singular"])
+        tf.debugging.Assert(tf.linalg.svd(x, compute_uv=False)[-1] > 0, ["singular"])
         return x * 2
 
-    with pytest.raises(ferrule.UnsupportedError, match="MatrixDeterminant"):
+    with pytest.raises(ferrule.UnsupportedError, match="Svd"):
         ferrule.compile(traced(checked, np.eye(2, dtype=np.float32)))
 
 

@@ -330,7 +330,10 @@ def test_interpolation_follows_pytorchs_kernels(dynamic):
 
 @pytest.mark.parametrize(
     ("function", "options", "message"),
-    [(torch.erfinv, None, "not supported: aten.erfinv"), (torch.sin, {"speed": 11}, "no option 'speed'")],
+    [
+        (lambda x: torch.special.zeta(x, x), None, "not supported: aten.special_zeta"),
+        (torch.sin, {"speed": 11}, "no option 'speed'"),
+    ],
 )
 def test_mistakes(function, options, message):
     with pytest.raises(RuntimeError, match=message):

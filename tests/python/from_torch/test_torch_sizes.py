@@ -149,7 +149,7 @@ def raises_when_short(x):
         (raises_when_short, {}, "n >= 3"),
         (lambda x: x.sum(1) if x.shape[0] == 1 else x, {}, "n != 1"),
         (lambda x: x.double() if x.shape[0] == 1 else x, {}, "n != 1"),
-        (lambda x: x.erfinv() if x.shape[0] == 1 else x, {}, "n != 1"),
+        (lambda x: x.polygamma(2) if x.shape[0] == 1 else x, {}, "n != 1"),
         (lambda x: x if x.shape[0] > 1 or x.sum() > 0 else -x, {}, "n > 1"),
         (lambda x: x.squeeze(), {}, "n != 1"),
         (BRANCHES["one"][0], {"executor": "graph"}, "n != 1"),

@@ -65,6 +65,14 @@ name, length = tvm.testing.parameters(("a", 1), ("bc", 2))
 def test_fixtures(target, dev, size, name, length):
     assert dev == tvm.device(target) and len(name) == length
 
+class TestInside:
+    one = tvm.testing.parameter(1)
+    two, three = tvm.testing.parameters((2, 3))
+
+    @tvm.testing.requires_package("numpy")
+    def test_parameters(self, one, two, three):
+        assert one + two == three
+
 @tvm.testing.parametrize_targets("llvm", "opencl")
 def test_targets(target):
     assert target == "llvm"
@@ -72,9 +80,9 @@ def test_targets(target):
 if __name__ == "__main__":
     tvm.testing.main()"""
     )
-    passed = 9 if tvm.cuda().exist else 5
+    passed = 10 if tvm.cuda().exist else 6
     assert (
-        f"{passed} passed, {10 - passed} skipped"
+        f"{passed} passed, {11 - passed} skipped"
         in python(tmp_path, "-m", "ferrule.tvm", "test_it.py").stdout
     )
 

@@ -301,6 +301,29 @@ def test_a_network_from_the_helpers(rng):
     tvm.testing.assert_allclose(fast.numpy(), plain.numpy(), 1e-4)
 
 
+# The counts are those of torchvision's SqueezeNets, and of the network in the paper on deep Q-learning.
+@pytest.mark.parametrize(
+    ("network", "options", "count"),
+    [("squeezenet", {}, 1_248_424), ("squeezenet", {"version": "1.1"}, 1_235_496), ("dqn", {}, 1_693_362)],
+)
+def test_a_network_has_its_published_size(network, options, count):
+    _, params = getattr(relay.testing, network).get_workload(1, **options)
+    assert sum(x.numpy().size for x in params.values()) == count
+
+
+def test_vgg_has_the_layers_that_it_is_named_for():
+    _, params = relay.testing.vgg.get_workload(1, image_shape=(3, 32, 32), num_layers=13)
+    assert sum(name.endswith("weight") for name in params) == 13
+
+
+def test_an_executor_converts_an_array_only_if_its_numbers_stay():
+    x = relay.var("x", shape=(1,), dtype="uint8")
+    same = relay.create_executor("graph").evaluate(relay.Function([x], x))
+    assert same(np.int64([200])).numpy().tolist() == [200]
+    with pytest.raises(tvm.TVMError, match="takes uint8"):
+        same(np.int64([300]))
+
+
 # ---- Passes ----
 
 

@@ -196,6 +196,8 @@ EXAMPLES = {
     **{op: (["f32[2, 1, 3]"], {"axis": 1}) for op in ("squeeze", "expand_dims", "flip", "repeat", "sort")},
     **{op: (["f32[2, 3]"], {"axis": 1}) for op in ("argmin", "argmax", "log_softmax", "standardize")},
     **{op: (["f32[2, 3]", "f32[2, 3]"], {}) for op in ("concatenate", "stack", "searchsorted")},
+    **{op: (["f32[2, 3, 3]"], {}) for op in ("determinant", "inverse")},
+    "solve": (["f32[2, 3, 3]", "f32[2, 3, 4]"], {}),
     "matrix_product": (["f32[5, 2, 3]", "f32[3]"], {}),
     "einsum": (["f32[2, 3]", "f32[3, 4]"], {"equation": "ij,jk->ki"}),
     "strided_slice": (["f32[5, 3]"], {"starts": (-1,), "ends": (0,), "steps": (-2,), "axes": (0,)}),

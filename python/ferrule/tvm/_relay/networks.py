@@ -12,7 +12,7 @@ from ferrule._errors import InvalidValueError
 from ferrule.tvm._arrays import NDArray
 from ferrule.tvm._expressions import Expr, var
 from ferrule.tvm._module import IRModule
-from ferrule.tvm._ops import layers, windows
+from ferrule.tvm._ops import layers, shapes, windows
 from ferrule.tvm._transforms import InferType
 
 Workload = tuple[IRModule, dict[str, NDArray]]
@@ -123,3 +123,68 @@ def mobilenet(
         x = layers.relu(_block(x, f"block{i}_depthwise", before, 3, 2 if i and after > before else 1, before))
         x = layers.relu(_block(x, f"block{i}_pointwise", after, 1))
     return _classified(x, num_classes)
+
+
+def _plain_conv(x: Expr, name: str, channels: int, size: int, stride: int = 1, padding: int = 0) -> Expr:
+    sums = conv2d(x, None, name, channels=channels, kernel_size=size, strides=stride, padding=padding)
+    return layers.bias_add(sums, var(f"{name}_bias"))
+
+
+def vgg(
+    batch_size: int,
+    num_classes: int = 1000,
+    image_shape: Sequence[int] = (3, 224, 224),
+    dtype: str = "float32",
+    num_layers: int = 11,
+    batch_norm: bool = False,
+) -> Workload:
+    depths = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
+    if num_layers not in depths:
+        raise InvalidValueError(f"a VGG has one of {list(depths)} layers, not {num_layers}")
+    x: Expr = var("data", shape=(batch_size, *image_shape), dtype=dtype)
+    for stage, depth in enumerate(depths[num_layers]):
+        for name in (f"{stage + 1}_{unit + 1}" for unit in range(depth)):
+            x = _plain_conv(x, f"conv{name}", min(64 << stage, 512), 3, padding=1)
+            x = layers.relu(batch_norm_infer(x, f"bn{name}") if batch_norm else x)
+        x = windows.max_pool2d(x, pool_size=2, strides=2)
+    x = layers.batch_flatten(x)
+    for name in ("fc6", "fc7"):
+        x = layers.relu(dense_add_bias(x, units=4096, name=name))
+    return create_workload(layers.softmax(dense_add_bias(x, units=num_classes, name="fc8")))
+
+
+def squeezenet(
+    batch_size: int = 1,
+    num_classes: int = 1000,
+    version: str = "1.0",
+    image_shape: Sequence[int] = (3, 224, 224),
+    dtype: str = "float32",
+) -> Workload:
+    # The first convolution's channels and size, and the fire modules that a pool comes before.
+    plans = {"1.0": (96, 7, (0, 3, 7)), "1.1": (64, 3, (0, 2, 4))}
+    if version not in plans:
+        raise InvalidValueError(f"SqueezeNet has the versions {list(plans)}, and not {version!r}")
+    channels, size, pooled = plans[version]
+    data = var("data", shape=(batch_size, *image_shape), dtype=dtype)
+    x: Expr = layers.relu(_plain_conv(data, "conv1", channels, size, 2, size // 2))
+    for i in range(8):
+        name, width = f"fire{i + 1}", 16 * (i // 2 + 1)
+        x = windows.max_pool2d(x, pool_size=3, strides=2) if i in pooled else x
+        x = layers.relu(_plain_conv(x, f"{name}_input", width, 1))
+        sides = (
+            _plain_conv(x, f"{name}_left", 4 * width, 1),
+            _plain_conv(x, f"{name}_right", 4 * width, 3, 1, 1),
+        )
+        x = layers.relu(shapes.concatenate(sides, 1))
+    scores = windows.global_avg_pool2d(layers.relu(_plain_conv(x, "conv_final", num_classes, 1)))
+    return create_workload(layers.softmax(layers.batch_flatten(scores)))
+
+
+def dqn(
+    batch_size: int, num_actions: int = 18, image_shape: Sequence[int] = (4, 84, 84), dtype: str = "float32"
+) -> Workload:
+    x: Expr = var("data", shape=(batch_size, *image_shape), dtype=dtype)
+    for i, geometry in enumerate([(32, 8, 4), (64, 4, 2), (64, 3, 1)]):
+        x = layers.relu(_plain_conv(x, f"conv{i + 1}", *geometry))
+    x = layers.relu(dense_add_bias(layers.batch_flatten(x), units=512, name="dense1"))
+    return create_workload(dense_add_bias(x, units=num_actions, name="dense2"))

@@ -216,6 +216,7 @@ from ferrule.tvm.relay import loops as loops
 from ferrule.tvm.relay import module as module
 from ferrule.tvm.relay import op as op
 from ferrule.tvm.relay import prelude as prelude
+from ferrule.tvm.relay import qnn as qnn
 from ferrule.tvm.relay import scope_builder as scope_builder
 from ferrule.tvm.relay import testing as testing
 from ferrule.tvm.relay import transform as transform

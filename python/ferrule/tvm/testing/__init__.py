@@ -15,17 +15,27 @@ from ferrule.tvm._testing import (
     parameters,
     parametrize_targets,
     pytest_generate_tests,
+    requires_aarch64,
     requires_cuda,
     requires_gpu,
     requires_llvm,
     requires_metal,
     requires_nvptx,
     requires_opencl,
+    requires_package,
     requires_rocm,
     requires_vulkan,
+    requires_x86,
     slow,
     uses_gpu,
 )
+from ferrule.tvm._testing import requires_other_library as requires_cublas
+from ferrule.tvm._testing import requires_other_library as requires_cudnn
+from ferrule.tvm._testing import requires_other_library as requires_cutlass
+from ferrule.tvm._testing import requires_other_library as requires_hexagon
+from ferrule.tvm._testing import requires_other_library as requires_rpc
+from ferrule.tvm._testing import span_filling as disable_span_filling
+from ferrule.tvm._testing import span_filling as enable_span_filling
 from ferrule.tvm.testing import plugin as plugin
 
 # Other names that TVM has had for modules.
@@ -35,6 +45,8 @@ __all__ = [
     "assert_allclose",
     "assert_prim_expr_equal",
     "device_enabled",
+    "disable_span_filling",
+    "enable_span_filling",
     "enabled_targets",
     "exclude_targets",
     "fixture",
@@ -43,14 +55,22 @@ __all__ = [
     "parameters",
     "parametrize_targets",
     "pytest_generate_tests",
+    "requires_aarch64",
+    "requires_cublas",
     "requires_cuda",
+    "requires_cudnn",
+    "requires_cutlass",
     "requires_gpu",
+    "requires_hexagon",
     "requires_llvm",
     "requires_metal",
     "requires_nvptx",
     "requires_opencl",
+    "requires_package",
     "requires_rocm",
+    "requires_rpc",
     "requires_vulkan",
+    "requires_x86",
     "slow",
     "uses_gpu",
 ]

@@ -18,10 +18,13 @@ from ferrule.tvm._relay.testing import (
     vmobj_to_list,
 )
 from ferrule.tvm._testing import enabled_targets
+from ferrule.tvm.relay.testing import dqn as dqn
 from ferrule.tvm.relay.testing import layers as layers
 from ferrule.tvm.relay.testing import mlp as mlp
 from ferrule.tvm.relay.testing import mobilenet as mobilenet
 from ferrule.tvm.relay.testing import resnet as resnet
+from ferrule.tvm.relay.testing import squeezenet as squeezenet
+from ferrule.tvm.relay.testing import vgg as vgg
 
 # Other names that TVM has had for modules.
 config = nat = init = tf = sys.modules[__name__]
