@@ -85,14 +85,15 @@ def compare_with_each(
     ours: Callable[[], object], peers: Sequence[Callable[[], object]], rounds: int, pace: Pace = STEADY
 ) -> list[Comparison]:
     own, *others = np.array([[burst(run, pace) for run in (ours, *peers)] for _ in range(rounds)]).T
+    return [paired(own, theirs) for theirs in others]
 
-    def beside(theirs: np.ndarray) -> Comparison:
-        ratios = theirs / own
-        resampled = np.median(np.random.default_rng(0).choice(ratios, (2000, rounds)), axis=1)
-        low, high = np.percentile(resampled, [2.5, 97.5])
-        return Comparison(*np.median([own, theirs, ratios], axis=1), (float(low), float(high)))
 
-    return list(map(beside, others))
+def paired(own: np.ndarray, theirs: np.ndarray) -> Comparison:
+    """From the seconds that each took in the same rounds."""
+    ratios = theirs / own
+    resampled = np.median(np.random.default_rng(0).choice(ratios, (2000, len(ratios))), axis=1)
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return Comparison(*np.median([own, theirs, ratios], axis=1), (float(low), float(high)))
 
 
 def share_of_peak(run: Callable[[], object], flops: float, threads: int, rounds: int) -> Comparison:

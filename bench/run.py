@@ -14,7 +14,7 @@ import trained
 import zoo
 
 COSTS, TREES, TUTORIAL = "costs", "tree_lstm", "scheduled_matmul"
-FORESTS, OCR = "forests", "rapidocr"
+FORESTS, OCR, TVM = "forests", "rapidocr", "tvm"
 TFLITE = ["tflite_mobilenet_v2", "tflite_resnet50"]
 TENSORFLOW = ["keras_inception_v3", "keras_mobilenet_v2", "resnet50_v2", "lstm_loop"]
 LANGUAGE = ["smollm2_135m", "llama_1b", "llm_onnx", "llm_quality"]
@@ -37,6 +37,7 @@ EVERYTHING = [
     *FRAMEWORK_SWEEPS,
     FORESTS,
     OCR,
+    TVM,
     TREES,
     TUTORIAL,
 ]
@@ -89,6 +90,10 @@ def bench_cpu(names: list[str], arguments: argparse.Namespace, folder: Path) -> 
         import ocr_bench
 
         ocr_bench.bench(folder)
+    if TVM in names:
+        import tvm_bench
+
+        tvm_bench.bench(threads, rounds, folder)
     if models := [name for name in names if name in LANGUAGE]:
         import llm_bench
 

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/fields.h"
@@ -10,6 +11,9 @@
 #include "kernels/custom_op.h"
 #include "kernels/library_stages.h"
 #include "support/stack.h"
+#include "te/nest.h"
+#include "te/scan.h"
+#include "te/staging.h"
 
 namespace ferrule::bindings {
 namespace {
@@ -36,16 +40,39 @@ DType known_dtype(nb::handle dtype) {
   return to_dtype(dtype);
 }
 
-/// `_script.py` gives each as a kind, a target, a value and two lists.
-std::vector<te::Step> to_steps(nb::handle list) {
+/// From those of `_steps.py`.
+te::Steps to_steps(nb::handle list) {
   require_stack();
-  std::vector<te::Step> steps;
+  te::Steps steps;
   for (nb::handle step : list) {
     steps.push_back({static_cast<te::Step::Kind>(nb::cast<int>(step[0])), nb::cast<Expr>(step[1]),
                      step[2].is_none() ? Expr() : nb::cast<Expr>(step[2]), to_steps(step[3]),
-                     to_steps(step[4])});
+                     to_steps(step[4]), te::mark_named(from_str(step[5])), from_str(step[6])});
   }
   return steps;
+}
+
+/// Each loop around a stage's elements, from the outermost in: whose it is, its leaf, its extent, and whether
+/// it is implied. For an inlined stage there are none.
+using LoopsAround = std::vector<std::tuple<te::Tensor, Expr, Expr, bool>>;
+
+LoopsAround loops_around(Schedule& schedule, const te::Tensor& tensor) {
+  const Stage *stage = &schedule[tensor], *root = stage;
+  if (stage->place == Stage::Place::Inline) return {};
+  stage->require_formula("get the loops of");
+  while (root->place != Stage::Place::Root) root = schedule.host_of(*root).stage;
+  std::deque<te::Nest> nests = infer_bounds(schedule, *root, {}, /*on_gpu=*/true);
+  LoopsAround loops;
+  size_t depth = stage->leaves.size();
+  for (const te::Nest* nest = &*std::ranges::find(nests, stage, &te::Nest::stage); nest != nullptr;
+       nest = nest->parent) {
+    for (size_t i = std::exchange(depth, nest->depth); i-- > 0;) {
+      const Expr& leaf = nest->stage->leaves[i];
+      loops.emplace(loops.begin(), nest->stage->op->outputs()[0], leaf, nest->loops[i]->extent,
+                    contains(nest->stage->implied, leaf));
+    }
+  }
+  return loops;
 }
 
 void define_expressions(nb::module_& m) {
@@ -67,6 +94,7 @@ void define_expressions(nb::module_& m) {
         return identity_of(arith::op_named(name).value().first, known_dtype(dtype));
       },
       nb::arg(), nb::arg().none());
+  m.def("bitcast", [](const Expr& e, nb::handle dtype) { return bitcast(known_dtype(dtype), e); });
   m.def("constant", [](const Expr& e) -> nb::object {
     if (!is_const(e)) return nb::none();
     return wrap_dim(e->dtype == DType::Bool ? e : cast(is_float(e->dtype) ? DType::F64 : DType::I64, e));
@@ -79,7 +107,7 @@ void define_expressions(nb::module_& m) {
   m.def("variable",
         [](const std::string& name, nb::handle dtype) { return arith::data_var(name, known_dtype(dtype)); });
   m.def("extent", [](const Expr& axis) { return axis->extent; });
-  m.def("coordinate", [](const std::string& name) { return coordinate_of(te::thread_axis_named(name)); });
+  m.def("coordinate", [](const std::string& name) { return coordinate_of(mark_named(name, Mark::BlockX)); });
 }
 
 void define_tensors(nb::module_& m) {
@@ -90,6 +118,7 @@ void define_tensors(nb::module_& m) {
       .def("shape", &te::Tensor::shape)
       .def("read", te::checked_read)
       .def("is_placeholder", [](const te::Tensor& t) { return producer_of(t).is_placeholder(); })
+      .def("is_script", [](const te::Tensor& t) { return Stage(producer_of(t)).script() != nullptr; })
       .def("operation_name", [](const te::Tensor& t) { return to_str(producer_of(t).name); })
       .def("siblings", [](const te::Tensor& t) { return producer_of(t).outputs(); })
       .def("inputs", [](const te::Tensor& t) { return Stage(producer_of(t)).inputs(); })
@@ -115,6 +144,10 @@ void define_tensors(nb::module_& m) {
   m.def("script", [](const std::string& name, nb::handle steps, te::Tensors results) {
     return te::make_script(name, {.steps = to_steps(steps), .results = std::move(results)});
   });
+  m.def("stage_loops",
+        [](nb::handle steps, const te::Tensors& results) { return stage_loops(to_steps(steps), results); });
+  m.def("call_function", kernels::function_stage);
+  m.def("scan", te::make_scan);
   m.def("call", [](const std::string& name, nb::handle function, const te::Tensors& operands) {
     return kernels::library_stages(name, expect<ir::Function>(to_node(function), "the formula"), operands);
   });
@@ -127,6 +160,16 @@ void define_schedules(nb::module_& m) {
   };
   nb::class_<Schedule>(m, "Schedule")
       .def(nb::init<te::Tensors>())
+      .def("copy", [](const Schedule& s) { return s; })
+      .def("outputs", &Schedule::outputs)
+      .def("loops_around", loops_around)
+      .def("restart", [](Schedule& s, Tensor t) { s[t].restart(); })
+      .def("attachment",
+           [](Schedule& s, Tensor t) -> std::optional<std::pair<te::Tensor, Expr>> {
+             if (s[t].place != Stage::Place::Attached || s[t].has_lent) return std::nullopt;
+             auto [host, depth] = s.host_of(s[t]);
+             return std::pair(host->op->outputs()[0], host->leaves[depth - 1]);
+           })
       .def("stages",
            [](const Schedule& s) {
              return map(s.stages(), [](const Stage& stage) { return stage.op->outputs()[0]; });
@@ -148,18 +191,22 @@ void define_schedules(nb::module_& m) {
       .def("unroll", marking(Mark::Unrolled))
       .def("parallel", marking(Mark::Parallel))
       .def("bind", [](Schedule& s, Tensor t, const Expr& leaf,
-                      const std::string& axis) { s[t].mark(leaf, te::thread_axis_named(axis)); })
+                      const std::string& axis) { s[t].mark(leaf, mark_named(axis, Mark::BlockX)); })
       .def("set_store_predicate",
            [](Schedule& s, Tensor t, const Expr& predicate) { s[t].set_store_predicate(predicate); })
       .def("compute_root", &Schedule::compute_root)
       .def("compute_inline", &Schedule::compute_inline)
       .def("compute_at", &Schedule::compute_at)
+      .def("reverse_compute_at", &Schedule::reverse_compute_at)
+      .def("reverse_compute_inline", &Schedule::reverse_compute_inline)
+      .def("decompose_reduction", &Schedule::decompose_reduction)
       .def("set_scope", &Schedule::set_scope)
       .def("cache_read", &Schedule::cache_read)
       .def("cache_write", &Schedule::cache_write)
       .def("rfactor", &Schedule::rfactor);
   nb::class_<ScheduledGraph>(m, "Graph")
       .def(nb::init<Schedule, te::Tensors, te::Tensors, bool>())
+      .def("fingerprint", &ScheduledGraph::fingerprint)
       .def("print", [](const ScheduledGraph& graph, const std::string& target) {
         return to_str(graph.print(Target::named(target)));
       });
@@ -195,6 +242,17 @@ void register_operator(const std::string& name, size_t least, size_t most, const
   register_op(kernels::describe_custom_op(std::move(op), call), replace);
 }
 
+void register_graph(const std::string& name, const Schedule& schedule, const te::Tensors& inputs,
+                    const te::Tensors& outputs) {
+  ir::OpDef op{.name = name, .min_operands = inputs.size(), .max_operands = inputs.size()};
+  op.is_custom = true;
+  op.expand = [graph = std::make_shared<ScheduledGraph>(schedule, inputs, outputs, /*fuses=*/true)](
+                  const ir::Attrs&, ir::Builder& b, const ir::Exprs& operands) {
+    return graph->call(b, operands);
+  };
+  register_op(std::move(op), /*replace=*/false);
+}
+
 }  // namespace
 
 void define_te(nb::module_& m) {
@@ -202,6 +260,7 @@ void define_te(nb::module_& m) {
   define_tensors(m);
   define_schedules(m);
   m.def("register_operator", register_operator);
+  m.def("register_graph", register_graph);
   m.def("unregister_operator", [](const std::string& name) { ir::unregister_op(name); });
 }
 

@@ -116,4 +116,11 @@ te::Tensors library_stages(const std::string& name, const ir::Function& function
   return map(results, [&](const ir::Expr& result) { return writer.result(result, name); });
 }
 
+te::Tensors function_stage(const std::string& name, const std::string& function, const te::Tensors& operands,
+                           const te::Tensors& results) {
+  return te::make_script(
+      name, {{}, operands, results},
+      std::make_shared<te::LibraryCall>(te::LibraryCall{.operands = operands, .function = function}));
+}
+
 }  // namespace ferrule::kernels

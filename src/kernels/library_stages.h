@@ -10,6 +10,7 @@ struct LibraryCall {
   ir::OpCall call;   ///< Without an operator if the stage only copies.
   Tensors operands;  ///< One for each argument that is a variable.
   std::vector<ir::Require> conditions;
+  std::string function;  ///< If set, it calls the function that is registered under this name.
 };
 
 }  // namespace ferrule::te
@@ -21,5 +22,9 @@ namespace ferrule::kernels {
 /// script.
 te::Tensors library_stages(const std::string& name, const ir::Function& function,
                            const te::Tensors& operands);
+
+/// A stage whose outputs, of the types of `results`, come from a registered function.
+te::Tensors function_stage(const std::string& name, const std::string& function, const te::Tensors& operands,
+                           const te::Tensors& results);
 
 }  // namespace ferrule::kernels

@@ -2,12 +2,14 @@
 
 #include <set>
 
+#include "arith/print.h"
 #include "ir/walk.h"
 #include "kernels/library_stages.h"
 #include "loop/passes.h"
 #include "loop/team.h"
 #include "ops/compose.h"
 #include "ops/core/elementwise.h"
+#include "ops/einsum.h"
 #include "te/emit.h"
 #include "te/nest.h"
 
@@ -69,6 +71,20 @@ Expr redirect(const Expr& e, const te::Tensors& inputs,
                ? read(std::ranges::find(inputs, te::Tensor::read_by(part)) - inputs.begin(), part->args)
                : part;
   });
+}
+
+/// Sets the variables `results` to what a registered function returns: one tensor, or a tuple.
+void bind_call(ir::Builder& b, const std::string& function, const ir::Exprs& args, const ir::Exprs& results) {
+  auto types_of = [](const ir::Exprs& atoms) {
+    return map(atoms,
+               [](const ir::Expr& atom) { return ir::make_var("", info_of(atom)).as<ir::Var>()->type; });
+  };
+  bool is_single = results.size() == 1;
+  ir::Type result = is_single ? types_of(results)[0] : ir::Type::make(ir::TupleType{types_of(results)});
+  ir::Expr callee =
+      ir::Expr::make(ir::Extern{function, ir::Type::make(ir::FuncType{{}, types_of(args), result})});
+  b.bind(is_single ? ir::Pattern(results[0]) : tuple_pattern(results),
+         ir::Expr::make(ir::Call{callee, args}, b.origin()));
 }
 
 }  // namespace
@@ -156,6 +172,7 @@ bool ScheduledGraph::define_by_formula(Root& root) const {
     return false;
   te::Formula formula = schedule_.resolved(stage);
   if (formula.terms.size() > 1 || (formula.reduction && !formula.reduction->reducer.plain())) return false;
+  root.contraction = as_contraction(formula);
 
   if (is_elementwise(formula)) {
     // It keeps no sizes, so it can work in any layout.
@@ -222,24 +239,58 @@ ir::Exprs ScheduledGraph::call(ir::Builder& b, const ir::Exprs& operands, const 
   }
   for (const Root& root : roots_) {
     if (sets_origins) b.set_origin({"", "stage " + quote(root.stage->op->name)});
+    te::Tensors outputs = root.stage->op->outputs();
+    if (const auto& library = root.stage->op->library; library && !library->function.empty()) {
+      for (const te::Tensor& output : outputs)
+        atom_of(output) = ir::make_var("", {output.dtype(), substitute(output.shape(), sizes)});
+      bind_call(b, library->function, map(library->operands, atom_of), map(outputs, atom_of));
+      continue;
+    }
     if (is_left_to_library(*root.stage)) {
-      const auto& [call, tensors, conditions] = *root.stage->op->library;
+      const auto& [call, tensors, conditions, function] = *root.stage->op->library;
       auto next = tensors.begin();
       ir::Exprs args = map(call.args, [&](const ir::Expr& arg) {
         return arg.as<ir::Var>() != nullptr ? atom_of(*next++) : arg;
       });
-      atom_of(root.stage->op->outputs()[0]) =
+      atom_of(outputs[0]) =
           b.call(*call.op,
                  map(call.attrs, [&](const ir::Attr& attr) { return ir::map_dims(attr, resolved); }), args);
+      continue;
+    }
+    if (root.contraction) {
+      ops::Values factors =
+          map(root.contraction->factors, [&](const te::Tensor& x) { return ops::Value(b, atom_of(x)); });
+      atom_of(outputs[0]) = ops::einsum(root.contraction->equation, factors).atom();
       continue;
     }
     ir::Attrs attrs(root.op.attrs.size(), substitute(sizes_, sizes));
     ops::Value packed(b, b.call(root.op, attrs, map(root.inputs, atom_of)));
     Packing packing(*root.stage->op, sizes);
-    for (const te::Tensor& output : root.stage->op->outputs())
-      atom_of(output) = packing.unpack(packed, position_of(output));
+    for (const te::Tensor& output : outputs) atom_of(output) = packing.unpack(packed, position_of(output));
   }
   return map(outputs_, atom_of);
+}
+
+ir::Exprs ScheduledGraph::call(ir::Builder& b, const ir::Exprs& operands) const {
+  arith::Substitution sizes;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const auto& [dtype, shape] = info_of(operands[i]);
+    if (dtype != inputs_[i].dtype() || std::ssize(shape) != inputs_[i].rank())
+      throw Error(ErrorKind::Type, "{} must be {}, not {}", quote(name_of(inputs_[i])),
+                  ir::TensorInfo{inputs_[i].dtype(), inputs_[i].shape()}, info_of(operands[i]));
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (te::is_size(inputs_[i].shape()[axis])) sizes.emplace(inputs_[i].shape()[axis], shape[axis]);
+    }
+  }
+  ir::Exprs checked;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    Exprs given = info_of(operands[i]).shape, needed = substitute(inputs_[i].shape(), sizes);
+    for (size_t axis = 0; axis < given.size(); ++axis)
+      b.require(eq(given[axis], needed[axis]), fmt::format("axis {} of {} must have size {}", axis,
+                                                           quote(name_of(inputs_[i])), needed[axis]));
+    checked.push_back(reshape(ops::Value(b, operands[i]), needed).atom());
+  }
+  return call(b, checked, sizes, /*sets_origins=*/false);
 }
 
 ir::Function ScheduledGraph::function() const {
@@ -267,20 +318,36 @@ ir::Function ScheduledGraph::function() const {
   return b.finish(params, results, map(outputs_, [](const te::Tensor& output) { return name_of(output); }));
 }
 
-std::string ScheduledGraph::print(const Target& target) const {
+std::string ScheduledGraph::fingerprint() const {
+  std::unordered_map<Expr, size_t> numbers;
+  loop::Namer namer = [&](const Expr& var) {
+    return fmt::format("v{}", numbers.emplace(var, numbers.size()).first->second);
+  };
+  std::string text;
+  for (const te::Tensor& port : concat(inputs_, outputs_))
+    text += join(concat({port.definition().buffer}, port.shape()), " ",
+                 [&](const Expr& e) { return to_string(e, namer); }) +
+            "\n";
+  return text + print(Target::named("cpu"), namer);
+}
+
+std::string ScheduledGraph::print(const Target& target, const loop::Namer& namer) const {
   return join(roots_, "\n", [&](const Root& root) {
     if (const te::Script* script = root.stage->script(); script != nullptr && root.stage->op->library) {
+      const te::LibraryCall& library = *root.stage->op->library;
       return fmt::format("{} = {}({})\n", printable(root.stage->op->name),
-                         root.stage->op->library->call.op->name, join(script->operands, ", ", te::name_of));
+                         library.function.empty() ? library.call.op->name : quote(library.function),
+                         join(script->operands, ", ", te::name_of));
     }
-    loop::Kernel kernel{.name = printable(root.stage->op->name), .sizes = sizes_, .on_gpu = target.is_gpu()};
+    loop::Kernel kernel{
+        .name = namer ? "" : printable(root.stage->op->name), .sizes = sizes_, .on_gpu = target.is_gpu()};
     te::Bindings bindings;
     for (const te::Tensor& tensor : concat(root.inputs, root.stage->op->outputs()))
       kernel.buffers.push_back((bindings[tensor] = te::Storage::of(tensor)).buffer);
     loop::Builder b(kernel);
     te::emit_kernel(b, schedule_, *root.stage, std::move(bindings));
     require_fits(kernel, target);
-    return to_string(kernel);
+    return to_string(kernel, namer);
   });
 }
 

@@ -17,6 +17,8 @@ constexpr std::array collective_names = {"barrier",           "shuffle_xor",  "c
 
 class KernelPrinter {
  public:
+  explicit KernelPrinter(Namer namer) : namer_(std::move(namer)) {}
+
   std::string print(const Kernel& kernel) {
     auto typed = [&](const Expr& var) { return fmt::format("{}: {}", show(var), var->dtype); };
     text_ = fmt::format("kernel {}({}", kernel.name, join(kernel.buffers, ", ", typed));
@@ -32,6 +34,7 @@ class KernelPrinter {
  private:
   std::string show(const Expr& e) {
     return to_string(e, [&](const Expr& var) {
+      if (namer_) return namer_(var);
       auto [at, is_new] = names_.try_emplace(var, var->name);
       if (is_new && uses_[var->name]++ > 0) at->second += fmt::format(".{}", uses_[var->name]);
       return at->second;
@@ -84,6 +87,7 @@ class KernelPrinter {
     }
   }
 
+  Namer namer_;
   std::string text_;
   std::unordered_map<Expr, std::string> names_;
   std::unordered_map<std::string, int> uses_;
@@ -165,6 +169,6 @@ void transform_exprs(Block& block, const std::function<Expr(const Expr&)>& chang
   }
 }
 
-std::string to_string(const Kernel& kernel) { return KernelPrinter().print(kernel); }
+std::string to_string(const Kernel& kernel, const Namer& namer) { return KernelPrinter(namer).print(kernel); }
 
 }  // namespace ferrule::loop

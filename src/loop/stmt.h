@@ -118,6 +118,8 @@ std::vector<Block*> blocks_of(Stmt& stmt);
 /// Replaces each expression in `block` by `change` of it.
 void transform_exprs(Block& block, const std::function<Expr(const Expr&)>& change);
 
-std::string to_string(const Kernel& kernel);
+/// What to call a variable, if not by its own name.
+using Namer = std::function<std::string(const Expr& var)>;
+std::string to_string(const Kernel& kernel, const Namer& namer = nullptr);
 
 }  // namespace ferrule::loop

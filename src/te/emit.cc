@@ -180,64 +180,72 @@ class NestWriter {
 
   // ---- Elements ----
 
+  /// The loop just outside which the totals of a reduction start: at the latest, the first that it runs over.
+  size_t start_of_totals(const Nest& nest) const {
+    size_t latest = 0;
+    while (latest < nest.loops.size() && !nest.reduces(latest)) ++latest;
+    if (!nest.formula.reduction || !teams_of(nest).empty()) return latest;
+    size_t start = latest;
+    for (const Expr& leaf : nest.stage->leaves_of(nest.stage->totals_start))
+      start = std::min(start, nest.stage->position(leaf));
+    return nest.parent == nullptr && spread_begin_ < spread_end_
+               ? std::min(std::max(start, spread_end_), latest)
+               : start;
+  }
+
   void write(const Nest& nest, const Point& outside) {
-    size_t count = nest.loops.size(), first_reduced = 0;
-    while (first_reduced < count && !nest.reduces(first_reduced)) ++first_reduced;
+    size_t count = nest.loops.size(), start = start_of_totals(nest);
     Exprs spatial_guards = nest.spatial_guards, reduction_guards = nest.reduction_guards, open_elements;
     for (size_t i = 0; i < count; ++i) {
       if (is_bound(nest.marks[i])) {
         (nest.reduces(i) ? reduction_guards : spatial_guards)
             .push_back(coordinate_of(nest.marks[i]) < nest.loops[i]->extent);
-      } else if (i > first_reduced && !nest.reduces(i)) {
+      } else if (i >= start && !nest.reduces(i)) {
         open_elements.push_back(nest.loops[i]);
       }
     }
     if (!open_elements.empty() && !teams_of(nest).empty()) {
       throw nest.stage
           ->error("a reduction across threads cannot have the loop {} inside it", open_elements[0])
-          .hint("reorder that outside " + to_string(nest.loops[first_reduced]) + ", or bind it");
+          .hint("reorder that outside " + to_string(nest.loops[start]) + ", or bind it");
     }
     Expr writes = grid_.writers(nest, open_elements.empty());
     Exprs terms = map(nest.formula.terms, [this](const Expr& term) { return bindings_.loaded(term); });
 
-    write_loops(nest, 0, first_reduced, Pass::Everything, outside.guarded_by(spatial_guards),
-                [&](const Point& point) {
-                  if (!nest.formula.reduction)
-                    return store(nest, point.guarded_by({writes}), map(terms, point));
-                  const Reducer& reducer = nest.formula.reduction->reducer;
-                  if (!open_elements.empty()) {
-                    // Many elements are under way at once, so their totals stay in their storage.
-                    Point writer = point.guarded_by({writes});
-                    write_loops(nest, first_reduced, count, Pass::ElementsOnly, writer,
-                                [&](const Point& p) { store(nest, p, reducer.identities); });
-                    write_loops(nest, first_reduced, count, Pass::Everything,
-                                writer.guarded_by(reduction_guards), [&](const Point& p) {
-                                  Exprs totals = map(nest.stage->op->outputs(), [&](const Tensor& output) {
-                                    return p(bindings_.loaded(output(nest.index)));
-                                  });
-                                  accumulate(nest, p, totals, map(terms, p),
-                                             [&](const Exprs& merged, const Expr& mask) {
-                                               store(nest, p, merged, mask);
-                                             });
-                                });
-                    return;
-                  }
-                  int lanes = 1;
-                  for (const Expr& position : nest.index) lanes = std::max(lanes, point(position)->lanes);
-                  Exprs totals = map(reducer.identities, [&](const Expr& identity) {
-                    return b_.local("total", identity, lanes);
-                  });
-                  write_loops(nest, first_reduced, count, Pass::Everything,
-                              point.guarded_by(reduction_guards), [&](const Point& p) {
-                                accumulate(nest, p, totals, map(terms, p),
-                                           [&](const Exprs& merged, const Expr& mask) {
-                                             for (size_t i = 0; i < totals.size(); ++i)
-                                               b_.assign(totals[i], if_then_else(mask, merged[i], totals[i]));
-                                           });
-                              });
-                  for (loop::Team team : teams_of(nest)) all_reduce(b_, team, totals, reducer);
-                  store(nest, point.guarded_by({writes}), totals);
+    write_loops(
+        nest, 0, start, Pass::Everything, outside.guarded_by(spatial_guards), [&](const Point& point) {
+          if (!nest.formula.reduction) return store(nest, point.guarded_by({writes}), map(terms, point));
+          const Reducer& reducer = nest.formula.reduction->reducer;
+          if (!open_elements.empty()) {
+            // Many elements are under way at once, so their totals stay in their storage.
+            Point writer = point.guarded_by({writes});
+            write_loops(nest, start, count, Pass::ElementsOnly, writer,
+                        [&](const Point& p) { store(nest, p, reducer.identities); });
+            write_loops(nest, start, count, Pass::Everything, writer.guarded_by(reduction_guards),
+                        [&](const Point& p) {
+                          Exprs totals = map(nest.stage->op->outputs(), [&](const Tensor& output) {
+                            return p(bindings_.loaded(output(nest.index)));
+                          });
+                          accumulate(
+                              nest, p, totals, map(terms, p),
+                              [&](const Exprs& merged, const Expr& mask) { store(nest, p, merged, mask); });
+                        });
+            return;
+          }
+          int lanes = 1;
+          for (const Expr& position : nest.index) lanes = std::max(lanes, point(position)->lanes);
+          Exprs totals = map(reducer.identities,
+                             [&](const Expr& identity) { return b_.local("total", identity, lanes); });
+          write_loops(
+              nest, start, count, Pass::Everything, point.guarded_by(reduction_guards), [&](const Point& p) {
+                accumulate(nest, p, totals, map(terms, p), [&](const Exprs& merged, const Expr& mask) {
+                  for (size_t i = 0; i < totals.size(); ++i)
+                    b_.assign(totals[i], if_then_else(mask, merged[i], totals[i]));
                 });
+              });
+          for (loop::Team team : teams_of(nest)) all_reduce(b_, team, totals, reducer);
+          store(nest, point.guarded_by({writes}), totals);
+        });
   }
 
   void accumulate(const Nest& nest, const Point& point, const Exprs& totals, const Exprs& terms,

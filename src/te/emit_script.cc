@@ -11,13 +11,9 @@ Expr place_of(const Expr& target) {
   return target->op == Op::Read ? Tensor::read_by(target).definition().buffer : target;
 }
 
-/// The elements of the results that a step reads or writes.
-Exprs result_accesses(const Step& step, const Tensors& results) {
-  Exprs found;
-  if (step.kind == Step::Declare) return found;
-  for (const Expr& e : Script{{step}}.expressions()) found = concat(found, find_all(e, Op::Read));
-  std::erase_if(found, [&](const Expr& read) { return !contains(results, Tensor::read_by(read)); });
-  return found;
+/// The elements of `array` that a step reads or writes.
+Exprs accesses_of(const Tensor& array, const Step& step) {
+  return step.kind == Step::Declare ? Exprs() : reads_of(array, Script{{step}}.expressions());
 }
 
 /// Whether the iterations of a loop share nothing that they write: only its own variables and arrays, and
@@ -26,20 +22,13 @@ bool is_independent(const Step& loop, const Tensors& results) {
   Exprs own = map(results, [](const Tensor& result) { return result.definition().buffer; }), inner_loops;
   bool keeps_to_own = true;
   Script::visit(loop.body, [&](const Step& step) {
-    if (step.kind <= Step::ParallelLoop) inner_loops.push_back(step.target);
+    if (step.kind == Step::Loop) inner_loops.push_back(step.target);
     if (step.kind == Step::Declare) own.push_back(place_of(step.target));
     if (step.kind == Step::Assign) keeps_to_own = keeps_to_own && contains(own, place_of(step.target));
   });
   return keeps_to_own && is_invariant(loop.target->extent) &&
          std::ranges::all_of(results, [&](const Tensor& result) {
-           Exprs accesses = result_accesses(loop, {result});
-           return accesses.empty() || std::ranges::any_of(iota(0, result.rank()), [&](int64_t axis) {
-                    std::optional<Range> range =
-                        range_of(map(accesses, [&](const Expr& e) { return e->args[axis]; }), inner_loops);
-                    std::optional<arith::Linear> line =
-                        range ? linear_in(range->start, loop.target) : std::nullopt;
-                    return line && is_true(range->width < max(line->stride, -line->stride));
-                  });
+           return lie_apart(accesses_of(result, loop), loop.target, inner_loops);
          });
 }
 
@@ -59,14 +48,17 @@ class ScriptWriter {
                           Exprs(shape.size(), 0), shape};
     }
     // Every thread runs what is outside the parallel loop, so that must leave the results alone.
-    auto touches_results = [&](const Step& step) { return !result_accesses(step, script.results).empty(); };
+    auto touches_results = [&](const Step& step) {
+      return std::ranges::any_of(script.results,
+                                 [&](const Tensor& result) { return !accesses_of(result, step).empty(); });
+    };
     if (std::ranges::count_if(script.steps, touches_results) == 1) {
       const Step& only = *std::ranges::find_if(script.steps, touches_results);
-      if (only.kind == Step::ParallelLoop && is_independent(only, script.results)) parallel_ = &only;
+      if (only.mark >= Mark::Parallel && is_independent(only, script.results)) parallel_ = &only;
     }
   }
 
-  void write(const std::vector<Step>& steps) {
+  void write(const Steps& steps) {
     for (const Step& step : steps) {
       write(step);
       if (&step == parallel_) return;  // What follows cannot reach the results.
@@ -83,12 +75,12 @@ class ScriptWriter {
       write(step.body);
     };
     switch (step.kind) {
-      case Step::Loop:
-      case Step::ParallelLoop: {
+      case Step::Loop: {
         Expr extent = value(target->extent);
         if (&step == parallel_) return b_.parallel(max(extent, 0), extent * (1 << 13), iterate);
         return b_.loop(target->name.c_str(), is_index(extent) ? extent : b_.let("end", extent), iterate);
       }
+      case Step::While: return b_.repeat_while(value(target), [&] { write(step.body); });
       case Step::Branch:
         return b_.when(value(target), [&] { write(step.body); }, [&] { write(step.otherwise); });
       case Step::Declare:

@@ -85,7 +85,7 @@ Expr Grid::writers(const Nest& nest, bool stores_once) const {
         ->error("the store predicate {} leaves some elements with no thread to store them", predicate)
         .hint(fmt::format("it may choose only among threads that hold the same element, as {} does", first));
   }
-  return stores_once ? predicate : first;
+  return stores_once && !nest.is_shared ? predicate : first;
 }
 
 }  // namespace ferrule::te

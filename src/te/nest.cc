@@ -8,24 +8,38 @@
 namespace ferrule::te {
 namespace {
 
-using arith::Op;
-
 bool is_attached(const Stage& stage) { return stage.place == Stage::Place::Attached; }
 
 /// How many loops of `outer` are around all the work of `inner`; 0 if it is elsewhere.
 size_t depth_within(const Schedule& schedule, const Stage& outer, const Stage& inner) {
   if (&inner == &outer) return outer.leaves.size();
   if (!is_attached(inner)) return 0;
-  const Stage& parent = *schedule.find(*inner.parent);
-  return &parent == &outer ? outer.position(inner.within) + 1 : depth_within(schedule, outer, parent);
+  auto [host, depth] = schedule.host_of(inner);
+  return host == &outer ? depth : depth_within(schedule, outer, *host);
+}
+
+/// A stage that has lent its loops holds just the tile that its parent reads in them.
+void require_still_in_step(const Schedule& schedule, const Stage& stage) {
+  const Stage& parent = *schedule.find(*stage.parent);
+  auto is_known = [&](const Expr& axis) {
+    return contains(parent.leaves, axis) ||
+           std::ranges::any_of(parent.relations, [&](const Stage::Relation& r) {
+             return r.whole == axis || r.outer == axis || r.inner == axis;
+           });
+  };
+  if (schedule.readers_of(stage) != std::vector{&parent} || (is_attached(parent) && !parent.has_lent) ||
+      !std::ranges::all_of(stage.within, is_known))
+    throw stage
+        .error("it has lent its loops to {}, which must stay in them as its one reader",
+               quote(parent.op->name))
+        .hint("add caches and attach consumers before reverse_compute_at");
 }
 
 void require_well_placed(const Schedule& schedule, const Stage& stage) {
-  const Stage& parent = *schedule.find(*stage.parent);
-  if (parent.place == Stage::Place::Inline)
-    throw stage.error("it is computed inside {}, which is inlined and has no loops", quote(parent.op->name))
-        .hint("attach it to a consumer of that");
-  size_t depth = parent.position(stage.within) + 1, deepest = parent.leaves.size();
+  Schedule::Host host = schedule.host_of(stage);
+  const Stage& parent = *host.stage;
+  size_t depth = host.depth, deepest = parent.leaves.size();
+  if (stage.has_lent) require_still_in_step(schedule, stage);
   auto choices = [&] {
     return deepest == 0
                ? "it can only be computed further out, or at the root"
@@ -36,16 +50,12 @@ void require_well_placed(const Schedule& schedule, const Stage& stage) {
     deepest = i;
     throw stage.error("it is computed inside {}, which is vectorized", parent.leaves[i]).hint(choices());
   }
-  for (const Stage& reader : schedule.stages()) {
-    if (reader.place == Stage::Place::Inline ||
-        std::ranges::none_of(schedule.inputs_of(reader),
-                             [&](const Tensor& input) { return &producer_of(input) == stage.op.get(); }))
-      continue;
-    deepest = std::min(deepest, depth_within(schedule, parent, reader));
+  for (const Stage* reader : schedule.readers_of(stage)) {
+    deepest = std::min(deepest, depth_within(schedule, parent, *reader));
     if (deepest < depth) {
       throw stage
-          .error("it is computed inside loop {} of {}, but {} reads it outside that loop", stage.within,
-                 quote(parent.op->name), quote(reader.op->name))
+          .error("it is computed inside loop {} of {}, but {} reads it outside that loop",
+                 parent.leaves[depth - 1], quote(parent.op->name), quote(reader->op->name))
           .hint(choices());
     }
   }
@@ -77,17 +87,19 @@ class BoundInference {
     return on_gpu_ || !is_bound(mark) ? mark : is_thread(mark) ? Mark::Serial : Mark::Parallel;
   }
 
+  const Nest& nest_of(const Stage& stage) const { return *std::ranges::find(nests_, &stage, &Nest::stage); }
+
   void add(const Stage& stage) {
     Nest nest{&stage};
     Exprs shape = map(stage.formula.axes, [&](const Expr& axis) { return substitute(axis->extent, sizes_); });
     nest.starts = Exprs(shape.size(), 0);
     nest.extents = shape;
     if (is_attached(stage)) {
-      nest.parent =
-          &*std::ranges::find(nests_, stage.parent, [](const Nest& other) { return other.stage->op.get(); });
-      nest.depth = nest.parent->stage->position(stage.within) + 1;
-      nest.is_shared = has_threads_ && (stage.wants_shared || binds_threads(&stage));
-      shrink_to_reads(nest);
+      auto [host, depth] = schedule_.host_of(stage);
+      nest.parent = &nest_of(*host);
+      nest.depth = depth;
+      nest.is_shared = has_threads_ && ((stage.wants_shared && !stage.has_lent) || binds_threads(&stage));
+      if (!stage.has_lent) shrink_to_reads(nest);
     }
 
     arith::Substitution extents = pair_up(stage.formula.axes, nest.extents);
@@ -97,16 +109,23 @@ class BoundInference {
     nest.loops = map(stage.leaves, [&](const Expr& leaf) { return index_var(leaf->name, extents.at(leaf)); });
     nest.marks = map(stage.leaves, [&](const Expr& leaf) { return effective(stage.mark_of(leaf)); });
     // A loop of one iteration is not written, so the algebra should know its value.
-    Stage::Unfolded at = stage.unfold(
-        extents, map(nest.loops, [](const Expr& loop) { return loop->extent == 1 ? Expr(0) : loop; }));
+    nest.axes = pair_up(stage.leaves,
+                        map(nest.loops, [](const Expr& loop) { return loop->extent == 1 ? Expr(0) : loop; }));
+    if (stage.has_lent) {
+      for (const Expr& axis : stage.within)
+        nest.axes[axis] = nest_of(*schedule_.find(*stage.parent)).axes.at(axis);
+    }
+    Stage::Unfolded at = stage.unfold(extents, nest.axes);
+    nest.axes = at.values;
     nest.spatial_guards = at.spatial_guards;
     nest.reduction_guards = at.reduction_guards;
     for (size_t i = 0; i < shape.size(); ++i) {
       Expr& position = at.values[stage.formula.axes[i]];
       position = nest.index.emplace_back(nest.starts[i] + position);
-      if (nest.extents[i] != shape[i] || nest.starts[i] != 0)
+      if (nest.extents[i] != shape[i] || nest.starts[i] != 0 || stage.has_lent)
         nest.spatial_guards = concat(nest.spatial_guards, {0 <= position, position < shape[i]});
     }
+    if (stage.has_lent) shrink_to_tile(nest);
     at.values.insert(sizes_.begin(), sizes_.end());
     nest.formula =
         schedule_.resolved(stage).transformed([&](const Expr& e) { return substitute(e, at.values); });
@@ -131,22 +150,38 @@ class BoundInference {
     return varying;
   }
 
-  void shrink_to_reads(Nest& nest) const {
-    Exprs reads, varying = varying_for(nest);
-    for (const Nest& reader : nests_) {
-      for (const Expr& e : reader.formula.expressions()) reads = concat(reads, find_all(e, Op::Read));
-    }
-    std::erase_if(
-        reads, [&](const Expr& read) { return &producer_of(Tensor::read_by(read)) != nest.stage->op.get(); });
+  /// To the box around these indices.
+  static void shrink(Nest& nest, const std::vector<Index>& indices, const Exprs& varying) {
     for (size_t axis = 0; axis < nest.extents.size(); ++axis) {
-      std::optional<Range> range =
-          range_of(map(reads, [&](const Expr& read) { return read->args[axis]; }), varying);
+      std::optional<Range> range = range_of(map(indices, [&](const Index& i) { return i[axis]; }), varying);
       if (range && !is_true(nest.extents[axis] <= range->width + 1)) {
         nest.starts[axis] = range->start;
         nest.extents[axis] = range->width + 1;
       }
       nest.extents[axis] = max(nest.extents[axis], 0);
     }
+  }
+
+  void shrink_to_reads(Nest& nest) const {
+    Exprs reads;
+    for (const Nest& reader : nests_) {
+      for (const Tensor& output : nest.stage->op->outputs())
+        reads = concat(reads, reads_of(output, reader.formula.expressions()));
+    }
+    shrink(nest, map(reads, [](const Expr& read) { return read->args; }), varying_for(nest));
+  }
+
+  static void shrink_to_tile(Nest& nest) {
+    for (const Nest* inner = &nest; nest.is_shared && inner->parent != nullptr; inner = inner->parent) {
+      for (size_t i = 0; i < inner->depth; ++i) {
+        if (is_thread(inner->parent->marks[i]))
+          throw nest.stage
+              ->error("it cannot bind threads of its own inside {}, which it has lent and is bound too",
+                      inner->parent->loops[i])
+              .hint("attach it with compute_at");
+      }
+    }
+    shrink(nest, {nest.index}, nest.loops);
   }
 
   const Schedule& schedule_;

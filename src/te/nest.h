@@ -18,8 +18,9 @@ struct Nest {
   Exprs starts, extents;  ///< The box that it computes. The starts depend on the loops around it.
   Exprs loops;            ///< A variable for each leaf.
   std::vector<Mark> marks;
-  Exprs index;      ///< Which element an iteration works on.
-  Formula formula;  ///< In terms of the loops.
+  arith::Substitution axes;  ///< The value of each, in terms of the loops.
+  Exprs index;               ///< Which element an iteration works on.
+  Formula formula;           ///< In terms of the loops.
   /// An iteration counts only if all hold. The second kind leave out a term, and not an element.
   Exprs spatial_guards, reduction_guards;
 

@@ -9,13 +9,6 @@ namespace {
 
 using arith::Op;
 
-/// The variables of `e` that are neither sizes nor in `known`.
-Exprs strangers(const Expr& e, const Exprs& known) {
-  Exprs vars = find_all(e, Op::Var);
-  std::erase_if(vars, [&](const Expr& var) { return is_size(var) || contains(known, var); });
-  return vars;
-}
-
 void require_extent(const Expr& extent, std::string_view owner) {
   if (is_invariant(extent) && !is_true(extent < 0)) return;
   throw Error(ErrorKind::Value, "{} cannot have the size {}", quote(owner), extent)
@@ -74,6 +67,10 @@ void gather_facts(const Expr& condition, bool value, Exprs& facts) {
   if (condition->op == (value ? Op::And : Op::Or)) {
     for (const Expr& part : x) gather_facts(part, value, facts);
   }
+  // `a and b` and `a or b`, as scripts write them.
+  if (condition->op == Op::If && x[value ? 2 : 1] == arith::boolean(!value)) {
+    for (const Expr& part : {x[0], x[value ? 1 : 2]}) gather_facts(part, value, facts);
+  }
   if (condition->op == Op::Le && is_index(x[0]) && is_index(x[1]))
     facts.push_back(value ? x[1] - x[0] : x[0] - x[1] - 1);
 }
@@ -101,7 +98,7 @@ Formula Formula::transformed(const std::function<Expr(const Expr&)>& change) con
   return changed;
 }
 
-void Script::visit(const std::vector<Step>& steps, const std::function<void(const Step&)>& enter) {
+void Script::visit(const Steps& steps, const std::function<void(const Step&)>& enter) {
   for (const Step& step : steps) {
     enter(step);
     visit(step.body, enter);
@@ -112,7 +109,7 @@ void Script::visit(const std::vector<Step>& steps, const std::function<void(cons
 Exprs Script::expressions() const {
   Exprs all;
   visit(steps, [&](const Step& step) {
-    all.push_back(step.kind <= Step::ParallelLoop ? step.target->extent : step.target);
+    all.push_back(step.kind == Step::Loop ? step.target->extent : step.target);
     if (step.kind == Step::Assign) all.push_back(step.value);
   });
   return all;
@@ -157,7 +154,7 @@ Tensors make_compute(const std::string& name, Formula formula, std::shared_ptr<c
 Tensors make_script(const std::string& name, Script script, std::shared_ptr<const LibraryCall> library) {
   Exprs known;
   Script::visit(script.steps, [&](const Step& step) {
-    if (step.kind != Step::Branch && step.kind != Step::Assign) known.push_back(step.target);
+    if (step.kind == Step::Loop || step.kind == Step::Declare) known.push_back(step.target);
   });
   for (const Expr& e : script.expressions()) {
     if (Exprs unknown = strangers(e, known); !unknown.empty())
@@ -171,6 +168,16 @@ Tensors make_script(const std::string& name, Script script, std::shared_ptr<cons
 Expr make_axis(const std::string& name, const Expr& extent) {
   require_extent(extent, name);
   return index_var(printable(name), extent);
+}
+
+Exprs copies_of(const Exprs& axes, std::string_view suffix) {
+  return map(axes,
+             [&](const Expr& axis) { return index_var(axis->name + std::string(suffix), axis->extent); });
+}
+
+Exprs axes_over(const Exprs& shape) {
+  return map(iota(0, std::ssize(shape)),
+             [&](int64_t i) { return index_var(fmt::format("ax{}", i), shape[i]); });
 }
 
 Expr checked_read(const Tensor& tensor, const Exprs& index) {
@@ -222,7 +229,20 @@ Tensors tensors_read(const Exprs& expressions) {
   return found;
 }
 
+Exprs reads_of(const Tensor& tensor, const Exprs& expressions) {
+  Exprs found;
+  for (const Expr& e : expressions) found = concat(found, find_all(e, Op::Read));
+  std::erase_if(found, [&](const Expr& read) { return Tensor::read_by(read) != tensor; });
+  return found;
+}
+
 bool is_size(const Expr& var) { return var->op == Op::Var && is_index(var) && !var->extent.defined(); }
+
+Exprs strangers(const Expr& e, const Exprs& known) {
+  Exprs vars = find_all(e, Op::Var);
+  std::erase_if(vars, [&](const Expr& var) { return is_size(var) || contains(known, var); });
+  return vars;
+}
 
 void add_sizes(const Exprs& expressions, Exprs& sizes) {
   for (const Expr& e : expressions) {

@@ -5,6 +5,7 @@
 
 #include <variant>
 
+#include "te/mark.h"
 #include "te/tensor.h"
 
 namespace ferrule::te {
@@ -40,24 +41,28 @@ struct Formula {
 /// A statement of an imperative kernel.
 struct Step {
   enum Kind : uint8_t {
-    Loop,          ///< Runs `body` with `target` over its extent.
-    ParallelLoop,  ///< The same, on many threads if that is sure to give the same result.
-    Branch,        ///< On `target`.
-    Declare,       ///< `target` is a variable, or any element of an array. Nothing earlier has set it.
-    Assign,        ///< `target` is a variable or an element.
+    Loop,   ///< Runs `body` with `target` over its extent. Its `mark` counts only where it changes no result.
+    While,  ///< Runs `body` for as long as `target` holds.
+    Branch,   ///< On `target`.
+    Declare,  ///< `target` is a variable, or any element of an array. Nothing earlier has set it.
+    Assign,   ///< `target` is a variable or an element.
   };
   Kind kind = Assign;
   Expr target, value;
   std::vector<Step> body, otherwise;
+  Mark mark = Mark::Serial;
+  std::string name;  ///< Of the stage that an assignment becomes, if it is not its array's. See te/staging.h.
 };
 
+using Steps = std::vector<Step>;
+
 struct Script {
-  std::vector<Step> steps;
+  Steps steps;
   Tensors operands;  ///< What a library call reads, which has no steps.
   Tensors results;   ///< The arrays that stand for the outputs. Like all its arrays, they are placeholders.
 
   /// Calls `enter` on each step, outer ones first.
-  static void visit(const std::vector<Step>& steps, const std::function<void(const Step&)>& enter);
+  static void visit(const Steps& steps, const std::function<void(const Step&)>& enter);
   Exprs expressions() const;
   Tensors arrays() const;
 };
@@ -83,6 +88,9 @@ Tensors make_compute(const std::string& name, Formula formula,
 Tensors make_script(const std::string& name, Script script, std::shared_ptr<const LibraryCall> library = {});
 /// An axis whose extent depends on sizes alone.
 Expr make_axis(const std::string& name, const Expr& extent);
+/// New axes with the same extents.
+Exprs copies_of(const Exprs& axes, std::string_view suffix = "");
+Exprs axes_over(const Exprs& shape);
 /// An element. An index that is not provably in range is checked when the kernel runs.
 Expr checked_read(const Tensor& tensor, const Exprs& index);
 
@@ -95,8 +103,12 @@ size_t position_of(const Tensor& tensor);
 const std::string& name_of(const Tensor& tensor);
 /// The distinct tensors that the expressions read.
 Tensors tensors_read(const Exprs& expressions);
+/// The elements of one tensor that they read.
+Exprs reads_of(const Tensor& tensor, const Exprs& expressions);
 
 bool is_size(const Expr& var);
+/// The variables of `e` that are neither sizes nor in `known`.
+Exprs strangers(const Expr& e, const Exprs& known);
 /// Appends the sizes that the expressions mention, and that the list lacks.
 void add_sizes(const Exprs& expressions, Exprs& sizes);
 /// Whether `e` is arithmetic on sizes, and so is the same all through a kernel.

@@ -86,4 +86,13 @@ std::optional<Range> range_of(const Exprs& indices, const Exprs& varying) {
   return all && is_index(all->start) && is_invariant(all->width) ? all : std::nullopt;
 }
 
+bool lie_apart(const Exprs& elements, const Expr& loop, const Exprs& inner) {
+  if (elements.empty() || loop->extent == 1) return true;
+  return std::ranges::any_of(iota(0, std::ssize(elements[0]->args)), [&](int64_t axis) {
+    MaybeRange range = range_of(map(elements, [&](const Expr& e) { return e->args[axis]; }), inner);
+    std::optional<arith::Linear> line = range ? linear_in(range->start, loop) : std::nullopt;
+    return line && is_true(range->width < max(line->stride, -line->stride));
+  });
+}
+
 }  // namespace ferrule::te

@@ -13,4 +13,7 @@ struct Range {
 /// depends on data, or if no width serves for all values of the other variables.
 std::optional<Range> range_of(const Exprs& indices, const Exprs& varying);
 
+/// Whether no two iterations of `loop` share any of these elements of one tensor, as the `inner` loops run.
+bool lie_apart(const Exprs& elements, const Expr& loop, const Exprs& inner);
+
 }  // namespace ferrule::te

@@ -10,11 +10,6 @@ namespace {
 
 using arith::Op;
 
-Exprs copies_of(const Exprs& axes, std::string_view suffix) {
-  return map(axes,
-             [&](const Expr& axis) { return index_var(axis->name + std::string(suffix), axis->extent); });
-}
-
 Exprs read_all(const Tensors& tensors, const Exprs& index) {
   return map(tensors, [&](const Tensor& tensor) { return tensor(index); });
 }
@@ -32,6 +27,17 @@ void drop_reduction(Stage& stage) {
                 [&](const Stage::Relation& relation) { return stage.reduces(relation.whole); });
   std::erase_if(stage.marks, [&](const auto& entry) { return stage.reduces(entry.first); });
   stage.reducing.clear();
+}
+
+void require_own_loops(const Stage& stage, std::string_view action) {
+  if (stage.has_lent)
+    throw stage.error("cannot {} it, as it has lent its loops to {}", action, quote(stage.parent->name))
+        .hint("do that before reverse_compute_at");
+}
+
+void move(Stage& stage, Stage::Place place) {
+  if (stage.has_lent) stage.restart();
+  stage.place = place;
 }
 
 }  // namespace
@@ -86,7 +92,7 @@ void Schedule::require_movable(const Stage& stage, std::string_view action) cons
   }
 }
 
-void Schedule::compute_root(const Tensor& tensor) { (*this)[tensor].place = Stage::Place::Root; }
+void Schedule::compute_root(const Tensor& tensor) { move((*this)[tensor], Stage::Place::Root); }
 
 void Schedule::compute_inline(const Tensor& tensor) {
   Stage& stage = (*this)[tensor];
@@ -94,7 +100,7 @@ void Schedule::compute_inline(const Tensor& tensor) {
   if (stage.formula.reduction)
     throw stage.error("cannot inline a reduction, which needs loops")
         .hint("compute_at places it inside its consumer");
-  stage.place = Stage::Place::Inline;
+  move(stage, Stage::Place::Inline);
 }
 
 void Schedule::compute_at(const Tensor& tensor, const Tensor& consumer, const Expr& leaf) {
@@ -109,9 +115,27 @@ void Schedule::compute_at(const Tensor& tensor, const Tensor& consumer, const Ex
         .hint("it is used by " + join(choices));
   }
   parent.position(leaf);
-  stage.place = Stage::Place::Attached;
+  move(stage, Stage::Place::Attached);
   stage.parent = parent.op.get();
-  stage.within = leaf;
+  stage.within = {leaf};
+}
+
+void Schedule::reattach(const Operation& from, const Operation& to) {
+  for (Stage& stage : stages_) {
+    if (stage.parent == &from) stage.parent = &to;
+  }
+}
+
+void Schedule::decompose_reduction(const Tensor& tensor, const Expr& leaf) {
+  Stage& stage = (*this)[tensor];
+  size_t position = stage.position(leaf);
+  if (!stage.formula.reduction) throw stage.error("it has no reduction to decompose");
+  for (size_t i = 0; i < position; ++i) {
+    if (!stage.reduces(stage.leaves[i])) continue;
+    throw stage.error("its totals cannot start inside {}, which is reduced over", stage.leaves[i])
+        .hint("decompose it at that loop, or further out");
+  }
+  stage.totals_start = leaf;
 }
 
 void Schedule::set_scope(const Tensor& tensor, const std::string& scope) {
@@ -139,8 +163,7 @@ Tensor Schedule::cache_read(const Tensor& tensor, const std::string& scope, cons
     }
     first = std::min(first, &stage);
   }
-  Exprs axes = map(iota(0, tensor.rank()),
-                   [&](int64_t i) { return index_var(fmt::format("ax{}", i), tensor.dim(i)); });
+  Exprs axes = axes_over(tensor.shape());
   Tensor cache = insert_before(*first->op, name_of(tensor) + "." + scope, {axes, {tensor(axes)}})[0];
   set_scope(cache, scope);
   for (const Tensor& reader : readers) {
@@ -154,20 +177,27 @@ Tensor Schedule::cache_read(const Tensor& tensor, const std::string& scope, cons
   return cache;
 }
 
-Tensors Schedule::cache_write(const Tensor& tensor, const std::string& scope) {
+Tensors Schedule::cache_write(const Tensor& tensor, const std::string& scope, bool takes_loops) {
   is_shared_scope(scope);
   const Stage before = (*this)[tensor];
   before.require_formula("add a cache to");
+  require_own_loops(before, "add a cache to");
   Exprs axes = copies_of(before.formula.axes, ".c");
   Formula work = before.formula.transformed(
       [&](const Expr& e) { return substitute(e, pair_up(before.formula.axes, axes)); });
   work.axes = axes;
   Tensors cache = insert_before(*before.op, before.op->name + "." + scope, std::move(work));
-  set_scope(cache[0], scope);
-
-  Stage& stage = (*this)[tensor];
+  Stage &stage = (*this)[tensor], &added = (*this)[cache[0]];
   stage.formula = {before.formula.axes, read_all(cache, before.formula.axes)};
   drop_reduction(stage);
+  if (takes_loops) {
+    std::shared_ptr<const Operation> op = added.op;
+    added = before;
+    added.op = op;
+    reattach(*stage.op, *op);
+    stage.restart();
+  }
+  set_scope(cache[0], scope);
   return cache;
 }
 
@@ -175,6 +205,7 @@ Tensors Schedule::rfactor(const Tensor& tensor, const Expr& leaf, int64_t new_ax
   const Stage before = (*this)[tensor];
   const Formula& whole = before.formula;
   size_t factored = before.position(leaf);
+  require_own_loops(before, "rfactor");
   if (!before.reduces(leaf)) {
     Exprs choices = before.leaves;
     std::erase_if(choices, [&](const Expr& other) { return !before.reduces(other); });
@@ -191,8 +222,8 @@ Tensors Schedule::rfactor(const Tensor& tensor, const Expr& leaf, int64_t new_ax
 
   arith::Substitution extents;
   for (const Expr& axis : concat(whole.axes, whole.reduction->axes)) extents[axis] = axis->extent;
-  Exprs loops = copies_of(before.leaves, ""), axes = copies_of(whole.axes, "");
-  Stage::Unfolded at = before.unfold(before.all_extents(extents), loops);
+  Exprs loops = copies_of(before.leaves), axes = copies_of(whole.axes);
+  Stage::Unfolded at = before.unfold(before.all_extents(extents), pair_up(before.leaves, loops));
   for (size_t i = 0; i < axes.size(); ++i) at.values[whole.axes[i]] = axes[i];
   Formula partial = whole.transformed([&](const Expr& e) { return substitute(e, at.values); });
   partial.axes = with_factor(axes, loops[factored]);
@@ -231,6 +262,31 @@ Formula Schedule::resolved(const Stage& stage) const {
 
 Tensors Schedule::inputs_of(const Stage& stage) const {
   return stage.script() != nullptr ? stage.inputs() : tensors_read(resolved(stage).expressions());
+}
+
+std::vector<const Stage*> Schedule::readers_of(const Stage& stage) const {
+  std::vector<const Stage*> readers;
+  for (const Stage& other : stages_) {
+    if (other.place != Stage::Place::Inline &&
+        contains(map(inputs_of(other), [](const Tensor& input) { return &producer_of(input); }),
+                 stage.op.get()))
+      readers.push_back(&other);
+  }
+  return readers;
+}
+
+Schedule::Host Schedule::host_of(const Stage& stage) const {
+  for (const Stage* host = find(*stage.parent);; host = find(*host->parent)) {
+    if (host->place == Stage::Place::Inline)
+      throw stage.error("it is computed inside {}, which is inlined and has no loops", quote(host->op->name))
+          .hint("attach it to a consumer of that");
+    if (size_t depth = host->depth_of(stage.within); depth > 0) return {host, depth};
+    if (!host->has_lent)
+      throw stage
+          .error("it is computed inside {}, which is no longer a loop of {}", stage.within.back(),
+                 quote(host->op->name))
+          .hint("the loops there are " + join(host->leaves));
+  }
 }
 
 }  // namespace ferrule::te

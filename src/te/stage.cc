@@ -1,17 +1,11 @@
 #include "te/stage.h"
 
-#include <array>
 #include <ranges>
 
 #include "arith/print.h"
 
 namespace ferrule::te {
 namespace {
-
-constexpr std::array<std::string_view, 10> mark_names = {
-    "serial",     "vectorized", "unrolled",    "parallel",    "blockIdx.x",
-    "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"};
-constexpr auto first_bound = static_cast<size_t>(Mark::BlockX);
 
 void require_unmarked(const Stage& stage, const Expr& leaf, std::string_view action) {
   if (Mark mark = stage.mark_of(leaf); mark != Mark::Serial)
@@ -20,22 +14,6 @@ void require_unmarked(const Stage& stage, const Expr& leaf, std::string_view act
 }
 
 }  // namespace
-
-std::string to_string(Mark mark) { return std::string(mark_names[static_cast<size_t>(mark)]); }
-
-Mark thread_axis_named(std::string_view name) {
-  auto bound = std::span(mark_names).subspan(first_bound);
-  if (auto found = std::ranges::find(bound, name); found != bound.end())
-    return static_cast<Mark>(first_bound + (found - bound.begin()));
-  throw Error(ErrorKind::Value, "there is no thread axis {}", quote(name))
-      .hint("the thread axes are " + join(bound));
-}
-
-const Expr& coordinate_of(Mark mark) {
-  static const Exprs coordinates =
-      map(mark_names, [](std::string_view name) { return arith::index_var(std::string(name), INT32_MAX); });
-  return coordinates[static_cast<size_t>(mark)];
-}
 
 Stage::Stage(const Operation& operation) : op(operation.shared_from_this()) {
   if (const auto* own = std::get_if<Formula>(&op->work)) formula = *own;
@@ -52,6 +30,39 @@ Tensors Stage::inputs() const {
 
 void Stage::require_formula(std::string_view action) const {
   if (script() != nullptr) throw error("cannot {} a script, which runs as it is written", action);
+}
+
+void Stage::restart() {
+  Exprs old = concat(formula.axes, formula.reduction_axes());
+  leaves = implied = axes_over(map(old, [](const Expr& axis) { return axis->extent; }));
+  formula = formula.transformed([&](const Expr& e) { return substitute(e, pair_up(old, leaves)); });
+  reducing = sublist(leaves, std::ssize(formula.axes), std::ssize(leaves));
+  formula.axes = sublist(leaves, 0, std::ssize(formula.axes));
+  if (formula.reduction) formula.reduction->axes = reducing;
+  relations.clear();
+  marks.clear();
+  store_predicate = totals_start = {};
+  has_lent = false;
+}
+
+Exprs Stage::leaves_of(const Expr& axis) const {
+  if (contains(leaves, axis)) return {axis};
+  for (const auto& [kind, whole, outer, inner] : relations) {
+    if (kind == Relation::Fuses && (axis == outer || axis == inner)) return leaves_of(whole);
+    if (kind == Relation::Fuses || axis != whole) continue;
+    Exprs found = leaves_of(outer), lower = leaves_of(inner);
+    std::erase_if(lower, [&](const Expr& leaf) { return contains(found, leaf); });
+    return concat(found, lower);
+  }
+  return {};
+}
+
+size_t Stage::depth_of(const Exprs& axes) const {
+  size_t depth = 0;
+  for (const Expr& axis : axes) {
+    for (const Expr& leaf : leaves_of(axis)) depth = std::max(depth, position(leaf) + 1);
+  }
+  return depth;
 }
 
 size_t Stage::position(const Expr& leaf) const {
@@ -139,8 +150,8 @@ arith::Substitution Stage::all_extents(arith::Substitution extents) const {
   return extents;
 }
 
-Stage::Unfolded Stage::unfold(const arith::Substitution& extents, const Exprs& leaf_values) const {
-  Unfolded result{pair_up(leaves, leaf_values)};
+Stage::Unfolded Stage::unfold(const arith::Substitution& extents, arith::Substitution leaf_values) const {
+  Unfolded result{std::move(leaf_values)};
   arith::Substitution& values = result.values;
   for (const auto& [kind, whole, outer, inner] : std::views::reverse(relations)) {
     if (kind == Relation::Fuses) {

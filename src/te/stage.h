@@ -8,29 +8,6 @@
 
 namespace ferrule::te {
 
-/// How a loop runs. From `BlockX` on, it is bound to an axis of a GPU's grid.
-enum class Mark : uint8_t {
-  Serial,
-  Vectorized,
-  Unrolled,
-  Parallel,
-  BlockX,
-  BlockY,
-  BlockZ,
-  ThreadX,
-  ThreadY,
-  ThreadZ
-};
-
-constexpr bool is_bound(Mark mark) { return mark >= Mark::BlockX; }
-constexpr bool is_thread(Mark mark) { return mark >= Mark::ThreadX; }
-/// `unrolled`, `threadIdx.x`.
-std::string to_string(Mark mark);
-/// Takes the names of the bound ones.
-Mark thread_axis_named(std::string_view name);
-/// What stands for the position along a bound axis, in a store predicate.
-const Expr& coordinate_of(Mark mark);
-
 /// How one operation is to be computed. An *axis* is an index variable, and the *leaves* are the axes that
 /// become loops.
 struct Stage {
@@ -51,10 +28,16 @@ struct Stage {
   std::vector<Relation> relations;
   std::unordered_map<Expr, Mark> marks;
   Expr store_predicate;
+  Expr totals_start;  ///< If set, the reduction's totals get their first values just outside this loop.
+  Exprs implied;      ///< The leaves that nobody wrote or asked for, which mean nothing if they run once.
 
   Place place = Place::Root;
-  const Operation* parent = nullptr;  ///< If attached, it is computed inside this stage's loop `within`.
-  Expr within;
+  const Operation* parent =
+      nullptr;  ///< If attached, it lies inside all loops made from this one's `within`.
+  Exprs within;
+  /// Whether `within` were its own outer leaves, which it has lent to `parent`. It still computes what it did
+  /// in each of their iterations, and not what bound inference finds.
+  bool has_lent = false;
   bool wants_shared = false;
 
   const Script* script() const { return std::get_if<Script>(&op->work); }
@@ -74,6 +57,13 @@ struct Stage {
   void mark(const Expr& leaf, Mark how);
   void set_store_predicate(const Expr& predicate);
 
+  /// Forgets its loops, for plain ones over new axes.
+  void restart();
+
+  /// The leaves that have been made from an axis, the most significant first.
+  Exprs leaves_of(const Expr& axis) const;
+  /// How many loops it takes to include all of those.
+  size_t depth_of(const Exprs& axes) const;
   /// Throws, listing the leaves, unless it is one.
   size_t position(const Expr& leaf) const;
   template <class... Args>
@@ -92,7 +82,7 @@ struct Stage {
     arith::Substitution values;
     Exprs spatial_guards, reduction_guards;
   };
-  Unfolded unfold(const arith::Substitution& extents, const Exprs& leaf_values) const;
+  Unfolded unfold(const arith::Substitution& extents, arith::Substitution leaf_values) const;
 };
 
 }  // namespace ferrule::te

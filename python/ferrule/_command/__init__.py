@@ -24,6 +24,13 @@ def _import_archive(
     return import_model(program, None, shapes, outputs).module
 
 
+def run(words: Sequence[str]) -> int:
+    """Gives the exit status."""
+    return _core.run_command(
+        [*map(os.fsencode, words)], _import_archive, fetch_model, run_framework, run_on_cluster
+    )
+
+
 def main() -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if sys.argv[1:] and sys.argv[1] in _language.COMMANDS:
@@ -31,5 +38,4 @@ def main() -> int:
     # As in a native program: Python would act on these only once the command had returned.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    words = [os.fsencode(word) for word in sys.argv[1:]]
-    return _core.run_command(words, _import_archive, fetch_model, run_framework, run_on_cluster)
+    return run(sys.argv[1:])

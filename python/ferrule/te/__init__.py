@@ -35,11 +35,11 @@ from ferrule.te._functions import (
     tan,
     tanh,
 )
-from ferrule.te._operators import call, register_operator, unregister_operator
+from ferrule.te._operators import call, call_function, register_operator, unregister_operator
 from ferrule.te._reducers import Reducer, Reduction, comm_reducer, max, min, prod, sum
 from ferrule.te._schedule import Schedule, Stage, ThreadAxis, create_schedule, thread_axis
 from ferrule.te._script import allocate, output_tensor, parallel, unroll
-from ferrule.te._tensor import Operation, Tensor, compute, placeholder
+from ferrule.te._tensor import Operation, Tensor, compute, placeholder, scan
 from ferrule.te._translate import script
 
 __all__ = [
@@ -67,6 +67,7 @@ __all__ = [
     "atanh",
     "build",
     "call",
+    "call_function",
     "ceil",
     "comm_reducer",
     "compute",
@@ -96,6 +97,7 @@ __all__ = [
     "reduce_axis",
     "register_operator",
     "round",
+    "scan",
     "script",
     "select",
     "sigmoid",

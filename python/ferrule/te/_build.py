@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,19 @@ class Arguments(NamedTuple):
 class Lowered:
     """A schedule as it stood when `lower` was called, with its arguments. It prints as loops."""
 
-    def __init__(self, schedule: Schedule, args: Sequence[Tensor | Expr], target: str) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        args: Sequence[Tensor | Expr],
+        target: str,
+        *,
+        fuses: bool = False,
+        contents: Mapping[int, Tensor] | None = None,
+    ) -> None:
+        """`contents` has the placeholder for each output, by position, whose array is read as well.
+
+        With `fuses`, the compiler schedules the stages that have plain loops.
+        """
         if not isinstance(schedule, Schedule):
             raise InvalidTypeError(
                 f"expected a schedule from te.create_schedule, not a {type_name(schedule)}"
@@ -45,7 +57,8 @@ class Lowered:
         self._target = as_text(target, "target")
         tensors = {i: x for i, x in enumerate(args) if isinstance(x, Tensor)}
         computed = [i for i, x in tensors.items() if not x._tensor.is_placeholder()]
-        given = [i for i in tensors if i not in computed]
+        read = {i: x for i, x in tensors.items() if i not in computed} | dict(contents or {})
+        given = sorted(read)
         if not computed:
             raise InvalidValueError("none of the arguments is computed")
 
@@ -61,10 +74,10 @@ class Lowered:
                 shown.add(hash(size))
                 sizes.append((position, axis))
                 carriers.append(placeholder((size, 0), bool, repr(size)))
-        inputs = [*carriers, *(tensors[i] for i in given)]
-        outputs = [tensors[i]._tensor for i in computed]
+        self._inputs = [x._tensor for x in (*carriers, *(read[i] for i in given))]
+        self._outputs = [tensors[i]._tensor for i in computed]
         self._arguments = Arguments([getattr(x, "name", repr(x)) for x in args], given, computed, sizes)
-        self._graph = _core.te.Graph(schedule._schedule, [x._tensor for x in inputs], outputs, False)
+        self._graph = _core.te.Graph(schedule._schedule, self._inputs, self._outputs, fuses)
 
     def __repr__(self) -> str:
         return self._graph.print(self._target)
@@ -105,6 +118,10 @@ class Kernel:
 
         return statistics.median(burst() for _ in range(as_integer(repeat, "repeat", 1)))
 
+    def _copy_of(self, array: Any) -> Any:
+        """An array that is both read and written must not change while it is being read."""
+        return DeviceArray(array.numpy(), array.device) if isinstance(array, DeviceArray) else np.array(array)
+
     def _arrange(self, arrays: tuple[Any, ...]) -> tuple[dict[str, Any], list[Any] | None]:
         names, inputs, outputs, sizes = self._arguments
         everything = list(range(len(names)))
@@ -124,7 +141,7 @@ class Kernel:
             return shape[axis]
 
         values = [np.empty((size_from(*place), 0), bool) for place in sizes]
-        values += [given[i] for i in inputs]
+        values += [self._copy_of(given[i]) if i in outputs else given[i] for i in inputs]
         feeds = {port.name: value for port, value in zip(self._model.inputs, values, strict=True)}
         return feeds, [given[i] for i in outputs] if len(given) == len(everything) else None
 
@@ -154,6 +171,15 @@ def build(
         schedule = Lowered(schedule, args, "cpu")  # type: ignore[arg-type]
     elif args is not None:
         raise InvalidValueError("the arguments were already given to lower")
-    target = schedule._target if target is None else as_text(target, "target")
-    options = _core.make_options(target, "graph", {}, [], "main", [], "", as_threads(threads), False, True)
-    return Kernel(Model(_core.compile(schedule._graph, options)), schedule._arguments)
+    return compile_lowered(
+        schedule, schedule._target if target is None else as_text(target, "target"), threads
+    )
+
+
+def compile_lowered(
+    lowered: Lowered, target: str, threads: int | None = None, tuning: str | None = None
+) -> Kernel:
+    options = _core.make_options(target, "auto", {}, [], "main", [], "", as_threads(threads), False, True)
+    if tuning is not None:
+        options.tuning = tuning
+    return Kernel(Model(_core.compile(lowered._graph, options)), lowered._arguments)

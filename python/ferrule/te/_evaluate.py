@@ -46,14 +46,19 @@ def _table(_spelling: str, *items: Any) -> Tensor:
             return items[begin]
         return _functions.select(i < middle, pick(i, begin, middle), pick(i, middle, end))
 
-    table: Tensor = compute(len(items), lambda i: pick(i, 0, len(items)), "table")
-    return table
+    made: Tensor = compute(len(items), lambda i: pick(i, 0, len(items)), "table")
+    return made
+
+
+def table(*items: Any) -> Tensor:
+    """A vector of these numbers."""
+    return _table(repr(items), *items)
 
 
 def _subscript(container: Any, index: Any) -> Any:
     if not isinstance(index, Expr) or not isinstance(container, tuple | list | np.ndarray):
         return container[index]
-    return _table(repr(container), *container)[index] if is_dynamic(index) else container[known_value(index)]  # type: ignore[index]
+    return table(*container)[index] if is_dynamic(index) else container[known_value(index)]  # type: ignore[index]
 
 
 def _to_integer(rounding: Callable[[Any], Any]) -> Callable[[Expr], Any]:

@@ -30,6 +30,24 @@ def call(formula: Callable[..., Any], *operands: Tensor, name: str = "") -> Any:
     )
 
 
+def call_function(
+    function: str, *operands: Tensor, like: Tensor | Sequence[Tensor], name: str = "call"
+) -> Any:
+    """A stage that calls what is registered under that name when the kernel runs.
+
+    The function returns an array with the shape and dtype of `like`, or a tuple for a list of them.
+    """
+    results = as_list(like)
+    if not results or not all(isinstance(x, Tensor) for x in (*operands, *results)):
+        raise InvalidTypeError("te.call_function takes a name, and then tensors")
+    inputs, outputs = ([x._tensor for x in listed] for listed in (operands, results))
+    return one_or_all(
+        _core.te.call_function(
+            as_text(name, "a tensor's name"), as_text(function, "a function's name"), inputs, outputs
+        )
+    )
+
+
 def _attribute_default(name: str, value: Any) -> Any:
     if isinstance(value, bool | int | float | str):
         return value

@@ -110,6 +110,18 @@ class Stage:
         """Computes, in each iteration of the consumer's loop, just the part that is then needed."""
         self._schedule.compute_at(self._tensor, _named(consumer), _leaf(axis))
 
+    def reverse_compute_at(self, producer: "Stage | Tensor | Operation", axis: Axis) -> None:
+        """Takes over the producer's loops down to `axis`, and uses each part as it is computed."""
+        self._schedule.reverse_compute_at(self._tensor, _named(producer), _leaf(axis))
+
+    def reverse_compute_inline(self) -> None:
+        """Takes over all the loops of the stage that it reads, which is inlined."""
+        self._schedule.reverse_compute_inline(self._tensor)
+
+    def decompose_reduction(self, axis: Axis) -> None:
+        """Gives the totals their first values in a pass of their own, just outside that loop."""
+        self._schedule.decompose_reduction(self._tensor, _leaf(axis))
+
     def compute_inline(self) -> None:
         self._schedule.compute_inline(self._tensor)
 
@@ -133,12 +145,25 @@ class Schedule:
         tensors = [t for x in listed for t in (x.outputs if isinstance(x, Operation) else [x])]
         self._schedule = _core.te.Schedule(_all_named(tensors))
 
+    @classmethod
+    def _of(cls, schedule: _core.te.Schedule) -> "Schedule":
+        made = cls([])
+        made._schedule = schedule
+        return made
+
     @property
     def stages(self) -> tuple[Stage, ...]:
         """Producers come before their consumers."""
         return tuple(Stage(self._schedule, tensor) for tensor in self._schedule.stages())
 
-    def __getitem__(self, target: Tensor | Operation) -> Stage:
+    def __getitem__(self, target: Tensor | Operation | str) -> Stage:
+        """A name stands for the last stage that has it."""
+        if isinstance(target, str):
+            if target not in (named := {stage.op.name: stage for stage in self.stages}):
+                raise InvalidValueError(
+                    f"there is no stage {target!r}; there are {', '.join(map(repr, named))}"
+                )
+            return named[target]
         return Stage(self._schedule, _named(target))
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
@@ -152,7 +177,7 @@ class Schedule:
         stages = {x.siblings()[0].identity(): x for x in _all_named(tensor)}
         if len(stages) != 1:
             raise InvalidValueError("cache_write takes the outputs of one operation")
-        return one_or_all(self._schedule.cache_write(stages.popitem()[1], as_text(scope, "a scope")))
+        return one_or_all(self._schedule.cache_write(stages.popitem()[1], as_text(scope, "a scope"), False))
 
     def rfactor(self, tensor: Tensor, axis: Axis, factor_axis: int = 0) -> Any:
         """Adds a stage of partial results, one for each value of the reduction's loop `axis`.

@@ -160,3 +160,19 @@ def compute(shape: Any, element: Callable[..., Any], name: str = "compute") -> A
     over = [axis._variable for axis in merge.axes]
     outputs = _core.te.reduce(name, axes, merge.terms, merge.reducer, over, merge.condition)
     return one_or_all([outputs[term._position] for term in terms])
+
+
+def scan(first: Any, update: Any, state: Any, name: str = "scan") -> Any:
+    """A recurrence along the first axis. Each argument is a tensor, or a list with one for each state.
+
+    Args:
+        first: The rows that the result starts with.
+        update: Has the result's shape, and gives each later row.
+        state: A placeholder, which in `update` stands for the earlier rows of the result.
+        name: Of its stage.
+    """
+    lists = [as_list(x) for x in (first, update, state)]
+    if not all(isinstance(x, Tensor) for listed in lists for x in listed):
+        raise InvalidTypeError("te.scan takes tensors")
+    firsts, updates, states = ([x._tensor for x in listed] for listed in lists)
+    return one_or_all(_core.te.scan(as_text(name, "a tensor's name"), firsts, updates, states))

@@ -19,10 +19,9 @@ from ferrule._errors import Error, InvalidTypeError, InvalidValueError, Unsuppor
 from ferrule.te._evaluate import evaluate, is_dynamic
 from ferrule.te._expr import Expr, apply, as_node, as_operand, const, is_scalar
 from ferrule.te._script import make_array, parallel
-from ferrule.te._tensor import Tensor, one_or_all, placeholder
+from ferrule.te._steps import Kind, Recorder, Step
+from ferrule.te._tensor import Tensor, one_or_all
 
-# As Step::Kind in te/operation.h.
-_LOOP, _PARALLEL_LOOP, _BRANCH, _DECLARE, _ASSIGN = range(5)
 _MOST_COPIES = 1 << 13
 
 
@@ -49,12 +48,12 @@ def _surely_assigned(statements: list[ast.stmt]) -> set[str]:
     return names
 
 
-class _Translator:
+class _Translator(Recorder):
     def __init__(
         self, surroundings: dict[str, Any], arguments: dict[str, Any], dtypes: dict[Any, Any]
     ) -> None:
+        super().__init__()
         self.line = 0
-        self.steps: list[Any] = []
         self.results: list[Tensor] | None = None
         self._surroundings, self._names, self._dtypes = surroundings, dict(arguments), dtypes
         self._arrays: set[Tensor] = set()
@@ -110,29 +109,16 @@ class _Translator:
         finally:
             make_array.reset(outer)
 
-    def _add(self, kind: int, target: Expr, value: Expr | None = None, *bodies: list[Any]) -> None:
-        self.steps.append(
-            (kind, target._node, None if value is None else value._node, *[*bodies, [], []][:2])
-        )
-
     def _declare(self, shape: Any, dtype: Any, name: str) -> Tensor:
-        array = placeholder(shape, dtype, name)
-        self._arrays.add(array)
-        self._add(_DECLARE, array[(0,) * array.ndim])
+        self._arrays.add(array := self.array(shape, dtype, name))
         return array
-
-    def _new_variable(self, name: str, initial: Any, dtype: Any) -> Expr:
-        variable = Expr(_core.te.variable(name, dtype))
-        self._add(_DECLARE, variable)
-        self._add(_ASSIGN, variable, const(initial, dtype))
-        return variable
 
     def _settled(self, value: Any) -> Any:
         """Computed now, since what it reads may change."""
         if isinstance(value, tuple | list):
             return [self._settled(item) for item in value]
         if is_dynamic(value) and (value.dtype != "int64" or not _core.te.is_index(value._node)):
-            return self._new_variable("value", value, value.dtype)
+            return self.variable("value", value, value.dtype)
         return value
 
     def _assign(self, target: ast.expr, value: Any) -> None:
@@ -142,7 +128,7 @@ class _Translator:
                 if dtype != variable.value.dtype:
                     self._dtypes[variable.key] = dtype
                     raise _TooNarrowError
-                self._add(_ASSIGN, variable.value, const(value, dtype))
+                self.add(Kind.ASSIGN, variable.value, const(value, dtype))
             case ast.Name(name):
                 self._names[name] = tuple(value) if isinstance(value, list) else value
             case ast.Tuple(items) | ast.List(items):
@@ -156,7 +142,7 @@ class _Translator:
                     raise InvalidValueError(
                         f"{ast.unparse(holder)} is not from te.output_tensor or te.allocate"
                     )
-                self._add(_ASSIGN, Expr(as_node(self._value(target))), const(value, array.dtype))
+                self.add(Kind.ASSIGN, Expr(as_node(self._value(target))), const(value, array.dtype))
             case _:
                 raise UnsupportedError(f"a script cannot assign to {ast.unparse(target)}")
 
@@ -178,16 +164,16 @@ class _Translator:
             if not is_scalar(value):
                 raise InvalidTypeError(f"{name} is not a number, so a loop or a branch cannot change it")
             dtype = self._dtypes.get(key := (name, self.line), as_node(value).dtype())
-            self._names[name] = _Variable(self._new_variable(name, value, dtype), key)
+            self._names[name] = _Variable(self.variable(name, value, dtype), key)
 
     @contextlib.contextmanager
-    def _block(self) -> Iterator[list[Any]]:
+    def _block(self, body: list[Step]) -> Iterator[None]:
         """What is first named inside is forgotten after it, as it may never have run."""
-        outer_steps, outer_names = self.steps, self._names
-        self.steps, self._names = [], dict(outer_names)
+        outer, self._names = self._names, dict(self._names)
         self._depth += 1
-        yield self.steps
-        self.steps, self._names = outer_steps, outer_names
+        with self.inside(body):
+            yield
+        self._names = outer
         self._depth -= 1
 
     def _branch(self, branch: ast.If) -> None:
@@ -196,11 +182,11 @@ class _Translator:
             return self.run(branch.body if condition else branch.orelse)
         condition = condition.astype(bool)
         self._make_variables(_assigned([branch]) & self._names.keys() | _surely_assigned([branch]))
-        with self._block() as then:
+        step = self.add(Kind.BRANCH, condition)
+        with self._block(step.body):
             self.run(branch.body)
-        with self._block() as otherwise:
-            self.run(branch.orelse)
-        return self._add(_BRANCH, condition, None, then, otherwise)
+        with self._block(step.otherwise):
+            return self.run(branch.orelse)
 
     def _loop(self, loop: ast.For) -> None:
         source = loop.iter
@@ -232,13 +218,14 @@ class _Translator:
         index = Expr(_core.te.loop_variable(loop.target.id, count._node))
         self._names.pop(loop.target.id, None)
         self._make_variables(_assigned(loop.body) & self._names.keys())
-        with self._block() as body:
+        with self._block(self.add(Kind.LOOP, index, mark="serial" if kind is range else "parallel").body):
             self._names[loop.target.id] = start + index * step
             self.run(loop.body)
-        self._add(_LOOP if kind is range else _PARALLEL_LOOP, index, None, body)
 
 
-def translate(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def translate(
+    function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any], staged: bool
+) -> Any:
     name, code = function.__name__, function.__code__
     try:
         lines, first_line = inspect.getsourcelines(function)
@@ -268,18 +255,26 @@ def translate(function: Callable[..., Any], args: tuple[Any, ...], keywords: dic
             raise kind(f"script {name}: {error}\n  at {place}{advice}") from error
         if translator.results is None:
             raise InvalidValueError(f"script {name} returns nothing")
-        return one_or_all(_core.te.script(name, translator.steps, [x._tensor for x in translator.results]))
+        results = [x._tensor for x in translator.results]
+        if staged:
+            return one_or_all(_core.te.stage_loops(translator.steps, results).outputs())
+        return one_or_all(_core.te.script(name, translator.steps, results))
 
 
-def script(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorates a kernel. Given `te.Tensor`s it gives the tensors that it computes; given arrays it runs."""
+def script(function: Callable[..., Any] | None = None, *, staged: bool = False) -> Callable[..., Any]:
+    """Decorates a kernel. Given `te.Tensor`s it gives the tensors that it computes; given arrays it runs.
+
+    With `staged`, each assignment that fills an array becomes a stage, which can be scheduled and fused.
+    """
+    if function is None:
+        return functools.partial(script, staged=staged)
     if not hasattr(function, "__code__"):
         raise InvalidTypeError("te.script decorates a function")
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
         if any(isinstance(x, Tensor | Expr) for x in (*args, *keywords.values())):
-            return translate(function, args, keywords)
+            return translate(function, args, keywords, staged)
         return function(*args, **keywords)
 
     return call

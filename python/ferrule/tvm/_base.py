@@ -15,7 +15,7 @@ from ferrule.tvm._refusals import refuse
 Attributes: TypeAlias = dict[str, Any]  # Those of an operator's call, by name.
 FilePath: TypeAlias = str | os.PathLike[str]
 
-# Whether a kernel is being written for Relax. TOPI and scalars then follow TVM 0.26, and not 0.19.
+# Whether a kernel is being written for TVM 0.26, as any in Relax is. TOPI and scalars otherwise follow 0.19.
 in_relax = ContextVar("in_relax", default=False)
 
 

@@ -16,9 +16,11 @@ from ferrule.tvm._arrays import NDArray, Params, array, borrowed, load_param_dic
 from ferrule.tvm._base import Node, refuse_options
 from ferrule.tvm._devices import Device, Devices, check_devices
 from ferrule.tvm._expressions import Constructor
+from ferrule.tvm._kernels import build_loops
 from ferrule.tvm._libraries import BenchmarkResult, Module, measure, read_module
 from ferrule.tvm._module import IRModule, Source, as_module
 from ferrule.tvm._targets import Target, TargetLike, Targets, device_type, ferrule_target
+from ferrule.tvm._tir.function import PrimFunc
 from ferrule.tvm._transforms import get_pipeline
 from ferrule.tvm._values import from_core, to_core, with_shapes
 from ferrule.tvm._weights import Weights, compile_function, with_params
@@ -219,6 +221,15 @@ def build(
         with Target(target or Target.current() or "llvm"):
             mod = (get_pipeline(step) if isinstance(step, str) else step)(as_module(mod))
     return Executable._of(mod, own_target, params)
+
+
+def compile_any(
+    mod: Source | PrimFunc, target: TargetLike | None = None, *args: Any, **options: Any
+) -> Module:
+    """`tvm.compile`, which also takes TensorIR alone."""
+    if isinstance(mod, PrimFunc) or (isinstance(mod, IRModule) and mod._kernels and not mod._functions):
+        return build_loops(mod, target, options.get("tir_pipeline"))
+    return build(mod, target, *args, **options)
 
 
 class VMCompiler(Node):

@@ -27,15 +27,25 @@ def _from_core(value: object) -> Any:
 
 
 class PackedFunc:
-    """A function that is called through the core, as C++ would call it."""
+    """A function that is called through the core, as C++ would call it.
+
+    The core passes tensors by value. So one that is written in Python gets its arrays directly, to fill them.
+    """
 
     def __init__(self, function: Callable[..., object]) -> None:
+        self._python: Callable[..., object] | None = getattr(function, "_python", None)
         if not isinstance(core := _to_core(function), ferrule.Function):
+            self._python = function
             core = ferrule.Function(lambda *args: _to_core(function(*map(_from_core, args))))
         self._function: ferrule.Function = core
 
     def __call__(self, *args: object) -> Any:
+        if self._python is not None and any(isinstance(x, NDArray) for x in args):
+            return _from_core(_to_core(self._python(*map(_from_core, args))))
         return _from_core(self._function(*map(_to_core, args)))
+
+
+_registered: dict[str, PackedFunc] = {}
 
 
 def register_func(
@@ -47,6 +57,7 @@ def register_func(
     def register(function: Callable[..., object]) -> PackedFunc:
         packed = PackedFunc(function)
         ferrule.register_function(func_name, packed._function, replace=override)
+        _registered[func_name] = packed
         return packed
 
     return register if f is None else register(f)
@@ -55,7 +66,8 @@ def register_func(
 def get_global_func(name: str, allow_missing: bool = False) -> PackedFunc | None:
     if allow_missing and name not in ferrule.function_names():
         return None
-    return PackedFunc(ferrule.get_function(name))
+    function, own = ferrule.get_function(name), _registered.get(name)
+    return own if own is not None and own._function == function else PackedFunc(function)
 
 
 def list_global_func_names() -> list[str]:
@@ -64,6 +76,7 @@ def list_global_func_names() -> list[str]:
 
 def remove_global_func(name: str) -> None:
     ferrule.unregister_function(name)
+    _registered.pop(name, None)
 
 
 def init_api(namespace: str, target_module_name: str | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 from numpy.typing import DTypeLike
 
-from ferrule import te
+from ferrule import _core, te
 from ferrule._arguments import as_list
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _scalars as scalars
@@ -20,11 +20,12 @@ ScalarFunction: TypeAlias = Callable[..., PrimExpr]
 
 
 def _function(core: Callable[..., te.Expr]) -> ScalarFunction:
-    return lambda *operands, span=None: folded(PrimExpr(*scalars.combine(core, *operands)))
+    """Scripts may repeat the `dtype` of the result, which follows from the operands."""
+    return lambda *operands, span=None, dtype=None: folded(PrimExpr(*scalars.combine(core, *operands)))
 
 
 def _node(kind: ScalarFunction) -> ScalarFunction:
-    return lambda *operands, span=None: folded(kind(*operands))
+    return lambda *operands, span=None, dtype=None: folded(kind(*operands))
 
 
 def _on_floats(core: Callable[[te.Expr], te.Expr]) -> ScalarFunction:
@@ -86,6 +87,13 @@ def ceildiv(a: ScalarLike, b: ScalarLike, span: Span | None = None) -> PrimExpr:
 
 def cast(x: Any, dtype: DTypeLike, span: Span | None = None) -> Any:
     return (as_scalar(x) if scalars.is_scalar(x) else x).astype(dtype)
+
+
+def reinterpret(dtype: DTypeLike, value: ScalarLike, span: Span | None = None) -> PrimExpr:
+    scalar = as_scalar(value)
+    if DataType(dtype).bits != scalar.dtype.bits:
+        raise InvalidValueError(f"the bits of a {scalar.dtype} are not those of a {dtype}")
+    return PrimExpr(te.Expr(_core.te.bitcast(scalar._as(scalar.dtype)._node, DataType(dtype))))
 
 
 def _joined(kind: ScalarFunction, conditions: tuple[ScalarLike, ...]) -> PrimExpr:

@@ -18,6 +18,7 @@ from ferrule.tvm._containers import Array, Attrs, Map, convert
 from ferrule.tvm._expressions import Constructor, Op, TypeData
 from ferrule.tvm._functions import EnvFunc
 from ferrule.tvm._module import IRModule
+from ferrule.tvm._tir.function import PrimFunc
 from ferrule.tvm._views import Scope, View, view
 
 _VERSION = 1
@@ -51,7 +52,7 @@ def _recipe(value: object) -> tuple[str, Iterable[object]]:
             return "Op", [value._key]
         case View():
             return "View", [value._node, value._scope.relax]
-        case IRModule():
+        case IRModule() if not value._kernels:
             return "IRModule", [value._node, any(f._scope.relax for f in value._functions.values())]
         case scalars.Var(_holder=None) | scalars._Formula():
             return "Scalar", [scalars.to_dim(value), value.dtype]
@@ -125,6 +126,8 @@ def structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> b
         return ir.structural_equal(lhs._only([]), rhs._only([])) and structural_equal(
             lhs.functions, rhs.functions, True
         )
+    if isinstance(lhs, PrimFunc) and isinstance(rhs, PrimFunc):
+        return lhs._fingerprint() == rhs._fingerprint()
     if isinstance(lhs, View | TypeData) and isinstance(rhs, View | TypeData):
         if ir.structural_equal(lhs._node, rhs._node, pair_free=map_free_vars):
             return True
@@ -152,6 +155,8 @@ def assert_structural_equal(lhs: object, rhs: object, map_free_vars: bool = Fals
 
 
 def structural_hash(node: object, map_free_vars: bool = False) -> int:
+    if isinstance(node, PrimFunc):
+        return hash(node._fingerprint())
     if isinstance(node, View | TypeData | IRModule):
         return ir.structural_hash(node._node)
     if isinstance(node := convert(node), scalars.PrimExpr):

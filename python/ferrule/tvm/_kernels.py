@@ -3,28 +3,34 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import ferrule
 from ferrule import te
 from ferrule._arguments import as_list, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from ferrule.te._build import Arguments
+from ferrule.te._build import Arguments, compile_lowered
 from ferrule.tvm import _scalars as scalars
+from ferrule.tvm._applied import as_file
 from ferrule.tvm._arrays import NDArray
 from ferrule.tvm._base import FilePath, Node, refuse_options
 from ferrule.tvm._containers import Array
 from ferrule.tvm._libraries import Module, read_module
+from ferrule.tvm._module import IRModule
 from ferrule.tvm._refusals import refuse
 from ferrule.tvm._schedules import Schedule
 from ferrule.tvm._targets import Target, TargetLike, Targets, ferrule_target
 from ferrule.tvm._tensors import Tensor
+from ferrule.tvm._tir.function import PrimFunc, core_argument
 
 
 class LoweredFunc(Node):
     """One with a `refusal` can only be printed."""
 
-    def __init__(self, name: str, lowered: te.Lowered, refusal: InvalidValueError | None = None) -> None:
+    def __init__(
+        self, name: str, lowered: te.Lowered, refusal: InvalidValueError | None = None, tuning: bytes = b""
+    ) -> None:
+        self._tuning = tuning
         self.name, self._lowered, self._refusal = name, lowered, refusal
 
     def __repr__(self) -> str:
@@ -36,7 +42,23 @@ class LoweredFunc(Node):
         print(self)
 
 
-_Lowered: TypeAlias = LoweredFunc | Sequence[LoweredFunc]
+_Lowered: TypeAlias = LoweredFunc | Sequence[LoweredFunc] | IRModule | PrimFunc
+
+
+def _functions_of(lowered: _Lowered, name: str) -> list[LoweredFunc]:
+    """A `PrimFunc` answers to its global symbol, and to the name that it is given."""
+    if isinstance(lowered, IRModule) and lowered._functions:
+        raise InvalidValueError(
+            "this module has functions of Relax or Relay; build it with tvm.compile or relay.build"
+        )
+    if isinstance(lowered, IRModule | PrimFunc):
+        kernels = lowered._kernels if isinstance(lowered, IRModule) else {name: lowered}
+        symbols = {str(x.attrs["global_symbol"]): x for x in kernels.values() if "global_symbol" in x.attrs}
+        return [
+            LoweredFunc(own, kernel._lowered, tuning=kernel._tuning or lowered._tuning)
+            for own, kernel in (kernels | symbols | kernels).items()
+        ]
+    return list(lowered) if isinstance(lowered, Array) else as_list(lowered)
 
 
 class _Kernels(Module, kind="kernels"):
@@ -68,6 +90,13 @@ class _Kernels(Module, kind="kernels"):
 
     write_to_file = save
 
+    @property
+    def mod(self) -> Self:
+        return self
+
+    def jit(self, **_options: object) -> Self:
+        return self
+
     def _functions(self) -> Mapping[str, Callable[..., None]]:
         def function(kernel: te.Kernel) -> Callable[..., None]:
             def call(*args: object) -> None:
@@ -85,14 +114,6 @@ class _Kernels(Module, kind="kernels"):
         }
 
 
-def _argument(arg: Tensor | scalars.Var) -> te.Tensor | te.Expr:
-    if isinstance(arg, scalars.Var):
-        return arg._value if arg._holder is None else arg._holder
-    if not isinstance(arg, Tensor):
-        raise InvalidTypeError(f"an argument must be a tensor or a variable, not a {type_name(arg)}")
-    return arg._tensor
-
-
 def _lowered(
     schedule: Schedule | None, args: Iterable[Tensor | scalars.Var] | None, name: str, binds: object
 ) -> LoweredFunc:
@@ -102,9 +123,10 @@ def _lowered(
         raise UnsupportedError("binds is not offered by Ferrule, whose arguments are all dense arrays")
     if args is None:
         raise InvalidValueError("a schedule needs its args")
-    arguments = [_argument(arg) for arg in args]
+    arguments = [core_argument(arg) for arg in args]
     try:
-        return LoweredFunc(name, te.Lowered(schedule._schedule, arguments, "cpu"))
+        lowered = te.Lowered(schedule._schedule, arguments, "cpu", fuses=schedule._tuning is not None)
+        return LoweredFunc(name, lowered, tuning=schedule._tuning or b"")
     except InvalidValueError as refusal:
         # To look at loops, people list no results, or a stage that is never stored.
         inputs = [x for x in arguments if not isinstance(x, te.Tensor) or x._tensor.is_placeholder()]
@@ -113,14 +135,16 @@ def _lowered(
 
 
 def lower(
-    inp: Schedule | None = None,
+    inp: Schedule | IRModule | PrimFunc | None = None,
     args: Iterable[Tensor | scalars.Var] | None = None,
     name: str = "main",
     binds: object = None,
     simple_mode: bool = False,
     *,
     sch: Schedule | None = None,
-) -> LoweredFunc:
+) -> Any:
+    if isinstance(inp, IRModule | PrimFunc):
+        return inp if isinstance(inp, IRModule) else IRModule({name: inp})
     lowered = _lowered(inp or sch, args, name, binds)
     repr(lowered)  # It checks the schedule.
     return lowered
@@ -138,9 +162,10 @@ def build(
     refuse_options("build", runtime=runtime)
     if isinstance(inputs, Schedule):
         inputs = _lowered(inputs, args, name, binds)
-    models, arguments, sources = {}, {}, []
+    models, arguments = {}, {}
+    kernels: dict[tuple[te.Lowered, str], te.Kernel] = {}
     for place, functions in inputs.items() if isinstance(inputs, dict) else [(target, inputs)]:
-        for function in functions if isinstance(functions, Array) else as_list(functions):
+        for function in _functions_of(functions, "main" if name == "default_function" else name):
             if not isinstance(function, LoweredFunc):
                 raise InvalidTypeError(
                     f"build takes a schedule or what lower gives, not a {type_name(function)}"
@@ -149,12 +174,23 @@ def build(
                 raise InvalidValueError(f"two functions are called {function.name!r}")
             if function._refusal is not None:
                 raise function._refusal
-            kernel = te.build(function._lowered, target=(own := ferrule_target(place, target_host)))
+            source = function._lowered, ferrule_target(place, target_host)
+            if source not in kernels:
+                with as_file(function._tuning) as log:
+                    kernels[source] = compile_lowered(*source, tuning=log)
+            kernel = kernels[source]
             models[function.name], arguments[function.name] = kernel.model, kernel._arguments
-            sources.append((function._lowered, own))
     built = _Kernels(models, arguments)
-    built._sources = sources
+    built._sources = list(kernels)
     return built
+
+
+def build_loops(
+    mod: IRModule | PrimFunc, target: Targets | None = None, pipeline: object = "default"
+) -> Module:
+    """As `tvm.tirx.build` takes its arguments."""
+    refuse_options("build", pipeline=callable(pipeline))
+    return build(mod, target=target)
 
 
 def create_shared(

@@ -13,13 +13,11 @@ HOME = "ferrule.tvm"
 
 # Files often import these without needing them. So importing one works, and using it is refused.
 EMPTY_MODULES = (
-    "auto_scheduler",
-    "meta_schedule",
     "rpc",
     "parser",
+    "relay.data_dep_optimization",
     "relay.dataflow_pattern",
     "relay.quantize",
-    "contrib.cblas",
     "contrib.clang",
     "contrib.cublas",
     "contrib.cudnn",
@@ -51,10 +49,10 @@ _ADVICE = {
     ("te", "tir", "tirx", "make", "Stage", "Schedule", "schedule", "stmt", "ir_pass", "get_source"): (
         "ferrule.te has formulas and schedules, and ferrule.te.lower shows their loops"
     ),
-    ("ir_builder", "extern", "scan", "prim_func", "call_tir", "call_packed", "call_extern"): (
-        "write the loops as a ferrule.te.script"
+    ("call_extern", "launch_thread", "tvm_storage_sync"): (
+        "write plain loops, and schedule them; ferrule.te.call_function calls a registered function"
     ),
-    ("tensorize", "decl_tensor_intrin", "decl_buffer"): (
+    ("tensorize", "decl_tensor_intrin", "blockize"): (
         "the library's operators have fast kernels, and ferrule.te.call applies one"
     ),
     ("transform",): (

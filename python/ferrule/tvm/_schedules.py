@@ -29,7 +29,7 @@ def _axis(loop: object) -> Any:
     return loop._axis if isinstance(loop, IterVar) else loop
 
 
-def _scope(scope: str) -> str:
+def core_scope(scope: str) -> str:
     return "shared" if scope == "warp" or scope.startswith("shared") else scope or "global"
 
 
@@ -132,7 +132,7 @@ class Stage(Node):
         self._stage.set_store_predicate(scalars.as_scalar(predicate)._value)
 
     def set_scope(self, scope: str) -> None:
-        self._stage.set_scope(_scope(scope))
+        self._stage.set_scope(core_scope(scope))
 
     def compute_at(self, parent: "Stage", scope: IterVar) -> None:
         self._stage.compute_at(parent._stage if isinstance(parent, Stage) else _core_of(parent), _axis(scope))
@@ -154,15 +154,25 @@ class Stage(Node):
 
 
 class Schedule(Node):
+    _tuning: bytes | None = None  # If set, the compiler schedules its plain stages, with this log.
+
     def __init__(self, ops: Outputs) -> None:
         self.outputs = Array(
             x.op if isinstance(x, Tensor) else x for x in (ops if isinstance(ops, Array) else as_list(ops))
         )
         self._schedule = te.create_schedule(_core_of(self.outputs))
         self._stages: dict[te.Operation, Stage] = {}
+        # A scan runs as the core writes it, so the stages of its updates are only for show.
+        updates = (vars(Operation.of(stage.op)).get("update") for stage in self._schedule.stages)
+        self._cells = [te.create_schedule(_core_of(update)) for update in updates if update]
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
-        return self._kept(self._schedule[_core_of(key)])
+        target, own = _core_of(key), {stage.op for stage in self._schedule.stages}
+        op = target.op if isinstance(target, te.Tensor) else target
+        for cell in self._cells if op not in own else ():
+            if any(stage.op == op for stage in cell.stages):
+                return self._kept(cell[target])
+        return self._kept(self._schedule[target])
 
     def _kept(self, stage: te.Stage) -> Stage:
         return self._stages.setdefault(stage.op, Stage(stage))
@@ -175,13 +185,13 @@ class Schedule(Node):
         return self
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Outputs) -> Tensor:
-        cache = Tensor(self._schedule.cache_read(_core_of(tensor), _scope(scope), _core_of(readers)))
+        cache = Tensor(self._schedule.cache_read(_core_of(tensor), core_scope(scope), _core_of(readers)))
         for reader in items_of(readers):
             self[reader]._body = None  # Only the core knows what it has become.
         return cache
 
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
-        caches = tensors_of(self._schedule.cache_write(_core_of(tensor), _scope(scope)))
+        caches = tensors_of(self._schedule.cache_write(_core_of(tensor), core_scope(scope)))
         stage = self[items_of(tensor)[0]]
         stage._body = Array(cache(*stage.op.axis) for cache in as_list(caches))
         return caches

@@ -190,6 +190,22 @@ def compute(
     return result
 
 
+def scan(
+    init: Tensor | Sequence[Tensor],
+    update: Tensor | Sequence[Tensor],
+    state_placeholder: Tensor | Sequence[Tensor],
+    inputs: object = None,
+    name: str = "scan",
+    tag: str = "",
+    attrs: Mapping[str, object] | None = None,
+) -> Any:
+    parts = [Array(items_of(x)) for x in (init, update, state_placeholder)]
+    firsts, updates, states = ([x._tensor for x in part] for part in parts)
+    results = as_list(tensors_of(te.scan(firsts, updates, states, name)))
+    vars(results[0].op).update(zip(("init", "update", "state_placeholder"), parts, strict=True), tag=tag)
+    return results[0] if len(results) == 1 else results
+
+
 class tag_scope:  # noqa: N801 - TVM's name.
     """Tags the computations in a `with` block or a decorated function."""
 

@@ -4,6 +4,7 @@ from ferrule._errors import Error as TVMError
 from ferrule.tvm import (
     _ffi,
     arith,
+    auto_scheduler,
     autotvm,
     container,
     contrib,
@@ -13,13 +14,16 @@ from ferrule.tvm import (
     ffi,
     instrument,
     ir,
+    ir_builder,
     ir_pass,
     make,
+    meta_schedule,
     relax,
     relay,
     runtime,
     s_tir,
     script,
+    support,
     target,
     te,
     testing,
@@ -35,7 +39,7 @@ from ferrule.tvm._devices import Device, cpu, cuda, device, ext_dev, gpu, metal,
 from ferrule.tvm._devices import Device as TVMContext
 from ferrule.tvm._devices import device as context
 from ferrule.tvm._devices import opencl as cl
-from ferrule.tvm._executors import build as compile
+from ferrule.tvm._executors import compile_any as compile
 from ferrule.tvm._functions import EnvFunc as get_env_func
 from ferrule.tvm._functions import Object, get_global_func, register_func, register_object
 from ferrule.tvm._functions import register_func as register_global_func
@@ -114,7 +118,10 @@ from ferrule.tvm._module import IRModule
 from ferrule.tvm._passes import build_config
 from ferrule.tvm._scalars import const
 from ferrule.tvm._schedules import create_schedule
-from ferrule.tvm._tensors import compute, placeholder, tag_scope
+from ferrule.tvm._tensors import compute, placeholder, scan, tag_scope
+from ferrule.tvm._tir.builder import PackedCall as call_packed
+from ferrule.tvm._tir.builder import extern
+from ferrule.tvm._tir.writer import decl_buffer
 from ferrule.tvm._utilities import float32, int32
 
 # ruff: noqa: N813 - These are TVM's names.
@@ -152,10 +159,12 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "auto_scheduler",
     "autotvm",
     "build",
     "build_config",
     "build_module",
+    "call_packed",
     "cast",
     "ceil",
     "ceildiv",
@@ -173,6 +182,7 @@ __all__ = [
     "cpu",
     "create_schedule",
     "cuda",
+    "decl_buffer",
     "device",
     "div",
     "dlight",
@@ -184,6 +194,7 @@ __all__ = [
     "exp10",
     "expr",
     "ext_dev",
+    "extern",
     "ffi",
     "float32",
     "floor",
@@ -203,6 +214,7 @@ __all__ = [
     "int32",
     "intrin",
     "ir",
+    "ir_builder",
     "ir_pass",
     "isfinite",
     "isinf",
@@ -217,6 +229,7 @@ __all__ = [
     "make",
     "max",
     "max_value",
+    "meta_schedule",
     "metal",
     "min",
     "min_value",
@@ -243,6 +256,7 @@ __all__ = [
     "runtime",
     "s_tir",
     "save_json",
+    "scan",
     "schedule",
     "script",
     "select",
@@ -254,6 +268,7 @@ __all__ = [
     "sqrt",
     "subtract",
     "sum",
+    "support",
     "tag_scope",
     "tan",
     "tanh",

@@ -1,6 +1,5 @@
 """The passes of Relay and Relax, by name."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -8,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ferrule import ir
 from ferrule._errors import InvalidValueError
-from ferrule.tvm._base import Node, refuse_options
+from ferrule.tvm._base import refuse_options
 from ferrule.tvm._expressions import Expr, Function, Var
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._passes import ModulePass, Pass, PassInfo
@@ -156,20 +155,6 @@ SimplifyExpr = _left_to_building("SimplifyExpr")
 SimplifyInference = _left_to_building("SimplifyInference")
 ToBasicBlockNormalForm = _left_to_building("ToBasicBlockNormalForm")
 ToNonDataflow = _left_to_building("ToNonDataflow")
-
-
-class ScheduleRule(Node):
-    """One of dlight's. It names a kind of kernel, for which Ferrule has a schedule of its own."""
-
-    def __init__(self, *_sizes: int) -> None:
-        pass
-
-
-def ApplyDefaultSchedule(*rules: ScheduleRule) -> Pass:
-    warnings.warn(
-        "dlight's rules are not applied: Ferrule schedules each kernel when it builds", stacklevel=2
-    )
-    return _pass("ApplyDefaultSchedule", 0, _infer)
 
 
 def get_pipeline(name: str = "zero", **_options: object) -> Pass:

@@ -1,12 +1,14 @@
 """Small things that TVM's programs use on the side."""
 
 import contextlib
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
+from ferrule import _core
 from ferrule._errors import InvalidValueError
 from ferrule.tvm import _intrinsics as intrinsics
 from ferrule.tvm import _scalars as scalars
@@ -65,3 +67,12 @@ def equal_const_int(expr: ScalarLike, value: int) -> bool:
 def unchanged(data: _T, *_places: object, **_options: object) -> _T:
     """For annotations. A model runs on one device, and the compiler decides what fuses."""
     return data
+
+
+def libinfo() -> dict[str, str]:
+    """The options of TVM's build that hold for Ferrule. One that is missing is off."""
+    return {"USE_LLVM": "ON", "USE_CUDA": "ON", "USE_VULKAN": "ON", "FERRULE_VERSION": _core.version}
+
+
+def describe() -> None:
+    print(json.dumps(libinfo(), indent=2))

@@ -12,6 +12,7 @@ import ferrule
 from ferrule import ir
 from ferrule._errors import InvalidValueError, UnsupportedError
 from ferrule.tvm import _expressions as expressions
+from ferrule.tvm._applied import as_file
 from ferrule.tvm._arrays import NDArray, Params, array, load_param_dict, save_param_dict
 from ferrule.tvm._json import load_json, save_json
 from ferrule.tvm._module import IRModule, Source, as_module
@@ -71,10 +72,14 @@ def _with_distinct_names(function: ir.Function) -> ir.Function:
     return ir.Function(params, ir.Call(function, params))
 
 
-def compile_function(module: IRModule, name: str, target: str, executor: str = "auto") -> ferrule.Model:
+def for_compiling(module: IRModule, name: str) -> ir.Module:
     needed = module._only(module._reachable([name]))
-    functions = needed.functions | {name: _with_distinct_names(needed[name])}
-    return ferrule.compile(ir.Module(functions, needed.types), target, executor, entry=name)
+    return ir.Module(needed.functions | {name: _with_distinct_names(needed[name])}, needed.types)
+
+
+def compile_function(module: IRModule, name: str, target: str, executor: str = "auto") -> ferrule.Model:
+    with as_file(module._tuning) as log:
+        return ferrule.compile(for_compiling(module, name), target, executor, entry=name, tuning=log)
 
 
 class Weights:

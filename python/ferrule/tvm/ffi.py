@@ -8,6 +8,7 @@ from ferrule.tvm._devices import Device, device
 from ferrule.tvm._functions import Object, get_global_func
 from ferrule.tvm._functions import PackedFunc as Function
 from ferrule.tvm._functions import register_func as register_global_func
+from ferrule.tvm._json import structural_equal, structural_hash
 from ferrule.tvm._libraries import Module
 from ferrule.tvm._loading import load_module
 from ferrule.tvm._values import ShapeTuple as Shape
@@ -27,6 +28,8 @@ __all__ = [
     "get_global_func",
     "load_module",
     "register_global_func",
+    "structural_equal",
+    "structural_hash",
 ]
 
 _namespaces.refuse_other_names(__name__)

@@ -2,7 +2,9 @@
 
 import sys
 
-from ferrule.tvm import _namespaces
+from ferrule._errors import InvalidValueError as ScheduleError
+from ferrule.tvm import _namespaces, s_tir
+from ferrule.tvm import ir_builder as ir_builder
 from ferrule.tvm._axes import IterVar
 from ferrule.tvm._intrinsics import (
     Analyzer,
@@ -53,6 +55,7 @@ from ferrule.tvm._intrinsics import (
     nearbyint,
     popcount,
     power,
+    reinterpret,
     round,
     rsqrt,
     select,
@@ -72,6 +75,7 @@ from ferrule.tvm._intrinsics import (
     var,
 )
 from ferrule.tvm._intrinsics import power as pow
+from ferrule.tvm._kernels import build_loops as build
 from ferrule.tvm._scalars import (
     EQ,
     GE,
@@ -99,14 +103,27 @@ from ferrule.tvm._scalars import (
     Var,
     const,
 )
+from ferrule.tvm._scalars import And as bitwise_and
 from ferrule.tvm._scalars import Any_ as Any
 from ferrule.tvm._scalars import IntImm as UIntImm
+from ferrule.tvm._scalars import Not as bitwise_not
+from ferrule.tvm._scalars import Or as bitwise_or
 from ferrule.tvm._scalars import PrimExpr as Expr
 from ferrule.tvm._scalars import PrimExpr as ExprOp
+from ferrule.tvm._scalars import ShiftLeft as shift_left
+from ferrule.tvm._scalars import ShiftRight as shift_right
 from ferrule.tvm._scalars import Var as SizeVar
+from ferrule.tvm._scalars import Xor as bitwise_xor
+from ferrule.tvm._tir.builder import PackedCall as call_packed
+from ferrule.tvm._tir.function import PrimFunc
+from ferrule.tvm._tir.schedule import Schedule
+from ferrule.tvm._tir.writer import Buffer, decl_buffer
 
 # Other names that TVM has had for modules.
+schedule = s_tir
 expr = op = sys.modules[__name__]
+
+# ruff: noqa: N813 - These are TVM's names.
 
 __all__ = [
     "EQ",
@@ -119,6 +136,7 @@ __all__ = [
     "Analyzer",
     "And",
     "Any",
+    "Buffer",
     "Cast",
     "Div",
     "Expr",
@@ -135,7 +153,10 @@ __all__ = [
     "Not",
     "Or",
     "PrimExpr",
+    "PrimFunc",
     "Reduce",
+    "Schedule",
+    "ScheduleError",
     "Select",
     "SizeVar",
     "Sub",
@@ -152,6 +173,12 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "build",
+    "call_packed",
     "cast",
     "ceil",
     "ceildiv",
@@ -159,6 +186,7 @@ __all__ = [
     "const",
     "cos",
     "cosh",
+    "decl_buffer",
     "div",
     "erf",
     "exp",
@@ -189,9 +217,12 @@ __all__ = [
     "popcount",
     "pow",
     "power",
+    "reinterpret",
     "round",
     "rsqrt",
     "select",
+    "shift_left",
+    "shift_right",
     "sigmoid",
     "simplify",
     "sin",

@@ -126,6 +126,21 @@ def test_batch_inference_and_tuning_on_a_cluster(cluster, network, rng):
         "tune", "m.onnx", "--ray", cluster, "--threads", "3", status=1
     )
 
+    # TVM's remote runner. Its search uses every core, so it gets a process with one.
+    script = f"""if True:
+        from tvm import auto_scheduler as auto, relay
+        dense = relay.nn.dense(relay.var("x", shape=(64, 96)), relay.const([[1.0] * 96] * 80))
+        runner, logs = auto.RPCRunner("", *{cluster.split(":")}), [auto.RecordToFile("tvm.log")]
+        tasks, _ = auto.extract_tasks(dense, None, "llvm")
+        auto.TaskScheduler(tasks).tune(auto.TuningOptions(1, runner=runner, measure_callbacks=logs))
+    """
+    Path("remote.py").write_text(script)
+    pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable]
+    assert "searching on 2 nodes" in subprocess.check_output(
+        [*pinned, "-m", "ferrule.tvm", "remote.py"], text=True
+    )
+    assert read_log("tvm.log")
+
 
 def test_shares_divide_the_search(network):
     keys = []

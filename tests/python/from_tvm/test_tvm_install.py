@@ -154,11 +154,11 @@ def test_it(target):
     ("statement", "message"),
     [
         ("import ferrule.tvm.micro", "tvm.micro is not offered.*\n.*ferrule.load"),
-        ("tvm.autotvm.task.extract_from_program", "extract_from_program is not offered.*\n.*ferrule tune"),
+        ("tvm.autotvm.tophub", "tophub is not offered.*\n.*ferrule tune"),
         ("from ferrule.tvm.contrib import cudnn; cudnn.conv_forward", "not offered.*\n.*register_function"),
         ("from ferrule.tvm.relay.expr import Lett", "there is tvm.relay.expr.Let\n"),
         ("tvm.relay.nn.sparse_dense", "ferrule.te.register_operator"),
-        ("tvm.te.extern", "ferrule.te.script"),
+        ("tvm.tir.call_extern", "ferrule.te.call_function"),
         ("tvm.create_schedule(x.op)[x].tensorize", "Stage.tensorize is not offered.*\n.*ferrule.te.call"),
         ("tvm.relay.testing.check_grad(x)", "for inference"),
         ("tvm.ir.Op.get('relax.call_tir')", "tvm.relax.call_tir is not offered"),

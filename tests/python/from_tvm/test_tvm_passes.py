@@ -85,9 +85,3 @@ def test_an_instrument_that_cannot_start_stops_those_before_it():
         pass
     assert (events, context.instruments) == (["enter", "exit"], [])
     assert tvm.transform.PassContext.current() is not context
-
-
-def test_dlight_says_that_it_leaves_scheduling_to_the_build():
-    with pytest.warns(UserWarning, match="Ferrule schedules each kernel"):
-        step = tvm.s_tir.dlight.ApplyDefaultSchedule(tvm.dlight.gpu.Fallback())
-    tvm.ir.assert_structural_equal(step(tvm.IRModule({"main": branching}))["main"], branching)

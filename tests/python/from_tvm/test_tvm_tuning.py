@@ -1,11 +1,16 @@
-"""AutoTVM's templates and tuners."""
+"""AutoTVM's templates and tuners, and the tuners that come down to Ferrule's."""
+
+import json
+import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ferrule
 from ferrule import tvm
-from ferrule.tvm import autotvm, te
+from ferrule.tvm import auto_scheduler, autotvm, dlight, meta_schedule, relax, relay, te
+from tuning_logs import HEADER, read_log
 
 MEASURE = autotvm.measure_option("local", autotvm.LocalRunner(number=1, repeat=1))
 
@@ -92,3 +97,80 @@ def test_what_cannot_be_tuned_or_read_says_why(tmp_path):
     (tmp_path / "log").write_text('{"input": [], "version": 0.2}')
     with pytest.raises(ferrule.FormatError, match=r"line 1 .*\n.*tuned again"):
         autotvm.apply_history_best(tmp_path / "log").__enter__()
+
+
+@auto_scheduler.register_workload
+def product(size):
+    a, b, k = (
+        te.placeholder((size, size), name="a"),
+        te.placeholder((size, size), name="b"),
+        te.reduce_axis((0, size)),
+    )
+    return [a, b, te.compute((size, size), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k), "c")]
+
+
+def keep_first_trial(path):
+    """What a search keeps depends on timings. This gives a log that is sure to change a build."""
+    Path(path).write_text(
+        "".join(f"{json.dumps(x)}\n" for x in [HEADER, read_log(path)[0] | {"verdict": "kept"}])
+    )
+
+
+def saved(library, folder):
+    (model,) = library._all_models().values()
+    model.save(folder / "model.frl")
+    return (folder / "model.frl").read_bytes()
+
+
+@pytest.mark.filterwarnings("ignore:TVM's search rules")
+def test_auto_scheduler_tunes_a_workload(tmp_path):
+    task, log = auto_scheduler.SearchTask("product", (96,), target="llvm"), tmp_path / "log.json"
+    untuned = tvm.build(*task.apply_best(log))
+    task.tune(auto_scheduler.TuningOptions(2, measure_callbacks=[auto_scheduler.RecordToFile(log)]))
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    keep_first_trial(log)
+    kernel, x = tvm.build(*task.apply_best(log)), np.arange(96 * 96, dtype="float32").reshape(96, 96) % 7
+    assert len(saved(kernel, tmp_path)) != len(saved(untuned, tmp_path))
+    kernel(tvm.nd.array(x), tvm.nd.array(x), out := tvm.nd.empty(x.shape))
+    np.testing.assert_array_equal(out.numpy(), x @ x)
+
+
+@pytest.mark.filterwarnings("ignore:TVM's search rules")
+def test_each_tuner_of_programs_reaches_the_build(tmp_path):
+    x = relay.var("x", shape=(64, 96))
+    mod = tvm.IRModule.from_expr(relay.nn.dense(x, relay.var("w", shape=(80, 96))))
+    params, log = {"w": np.ones((80, 96), "float32")}, tmp_path / "tuning.jsonl"
+    (task,) = autotvm.task.extract_from_program(mod["main"], params, "llvm")
+    autotvm.tuner.XGBTuner(task).tune(1, MEASURE, callbacks=[autotvm.callback.log_to_file(log)])
+    keep_first_trial(log)
+
+    def size(module):
+        return len(saved(relax.build(module, "llvm", params), tmp_path))
+
+    sizes = {size(relax.transform.MetaScheduleApplyDatabase(tmp_path)(mod))}
+    for context in (
+        autotvm.apply_history_best(log),
+        auto_scheduler.ApplyHistoryBest(log),
+        meta_schedule.Database(work_dir=tmp_path),
+    ):
+        with context:
+            sizes.add(size(mod))
+    assert len(sizes) == 1
+    assert size(mod) not in sizes
+
+
+def test_dlight_applies_ones_own_rules_and_says_that_it_has_no_others():
+    @dlight.ScheduleRule.from_callable("Rows")
+    def rows(function, target, tunable):
+        sch = tvm.tir.Schedule(function)
+        (block,) = dlight.normalize_prim_func(sch)
+        assert (block.dom_kind(), block.is_injective()) == ("SSR", False)
+        sch.parallel(block.iters[0].loop_rv)
+        return sch
+
+    with pytest.warns(UserWarning, match="Ferrule schedules each kernel"):
+        step = dlight.ApplyDefaultSchedule(dlight.gpu.Matmul(), rows)
+    mod = tvm.IRModule({"product": te.create_prim_func(product(8))})
+    assert "parallel" in step(mod).script()
+    assert "parallel" not in mod.script()

@@ -116,6 +116,8 @@ def random_step(rng, stages):
     size = int(pick(rng, [1, 2, 3, 4, 4, 5, 8, 16]))
 
     def loop(stage, number):
+        if not stage.loops:
+            raise ferrule.InvalidValueError("it has lent all its loops")
         return stage.loops[number % len(stage.loops)]
 
     def bind(s, stage):
@@ -139,8 +141,11 @@ def random_step(rng, stages):
         cache = s.cache_write(stage.op.outputs, "local")
         s[cache[0] if isinstance(cache, tuple) else cache].compute_at(stage, loop(stage, first))
 
+    def follow(s, stage):
+        s.stages[min(at + 1, len(stages) - 1)].reverse_compute_at(stage, loop(stage, first))
+
     def reduced(stage):
-        return next((x for x in stage.loops[:: 1 - 2 * (choice % 2)] if stage.reduces(x)), stage.loops[0])
+        return next((x for x in stage.loops[:: 1 - 2 * (choice % 2)] if stage.reduces(x)), loop(stage, 0))
 
     steps = {
         "split": lambda s, stage: stage.split(loop(stage, first), size),
@@ -162,12 +167,17 @@ def random_step(rng, stages):
         "predicate": lambda s, stage: stage.set_store_predicate(
             te.thread_axis(THREADS[second % 3]) == choice % 2
         ),
+        "decompose": lambda s, stage: stage.decompose_reduction(loop(stage, first)),
+        "absorb": lambda s, stage: stage.reverse_compute_inline(),
+        "follow": follow,
         "bind": bind,
         "attach": attach,
         "cache_read": cache_read,
         "cache_write": cache_write,
     }
-    name = pick(rng, [*steps, "attach", "attach", "attach", "bind", "reorder"])
+    name = pick(
+        rng, [*steps, "attach", "attach", "attach", "bind", "reorder", "follow", "follow", "decompose"]
+    )
     return name, lambda s: steps[name](s, s.stages[at])
 
 
@@ -210,6 +220,6 @@ def test_a_schedule_changes_no_result(seed):
 
 
 def test_every_kind_of_step_is_often_kept():
-    counts = collections.Counter(name for seed in range(40) for name in make_case(seed)[-1])
-    assert len(counts) == 17
+    counts = collections.Counter(name for seed in range(120) for name in make_case(seed)[-1])
+    assert len(counts) == 20
     assert min(counts.values()) >= 3

@@ -368,9 +368,14 @@ def attach_in_a_vector(s, x, squares, y, z):
     return outer
 
 
-def attach_at_a_loop_that_is_then_split(s, x, squares, y, z):
-    s[y].compute_at(s[z], z.op.axis[0])
-    s[z].split(z.op.axis[0], 2)
+def attach_at_a_loop_that_is_then_factored(s, x, squares, y, z):
+    s[squares].compute_at(s[y], y.op.reduce_axis[0])
+    s.cache_write(y, "local")
+
+
+def cache_between_shared_loops(s, x, squares, y, z):
+    s[z].reverse_compute_at(y, y.op.axis[0])
+    s.cache_read(y, "local", [z])
 
 
 def store_from_no_thread(s, x, squares, y, z):
@@ -437,7 +442,20 @@ def reduce_across_threads_outside(s, x, squares, y, z):
         ),
         (attach_at_one_of_two_consumers, '"z" reads it outside that loop', "at the root"),
         (attach_in_a_vector, "which is vectorized", "can be computed at i.outer"),
-        (attach_at_a_loop_that_is_then_split, "has been split or fused", "i.outer, i.inner"),
+        (attach_at_a_loop_that_is_then_factored, "no longer a loop", "the loops there are i"),
+        (cache_between_shared_loops, "as its one reader", "before reverse_compute_at"),
+        (
+            lambda s, x, q, y, z: s[z].reverse_compute_at(y, y.op.reduce_axis[0]),
+            "still being reduced",
+            "further out",
+        ),
+        (
+            lambda s, x, q, y, z: s[y].reverse_compute_at(q, q.op.axis[0]),
+            "as its one reader",
+            'read by "y", "z"',
+        ),
+        (lambda s, x, q, y, z: s[z].reverse_compute_inline(), '"y" is a reduction', "reverse_compute_at"),
+        (lambda s, x, q, y, z: s[z].decompose_reduction(z.op.axis[0]), "no reduction to decompose", ""),
         (store_from_no_thread, "no thread to store them", "threadIdx.x == 0"),
         (store_only_some_elements, "no thread to store them", "hold the same element"),
         (share_an_open_size, "must be a fixed number", "further in"),

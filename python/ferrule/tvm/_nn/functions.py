@@ -12,8 +12,9 @@ from ferrule.tvm import _scalars as scalars
 from ferrule.tvm._base import refuse_options
 from ferrule.tvm._expressions import Expr
 from ferrule.tvm._nn.tensors import Size, Tensor, builder, emit, unwrapped, wrap_nested
+from ferrule.tvm._relax import calls, nn, ops
 from ferrule.tvm._relax import expressions as relax
-from ferrule.tvm._relax import nn, ops
+from ferrule.tvm._tir.function import PrimFunc
 
 
 def _plain(operator: Callable[..., Expr], own_name: str, parameters: str, **defaults: object) -> Any:
@@ -238,3 +239,25 @@ def tensor_expr_op(
     attrs: Mapping[str, object] | None = None,
 ) -> Any:
     return wrap_nested(builder().call_te(tensor_expr_func, *unwrapped(args)), name_hint)
+
+
+def _shaped_like(out: Tensor | Sequence[Tensor]) -> list[Any]:
+    return [x._expr.ty for x in as_list(out)]
+
+
+def tensor_ir_op(
+    func: PrimFunc, name_hint: str, args: Sequence[object], out: Tensor | Sequence[Tensor]
+) -> Any:
+    """The scalars among `args` are the function's last parameters."""
+    tensors, sizes = (
+        [x for x in as_list(args) if isinstance(x, Tensor)],
+        [x for x in as_list(args) if not isinstance(x, Tensor)],
+    )
+    return wrap_nested(
+        calls.call_tir(builder().add_func(func, name_hint), unwrapped(tensors), _shaped_like(out), sizes),
+        name_hint,
+    )
+
+
+def extern(name: str, args: Sequence[object], out: Tensor | Sequence[Tensor]) -> Any:
+    return wrap_nested(calls.call_dps_packed(name, unwrapped(args), _shaped_like(out)), "extern")

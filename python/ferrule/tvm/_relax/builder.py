@@ -20,6 +20,7 @@ from ferrule.tvm._module import IRModule
 from ferrule.tvm._relax import expressions as relax
 from ferrule.tvm._scalars import PrimExpr
 from ferrule.tvm._tensors import Tensor
+from ferrule.tvm._tir.function import PrimFunc
 from ferrule.tvm._views import RELAX, Scope, view
 
 _Params: TypeAlias = relay.Var | Sequence[relay.Var]
@@ -237,13 +238,13 @@ class BlockBuilder(Node):
         function = relax.Function(as_list(frame.params if params is None else params), self._sequence(output))
         return self.add_func(function.with_attr(frame.attrs), frame.name)
 
-    def add_func(self, func: relay.Function, func_name: str) -> relay.GlobalVar:
+    def add_func(self, func: relay.Function | PrimFunc, func_name: str) -> relay.GlobalVar:
         while func_name in self._module:
             func_name += "_"
         self._module[func_name] = func
         return self._module.get_global_var(func_name)
 
-    def update_func(self, gv: relay.GlobalVar, updated_func: relay.Function) -> None:
+    def update_func(self, gv: relay.GlobalVar, updated_func: relay.Function | PrimFunc) -> None:
         self._module[gv] = updated_func
 
     def get(self) -> IRModule:

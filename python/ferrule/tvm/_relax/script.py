@@ -2,24 +2,25 @@
 
 import ast
 import contextlib
-import inspect
-import sys
-import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
 from ferrule import ir
-from ferrule._errors import Error, InvalidValueError, UnsupportedError
+from ferrule._errors import InvalidValueError, UnsupportedError
 from ferrule.tvm import _expressions as relay
 from ferrule.tvm import _scalars as scalars
 from ferrule.tvm import _types
+from ferrule.tvm._base import refuse_options
 from ferrule.tvm._module import IRModule
 from ferrule.tvm._relax import expressions as relax
 from ferrule.tvm._relax import types
 from ferrule.tvm._relax.builder import BlockBuilder, _Frame
 from ferrule.tvm._scalars import PrimExpr, SizeLike
+from ferrule.tvm._source import Source, surroundings
+from ferrule.tvm._tir.function import PrimFunc
+from ferrule.tvm._tir.script import Declared
 from ferrule.tvm._views import RELAX, view
 
 # ruff: noqa: N802 - These are TVM's names.
@@ -61,6 +62,12 @@ def Tensor(
     return types.TensorType(_shape(shape), dtype, vdevice, ndim)
 
 
+def Prim(dtype: DTypeLike | None = None, value: object = None) -> types.TensorType:
+    """A tensor without axes, which takes a Python number."""
+    refuse_options("R.Prim", value=value is not None)
+    return types.TensorType((), dtype)
+
+
 def Shape(values: _Shape | None = None, ndim: int = -1) -> types.ShapeType:
     return types.ShapeType(_shape(values), ndim)
 
@@ -79,22 +86,6 @@ def _callable_type(
         [relax.as_type(x) for x in (params if isinstance(params, list | tuple) else [params])],
         relax.as_type(ret),
     )
-
-
-def _integer(dtype: str) -> "Callable[..., PrimExpr | type[_Declared]]":
-    """Without a value it declares a size, which takes the name that it is assigned to."""
-    return lambda value=None: _Declared if value is None else scalars.as_scalar(value).astype(dtype)
-
-
-class _Declared:
-    pass
-
-
-_int32, _int64 = _integer("int32"), _integer("int64")
-
-
-def _float32(value: float) -> PrimExpr:
-    return scalars.const(value, "float32")
 
 
 def _tuple(*fields: relax.RelaxLike) -> relay.Expr:
@@ -131,26 +122,12 @@ def emit_te(func: Callable[..., object], *args: object, **keywords: object) -> r
     return _builder().call_te(func, *args, **keywords)
 
 
-class _Source:
-    """A function that has not been read yet."""
-
-    def __init__(self, function: Callable[..., object], names: dict[str, Any], private: bool) -> None:
-        try:
-            lines, self.first_line = inspect.getsourcelines(function)
-        except OSError as error:
-            raise UnsupportedError(
-                f"the source of {function.__name__} cannot be read; put it in a file"
-            ) from error
-        self.tree: Any = ast.parse(textwrap.dedent("".join(lines))).body[0]
-        self.file, self.names, self.private = function.__code__.co_filename, names, private
-
-
 class _Reader:
-    def __init__(self, builder: BlockBuilder, source: _Source, more: dict[str, Any]) -> None:
+    def __init__(self, builder: BlockBuilder, source: Source, more: dict[str, Any]) -> None:
         self._builder, self._source, self._names = builder, source, source.names | more
 
     def _value(self, node: ast.expr) -> Any:
-        return eval(compile(ast.Expression(node), self._source.file, "eval"), self._names)
+        return self._source.evaluate(node, self._names)
 
     def _type(self, node: ast.expr | None) -> _types.Type | None:
         return None if node is None else relax.as_type(self._value(node))
@@ -176,15 +153,7 @@ class _Reader:
             )
 
     def _run(self, statements: list[ast.stmt]) -> None:
-        for statement in statements:
-            try:
-                self._step(statement)
-            except Error as error:
-                if not getattr(error, "__notes__", None):
-                    error.add_note(
-                        f"  at {self._source.file}, line {self._source.first_line + statement.lineno - 1}"
-                    )
-                raise
+        self._source.run(statements, self._step)
 
     def _step(self, statement: ast.stmt) -> None:
         match statement:
@@ -213,7 +182,7 @@ class _Reader:
                 self._assign(item, part)
         elif not isinstance(target, ast.Name):
             raise UnsupportedError(f"an R.function cannot assign to {ast.unparse(target)}")
-        elif value is _Declared:
+        elif isinstance(value, Declared):
             self._names[target.id] = _Sizes()[target.id]
         elif isinstance(value, relay.Expr | tuple) and not isinstance(value, relay.Var | relay.GlobalVar):
             self._names[target.id] = self._builder.emit(value, target.id)
@@ -245,8 +214,8 @@ class _Reader:
 class _Members:
     """What a module's class stands for inside its functions. Each is read when it is first named."""
 
-    def __init__(self, sources: dict[str, _Source], class_name: str) -> None:
-        self._sources, self._class_name, self._builder = sources, class_name, BlockBuilder()
+    def __init__(self, sources: dict[str, Source], class_name: str, kernels: IRModule) -> None:
+        self._sources, self._class_name, self._builder = sources, class_name, BlockBuilder(kernels)
 
     def __getattr__(self, name: str) -> relay.GlobalVar:
         if source := self._sources.pop(name, None):
@@ -255,6 +224,8 @@ class _Members:
             raise InvalidValueError(
                 f"there is no function {name}, or it calls itself and needs a return annotation"
             )
+        if name in self._builder._module._kernels:
+            return self._builder._module.get_global_var(name)
         return relay.GlobalVar._of(ir.Global(name), RELAX)
 
 
@@ -264,12 +235,10 @@ def function(
     private: bool = False,
     check_well_formed: bool = True,
 ) -> Any:
-    frame = sys._getframe(1)
-    in_class = "__qualname__" in frame.f_locals
-    outer = frame.f_back if in_class and frame.f_back else frame
+    names, in_class = surroundings()
 
-    def decorate(python: Callable[..., object]) -> _Source | relay.Function:
-        source = _Source(python, outer.f_globals | dict(outer.f_locals), private)
+    def decorate(python: Callable[..., object]) -> Source | relay.Function:
+        source = Source(python, names, private)
         if in_class:
             return source
         _Reader(builder := BlockBuilder(), source, {}).read()
@@ -278,11 +247,12 @@ def function(
     return decorate if f is None else decorate(f)
 
 
-def _ir_module(cls: type | None = None, check_well_formed: bool = True) -> Any:
+def _ir_module(cls: type | None = None, check_well_formed: bool = True, s_tir: bool = True) -> Any:
     if cls is None:
         return _ir_module
-    sources = {name: value for name, value in vars(cls).items() if isinstance(value, _Source)}
-    members = _Members(dict(sources), cls.__name__)
+    sources = {name: value for name, value in vars(cls).items() if isinstance(value, Source)}
+    kernels = IRModule({name: value for name, value in vars(cls).items() if isinstance(value, PrimFunc)})
+    members = _Members(dict(sources), cls.__name__, kernels)
     for name in sources:
         getattr(members, name)
     module: IRModule = members._builder.get()

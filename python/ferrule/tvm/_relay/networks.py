@@ -58,7 +58,12 @@ def dense_add_bias(
     return layers.bias_add(product, bias or var(f"{name}_bias"), axis=-1)
 
 
-def _block(x: Expr, name: str, channels: int, size: int, stride: int = 1, groups: int = 1) -> Expr:
+def _block(
+    layout: str, x: Expr, name: str, channels: int, size: int, stride: int = 1, groups: int = 1
+) -> Expr:
+    if layout not in ("NCHW", "NHWC"):
+        raise InvalidValueError(f"the layout is NCHW or NHWC, not {layout!r}")
+    kernel_layout = "OIHW" if layout == "NCHW" else "HWOI" if groups > 1 else "HWIO"
     how = {
         "channels": channels,
         "kernel_size": size,
@@ -66,12 +71,18 @@ def _block(x: Expr, name: str, channels: int, size: int, stride: int = 1, groups
         "padding": size // 2,
         "groups": groups,
     }
-    return batch_norm_infer(conv2d(x, None, name, **how), f"{name}_bn")
+    sums = conv2d(x, None, name, data_layout=layout, kernel_layout=kernel_layout, **how)
+    return batch_norm_infer(sums, f"{name}_bn", axis=layout.index("C"))
 
 
-def _classified(x: Expr, classes: int) -> Workload:
-    features = layers.batch_flatten(windows.global_avg_pool2d(x))
-    return create_workload(layers.softmax(dense_add_bias(features, units=classes, name="fc1")))
+def _classified(x: Expr, classes: int, layout: str) -> Workload:
+    features = layers.batch_flatten(windows.global_avg_pool2d(x, layout))
+    mod, params = create_workload(layers.softmax(dense_add_bias(features, units=classes, name="fc1")))
+    for name, value in params.items():
+        if layout == "NHWC" and len(shape := value.shape) == 4:  # Its first axis is not the outputs'.
+            outputs = max(shape[2:]) if shape[3] == 1 else shape[3]
+            params[name] = NDArray(value.numpy() * (outputs / shape[0]) ** 0.5)
+    return mod, params
 
 
 def mlp(
@@ -89,14 +100,15 @@ def resnet(
     num_layers: int = 18,
     image_shape: Sequence[int] = (3, 224, 224),
     dtype: str = "float32",
+    layout: str = "NCHW",
 ) -> Workload:
     depths = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
     if num_layers not in depths:
         raise InvalidValueError(f"a ResNet has one of {list(depths)} layers, not {num_layers}")
     x: Expr = layers.relu(
-        _block(var("data", shape=(batch_size, *image_shape), dtype=dtype), "conv0", 64, 7, 2)
+        _block(layout, var("data", shape=(batch_size, *image_shape), dtype=dtype), "conv0", 64, 7, 2)
     )
-    x = windows.max_pool2d(x, pool_size=3, strides=2, padding=1)
+    x = windows.max_pool2d(x, pool_size=3, strides=2, padding=1, layout=layout)
     for stage, depth in enumerate(depths[num_layers]):
         width = 64 << stage
         plan = [(width, 3), (width, 3)] if num_layers < 50 else [(width, 1), (width, 3), (4 * width, 1)]
@@ -105,10 +117,15 @@ def resnet(
             y: Expr = x
             for i, (channels, size) in enumerate(plan):
                 y = _block(
-                    layers.relu(y) if i else y, f"{name}_conv{i + 1}", channels, size, 1 if i else stride
+                    layout,
+                    layers.relu(y) if i else y,
+                    f"{name}_conv{i + 1}",
+                    channels,
+                    size,
+                    1 if i else stride,
                 )
-            x = layers.relu(y + (x if unit else _block(x, f"{name}_sc", plan[-1][0], 1, stride)))
-    return _classified(x, num_classes)
+            x = layers.relu(y + (x if unit else _block(layout, x, f"{name}_sc", plan[-1][0], 1, stride)))
+    return _classified(x, num_classes, layout)
 
 
 def mobilenet(
@@ -116,13 +133,18 @@ def mobilenet(
     num_classes: int = 1000,
     image_shape: Sequence[int] = (3, 224, 224),
     dtype: str = "float32",
+    layout: str = "NCHW",
 ) -> Workload:
-    x = layers.relu(_block(var("data", shape=(batch_size, *image_shape), dtype=dtype), "conv0", 32, 3, 2))
+    x = layers.relu(
+        _block(layout, var("data", shape=(batch_size, *image_shape), dtype=dtype), "conv0", 32, 3, 2)
+    )
     widths = [32, 64, 128, 128, 256, 256, *[512] * 6, 1024, 1024]
     for i, (before, after) in enumerate(itertools.pairwise(widths)):
-        x = layers.relu(_block(x, f"block{i}_depthwise", before, 3, 2 if i and after > before else 1, before))
-        x = layers.relu(_block(x, f"block{i}_pointwise", after, 1))
-    return _classified(x, num_classes)
+        x = layers.relu(
+            _block(layout, x, f"block{i}_depthwise", before, 3, 2 if i and after > before else 1, before)
+        )
+        x = layers.relu(_block(layout, x, f"block{i}_pointwise", after, 1))
+    return _classified(x, num_classes, layout)
 
 
 def _plain_conv(x: Expr, name: str, channels: int, size: int, stride: int = 1, padding: int = 0) -> Expr:

@@ -4,6 +4,7 @@ Here each is Relay's operator, run unoptimised and in float64. So it checks a co
 operator's plain formula, and not against anything outside Ferrule.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray as HostArray
 
 from ferrule.tvm._executors import create_executor
 from ferrule.tvm._expressions import Constant, ExprLike
-from ferrule.tvm._ops import indexing, layers, windows
+from ferrule.tvm._ops import indexing, layers, regions, windows
 
 _Array: TypeAlias = HostArray[Any]
 _PerAxis: TypeAlias = int | Sequence[int]
@@ -108,3 +109,49 @@ def bilinear_resize_python(
     image: _Array, out_size: Sequence[int], layout: str, align_corners: bool | str = True
 ) -> _Array:
     return _run(windows._resize_as_in_0_6, image, out_size, layout, "bilinear", align_corners)
+
+
+def _resize(operator: Callable[..., ExprLike], usual: str) -> Callable[..., _Array]:
+    def resize(
+        data: _Array,
+        scale: Sequence[float],
+        layout: str = usual,
+        method: str = "nearest_neighbor",
+        coordinate_transformation_mode: str = "align_corners",
+    ) -> _Array:
+        size = [round(data.shape[layout.index(axis)] * by) for axis, by in zip(usual[2:], scale, strict=True)]
+        return _run(operator, data, size, None, layout, method, coordinate_transformation_mode)
+
+    return resize
+
+
+resize1d_python, resize2d_python = _resize(windows._resize1d, "NCW"), _resize(windows._resize2d, "NCHW")
+resize3d_python = _resize(windows._resize3d, "NCDHW")
+affine_grid_python, grid_sample_python = _reference(regions.affine_grid), _reference(regions.grid_sample)
+crop_and_resize_python = _reference(regions.crop_and_resize)
+
+
+def _roi_align(layout: str) -> Callable[..., _Array]:
+    def roi_align(
+        a_np: _Array,
+        rois_np: _Array,
+        pooled_size: _PerAxis,
+        spatial_scale: float,
+        sample_ratio: int,
+        mode: str | bytes = "avg",
+    ) -> _Array:
+        return _run(
+            regions.roi_align,
+            a_np,
+            rois_np,
+            pooled_size,
+            spatial_scale,
+            sample_ratio,
+            layout,
+            os.fsdecode(mode),
+        )
+
+    return roi_align
+
+
+roi_align_nchw_python, roi_align_nhwc_python = _roi_align("NCHW"), _roi_align("NHWC")

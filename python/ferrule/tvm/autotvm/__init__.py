@@ -3,7 +3,8 @@
 import sys
 
 from ferrule.tvm import _namespaces
-from ferrule.tvm._autotvm.templates import (
+from ferrule.tvm._tuning.search import RPCRunner
+from ferrule.tvm._tuning.templates import (
     MeasureInput,
     MeasureResult,
     apply_history_best,
@@ -13,7 +14,9 @@ from ferrule.tvm._autotvm.templates import (
     pick_best,
     template,
 )
-from ferrule.tvm._autotvm.tuners import LocalBuilder, LocalRunner, log_to_file, measure_option, progress_bar
+from ferrule.tvm._tuning.templates import apply_history_best as apply_graph_best
+from ferrule.tvm._tuning.tuners import LocalBuilder, LocalRunner, log_to_file, measure_option, progress_bar
+from ferrule.tvm.autotvm import graph_tuner as graph_tuner
 from ferrule.tvm.autotvm import task as task
 from ferrule.tvm.autotvm import tuner as tuner
 
@@ -25,6 +28,8 @@ __all__ = [
     "LocalRunner",
     "MeasureInput",
     "MeasureResult",
+    "RPCRunner",
+    "apply_graph_best",
     "apply_history_best",
     "encode",
     "get_config",

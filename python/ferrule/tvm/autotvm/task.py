@@ -3,9 +3,10 @@
 import sys
 
 from ferrule.tvm import _namespaces
-from ferrule.tvm._autotvm.space import ConfigSpace, OtherOptionEntity, ReorderEntity, SplitEntity
-from ferrule.tvm._autotvm.templates import Task, get_config, template
-from ferrule.tvm._autotvm.templates import Task as create
+from ferrule.tvm._tuning.space import ConfigSpace, OtherOptionEntity, ReorderEntity, SplitEntity
+from ferrule.tvm._tuning.templates import Task, get_config, template
+from ferrule.tvm._tuning.templates import Task as create
+from ferrule.tvm._tuning.tuners import extract_from_program
 
 # Other names that TVM has had for modules.
 space = sys.modules[__name__]
@@ -19,6 +20,7 @@ __all__ = [
     "SplitEntity",
     "Task",
     "create",
+    "extract_from_program",
     "get_config",
     "template",
 ]

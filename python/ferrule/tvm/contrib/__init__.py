@@ -1,6 +1,7 @@
 """The graph executor, and small helpers."""
 
 from ferrule.tvm import _namespaces
+from ferrule.tvm.contrib import cblas as cblas
 from ferrule.tvm.contrib import cc as cc
 from ferrule.tvm.contrib import download as download
 from ferrule.tvm.contrib import graph_executor as graph_executor

@@ -8,6 +8,8 @@ from ferrule.tvm._executors import Executable as VMExecutable
 from ferrule.tvm._executors import VirtualMachine, build
 from ferrule.tvm._expressions import Call, Constant, Expr, GlobalVar, If, Tuple, TupleGetItem
 from ferrule.tvm._relax.builder import BlockBuilder
+from ferrule.tvm._relax.calls import ExternFunc, call_dps_packed, call_tir
+from ferrule.tvm._relax.calls import call_packed as call_pure_packed
 from ferrule.tvm._relax.expressions import (
     BindingBlock,
     DataflowBlock,
@@ -57,6 +59,7 @@ __all__ = [
     "DataflowBlock",
     "DataflowVar",
     "Expr",
+    "ExternFunc",
     "FuncStructInfo",
     "FuncType",
     "Function",
@@ -86,6 +89,9 @@ __all__ = [
     "VarBinding",
     "VirtualMachine",
     "build",
+    "call_dps_packed",
+    "call_pure_packed",
+    "call_tir",
     "const",
     "convert_to_expr",
     "get_default_pipeline",

@@ -49,6 +49,11 @@ from ferrule.tvm._transforms import (
     ToNonDataflow,
     get_pipeline,
 )
+from ferrule.tvm._tuning.meta_schedule import (
+    MetaScheduleApplyDatabase,
+    MetaScheduleTuneIRMod,
+    MetaScheduleTuneTIR,
+)
 
 __all__ = [
     "AlterOpLayout",
@@ -76,6 +81,9 @@ __all__ = [
     "LambdaLift",
     "Legalize",
     "LegalizeOps",
+    "MetaScheduleApplyDatabase",
+    "MetaScheduleTuneIRMod",
+    "MetaScheduleTuneTIR",
     "ModulePass",
     "Normalize",
     "PartialEvaluate",

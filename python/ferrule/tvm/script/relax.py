@@ -1,6 +1,8 @@
 """TVMScript for Relax, by custom `R`."""
 
 from ferrule.tvm import _namespaces
+from ferrule.tvm._relax.calls import ExternFunc, call_dps_packed, call_packed, call_tir
+from ferrule.tvm._relax.calls import call_packed as call_pure_packed
 from ferrule.tvm._relax.expressions import const, prim_value
 from ferrule.tvm._relax.ops import (
     abs,
@@ -134,6 +136,7 @@ from ferrule.tvm._relax.ops import (
     zeros_like,
 )
 from ferrule.tvm._relax.script import (
+    Prim,
     Shape,
     Tensor,
     Tuple,
@@ -158,7 +161,9 @@ from ferrule.tvm.relax.op import nn as nn
 __all__ = [
     "Any",
     "Callable",
+    "ExternFunc",
     "Object",
+    "Prim",
     "Shape",
     "Tensor",
     "Tuple",
@@ -182,6 +187,10 @@ __all__ = [
     "bitwise_xor",
     "broadcast_to",
     "bucketize",
+    "call_dps_packed",
+    "call_packed",
+    "call_pure_packed",
+    "call_tir",
     "ceil",
     "clip",
     "collapse_sum_like",

@@ -78,8 +78,11 @@ from ferrule.tvm._tensors import (
     TensorSlice,
     compute,
     placeholder,
+    scan,
     tag_scope,
 )
+from ferrule.tvm._tir.builder import extern
+from ferrule.tvm._tir.function import create_prim_func
 from ferrule.tvm.te import hybrid as hybrid
 from ferrule.tvm.te import schedule as schedule
 from ferrule.tvm.te import tensor as tensor
@@ -112,12 +115,14 @@ __all__ = [
     "const",
     "cos",
     "cosh",
+    "create_prim_func",
     "create_schedule",
     "div",
     "erf",
     "exp",
     "exp2",
     "exp10",
+    "extern",
     "floor",
     "floordiv",
     "floormod",
@@ -146,6 +151,7 @@ __all__ = [
     "reduce_axis",
     "round",
     "rsqrt",
+    "scan",
     "select",
     "sigmoid",
     "simplify",

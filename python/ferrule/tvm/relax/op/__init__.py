@@ -1,6 +1,8 @@
 """Relax's operators."""
 
 from ferrule.tvm import _namespaces
+from ferrule.tvm._relax.calls import call_dps_packed, call_tir
+from ferrule.tvm._relax.calls import call_packed as call_pure_packed
 from ferrule.tvm._relax.ops import (
     abs,
     acos,
@@ -156,6 +158,9 @@ __all__ = [
     "bitwise_xor",
     "broadcast_to",
     "bucketize",
+    "call_dps_packed",
+    "call_pure_packed",
+    "call_tir",
     "ceil",
     "clip",
     "collapse_sum_like",

@@ -8,19 +8,22 @@ import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import ferrule
 from ferrule._errors import InvalidValueError
-from ferrule.tvm._arrays import array
-from ferrule.tvm._autotvm.space import Config
-from ferrule.tvm._autotvm.templates import MeasureInput, MeasureResult, Task, encode
+from ferrule.tvm._applied import read_log
+from ferrule.tvm._arrays import Params, array
 from ferrule.tvm._base import FilePath, Node, refuse_options
 from ferrule.tvm._devices import Device
 from ferrule.tvm._kernels import build
-from ferrule.tvm._targets import device_type, ferrule_target
+from ferrule.tvm._module import Source
+from ferrule.tvm._targets import TargetLike, device_type, ferrule_target
+from ferrule.tvm._tuning.search import Program, RPCRunner, programs_in
+from ferrule.tvm._tuning.space import Config
+from ferrule.tvm._tuning.templates import MeasureInput, MeasureResult, Task, encode
 from ferrule.tvm._utilities import get_const_int
 
 _Callback: TypeAlias = Callable[["Tuner", Sequence[MeasureInput], Sequence[MeasureResult]], None]
@@ -43,9 +46,55 @@ class LocalRunner(NamedTuple):
     enable_cpu_cache_flush: bool = False
 
 
-def measure_option(builder: LocalBuilder | str, runner: LocalRunner | str) -> dict[str, LocalRunner]:
-    refuse_options("measure_option", runner=runner != "local" and not isinstance(runner, LocalRunner))
-    return {"runner": runner if isinstance(runner, LocalRunner) else LocalRunner()}
+def measure_option(builder: LocalBuilder | str, runner: LocalRunner | RPCRunner | str) -> dict[str, Any]:
+    refuse_options(
+        "measure_option", runner=runner != "local" and not isinstance(runner, LocalRunner | RPCRunner)
+    )
+    return {"runner": LocalRunner() if runner == "local" else runner}
+
+
+class ProgramTask(Node):
+    """All the kernels of a function. The size of its space only suggests how long to search."""
+
+    config_space = range(120)
+
+    def __init__(self, program: Program) -> None:
+        self._program, self.name, self.workload, self.target = (
+            program,
+            program.name,
+            program.name,
+            program.target,
+        )
+
+    def __repr__(self) -> str:
+        return repr(self._program)
+
+
+def extract_from_program(
+    mod: Source,
+    params: Params | None,
+    target: TargetLike,
+    target_host: TargetLike | None = None,
+    ops: object = None,
+) -> list[ProgramTask]:
+    return [*map(ProgramTask, programs_in(mod, target, params))]
+
+
+class GraphTuner(Node):
+    """Every build chooses layouts, so the records pass through."""
+
+    def __init__(
+        self, graph: object, input_shapes: object, records: FilePath, *_args: object, **_options: object
+    ) -> None:
+        self._records = records
+
+    def run(self, **_options: object) -> None:
+        pass
+
+    benchmark_layout_transform = run
+
+    def write_opt_sch2record_file(self, record_file: FilePath = "graph_opt_schedule.log") -> None:
+        Path(record_file).write_bytes(read_log(self._records))
 
 
 def _measured(task: Task, config: Config, runner: LocalRunner) -> MeasureResult:
@@ -69,7 +118,7 @@ def _measured(task: Task, config: Config, runner: LocalRunner) -> MeasureResult:
 class Tuner(Node):
     """It never tries a setting twice, so another call of `tune` goes on from the last."""
 
-    def __init__(self, task: Task, *_model: object, **_options: object) -> None:
+    def __init__(self, task: Any, *_model: object, **_options: object) -> None:
         """The options describe TVM's cost models, and there is none here."""
         self.task, self.space = task, task.config_space
         self.best_config: Config | None = None
@@ -81,14 +130,25 @@ class Tuner(Node):
         """They may repeat, but must reach every setting."""
         raise NotImplementedError
 
+    def load_history(self, data_set: object, min_seed_records: int = 0) -> None:
+        """It is for training a cost model."""
+
     def tune(
         self,
         n_trial: int,
-        measure_option: dict[str, LocalRunner],
+        measure_option: dict[str, Any],
         early_stopping: int | None = None,
         callbacks: Sequence[_Callback] = (),
         si_prefix: str = "G",
     ) -> None:
+        if isinstance(self.task, ProgramTask):
+            if not (logs := [vars(x)["_file"] for x in callbacks if "_file" in getattr(x, "__dict__", ())]):
+                raise InvalidValueError(
+                    "the result of tuning a program needs a log_to_file among the callbacks"
+                )
+            self.task._program.search(logs[0], n_trial, measure_option["runner"])
+            return
+        refuse_options("a template's tuner", RPCRunner=isinstance(measure_option["runner"], RPCRunner))
         fresh = (index for index in self._proposals() if index not in self.visited)
         target, since_best, error = ferrule_target(self.task.target), 0, ""
         for index in itertools.islice(fresh, min(n_trial, len(self.space) - len(self.visited))):
@@ -140,6 +200,7 @@ def log_to_file(file_out: FilePath) -> _Callback:
         with Path(file_out).open("a") as file:
             file.writelines(f"{line}\n" for line in map(encode, inputs, results))
 
+    vars(append)["_file"] = file_out
     return append
 
 

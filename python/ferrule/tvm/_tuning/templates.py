@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ferrule._errors import FileError, FormatError, InvalidValueError
-from ferrule.tvm._autotvm.space import Config, ConfigSpace
+from ferrule.tvm._applied import applying, is_tuning_log, read_log
 from ferrule.tvm._base import FilePath, Node
 from ferrule.tvm._targets import Target, TargetLike, ferrule_target
+from ferrule.tvm._tuning.space import Config, ConfigSpace
 
 _VERSION = 1
 
@@ -137,6 +138,11 @@ def _fastest(records: FilePath | Iterable[Record]) -> dict[tuple[str, str], Reco
 
 def pick_best(in_file: FilePath, out_file: FilePath) -> None:
     """What `out_file` already holds takes part."""
+    if is_tuning_log(log := read_log(in_file)):
+        Path(out_file).write_bytes(
+            read_log(out_file) + log.partition(b"\n")[2] if read_log(out_file) else log
+        )
+        return
     files = [in_file, out_file] if Path(out_file).exists() else [in_file]
     best = _fastest([record for file in files for record in load_from_file(file)])
     Path(out_file).write_text("".join(f"{encode(*record)}\n" for record in best.values()))
@@ -144,6 +150,10 @@ def pick_best(in_file: FilePath, out_file: FilePath) -> None:
 
 @contextlib.contextmanager
 def apply_history_best(records: FilePath | Iterable[Record] | None) -> Iterator[None]:
+    if isinstance(records, str | os.PathLike) and is_tuning_log(log := read_log(records)):
+        with applying(log):
+            yield
+        return
     best = {key: trial.config._wanted for key, (trial, _) in _fastest(records or ()).items()}
     outer = _best.set({**(_best.get() or {}), **best})
     try:

@@ -1,1 +1,0 @@
-"""AutoTVM: schedules with knobs, and the search for their best settings."""

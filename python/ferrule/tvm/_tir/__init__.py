@@ -1,0 +1,1 @@
+"""TensorIR: functions of loops over buffers, and their schedules."""

@@ -1,0 +1,1 @@
+"""TVM's tuners: AutoTVM, auto_scheduler, MetaSchedule and dlight."""
