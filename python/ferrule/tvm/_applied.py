@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ferrule._errors import FileError
-from ferrule.tvm._base import FilePath
+from ferrule.tvm._base import FilePath, setting
 
 _applied = ContextVar("applied", default=b"")
 
@@ -30,11 +30,8 @@ def is_tuning_log(content: bytes) -> bool:
 
 @contextlib.contextmanager
 def applying(log: bytes) -> Iterator[None]:
-    outer = _applied.set(log)
-    try:
+    with setting(_applied, log):
         yield
-    finally:
-        _applied.reset(outer)
 
 
 @contextlib.contextmanager

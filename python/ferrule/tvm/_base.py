@@ -1,8 +1,10 @@
 """What all of TVM's objects share."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,9 +16,19 @@ from ferrule.tvm._refusals import refuse
 
 Attributes: TypeAlias = dict[str, Any]  # Those of an operator's call, by name.
 FilePath: TypeAlias = str | os.PathLike[str]
+_T = TypeVar("_T")
 
 # Whether a kernel is being written for TVM 0.26, as any in Relax is. TOPI and scalars otherwise follow 0.19.
 in_relax = ContextVar("in_relax", default=False)
+
+
+@contextlib.contextmanager
+def setting(variable: ContextVar[_T], value: _T) -> Iterator[None]:
+    outer = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(outer)
 
 
 class Node:

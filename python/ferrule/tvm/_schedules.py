@@ -167,11 +167,12 @@ class Schedule(Node):
         self._cells = [te.create_schedule(_core_of(update)) for update in updates if update]
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
-        target, own = _core_of(key), {stage.op for stage in self._schedule.stages}
+        target = _core_of(key)
         op = target.op if isinstance(target, te.Tensor) else target
-        for cell in self._cells if op not in own else ():
-            if any(stage.op == op for stage in cell.stages):
-                return self._kept(cell[target])
+        if self._cells:
+            for schedule in (self._schedule, *self._cells):
+                if any(stage.op == op for stage in schedule.stages):
+                    return self._kept(schedule[target])
         return self._kept(self._schedule[target])
 
     def _kept(self, stage: te.Stage) -> Stage:

@@ -10,7 +10,7 @@ from typing import Any
 from ferrule._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ferrule.te._steps import Kind
 from ferrule.tvm import _scalars as scalars
-from ferrule.tvm._base import in_relax
+from ferrule.tvm._base import in_relax, setting
 from ferrule.tvm._scalars import PrimExpr
 from ferrule.tvm._source import Source, surroundings
 from ferrule.tvm._tir import script
@@ -197,10 +197,7 @@ def prim_func(
     names, _ = surroundings()
 
     def decorate(python: Callable[..., object]) -> PrimFunc:
-        outer = in_relax.set(s_tir)
-        try:
+        with setting(in_relax, s_tir):
             return _Reader(Source(python, names, private)).read()
-        finally:
-            in_relax.reset(outer)
 
     return decorate if func is None else decorate(func)

@@ -83,7 +83,8 @@ class Schedule(Node):
             raise InvalidValueError(
                 f"there is no T.prim_func {name!r}; choose with work_on among {', '.join(map(repr, kernels))}"
             )
-        self._functions.setdefault(name, Blocks(kernels[name]))
+        if name not in self._functions:
+            self._functions[name] = Blocks(kernels[name])
         return name
 
     def _block(self, block: _Block) -> tuple[Blocks, BlockRV]:

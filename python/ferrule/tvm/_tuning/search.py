@@ -75,17 +75,11 @@ class Program(Node):
         """Adds to the log."""
         if device_type(target := ferrule_target(self.target)) != "cpu" or trials < 1:
             return
-        is_kernel = isinstance(self._source, PrimFunc)
-        module = (
-            _calling(self._source)
-            if isinstance(self._source, PrimFunc)
-            else for_compiling(self._source, self.name)
-        )
-        words = [
-            f"--tuning={os.fspath(log)}",
-            f"--target={target}",
-            f"--entry={'main' if is_kernel else self.name}",
-        ]
+        if isinstance(self._source, PrimFunc):
+            module, entry = _calling(self._source), "main"
+        else:
+            module, entry = for_compiling(self._source, self.name), self.name
+        words = [f"--tuning={os.fspath(log)}", f"--target={target}", f"--entry={entry}"]
         words += [f"--budget={max(trials * _SECONDS_FOR_A_TRIAL, _LEAST_SECONDS)}"]
         words += [f"--ray={runner.address}"] if isinstance(runner, RPCRunner) else []
         with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ferrule._errors import FileError, FormatError, InvalidValueError
 from ferrule.tvm._applied import applying, is_tuning_log, read_log
-from ferrule.tvm._base import FilePath, Node
+from ferrule.tvm._base import FilePath, Node, setting
 from ferrule.tvm._targets import Target, TargetLike, ferrule_target
 from ferrule.tvm._tuning.space import Config, ConfigSpace
 
@@ -30,11 +30,8 @@ def get_config() -> Config:
 
 
 def _instantiate(name: str, args: Sequence[object], config: Config) -> Any:
-    outer = _config.set(config)
-    try:
+    with setting(_config, config):
         return _templates[name](*args)
-    finally:
-        _config.reset(outer)
 
 
 def _workload(name: str, args: Sequence[object]) -> str:
@@ -139,9 +136,8 @@ def _fastest(records: FilePath | Iterable[Record]) -> dict[tuple[str, str], Reco
 def pick_best(in_file: FilePath, out_file: FilePath) -> None:
     """What `out_file` already holds takes part."""
     if is_tuning_log(log := read_log(in_file)):
-        Path(out_file).write_bytes(
-            read_log(out_file) + log.partition(b"\n")[2] if read_log(out_file) else log
-        )
+        held = read_log(out_file)
+        Path(out_file).write_bytes(held + log.partition(b"\n")[2] if held else log)
         return
     files = [in_file, out_file] if Path(out_file).exists() else [in_file]
     best = _fastest([record for file in files for record in load_from_file(file)])
@@ -155,8 +151,5 @@ def apply_history_best(records: FilePath | Iterable[Record] | None) -> Iterator[
             yield
         return
     best = {key: trial.config._wanted for key, (trial, _) in _fastest(records or ()).items()}
-    outer = _best.set({**(_best.get() or {}), **best})
-    try:
+    with setting(_best, {**(_best.get() or {}), **best}):
         yield
-    finally:
-        _best.reset(outer)
