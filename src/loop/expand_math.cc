@@ -1,8 +1,8 @@
 // The coefficients are minimax fits of the relative error, on the interval that each function names.
 
 #include <cmath>
-#include <initializer_list>
 #include <numbers>
+#include <utility>
 
 #include "arith/rewrite.h"
 #include "loop/passes.h"
@@ -16,7 +16,7 @@ using arith::Op;
 Expr f32(double value) { return arith::real(DType::F32, value); }
 
 /// Coefficients go from the constant term up.
-Expr horner(const Expr& x, std::initializer_list<double> coefficients) {
+Expr horner(const Expr& x, const std::vector<double>& coefficients) {
   auto next = std::rbegin(coefficients);
   Expr sum = like(x, *next);
   while (++next != std::rend(coefficients)) sum = fma(sum, x, like(x, *next));
@@ -26,18 +26,26 @@ Expr horner(const Expr& x, std::initializer_list<double> coefficients) {
 // ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 constexpr double ln2_high = 0x1.63p-1, ln2_low = std::numbers::ln2 - ln2_high;
 
-/// `exp(x) = 2^n exp(r)`, with `|r| <= ln(2) / 2`.
-struct Exponential {
-  Expr bits;    ///< The low ones hold n plus a bias.
-  Expr series;  ///< `exp(r)` times a scale.
+/// `x / ln(2)`, rounded to an integer.
+struct Octaves {
+  Expr n;
+  Expr bits;  ///< The low ones hold n plus a bias.
 
-  Exponential(const Expr& x, int bias, double scale) {
+  Octaves(const Expr& x, int bias) {
     // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
     Expr rounder = f32(0x1.8p23 + bias), shifted = fma(x, f32(std::numbers::log2e), rounder);
-    Expr n = shifted - rounder, r = fma(n, f32(-ln2_low), fma(n, f32(-ln2_high), x));
+    n = shifted - rounder;
     bits = bitcast(DType::U32, shifted);
-    series = horner(r, {scale, scale, scale * 0.49999994, scale * 0.166665211, scale * 0.041668389,
-                        scale * 0.0083687352, scale * 0.00138145604});
+  }
+};
+
+/// `exp(x) = 2^n exp(r)`, with `|r| <= ln(2) / 2`.
+struct Exponential : Octaves {
+  Expr series;  ///< `exp(r)`
+
+  Exponential(const Expr& x, int bias) : Octaves(x, bias) {
+    Expr r = fma(n, f32(-ln2_low), fma(n, f32(-ln2_high), x));
+    series = horner(r, {1, 1, 0.49999994, 0.166665211, 0.041668389, 0.0083687352, 0.00138145604});
   }
 };
 
@@ -46,15 +54,20 @@ Expr power_of_two(const Expr& biased) { return bitcast(DType::F32, apply(Op::Shl
 /// 2^n is applied in two halves, so that subnormal and infinite results come out by themselves.
 Expr exp_f32(const Expr& x) {
   // At the lower limit the first half is exactly 0, which spares the CPU a slow underflow.
-  Exponential e(clamp(x, f32(-176), f32(89)), 2 * 127, 1);
+  Exponential e(clamp(x, f32(-176), f32(89)), 2 * 127);
   Expr half = apply(Op::Shr, {e.bits, 1});
   return e.series * power_of_two(half) * power_of_two(e.bits - half);
 }
 
-/// A sigmoid's denominator. The 1 hides any subnormal, so a single power of two serves.
-Expr one_plus_exp(const Expr& x) {
-  Exponential e(clamp(x, f32(-80), f32(89)), 127 - 1, 2);
-  return fma(e.series, power_of_two(e.bits), f32(1));
+/// `1 / (1 + exp(x))`. It divides anyway, so `exp(r)` can be Padé's ratio, whose chain of operations is half
+/// as long as a polynomial's. The 1 hides any subnormal, so a single power of two serves.
+Expr falling_sigmoid(const Expr& argument) {
+  Expr x = clamp(argument, f32(-80), f32(89));
+  Octaves octaves(x, 127);
+  Expr r = fma(octaves.n, f32(-ln2_low), fma(octaves.n, f32(-ln2_high), x)), square = r * r;
+  Expr even = horner(square, {1, 1.0 / 10}), odd = horner(square, {1.0 / 2, 1.0 / 120});
+  Expr above = fma(r, odd, even), below = fma(-r, odd, even);
+  return below / fma(above, power_of_two(octaves.bits), below);
 }
 
 /// A positive `x` as `2^n (1 + r)`, with `1 + r` between `sqrt(1/2)` and `sqrt(2)`.
@@ -122,22 +135,30 @@ Expr unless_angle_is_large(const Expr& call, const Expr& quick) {
 
 /// x P(x^2) / Q(x^2), for an odd function that has rounded to 1 by x = `limit`. Both fits keep rising
 /// past the limit, so clamping a little further out saturates at exactly 1.
-Expr sigmoidal(const Expr& argument, double limit, std::initializer_list<double> p,
-               std::initializer_list<double> q) {
-  Expr x = clamp(argument, f32(-limit * 1.15), f32(limit * 1.15)), square = x * x;
-  return clamp(x * horner(square, p) / horner(square, q), f32(-1), f32(1));
-}
+struct Sigmoidal {
+  double limit;
+  std::vector<double> p, q;
 
-Expr tanh_f32(const Expr& x) {
-  return sigmoidal(x, 9.02, {1, 0.133797184, 0.00349403545, 2.05834967e-05, 1.33190943e-08},
-                   {1, 0.467130333, 0.0258710776, 0.000328309427, 7.76202853e-07});
-}
+  /// `offset + f(scale * argument)`. The scale goes into the coefficients.
+  Expr operator()(const Expr& argument, double scale = 1, double offset = 0) const {
+    Expr x = clamp(argument, f32(-limit * 1.15 / scale), f32(limit * 1.15 / scale)), square = x * x;
+    auto polynomial = [&](std::vector<double> coefficients, double power) {
+      for (double& coefficient : coefficients) coefficient *= std::exchange(power, power * scale * scale);
+      return horner(square, coefficients);
+    };
+    Expr above = polynomial(p, scale), below = polynomial(q, 1);
+    return clamp(offset == 0 ? x * above / below : fma(above, x / below, f32(offset)), f32(offset - 1),
+                 f32(offset + 1));
+  }
+};
 
-Expr erf_f32(const Expr& x) {
-  return sigmoidal(x, 3.92,
-                   {1.12837911, 0.190407097, 0.0527488142, 0.0037656466, 0.000284883805, 2.05008791e-06},
-                   {1, 0.502076626, 0.114109382, 0.0149692753, 0.00116254343, 3.80917772e-05});
-}
+const Sigmoidal tanh_f32 = {9.02,
+                            {1, 0.133797184, 0.00349403545, 2.05834967e-05, 1.33190943e-08},
+                            {1, 0.467130333, 0.0258710776, 0.000328309427, 7.76202853e-07}};
+const Sigmoidal erf_f32 = {
+    3.92,
+    {1.12837911, 0.190407097, 0.0527488142, 0.0037656466, 0.000284883805, 2.05008791e-06},
+    {1, 0.502076626, 0.114109382, 0.0149692753, 0.00116254343, 3.80917772e-05}};
 
 /// erfc(z) = exp(-z^2) t P(t), with t = 2 / (2 + z). The result has rounded to 0 by z = 10.2.
 Expr erfc_f32(const Expr& x) {
@@ -199,24 +220,44 @@ Expr expand_for_cpu(const Expr& e) {
   });
 }
 
+/// The `x` of `1 + op(x)` in f32, in either order. Undefined for anything else.
+Expr under_one_plus(Op op, const Expr& e) {
+  for (size_t i = 0; e->op == Op::Add && e->args.size() == 2 && i < 2; ++i) {
+    if (e->args[i] == f32(1) && e->args[1 - i]->op == op) return e->args[1 - i]->args[0];
+  }
+  return {};
+}
+
 /// Far below zero, a GELU's `1 + erf(x)` keeps few digits. A GPU can afford the exponential that keeps them
 /// all.
 Expr without_cancelling(const Expr& e) {
   return rewrite(e, [](const Expr& part) {
-    bool cancels = part->op == Op::Add && part->args[0] == f32(1) && part->args[1]->op == Op::Erf;
-    return cancels ? apply(Op::Erfc, {-part->args[1]->args[0]}) : part;
+    Expr x = under_one_plus(Op::Erf, part);
+    return x.defined() ? apply(Op::Erfc, {-x}) : part;
   });
 }
 
-/// The parts of activations that span two operators, which are found before either is expanded.
+/// As a factor a little below 1, such as a GELU's, and the rest.
+std::pair<double, Expr> split_scale(const Expr& x) {
+  for (size_t i = x->op == Op::Div ? 1 : 0;
+       (x->op == Op::Mul || x->op == Op::Div) && x->args.size() == 2 && i < 2; ++i) {
+    double number = as_real(x->args[i]).value_or(HUGE_VAL), scale = x->op == Op::Div ? 1 / number : number;
+    if (0.5 < scale && scale < 1) return {scale, x->args[1 - i]};
+  }
+  return {1, x};
+}
+
+/// Activations span several operators, and are found before any of those is expanded.
 Expr expand_activations(const Expr& e) {
   return rewrite(e, [](const Expr& part) {
-    if (part->op == Op::Erf && part->dtype == DType::F32 && part->args[0]->op == Op::Div) {
-      const Exprs& ratio = part->args[0]->args;  // A GELU's, by the root of 2.
-      if (double by = as_real(ratio[1]).value_or(0); 1 < by && by < 2) return erf_f32(ratio[0] * f32(1 / by));
+    for (auto [op, function] : {std::pair(Op::Erf, &erf_f32), std::pair(Op::Tanh, &tanh_f32)}) {
+      if (Expr x = under_one_plus(op, part); x.defined()) {
+        auto [scale, rest] = split_scale(x);
+        return (*function)(rest, scale, 1);
+      }
     }
-    bool adds_one = part->op == Op::Add && part->args[0] == f32(1) && part->args[1]->op == Op::Exp;
-    return adds_one ? one_plus_exp(part->args[1]->args[0]) : part;
+    Expr x = part->op == Op::Div && part->args[0] == f32(1) ? under_one_plus(Op::Exp, part->args[1]) : Expr();
+    return x.defined() ? falling_sigmoid(x) : part;
   });
 }
 
@@ -225,7 +266,7 @@ Expr expand_activations(const Expr& e) {
 Expr softmax_weight(const Expr& x) {
   if (x->dtype != DType::F32) return apply(Op::Exp, {x});
   // At the limit the power of two is exactly 0.
-  Exponential e(max(x, f32(-88)), 127, 1);
+  Exponential e(max(x, f32(-88)), 127);
   return e.series * power_of_two(e.bits);
 }
 

@@ -42,6 +42,35 @@ def test_inline_math_is_within_its_bound(rng, op):
     np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(want[finite]))
 
 
+def test_a_sigmoid_keeps_its_precision_in_both_tails(rng):
+    x = np.concatenate(
+        [SPECIAL, rng.uniform(-87, 87, 500_000), rng.uniform(-3, 3, 500_000)], dtype=np.float32
+    )
+    with np.errstate(over="ignore"):
+        want = 1 / (1 + np.exp(-x.astype(np.float64)))
+    got, is_normal = run("Sigmoid", x), want >= np.finfo(np.float32).tiny
+    np.testing.assert_array_max_ulp(got[is_normal], want[is_normal].astype(np.float32), 4)
+    np.testing.assert_allclose(got[~is_normal], want[~is_normal], rtol=0, atol=np.finfo(np.float32).tiny)
+
+
+@pytest.mark.parametrize("form", ["erf", "as exported", "tanh"])
+def test_gelu_is_close_and_saturates_exactly(rng, form):
+    far = np.float32([12, 50, 1e10, -12, -50, -1e10])
+    g, x = Graph(opset=20), np.concatenate([far, rng.uniform(-12, 12, 200_000)], dtype=np.float32)
+    name, wide = g.input(x), x.astype(np.float64)
+    if form == "as exported":
+        y = g.Mul(g.Mul(name, g.Add(g.Erf(g.Div(name, math.sqrt(2))), 1.0)), 0.5)
+    else:
+        y = g.Gelu(name, approximate="tanh" if form == "tanh" else "none")
+    if form == "tanh":
+        step = np.tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))
+    else:
+        step = np.vectorize(math.erf)(wide / math.sqrt(2))
+    got = ferrule.compile(g.model(y))(x)
+    np.testing.assert_array_equal(got[: far.size], np.maximum(far, 0))
+    assert (np.abs(got - wide * (1 + step) / 2) <= 4e-7 * np.abs(wide)).all()
+
+
 def test_powers_are_within_one_unit(rng):
     magnitudes = np.exp(rng.uniform(-85, 85, 300_000)).astype(np.float32)
     exponents = (rng.uniform(-100, 88, magnitudes.size) / np.log(magnitudes)).astype(np.float32)
