@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <map>
 #include <random>
 
 #include "driver/compare.h"
@@ -105,10 +106,29 @@ void imitate_rounded_weights(const Calibrated& stage, std::span<float> rows) {
   for_each_element(stage, rows, [&](float& x, size_t c) { x += (x - means[c]) * gains[c]; });
 }
 
+/// Samples differ tenfold in how much rounding moves their outputs. These are the few that it moves most.
+std::vector<Sample> hardest_of(const std::vector<Sample>& samples, Observer& observer,
+                               const emit::Progress& progress) {
+  constexpr size_t most_tried = 32, most_kept = 8;
+  size_t tried = std::min(samples.size(), most_tried);
+  std::multimap<double, Sample, std::greater<>> by_error;
+  for (size_t i = 0; i < tried; ++i) {
+    progress("finding the hardest samples", i, tried);
+    const Sample& sample = samples[i * samples.size() / tried];
+    runtime::Value rounded = observer.run(sample, [](const Calibrated& stage, std::span<float> rows) {
+      if (has_levels(stage)) round_input(stage, rows);
+    });
+    by_error.emplace(relative_error(rounded, observer.run(sample, nullptr)), sample);
+  }
+  return sublist(map(by_error, [](const auto& entry) { return entry.second; }), 0,
+                 static_cast<int64_t>(std::min(tried, most_kept)));
+}
+
+/// All stages are tried on the same samples, or else those that drew easy ones would seem harmless.
 void measure_sensitivities(Observer& observer, std::vector<Calibrated>& stages,
                            const std::vector<Sample>& samples, const emit::Progress& progress) {
   // One sample gives a rough figure. A small model can afford more.
-  constexpr double affordable_products = 5e11;
+  constexpr double affordable_products = 1e12;
   constexpr size_t most_samples = 4;
   double products = 1;
   for (const Calibrated& stage : stages) {
@@ -117,19 +137,17 @@ void measure_sensitivities(Observer& observer, std::vector<Calibrated>& stages,
                       ? 0
                       : stage.rows_in_a_run * static_cast<double>(layer.weights.count() * std::ssize(stages));
   }
-  size_t count = std::min(samples.size(), most_samples),
-         turns = std::clamp<size_t>(static_cast<size_t>(affordable_products / products), 1, count);
-  std::vector<runtime::Value> wanted(count);
-  auto sample = [&](size_t i) -> const Sample& { return samples[i * samples.size() / count]; };
-  for (size_t i = 0; i < count; ++i) wanted[i] = observer.run(sample(i), nullptr);
+  size_t turns = std::clamp<size_t>(static_cast<size_t>(affordable_products / products), 1,
+                                    std::min(samples.size(), most_samples));
+  std::vector<runtime::Value> wanted(turns);
+  for (size_t i = 0; i < turns; ++i) wanted[i] = observer.run(samples[i], nullptr);
 
   for (size_t s = 0; s < stages.size(); ++s) {
     progress("measuring each layer's error", s, stages.size());
     auto error_from = [&](const Observer::Tap& disturb) {
       double total = 0;
-      for (size_t i = s; i < s + turns; ++i)
-        total += std::pow(
-            relative_error(observer.run(sample(i % count), disturb, &stages[s]), wanted[i % count]), 2);
+      for (size_t i = 0; i < turns; ++i)
+        total += std::pow(relative_error(observer.run(samples[i], disturb, &stages[s]), wanted[i]), 2);
       return total / static_cast<double>(turns);
     };
     if (has_levels(stages[s])) stages[s].input_error = error_from(round_input);
@@ -139,9 +157,9 @@ void measure_sensitivities(Observer& observer, std::vector<Calibrated>& stages,
 
 }  // namespace
 
-std::vector<Calibrated> calibrate(const ir::Module& module, const std::vector<Stage>& stages,
-                                  const std::vector<Sample>& samples, const Compile& compile,
-                                  const emit::Progress& progress) {
+Findings calibrate(const ir::Module& module, const std::vector<Stage>& stages,
+                   const std::vector<Sample>& samples, const Compile& compile,
+                   const emit::Progress& progress) {
   std::vector<Calibrated> all = map(stages, [](const Stage& stage) { return Calibrated{stage}; });
   Observer observer(module, all, compile);
   std::vector<int64_t> runs(all.size());
@@ -167,8 +185,9 @@ std::vector<Calibrated> calibrate(const ir::Module& module, const std::vector<St
       return round_weights(layer, stage.input, stage.smoothing, INT8_MAX);
     });
   }
-  measure_sensitivities(observer, all, samples, progress);
-  return all;
+  std::vector<Sample> hardest = hardest_of(samples, observer, progress);
+  measure_sensitivities(observer, all, hardest, progress);
+  return {all, hardest};
 }
 
 double relative_error(const runtime::Value& got, const runtime::Value& want) {

@@ -2,8 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <numeric>
-#include <set>
 
 #include "passes/passes.h"
 
@@ -39,8 +37,12 @@ class Quantizer {
     share_out(collect_samples(request_.calibration, original_));
     Survey survey = find_stages(module_, request_.evaluate);
     reasons_ = std::move(survey.left_alone);
-    if (!survey.stages.empty())
-      stages_ = calibrate(module_, survey.stages, calibrating_, request_.compile, request_.progress);
+    if (!survey.stages.empty()) {
+      Findings found = calibrate(module_, survey.stages, calibrating_, request_.compile, request_.progress);
+      stages_ = std::move(found.stages);
+      checked_ = concat(checked_, found.hardest);
+    }
+    wanted_ = map(checked_, [&](const Sample& sample) { return run_sample(*original_, sample); });
     std::erase_if(stages_, [&](const Calibrated& stage) {
       if (!stage.was_measured())
         note(stage, stage.input.rows() == 0 ? "no sample reaches them" : "their inputs are not all finite");
@@ -65,16 +67,12 @@ class Quantizer {
   /// Timing is not exact enough to call anything above this slower.
   static constexpr double slowest_speed = 0.95;
 
-  /// Every fourth is held out. If those are too few to show how the error varies, some of the others are
-  /// checked too.
+  /// Every fourth is held out.
   void share_out(const std::vector<Sample>& samples) {
-    constexpr size_t fewest_checked = 8, most_checked = 64;
+    constexpr size_t most_held_out = 64;
     for (size_t i = 0; i < samples.size(); ++i)
-      (i % 4 == 1 && checked_.size() < most_checked ? checked_ : calibrating_).push_back(samples[i]);
+      (i % 4 == 1 && checked_.size() < most_held_out ? checked_ : calibrating_).push_back(samples[i]);
     held_out_ = checked_.size();
-    for (size_t i = 0; i < calibrating_.size() && checked_.size() < fewest_checked; ++i)
-      checked_.push_back(calibrating_[i]);
-    wanted_ = map(checked_, [&](const Sample& sample) { return run_sample(*original_, sample); });
   }
 
   static bool is_unchanged(const Plan& plan) {
@@ -92,38 +90,40 @@ class Quantizer {
       request_.progress("checking the error", i, checked_.size());
       errors.push_back(relative_error(run_sample(*trial.model, checked_[i]), wanted_[i]));
     }
-    auto count = static_cast<double>(errors.size());
-    double mean = std::accumulate(errors.begin(), errors.end(), 0.0) / count, variance = 0;
-    for (double error : errors) variance += std::pow(error - mean, 2) / std::max(count - 1, 1.0);
-    trial.worst = std::ranges::max(std::span(errors).first(std::max<size_t>(held_out_, 1)));
-    trial.bound = std::max(std::ranges::max(errors) * (1.25 + 1 / count), mean + 4 * std::sqrt(variance));
+    std::span<double> held_out = std::span(errors).first(std::max<size_t>(held_out_, 1));
+    std::ranges::sort(held_out);
+    trial.worst = held_out.back();
+    // The further the worst lies beyond a typical sample, the further a new input may lie beyond the worst.
+    double worst = std::ranges::max(errors), spread = worst / std::max(held_out[held_out.size() / 2], 1e-30);
+    trial.bound = worst * (std::clamp(spread, 1.2, 1.45) + 1 / static_cast<double>(errors.size()));
     return trial;
   }
 
+  /// Looks for the largest budget of predicted error whose plan holds the tolerance. A measured error says
+  /// how far to move, unless that would leave the gap between what has passed and what has failed.
   Trial search() const {
-    constexpr int rounds_to_improve = 4;
+    constexpr int rounds_to_improve = 6;
     double tolerance = request_.tolerance, budget = std::pow(tolerance / 1.7, 2), least_failed = HUGE_VAL;
+    double passed = 0, failed = HUGE_VAL;
     std::optional<Trial> best;
-    std::set<Plan> tried;
     for (int round = 0; !best || round < rounds_to_improve; ++round) {
       Plan plan = choose_plan(candidates_, budget);
-      if (is_unchanged(plan) && !best) throw unreachable(least_failed);
       double predicted = 0;
       for (size_t s = 0; s < plan.size(); ++s) predicted += candidates_[s][plan[s]].error;
-      if (!tried.insert(plan).second || is_unchanged(plan)) {
-        if (best) break;
-        budget = predicted / 2;
-        continue;
-      }
+      if (is_unchanged(plan) && !best) throw unreachable(least_failed);
+      if (best && (predicted < 1.1 * passed || predicted >= failed)) break;
       Trial trial = try_plan(plan);
-      double correction = std::pow(0.95 * tolerance / std::max(trial.bound, tolerance / 8), 2);
+      budget =
+          predicted * std::pow(0.95 * tolerance / std::clamp(trial.bound, tolerance / 8, tolerance * 8), 2);
       if (trial.bound > tolerance) {
+        failed = predicted;
         least_failed = std::min(least_failed, trial.bound);
-        budget = predicted * std::min(correction, round < rounds_to_improve ? 0.9 : 0.25);
-        continue;
+        budget = std::min(budget, predicted * (round < rounds_to_improve ? 0.9 : 0.25));
+      } else {
+        passed = predicted;
+        if (best = std::move(trial); best->bound > 0.85 * tolerance) break;
       }
-      budget = predicted * correction;
-      if (best = std::move(trial); best->bound > 0.85 * tolerance) break;
+      if (budget <= 1.1 * passed || budget >= failed) budget = std::sqrt(passed * failed);
     }
     return std::move(*best);
   }
@@ -205,7 +205,7 @@ class Quantizer {
   const Request& request_;
   SharedExecutor original_;
   std::vector<Sample> calibrating_, checked_;
-  size_t held_out_ = 0;  ///< The first of those that are checked.
+  size_t held_out_ = 0;  ///< The first of those that are checked. The rest are the hardest of the others.
   std::vector<runtime::Value> wanted_;
   std::vector<Calibrated> stages_;
   std::vector<std::vector<Candidate>> candidates_;
