@@ -1,5 +1,6 @@
 """From text to tokens, and back."""
 
+import ctypes
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -30,6 +31,8 @@ class Text:
             tokenizer = parse(self.vocabulary.tokenizer)
         except Exception as error:  # The package has no class of its own.
             raise FormatError(f"the model's tokenizer is cut off or damaged: {error}") from error
+        # Parsing takes twice the memory that the tokenizer keeps, and the heap would hold on to the rest.
+        ctypes.CDLL(None).malloc_trim(0)
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer
