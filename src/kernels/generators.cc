@@ -7,7 +7,7 @@
 #include "kernels/cpu/packed_ops.h"
 #include "kernels/cpu/softmax_chain.h"
 #include "kernels/cpu/transposing.h"
-#include "kernels/cpu/winograd.h"
+#include "kernels/cpu/winograd_weights.h"
 #include "kernels/gpu/attention.h"
 #include "kernels/gpu/contraction.h"
 #include "kernels/gpu/rows.h"
@@ -36,6 +36,10 @@ Inlining matmul_inlines(const ir::OpCall& /*anchor*/, size_t operand) {
 
 Inlining weights_inline(const ir::OpCall& /*anchor*/, size_t operand) {
   return operand == 0 ? Inlining::Nothing : Inlining::Decoding;
+}
+
+Inlining plain_panels_inline(const ir::OpCall& /*anchor*/, size_t operand) {
+  return operand == 2 ? Inlining::Decoding : Inlining::Nothing;
 }
 
 bool is_for(const Generator& generator, const ir::OpCall* anchor) {
@@ -90,7 +94,22 @@ std::vector<Generator> make_table() {
        attention_inlines},
       {"softmax_chain", on_cpu, PackedMatmul::name, packed, matmul, nullptr, find_softmax_chain},
       {"winograd_input", on_cpu, WinogradInput::name, {"f32", "i16"}, write_anchor<WinogradInput>},
-      {"winograd_output", on_cpu, WinogradOutput::name, {"f32", "i32"}, winograd_output},
+      {"winograd_output",
+       on_cpu,
+       WinogradOutput::name,
+       {"f32", "i32"},
+       winograd_output,
+       nullptr,
+       nullptr,
+       plain_panels_inline},
+      {"winograd_products",
+       on_cpu,
+       WinogradProducts::name,
+       {"f32", "i16"},
+       write_anchor<WinogradProducts>,
+       nullptr,
+       nullptr,
+       weights_inline},
       {"winograd_by_blocks",
        on_cpu,
        WinogradOutput::name,

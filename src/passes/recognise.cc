@@ -96,7 +96,41 @@ Value as_dequantized(const Value& steps, Value scale) {
                  steps.shape());
 }
 
+/// The one scale and zero point of a `quant` layer, if those are known.
+std::optional<std::pair<double, double>> grid_of(const Values& operands) {
+  if (operands.size() > 3 || operands[1].dtype() != DType::F32) return std::nullopt;
+  std::optional<double> scale = as_number(operands[1]),
+                        zero = operands.size() > 2 ? as_number(operands[2]) : 0.0;
+  bool is_ordinary = scale && zero && 0x1p-100 < *scale && *scale < 0x1p100;
+  return is_ordinary ? std::optional(std::pair(*scale, *zero)) : std::nullopt;
+}
+
+/// Whether each element of the result is one of the first operand, or 0.
+bool keeps_values(const Definition& made) {
+  if (auto pad = made.as<ops::Pad>()) return pad->mode != "constant" || as_number(made[1]) == 0.0;
+  return made.as<ops::Reshape>() || made.as<ops::Transpose>() || made.as<ops::Slice>();
+}
+
 }  // namespace
+
+Value recognise_moved_levels(const Site& site) {
+  auto is_whole_bytes = [](const ops::Quantization& how, const Value& levels) {
+    return how.bits % 8 == 0 && is_integer(levels.dtype()) && byte_size(levels.dtype()) == 1;
+  };
+  std::optional<ops::Dequantize> last = ir::match<ops::Dequantize>(&site.call);
+  if (!last || !is_whole_bytes(*last, site.operands[0])) return {};
+  Definition rounding(site.operands[0]);
+  std::optional<ops::Quantize> middle = rounding.as<ops::Quantize>();
+  if (!middle || middle->bits % 8 != 0) return {};
+  Definition source(rounding[0]);
+  while (keeps_values(source)) source = Definition(source[0]);
+  std::optional<ops::Dequantize> first = source.as<ops::Dequantize>();
+  auto grid = grid_of(site.operands);
+  bool changes_nothing = first && is_whole_bytes(*first, source[0]) && source[0].dtype() == middle->to &&
+                         grid && grid == grid_of(rounding.operands) && grid == grid_of(source.operands) &&
+                         as_real(arith::real(middle->to, grid->second)) == grid->second;
+  return changes_nothing ? rounding[0] : Value();
+}
 
 Value recognise_norm(const Site& site) {
   const Values& x = site.operands;
@@ -125,7 +159,8 @@ Value recognise_dequantized_weights(const Site& site) {
 
 ir::Function recognise(const ir::Function& function) {
   return rewrite_calls(function, [](const Site& site) {
-    for (auto* as_layer : {recognise_attention, recognise_norm, recognise_dequantized_weights}) {
+    for (auto* as_layer :
+         {recognise_attention, recognise_norm, recognise_dequantized_weights, recognise_moved_levels}) {
       if (Value layer = as_layer(site)) return reshape(layer, info_of(site.var).shape);
     }
     return Value();

@@ -70,17 +70,10 @@ class Selector {
 
   kernels::Packed packed() const { return {choices_, terms_}; }
 
-  int64_t panel_width(const Value& matrix) const {
-    int64_t lanes = target_.lanes(matrix.dtype()),
-            vectors = std::min(choices_.panel_vectors, kernels::Choices::most_vectors);
-    return lanes *
-           (vectors < 1 ? kernels::choose_panel_vectors(matrix.dim(-1), lanes, target_, terms_) : vectors);
-  }
-
   /// The operands of a packed product.
   Values with_panels(const Value& left, Value matrix, const Value& centre) const {
     if (centre) matrix = cast(DType::U8, matrix) + kernels::SplitRows::lift;
-    int64_t width = panel_width(matrix);
+    int64_t width = kernels::panel_width(matrix.dim(-1), matrix.dtype(), target_, terms_, choices_);
     Value panels = pack_as_stored(matrix, width, terms_.interleave, target_, [&](const Value& numbers) {
       if (terms_.interleave == 1) tied_.add_packed(numbers, width);
     });
@@ -143,12 +136,10 @@ class Selector {
             : kernels::choose_winograd_tile(tiles, flat, x, w, direct_cost, target_);
     if (!tile) return {};
 
-    terms_ = {bounds ? 2 : 1};
-    if (std::optional<StoredWeights> stored = as_stored(w, target_); stored && options_.prepares_at_load)
-      w = stored->decode(x.dtype(), w.rank() - 1, /*at_load=*/true);
-    Value panels = kernels::pack_panels(merge_axes(w, 0, 3), panel_width(w), terms_.interleave);
-    Value y =
-        kernels::winograd_conv(flat, x, {panels, w.dim(-1), options_.prepares_at_load}, *tile, packed());
+    auto pack = [&](const Value& matrix, int64_t width) {
+      return pack_as_stored(matrix, width, tile->terms().interleave, target_);
+    };
+    Value y = kernels::winograd_conv(flat, x, w, *tile, {choices_, options_.prepares_at_load, pack}, target_);
     return conv_->axes() == 1 ? drop_axes(y, {1}) : y;
   }
 

@@ -2,7 +2,6 @@
 
 #include "kernels/cpu/packed_ops.h"
 #include "ops/arrange.h"
-#include "ops/core/at_load.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/layout.h"
 #include "ops/quant/quantize.h"
@@ -141,7 +140,7 @@ StoredWeights StoredWeights::transposed(const Ints& axes) const {
   return result;
 }
 
-Value StoredWeights::decode(DType to, int64_t word_axis, bool at_load) const {
+Value StoredWeights::decode(DType to, int64_t word_axis) const {
   ops::Decode op{to, levels.shape(), bits == 2 || bits == 4 ? bits : 0, word_axis, block, block_axis, order};
   Value words = op.bits > 0 ? levels : ops::low_bits(levels, bits);
   std::optional<double> fixed_zero = zero ? as_number(zero) : 0.0;
@@ -151,7 +150,6 @@ Value StoredWeights::decode(DType to, int64_t word_axis, bool at_load) const {
     fixed_zero = 0;
   }
   Values operands = {op.bits > 0 ? pack_levels(words, bits, word_axis) : words};
-  if (at_load) operands[0] = call(ops::AtLoad{}, operands);
   if (scale) operands.push_back(scale);
   if (fixed_zero != 0.0 || offset) operands.push_back(zero);
   if (offset) operands.push_back(offset);

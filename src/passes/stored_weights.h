@@ -23,7 +23,7 @@ struct StoredWeights {
   StoredWeights transposed(const Ints& axes) const;
 
   /// Levels of 4 bits or fewer are packed along `word_axis`.
-  Value decode(DType to, int64_t word_axis, bool at_load = false) const;
+  Value decode(DType to, int64_t word_axis) const;
 };
 
 /// Whether the call is `quant.dequantize` of a constant that is worth keeping narrow.

@@ -40,8 +40,7 @@ TEST(Schedule, ConcatenationNeedsNoConditions) {
 
 TEST(Tiling, PanelsFitTheRegistersAndTheColumns) {
   auto width = [](int64_t columns, const char* target) {
-    int64_t lanes = Target::named(target).lanes(DType::F32);
-    return lanes * kernels::choose_panel_vectors(columns, lanes, Target::named(target));
+    return kernels::panel_width(columns, DType::F32, Target::named(target));
   };
   EXPECT_EQ(width(768, "x86-64-v3"), 16);
   EXPECT_EQ(width(24, "x86-64-v3"), 24);

@@ -23,9 +23,8 @@ class QueryBlockWriter {
  public:
   QueryBlockWriter(loop::Builder& b, const Group& group, const AttentionTerms& terms, const Target& target)
       : b_(b), group_(group), t_(terms), target_(target), lanes_(target.lanes(terms.dtype())) {
-    int64_t vectors = is_const(t_.queries()) ? choose_panel_vectors(t_.queries(), lanes_, target) : 2;
-    block_ = vectors * lanes_;
-    height_ = most_tile_rows(vectors, target);
+    block_ = is_const(t_.queries()) ? panel_width(t_.queries(), t_.dtype(), target) : int64_t{2} * lanes_;
+    height_ = most_tile_rows(block_ / lanes_, target);
     tile_keys_ = height_ * std::max<int64_t>(target.large(16), 2);
   }
 

@@ -37,7 +37,9 @@ class ContractionWriter {
     Expr fewest = min(ceil_div(tiles, tiles_per_block()), tiles),
          most_rows = ceil_div(tiles, max(fewest, 1)) * height_;
     // More blocks read the panels more often, but every task needs work.
-    Expr blocks = min(max(fewest, ceil_div(b_.tasks(), max(product(c_.batch) * shared_panels, 1))), tiles);
+    int64_t block_axis = std::ssize(c_.batch) - (c_.batch_shares_rows ? 1 : 0);
+    Expr others = product(sublist(c_.batch, 0, block_axis)) * shared_panels;
+    Expr blocks = min(max(fewest, ceil_div(b_.tasks(), max(others, 1))), tiles);
     EvenSplit rows_of_tile(b_, c_.rows, tiles), tiles_of_block(b_, tiles, blocks);
     if (std::optional<int64_t> rows = as_int(c_.rows))
       heights_ = {ceil_div(*rows, tiles->value), *rows / tiles->value};
@@ -47,14 +49,17 @@ class ContractionWriter {
     // Panels are innermost: a block of rows stays in the cache while the panels pass by.
     Expr cycles = product(c_.batch) * tiles * panels * (product(steps_) + 16) *
                   static_cast<int64_t>(cycles_per_step(height_, ceil_div(width_, lanes_), target_));
-    Exprs outer = concat(c_.batch, {blocks});
+    Exprs outer = c_.batch;
+    outer.insert(outer.begin() + block_axis, blocks);
     b_.parallel(concat(outer, {shared_panels}), cycles, [&](const Index& item) {
-      const Expr& block = item[item.size() - 2];
+      const Expr& block = item[block_axis];
+      Index batch = sublist(item, 0, std::ssize(outer));
+      batch.erase(batch.begin() + block_axis);
       Expr first_tile = b_.let_index("first_tile", tiles_of_block.start(block), tiles);
       Expr tile_count = b_.let_index("tile_count", tiles_of_block.length(block), tiles + 1);
       Expr first = b_.let_index("first", rows_of_tile.start(first_tile), c_.rows);
       Expr count = b_.let_index("count", rows_of_tile.start(first_tile + tile_count) - first, c_.rows + 1);
-      block_ = {sublist(item, 0, std::ssize(c_.batch)), first, count, most_rows};
+      block_ = {batch, first, count, most_rows};
       if (c_.prepare) return multiply_all_panels(tile_count, rows_of_tile, first_tile, 0);
       if (staged_.defined()) {
         Expr number = flatten(sublist(item, 0, std::ssize(outer)), outer);
@@ -88,6 +93,7 @@ class ContractionWriter {
     // Windows overlap, so a row that is read in place brings in only its innermost run.
     int64_t run = c_.centre.defined() ? depth : estimate(steps_.back());
     int64_t fitting = budget / std::max<int64_t>(run + std::min(columns, 4 * depth), 1) / height_;
+    if (c_.batch_shares_rows) fitting /= std::max<int64_t>(estimate(c_.batch.back()), 1);
     if (finishes_columns()) fitting = std::min(fitting, rows_to_turn / height_);
     return std::max(fitting, depth * columns > budget ? tiles_per_fetch : 4);
   }
@@ -320,25 +326,13 @@ class ContractionWriter {
     });
   }
 
-  /// The load of the weights themselves, among those that a step's formula makes: it moves the furthest.
-  /// With it, how many bytes it moves in one round of a tile.
-  std::pair<Expr, int64_t> stream_at(const Expr& step) const {
-    Expr k = index_var("k", product(steps_)), stream;
-    int64_t most = 0;
-    for (const Expr& loaded : find_all(panel_element(k, 0), arith::Op::Load)) {
-      const Expr& at = loaded->args[1];
-      int64_t bytes = as_int(substitute(at, k, Tile::unrolled_steps) - substitute(at, k, 0)).value_or(0) *
-                      byte_size(loaded->dtype);
-      if (bytes > most) std::tie(stream, most) = std::pair(substitute(loaded, k, step), bytes);
-    }
-    return {stream, most};
-  }
-
   /// Weights come from main memory. Each of a block's first tiles fetches a consecutive share of what starts
   /// at `next_step`, a line or so in each round, so that the transfer hides behind the arithmetic.
   void prefetch(const Expr& next_step, const Expr& tile, const Expr& round) {
-    auto [next, bytes_per_round] = stream_at(next_step);
+    Expr k = index_var("k", product(steps_));
+    auto [stream, bytes_per_round] = fastest_stream(panel_element(k, 0), k);
     if (bytes_per_round == 0) return;
+    Expr next = substitute(stream, k, next_step);
     int64_t consumed = ceil_div(bytes_per_round, cache_line);
     int64_t lines = ceil_div(consumed, ceil_div(as_int(c_.rows).value_or(INT32_MAX), height_));
     Expr rounds =
@@ -401,8 +395,10 @@ class ContractionWriter {
 
 }  // namespace
 
-int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& target, const Terms& terms) {
-  int64_t count = std::max<int64_t>(estimate(columns), 1);
+int64_t panel_width(const Expr& columns, DType dtype, const Target& target, const Terms& terms,
+                    const Choices& choices) {
+  int64_t lanes = target.lanes(dtype), count = std::max<int64_t>(estimate(columns), 1);
+  if (choices.panel_vectors > 0) return lanes * std::min(choices.panel_vectors, Choices::most_vectors);
   auto cost = [&](int64_t vectors) {
     int64_t rows = most_tile_rows(vectors, target, terms);
     double cycles = cycles_per_step(rows, vectors, target) *
@@ -410,7 +406,7 @@ int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& t
     // Between near equals, prefer the tile that streams less of the panel for each FMA.
     return cycles * (1 + 0.25 / static_cast<double>(rows) + 0.05 / static_cast<double>(vectors));
   };
-  return std::ranges::min(iota(1, Choices::most_vectors + 1), {}, cost);
+  return lanes * std::ranges::min(iota(1, Choices::most_vectors + 1), {}, cost);
 }
 
 void generate_contraction(loop::Builder& b, const Contraction& contraction, const Target& target) {

@@ -14,9 +14,10 @@
 
 namespace ferrule::kernels {
 
-/// The width of panel, in vectors, that keeps the FMA units busiest on a result with this many columns.
-int64_t choose_panel_vectors(const Expr& columns, int64_t lanes, const Target& target,
-                             const Terms& terms = {});
+/// In columns. Unless it is chosen, it is the one that keeps the FMA units busiest on a result with this
+/// many.
+int64_t panel_width(const Expr& columns, DType dtype, const Target& target, const Terms& terms = {},
+                    const Choices& choices = {});
 
 /// Divides `total` things into `parts` runs whose lengths differ by at most one, longer ones first.
 struct EvenSplit {
@@ -61,6 +62,10 @@ struct Contraction {
 
   /// If set, `left` takes a row apart into an index of this shape. A tile then counts up from its first row.
   Exprs row_shape;
+
+  /// The last axis of the batch picks a few neighbouring elements of each row, as a convolution's small
+  /// groups do. A block then goes through all of them in turn, so that it uses whole cache lines.
+  bool batch_shares_rows = false;
 
   /// What one call of `finish` is given.
   enum class Portion : uint8_t {

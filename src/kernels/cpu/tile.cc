@@ -33,14 +33,28 @@ Exprs vectors_across(int64_t count, int64_t lanes) {
   });
 }
 
+std::pair<Expr, int64_t> fastest_stream(const Expr& formula, const Expr& k) {
+  std::pair<Expr, int64_t> fastest;
+  for (const Expr& loaded : find_all(formula, arith::Op::Load)) {
+    const Expr& at = loaded->args[1];
+    int64_t bytes = as_int(substitute(at, k, Tile::unrolled_steps) - substitute(at, k, 0)).value_or(0) *
+                    byte_size(loaded->dtype);
+    if (bytes > fastest.second) fastest = {loaded, bytes};
+  }
+  return fastest;
+}
+
 Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
   Exprs columns = vectors_across(width, target.lanes(dtype)), sums;
   // A low tile has too few sums to hide their latency, so its unrolled steps take turns among copies of them.
   int64_t count = height * std::ssize(columns);
   int64_t copies =
       std::clamp<int64_t>(int64_t{target.fma_ports} * target.fma_latency / count, 1, unrolled_steps);
-  for (int64_t i = 0; i < copies * count; ++i)
-    sums.push_back(b.local("sum", arith::integer(dtype, 0), columns[i % columns.size()]->lanes));
+  for (int64_t i = 0; i < copies * count; ++i) {
+    const Expr& column = columns[i % columns.size()];
+    Expr first = start && i < count ? start(i / std::ssize(columns), column) : arith::integer(dtype, 0);
+    sums.push_back(b.local("sum", first, column->lanes));
+  }
 
   auto add_product = [&](const Expr& element, const Expr& weight, const Expr& sum) {
     if (element->dtype == dtype) return fma(element, weight, sum);

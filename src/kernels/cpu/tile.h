@@ -40,6 +40,10 @@ double cycles_per_step(int64_t rows, int64_t vectors, const Target& target);
 /// The columns of each vector in a row of `count` columns.
 arith::Exprs vectors_across(int64_t count, int64_t lanes);
 
+/// The load of the weights themselves, among those in a formula for step `k`: it moves the furthest. With it,
+/// how many bytes it moves in one round of a tile.
+std::pair<arith::Expr, int64_t> fastest_stream(const arith::Expr& formula, const arith::Expr& k);
+
 struct Tile {
   static constexpr int64_t unrolled_steps = 4;
 
@@ -52,6 +56,8 @@ struct Tile {
   /// `arith::dot`.
   std::function<arith::Expr(int64_t row, const te::Index& k)> left;
   std::function<arith::Expr(const te::Index& k, const arith::Expr& column)> right;
+  /// If set, gives what a vector of sums starts from, in place of 0.
+  std::function<arith::Expr(int64_t row, const arith::Expr& column)> start;
   /// If set, is called once for every `unrolled_steps`, with a number that counts up from 0.
   std::function<void(const arith::Expr& round)> meanwhile;
 

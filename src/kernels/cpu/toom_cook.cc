@@ -18,7 +18,66 @@ std::vector<double> finite_points(int64_t side, bool is_exact) {
   return {};
 }
 
+using Row = std::vector<double>;
+
+/// Undefined if all the factors are 0.
+arith::Expr weighted_sum(const Row& factors, const arith::Exprs& terms) {
+  // Starting from a factor of 1 saves a product.
+  auto one = static_cast<size_t>(std::ranges::find(factors, 1.0) - factors.begin());
+  arith::Expr sum = one < factors.size() ? terms[one] : arith::Expr();
+  for (size_t i = 0; i < terms.size(); ++i) {
+    if (i == one || factors[i] == 0) continue;
+    arith::Expr factor = like(terms[i], factors[i]);
+    sum = !sum.defined()     ? terms[i] * factor
+          : factors[i] == 1  ? sum + terms[i]
+          : factors[i] == -1 ? sum - terms[i]
+                             : fma(terms[i], factor, sum);
+  }
+  return sum;
+}
+
+bool are_mirrored(const Row& a, const Row& b) {
+  return a != b && std::ranges::equal(a, b, [](double x, double y) { return std::abs(x) == std::abs(y); });
+}
+
+/// Where two columns differ only in their signs, each row needs just the sum of their terms, or the
+/// difference.
+void pair_columns(Matrix& m, arith::Exprs& terms) {
+  auto column = [&](size_t j) { return map(m, [&](const Row& row) { return row[j]; }); };
+  for (size_t j = 0; j + 1 < terms.size(); ++j) {
+    if (m.size() == 1 || !are_mirrored(column(j), column(j + 1))) continue;
+    std::tie(terms[j], terms[j + 1]) = std::pair(terms[j] + terms[j + 1], terms[j] - terms[j + 1]);
+    for (Row& row : m)
+      std::tie(row[j], row[j + 1]) = std::pair((row[j] + row[j + 1]) / 2, (row[j] - row[j + 1]) / 2);
+  }
+}
+
+/// Two rows that differ only in their signs are an even part, plus and minus an odd one.
+arith::Exprs times_pair(const Row& a, const Row& b, const arith::Exprs& terms) {
+  Row even, odd;
+  double scale = HUGE_VAL;  // The least odd factor, which divides the others where they are whole numbers.
+  for (size_t i = 0; i < a.size(); ++i) {
+    even.push_back((a[i] + b[i]) / 2);
+    odd.push_back((a[i] - b[i]) / 2);
+    if (odd[i] != 0 && std::abs(odd[i]) < std::abs(scale)) scale = odd[i];
+  }
+  for (double& factor : odd) factor /= scale;
+  arith::Exprs parts = {weighted_sum(even, terms), weighted_sum(odd, terms)};
+  return {weighted_sum({1, scale}, parts), weighted_sum({1, -scale}, parts)};
+}
+
 }  // namespace
+
+arith::Exprs times(Matrix m, arith::Exprs terms) {
+  pair_columns(m, terms);
+  arith::Exprs results;
+  for (size_t i = 0; i < m.size(); i = results.size()) {
+    bool is_pair = i + 1 < m.size() && are_mirrored(m[i], m[i + 1]);
+    results = concat(results,
+                     is_pair ? times_pair(m[i], m[i + 1], terms) : arith::Exprs{weighted_sum(m[i], terms)});
+  }
+  return results;
+}
 
 bool ToomCook::offers(int64_t side, bool is_exact) {
   return side == 1 || !finite_points(side, is_exact).empty();
@@ -70,6 +129,19 @@ arith::Exprs PatchTransform::elements(DType dtype) const {
     }
   }
   return all;
+}
+
+arith::Exprs PatchTransform::take_out_scales(DType dtype) {
+  auto take_out = [](Matrix& m) {
+    Matrix scales;
+    for (Row& row : m) {
+      double first = *std::ranges::find_if(row, [](double factor) { return factor != 0; });
+      for (double& factor : row) factor /= first;
+      scales.push_back({first});
+    }
+    return scales;
+  };
+  return PatchTransform{take_out(down), take_out(across)}.elements(dtype);
 }
 
 int64_t PatchTransform::reach(const arith::Interval& range) const {

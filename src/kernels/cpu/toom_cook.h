@@ -8,6 +8,9 @@ namespace ferrule::kernels {
 
 using Matrix = std::vector<std::vector<double>>;
 
+/// `m * terms`. The points come in pairs of opposite sign, whose rows or columns share most of their work.
+arith::Exprs times(Matrix m, arith::Exprs terms);
+
 /// For one axis: `tile = output * ((weights * filter) .* (input * patch)) / divisor`.
 struct ToomCook {
   Matrix input, weights, output;
@@ -28,6 +31,9 @@ struct PatchTransform {
 
   /// Their Kronecker product, which transforms both axes at once.
   arith::Exprs elements(DType dtype) const;
+  /// Divides each row by its first factor that is not 0. Gives what each component must then be multiplied
+  /// by.
+  arith::Exprs take_out_scales(DType dtype);
   /// The largest magnitude in a transformed patch, whose elements were in this range.
   int64_t reach(const arith::Interval& range) const;
   /// The formula for one element of a transformed patch.

@@ -2,28 +2,15 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "arith/rewrite.h"
-#include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/winograd_weights.h"
 #include "ops/core/at_load.h"
 #include "ops/core/layout.h"
 
 namespace ferrule::kernels {
 namespace {
-
-void require_winograd(const ir::TypeContext& ctx, const WinogradTile& shape, int64_t rank, DType if_exact) {
-  ctx.require_length(shape.tile.size(), 2, "tile");
-  ctx.require_length(shape.taps.size(), 2, "taps");
-  for (int64_t axis : {0, 1}) {
-    auto is_small = [](int64_t size) { return 1 <= size && size <= 8; };
-    if (!is_small(shape.tile[axis]) || !is_small(shape.taps[axis]) ||
-        !ToomCook::offers(shape.side(axis), shape.is_exact))
-      throw ctx.error("tile + taps - 1 must be 1, 4, {}", shape.is_exact ? "5 or 6" : "6 or 8");
-  }
-  DType dtype = shape.is_exact ? if_exact : DType::F32;
-  ctx.require_dtype(ctx[0].dtype == dtype, 0, to_string(dtype));
-  ctx.require_length(ctx[0].shape.size(), rank, "the operand's shape");
-}
 
 void require_direct_operands(ir::TypeContext& ctx, const WinogradOutput& op) {
   if (ctx.operands().size() < 3) throw ctx.error("the image must come with the weights");
@@ -32,8 +19,7 @@ void require_direct_operands(ir::TypeContext& ctx, const WinogradOutput& op) {
   ctx.require_length(ctx[1].shape.size(), 4, "the shape of the image");
   ctx.require_length(ctx[2].shape.size(), 3, "the shape of the panels");
   ctx.unify(ctx[1].dim(0), ctx[0].dim(0), "the batches");
-  ctx.unify(ctx[2].dim(1), ctx[1].dim(3) * op.taps[0] * op.taps[1],
-            "the depths of the panels and of the window");
+  ctx.unify(ctx[2].dim(1), ctx[1].dim(3) * op.window(), "the depths of the panels and of the window");
   require_panels(Packed(), ctx, 2, ctx[0].dim(4));
 }
 
@@ -41,6 +27,17 @@ Exprs result_size(const ops::Conv& conv, const ops::Value& x, const Ints& taps) 
   return map(iota(0, 2), [&](int64_t axis) {
     return max(conv.before[axis] + x.dim(axis + 1) + conv.after[axis] - taps[axis] + 1, 0);
   });
+}
+
+/// How many channels `WinogradProducts` should take at a time. It is 0 where so many patches share the
+/// weights that they had better be transformed once and for all.
+int64_t chunk_for(const Expr& patches, const ops::Value& weights, const WinogradTile& shape,
+                  const Target& target) {
+  constexpr int64_t most_steps = 32;  // Their weights, plain and transformed, just fit the nearest cache.
+  int64_t interleave = shape.terms().interleave,
+          chunk = std::gcd(weights.dim(2)->value, most_steps * interleave);
+  bool are_few = is_const(patches) && 0 < patches->value && patches->value <= WinogradProducts::most_patches;
+  return are_few && chunk >= target.large(most_steps / 2) * interleave ? chunk : 0;
 }
 
 /// The top bits of a multiple of the divisor are lost, as many as it has factors of 2.
@@ -61,6 +58,19 @@ ops::Value divide_exactly(const ops::Value& multiples, const WinogradTile& shape
 }
 
 }  // namespace
+
+void WinogradTile::require_operand(const ir::TypeContext& ctx, int64_t rank, DType if_exact) const {
+  ctx.require_length(tile.size(), 2, "tile");
+  ctx.require_length(taps.size(), 2, "taps");
+  for (int64_t axis : {0, 1}) {
+    auto is_small = [](int64_t size) { return 1 <= size && size <= 8; };
+    if (!is_small(tile[axis]) || !is_small(taps[axis]) || !ToomCook::offers(side(axis), is_exact))
+      throw ctx.error("tile + taps - 1 must be 1, 4, {}", is_exact ? "5 or 6" : "6 or 8");
+  }
+  DType dtype = is_exact ? if_exact : DType::F32;
+  ctx.require_dtype(ctx[0].dtype == dtype, 0, to_string(dtype));
+  ctx.require_length(ctx[0].shape.size(), rank, "the operand's shape");
+}
 
 Expr WinogradTile::patch_element(const te::Tensor& x, const Exprs& before, const Index& patch,
                                  const Expr& row, const Expr& column, const Expr& channel) const {
@@ -99,9 +109,9 @@ std::optional<WinogradTile> choose_winograd_tile(const std::vector<WinogradTile>
                                                  const ops::Conv& conv, const ops::Value& x,
                                                  const ops::Value& weights, double direct_cost,
                                                  const Target& target) {
-  // Costs are in multiply-adds: what it takes to transform one component along one axis, and to fetch one
-  // weight from memory.
-  constexpr double per_transform = 11;
+  // Costs are in multiply-adds: what it takes to transform one component along one axis, to transform a
+  // weight, and to fetch one from memory. A tile with fewer rows than `fewest_rows` waits for its sums.
+  constexpr double per_transform = 11, per_weight_transform = 4, fewest_rows = 4;
   double per_weight = 4 + target.lanes(DType::F32);
   auto typical = [](const Expr& size) { return static_cast<double>(estimate(size)); };
   auto shrinkage = static_cast<double>(target.shrinkage);
@@ -119,41 +129,54 @@ std::optional<WinogradTile> choose_winograd_tile(const std::vector<WinogradTile>
     double direct = direct_cost * static_cast<double>(shape.taps[0] * shape.taps[1]) * channels * filters *
                     std::max(batch * typical(product(size)), per_weight);
     double transforms = (contains(shape.taps, 1) ? 1.3 : 2) * per_transform * patches * (channels + filters);
-    double cost = static_cast<double>(shape.components()) *
-                  (channels * filters * std::max(patches, per_weight) + transforms);
-    // A small gain is not worth the memory.
-    if (cost < std::min(least, 0.8 * direct)) std::tie(best, least) = std::pair(shape, cost);
+    Expr count = x.dim(0) * ceil_div(size[0], shape.tile[0]) * ceil_div(size[1], shape.tile[1]);
+    bool takes_memory = chunk_for(count, weights, shape, target) == 0;
+    double for_each_weight =
+        takes_memory ? std::max(patches, per_weight)
+                     : std::max(std::max(patches, fewest_rows) + per_weight_transform,
+                                per_weight * typical(shape.window()) / typical(shape.components()));
+    double cost =
+        static_cast<double>(shape.components()) * (channels * filters * for_each_weight + transforms);
+    // A small gain is worth neither the rounding nor the memory.
+    double rank = takes_memory ? 1.2 * cost : cost;
+    if (cost < 0.8 * direct && rank < least) std::tie(best, least) = std::pair(shape, rank);
   }
   return best;
 }
 
-ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const WinogradWeights& weights,
-                         const WinogradTile& shape, const Packed& packed) {
-  int64_t components = shape.components(), window = shape.taps[0] * shape.taps[1];
-  Expr channels = x.dim(3), steps = channels / packed.interleave, panels = weights.panels.dim(0),
-       width = weights.panels.dim(2);
+ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::Value& weights,
+                         const WinogradTile& shape, const WinogradOptions& options, const Target& target) {
+  int64_t components = shape.components();
   Exprs size = result_size(conv, x, shape.taps),
         patches = {x.dim(0), ceil_div(size[0], shape.tile[0]), ceil_div(size[1], shape.tile[1])};
-  ops::Value transform(x.builder(),
-                       ir::make_constant(x.dtype(), {components, window},
+  Expr count = product(patches), channels = x.dim(3), filters = weights.dim(3);
+  int64_t chunk = chunk_for(count, weights, shape, target);
+  Choices choices = options.choices;
+  if (chunk > 0 && choices.panel_vectors < 1) choices.panel_vectors = 2;  // Each panel is a task.
+  int64_t width = panel_width(filters, DType::F32, target, shape.terms(), choices);
+  ops::Value panels = options.pack(with_taps_together(weights, shape.terms().interleave), width);
+  ops::Value left = ops::call(WinogradInput{shape, conv.before, {patches[1], patches[2]}}, {x}), products;
+  // The reshapes and transposes fuse into the kernels before them, or into the matmul.
+  if (chunk > 0) {
+    left = transpose(reshape(left, {count, components, channels / chunk, chunk}), {2, 1, 0, 3});
+    products = ops::call(WinogradProducts{shape, {filters}}, {left, panels});
+  } else {
+    ops::Value factors(x.builder(),
+                       ir::make_constant(x.dtype(), {components, shape.window()},
                                          shape.transform(&ToomCook::weights).elements(x.dtype())));
-  if (weights.are_transformed_at_load) transform = call(ops::AtLoad{}, {transform});
-  ops::Value right =
-      ops::call("matmul", {transform, reshape(weights.panels, {panels, window, steps * width})});
-  right = reshape(swap_axes(right, 0, 1), {components, panels, steps, width});
-  ops::Value left = ops::call(WinogradInput{shape, conv.before, {patches[1], patches[2]}}, {x});
-  // The reshapes and transposes fuse into the matmul.
-  ops::Value products =
-      ops::call(PackedMatmul{packed, {weights.filters}},
-                {swap_axes(reshape(left, {product(patches), components, channels}), 0, 1), right});
-  products = reshape(swap_axes(products, 0, 1), concat(patches, {components, weights.filters}));
+    if (options.prepares_at_load) factors = call(ops::AtLoad{}, {factors});
+    products = ops::call(PackedMatmul{{choices, shape.terms()}, {filters}},
+                         {swap_axes(reshape(left, {count, components, channels}), 0, 1),
+                          ops::call(WinogradWeights{}, {factors, panels})});
+  }
+  products = reshape(swap_axes(products, 0, 1), concat(patches, {components, filters}));
   WinogradOutput output{shape, size, conv.before};
   return shape.is_exact ? divide_exactly(ops::call(output, {products}), shape)
-                        : ops::call(output, {products, x, weights.panels});
+                        : ops::call(output, {products, x, panels});
 }
 
 ir::TensorInfo WinogradInput::infer(ir::TypeContext& ctx) const {
-  require_winograd(ctx, *this, 4, DType::I16);
+  require_operand(ctx, 4, DType::I16);
   ctx.require_length(before.size(), 2, "before");
   ctx.require_length(tiles.size(), 2, "tiles");
   return {ctx[0].dtype, {ctx[0].dim(0), tiles[0], tiles[1], components(), ctx[0].dim(3)}};
@@ -169,7 +192,7 @@ te::Tensor WinogradInput::compute(const te::Tensors& x, const Exprs& result) con
 }
 
 ir::TensorInfo WinogradOutput::infer(ir::TypeContext& ctx) const {
-  require_winograd(ctx, *this, 5, DType::I32);
+  require_operand(ctx, 5, DType::I32);
   ctx.require_length(size.size(), 2, "size");
   ctx.unify(ctx[0].dim(3), components(), "the numbers of components");
   for (int64_t axis : {0, 1})

@@ -32,10 +32,14 @@ struct WinogradTile {
 
   int64_t side(int64_t axis) const { return tile[axis] + taps[axis] - 1; }
   int64_t components() const { return side(0) * side(1); }
+  int64_t window() const { return taps[0] * taps[1]; }
+  Terms terms() const { return {is_exact ? 2 : 1}; }
   ToomCook along(int64_t axis) const { return {tile[axis], taps[axis], is_exact}; }
   int64_t divisor() const { return along(0).divisor * along(1).divisor; }
   PatchTransform transform(Matrix ToomCook::* which) const { return {along(0).*which, along(1).*which}; }
 
+  /// Checks the fields, and that the first operand has this rank and is f32, or else `if_exact`.
+  void require_operand(const ir::TypeContext& ctx, int64_t rank, DType if_exact) const;
   /// Of an image that is padded with zeros, `before` of them in front.
   Expr patch_element(const te::Tensor& x, const Exprs& before, const Index& patch, const Expr& row,
                      const Expr& column, const Expr& channel) const;
@@ -59,14 +63,15 @@ std::optional<WinogradTile> choose_winograd_tile(const std::vector<WinogradTile>
                                                  const ops::Value& weights, double direct_cost,
                                                  const Target& target);
 
-struct WinogradWeights {
-  ops::Value panels;  ///< Of the plain weights, which also serve the tiles that must be computed directly.
-  Expr filters;
-  bool are_transformed_at_load;
+struct WinogradOptions {
+  Choices choices;
+  bool prepares_at_load;  ///< Or else the file holds the transformed weights.
+  /// As `pack_panels`, of a matrix of weights.
+  std::function<ops::Value(const ops::Value& matrix, int64_t width)> pack;
 };
 
-ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const WinogradWeights& weights,
-                         const WinogradTile& shape, const Packed& packed);
+ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::Value& weights,
+                         const WinogradTile& shape, const WinogradOptions& options, const Target& target);
 
 /// From [batch, height, width, channel] to [batch, tile row, tile column, component, channel].
 struct WinogradInput : WinogradTile {
@@ -86,7 +91,7 @@ struct WinogradInput : WinogradTile {
 };
 
 /// From [batch, tile row, tile column, component, channel] to [batch, height, width, channel]. Two more
-/// operands, the image and the panels of the plain weights, are for the tiles that must be computed directly.
+/// operands, the image and the plain panels, are for the tiles that must be computed directly.
 struct WinogradOutput : WinogradTile {
   static constexpr const char* name = "winograd_output";
   static constexpr ir::Fusion fusion = ir::Fusion::Contraction;

@@ -14,16 +14,6 @@ namespace {
 /// The f32 channels that are transformed at a time: whole cache lines, as the components lie far apart.
 constexpr int channels_at_once = 16;
 
-Expr weighted_sum(const std::vector<double>& weights, const Exprs& terms) {
-  Expr sum;
-  for (size_t i = 0; i < terms.size(); ++i) {
-    if (weights[i] == 0) continue;
-    Expr weight = like(terms[i], weights[i]);
-    sum = !sum.defined() ? terms[i] * weight : weights[i] == 1 ? sum + terms[i] : fma(terms[i], weight, sum);
-  }
-  return sum;
-}
-
 /// Tells whether the rounding errors of a tile could be large beside one of its pixels. Each is rounded in
 /// proportion to the products of the whole patch, and is true to its own window only if those are not far
 /// larger. So an outlier anywhere in the patch spoils the tile, as does a NaN, an infinity or an overflow.
@@ -108,16 +98,18 @@ struct PatchKernel {
           return b.local("term", if_then_else(mask, element, like(element, 0)), channel->lanes);
         });
         if (gauge) gauge->add_products(terms);
-        for (int64_t row = 0; row < std::ssize(m.down); ++row)
-          b.store(halfway, slot(row, column), weighted_sum(m.down[row], terms));
+        Exprs results = times(m.down, terms);
+        for (int64_t row = 0; row < std::ssize(results); ++row)
+          b.store(halfway, slot(row, column), results[row]);
       });
       b.loop("row", std::ssize(m.down), [&](const Expr& row) {
         Exprs terms = map(iota(0, side()),
                           [&](int64_t column) { return b.let("term", load(halfway, slot(row, column))); });
-        for (int64_t column = 0; column < std::ssize(m.across); ++column) {
-          Expr value = b.let("value", weighted_sum(m.across[column], terms));
-          if (gauge) gauge->add_pixel(row * std::ssize(m.across) + column, value);
-          write(patch, row, column, channel, value, mask);
+        Exprs results =
+            map(times(m.across, terms), [&](const Expr& result) { return b.let("value", result); });
+        for (int64_t column = 0; column < std::ssize(results); ++column) {
+          if (gauge) gauge->add_pixel(row * std::ssize(results) + column, results[column]);
+          write(patch, row, column, channel, results[column], mask);
         }
       });
     });
@@ -192,12 +184,15 @@ void convolve_tile(loop::Builder& b, const WinogradOutput& op, const te::Tensors
                                             const Expr& mask)>& finish,
                    const Target& target) {
   Exprs pixels = ir::to_dims(op.tile);
+  te::Tensor by_tap = te::compute(x[2].shape(), [&](const Index& i) {
+    return x[2]({i[0], i[1] % x[1].dim(3) * op.window() + i[1] / x[1].dim(3), i[2]});
+  });
   // One tile of registers for each row of pixels, so that there is little code.
   Contraction direct{{},
                      product(pixels),
                      x[0].dim(4),
-                     {op.taps[0] * op.taps[1], x[1].dim(3)},
-                     x[2],
+                     {op.window(), x[1].dim(3)},
+                     by_tap,
                      {},
                      {.tile_rows = op.tile[1] > 1 ? op.tile[1] : op.tile[0], .depth_parts = 1}};
   direct.panel_batch = [](const Index&) { return Index(); };

@@ -21,6 +21,7 @@ LAYERS = {
     "convolution": "convolution",
     "winograd_input": "winograd",
     "winograd_output": "winograd",
+    "winograd_products": "winograd",
     "winograd_by_blocks": "winograd",
     "depthwise": "depthwise",
     "pointwise_depthwise": "separable",

@@ -124,6 +124,14 @@ def test_winograd_is_exact_up_to_the_largest_sums(rng, target, channels, weight)
     assert any(name.startswith("winograd") for name, _ in generators_met(g.model(y), target))
 
 
+@pytest.mark.parametrize("side", [13, 16])
+def test_winograd_is_exact_when_it_transforms_the_weights_as_it_goes(rng, side):
+    g, w = Graph(), levels(rng, np.int8, 250, 256, 3, 3) // 2
+    y = g.ConvInteger(g.input(levels(rng, np.uint8, 1, 256, side, side)), w, pads=[1, 1, 1, 1])
+    check(g, y, target=AVX2, want=lambda x0: [convolved(x0, w, pads=[1, 1]).astype(np.int32)])
+    assert ("winograd_products", "i16") in generators_met(g.model(y), AVX2)
+
+
 @pytest.mark.parametrize("dtype", [np.int16, np.uint16])
 @pytest.mark.parametrize(("weight", "fits"), [(2, True), (127, False)])
 def test_sixteen_bit_levels_are_integers_only_if_no_sum_overflows(rng, dtype, weight, fits):
@@ -154,6 +162,18 @@ def test_a_residual_block_keeps_bytes_between_its_kernels(rng):
     check(g, y)
     kernels = launched_kernels(g.model(y), "x86-64-v4+vnni")
     assert not any("div(" in kernel or re.match(r"[^{]*f32\[1, \d+, \d+, 16\]", kernel) for kernel in kernels)
+
+
+@pytest.mark.parametrize(("second_scale", "is_joined"), [(0.05, True), (0.0813, False)])
+def test_a_pad_between_equal_roundings_joins_the_convolution(rng, second_scale, is_joined):
+    g, zero = Graph(), np.uint8(100)
+    x = g.Transpose(g.input(levels(rng, np.uint8, 1, 9, 9, 16)), perm=[0, 3, 1, 2])
+    padded = g.Pad(g.DequantizeLinear(x, np.float32(0.05), zero), [0, 0, 0, 0, 0, 0, 1, 1])
+    scale = np.float32(second_scale)
+    x = g.DequantizeLinear(g.QuantizeLinear(padded, scale, zero), scale, zero)
+    y = g.Conv(x, normal(rng, 16, 1, 3, 3), group=16)
+    check(g, y)
+    assert any("pad" in kernel for kernel in launched_kernels(g.model(y))) != is_joined
 
 
 def dequantized_layers(rng, axis):

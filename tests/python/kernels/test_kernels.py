@@ -159,7 +159,31 @@ def test_winograd_takes_a_large_image_by_blocks(target, rng, shape, window):
     y = g.Conv(x, normal(rng, shape[1], shape[1], *window), auto_pad="SAME_UPPER")
     y = g.Relu(g.Add(y, x))
     check(g, y, target=target)
-    assert sum("winograd" in kernel for kernel in launched_kernels(g.model(y), "x86-64-v3")) == 1
+    assert (
+        sum(
+            "winograd" in kernel and "weights" not in kernel
+            for kernel in launched_kernels(g.model(y), "x86-64-v3")
+        )
+        == 1
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 16])
+@pytest.mark.parametrize(
+    ("shape", "weights"),
+    [
+        ((1, 256, 14, 14), (250, 256, 3, 3)),
+        ((2, 272, 5, 7), (400, 272, 3, 3)),
+        ((1, 384, 8, 8), (384, 384, 1, 3)),
+    ],
+)
+def test_winograd_transforms_the_weights_as_it_goes_for_a_small_image(rng, shape, weights, threads):
+    g = Graph()
+    model = g.model(g.Conv(g.input(normal(rng, *shape)), normal(rng, *weights), auto_pad="SAME_UPPER"))
+    for target in ("cpu/tiles=x86-64-v3", "cpu/tiles=x86-64-v4"):
+        assert ("winograd_products", "f32") in generators_met(model, target)
+        got = ferrule.compile(model, target=target, threads=threads).run(g.feeds)
+        assert_close(got, run_peer(model, g.feeds))
 
 
 SEPARABLE = {
