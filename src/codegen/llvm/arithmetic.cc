@@ -1,10 +1,8 @@
 #include "codegen/llvm/arithmetic.h"
 
-#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Module.h>
 
 #include "arith/print.h"
-#include "codegen/llvm/emit.h"
 #include "support/error.h"
 
 namespace ferrule::codegen {
@@ -157,16 +155,6 @@ Value* emit_cast(llvm::IRBuilder<>& ir, DType from, DType to, Value* value, llvm
   if (to == DType::U64) return ir.CreateFreeze(ir.CreateFPToUI(value, type));
   llvm::Type* wide = type->getWithNewBitWidth(to == DType::I64 || to == DType::U32 ? 64 : 32);
   return ir.CreateTrunc(ir.CreateFreeze(ir.CreateFPToSI(value, wide)), type);
-}
-
-void hide_divisions(llvm::Module& module) {
-  for (llvm::Function& function : module) {
-    for (llvm::Instruction& division : llvm::instructions(function)) {
-      if (!division.isIntDivRem() || llvm::isa<llvm::Constant>(division.getOperand(1))) continue;
-      Value* frozen = llvm::IRBuilder<>(division.getNextNode()).CreateFreeze(&division);
-      division.replaceUsesWithIf(frozen, [&](llvm::Use& use) { return use.getUser() != frozen; });
-    }
-  }
 }
 
 }  // namespace ferrule::codegen

@@ -20,10 +20,12 @@ void emit_cuda_kernel(llvm::Module& module, const loop::Kernel& kernel);
 void emit_data(llvm::Module& module, const std::string& name, std::string_view bytes,
                const std::vector<std::string>& functions);
 
-/// LLVM's loop strength reduction rebuilds addresses, and leaves any that depends on a division by a variable
-/// in the innermost loop, which can halve a tile's speed. This freezes such results, so that it cannot see
-/// how they were made. Call it after the optimiser, which would move the freezes.
-void hide_divisions(llvm::Module& module);
+/// LLVM's loop strength reduction takes each address of an innermost loop apart, down to the kernel's
+/// arguments, and tries every way to regroup it. That is a quarter of a compile. It also moves any division
+/// by a variable into the loop, which can halve a tile's speed. This freezes what such a loop takes from
+/// outside, and those divisions, so that it cannot see how they were made. Call it after the optimiser, which
+/// would move the freezes.
+void hide_invariants(llvm::Module& module);
 
 /// Undoes LLVM's turning of a sum into an `or`, where a branch's condition shows that its terms share no bit.
 /// The passes for NVPTX would move that out of its branch, and use it in place of an equal sum that has no

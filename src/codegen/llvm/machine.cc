@@ -91,7 +91,7 @@ std::string LlvmMachine::compile(const std::function<void(llvm::Module&)>& fill)
   require(LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message));
   Owned<LLVMOpaquePassBuilderOptions> options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
   FERRULE_ASSERT(LLVMRunPasses(module.get(), pipeline, machine_.get(), options.get()) == nullptr);
-  hide_divisions(contents);
+  hide_invariants(contents);
   if (for_cuda_) restore_additions(contents);
   LLVMMemoryBufferRef buffer = nullptr;
   require(LLVMTargetMachineEmitToMemoryBuffer(
