@@ -85,6 +85,7 @@ ir::Module optimize(ir::Module module, Form form, const emit::Context& context) 
       {"simplify", each(passes::simplify)},
       {"select_kernels",
        each([&](const Function& f) { return passes::select_kernels(f, context.target, context.selection); })},
+      {"tabulate", each([&](const Function& f) { return passes::tabulate(f, context.target); })},
       {"requantize", each(passes::requantize)},
       {"fold_constants", [&](const Functions& all) { return passes::fold_constants(all, evaluate); }},
       {"fuse", each([&](const Function& f) { return passes::fuse(f, context.target); })},

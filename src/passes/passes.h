@@ -86,6 +86,10 @@ struct SelectOptions {
 /// tensors become integer ones. Weights keep their width, and a table that is also a matmul's is stored once.
 ir::Function select_kernels(const ir::Function& function, const Target& target, const SelectOptions& options);
 
+/// On a CPU, turns a costly function from 8-bit levels to 8-bit levels, such as a quantised sigmoid, into a
+/// lookup.
+ir::Function tabulate(const ir::Function& function, const Target& target);
+
 /// Shortens the arithmetic between quantised layers. The division by a scale moves into the constants before
 /// it, and levels that are dequantised at once never become integers.
 ir::Function requantize(const ir::Function& function);

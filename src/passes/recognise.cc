@@ -119,6 +119,9 @@ Value recognise_moved_levels(const Site& site) {
   };
   std::optional<ops::Dequantize> last = ir::match<ops::Dequantize>(&site.call);
   if (!last || !is_whole_bytes(*last, site.operands[0])) return {};
+  // A pad's value is dequantised too, and must be seen to be 0.
+  if (std::ranges::all_of(site.operands, [](const Value& x) { return as_number(x).has_value(); }))
+    return last->formula(site.operands);
   Definition rounding(site.operands[0]);
   std::optional<ops::Quantize> middle = rounding.as<ops::Quantize>();
   if (!middle || middle->bits % 8 != 0) return {};

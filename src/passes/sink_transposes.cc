@@ -110,6 +110,21 @@ Value sink_through_reshape(const Value& x, const Transposed& view, const ir::Dim
   return transpose(reshape(stored, permuted(shape, stored_axes)), inverse_permutation(stored_axes));
 }
 
+/// Where each filter reads one channel, turning the picture would cost more than the arithmetic.
+Value convolve_planes(ops::Conv conv, const Value& planes, const Value& weights) {
+  constexpr int64_t few = 8, long_line = 32;
+  bool is_depthwise =
+      conv.groups > 1 && weights.dim(-2) == 1 && is_true(weights.dim(-1) <= few * conv.groups);
+  bool fills_lanes =
+      conv.strides.back() == 1 &&
+      (is_true(planes.dim(-1) >= long_line) || (!is_const(planes.dim(-1)) && is_true(planes.dim(1) < few)));
+  if (!is_depthwise || !fills_lanes || planes.dtype() != DType::F32) return {};
+  ir::Dims none(conv.axes(), 0);
+  Value padded = pad_with_zeros(planes, concat({0, 0}, std::exchange(conv.before, none)),
+                                concat({0, 0}, std::exchange(conv.after, none)));
+  return call(ops::PlanarConv{conv}, {padded, weights});
+}
+
 /// The call applied to `view.stored`, if its attributes can be restated for that order of axes.
 Value apply_to_stored(const Site& site, const Transposed& view) {
   const Ints& order = view.order;
@@ -126,7 +141,10 @@ Value apply_to_stored(const Site& site, const Transposed& view) {
     return call(ops::Pad{permuted(pad->before, back), permuted(pad->after, back), pad->mode},
                 {view.stored, site.operands[1]});
   }
-  if (auto pool = match<ops::Pool>(op); pool && ops::Transpose{back}.new_place_of_last_axis() == 1) {
+  bool has_planes = ops::Transpose{back}.new_place_of_last_axis() == 1;
+  if (auto conv = match<ops::Conv>(op); conv && has_planes)
+    return convolve_planes(*conv, view.stored, site.operands[1]);
+  if (auto pool = match<ops::Pool>(op); pool && has_planes) {
     // Each channel is then a picture of its own, and its lines run along the lanes.
     const Value& x = view.stored;
     Value y = call(*pool, {insert_axis(merge_axes(x, 0, 2), x.rank() - 1)});

@@ -189,7 +189,11 @@ class Lowering {
       }
       Expr term = hoist_reductions(substitute(reduction->args[0], at), {}, active);
       const Expr& total = totals.at(along_lanes ? index.back()->lanes : reduction->lanes);
-      b_.assign(total, apply(combine, {total, if_then_else(active, term, identity)}));
+      term = if_then_else(active, term, identity);
+      bool adds_product =
+          combine == Op::Add && term->op == Op::Mul && term->args.size() == 2 && is_float(term->dtype);
+      b_.assign(total,
+                adds_product ? fma(term->args[0], term->args[1], total) : apply(combine, {total, term}));
     };
 
     if (!along_lanes) {

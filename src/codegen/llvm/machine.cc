@@ -58,6 +58,7 @@ LlvmMachine::LlvmMachine(Target target, bool for_cuda)
   std::string features =
       join(target_.features, ",", [](const std::string& feature) { return "+" + feature; });
   if (features.find("avx512f") != std::string::npos) features += ",+evex512";
+  if (features.find("avx2") != std::string::npos) features += ",+fast-gather";
   if (for_cuda) {
     processor = fmt::format("sm_{}", target_.compute_capability);
     features = "+ptx70";

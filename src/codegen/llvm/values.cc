@@ -291,6 +291,14 @@ Value* ValueEmitter::load_strided(const Expr& buffer, const Expr& index, const E
     }
     return lanes;
   };
+  // But not where each offset would first have to leave a vector, as when computed bytes index a table.
+  bool reads_table = index->op == Op::Cast && byte_size(index->args[0]->dtype) == 1 &&
+                     index->args[0]->op != Op::Load && byte_size(buffer->dtype) == 4;
+  if (reads_table) {
+    Value* offsets = ir_.CreateTrunc(value(index), type(DType::I32, index->lanes));
+    return ir_.CreateMaskedGather(vector, ir_.CreateGEP(vector->getScalarType(), value(buffer), offsets),
+                                  align, mask_, zeros);
+  }
   if (mask_ == nullptr) return load_each();
   return branch(ir_.CreateAndReduce(mask_), load_each,
                 [&] { return ir_.CreateMaskedGather(vector, address(buffer, index), align, mask_, zeros); });

@@ -10,9 +10,9 @@ using arith::Expr;
 using arith::Exprs;
 
 /// Each step swaps one bit of the row's number with the same bit of the lane's.
-Exprs turn_square(loop::Builder& b, const Expr& square, int side) {
+Exprs turn_square(loop::Builder& b, Exprs rows) {
+  auto side = static_cast<int>(rows.size());
   Expr lane = arith::lane_index(side);
-  Exprs rows = map(iota(0, side), [&](int64_t row) { return b.let("row", load(square, row * side + lane)); });
   for (int bit = side / 2; bit > 0; bit /= 2) {
     Expr places = lane + lane / bit % 2 * (side - bit);
     for (int row = 0; row < side; ++row) {
@@ -42,9 +42,24 @@ void Turn::emit(loop::Builder& b) const {
           b.store(square, i * side + lane, elements);
         });
       };
+      auto element = [&](int64_t i) { return read(down * side + i, left + lane); };
+      Exprs vectors =
+          map(iota(0, side), [&](int64_t) { return b.local("row", arith::integer(dtype, 0), side); });
+      auto take = [&](const std::function<Expr(int64_t)>& source) {
+        for (int i = 0; i < side; ++i) b.assign(vectors[i], source(i));
+      };
+      // Any other formula goes through memory, so that its code appears once.
+      bool is_plain = element(0)->op == arith::Op::Load;
       b.when(
-          left + side <= columns, [&] { fill(arith::boolean(true)); }, [&] { fill(left + lane < columns); });
-      Exprs turned = turn_square(b, square, side);
+          arith::boolean(is_plain) && left + side <= columns && (down + 1) * side <= rows,
+          [&] { take(element); },
+          [&] {
+            b.when(
+                left + side <= columns, [&] { fill(arith::boolean(true)); },
+                [&] { fill(left + lane < columns); });
+            take([&](int64_t i) { return load(square, i * side + lane); });
+          });
+      Exprs turned = turn_square(b, vectors);
       for (int i = 0; i < side; ++i) b.store(strip, i * pitch + down * side + lane, turned[i]);
     });
     b.loop("column", min(columns - left, side), [&](const Expr& i) {

@@ -5,6 +5,19 @@
 #include "ops/core/matmul.h"
 
 namespace ferrule::ops {
+namespace {
+
+Exprs with_channels_last(Exprs axes) {
+  std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  return axes;
+}
+
+Exprs with_channels_first(Exprs axes) {
+  std::rotate(axes.begin() + 1, axes.end() - 1, axes.end());
+  return axes;
+}
+
+}  // namespace
 
 Exprs Sliding::slide(TypeContext& ctx, const Exprs& window, const Expr& channels) const {
   const TensorInfo& x = ctx[0];
@@ -57,6 +70,21 @@ Tensor Conv::compute(const Tensors& x, const Exprs& result) const {
   });
 }
 
+TensorInfo PlanarConv::infer(TypeContext& ctx) const {
+  ctx.require_rank(0, 3);
+  TypeContext inner({{ctx[0].dtype, with_channels_last(ctx[0].shape)}, ctx[1]});
+  TensorInfo result = Conv::infer(inner);
+  for (const ir::Require& check : inner.deferred()) ctx.require(check.condition, "{}", check.message);
+  return {result.dtype, with_channels_first(result.shape)};
+}
+
+Tensor PlanarConv::compute(const Tensors& x, const Exprs& result) const {
+  Tensor image = te::compute(with_channels_last(x[0].shape()),
+                             [&](const Index& i) { return x[0](with_channels_first(i)); });
+  Tensor sums = Conv::compute({image, x[1]}, with_channels_last(result));
+  return te::compute(result, [&](const Index& i) { return sums(with_channels_last(i)); });
+}
+
 TensorInfo Pool::infer(TypeContext& ctx) const {
   combiner_named(combine);
   ctx.require_rank(0, 3);
@@ -99,6 +127,7 @@ Tensor Pool::compute_unrolled(const Tensor& x, const Exprs& result) const {
 }
 
 FERRULE_OP(Conv, 2, 2);
+FERRULE_OP(PlanarConv, 2, 2);
 FERRULE_OP(Pool, 1, 1);
 
 }  // namespace ferrule::ops

@@ -52,6 +52,16 @@ struct Conv : Sliding {
   Tensor compute(const Tensors& x, const Exprs& result) const;
 };
 
+/// The same for data that is [batch, channels, spatial axes...], as its result is too. It is a plain
+/// reduction, whose vectors run along the lines of the picture.
+struct PlanarConv : Conv {
+  static constexpr const char* name = "conv.planar";
+  static constexpr Fusion fusion = Fusion::Reduction;
+
+  TensorInfo infer(TypeContext& ctx) const;
+  Tensor compute(const Tensors& x, const Exprs& result) const;
+};
+
 /// Combines the elements of each window. Padding takes no part.
 struct Pool : Sliding {
   static constexpr const char* name = "pool";

@@ -21,7 +21,9 @@ class GridSampler {
     }
   }
 
-  Value sample() const { return interpolate({}, {x_.builder(), x_.builder().scalar(arith::boolean(true))}); }
+  Value sample() const {
+    return interpolate(0, {}, {x_.builder(), x_.builder().scalar(arith::boolean(true))});
+  }
 
  private:
   Value reflected(const Value& position, const ir::Dim& size) const {
@@ -31,18 +33,17 @@ class GridSampler {
     return span - call("abs", {call("rem", {call("abs", {position + margin}), span * 2}) - span}) - margin;
   }
 
-  /// Sums over the taps of the axes that `indices` does not settle yet.
-  Value interpolate(const Values& indices, const Value& inside) const {
-    size_t axis = indices.size();
-    if (axis == places_.size()) {
-      return where(inside, call(GatherNd{1}, {x_, concatenate(indices, x_.rank() - 1)}), x_.scalar(0.0));
-    }
-    const ir::Dim& size = x_.dim(static_cast<int64_t>(axis) + 1);
+  /// Sums over the taps from `axis` on. `pixel` counts through the axes before it.
+  Value interpolate(int64_t axis, const Value& pixel, const Value& inside) const {
+    if (axis == std::ssize(places_))
+      return where(inside, call(GatherNd{1}, {merge_axes(x_, 1, axis + 1), pixel}), x_.scalar(0.0));
+    const ir::Dim& size = x_.dim(axis + 1);
     auto at = [&](const Value& position) {
       Value fits = op_.padding == "zeros"
                        ? call("and", {inside, call("and", {0 <= position, position < position.scalar(size)})})
                        : inside;
-      return interpolate(concat(indices, {clamped_indices(position, size)}), fits);
+      Value index = clamped_indices(position, size);
+      return interpolate(axis + 1, pixel ? pixel * pixel.scalar(size) + index : index, fits);
     };
     const Value& place = places_[axis];
     if (op_.mode == "nearest") return at(call("round", {reflected(place, size)}));

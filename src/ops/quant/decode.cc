@@ -71,6 +71,18 @@ Tensor Decode::compute(const Tensors& x, const Exprs& result) const {
   });
 }
 
+TensorInfo LookUp::infer(TypeContext& ctx) const {
+  ctx.require_dtype(is_integer(ctx[0].dtype) && byte_size(ctx[0].dtype) == 1, 0, "i8 or u8");
+  ctx.require_length(ctx[1].shape.size(), 1, "the shape of the table");
+  ctx.unify(ctx[1].dim(0), levels, "the sizes of the table and of a byte");
+  return {ctx[1].dtype, ctx[0].shape};
+}
+
+Tensor LookUp::compute(const Tensors& x, const Exprs& result) const {
+  return te::compute(result,
+                     [&](const Index& i) { return x[1]({cast(DType::I64, cast(DType::U8, x[0](i)))}); });
+}
+
 Value pack_levels(const Value& levels, int64_t bits, int64_t axis) {
   constexpr int64_t count = Decode::levels_per_word;
   Expr words = ceil_div(levels.dim(axis), count);
@@ -97,5 +109,6 @@ Value unpack_bytes(const Value& bytes, int64_t bits) {
 }
 
 FERRULE_OP(Decode, 1, 4);
+FERRULE_OP(LookUp, 2, 2);
 
 }  // namespace ferrule::ops

@@ -39,6 +39,17 @@ struct Decode {
   Tensor compute(const Tensors& x, const Exprs& result) const;
 };
 
+/// For each byte of the first operand, taken as unsigned, that one of the second's 256 elements.
+struct LookUp {
+  static constexpr const char* name = "quant.look_up";
+  static constexpr Fusion fusion = Fusion::Elementwise;
+  static constexpr int64_t levels = 256;
+  static void fields(auto&& /*f*/) {}
+
+  TensorInfo infer(TypeContext& ctx) const;
+  Tensor compute(const Tensors& x, const Exprs& result) const;
+};
+
 /// Packs levels of 2 or 4 bits into the words that `Decode` takes.
 Value pack_levels(const Value& levels, int64_t bits, int64_t axis);
 

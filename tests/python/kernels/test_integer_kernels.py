@@ -168,12 +168,33 @@ def test_a_residual_block_keeps_bytes_between_its_kernels(rng):
 def test_a_pad_between_equal_roundings_joins_the_convolution(rng, second_scale, is_joined):
     g, zero = Graph(), np.uint8(100)
     x = g.Transpose(g.input(levels(rng, np.uint8, 1, 9, 9, 16)), perm=[0, 3, 1, 2])
-    padded = g.Pad(g.DequantizeLinear(x, np.float32(0.05), zero), [0, 0, 0, 0, 0, 0, 1, 1])
+    x, nothing = (g.DequantizeLinear(part, np.float32(0.05), zero) for part in (x, zero))
+    padded = g.Pad(x, [0, 0, 0, 0, 0, 0, 1, 1], nothing)
     scale = np.float32(second_scale)
     x = g.DequantizeLinear(g.QuantizeLinear(padded, scale, zero), scale, zero)
     y = g.Conv(x, normal(rng, 16, 1, 3, 3), group=16)
     check(g, y)
     assert any("pad" in kernel for kernel in launched_kernels(g.model(y))) != is_joined
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_an_activation_between_roundings_is_a_lookup(target, rng, dtype, is_computed):
+    g, zero = Graph(), dtype(np.iinfo(dtype).min + 101)
+
+    def rounded(x, scale):
+        return g.DequantizeLinear(g.QuantizeLinear(x, np.float32(scale), zero), np.float32(scale), zero)
+
+    every_level = rng.permutation(np.arange(3 * 343) % 256).astype(dtype).reshape(3, 343)
+    if is_computed:
+        x = rounded(g.input(np.float32(0.07) * (np.float32(every_level) - zero)), 0.07)
+    else:
+        x = g.DequantizeLinear(g.input(every_level), np.float32(0.07), zero)
+    y = rounded(g.Mul(x, rounded(g.Sigmoid(x), 1 / 151)), 0.0613)
+    check(g, y, target=target)
+    (kernel,) = launched_kernels(g.model(y))
+    assert "quant.look_up(" in kernel
+    assert "exp(" not in kernel
 
 
 def dequantized_layers(rng, axis):

@@ -186,6 +186,24 @@ def test_winograd_transforms_the_weights_as_it_goes_for_a_small_image(rng, shape
         assert_close(got, run_peer(model, g.feeds))
 
 
+@pytest.mark.parametrize(
+    ("shape", "weights", "attributes"),
+    [
+        ((2, 3, 21, 45), (3, 1, 5, 5), {"pads": [2, 2, 2, 2]}),
+        ((1, 20, 9, 32), (60, 1, 3, 2), {"pads": [0, 3, 1, 0], "strides": [2, 1], "dilations": [1, 3]}),
+        ((3, 6, 100), (6, 1, 11), {"pads": [10, 0]}),
+    ],
+)
+def test_a_depthwise_convolution_of_planes_turns_nothing(target, rng, shape, weights, attributes):
+    g = Graph()
+    x = g.input(normal(rng, *shape))
+    y = g.Relu(g.Conv(x, normal(rng, *weights), normal(rng, weights[0]), group=shape[1], **attributes))
+    check(g, y, target=target)
+    kernels = " ".join(launched_kernels(g.model(y)))
+    assert "conv.planar" in kernels
+    assert "transpose" not in kernels
+
+
 SEPARABLE = {
     "3x3": (96, (3, 3), {"pads": [1, 1, 1, 1]}),
     "ragged panel": (101, (3, 3), {"pads": [1, 1, 1, 1], "strides": [2, 2]}),
