@@ -39,7 +39,8 @@ class ContractionWriter {
     // More blocks read the panels more often, but every task needs work.
     int64_t block_axis = std::ssize(c_.batch) - (c_.batch_shares_rows ? 1 : 0);
     Expr others = product(sublist(c_.batch, 0, block_axis)) * shared_panels;
-    Expr blocks = min(max(fewest, ceil_div(b_.tasks(), max(others, 1))), tiles);
+    Expr blocks = max(fewest, ceil_div(b_.tasks(), max(others, 1))), bands = bands_of_rows();
+    blocks = min(ceil_div(blocks, bands) * bands, tiles);
     EvenSplit rows_of_tile(b_, c_.rows, tiles), tiles_of_block(b_, tiles, blocks);
     if (std::optional<int64_t> rows = as_int(c_.rows))
       heights_ = {ceil_div(*rows, tiles->value), *rows / tiles->value};
@@ -97,6 +98,16 @@ class ContractionWriter {
     if (finishes_columns()) fitting = std::min(fitting, rows_to_turn / height_);
     return std::max(fitting, depth * columns > budget ? tiles_per_fetch : 4);
   }
+
+  /// Where the panels are small, each thread takes a band of rows through all of them. It has likely just
+  /// written those rows, and nobody else need fetch or stage them.
+  Expr bands_of_rows() const {
+    constexpr int64_t columns_for_each_row = 8;
+    if (product(c_.batch) != 1 || panel_bytes() > target_.l2_bytes) return 1;
+    return select(c_.rows * columns_for_each_row >= c_.columns * b_.cpu_threads(), b_.cpu_threads(), 1);
+  }
+
+  int64_t panel_bytes() const { return estimate(product(c_.panels.shape())) * byte_size(c_.panels.dtype()); }
 
   /// How much of the outermost loop of the depth a block takes at a time. That part of a panel, and the next
   /// on its way in, must leave room in the cache for the rows. Each part's sums start from zero, so parts
@@ -289,8 +300,7 @@ class ContractionWriter {
       return load(decoded_, flatten(k, steps_) * c_.panels.dim(-1) + column * c_.terms.interleave);
     };
     // A low tile is alone, and only streams the panels. The hardware follows that better unaided.
-    if (height > 2 &&
-        estimate(product(c_.panels.shape())) * byte_size(c_.panels.dtype()) >= target_.l2_bytes / 8) {
+    if (height > 2 && panel_bytes() >= target_.l2_bytes / 8) {
       tile.meanwhile = [&](const Expr& round) {
         prefetch((part.start + part.length) * inner_steps(), place.tile, round);
       };
