@@ -126,4 +126,9 @@ Exprs unflatten(Expr offset, const Exprs& shape) {
   return index;
 }
 
+std::optional<Linear> along_lanes(const Expr& index, int lanes) {
+  std::optional<Linear> line = linear_in(index, lane_index(lanes));
+  return line && line->base->lanes == 1 && line->stride->lanes == 1 ? line : std::nullopt;
+}
+
 }  // namespace ferrule::arith

@@ -37,6 +37,8 @@ struct Linear {
   Expr base, stride;
 };
 std::optional<Linear> linear_in(const Expr& index, const Expr& var);
+/// The same in the number of the lane, where the base and the stride must be scalars.
+std::optional<Linear> along_lanes(const Expr& index, int lanes);
 /// Whether a stride is 1, or else 0 where an open size turns out to be broadcast.
 inline bool is_unit(const Expr& stride) { return stride->bounds.lo >= 0 && stride->bounds.hi == 1; }
 inline bool is_contiguous(const Expr& index, const Expr& var) {

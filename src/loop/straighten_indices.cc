@@ -21,13 +21,8 @@ class Straightener {
   const Expr& assumption() const { return assumption_; }
 
  private:
-  static std::optional<arith::Linear> line_of(const Expr& e, int lanes) {
-    std::optional<arith::Linear> line = linear_in(e, arith::lane_index(lanes));
-    return line && line->base->lanes == 1 && line->stride->lanes == 1 ? line : std::nullopt;
-  }
-
   Expr without_wrapping(const Expr& e) {
-    std::optional<arith::Linear> line = line_of(e->args[0], e->lanes);
+    std::optional<arith::Linear> line = along_lanes(e->args[0], e->lanes);
     const Expr& period = e->args[1];
     if (!line || !is_unit(line->stride) || period->lanes > 1 || is_true(period < 2 * e->lanes)) return e;
     assumption_ = assumption_ && eq(line->stride, 1) && line->base % period + e->lanes <= period;
@@ -36,8 +31,8 @@ class Straightener {
 
   /// The operand that rises along the lanes is the position, and the other is its limit or its mirror image.
   Expr without_clamping(const Expr& e) {
-    std::optional<arith::Linear> first = line_of(e->args[0], e->lanes),
-                                 second = line_of(e->args[1], e->lanes);
+    std::optional<arith::Linear> first = along_lanes(e->args[0], e->lanes),
+                                 second = along_lanes(e->args[1], e->lanes);
     if (!first || !second || (first->stride == 1) == (second->stride == 1)) return e;
     const Expr &position = e->args[first->stride == 1 ? 0 : 1], &other = e->args[first->stride == 1 ? 1 : 0];
     Expr is_chosen = e->op == Op::Min ? position <= other : other <= position;

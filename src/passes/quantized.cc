@@ -166,7 +166,8 @@ class QuantizedProduct {
     if (b.zero) return {};
     Interval image = centred_range(left_);
     Value levels = cast(DType::I16, left_.levels);
-    double direct_cost = !has_bytes() ? 1 : !target_.adds_byte_pairs() ? 0.5 : repays_splitting() ? 0.8 : 1;
+    // A dot product of bytes does twice the work of one of shorts, and its long sums run nearer their peak.
+    double direct_cost = !has_bytes() ? 1 : !target_.adds_byte_pairs() ? 0.45 : repays_splitting() ? 0.8 : 1;
     return kernels.winograd(left_.zero ? levels - cast(DType::I16, left_.zero) : levels,
                             cast(DType::I16, b.levels),
                             {image, centred_range(b), largest_sum(b.levels, summed_, image)}, direct_cost);

@@ -108,6 +108,17 @@ class Lowering {
       results.emplace(*ready, load(totals, slot));
       rest.value = substitute(rest.value, results);
     }
+    // So is a costly function of the totals, such as the logarithm in a log-softmax.
+    arith::Substitution shared;
+    visit(rest.value, [&](const Expr& term) {
+      if (term->op == Op::If || term->op == Op::Reduce) return false;
+      if (!is_costly(term->op) || mentions_any(term, rest.axes)) return true;
+      Expr results = b_.scratch("results", term->dtype, plan_.chunk);
+      for_each_row([&] { b_.store(results, slot, term); });
+      shared.emplace(term, load(results, slot));
+      return false;
+    });
+    rest.value = substitute(rest.value, shared);
     for_each_row([&] { emit_nest(rest, all); });
   }
 

@@ -20,11 +20,6 @@ namespace {
 using arith::Op;
 using llvm::Value;
 
-std::optional<arith::Linear> along_lanes(const Expr& index) {
-  std::optional<arith::Linear> line = linear_in(index, arith::lane_index(index->lanes));
-  return line && line->base->lanes == 1 && line->stride->lanes == 1 ? line : std::nullopt;
-}
-
 bool works_in_32_bits(const Expr& e) {
   constexpr std::array index_ops = {Op::Add,      Op::Mul, Op::Min, Op::Max, Op::FloorDiv,
                                     Op::FloorMod, Op::Eq,  Op::Lt,  Op::Le};
@@ -118,7 +113,7 @@ Value* ValueEmitter::compute(const Expr& e) {
 Value* ValueEmitter::lane_comparison(const Expr& e) {
   if (e->lanes == 1 || !is_index(e->args[0]) || !is_index(e->args[1])) return nullptr;
   Expr slack = e->args[1] - e->args[0];
-  std::optional<arith::Linear> line = slack->lanes > 1 ? along_lanes(slack) : std::nullopt;
+  std::optional<arith::Linear> line = slack->lanes > 1 ? along_lanes(slack, slack->lanes) : std::nullopt;
   if (!line || (line->stride != 1 && line->stride != -1)) return nullptr;
   Expr limit = cast(DType::I32, clamp(line->stride == 1 ? -line->base : line->base, -1, e->lanes));
   Value *lanes = ir_.CreateStepVector(type(DType::I32, e->lanes)), *bound = value(limit, e->lanes);
@@ -342,7 +337,7 @@ Value* ValueEmitter::load_neighbours(const Expr& buffer, const Expr& index) {
 
 Value* ValueEmitter::load(const Expr& buffer, const Expr& index) {
   if (index->lanes == 1) return load_scalar(buffer, index);
-  std::optional<arith::Linear> line = along_lanes(index);
+  std::optional<arith::Linear> line = along_lanes(index, index->lanes);
   bool is_plain = line && line->stride == 1 && mask_ == nullptr;
   if (Value* shuffled = is_plain ? nullptr : load_neighbours(buffer, index)) return shuffled;
   if (!line) return load_strided(buffer, index, {}, {});
@@ -360,7 +355,7 @@ void ValueEmitter::store(const Expr& buffer, const Expr& index, const Expr& valu
   Value* stored = conditionally(value, lanes, active);
   if (buffer->dtype == DType::Bool) stored = ir_.CreateZExt(stored, type(DType::U8, lanes));
   llvm::Align align = alignment(buffer, index);
-  std::optional<arith::Linear> line = lanes == 1 ? arith::Linear{index, 1} : along_lanes(index);
+  std::optional<arith::Linear> line = lanes == 1 ? arith::Linear{index, 1} : along_lanes(index, index->lanes);
   if (!line || line->stride != 1) {
     ir_.CreateMaskedScatter(stored, address(buffer, index), align, active);
   } else if (active != nullptr) {

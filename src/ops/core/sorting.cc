@@ -132,19 +132,25 @@ class LineSorter {
   /// A radix sort from the lowest byte up, which is stable. It goes back and forth between the two halves of
   /// the arrays, and `half` is where the current one starts.
   void sort_by_digits(const Expr& held, const Expr& half) {
+    Expr varying = b_.local("varying", arith::integer(keys_->dtype, 0));
+    b_.loop("j", held, [&](const Expr& j) {
+      b_.assign(varying, varying || apply(Op::Xor, {load(keys_, half + j), load(keys_, half)}));
+    });
     b_.loop("digit", byte_size(keys_->dtype), [&](const Expr& number) {
+      auto digit_of = [&](const Expr& key) {
+        return cast(DType::U8, apply(Op::Shr, {key, cast(keys_->dtype, number * digit_bits)}));
+      };
       auto digit = [&](const Expr& j) {
-        Expr shifted = apply(Op::Shr, {load(keys_, half + j), cast(keys_->dtype, number * digit_bits)});
-        return b_.let_index("value", cast(DType::I64, cast(DType::U8, shifted)), digit_values);
+        return b_.let_index("value", cast(DType::I64, digit_of(load(keys_, half + j))), digit_values);
       };
       auto advance = [&](const Expr& value, const Expr& by) {
         Expr before = b_.let("before", load(counts_, value));
         b_.store(counts_, value, before + by);
         return before;
       };
-      b_.loop("value", digit_values, [&](const Expr& value) { b_.store(counts_, value, 0); });
-      b_.loop("j", held, [&](const Expr& j) { advance(digit(j), 1); });
-      b_.when(load(counts_, digit(0)) < held, [&] {
+      b_.when(!eq(digit_of(varying), 0), [&] {
+        b_.loop("value", digit_values, [&](const Expr& value) { b_.store(counts_, value, 0); });
+        b_.loop("j", held, [&](const Expr& j) { advance(digit(j), 1); });
         Expr start = b_.local("start", capacity_ - half);
         b_.loop("value", digit_values, [&](const Expr& value) {
           Expr count = b_.let("count", load(counts_, value));
