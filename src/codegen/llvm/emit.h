@@ -20,11 +20,13 @@ void emit_cuda_kernel(llvm::Module& module, const loop::Kernel& kernel);
 void emit_data(llvm::Module& module, const std::string& name, std::string_view bytes,
                const std::vector<std::string>& functions);
 
-/// LLVM's loop strength reduction takes each address of an innermost loop apart, down to the kernel's
-/// arguments, and tries every way to regroup it. That is a quarter of a compile. It also moves any division
-/// by a variable into the loop, which can halve a tile's speed. This freezes what such a loop takes from
-/// outside, and those divisions, so that it cannot see how they were made. Call it after the optimiser, which
-/// would move the freezes.
+/// LLVM's loop strength reduction rebuilds addresses, and leaves any that depends on a division by a variable
+/// in the innermost loop, which can halve a tile's speed. This freezes such results, so that it cannot see
+/// how they were made. Call it after the optimiser, which would move the freezes.
+void hide_divisions(llvm::Module& module);
+
+/// The same for all that an innermost loop's addresses take from outside it. Trying every way to regroup
+/// those would be a quarter of a compile. A GPU has no registers to spare for this.
 void hide_invariants(llvm::Module& module);
 
 /// Undoes LLVM's turning of a sum into an `or`, where a branch's condition shows that its terms share no bit.

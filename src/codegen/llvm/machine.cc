@@ -92,8 +92,8 @@ std::string LlvmMachine::compile(const std::function<void(llvm::Module&)>& fill)
   require(LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message));
   Owned<LLVMOpaquePassBuilderOptions> options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
   FERRULE_ASSERT(LLVMRunPasses(module.get(), pipeline, machine_.get(), options.get()) == nullptr);
-  hide_invariants(contents);
-  if (for_cuda_) restore_additions(contents);
+  hide_divisions(contents);
+  for_cuda_ ? restore_additions(contents) : hide_invariants(contents);
   LLVMMemoryBufferRef buffer = nullptr;
   require(LLVMTargetMachineEmitToMemoryBuffer(
       machine_.get(), module.get(), for_cuda_ ? LLVMAssemblyFile : LLVMObjectFile, &message, &buffer));

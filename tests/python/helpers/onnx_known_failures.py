@@ -24,10 +24,6 @@ DIFFERENT = {
         "logsoftmax_small_*_float[36][24]_*_expanded logsoftmax_small_*_float[36][24]_*_ver18",
         1e-7,
     ),
-    "far below zero, GELU is off by 4e-7 where the test allows 3.5e-7": (
-        "geglu geglu_expanded geglu_tanh* geglu_approximate_none*",
-        1e-6,
-    ),
 }
 
 

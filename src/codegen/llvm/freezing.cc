@@ -10,6 +10,11 @@
 namespace ferrule::codegen {
 namespace {
 
+void freeze(llvm::Instruction& step) {
+  llvm::Value* frozen = llvm::IRBuilder<>(step.getNextNode()).CreateFreeze(&step);
+  step.replaceUsesWithIf(frozen, [&](llvm::Use& use) { return use.getUser() != frozen; });
+}
+
 bool forms_addresses(const llvm::Instruction& step) {
   return llvm::isa<llvm::GetElementPtrInst>(step) ||
          (llvm::isa<llvm::BinaryOperator>(step) && step.getType()->isIntegerTy(64));
@@ -28,24 +33,28 @@ llvm::Value* without_constant_offsets(llvm::Value* value) {
 
 }  // namespace
 
+void hide_divisions(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& step : llvm::instructions(function)) {
+      if (step.isIntDivRem() && !llvm::isa<llvm::Constant>(step.getOperand(1))) freeze(step);
+    }
+  }
+}
+
 void hide_invariants(llvm::Module& module) {
   for (llvm::Function& function : module) {
     if (function.isDeclaration()) continue;
     llvm::LoopInfo loops{llvm::DominatorTree(function)};
-    llvm::SetVector<llvm::Instruction*> hidden;
+    llvm::SetVector<llvm::Instruction*> sources;
     for (llvm::Instruction& step : llvm::instructions(function)) {
-      if (step.isIntDivRem() && !llvm::isa<llvm::Constant>(step.getOperand(1))) hidden.insert(&step);
       const llvm::Loop* loop = loops.getLoopFor(step.getParent());
       if (loop == nullptr || !loop->isInnermost() || !forms_addresses(step)) continue;
       for (llvm::Value* operand : step.operands()) {
         auto* source = llvm::dyn_cast<llvm::Instruction>(without_constant_offsets(operand));
-        if (source != nullptr && !loop->contains(source) && forms_addresses(*source)) hidden.insert(source);
+        if (source != nullptr && !loop->contains(source) && forms_addresses(*source)) sources.insert(source);
       }
     }
-    for (llvm::Instruction* source : hidden) {
-      llvm::Value* frozen = llvm::IRBuilder<>(source->getNextNode()).CreateFreeze(source);
-      source->replaceUsesWithIf(frozen, [&](llvm::Use& use) { return use.getUser() != frozen; });
-    }
+    for (llvm::Instruction* source : sources) freeze(*source);
   }
 }
 
