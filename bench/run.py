@@ -147,6 +147,7 @@ def main() -> None:
         parser.error(f"no such model: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as folder:
         bench_cpu(names, arguments, Path(folder))
+    sys.exit("\n".join(onnx_bench.disagreements) or None)
 
 
 if __name__ == "__main__":
