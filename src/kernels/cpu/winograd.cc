@@ -125,12 +125,12 @@ std::optional<WinogradTile> choose_winograd_tile(const std::vector<WinogradTile>
     // there.
     Exprs size = map(result_size(conv, x, shape.taps),
                      [](const Expr& side) { return is_const(side) ? side : max(side, 14); });
-    double patches = batch * typical(ceil_div(size[0], shape.tile[0]) * ceil_div(size[1], shape.tile[1]));
-    double direct = direct_cost * static_cast<double>(shape.taps[0] * shape.taps[1]) * channels * filters *
+    Expr in_each_image = ceil_div(size[0], shape.tile[0]) * ceil_div(size[1], shape.tile[1]);
+    double patches = batch * typical(in_each_image);
+    double direct = direct_cost * typical(shape.window()) * channels * filters *
                     std::max(batch * typical(product(size)), per_weight);
     double transforms = (contains(shape.taps, 1) ? 1.3 : 2) * per_transform * patches * (channels + filters);
-    Expr count = x.dim(0) * ceil_div(size[0], shape.tile[0]) * ceil_div(size[1], shape.tile[1]);
-    bool takes_memory = chunk_for(count, weights, shape, target) == 0;
+    bool takes_memory = chunk_for(x.dim(0) * in_each_image, weights, shape, target) == 0;
     double for_each_weight =
         takes_memory ? std::max(patches, per_weight)
                      : std::max(std::max(patches, fewest_rows) + per_weight_transform,

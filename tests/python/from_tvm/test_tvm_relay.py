@@ -241,8 +241,8 @@ def test_the_graph_executor_in_both_generations(backend, rng, tmp_path):
     target = tvm.target.Target("llvm" if backend == "cpu" else backend, host="llvm")
     with tvm.transform.PassContext(opt_level=3):
         built = relay.build(mod, target, params={"w": tvm.nd.array(weight)})
-    if not (device := tvm.device(backend)).exist:
-        pytest.skip(f"there is no {backend} device")
+    device = tvm.device(backend)
+    assert device.exist
     built.export_library(tmp_path / "model.so")
     graph, lib, params = built
     loaded = tvm.runtime.load_module(tmp_path / "model.so")

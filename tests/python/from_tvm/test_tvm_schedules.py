@@ -10,8 +10,7 @@ from ferrule.tvm import te, topi
 def run(schedule, args, *inputs, target="llvm"):
     """The outputs come last, and have fixed shapes."""
     kernel, device = tvm.build(schedule, args, target), tvm.device(target)
-    if not device.exist:
-        pytest.skip(f"there is no {target} device")
+    assert device.exist
     outputs = [tvm.nd.empty(x.shape, x.dtype, device) for x in args[len(inputs) :]]
     kernel(*(tvm.nd.array(x, device) if isinstance(x, np.ndarray) else x for x in inputs), *outputs)
     return [output.asnumpy() for output in outputs]

@@ -39,8 +39,8 @@ def check(got, x=X, w=W, b=B):
 
 def test_handles_follow_later_runs(backend):
     library = built(target="llvm" if backend == "cpu" else backend)
-    if not (device := tvm.device(backend)).exist:
-        pytest.skip(f"there is no {backend} device")
+    device = tvm.device(backend)
+    assert device.exist
     module = graph_executor.GraphModule(library["default"](device))
     given, output = module.get_input("x"), module.get_output(0)
     given.copyfrom(X)

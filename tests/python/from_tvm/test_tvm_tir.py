@@ -21,8 +21,7 @@ def normal(*shape):
 def run(function, *args, target="llvm"):
     """Gives what each array holds afterwards."""
     kernel, device = tvm.build(function, target=target), tvm.device(target)
-    if not device.exist:
-        pytest.skip(f"there is no {target} device")
+    assert device.exist
     given = [tvm.nd.array(x, device) if isinstance(x, np.ndarray) else x for x in args]
     kernel(*given)
     return [x.numpy() for x in given if isinstance(x, tvm.nd.NDArray)]
