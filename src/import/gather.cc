@@ -40,8 +40,8 @@ Value reverse_prefixes(const Value& x, const Value& lengths, int64_t axis) {
 }
 
 Value order_key(const Value& x) {
-  DType whole = x.dtype() == DType::F64 ? DType::I64 : DType::I32;
-  Value bits = call(ops::Bitcast{{whole}}, {abs(widened(x))});
+  DType whole = is_half(x.dtype()) ? DType::I16 : x.dtype() == DType::F32 ? DType::I32 : DType::I64;
+  Value bits = call(ops::Bitcast{{whole}}, {abs(x)});
   return where(is_nan(x), bits.scalar(arith::identity_of(arith::Op::Max, whole)), where(x < 0, -bits, bits));
 }
 

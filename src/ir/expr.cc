@@ -70,6 +70,12 @@ Function with_body(Function old, std::vector<Binding> bindings, std::span<const 
   return old;
 }
 
+bool is_known_tensor(const Expr& atom) {
+  const auto* var = atom.as<Var>();
+  const auto* type = var != nullptr ? var->type.as<TensorType>() : nullptr;
+  return atom.as<Constant>() != nullptr || (type != nullptr && type->dims && type->dtype != DType::Unknown);
+}
+
 TensorInfo info_of(const Expr& atom) {
   if (const auto* constant = atom.as<Constant>())
     return {constant->value.dtype, to_dims(constant->value.shape)};

@@ -324,7 +324,9 @@ const T& expect(const Ref& node, std::string_view role) {
   return *node.as<T>();
 }
 
-/// Of an atom that is a tensor of known dtype and shape; otherwise throws.
+/// Whether an atom is a tensor of known dtype and rank.
+bool is_known_tensor(const Expr& atom);
+/// Of such an atom; otherwise throws.
 TensorInfo info_of(const Expr& atom);
 
 /// The pattern that gives each item of a tuple to one of `vars`.

@@ -9,9 +9,8 @@
 #include <unordered_set>
 
 #include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/layout.h"
 #include "ops/core/window.h"
+#include "passes/accumulators.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -19,13 +18,6 @@ namespace ferrule::passes {
 namespace {
 
 bool holds_halves(const ir::Expr& atom) { return is_half(info_of(atom).dtype); }
-
-/// Whether each element of its result is an element of an operand.
-bool only_moves(const ir::OpCall& call) {
-  std::optional<ops::ScatterNd> scatter = ir::match<ops::ScatterNd>(&call);
-  return call.op->fusion == ir::Fusion::Injective || ir::match<ops::Broadcast>(&call) ||
-         call.op->name == "where" || (scatter && scatter->combine.empty());
-}
 
 class HalfWidener {
  public:
@@ -115,7 +107,8 @@ class HalfWidener {
 ir::Module assign_precision(ir::Module module, const Target& target) {
   for (auto& [name, function] : module.functions) {
     HalfWidener widener(target);
-    function = map_blocks(function, [&](const ir::Let& body) { return widener.widen(body); });
+    function =
+        map_blocks(widen_accumulators(function), [&](const ir::Let& body) { return widener.widen(body); });
   }
   return module;
 }

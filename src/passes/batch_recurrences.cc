@@ -35,12 +35,6 @@ struct SimpleLoop {
   std::vector<Binding> test, body;
 };
 
-bool is_tensor_atom(const Expr& atom) {
-  const auto* var = atom.as<ir::Var>();
-  const auto* type = var != nullptr ? var->type.as<ir::TensorType>() : nullptr;
-  return type != nullptr && type->dims && type->dtype != DType::Unknown;
-}
-
 std::optional<SimpleLoop> as_simple_loop(const Binding& closure,
                                          const std::unordered_set<ir::Dim>& outer_sizes) {
   const auto& function = closure.value.get<ir::Function>();
@@ -52,7 +46,7 @@ std::optional<SimpleLoop> as_simple_loop(const Binding& closure,
     return sublist(let.bindings, 0, std::ssize(let.bindings) - 1);
   };
   const auto* choice = ending(function.body.get<ir::Let>()).as<ir::If>();
-  if (choice == nullptr || !is_tensor_atom(choice->condition) || info_of(choice->condition).rank() != 0)
+  if (choice == nullptr || !is_known_tensor(choice->condition) || info_of(choice->condition).rank() != 0)
     return std::nullopt;
   for (bool side : {true, false}) {
     const auto& branch = (side ? choice->then_branch : choice->else_branch).get<ir::Let>();
@@ -373,7 +367,7 @@ Expr split_loop(const Binding& closure, const std::unordered_set<ir::Dim>& sizes
   std::optional<SimpleLoop> loop = as_simple_loop(closure, sizes);
   if (!loop) return closure.value;
   Partition partition(*loop);
-  if (partition.products.empty() || !std::ranges::all_of(partition.crossing, is_tensor_atom))
+  if (partition.products.empty() || !std::ranges::all_of(partition.crossing, ir::is_known_tensor))
     return closure.value;
   ir::Function function = closure.value.get<ir::Function>();
   ir::Let let = function.body.get<ir::Let>();

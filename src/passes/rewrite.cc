@@ -1,5 +1,6 @@
 #include "passes/rewrite.h"
 
+#include "ops/core/indexing.h"
 #include "ops/core/layout.h"
 #include "support/stack.h"
 
@@ -9,6 +10,12 @@ Value reorder(const Value& x, const Ints& order) {
   ops::Definition made(x);
   std::optional<ops::Transpose> earlier = made.as<ops::Transpose>();
   return earlier ? transpose(made[0], permuted(earlier->order, order)) : transpose(x, order);
+}
+
+bool only_moves(const ir::OpCall& call) {
+  std::optional<ops::ScatterNd> scatter = ir::match<ops::ScatterNd>(&call);
+  return call.op->fusion == ir::Fusion::Injective || ir::match<ops::Broadcast>(&call) ||
+         call.op->name == "where" || (scatter && scatter->combine.empty());
 }
 
 ir::Expr map_blocks(const ir::Expr& e, const std::function<ir::Let(const ir::Let&)>& change) {

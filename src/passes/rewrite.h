@@ -29,6 +29,9 @@ ir::Function rewrite_calls(const ir::Function& function, const std::function<Val
 /// A transpose that merges with the one before it.
 Value reorder(const Value& x, const Ints& order);
 
+/// Whether each element of its result is an element of an operand.
+bool only_moves(const ir::OpCall& call);
+
 /// `e` with each block that it has of its own replaced.
 ir::Expr map_blocks(const ir::Expr& e, const std::function<ir::Let(const ir::Let&)>& change);
 

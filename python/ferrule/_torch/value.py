@@ -80,10 +80,6 @@ class Value:
         is_narrower = dtype != self.dtype == working_dtype(dtype)
         return self.call("float.declare", to=numpy_dtype(dtype)) if is_narrower else self.cast(dtype)
 
-    def widened(self) -> Value:
-        """For a variable of a loop. A chain of operators keeps its results in float32 without this."""
-        return self.cast(working_dtype(self.dtype))
-
     def reduce(self, combine: str, axes: Iterable[int]) -> Value:
         """Keeps the axes."""
         return self.call("reduce", combine=combine, axes=sorted(axes))

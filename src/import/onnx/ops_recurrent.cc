@@ -72,7 +72,7 @@ Values run_direction(Node& n, const Cell& cell, const Direction& direction, cons
   Value steps = shifts_rows ? reverse_prefixes(sums, lengths, 0) : sums;
   auto step = [&](const Value& count, const Items& items) {
     Value time = counts_down ? n.scalar(sums.dim(0) - 1) - count : count;
-    Values state = map(items, [&](const Item& item) { return cast(sums.dtype(), item.tensor()); });
+    Values state = map(items, [](const Item& item) { return item.tensor(); });
     Values seen = state;
     if (quantizes(n)) {
       // ONNX Runtime takes the range from the last step's output, in which a finished row is zero.
@@ -82,10 +82,9 @@ Values run_direction(Node& n, const Cell& cell, const Direction& direction, cons
     Values next = cell(direction, gather(steps, time, 0), seen);
     Value output = lengths ? where(time < lengths, next[0], sums.scalar(0.0)) : next[0];
     for (size_t i = 0; lengths && i < next.size(); ++i) next[i] = where(time < lengths, next[i], state[i]);
-    return items_of(map(n.wants_output(0) ? concat(next, {output}) : next, ops::widened));
+    return items_of(n.wants_output(0) ? concat(next, {output}) : next);
   };
-  Items last = write_collecting_loop(n.scalar(sums.dim(0)), most_unrolled_times,
-                                     items_of(map(start, ops::widened)), step);
+  Items last = write_collecting_loop(n.scalar(sums.dim(0)), most_unrolled_times, items_of(start), step);
   Values results(1);
   if (n.wants_output(0)) {
     Value all = last.back().list().stack();
@@ -139,8 +138,7 @@ Items recur(Node& n, int64_t gates, int64_t states, const Names& default_activat
 
   return map(iota(0, 1 + states), [&](int64_t i) -> Item {
     if (!runs[0][i]) return {};
-    Value all =
-        cast(n.input(0).dtype(), stack(map(runs, [&](const Values& run) { return run[i]; }), i == 0 ? 1 : 0));
+    Value all = stack(map(runs, [&](const Values& run) { return run[i]; }), i == 0 ? 1 : 0);
     return n.flag("layout") ? move_axis(all, all.rank() - 2, 0) : all;
   });
 }
@@ -193,10 +191,12 @@ Items linear_attention(Node& n) {
     throw n.error("the inputs decay and beta do not fit update_rule {}", rule);
   int64_t query_heads = n.count_attr("q_num_heads"), key_heads = n.count_attr("kv_num_heads");
   int64_t heads = n.int_attr("v_num_heads", 0) != 0 ? n.count_attr("v_num_heads") : key_heads;
+  DType state_dtype = n.input(n.has_input(3) ? 3 : 0).dtype();
+  DType dtype = state_dtype == n.input(0).dtype() ? state_dtype : DType::F32;  // It holds both.
   // As [time, batch, head, rows, feature], with each head repeated to make `heads` of them.
   auto by_time = [&](size_t i, const Dim& own_heads, int64_t rows = 1) {
     n.require_rank(n.input(i), 3, 3);
-    Value x = swap_axes(widened(n.input(i)), 0, 1);
+    Value x = swap_axes(cast(dtype, n.input(i)), 0, 1);
     Dims shape = {x.dim(0), x.dim(1), own_heads, 1, rows, x.dim(2) / own_heads / rows};
     return merge_axes(broadcast(reshape(x, shape), with_entry(shape, 3, heads / own_heads)), 2, 4);
   };
@@ -213,12 +213,11 @@ Items linear_attention(Node& n) {
     Items results = {state, call("matmul", {now(q), state})};
     return n.wants_output(2) ? concat(results, {state}) : results;
   };
-  Value start = n.has_input(3) ? reshape(widened(n.input(3)), shape) : broadcast(q.scalar(0.0), shape);
+  Value start = n.has_input(3) ? reshape(cast(dtype, n.input(3)), shape) : broadcast(q.scalar(0.0), shape);
   Items last = write_collecting_loop(n.scalar(q.dim(0)), /*most_unrolled=*/1, {start}, step);
 
   double scale = n.float_attr("scale", 0);
   Value y = merge_axes(swap_axes(last[1].list().stack(), 0, 1), 2, 5);
-  DType state_dtype = n.input(n.has_input(3) ? 3 : 0).dtype();
   return {cast(n.input(0).dtype(), scale != 0 ? y * scale : y / sqrt(y.scalar(k.dim(4)))),
           cast(state_dtype, last[0].tensor()),
           n.wants_output(2) ? cast(state_dtype, swap_axes(last[2].list().stack(), 0, 1)) : Item()};

@@ -67,7 +67,7 @@ auto running(const char* op) {
 
 /// Each step adds what lies twice as far back. No one offset would keep all the exponentials in range.
 Value running_log_sum_exp(Node& n) {
-  Value x = widened(n.input(0));
+  Value x = n.input(0);
   int64_t axis = resolve_axis(n.int_attr("axis", 0), x.rank());
   Value places = ops::positions(n.builder(), x.dim(axis));
   auto is_short = [&](const Items& state) { return state[1].tensor() < n.scalar(x.dim(axis)); };
@@ -78,8 +78,7 @@ Value running_log_sum_exp(Node& n) {
     return Items{where(along_axis(places < distance, axis, x.rank()), own, drop_axes(both, {0})),
                  distance * 2};
   };
-  return cast(n.input(0).dtype(),
-              write_loop(n.builder(), {x, n.scalar(1)}, is_short, reach_back)[0].tensor());
+  return write_loop(n.builder(), {x, n.scalar(1)}, is_short, reach_back)[0].tensor();
 }
 
 }  // namespace

@@ -99,3 +99,16 @@ def test_constants_are_worked_out_in_the_same_way():
     three_hundred = np.float16([300])
     y = g.Mul(g.input(np.float16([2])), g.Sqrt(g.Mul(three_hundred, three_hundred)))
     check(g, y, want=lambda x: [np.float16([600])], tolerance=0)
+
+
+def test_a_loop_does_not_round_what_it_accumulates(backend):
+    # From 2,048 on, adding 1 to an f16 changes nothing.
+    program = """ferrule 1
+    fn @main(%start: f16[3], %steps: i64[]) {
+      %count = fn(%i: i64[], %total: f16[3]) {
+        return if lt(%i, %steps) { %count(add(%i, 1), add(%total, 1)) } else { %total }
+      }
+      return %count(0, %start)
+    }"""
+    model = ferrule.compile(ir.parse(program), target=backend)
+    assert (model(np.full(3, 2048, np.float16), 100) == 2148).all()

@@ -8,14 +8,14 @@ import torch
 from torch.ao.quantization.fx import _decomposed
 
 from ferrule._torch.node import Converters, Node
-from ferrule._torch.value import Operand, Value, scalar
+from ferrule._torch.value import Operand, Value, scalar, unrounded
 
 _LEVELS = (torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.int64)
 
 
 def _parameter(x: Value, given: Operand, dtype: torch.dtype, axis: int | None) -> Value:
     """One number, or one for each place along `axis`."""
-    value = scalar(x.builder, given, dtype)
+    value = unrounded(x.builder, given, dtype)
     return value.reshape([]) if axis is None else value.along(x.axis(axis), x.rank)
 
 
@@ -27,7 +27,6 @@ def _steps(x: Value, scale: Operand, axis: int | None) -> Value:
 
 def _rounded(x: Value, scale: Operand, zero: Operand, axis: int | None, low: Operand, high: Operand) -> Value:
     """As floats."""
-    x = x.widened()
     low, high = (_parameter(x, end, x.dtype, None) for end in (low, high))
     return (_steps(x, scale, axis).call("round") + _parameter(x, zero, x.dtype, axis)).clamp(low, high)
 
@@ -80,7 +79,6 @@ def _fake_channels(
 ) -> Value:
     dtype = next(t for t in _LEVELS if torch.iinfo(t).min <= low and high <= torch.iinfo(t).max)
     if isinstance(zero, Value) and zero.dtype.is_floating_point:  # It then takes part in the rounding.
-        x = x.widened()
         steps = _steps(x, scale, axis) + _parameter(x, zero, x.dtype, axis)
         return _real(steps.call("round").clamp(low, high).cast(dtype), scale, zero, axis)
     return _real(_rounded(x, scale, zero, axis, low, high).cast(dtype), scale, zero, axis)
@@ -100,7 +98,7 @@ def _choose_parameters(
     *,
     is_symmetric: bool = False,
 ) -> list[Value]:
-    least, most = (x.widened().reduce(extreme, range(x.rank)).flatten() for extreme in ("min", "max"))
+    least, most = (x.reduce(extreme, range(x.rank)).flatten() for extreme in ("min", "max"))
     least, most = least.minimum(0), most.maximum(0)
     if is_symmetric:
         scale = (most.maximum(-least) / ((high - low) / 2)).maximum(least_scale)

@@ -33,15 +33,13 @@ def _direction(cell: Cell, x: Value, start: list[Value], weights: _Weights) -> l
     """The last state, and then the output of every step."""
     gates = linear(x, weights.input, weights.input_bias)
 
-    # A loop rounds what it carries to its dtype, so a 16-bit state goes round in f32.
-    def step(i: Value, carried: list[Value]) -> list[Value]:
-        state = [part.declare(x.dtype) for part in carried]
+    def step(i: Value, state: list[Value]) -> list[Value]:
         output, *rest = cell(gates.take(i, 0), linear(state[0], weights.hidden, weights.hidden_bias), state)
         if weights.projection is not None:
             output = linear(output, weights.projection, None)
-        return [*(part.widened() for part in (output, *rest)), output]
+        return [output, *rest, output]
 
-    return write_scan(x.builder, x.shape[0], [part.widened() for part in start], step)
+    return write_scan(x.builder, x.shape[0], start, step)
 
 
 def _network(cell: Cell) -> Converter:

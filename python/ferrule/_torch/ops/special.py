@@ -11,7 +11,7 @@ from ferrule._torch.value import Value, where
 
 
 def _on_floats(formula: Callable[[Value], Value]) -> Converter:
-    return lambda n, x: formula(x.cast(n.dtype).widened())
+    return lambda n, x: formula(x.cast(n.dtype))
 
 
 def _is_double(x: Value) -> bool:
