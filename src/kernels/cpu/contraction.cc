@@ -206,18 +206,11 @@ class ContractionWriter {
     return te::inline_reads(c_.panels(concat(c_.panel_batch(block_.batch), {panel_, step, offset})));
   }
 
-  void decode(const Part& part) {
+  /// From `step` of the panel to `place` in the part's decoded copy.
+  void decode(const Expr& step, const Expr& place) {
     int64_t length = c_.panels.dim(-1)->value;
-    Expr first = part.start * inner_steps(), count = part.length * inner_steps();
-    auto decode_step = [&](const Expr& k) {
-      for (const Expr& offset : vectors_across(length, lanes_ * c_.terms.interleave))
-        b_.store(decoded_, k * length + offset, panel_element(first + k, offset));
-    };
-    Expr rounds = count / Tile::unrolled_steps;
-    b_.loop("k", rounds, [&](const Expr& k) {
-      for (int64_t u = 0; u < Tile::unrolled_steps; ++u) decode_step(k * Tile::unrolled_steps + u);
-    });
-    b_.loop("k", rounds * Tile::unrolled_steps, count, decode_step);
+    for (const Expr& offset : vectors_across(length, lanes_ * c_.terms.interleave))
+      b_.store(decoded_, place * length + offset, panel_element(step, offset));
   }
 
   // ---- Tiles ----
@@ -237,12 +230,14 @@ class ContractionWriter {
     Expr parts = has_parts() ? max(ceil_div(steps_[0], part_length_), 1) : 1;
     b_.loop("part", parts, [&](const Expr& number) {
       Part part = part_at(number);
-      if (shares_decoding()) b_.when(block_.count > tallest_decoding_tile_, [&] { decode(part); });
       b_.loop("tile", tiles, [&](const Expr& tile) {
         Expr row = b_.let_index("row", origin + split.start(first_tile + tile), c_.rows);
         Expr count = b_.let_index("count", split.length(first_tile + tile), height_ + 1);
         Place place{tile, part, row, count, keeps_sums_of_block() ? (row - block_.first) * width_ : 0};
-        multiply_any_height(place, {heights_.begin(), heights_.lower_bound(0)});
+        b_.when(
+            shares_decoding() ? eq(tile, 0) && block_.count > tallest_decoding_tile_ : arith::boolean(false),
+            [&] { multiply(place, *heights_.begin(), count - 1, /*decodes_for_all=*/true); },
+            [&] { multiply_any_height(place, {heights_.begin(), heights_.lower_bound(0)}); });
         b_.when(eq(number, parts - 1), [&] {
           if (split_) add_rests(place);
           if (!finishes_columns()) finish(place);
@@ -288,7 +283,8 @@ class ContractionWriter {
     });
   }
 
-  void multiply(const Place& place, int64_t height, const Expr& last) {
+  /// A block's first tile decodes the weights for the others, and hides that behind its own arithmetic.
+  void multiply(const Place& place, int64_t height, const Expr& last, bool decodes_for_all = false) {
     const Part& part = place.part;
     auto in_part = [&](const Index& k) { return with_entry(k, 0, k[0] + part.start); };
     Tile tile{dtype_, height, width_, with_entry(steps_, 0, part.length), c_.terms.in_pairs};
@@ -299,6 +295,8 @@ class ContractionWriter {
         return panel_element(flatten(in_part(k), steps_), column * c_.terms.interleave);
       return load(decoded_, flatten(k, steps_) * c_.panels.dim(-1) + column * c_.terms.interleave);
     };
+    if (decodes_for_all)
+      tile.prepare = [&](const Index& k) { decode(flatten(in_part(k), steps_), flatten(k, steps_)); };
     // A low tile is alone, and only streams the panels. The hardware follows that better unaided.
     if (height > 2 && panel_bytes() >= target_.l2_bytes / 8) {
       tile.meanwhile = [&](const Expr& round) {

@@ -63,6 +63,7 @@ Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
                                     : dot_in_pairs(weight, element, 1, sum);
   };
   auto step = [&](const te::Index& k, int64_t turn) {
+    if (prepare) prepare(k);
     auto once = [&](const char* name, const Expr& load) {
       return load->dtype == dtype ? b.let(name, load) : load;
     };

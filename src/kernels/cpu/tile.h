@@ -58,6 +58,8 @@ struct Tile {
   std::function<arith::Expr(const te::Index& k, const arith::Expr& column)> right;
   /// If set, gives what a vector of sums starts from, in place of 0.
   std::function<arith::Expr(int64_t row, const arith::Expr& column)> start;
+  /// If set, writes what must be done before a step's loads.
+  std::function<void(const te::Index& k)> prepare;
   /// If set, is called once for every `unrolled_steps`, with a number that counts up from 0.
   std::function<void(const arith::Expr& round)> meanwhile;
 
