@@ -3,7 +3,7 @@
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,19 @@ from ferrule._model import Model
 from ferrule._torch import archive, require_known_version
 
 
+class Unwritten(NamedTuple):
+    """A module that nothing but the compiler will hold, which can then free each weight that it has packed."""
+
+    write_module: Callable[[], ir.Module]
+
+
 def _is_from(source: Any, *packages: str) -> bool:
     return any(base.__module__.partition(".")[0] in packages for base in type(source).__mro__)
 
 
-def _path_or_content(source: Any) -> str | bytes | ir.Module | None:
+def _path_or_content(source: Any) -> str | bytes | ir.Module | Unwritten | None:
     """None for anything else."""
-    if isinstance(source, ir.Module):
+    if isinstance(source, ir.Module | Unwritten):
         return source
     if isinstance(source, ir.Function):
         return ir.Module({"main": source})

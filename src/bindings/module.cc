@@ -85,6 +85,7 @@ import::Source to_source(nb::handle source) {
   }
   if (nb::isinstance<kernels::ScheduledGraph>(source))
     return {.module = as_module(nb::cast<const kernels::ScheduledGraph&>(source).function())};
+  if (nb::hasattr(source, "write_module")) return to_source(source.attr("write_module")());
   if (nb::isinstance<nb::bytes>(source)) {
     auto bytes = nb::borrow<nb::bytes>(source);
     return {Bytes::from({bytes.c_str(), bytes.size()})};
@@ -121,7 +122,7 @@ void set_calibration(driver::CompileOptions& options, nb::handle calibrate, nb::
 Model compile(nb::handle source, const driver::CompileOptions& options) {
   import::Source model = to_source(source);
   nb::gil_scoped_release released;
-  return {driver::compile(model, options), options.threads};
+  return {driver::compile(std::move(model), options), options.threads};
 }
 
 nb::object lower(nb::handle source, const driver::CompileOptions& options, bool optimizes) {

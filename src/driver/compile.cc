@@ -206,7 +206,7 @@ std::vector<Target> targets_of(const CompileOptions& options) {
   return targets;
 }
 
-SharedExecutor compile(const import::Source& source, const CompileOptions& options) {
+SharedExecutor compile(import::Source source, const CompileOptions& options) {
   InterruptibleScope scope;
   import::Imported program = import_source(source, options);
   for (const auto& [key, value] : options.metadata) program.ports.metadata[key] = value;
@@ -214,16 +214,16 @@ SharedExecutor compile(const import::Source& source, const CompileOptions& optio
   if (program.dependence) {
     if (options.precision == "int8")
       throw not_one_program(*program.dependence).within("int8 needs one program");
-    import::Source whole = source;
-    whole.external_data = program.external_data;
+    source.external_data = program.external_data;
     return make_specialising_executor(
         program, options.specialisation, device,
-        [whole, options = with_tuning_read(options)](import::Specialisation specialisation) {
+        [source, options = with_tuning_read(options)](import::Specialisation specialisation) {
           CompileOptions specialised = options;
           specialised.specialisation = std::move(specialisation);
-          return compile(whole, specialised);
+          return compile(source, specialised);
         });
   }
+  source = {};  // It may hold weights.
   ir::TypeChecker types(std::move(program.module));
   types.check_all();
   const ir::Definition& entry = types.definition(program.entry);

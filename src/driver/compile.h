@@ -34,7 +34,7 @@ std::vector<Target> targets_of(const CompileOptions& options);
 emit::Context context_of(const CompileOptions& options);
 
 /// A long compile shows its progress if standard error is a terminal, and can be interrupted.
-std::shared_ptr<runtime::Executor> compile(const import::Source& source, const CompileOptions& options);
+std::shared_ptr<runtime::Executor> compile(import::Source source, const CompileOptions& options);
 
 void save(const runtime::Executor& model, const std::filesystem::path& path);
 

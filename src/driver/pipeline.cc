@@ -18,22 +18,25 @@ void dump_after(const char* pass, const ir::Module& module) {
   std::fputs(fmt::format("# after {}\n{}", pass, to_text(module, weights)).c_str(), stderr);
 }
 
-using Pass = std::function<Functions(const Functions&)>;
+using Pass = std::function<Functions(Functions)>;
 
 /// The tests set FERRULE_VERIFY, which checks what each pass gives.
 Pass verified(const char* name, const Pass& pass) {
   if (std::getenv("FERRULE_VERIFY") == nullptr) return pass;
-  return [=](const Functions& functions) {
-    Functions results = pass(functions);
+  return [=](Functions functions) {
+    Functions results = pass(std::move(functions));
     for (const ir::Function& result : results) passes::verify(result, name);
     return results;
   };
 }
 
 /// Runs a pass on all the dataflow functions of the module at once.
-ir::Module apply_pass(const ir::Module& module, Form form, const Pass& pass) {
-  if (form == Form::Graph) return as_module(pass({module.main()})[0]);
+ir::Module apply_pass(ir::Module module, Form form, const Pass& pass) {
   Functions regions;
+  if (form == Form::Graph) {
+    regions.push_back(std::exchange(module, {}).main());  // So the pass can free what it replaces.
+    return as_module(pass(std::move(regions))[0]);
+  }
   passes::map_regions(module, [&](const ir::Function& region) { return regions.emplace_back(region); });
   regions = pass(regions);
   auto next = regions.begin();
@@ -87,7 +90,7 @@ ir::Module optimize(ir::Module module, Form form, const emit::Context& context) 
        each([&](const Function& f) { return passes::select_kernels(f, context.target, context.selection); })},
       {"tabulate", each([&](const Function& f) { return passes::tabulate(f, context.target); })},
       {"requantize", each(passes::requantize)},
-      {"fold_constants", [&](const Functions& all) { return passes::fold_constants(all, evaluate); }},
+      {"fold_constants", [&](Functions all) { return passes::fold_constants(std::move(all), evaluate); }},
       {"fuse", each([&](const Function& f) { return passes::fuse(f, context.target); })},
   };
   dump_after("normalize", module);
@@ -98,7 +101,7 @@ ir::Module optimize(ir::Module module, Form form, const emit::Context& context) 
   }
   for (const auto& [name, pass] : pipeline) {
     context.progress(name, 0, 0);
-    dump_after(name, module = apply_pass(module, form, verified(name, pass)));
+    dump_after(name, module = apply_pass(std::move(module), form, verified(name, pass)));
   }
   return module;
 }

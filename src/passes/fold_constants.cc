@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include "ops/core/at_load.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -21,10 +23,20 @@ bool is_worth_storing(const ir::Binding& binding) {
   return fixed_bytes(binding.var()) <= always || fixed_bytes(binding.var()) / most_growth <= sources;
 }
 
-}  // namespace
+/// How many of `atoms` to compute at once. Each portion is a program to compile, so there are few.
+size_t portion_of(const ir::Exprs& atoms, int64_t& most_bytes) {
+  constexpr int64_t least_bytes = 64 << 20, most_portions = 8;
+  int64_t total = 0;
+  for (const ir::Expr& atom : atoms) total += fixed_bytes(atom);
+  most_bytes = std::max({most_bytes, total / most_portions, total < 4 * least_bytes ? total : least_bytes});
+  size_t count = 0;
+  for (int64_t taken = 0; count < atoms.size() && taken <= most_bytes; ++count)
+    taken += fixed_bytes(atoms[count]);
+  return count;
+}
 
-std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functions,
-                                         const ir::Evaluator& evaluate) {
+/// Returns whether more is left to fold.
+bool fold_portion(std::vector<ir::Function>& functions, const ir::Evaluator& evaluate, int64_t& most_bytes) {
   // One builder for all, so that equal work on equal constants is one call.
   ir::Builder early;
   std::unordered_map<ir::Expr, ir::Expr> foldable;
@@ -60,7 +72,9 @@ std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functi
     }
     want(function.results());
   }
-  if (wanted.empty()) return functions;
+  if (wanted.empty()) return false;
+  size_t all = wanted.size();
+  wanted.resize(portion_of(wanted, most_bytes));
 
   ir::Exprs constants;
   try {
@@ -69,16 +83,27 @@ std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functi
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Index && error.kind() != ErrorKind::Value) throw;
     // The function at fault may be a branch that is never taken. It is left to fail at run time.
-    if (functions.size() == 1) return functions;
-    return map(functions,
-               [&](const ir::Function& function) { return fold_constants({function}, evaluate)[0]; });
+    if (functions.size() > 1) {
+      for (ir::Function& function : functions) function = fold_constants({function}, evaluate)[0];
+    }
+    return false;
   }
-  return map(functions, [&](const ir::Function& function) {
-    return rewrite_calls(function, [&](const Site& site) {
+  for (ir::Function& function : functions) {
+    function = rewrite_calls(function, [&](const Site& site) {
       auto folded = positions.find(early_form(site.var));
-      return folded != positions.end() ? Value(site.builder, constants[folded->second]) : Value();
+      bool is_done = folded != positions.end() && folded->second < constants.size();
+      return is_done ? Value(site.builder, constants[folded->second]) : Value();
     });
-  });
+  }
+  return wanted.size() < all;
+}
+
+}  // namespace
+
+std::vector<ir::Function> fold_constants(std::vector<ir::Function> functions, const ir::Evaluator& evaluate) {
+  // The heap would hold on to the pages of the weights that a portion has replaced.
+  for (int64_t most_bytes = 0; fold_portion(functions, evaluate, most_bytes);) malloc_trim(0);
+  return functions;
 }
 
 }  // namespace ferrule::passes

@@ -94,11 +94,10 @@ ir::Function tabulate(const ir::Function& function, const Target& target);
 /// it, and levels that are dequantised at once never become integers.
 ir::Function requantize(const ir::Function& function);
 
-/// Computes everything that depends on constants alone, in one call of `evaluate`, and once for all the
-/// functions that need it. A result that would be far larger than what it is made from is left for run time,
-/// and so is the last step of widening a weight.
-std::vector<ir::Function> fold_constants(const std::vector<ir::Function>& functions,
-                                         const ir::Evaluator& evaluate);
+/// Computes everything that depends on constants alone, once for all the functions that need it. A result
+/// that would be far larger than what it is made from is left for run time, and so is the last step of
+/// widening a weight. Large weights are taken in portions, and each is freed once it is replaced.
+std::vector<ir::Function> fold_constants(std::vector<ir::Function> functions, const ir::Evaluator& evaluate);
 
 /// Groups operators into fused functions, one for each kernel. Afterwards the only operator outside a
 /// fused function is `reshape`, which needs no kernel.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ferrule import _compile as general
+from ferrule import ir
 from ferrule._arguments import as_integer, as_path, as_text, as_threads, type_name
 from ferrule._errors import InvalidTypeError, InvalidValueError
 from ferrule.llm._decoder import Checkpoint
@@ -59,13 +60,19 @@ def compile(
     as_threads(threads)
     read = read_folder if os.path.isdir(path) or is_hub_name(path) else read_gguf
     checkpoint = read(path, None if context is None else as_integer(context, "context", least=1))
-    stored = stored_weights(checkpoint, weights, _calibration_tokens(calibration, checkpoint))
-    # A model in f32 keeps that precision in its cache too.
-    is_wide = weights == "f32" or all(
-        getattr(weight, "dtype", None) == "float32" for weight in stored.values()
-    )
-    step = step_function(checkpoint.decoder, stored, "float32" if is_wide else "float16")
-    metadata = metadata_of(checkpoint.decoder, checkpoint.vocabulary)
+    tokens = _calibration_tokens(calibration, checkpoint)
+
+    def write_module() -> ir.Module:
+        stored = stored_weights(checkpoint, weights, tokens)
+        # A model in f32 keeps that precision in its cache too.
+        is_wide = weights == "f32" or all(
+            getattr(weight, "dtype", None) == "float32" for weight in stored.values()
+        )
+        return ir.Module(
+            {"main": step_function(checkpoint.decoder, stored, "float32" if is_wide else "float16")}
+        )
+
+    step, metadata = general.Unwritten(write_module), metadata_of(checkpoint.decoder, checkpoint.vocabulary)
     return LanguageModel(general.compile(step, target, threads=threads, cache=cache, metadata=metadata))
 
 

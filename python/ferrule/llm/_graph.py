@@ -48,7 +48,7 @@ class _Writer:
     ) -> None:
         self.decoder, self.weight, self.positions, self.rows = decoder, weight, positions, rows
         self.inputs: dict[str, ir.Expr] = {}
-        self._angles = functools.cache(self._cosines_and_sines)
+        self._known_angles: dict[Rotary, tuple[ir.Expr, ir.Expr]] = {}
 
     def _biased(self, x: ir.Expr, name: str) -> ir.Expr:
         return x + self.weight(f"{name}.bias") if name.rpartition(".")[2] in self.decoder.biased else x
@@ -63,10 +63,16 @@ class _Writer:
         x = ops.standardize(x, -1, self.decoder.epsilon, self.decoder.centres_norms)
         return self._biased(x * self.weight(f"{name}.weight"), name)
 
-    def _cosines_and_sines(self, rotary: Rotary) -> tuple[ir.Expr, ir.Expr]:
-        positions = ops.expand_dims(ops.cast(self.positions, "float32"), (2, 3))
-        angles = positions * _constant(np.array(rotary.frequencies, np.float32))
-        return ops.cos(angles) * rotary.magnitude, ops.sin(angles) * rotary.magnitude
+    def _angles(self, rotary: Rotary) -> tuple[ir.Expr, ir.Expr]:
+        """Their cosines and sines."""
+        if rotary not in self._known_angles:
+            positions = ops.expand_dims(ops.cast(self.positions, "float32"), (2, 3))
+            angles = positions * _constant(np.array(rotary.frequencies, np.float32))
+            self._known_angles[rotary] = (
+                ops.cos(angles) * rotary.magnitude,
+                ops.sin(angles) * rotary.magnitude,
+            )
+        return self._known_angles[rotary]
 
     def _heads(self, x: ir.Expr, name: str, count: int, rotary: Rotary | None) -> ir.Expr:
         x = ops.reshape(self.project(x, name), (*self.rows, count, self.decoder.head_size))
