@@ -40,6 +40,7 @@ struct Batch::Queue {
       results.emplace_back();
       lock.unlock();
 
+      loop::emulate_tiles(kernel, target);
       loop::straighten_indices(kernel);
       loop::hoist_divisions(kernel);
       loop::lower_half_floats(kernel, target);

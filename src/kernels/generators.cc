@@ -20,6 +20,7 @@ std::string kind_of(const ir::OpCall& call, DType result) {
   std::optional<Packed> packed = ir::match<PackedMatmul>(&call);
   if (!packed) packed = ir::match<PackedConv>(&call);
   if (!packed || packed->interleave == 1) return to_string(dtype);
+  if (packed->by_matrices) return fmt::format("{}_matrices", dtype);
   return call.args.size() > 2 ? "split_pairs"
          : packed->in_pairs   ? "pairs"
                               : fmt::format("{}x{}", dtype, packed->interleave);
@@ -74,7 +75,8 @@ std::vector<Generator> make_table() {
   const OperandKinds f32 = {"f32"}, floats = {"f32", "f64"}, halves = {"f16", "bf16"},
                      wide = {"f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"},
                      packed = concat(wide, {"u8x4", "i8x4", "i16x2"}),
-                     alone = concat(packed, {"pairs", "split_pairs", "bf16x2"}),
+                     alone =
+                         concat(packed, {"pairs", "split_pairs", "bf16x2", "u8_matrices", "bf16_matrices"}),
                      numbers = concat(wide, halves), all = concat(numbers, {"bool"});
   constexpr auto matmul = write_anchor<PackedMatmul>, winograd_output = write_anchor<WinogradOutput>;
   return {

@@ -143,8 +143,8 @@ Expr Builder::exchange_words(int64_t count) {
 
 void Builder::barrier() {
   const auto* last = block_->empty() ? nullptr : std::get_if<Intrinsic>(&block_->back().node);
-  if (threads() > 1 && (last == nullptr || last->kind != Collective::Barrier))
-    collective(Collective::Barrier);
+  if (threads() > 1 && (last == nullptr || last->kind != IntrinsicKind::Barrier))
+    intrinsic(IntrinsicKind::Barrier);
 }
 
 void Builder::store(const Expr& buffer, const Expr& index, const Expr& value, const Expr& mask) {

@@ -70,7 +70,7 @@ class Builder {
   void prefetch(const Expr& buffer, const Expr& index) { block_->push_back({Prefetch{buffer, index}}); }
 
   void barrier();
-  void collective(Collective kind, Exprs operands = {}, Exprs results = {}) {
+  void intrinsic(IntrinsicKind kind, Exprs operands = {}, Exprs results = {}) {
     block_->push_back({Intrinsic{kind, std::move(results), std::move(operands)}});
   }
 

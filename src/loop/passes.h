@@ -19,6 +19,9 @@ void expand_math(Kernel& kernel);
 /// Those get a branch on which they are loaded whole.
 void straighten_indices(Kernel& kernel);
 
+/// Where the target lacks the matrix unit that it was tiled for, plain loops stand in. That is for tests.
+void emulate_tiles(Kernel& kernel, const Target& target);
+
 /// `exp(x)` for an `x` that is not positive. It is quicker, since it gives 0 for what a total of at least 1
 /// would never notice.
 Expr softmax_weight(const Expr& x);

@@ -11,9 +11,10 @@
 namespace ferrule::loop {
 namespace {
 
-constexpr std::array collective_names = {"barrier",           "shuffle_xor",  "copy_async",
-                                         "commit_copies",     "await_copies", "load_matrices",
-                                         "multiply_matrices", "round_pair",   "rough_exp2"};
+constexpr std::array intrinsic_names = {"barrier",      "shuffle_xor",   "copy_async",        "commit_copies",
+                                        "await_copies", "load_matrices", "multiply_matrices", "round_pair",
+                                        "rough_exp2",   "shape_tiles",   "zero_tile",         "load_tile",
+                                        "store_tile",   "multiply_tiles"};
 
 class KernelPrinter {
  public:
@@ -80,7 +81,7 @@ class KernelPrinter {
               [&](const Prefetch& s) { line(depth, "prefetch " + show(load(s.buffer, s.index))); },
               [&](const Intrinsic& s) {
                 line(depth, fmt::format("{}{}{}({})", show(s.results), s.results.empty() ? "" : " = ",
-                                        collective_names[static_cast<size_t>(s.kind)], show(s.operands)));
+                                        intrinsic_names[static_cast<size_t>(s.kind)], show(s.operands)));
               },
           },
           stmt.node);

@@ -55,8 +55,8 @@ struct Prefetch {
   Expr buffer, index;
 };
 
-/// What the threads of a block do together. All of them must reach it. A word is a u32.
-enum class Collective : uint8_t {
+enum class IntrinsicKind : uint8_t {
+  // What the threads of a block do together. All of them must reach it. A word is a u32.
   Barrier,     ///< Waits for the others, and for what they have written to shared memory.
   ShuffleXor,  ///< word, distance. Gives the word of thread `thread ^ distance`, in the same subgroup.
 
@@ -68,11 +68,32 @@ enum class Collective : uint8_t {
   MultiplyMatrices,  ///< 4 words, 2 words, 4 sums, format. Gives 4 new sums.
   RoundPair,         ///< f32, f32, format. Gives the word that holds both in 16 bits.
   RoughExp2,         ///< f32. Gives 2 to that power, within 2 ULP, or 0 in place of a subnormal.
+
+  // For a CPU's matrix unit, whose registers are `Tiles`. A stride is the elements from one row to the next.
+  ShapeTiles,     ///< rows, steps. Each is 1 to 16. A kernel does this once, before the others.
+  ZeroTile,       ///< tile.
+  LoadTile,       ///< tile, buffer, index, stride.
+  StoreTile,      ///< tile, buffer, index, stride.
+  MultiplyTiles,  ///< sums, left, right, and the formats of those two. Adds to the sums as `arith::dot` does.
+};
+
+/// The registers of a matrix unit, by their numbers. The elements of a step fill a word of 32 bits.
+struct Tiles {
+  static constexpr int64_t side = 16;
+  static constexpr int64_t sums = 0;   ///< Four, of `rows` by 16 words.
+  static constexpr int64_t left = 4;   ///< Two, of `rows` by `steps` words.
+  static constexpr int64_t right = 6;  ///< Two, of `steps` by 16 words.
+  static constexpr int64_t count = 8;
+
+  Expr rows, steps;
+
+  Expr rows_of(int64_t tile) const { return tile < right ? rows : steps; }
+  Expr words_of(int64_t tile) const { return left <= tile && tile < right ? steps : side; }
 };
 
 /// Sets the variables in `results`.
 struct Intrinsic {
-  Collective kind;
+  IntrinsicKind kind;
   Exprs results, operands;
 };
 

@@ -25,7 +25,7 @@ class Exchange {
 
   void shuffle(int distance) {
     for (size_t i = 0; i < own_.size(); ++i)
-      b_.collective(Collective::ShuffleXor, {own_[i], distance}, {theirs_[i]});
+      b_.intrinsic(IntrinsicKind::ShuffleXor, {own_[i], distance}, {theirs_[i]});
   }
 
   void fetch_from(const Expr& partner) {

@@ -79,8 +79,7 @@ inline Value clamp(const Value& x, const Value& lo, const Value& hi) { return mi
 Value cast(DType dtype, const Value& x);
 /// The cast that a program asks for, which always rounds.
 Value round_to(DType dtype, const Value& x);
-/// In the dtype in which sums of it are carried. A chain of operators needs none of this, since
-/// `assign_precision` keeps its results in f32. A variable of a loop does.
+/// In the dtype in which sums of it are carried.
 inline Value widened(const Value& x) { return cast(accumulator_of(x.dtype()), x); }
 
 /// Counts a negative axis from the end, and checks the range. No axis may be named twice.

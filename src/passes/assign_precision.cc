@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "ops/core/elementwise.h"
+#include "ops/core/matmul.h"
 #include "ops/core/window.h"
 #include "passes/accumulators.h"
 #include "passes/passes.h"
@@ -69,9 +70,12 @@ class HalfWidener {
     }
     if (!computes_in_f32(call, dtype)) return binding.value;
 
+    // A matrix unit is many times faster on factors that are rounded as the source says.
+    bool rounds = dtype == DType::BF16 && target_.has_matrix_unit &&
+                  (ir::match<ops::Matmul>(&call) || ir::match<ops::Conv>(&call));
     for (ir::Expr& arg : call.args) {
       if (holds_halves(arg))
-        arg = twins_.contains(arg) ? twins_[arg] : bind_wide(arg, cast_call(DType::F32, arg));
+        arg = twins_.contains(arg) && !rounds ? twins_[arg] : bind_wide(arg, cast_call(DType::F32, arg));
     }
     if (!is_half(dtype) || ir::match<ops::Cast>(&call)) return expression(std::move(call));
     return expression(cast_call(dtype, add_twin(binding.var(), bind_wide(binding.var(), std::move(call)))));

@@ -167,7 +167,11 @@ class QuantizedProduct {
     Interval image = centred_range(left_);
     Value levels = cast(DType::I16, left_.levels);
     // A dot product of bytes does twice the work of one of shorts, and its long sums run nearer their peak.
-    double direct_cost = !has_bytes() ? 1 : !target_.adds_byte_pairs() ? 0.45 : repays_splitting() ? 0.8 : 1;
+    double direct_cost = !has_bytes()                 ? 1
+                         : target_.has_matrix_unit    ? 0.1
+                         : !target_.adds_byte_pairs() ? 0.45
+                         : repays_splitting()         ? 0.8
+                                                      : 1;
     return kernels.winograd(left_.zero ? levels - cast(DType::I16, left_.zero) : levels,
                             cast(DType::I16, b.levels),
                             {image, centred_range(b), largest_sum(b.levels, summed_, image)}, direct_cost);

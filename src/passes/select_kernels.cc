@@ -5,10 +5,12 @@
 #include "kernels/attention_terms.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/depthwise.h"
+#include "kernels/cpu/matrix_tile.h"
 #include "kernels/cpu/packed_ops.h"
 #include "kernels/cpu/split_rows.h"
 #include "kernels/cpu/winograd.h"
 #include "ops/arrange.h"
+#include "ops/core/elementwise.h"
 #include "ops/core/layout.h"
 #include "ops/core/matmul.h"
 #include "ops/quant/quantize.h"
@@ -23,6 +25,13 @@
 
 namespace ferrule::passes {
 namespace {
+
+/// Whether rounding it to bf16 would change nothing.
+bool holds_bf16(const Value& x) {
+  ops::Definition made(x);
+  if (made.as<ops::Cast>()) return made[0].dtype() == DType::BF16;
+  return made.operands.size() == 1 && only_moves(*made.call) && holds_bf16(made[0]);
+}
 
 /// Rewrites one matmul or convolution for a CPU.
 class Selector {
@@ -46,7 +55,8 @@ class Selector {
     if (Value exact = multiply_quantized(site_, target_, integers)) return exact;
     if (Value thin = conv_ ? convolve_thinly(a, b) : multiply_by_reduction(a, b)) return thin;
     std::optional<Factors> halves = as_bf16(a, b);
-    if (Value y = conv_ ? use_winograd(a, b, std::nullopt, halves ? 0.5 : 1) : Value()) return y;
+    double direct_cost = !halves ? 1 : target_.has_matrix_unit ? 0.125 : 0.5;
+    if (Value y = conv_ ? use_winograd(a, b, std::nullopt, direct_cost) : Value()) return y;
     return multiply_directly(halves.value_or(Factors{a, b, a.scalar(0.0)}));
   }
 
@@ -73,6 +83,10 @@ class Selector {
   /// The operands of a packed product.
   Values with_panels(const Value& left, Value matrix, const Value& centre) const {
     if (centre) matrix = cast(DType::U8, matrix) + kernels::SplitRows::lift;
+    if (terms_.by_matrices) {
+      ir::Dim depth = kernels::steps_in_panel(matrix.dim(-2), terms_) * terms_.interleave;
+      matrix = pad_axis(matrix, matrix.rank() - 2, 0, depth - matrix.dim(-2));
+    }
     int64_t width = kernels::panel_width(matrix.dim(-1), matrix.dtype(), target_, terms_, choices_);
     Value panels = pack_as_stored(matrix, width, terms_.interleave, target_, [&](const Value& numbers) {
       if (terms_.interleave == 1) tied_.add_packed(numbers, width);
@@ -91,14 +105,25 @@ class Selector {
                 with_panels(fill_steps(a, -1), fill_steps(b, -2), centre));
   }
 
+  /// A short sum is over before the unit has paid for its loads and stores.
+  bool suits_matrix_unit(const Factors& x) const {
+    constexpr int64_t fewest_steps = 12;
+    const Value& w = x.right;
+    int64_t depth = estimate(conv_ ? w.count() / w.dim(-1) : w.dim(-2));
+    return target_.has_matrix_unit && x.terms.interleave > 1 && w.dtype() != DType::I16 &&
+           depth >= target_.large(fewest_steps) * x.terms.interleave;
+  }
+
   Value multiply_directly(const Factors& x) {
     ask({});
     terms_ = x.terms;
+    terms_.by_matrices = suits_matrix_unit(x);
     return conv_ ? convolve(*conv_, x) : multiply(x.left, x.right, x.centre);
   }
 
   std::optional<Factors> as_bf16(const Value& a, const Value& b) const {
-    bool may_round = options_.half == DType::BF16 && target_.dots_bf16 && a.dtype() == DType::F32;
+    bool may_round =
+        target_.dots_bf16 && a.dtype() == DType::F32 && (options_.half == DType::BF16 || holds_bf16(a));
     std::optional<StoredWeights> stored = may_round ? as_stored(b, target_) : std::nullopt;
     if (!stored || stored->levels.dtype() != DType::BF16 ||
         (conv_ && conv_->groups > 1 && b.dim(-2) % 2 != 0))

@@ -32,6 +32,9 @@ Target describe(std::string_view name, std::string architecture, std::vector<std
     target.dot_left = target.dot_right = DType::I16;
   }
   target.dots_bf16 = contains(target.features, "avx512bf16") || contains(target.features, "bf16");
+  target.has_matrix_unit = target.vector_bytes == 64 && contains(target.features, "amx-int8") &&
+                           contains(target.features, "amx-bf16");
+  if (target.has_matrix_unit) target.l2_bytes = 2 << 20;
   return target;
 }
 
@@ -80,6 +83,7 @@ Target Target::named(std::string_view name) {
   const std::vector<std::string> v2 = {"sse4.2", "popcnt"};
   const std::vector<std::string> v3 = concat(v2, {"avx", "avx2", "fma", "bmi", "bmi2", "f16c"});
   const std::vector<std::string> v4 = concat(v3, {"avx512f", "avx512bw", "avx512dq", "avx512vl"});
+  const std::vector<std::string> bf16 = concat(v4, {"avx512vnni", "avx512bf16"});
   if (name == "cpu") return this_machine();
   if (name == "x86-64-v2") return describe(name, "x86_64", v2);
   if (name == "x86-64-v3") return describe(name, "x86_64", v3);
@@ -87,7 +91,9 @@ Target Target::named(std::string_view name) {
   if (name == "aarch64") return describe(name, "aarch64", {"neon"});
   if (name == "x86-64-v4+vnni") return describe(name, "x86_64", concat(v4, {"avx512vnni"}));
   if (name == "aarch64+dotprod") return describe(name, "aarch64", {"neon", "dotprod"});
-  if (name == "x86-64-v4+bf16") return describe(name, "x86_64", concat(v4, {"avx512vnni", "avx512bf16"}));
+  if (name == "x86-64-v4+bf16") return describe(name, "x86_64", bf16);
+  if (name == "x86-64-v4+amx")
+    return describe(name, "x86_64", concat(bf16, {"amx-tile", "amx-int8", "amx-bf16"}));
   if (name == "aarch64+bf16") return describe(name, "aarch64", {"neon", "dotprod", "bf16"});
   if (name == "cuda" || name == "cuda+tf32") return describe_gpu(name, "cuda", 80, 99 << 10);
   if (name == "cuda-sm70") return describe_gpu(name, "cuda", 70, 48 << 10);

@@ -1,5 +1,7 @@
 #include "codegen/llvm/emit.h"
 
+#include <llvm/IR/IntrinsicsX86.h>
+
 #include "codegen/llvm/statements.h"
 #include "support/lists.h"
 
@@ -28,7 +30,10 @@ class CpuEmitter final : public KernelEmitter {
     for (size_t i = 0; i < kernel.sizes.size(); ++i) {
       arguments.push_back(ir.CreateLoad(size, ir.CreateConstGEP1_64(size, entry->getArg(1), i)));
     }
-    ir.CreateRet(call_body(concat(arguments, {entry->getArg(2), entry->getArg(3), entry->getArg(4)})));
+    Value* status = call_body(concat(arguments, {entry->getArg(2), entry->getArg(3), entry->getArg(4)}));
+    // Until then, each switch of threads saves the tiles.
+    if (uses_tiles_) ir.CreateIntrinsic(llvm::Intrinsic::x86_tilerelease, {}, {});
+    ir.CreateRet(status);
   }
 
  private:
@@ -45,7 +50,51 @@ class CpuEmitter final : public KernelEmitter {
     return {start(task), start(ir.CreateAdd(task, ir.getInt64(1))), ir.getInt64(1)};
   }
 
+  // ---- AMX ----
+
+  void emit(const loop::Intrinsic& call) override {
+    namespace Intrinsic = llvm::Intrinsic;
+    using enum loop::IntrinsicKind;
+    const arith::Exprs& x = call.operands;
+    if (call.kind == ShapeTiles) return shape_tiles({x[0], x[1]});
+    auto tile = [&](size_t i) -> Value* { return ir.getInt8(x[i]->value); };
+    if (call.kind == ZeroTile) {
+      ir.CreateIntrinsic(Intrinsic::x86_tilezero, {}, {tile(0)});
+    } else if (call.kind == MultiplyTiles) {
+      auto left = static_cast<DType>(x[3]->value), right = static_cast<DType>(x[4]->value);
+      FERRULE_ASSERT(left == DType::BF16 ? right == left : left == DType::U8 && right == DType::I8);
+      Intrinsic::ID instruction = left == DType::BF16 ? Intrinsic::x86_tdpbf16ps : Intrinsic::x86_tdpbusd;
+      ir.CreateIntrinsic(instruction, {}, {tile(0), tile(1), tile(2)});
+    } else {
+      // The left factor passes through the nearest cache, and should not push the right one out.
+      Intrinsic::ID instruction = call.kind == StoreTile             ? Intrinsic::x86_tilestored64
+                                  : x[0]->value < loop::Tiles::right ? Intrinsic::x86_tileloaddt164
+                                                                     : Intrinsic::x86_tileloadd64;
+      ir.CreateIntrinsic(instruction, {},
+                         {tile(0), values.address(x[1], x[2]), values.value(x[3] * byte_size(x[1]->dtype))});
+    }
+  }
+
+  void shape_tiles(const loop::Tiles& tiles) {
+    constexpr uint64_t size = 64, palette = 1, bytes_of_tiles = 16, rows_of_tiles = 48;
+    llvm::Type* type = llvm::FixedVectorType::get(ir.getInt8Ty(), size);
+    Value* settings = values.stack_slot(type);
+    auto set = [&](uint64_t offset, const Expr& number, llvm::Type* field) {
+      ir.CreateStore(ir.CreateTrunc(values.value(number), field),
+                     ir.CreatePtrAdd(settings, ir.getInt64(offset)));
+    };
+    ir.CreateStore(llvm::Constant::getNullValue(type), settings);
+    ir.CreateStore(ir.getInt8(palette), settings);
+    for (int64_t tile = 0; tile < loop::Tiles::count; ++tile) {
+      set(bytes_of_tiles + 2 * tile, tiles.words_of(tile) * 4, ir.getInt16Ty());
+      set(rows_of_tiles + tile, tiles.rows_of(tile), ir.getInt8Ty());
+    }
+    ir.CreateIntrinsic(llvm::Intrinsic::x86_ldtilecfg, {}, {settings});
+    uses_tiles_ = true;
+  }
+
   const Target& target_;
+  bool uses_tiles_ = false;
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace ferrule::codegen {
 namespace {
 
 using llvm::Value;
-using loop::Collective;
+using loop::IntrinsicKind;
 namespace Intrinsic = llvm::Intrinsic;
 
 class CudaEmitter final : public KernelEmitter {
@@ -122,35 +122,35 @@ class CudaEmitter final : public KernelEmitter {
       values.assign(call.results[i], call.results.size() == 1 ? results : ir.CreateExtractValue(results, i));
   }
 
-  Value* perform(Collective kind, const arith::Exprs& x) {
+  Value* perform(IntrinsicKind kind, const arith::Exprs& x) {
     auto call = [&](Intrinsic::ID name, llvm::ArrayRef<Value*> operands) {
       return ir.CreateIntrinsic(name, {}, operands);
     };
     auto word = [&](const Expr& e) { return values.value(cast(DType::I32, e)); };
     switch (kind) {
-      case Collective::Barrier: return call(Intrinsic::nvvm_barrier0, {});
-      case Collective::ShuffleXor:
+      case IntrinsicKind::Barrier: return call(Intrinsic::nvvm_barrier0, {});
+      case IntrinsicKind::ShuffleXor:
         return call(Intrinsic::nvvm_shfl_sync_bfly_i32,
                     {ir.getInt32(~0U), word(x[0]), word(x[1]), ir.getInt32(warp_size - 1)});
-      case Collective::CopyAsync:
+      case IntrinsicKind::CopyAsync:
         return call(Intrinsic::nvvm_cp_async_cg_shared_global_16_s,
                     {values.address(x[0], x[1]), values.address(x[2], x[3]), word(select(x[4], 16, 0))});
-      case Collective::CommitCopies: return call(Intrinsic::nvvm_cp_async_commit_group, {});
-      case Collective::AwaitCopies: return call(Intrinsic::nvvm_cp_async_wait_group, {word(x[0])});
-      case Collective::LoadMatrices:
+      case IntrinsicKind::CommitCopies: return call(Intrinsic::nvvm_cp_async_commit_group, {});
+      case IntrinsicKind::AwaitCopies: return call(Intrinsic::nvvm_cp_async_wait_group, {word(x[0])});
+      case IntrinsicKind::LoadMatrices:
         return ir.CreateIntrinsic(is_true(x[2]) ? Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16
                                                 : Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16,
                                   {ir.getPtrTy(shared_space)}, {values.address(x[0], x[1])});
-      case Collective::MultiplyMatrices: return multiply_matrices(x);
-      case Collective::RoundPair: {
+      case IntrinsicKind::MultiplyMatrices: return multiply_matrices(x);
+      case IntrinsicKind::RoundPair: {
         bool is_f16 = static_cast<DType>(x[2]->value) == DType::F16;
         return ir.CreateBitCast(call(is_f16 ? Intrinsic::nvvm_ff2f16x2_rn : Intrinsic::nvvm_ff2bf16x2_rn,
                                      {values.value(x[1]), values.value(x[0])}),
                                 ir.getInt32Ty());
       }
-      case Collective::RoughExp2: return call(Intrinsic::nvvm_ex2_approx_ftz_f, {values.value(x[0])});
+      case IntrinsicKind::RoughExp2: return call(Intrinsic::nvvm_ex2_approx_ftz_f, {values.value(x[0])});
+      default: FERRULE_UNREACHABLE();
     }
-    FERRULE_UNREACHABLE();
   }
 
   Value* multiply_matrices(const arith::Exprs& x) {

@@ -321,8 +321,8 @@ class ShaderWriter {
 
   void write(const loop::Intrinsic& call) {
     known_ = {};
-    if (call.kind == loop::Collective::Barrier) return line("barrier();");
-    FERRULE_ASSERT(call.kind == loop::Collective::ShuffleXor);
+    if (call.kind == loop::IntrinsicKind::Barrier) return line("barrier();");
+    FERRULE_ASSERT(call.kind == loop::IntrinsicKind::ShuffleXor);
     shuffles_ = true;
     std::string word = value(call.operands[0]);
     line("{} = subgroupShuffleXor({}, {}u);", variable(call.results[0]), word, call.operands[1]->value);

@@ -44,8 +44,13 @@ double time_of(const Layer& layer, double input_rows, const Format& format, cons
   double shorts = target.adds_byte_pairs() ? 0.62 : 0.52, bytes = !target.adds_byte_pairs() ? 0.27
                                                                   : layer.columns() >= 64   ? 0.5
                                                                                             : shorts;
-  double rate = format.input == F32 ? 1 : format.input == I16 ? shorts : bytes;
-  if (layer.may_use_winograd() && rows >= many_rows && (format.input == F32 || target.dots_shorts()))
+  if (target.has_matrix_unit) bytes = 0.07;
+  double rate = format.input == BF16  ? 2 * bytes
+                : format.input == F32 ? 1
+                : format.input == I16 ? shorts
+                                      : bytes;
+  if (layer.may_use_winograd() && rows >= many_rows && (format.input == F32 || target.dots_shorts()) &&
+      format.input != BF16)
     rate = std::min(rate, format.input == F32 ? 0.45 : shorts * (format.input == I16 ? 0.55 : 0.45));
 
   auto weights = static_cast<double>(layer.weights.count());
@@ -61,6 +66,12 @@ double time_of(const Layer& layer, double input_rows, const Format& format, cons
 
 double error_of(const Calibrated& stage, const Candidate& how) {
   constexpr double noise_of_f16 = 2.1e-4;
+  if (how.format.input == BF16) {
+    // A float's error follows its own size, and a level's the whole range.
+    double input = 8 * noise_of_f16 * stage.spread() / stage.byte_grid().step * std::sqrt(12.0),
+           weights = 8 * noise_of_f16 / std::max(stage.weight_noise(), 8 * noise_of_f16);
+    return stage.input_error * input * input + stage.weight_error * weights * weights;
+  }
   double input = how.format.input == F32 ? 0 : how.grid.step / stage.byte_grid().step;
   double weights = how.format.weights == F32   ? 0
                    : how.format.weights == F16 ? noise_of_f16 / std::max(stage.weight_noise(), noise_of_f16)
@@ -98,15 +109,23 @@ double Calibrated::weight_noise() const {
   return std::sqrt(total / static_cast<double>(byte_weights.size()));
 }
 
+double Calibrated::spread() const {
+  double squares = 0;
+  for (int64_t c = 0; c < channels(); ++c)
+    squares += (input.variance(c) + std::pow(input.mean(c), 2)) / std::pow(smoothing.scale[c], 2);
+  return std::sqrt(squares / static_cast<double>(channels()));
+}
+
 std::vector<Candidate> candidates_for(const Calibrated& stage, const Target& target) {
   bool has_dots = !stage.is_lookup && !target.is_gpu() && target.dot_left != Unknown;
   bool suits_f16 = std::ranges::all_of(
       stage.layers, [](const Layer& layer) { return passes::suits_half(layer.weights, F16); });
   std::vector<Candidate> all;
-  for (Format format : {Format(), {F32, F16}, {F32, I8}, {I16, I16}, {I16, I8}, {I8, I8}}) {
+  for (Format format : {Format(), {F32, F16}, {F32, I8}, {BF16, BF16}, {I16, I16}, {I16, I8}, {I8, I8}}) {
     Candidate how{format, format.input == I8 ? stage.byte_grid() : Grid(), INT8_MAX};
     bool is_possible =
-        format.input == F32
+        format.input == BF16 ? has_dots && target.has_matrix_unit
+        : format.input == F32
             ? format.weights != F16 || suits_f16
             : has_dots && (format.input == I8 || (target.dots_shorts() && spread_levels(stage, how)));
     if (!is_possible) continue;
@@ -158,6 +177,8 @@ void add_replacements(const Calibrated& stage, const Candidate& how,
         return stage.is_lookup ? layer.repeat(halved(x[0]), x[1])
                                : layer.repeat(cast(F32, x[0]), halved(x[1]));
       }
+      if (how.format.weights == BF16)
+        return layer.repeat(cast(F32, round_to(BF16, x[0])), cast(F32, round_to(BF16, x[1])));
       RoundedWeights w = how.format.weights == I8
                              ? stage.byte_weights[i]
                              : round_weights(layer, stage.input, stage.smoothing, how.most_level);

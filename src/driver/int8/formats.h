@@ -8,8 +8,8 @@
 namespace ferrule::driver::int8 {
 
 struct Format {
-  DType input = DType::F32;    ///< Or i16 or i8.
-  DType weights = DType::F32;  ///< Or f16, i16 or i8.
+  DType input = DType::F32;    ///< Or bf16, i16 or i8.
+  DType weights = DType::F32;  ///< Or f16, bf16, i16 or i8.
 
   bool operator==(const Format&) const = default;
 };
@@ -27,6 +27,8 @@ struct Calibrated : Stage {
   bool was_measured() const { return input.rows() > 0 && input.is_finite(); }
   /// The relative error of the results, from 8-bit weights.
   double weight_noise() const;
+  /// The root mean square of the input, with each channel divided by its smoothing's scale.
+  double spread() const;
 };
 
 struct Candidate {

@@ -127,7 +127,21 @@ Expr total_instructions(const Assignment& work, const Exprs& reductions) {
   return total;
 }
 
+/// Whether it is one contiguous load, or a choice among such loads and constants that holds for whole rows.
+bool copies_rows(const Expr& value, const Expr& last) {
+  if (value->op == Op::If)
+    return !mentions(value->args[0], last) && copies_rows(value->args[1], last) &&
+           copies_rows(value->args[2], last);
+  return !mentions(value, last) || (value->op == Op::Load && is_contiguous(value->args[1], last));
+}
+
 int vector_lanes(const Assignment& work, const Target& target) {
+  // A narrow number has a lane of 32 bits, unless it is only copied.
+  int dense = target.vector_bytes / byte_size(work.value->dtype);
+  if (dense > target.lanes(DType::F32) && !work.axes.empty() && work.axes.back()->extent % dense == 0 &&
+      is_contiguous(work.offset, work.axes.back()) && work.value->dtype != DType::Bool &&
+      find_all(work.value, Op::Reduce).empty() && copies_rows(work.value, work.axes.back()))
+    return dense;
   bool has_floats = false;
   visit(work.value,
         [&](const Expr& e) { return !(has_floats = has_floats || accumulator_of(e->dtype) == DType::F32); });

@@ -4,6 +4,7 @@
 
 #include "arith/rewrite.h"
 #include "kernels/cpu/auto_schedule.h"
+#include "kernels/cpu/matrix_tile.h"
 #include "kernels/cpu/split_rows.h"
 #include "kernels/cpu/turn.h"
 
@@ -21,6 +22,10 @@ class ContractionWriter {
         width_(c.panel_width()),
         height_(most_tile_rows(ceil_div(width_, lanes_), target, c.terms)),
         steps_(with_entry(c.depth, std::ssize(c.depth) - 1, c.depth.back() / c.terms.interleave)) {
+    if (c.terms.by_matrices) {
+      height_ = MatrixTile::most_rows;
+      steps_ = {c.panels.dim(-2)};
+    }
     if (c.tiling.tile_rows > 0) height_ = std::min(height_, c.tiling.tile_rows);
     heights_ = {height_, height_ - 1, height_ - 2, 1};
     Index anywhere = map(c.panels.shape(), [](const Expr& size) { return index_var("i", size); });
@@ -45,11 +50,14 @@ class ContractionWriter {
     if (std::optional<int64_t> rows = as_int(c_.rows))
       heights_ = {ceil_div(*rows, tiles->value), *rows / tiles->value};
     allocate(most_rows);
+    if (c_.terms.by_matrices) matrices_.emplace(b_, ceil_div(c_.rows, max(tiles, 1)), steps_[0]);
     Expr staged_block = staged_.defined() ? b_.local("staged_block", -1) : Expr();
 
     // Panels are innermost: a block of rows stays in the cache while the panels pass by.
-    Expr cycles = product(c_.batch) * tiles * panels * (product(steps_) + 16) *
-                  static_cast<int64_t>(cycles_per_step(height_, ceil_div(width_, lanes_), target_));
+    Expr cycles =
+        product(c_.batch) * tiles * panels * (product(steps_) + 16) *
+        (matrices_ ? width_ / 4
+                   : static_cast<int64_t>(cycles_per_step(height_, ceil_div(width_, lanes_), target_)));
     Exprs outer = c_.batch;
     outer.insert(outer.begin() + block_axis, blocks);
     b_.parallel(concat(outer, {shared_panels}), cycles, [&](const Index& item) {
@@ -92,11 +100,12 @@ class ContractionWriter {
     int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(product(steps_)),
             columns = estimate(c_.columns);
     // Windows overlap, so a row that is read in place brings in only its innermost run.
-    int64_t run = c_.centre.defined() ? depth : estimate(steps_.back());
+    int64_t run = c_.centre.defined() || c_.terms.by_matrices ? depth : estimate(steps_.back());
     int64_t fitting = budget / std::max<int64_t>(run + std::min(columns, 4 * depth), 1) / height_;
     if (c_.batch_shares_rows) fitting /= std::max<int64_t>(estimate(c_.batch.back()), 1);
     if (finishes_columns()) fitting = std::min(fitting, rows_to_turn / height_);
-    return std::max(fitting, depth * columns > budget ? tiles_per_fetch : 4);
+    return std::max(
+        fitting, depth * columns > budget ? ceil_div(tiles_per_fetch * 8, std::max<int64_t>(height_, 8)) : 4);
   }
 
   /// Where the panels are small, each thread takes a band of rows through all of them. It has likely just
@@ -109,12 +118,15 @@ class ContractionWriter {
 
   int64_t panel_bytes() const { return estimate(product(c_.panels.shape())) * byte_size(c_.panels.dtype()); }
 
+  bool prefetches() const { return panel_bytes() >= target_.l2_bytes / 8; }
+
   /// How much of the outermost loop of the depth a block takes at a time. That part of a panel, and the next
   /// on its way in, must leave room in the cache for the rows. Each part's sums start from zero, so parts
   /// also keep a long sum of floats from swallowing its terms.
   Expr choose_part_length() const {
     std::optional<int64_t> inner = as_int(inner_steps());
     if (!inner) return 1;
+    if (c_.terms.by_matrices) return steps_[0];
     int64_t longest = is_float(dtype_) ? target_.large(4096) : INT32_MAX;
     if ((!is_true(c_.rows <= height_) || shares_decoding()) && c_.tiling.depth_parts <= 0)
       longest = std::min(longest, target_.l2_bytes / 4 / (width_ * byte_size(dtype_)));
@@ -149,7 +161,14 @@ class ContractionWriter {
   // ---- Operands ----
 
   void allocate(const Expr& most_rows) {
-    sums_ = b_.scratch("sums", dtype_, (keeps_sums_of_block() ? most_rows : height_) * width_);
+    int64_t spare_rows = c_.terms.by_matrices ? MatrixTile::most_rows : 0;
+    sums_ =
+        b_.scratch("sums", dtype_,
+                   (keeps_sums_of_block() ? most_rows + spare_rows : std::max(height_, spare_rows)) * width_);
+    staged_length_ = product(c_.depth);
+    // An odd number of lines spreads the rows over the sets of the cache.
+    if (c_.terms.by_matrices)
+      staged_length_ = (ceil_div(steps_[0], lanes_) / 2 * 2 + 1) * lanes_ * c_.terms.interleave;
     if (shares_decoding())
       decoded_ = b_.scratch("decoded", c_.panels.dtype(), part_length_ * inner_steps() * c_.panels.dim(-1));
     if (c_.centre.defined()) {
@@ -161,9 +180,9 @@ class ContractionWriter {
     Expr row = index_var("row", c_.rows), element = te::inline_reads(c_.left(batch, row, k));
     std::optional<arith::Linear> line =
         element->op == arith::Op::Load ? linear_in(element->args[1], k.back()) : std::nullopt;
-    if (!line || (line->stride != 1 && c_.depth.back() != 1) ||
+    if (c_.terms.by_matrices || !line || (line->stride != 1 && c_.depth.back() != 1) ||
         !find_all(element, arith::Op::Checked).empty())
-      staged_ = b_.scratch("left", element->dtype, most_rows * product(c_.depth));
+      staged_ = b_.scratch("left", element->dtype, (most_rows + spare_rows) * staged_length_);
     auto is_crosswise = [&](const Expr& read) {
       std::optional<arith::Linear> step = linear_in(read->args[1], k.back());
       return step && estimate(step->stride) >= lanes_ && mentions(read, row);
@@ -179,26 +198,35 @@ class ContractionWriter {
         return te::inline_reads(c_.left(block_.batch, block_.first + row, k));
       });
     }
+    if (Expr depth = product(c_.depth);
+        matrices_ && is_float(dtype_) && depth != steps_[0] * c_.terms.interleave) {
+      // What meets the zeros at the end of a panel must not be a NaN.
+      b_.nest({block_.count, steps_[0] * c_.terms.interleave - depth}, [&](const Index& i) {
+        b_.store(staged_, i[0] * staged_length_ + depth + i[1], arith::integer(staged_->dtype, 0));
+      });
+    }
     if (turns_left_) {
       Turn turn{staged_->dtype, c_.depth[0], block_.count, c_.depth[0]};
       turn.read = [&](const Expr& k, const Expr& row) {
         return te::inline_reads(c_.left(block_.batch, block_.first + row, {k}));
       };
       turn.write = [&](const Expr& k, const Expr& row, const Expr& elements, const Expr& mask) {
-        b_.store(staged_, row * c_.depth[0] + k, elements, mask);
+        b_.store(staged_, row * staged_length_ + k, elements, mask);
       };
       return turn.emit(b_);
     }
     te::Tensor rows = te::compute(concat({block_.count}, c_.depth), [&](const Index& i) {
       return c_.left(block_.batch, block_.first + i[0], sublist(i, 1, std::ssize(i)));
     });
-    lower_scheduled(b_, te::Assignment::of(rows, staged_), target_, Threading::Serial);
+    te::Assignment copy = te::Assignment::of(rows, staged_);
+    if (const Expr& row = rows.definition().axes[0]; contains(copy.axes, row))
+      copy.offset = copy.offset + row * (staged_length_ - product(c_.depth));
+    lower_scheduled(b_, copy, target_, Threading::Serial);
   }
 
   Expr left(const Expr& row, Index k) const {
     k.back() = k.back() * c_.terms.interleave;
-    if (staged_.defined())
-      return load(staged_, (row - block_.first) * product(c_.depth) + flatten(k, c_.depth));
+    if (staged_.defined()) return load(staged_, (row - block_.first) * staged_length_ + flatten(k, c_.depth));
     return te::inline_reads(c_.left(block_.batch, row, k));
   }
 
@@ -234,10 +262,7 @@ class ContractionWriter {
         Expr row = b_.let_index("row", origin + split.start(first_tile + tile), c_.rows);
         Expr count = b_.let_index("count", split.length(first_tile + tile), height_ + 1);
         Place place{tile, part, row, count, keeps_sums_of_block() ? (row - block_.first) * width_ : 0};
-        b_.when(
-            shares_decoding() ? eq(tile, 0) && block_.count > tallest_decoding_tile_ : arith::boolean(false),
-            [&] { multiply(place, *heights_.begin(), count - 1, /*decodes_for_all=*/true); },
-            [&] { multiply_any_height(place, {heights_.begin(), heights_.lower_bound(0)}); });
+        matrices_ ? multiply_matrices(place) : multiply_vectors(place);
         b_.when(eq(number, parts - 1), [&] {
           if (split_) add_rests(place);
           if (!finishes_columns()) finish(place);
@@ -253,6 +278,32 @@ class ContractionWriter {
     Expr row, count;
     Expr sums;  ///< Where the tile's own start.
   };
+
+  void multiply_matrices(const Place& place) {
+    if (shares_decoding())
+      b_.when(eq(place.tile, 0),
+              [&] { b_.loop("step", steps_[0], [&](const Expr& step) { decode(step, step); }); });
+    Expr panel = shares_decoding() ? load(decoded_, 0) : panel_element(0, 0);
+    for (int64_t column = 0; column < width_; column += MatrixTile::most_columns) {
+      auto meanwhile = [&](const Expr& round) {
+        int64_t count = ceil_div(matrices_->round_length(), Tile::unrolled_steps);
+        for (int64_t i = 0; column == 0 && prefetches() && i < count; ++i)
+          prefetch(steps_[0], place.tile, round * count + i);
+      };
+      matrices_->multiply({staged_, (place.row - block_.first) * staged_length_, staged_length_},
+                          {panel->args[0], panel->args[1] + column * c_.terms.interleave, c_.panels.dim(-1)},
+                          {sums_, place.sums + column, width_},
+                          std::min(width_ - column, MatrixTile::most_columns), meanwhile);
+    }
+  }
+
+  void multiply_vectors(const Place& place) {
+    b_.when(
+        shares_decoding() ? eq(place.tile, 0) && block_.count > tallest_decoding_tile_
+                          : arith::boolean(false),
+        [&] { multiply(place, *heights_.begin(), place.count - 1, /*decodes_for_all=*/true); },
+        [&] { multiply_any_height(place, {heights_.begin(), heights_.lower_bound(0)}); });
+  }
 
   void multiply_any_height(const Place& place, const Ints& heights) {
     int64_t next = heights.size() > 1 ? heights[1] : heights[0] - 1;
@@ -298,7 +349,7 @@ class ContractionWriter {
     if (decodes_for_all)
       tile.prepare = [&](const Index& k) { decode(flatten(in_part(k), steps_), flatten(k, steps_)); };
     // A low tile is alone, and only streams the panels. The hardware follows that better unaided.
-    if (height > 2 && panel_bytes() >= target_.l2_bytes / 8) {
+    if (height > 2 && prefetches()) {
       tile.meanwhile = [&](const Expr& round) {
         prefetch((part.start + part.length) * inner_steps(), place.tile, round);
       };
@@ -342,7 +393,8 @@ class ContractionWriter {
     if (bytes_per_round == 0) return;
     Expr next = substitute(stream, k, next_step);
     int64_t consumed = ceil_div(bytes_per_round, cache_line);
-    int64_t lines = ceil_div(consumed, ceil_div(as_int(c_.rows).value_or(INT32_MAX), height_));
+    int64_t lines =
+        ceil_div(consumed, ceil_div(as_int(c_.rows).value_or(matrices_ ? 128 : INT32_MAX), height_));
     Expr rounds =
         ceil_div(product(with_entry(steps_, 0, min(part_length_, steps_[0]))), Tile::unrolled_steps);
     Expr step = min(tile, ceil_div(consumed, lines) - 1) * rounds + round;
@@ -394,6 +446,8 @@ class ContractionWriter {
   int64_t tallest_decoding_tile_ = INT64_MAX;
 
   Expr sums_, staged_, decoded_;
+  Expr staged_length_;  ///< From one row to the next.
+  std::optional<MatrixTile> matrices_;
   std::optional<SplitRows> split_;
   bool turns_left_ = false;  ///< Its rows lie side by side, as a channels-first image's pixels do.
   // Of the item being written.
@@ -407,6 +461,7 @@ int64_t panel_width(const Expr& columns, DType dtype, const Target& target, cons
                     const Choices& choices) {
   int64_t lanes = target.lanes(dtype), count = std::max<int64_t>(estimate(columns), 1);
   if (choices.panel_vectors > 0) return lanes * std::min(choices.panel_vectors, Choices::most_vectors);
+  if (terms.by_matrices) return count <= lanes ? lanes : MatrixTile::most_columns;
   auto cost = [&](int64_t vectors) {
     int64_t rows = most_tile_rows(vectors, target, terms);
     double cycles = cycles_per_step(rows, vectors, target) *

@@ -1,6 +1,7 @@
 #include "kernels/cpu/packed_ops.h"
 
 #include "arith/rewrite.h"
+#include "kernels/cpu/matrix_tile.h"
 #include "kernels/cpu/softmax_chain.h"
 #include "kernels/cpu/split_rows.h"
 #include "ops/core/matmul.h"
@@ -55,6 +56,10 @@ void require_steps(const Packed& op, ir::TypeContext& ctx, const Expr& run) {
     throw ctx.error("a centre must be an i32 scalar, and needs a fixed depth");
 }
 
+void require_depth(const Packed& op, ir::TypeContext& ctx, const Expr& depth) {
+  ctx.unify(ctx[1].dim(-2), steps_in_panel(depth, op), "the steps of the panels and of the sums");
+}
+
 Contraction::Portion portion_for(const Group& group) {
   using enum Contraction::Portion;
   return group.turned_from() ? Column : group.transposes() ? Vector : Panel;
@@ -75,6 +80,10 @@ void require_panels(const Packed& op, ir::TypeContext& ctx, size_t operand, cons
   int64_t length = as_int(ctx[operand].dim(-1)).value_or(0), width = length / op.interleave;
   if (width < 1 || width > 256 || length % op.interleave != 0)
     throw ctx.error("panels must have a fixed width of 1 to 256");
+  bool suits_matrices = width % loop::Tiles::side == 0 && !op.in_pairs &&
+                        (ctx[1].dtype == DType::I8 || ctx[1].dtype == DType::BF16) && op.interleave > 1;
+  if (op.by_matrices && !suits_matrices)
+    throw ctx.error("a matrix unit takes panels of i8 or bf16, in whole 16 columns");
   ctx.unify(ctx[operand].dim(-3), ceil_div(columns, width), "the numbers of panels");
 }
 
@@ -103,14 +112,16 @@ Index position_in(const Exprs& result, const Index& batch, const Expr& row, cons
 ir::TensorInfo PackedMatmul::infer(ir::TypeContext& ctx) const {
   ctx.require_length(columns.size(), 1, "columns");
   require_panels(*this, ctx, 1, columns[0]);
-  require_steps(*this, ctx, ctx[1].dim(-2) * interleave);
+  ctx.require_rank(0, 1);
+  require_steps(*this, ctx, ctx[0].dim(-1));
+  require_depth(*this, ctx, ctx[0].dim(-1));
   return infer_unpacked(*this, ops::Matmul(), ctx,
-                        concat(drop_last(ctx[1].shape, 3), {ctx[1].dim(-2) * interleave, columns[0]}));
+                        concat(drop_last(ctx[1].shape, 3), {ctx[0].dim(-1), columns[0]}));
 }
 
 te::Tensor PackedMatmul::compute(const te::Tensors& x, const Exprs& result) const {
   te::Tensor unpacked = te::compute(
-      concat(drop_last(x[1].shape(), 3), {x[1].dim(-2) * interleave, columns[0]}),
+      concat(drop_last(x[1].shape(), 3), {x[0].dim(-1), columns[0]}),
       [&](const Index& i) { return right_term(*this, x, drop_last(i, 2), i[i.size() - 2], i.back()); });
   return ops::Matmul().compute({left_terms(*this, x), unpacked}, result);
 }
@@ -124,7 +135,8 @@ Contraction PackedMatmul::contraction(const te::Tensors& x, const Exprs& result,
   Exprs batch = sublist(outer, 0, std::ssize(panel_batch));
   Expr rows = product(sublist(outer, std::ssize(batch), std::ssize(outer)));
 
-  Contraction contraction{batch, rows, columns[0], {panels.dim(-2) * interleave}, panels, *this, *this};
+  Contraction contraction{batch,  rows,  columns[0], {by_matrices ? a.dim(-1) : panels.dim(-2) * interleave},
+                          panels, *this, *this};
   contraction.centre = centre_among(x);
   contraction.left = [=](const Index& i, const Expr& row, const Index& k) {
     return a.broadcast(position_in(result, i, row, k[0]), concat(outer, {a.dim(-1)}));
@@ -159,8 +171,7 @@ ir::TensorInfo PackedConv::infer(ir::TypeContext& ctx) const {
   require_panels(*this, ctx, 1, weights.back() / ctx[1].dim(0));
   Expr taps = reads_whole_rows(ctx[1].dim(0)) ? weights[weights.size() - 3] : 1;
   require_steps(*this, ctx, taps * weights[weights.size() - 2]);
-  ctx.unify(ctx[1].dim(2) * interleave, product(drop_last(weights, 1)),
-            "the depths of the panels and of the weights");
+  require_depth(*this, ctx, product(drop_last(weights, 1)));
   return result;
 }
 

@@ -19,9 +19,13 @@ struct Terms {
   /// One operand is u8 and the other i8, and every two neighbouring products are known to add up within 16
   /// bits.
   bool in_pairs = false;
+  /// The matrix unit takes them, many steps at a time. The panels are then padded to a whole number of those
+  /// rounds.
+  bool by_matrices = false;
   static void fields(auto&& f) {
     f("interleave", &Terms::interleave);
     f("in_pairs", &Terms::in_pairs);
+    f("by_matrices", &Terms::by_matrices);
   }
 
   DType sum_of(DType operand) const {

@@ -5,7 +5,7 @@
 namespace ferrule::kernels::gpu {
 namespace {
 
-using loop::Collective;
+using loop::IntrinsicKind;
 
 /// A load, unless it is 0.
 struct GuardedLoad {
@@ -34,8 +34,8 @@ bool StagedMatrix::is_copied(const Exprs& elements) {
 void StagedMatrix::fill(const Expr& stage, const Expr& row, const Expr& chunk, const Exprs& elements) {
   Expr place = place_of(stage, row, chunk);
   if (GuardedLoad first(elements[0]); is_copied(elements)) {
-    return b_.collective(Collective::CopyAsync,
-                         {memory_, place, first.load->args[0], first.load->args[1], first.is_present});
+    return b_.intrinsic(IntrinsicKind::CopyAsync,
+                        {memory_, place, first.load->args[0], first.load->args[1], first.is_present});
   }
   Exprs x = compute_together(b_, elements);
   for (size_t i = 0; i < chunk_words; ++i) {
@@ -70,7 +70,7 @@ Expr StagedMatrix::place_of(const Expr& stage, const Expr& row, const Expr& chun
 
 Exprs StagedMatrix::load_matrices(const Expr& place, bool transposes) {
   Exprs words = unrolled(4, [](int64_t) { return arith::data_var("fragment", DType::U32); });
-  b_.collective(Collective::LoadMatrices, {memory_, place, arith::boolean(transposes)}, words);
+  b_.intrinsic(IntrinsicKind::LoadMatrices, {memory_, place, arith::boolean(transposes)}, words);
   return words;
 }
 
@@ -80,8 +80,8 @@ SquareOfSums::SquareOfSums(loop::Builder& b)
 void SquareOfSums::add_product(loop::Builder& b, const Exprs& left, const Exprs& right, DType format) const {
   for (int64_t half : {0, 1}) {
     Exprs four = sublist(sums, 4 * half, 4 * half + 4);
-    b.collective(
-        Collective::MultiplyMatrices,
+    b.intrinsic(
+        IntrinsicKind::MultiplyMatrices,
         concat(concat(left, {right[2 * half], right[2 * half + 1]}), concat(four, {format_number(format)})),
         four);
   }
@@ -90,7 +90,7 @@ void SquareOfSums::add_product(loop::Builder& b, const Exprs& left, const Exprs&
 Exprs SquareOfSums::as_square(loop::Builder& b, DType format) const {
   return unrolled(count / 2, [&](int64_t i) {
     Expr word = arith::data_var("fragment", DType::U32);
-    b.collective(Collective::RoundPair, {sums[2 * i], sums[2 * i + 1], format_number(format)}, {word});
+    b.intrinsic(IntrinsicKind::RoundPair, {sums[2 * i], sums[2 * i + 1], format_number(format)}, {word});
     return word;
   });
 }

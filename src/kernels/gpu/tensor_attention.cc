@@ -10,7 +10,7 @@
 namespace ferrule::kernels::gpu {
 namespace {
 
-using loop::Collective;
+using loop::IntrinsicKind;
 
 constexpr int tile_keys = 64, chunk_features = 8;
 
@@ -123,11 +123,11 @@ class TensorAttentionWriter {
   void fetch(const Expr& stage, const Expr& first_key, const Expr& end) {
     fill(keys_, stage, first_key, end, t_.features(), &AttentionTerms::key);
     fill(values_, stage, first_key, end, t_.value_features(), &AttentionTerms::value);
-    b_.collective(Collective::CommitCopies);
+    b_.intrinsic(IntrinsicKind::CommitCopies);
   }
 
   void await() {
-    b_.collective(Collective::AwaitCopies, {0});
+    b_.intrinsic(IntrinsicKind::AwaitCopies, {0});
     b_.barrier();
   }
 
@@ -172,7 +172,7 @@ class TensorAttentionWriter {
 
   Expr rough_exp(const Expr& x) {
     Expr result = arith::data_var("weight", DType::F32);
-    b_.collective(Collective::RoughExp2, {x * t_.number(std::numbers::log2e)}, {result});
+    b_.intrinsic(IntrinsicKind::RoughExp2, {x * t_.number(std::numbers::log2e)}, {result});
     return result;
   }
 

@@ -10,7 +10,7 @@
 namespace ferrule::kernels::gpu {
 namespace {
 
-using loop::Collective;
+using loop::IntrinsicKind;
 
 constexpr int64_t chunks_in_a_step = 1024, most_stages = 4;
 
@@ -104,7 +104,7 @@ class TensorCoreWriter {
     b_.barrier();
     for (int step = 0; step < plan_.stages - 1; ++step) {
       copy(step, step);
-      b_.collective(Collective::CommitCopies);
+      b_.intrinsic(IntrinsicKind::CommitCopies);
     }
     for (int step = 0; step < plan_.stages - 1; ++step) compute(step, step);
     b_.when(0 < steps_, [&] {
@@ -119,7 +119,7 @@ class TensorCoreWriter {
         for (int i = 0; i < plan_.stages; ++i) b_.assign(ring[i], stages[(i + 1) % plan_.stages]);
       });
     });
-    b_.collective(Collective::AwaitCopies, {0});
+    b_.intrinsic(IntrinsicKind::AwaitCopies, {0});
   }
 
   /// The sums change hands through the ring.
@@ -167,7 +167,7 @@ class TensorCoreWriter {
   }
 
   void await_next_step() {
-    b_.collective(Collective::AwaitCopies, {plan_.stages - 2});
+    b_.intrinsic(IntrinsicKind::AwaitCopies, {plan_.stages - 2});
     b_.barrier();
   }
 
@@ -190,7 +190,7 @@ class TensorCoreWriter {
       if (slice + 1 < slices()) then = load_squares(own, slice + 1);
       if (slice < pieces) copy(newest, free, slice, pieces);
       if (slice + 1 == slices() && !is_false(step + 1 < steps_)) {
-        b_.collective(Collective::CommitCopies);
+        b_.intrinsic(IntrinsicKind::CommitCopies);
         compute(newest, free);
         await_next_step();
         then = load_squares(next, 0);

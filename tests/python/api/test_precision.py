@@ -13,7 +13,7 @@ from devices import GPUS, compile_for
 from graphs import Graph, generators_met, kernel_precisions, normal, run_peer
 
 # The compiler times no target with borrowed tiles, so no result here depends on the clock.
-UNTIMED = "cpu/tiles=x86-64-v3"
+UNTIMED, AMX = "cpu/tiles=x86-64-v3", "cpu/tiles=x86-64-v4+amx"
 
 
 def error_of(got, want):
@@ -46,7 +46,7 @@ def dense(rng, outlier=1.0):
     return g.model(y), lambda count: [{"x0": normal(rng, 40, 128)} for _ in range(count)]
 
 
-@pytest.fixture(params=["x86-64-v3", "x86-64-v4+vnni", "aarch64+dotprod", "aarch64"])
+@pytest.fixture(params=["x86-64-v3", "x86-64-v4+vnni", "x86-64-v4+amx", "aarch64+dotprod", "aarch64"])
 def other_machine(request):
     return f"cpu/tiles={request.param}"
 
@@ -71,6 +71,13 @@ def test_a_tighter_tolerance_gives_layers_more_bits(rng, tmp_path, capsys):
     report = capsys.readouterr().err
     assert "on 2 held-out samples, within 0.003" in report
     assert "2 in int16, for the tolerance" in report
+
+
+def test_a_matrix_unit_takes_bf16_where_bytes_are_too_coarse(rng, capsys):
+    model, samples = dense(rng)
+    compiled = ferrule.compile(model, AMX, precision="int8", calibration=samples(8), tolerance=0.006)
+    assert 1e-3 < worst_error(compiled, model, samples(8)) < 0.006
+    assert "2 in bfloat16, for the tolerance" in capsys.readouterr().err
 
 
 def test_the_file_is_a_quarter_of_the_size(rng, tmp_path):
@@ -200,7 +207,7 @@ def test_the_command_reads_a_folder(rng, tmp_path):
     assert '"samples/c.npz" is not a .npz archive, or is truncated' in run()
 
 
-@pytest.mark.parametrize("target", ["cpu", "cpu/tiles=aarch64+bf16", *GPUS])
+@pytest.mark.parametrize("target", ["cpu", "cpu/tiles=aarch64+bf16", AMX, *GPUS])
 @pytest.mark.parametrize(("precision", "rounding"), [("f16", 2**-11), ("bf16", 2**-8)])
 def test_sixteen_bit_weights(rng, target, precision, rounding):
     for model, samples in (dense(rng), convolutional(rng))[: 1 if target in GPUS else 2]:

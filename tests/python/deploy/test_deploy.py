@@ -152,14 +152,19 @@ def test_bf16_products_on_aarch64(run_on, rng):
 
 @needs_x86
 @pytest.mark.parametrize(
-    ("options", "instruction"),
-    [({"precision": "bf16"}, "vdpbf16ps"), ({"precision": "int8", "tolerance": 1e-3}, "vpdpwssd")],
+    ("target", "options", "instruction"),
+    [
+        ("x86-64-v4+bf16", {"precision": "bf16"}, "vdpbf16ps"),
+        ("x86-64-v4+bf16", {"precision": "int8", "tolerance": 1e-3}, "vpdpwssd"),
+        ("x86-64-v4+amx", {"precision": "bf16"}, "tdpbf16ps"),
+        ("x86-64-v4+amx", {"precision": "int8", "tolerance": 0.1}, "tdpbusd"),
+    ],
 )
-def test_instructions_that_no_emulator_has_are_chosen(rng, options, instruction, tmp_path):
+def test_instructions_that_no_emulator_has_are_chosen(rng, target, options, instruction, tmp_path):
     g = Graph()
     source = g.model(g.MatMul(g.input(normal(rng, 29, 128)), normal(rng, 128, 96)))
     samples = [g.feeds] * 4 if "tolerance" in options else None
-    ferrule.compile(source, "x86-64-v4+bf16/tiles=x86-64-v4+bf16", calibration=samples, **options).save(
+    ferrule.compile(source, f"{target}/tiles={target}", calibration=samples, **options).save(
         tmp_path / "m.frl"
     )
     content = (tmp_path / "m.frl").read_bytes()

@@ -10,9 +10,10 @@ from devices import compile_for
 from graphs import BYTES, Graph, assert_close, check, generators_met, launched_kernels, levels, normal
 
 
-@pytest.fixture(
-    params=["cpu", *(f"cpu/tiles={t}" for t in ("x86-64-v3", "x86-64-v4+vnni", "aarch64+dotprod"))]
-)
+TILINGS = ["x86-64-v3", "x86-64-v4+vnni", "x86-64-v4+amx", "aarch64+dotprod"]
+
+
+@pytest.fixture(params=["cpu", *(f"cpu/tiles={t}" for t in TILINGS)])
 def target(request):
     return request.param
 
