@@ -3,7 +3,8 @@
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,9 @@ from ferrule._model import Model
 from ferrule._torch import archive, require_known_version
 
 
-class Unwritten(NamedTuple):
-    """A module that nothing but the compiler will hold, which can then free each weight that it has packed."""
+@dataclass
+class Unwritten:
+    """A module that only the compiler will hold, so that it can free each weight that it has packed."""
 
     write_module: Callable[[], ir.Module]
 

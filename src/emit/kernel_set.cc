@@ -53,6 +53,10 @@ int32_t KernelSet::add(loop::Kernel kernel) {
     device_kernels_.push_back(std::move(kernel));
   } else {
     names_.push_back(kernel.name);
+    for_each_stmt(kernel.body, [&](const loop::Stmt& stmt) {
+      const auto* call = std::get_if<loop::Intrinsic>(&stmt.node);
+      uses_matrix_unit_ |= call != nullptr && call->kind == loop::IntrinsicKind::ShapeTiles;
+    });
     batch_.add(std::move(kernel));
   }
   return static_cast<int32_t>(number);
@@ -65,6 +69,9 @@ void KernelSet::finish(runtime::Program& program) {
     };
   };
   program.kernels = names_;
+  // LLVM may use any other feature by itself.
+  if (!uses_matrix_unit_)
+    std::erase_if(program.features, [](const std::string& name) { return name.starts_with("amx"); });
   std::string objects = batch_.archive(progress(0));
   program.code = Bytes::from(context_.links ? codegen::link_native({objects}, context_.target) : objects);
   for (codegen::DeviceCode& compiled : codegen::compile_for_device(

@@ -29,7 +29,7 @@ class KernelSet {
   /// Returns its number among the CPU's kernels or the GPU's, which is added to its name.
   int32_t add(loop::Kernel kernel);
 
-  /// Fills in the program's code, and its lists of kernels.
+  /// Fills in the program's code, its lists of kernels, and the features that those need.
   void finish(runtime::Program& program);
 
  private:
@@ -37,6 +37,7 @@ class KernelSet {
   Generator generate_;
   codegen::NativeBatch batch_;
   std::vector<std::string> names_;  ///< Of the kernels in it.
+  bool uses_matrix_unit_ = false;
   std::vector<loop::Kernel> device_kernels_;
   std::unordered_map<std::string, std::vector<KernelCall>> calls_;  ///< In each kernel's own sizes.
 };

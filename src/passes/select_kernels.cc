@@ -89,7 +89,7 @@ class Selector {
     }
     int64_t width = kernels::panel_width(matrix.dim(-1), matrix.dtype(), target_, terms_, choices_);
     Value panels = pack_as_stored(matrix, width, terms_.interleave, target_, [&](const Value& numbers) {
-      if (terms_.interleave == 1) tied_.add_packed(numbers, width);
+      tied_.add_packed(numbers, width, terms_.interleave);
     });
     return centre ? Values{left, panels, centre} : Values{left, panels};
   }

@@ -32,12 +32,14 @@ bool holds_table(const runtime::Tensor& other, bool is_transposed, const runtime
 
 }  // namespace
 
-void TiedWeights::add_packed(const Value& matrix, int64_t width) {
-  ops::Definition made(matrix);
+void TiedWeights::add_packed(const Value& matrix, int64_t width, int64_t interleave) {
+  Value bare = matrix;
+  while (ops::Definition(bare).as<ops::Pad>()) bare = ops::Definition(bare)[0];
+  ops::Definition made(bare);
   bool is_transposed = made.as<ops::Transpose>().has_value();
-  const ir::Expr& source = is_transposed ? made[0].atom() : matrix.atom();
-  if (matrix.rank() == 2 && source.as<ir::Constant>() != nullptr)
-    packed_.push_back({source, is_transposed, width});
+  const ir::Expr& source = is_transposed ? made[0].atom() : bare.atom();
+  if (matrix.rank() == 2 && source.as<ir::Constant>() != nullptr && is_true(bare.dim(0) <= matrix.dim(0)))
+    packed_.push_back({source, is_transposed, matrix.dim(0), width, interleave});
 }
 
 Value TiedWeights::look_up(const Site& site) const {
@@ -54,16 +56,20 @@ Value TiedWeights::look_up(const Site& site) const {
   });
   if (tied == packed_.end()) return {};
 
-  Value source(site.builder, tied->constant);
-  Value panels = kernels::pack_panels(tied->is_transposed ? swap_axes(source, 0, 1) : source, tied->width, 1);
+  Value source(site.builder, tied->constant), matrix = tied->is_transposed ? swap_axes(source, 0, 1) : source;
+  Value panels = kernels::pack_panels(pad_axis(matrix, 0, 0, tied->depth - matrix.dim(0)), tied->width,
+                                      tied->interleave);
   // This lookup checks the indices against the table's own length, which the last panel exceeds.
   Value rows = call(*take, {ops::positions(site.builder, table->value.shape[0]), site.operands[1]});
   rows = insert_axis(rows, rows.rank());
-  Value width = rows.scalar(ir::Dim(tied->width)), features = ops::positions(site.builder, panels.dim(1));
-  Value starts =
-      call("floordiv", {rows, width}) * width * rows.scalar(panels.dim(1)) + call("floormod", {rows, width});
-  return cast(site.operands[0].dtype(),
-              call(ops::Take{0}, {reshape(panels, {panels.count()}), starts + features * width}));
+  // Both the row and the feature count through runs of neighbours.
+  auto offsets = [](const Value& i, const ir::Dim& run, const ir::Dim& within, const ir::Dim& between) {
+    return call("floordiv", {i, i.scalar(run)}) * i.scalar(between) +
+           call("floormod", {i, i.scalar(run)}) * i.scalar(within);
+  };
+  Value places = offsets(rows, tied->width, tied->interleave, panels.dim(1) * panels.dim(2)) +
+                 offsets(ops::positions(site.builder, matrix.dim(0)), tied->interleave, 1, panels.dim(2));
+  return cast(site.operands[0].dtype(), call(ops::Take{0}, {reshape(panels, {panels.count()}), places}));
 }
 
 }  // namespace ferrule::passes

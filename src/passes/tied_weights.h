@@ -9,8 +9,8 @@ namespace ferrule::passes {
 
 class TiedWeights {
  public:
-  /// Notes that `matrix` is packed in panels of this width, if it is a constant or the transpose of one.
-  void add_packed(const Value& matrix, int64_t width);
+  /// Notes how `matrix` is packed, if it is a constant or the transpose of one, with any padding.
+  void add_packed(const Value& matrix, int64_t width, int64_t interleave);
 
   /// If the call takes rows from a table that is the transpose of such a matrix, those rows from its panels.
   Value look_up(const Site& site) const;
@@ -19,7 +19,8 @@ class TiedWeights {
   struct Packed {
     ir::Expr constant;
     bool is_transposed;  ///< The constant has the table's layout, and not the matrix's.
-    int64_t width;
+    ir::Dim depth;       ///< With the padding.
+    int64_t width, interleave;
   };
   std::vector<Packed> packed_;
 };

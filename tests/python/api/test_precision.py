@@ -217,13 +217,15 @@ def test_sixteen_bit_weights(rng, target, precision, rounding):
         assert ("gpu_tensor_cores", precision) in generators_met(model, target, precision)
 
 
+@pytest.mark.parametrize("target", ["cpu", "cpu/tiles=x86-64-v4+bf16", AMX])
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
-def test_sixteen_bits_halve_the_file_and_keep_a_tied_table_once(rng, precision, tmp_path):
+def test_sixteen_bits_halve_the_file_and_keep_a_tied_table_once(rng, target, precision, tmp_path):
     g = Graph()
-    table = g.weight(normal(rng, 3000, 128))
-    model = g.model(g.MatMul(g.Gather(table, g.input(np.arange(5))), g.Transpose(table)))
-    ferrule.compile(model, precision=precision).save(tmp_path / "m.frl")
+    table = g.weight(normal(rng, 3000, 127))
+    model = g.model(g.MatMul(g.Gather(table, g.input(np.array([0, 1, 77, 2999, -2]))), g.Transpose(table)))
+    ferrule.compile(model, target, precision=precision).save(tmp_path / "m.frl")
     assert (tmp_path / "m.frl").stat().st_size < 0.55 * model.ByteSize()
+    assert worst_error(ferrule.load(tmp_path / "m.frl"), model, [g.feeds]) < 2**-7
 
 
 @pytest.mark.parametrize("scale", [1e6, 1e-9])

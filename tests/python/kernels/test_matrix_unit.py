@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+import ferrule
 from devices import compile_for
 from graphs import Graph, assert_close, generators_met, levels, normal
 
@@ -64,3 +65,11 @@ def test_a_short_sum_stays_in_vectors(rng):
     g = Graph()
     model = g.model(g.MatMulInteger(g.input(levels(rng, np.uint8, 50, 24)), levels(rng, np.int8, 24, 64)))
     assert ("matmul", "u8x4") in generators_met(model, AMX)
+
+
+@pytest.mark.parametrize("precision", [None, "bf16"])
+def test_only_a_model_that_uses_the_unit_needs_it(rng, precision, tmp_path):
+    g = Graph()
+    model = g.model(g.MatMul(g.input(normal(rng, 40, 64)), normal(rng, 64, 64)))
+    ferrule.compile(model, "x86-64-v4+amx", precision=precision).save(tmp_path / "m.frl")
+    assert (b"amx-tile" in (tmp_path / "m.frl").read_bytes()) == (precision is not None)
