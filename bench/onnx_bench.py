@@ -74,12 +74,19 @@ def share_of_roofline(artifact: Path, feeds: zoo.Feeds, threads: int) -> float:
 def checked_error(
     name: str, ours: list[np.ndarray], theirs: list[np.ndarray], batch: dict[str, int]
 ) -> float | None:
+    import onnxruntime
+
     error = max(map(measure.relative_error, ours, theirs))
     if name in zoo.QUANTIZED:
         # One level that rounds the other way moves all after it, so each engine is held to the f32 model.
-        original = WORKLOADS[name.removesuffix("_int8")]
-        want = measure.open_peer(original.path(**batch), 1).run(None, original.feeds(**batch))[0]
-        is_right = measure.relative_error(ours[0], want) <= 1.25 * measure.relative_error(theirs[0], want)
+        # By that luck, ONNX Runtime's own error can differ fourfold with its optimisations off.
+        original, options = WORKLOADS[name.removesuffix("_int8")], onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        feeds = original.feeds(**batch)
+        literal = onnxruntime.InferenceSession(model_path(name, batch), options).run(None, feeds)
+        want = measure.open_peer(original.path(**batch), 1).run(None, feeds)[0]
+        own, *peers = (measure.relative_error(results[0], want) for results in (ours, theirs, literal))
+        is_right = own <= 1.25 * max(peers)
     else:
         is_right = error <= measure.TOLERANCE
     if not is_right:
