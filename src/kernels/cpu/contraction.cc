@@ -3,9 +3,8 @@
 #include <set>
 
 #include "arith/rewrite.h"
-#include "kernels/cpu/auto_schedule.h"
+#include "kernels/cpu/left_rows.h"
 #include "kernels/cpu/matrix_tile.h"
-#include "kernels/cpu/split_rows.h"
 #include "kernels/cpu/turn.h"
 
 namespace ferrule::kernels {
@@ -51,7 +50,7 @@ class ContractionWriter {
       heights_ = {ceil_div(*rows, tiles->value), *rows / tiles->value};
     allocate(most_rows);
     if (c_.terms.by_matrices) matrices_.emplace(b_, ceil_div(c_.rows, max(tiles, 1)), steps_[0]);
-    Expr staged_block = staged_.defined() ? b_.local("staged_block", -1) : Expr();
+    Expr staged_block = left_->is_staged() ? b_.local("staged_block", -1) : Expr();
 
     // Panels are innermost: a block of rows stays in the cache while the panels pass by.
     Expr cycles =
@@ -70,10 +69,10 @@ class ContractionWriter {
       Expr count = b_.let_index("count", rows_of_tile.start(first_tile + tile_count) - first, c_.rows + 1);
       block_ = {batch, first, count, most_rows};
       if (c_.prepare) return multiply_all_panels(tile_count, rows_of_tile, first_tile, 0);
-      if (staged_.defined()) {
+      if (left_->is_staged()) {
         Expr number = flatten(sublist(item, 0, std::ssize(outer)), outer);
         b_.when(!eq(staged_block, number), [&] {
-          stage_left();
+          left_->stage(block_);
           b_.assign(staged_block, number);
         });
       }
@@ -165,69 +164,9 @@ class ContractionWriter {
     sums_ =
         b_.scratch("sums", dtype_,
                    (keeps_sums_of_block() ? most_rows + spare_rows : std::max(height_, spare_rows)) * width_);
-    staged_length_ = product(c_.depth);
-    // An odd number of lines spreads the rows over the sets of the cache.
-    if (c_.terms.by_matrices)
-      staged_length_ = (ceil_div(steps_[0], lanes_) / 2 * 2 + 1) * lanes_ * c_.terms.interleave;
     if (shares_decoding())
       decoded_ = b_.scratch("decoded", c_.panels.dtype(), part_length_ * inner_steps() * c_.panels.dim(-1));
-    if (c_.centre.defined()) {
-      staged_ = split_.emplace(b_, most_rows, c_.depth, c_.centre, target_).bytes();
-      return;
-    }
-    Index batch = map(c_.batch, [](const Expr& size) { return index_var("b", size); });
-    Index k = map(c_.depth, [](const Expr& size) { return index_var("k", size); });
-    Expr row = index_var("row", c_.rows), element = te::inline_reads(c_.left(batch, row, k));
-    std::optional<arith::Linear> line =
-        element->op == arith::Op::Load ? linear_in(element->args[1], k.back()) : std::nullopt;
-    if (c_.terms.by_matrices || !line || (line->stride != 1 && c_.depth.back() != 1) ||
-        !find_all(element, arith::Op::Checked).empty())
-      staged_ = b_.scratch("left", element->dtype, (most_rows + spare_rows) * staged_length_);
-    auto is_crosswise = [&](const Expr& read) {
-      std::optional<arith::Linear> step = linear_in(read->args[1], k.back());
-      return step && estimate(step->stride) >= lanes_ && mentions(read, row);
-    };
-    turns_left_ = staged_.defined() && k.size() == 1 && find_all(element, arith::Op::Reduce).empty() &&
-                  estimate(c_.rows) >= lanes_ &&
-                  std::ranges::any_of(find_all(element, arith::Op::Load), is_crosswise);
-  }
-
-  void stage_left() {
-    if (split_) {
-      return split_->fill(block_.count, [&](const Expr& row, const Index& k) {
-        return te::inline_reads(c_.left(block_.batch, block_.first + row, k));
-      });
-    }
-    if (Expr depth = product(c_.depth);
-        matrices_ && is_float(dtype_) && depth != steps_[0] * c_.terms.interleave) {
-      // What meets the zeros at the end of a panel must not be a NaN.
-      b_.nest({block_.count, steps_[0] * c_.terms.interleave - depth}, [&](const Index& i) {
-        b_.store(staged_, i[0] * staged_length_ + depth + i[1], arith::integer(staged_->dtype, 0));
-      });
-    }
-    if (turns_left_) {
-      Turn turn{staged_->dtype, c_.depth[0], block_.count, c_.depth[0]};
-      turn.read = [&](const Expr& k, const Expr& row) {
-        return te::inline_reads(c_.left(block_.batch, block_.first + row, {k}));
-      };
-      turn.write = [&](const Expr& k, const Expr& row, const Expr& elements, const Expr& mask) {
-        b_.store(staged_, row * staged_length_ + k, elements, mask);
-      };
-      return turn.emit(b_);
-    }
-    te::Tensor rows = te::compute(concat({block_.count}, c_.depth), [&](const Index& i) {
-      return c_.left(block_.batch, block_.first + i[0], sublist(i, 1, std::ssize(i)));
-    });
-    te::Assignment copy = te::Assignment::of(rows, staged_);
-    if (const Expr& row = rows.definition().axes[0]; contains(copy.axes, row))
-      copy.offset = copy.offset + row * (staged_length_ - product(c_.depth));
-    lower_scheduled(b_, copy, target_, Threading::Serial);
-  }
-
-  Expr left(const Expr& row, Index k) const {
-    k.back() = k.back() * c_.terms.interleave;
-    if (staged_.defined()) return load(staged_, (row - block_.first) * staged_length_ + flatten(k, c_.depth));
-    return te::inline_reads(c_.left(block_.batch, row, k));
+    left_.emplace(b_, c_, most_rows, target_);
   }
 
   Expr panel_element(const Expr& step, const Expr& offset) const {
@@ -246,7 +185,7 @@ class ContractionWriter {
   void multiply_all_panels(const Expr& tiles, const EvenSplit& split, const Expr& first_tile,
                            const Expr& origin) {
     if (c_.prepare) c_.prepare(block_);
-    if (staged_.defined()) stage_left();
+    if (left_->is_staged()) left_->stage(block_);
     b_.loop("panel", c_.panels.dim(-3),
             [&](const Expr& panel) { multiply_panel(panel, tiles, split, first_tile, origin); });
   }
@@ -264,7 +203,7 @@ class ContractionWriter {
         Place place{tile, part, row, count, keeps_sums_of_block() ? (row - block_.first) * width_ : 0};
         matrices_ ? multiply_matrices(place) : multiply_vectors(place);
         b_.when(eq(number, parts - 1), [&] {
-          if (split_) add_rests(place);
+          if (left_->split()) add_rests(place);
           if (!finishes_columns()) finish(place);
         });
       });
@@ -283,6 +222,7 @@ class ContractionWriter {
     if (shares_decoding())
       b_.when(eq(place.tile, 0),
               [&] { b_.loop("step", steps_[0], [&](const Expr& step) { decode(step, step); }); });
+    Expr rows = left_->load(block_, place.row, Index(c_.depth.size(), 0));
     Expr panel = shares_decoding() ? load(decoded_, 0) : panel_element(0, 0);
     for (int64_t column = 0; column < width_; column += MatrixTile::most_columns) {
       auto meanwhile = [&](const Expr& round) {
@@ -290,7 +230,7 @@ class ContractionWriter {
         for (int64_t i = 0; column == 0 && prefetches() && i < count; ++i)
           prefetch(steps_[0], place.tile, round * count + i);
       };
-      matrices_->multiply({staged_, (place.row - block_.first) * staged_length_, staged_length_},
+      matrices_->multiply({rows->args[0], rows->args[1], left_->stride()},
                           {panel->args[0], panel->args[1] + column * c_.terms.interleave, c_.panels.dim(-1)},
                           {sums_, place.sums + column, width_},
                           std::min(width_ - column, MatrixTile::most_columns), meanwhile);
@@ -319,7 +259,8 @@ class ContractionWriter {
   /// Those after the tile's `last` repeat it. Counting spares each row its divisions by open sizes.
   Exprs rows_of(const Place& place, int64_t height, const Expr& last) {
     const Exprs& shape = c_.row_shape;
-    if (staged_.defined() || shape.size() < 2 || std::all_of(shape.begin() + 1, shape.end(), arith::is_const))
+    if (left_->is_staged() || shape.size() < 2 ||
+        std::all_of(shape.begin() + 1, shape.end(), arith::is_const))
       return map(iota(0, height), [&](int64_t r) { return place.row + min(r, last); });
     Index at = unflatten(place.row, shape);
     return map(iota(0, height), [&](int64_t r) {
@@ -340,7 +281,7 @@ class ContractionWriter {
     auto in_part = [&](const Index& k) { return with_entry(k, 0, k[0] + part.start); };
     Tile tile{dtype_, height, width_, with_entry(steps_, 0, part.length), c_.terms.in_pairs};
     Exprs rows = rows_of(place, height, last);
-    tile.left = [&](int64_t r, const Index& k) { return left(rows[r], in_part(k)); };
+    tile.left = [&](int64_t r, const Index& k) { return left_->load(block_, rows[r], in_part(k)); };
     tile.right = [&](const Index& k, const Expr& column) {
       if (height <= tallest_decoding_tile_)
         return panel_element(flatten(in_part(k), steps_), column * c_.terms.interleave);
@@ -362,7 +303,9 @@ class ContractionWriter {
           for (size_t v = 0; v < columns.size(); ++v) {
             Expr at = place.sums + r * width_ + columns[v];
             const Expr& sum = sums[r * columns.size() + v];
-            Expr earlier = adds ? load(sums_, at) : split_ ? split_->offset(rows[r] - block_.first) : Expr();
+            Expr earlier = adds             ? load(sums_, at)
+                           : left_->split() ? left_->split()->offset(rows[r] - block_.first)
+                                            : Expr();
             b_.store(sums_, at, earlier.defined() ? earlier + sum : sum);
           }
         });
@@ -379,7 +322,7 @@ class ContractionWriter {
         return load(sums_, place.sums + (row - first) * width_ + column);
       });
     };
-    split_->add_rests(first, place.count, sums, [&](const Expr& step) {
+    left_->split()->add_rests(first, place.count, sums, [&](const Expr& step) {
       return map(columns,
                  [&](const Expr& column) { return panel_element(step, column * c_.terms.interleave); });
     });
@@ -445,11 +388,9 @@ class ContractionWriter {
   /// Taller ones read what `decode` has written.
   int64_t tallest_decoding_tile_ = INT64_MAX;
 
-  Expr sums_, staged_, decoded_;
-  Expr staged_length_;  ///< From one row to the next.
+  Expr sums_, decoded_;
+  std::optional<LeftRows> left_;
   std::optional<MatrixTile> matrices_;
-  std::optional<SplitRows> split_;
-  bool turns_left_ = false;  ///< Its rows lie side by side, as a channels-first image's pixels do.
   // Of the item being written.
   RowBlock block_;
   Expr panel_;
