@@ -67,7 +67,9 @@ class Builder {
   Expr exchange_words(int64_t count);
   void store(const Expr& buffer, const Expr& index, const Expr& value,
              const Expr& mask = arith::boolean(true));
-  void prefetch(const Expr& buffer, const Expr& index) { block_->push_back({Prefetch{buffer, index}}); }
+  void prefetch(const Expr& buffer, const Expr& index, int cache_level = 2) {
+    block_->push_back({Prefetch{buffer, index, cache_level}});
+  }
 
   void barrier();
   void intrinsic(IntrinsicKind kind, Exprs operands = {}, Exprs results = {}) {

@@ -53,6 +53,7 @@ struct Store {
 /// Asks for the line of `buffer[index]` to be brought near the core. The index may be out of range.
 struct Prefetch {
   Expr buffer, index;
+  int cache_level = 2;  ///< Or 1.
 };
 
 enum class IntrinsicKind : uint8_t {

@@ -110,10 +110,11 @@ void KernelEmitter::emit(const loop::Store& store) {
 }
 
 void KernelEmitter::emit(const loop::Prefetch& prefetch) {
-  constexpr int for_reading = 0, into_l2 = 2, as_data = 1;
+  constexpr int for_reading = 0, as_data = 1;
+  int locality = 4 - prefetch.cache_level;
   ir.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir.getPtrTy()},
                      {values.address(prefetch.buffer, prefetch.index), ir.getInt32(for_reading),
-                      ir.getInt32(into_l2), ir.getInt32(as_data)});
+                      ir.getInt32(locality), ir.getInt32(as_data)});
 }
 
 }  // namespace ferrule::codegen

@@ -121,10 +121,8 @@ class BlockMatmulWriter {
 
   /// The panels follow one another, so this runs on into the next.
   void prefetch(const Expr& group) {
-    constexpr int64_t words_in_a_line = cache_line / sizeof(int32_t), words_ahead = 512;
-    Expr first = te::inline_reads(x_[1]({panel_, group * op_.bits, 0}));
-    for (int64_t word = 0; word < op_.bits * width_; word += words_in_a_line)
-      b_.prefetch(first->args[0], first->args[1] + words_ahead + word);
+    stream_ahead(b_, te::inline_reads(x_[1]({panel_, group * op_.bits, 0})),
+                 op_.bits * width_ * byte_size(DType::I32));
   }
 
   void lay_out_panel() {

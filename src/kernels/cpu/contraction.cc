@@ -289,10 +289,11 @@ class ContractionWriter {
     };
     if (decodes_for_all)
       tile.prepare = [&](const Index& k) { decode(flatten(in_part(k), steps_), flatten(k, steps_)); };
-    // A low tile is alone, and only streams the panels. The hardware follows that better unaided.
-    if (height > 2 && prefetches()) {
+    if (prefetches()) {
+      // A low tile is alone, and only streams the panels.
       tile.meanwhile = [&](const Expr& round) {
-        prefetch((part.start + part.length) * inner_steps(), place.tile, round);
+        height > 2 ? prefetch((part.start + part.length) * inner_steps(), place.tile, round)
+                   : stream(part.start * inner_steps() + round * Tile::unrolled_steps);
       };
     }
     Exprs sums = tile.multiply(b_, target_), columns = vectors_across(width_, lanes_);
@@ -343,6 +344,13 @@ class ContractionWriter {
     Expr step = min(tile, ceil_div(consumed, lines) - 1) * rounds + round;
     for (int64_t i = 0; i < lines; ++i)
       b_.prefetch(next->args[0], next->args[1] + (step * lines + i) * (cache_line / byte_size(next->dtype)));
+  }
+
+  void stream(const Expr& step) {
+    Expr k = index_var("k", product(steps_));
+    auto [first, bytes_per_round] = fastest_stream(panel_element(k, 0), k);
+    if (bytes_per_round > 0 && panel_bytes() > target_.l2_bytes)
+      stream_ahead(b_, substitute(first, k, step), bytes_per_round);
   }
 
   /// The epilogue reads the sums back in a loop over rows, so its code appears once for all heights.

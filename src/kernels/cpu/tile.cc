@@ -44,6 +44,18 @@ std::pair<Expr, int64_t> fastest_stream(const Expr& formula, const Expr& k) {
   return fastest;
 }
 
+// A core keeps more reads in flight over several pages than along one. So while the loop goes through a few
+// pages in order, this goes through the next few side by side.
+void stream_ahead(loop::Builder& b, const Expr& first, int64_t bytes) {
+  constexpr int64_t pages = 4, page_bytes = 4096;
+  int64_t size = byte_size(first->dtype), length = bytes / size;
+  auto in_a_page = static_cast<int64_t>(std::bit_floor<uint64_t>(ceil_div(page_bytes, bytes)));
+  Expr piece = first->args[1] / length, turn = piece % (pages * in_a_page);
+  Expr ahead = piece - turn + (pages + turn % pages) * in_a_page + turn / pages;
+  for (int64_t offset = 0; offset < length; offset += cache_line / size)
+    b.prefetch(first->args[0], ahead * length + offset, /*cache_level=*/1);
+}
+
 Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
   Exprs columns = vectors_across(width, target.lanes(dtype)), sums;
   // A low tile has too few sums to hide their latency, so its unrolled steps take turns among copies of them.

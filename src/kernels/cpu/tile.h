@@ -48,6 +48,10 @@ arith::Exprs vectors_across(int64_t count, int64_t lanes);
 /// how many bytes it moves in one round of a tile.
 std::pair<arith::Expr, int64_t> fastest_stream(const arith::Expr& formula, const arith::Expr& k);
 
+/// For a loop that does little but read consecutive pieces of so many bytes from main memory, and is now at
+/// the one that `first` loads. Fetches a later piece.
+void stream_ahead(loop::Builder& b, const arith::Expr& first, int64_t bytes);
+
 struct Tile {
   static constexpr int64_t unrolled_steps = 4;
 
