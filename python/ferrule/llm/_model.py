@@ -177,7 +177,8 @@ class Session:
         sampler, stops = Sampler(temperature, top_k, top_p, min_p), as_names(stop or (), "stop")
         if "" in stops:
             raise InvalidValueError("a stop string cannot be empty")
-        random = np.random.default_rng(None if seed is None else as_integer(seed, "seed", least=0))
+        seed = None if seed is None else as_integer(seed, "seed", least=0)
+        random = None if sampler.is_greedy else np.random.default_rng(seed)
         most = self._owner.context if max_tokens is None else as_integer(max_tokens, "max_tokens", least=0)
         tokens = self._owner.encode(prompt)
         self._require_room(len(tokens), 0)

@@ -1,5 +1,7 @@
 """Chooses the next token from its logits."""
 
+from __future__ import annotations  # Or else numpy.random is loaded for those, which takes 6 MiB.
+
 import numbers
 from dataclasses import dataclass
 
@@ -37,11 +39,16 @@ class Sampler:
         _require_within(self.min_p, "min_p", 1)
         as_integer(self.top_k or 0, "top_k", least=0)
 
-    def choose(self, logits: Array, random: np.random.Generator) -> int:
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature < 1e-6
+
+    def choose(self, logits: Array, random: np.random.Generator | None) -> int:
+        """Without `random`, it takes the likeliest."""
         best = int(logits.argmax())
         if not np.isfinite(logits[best]):
             raise InvalidValueError('the model gave a NaN or an infinity; try it with weights="f32"')
-        if self.temperature < 1e-6:
+        if self.is_greedy or random is None:
             return best
         scaled, kept = (logits - logits[best]) / np.float32(self.temperature), np.arange(len(logits))
         if self.top_k and self.top_k < len(kept):
