@@ -59,6 +59,8 @@ LlvmMachine::LlvmMachine(Target target, bool for_cuda)
       join(target_.features, ",", [](const std::string& feature) { return "+" + feature; });
   if (features.find("avx512f") != std::string::npos) features += ",+evex512";
   if (features.find("avx2") != std::string::npos) features += ",+fast-gather";
+  // LLVM would split `vpdpwssd` in two to shorten its chain, and so halve the speed of a tile that has many.
+  if (features.find("vnni") != std::string::npos) features += ",+fast-dpwssd";
   if (for_cuda) {
     processor = fmt::format("sm_{}", target_.compute_capability);
     features = "+ptx70";

@@ -169,7 +169,9 @@ def test_instructions_that_no_emulator_has_are_chosen(rng, target, options, inst
     )
     content = (tmp_path / "m.frl").read_bytes()
     (tmp_path / "m.so").write_bytes(content[content.index(b"\x7fELF") :])
-    assert instruction in call("objdump", "-d", tmp_path / "m.so").decode()
+    listing = call("objdump", "-d", tmp_path / "m.so").decode()
+    assert instruction in listing
+    assert "vpmaddwd" not in listing
 
 
 @needs_x86
