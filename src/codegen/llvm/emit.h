@@ -29,6 +29,10 @@ void hide_divisions(llvm::Module& module);
 /// those would be a quarter of a compile. A GPU has no registers to spare for this.
 void hide_invariants(llvm::Module& module);
 
+/// LLVM passes a vector of 48 lanes from one block to another as 48 scalars, and likewise for any number that
+/// is not a power of two. This pads such vectors for the crossing. Call it after the optimiser.
+void pad_odd_vectors(llvm::Module& module);
+
 /// Undoes LLVM's turning of a sum into an `or`, where a branch's condition shows that its terms share no bit.
 /// The passes for NVPTX would move that out of its branch, and use it in place of an equal sum that has no
 /// condition.

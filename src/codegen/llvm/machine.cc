@@ -95,7 +95,12 @@ std::string LlvmMachine::compile(const std::function<void(llvm::Module&)>& fill)
   Owned<LLVMOpaquePassBuilderOptions> options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
   FERRULE_ASSERT(LLVMRunPasses(module.get(), pipeline, machine_.get(), options.get()) == nullptr);
   hide_divisions(contents);
-  for_cuda_ ? restore_additions(contents) : hide_invariants(contents);
+  if (for_cuda_) {
+    restore_additions(contents);
+  } else {
+    hide_invariants(contents);
+    pad_odd_vectors(contents);
+  }
   LLVMMemoryBufferRef buffer = nullptr;
   require(LLVMTargetMachineEmitToMemoryBuffer(
       machine_.get(), module.get(), for_cuda_ ? LLVMAssemblyFile : LLVMObjectFile, &message, &buffer));

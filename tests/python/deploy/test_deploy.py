@@ -150,6 +150,13 @@ def test_bf16_products_on_aarch64(run_on, rng):
     assert_close(run_on("max", model, g.feeds), [x @ w])
 
 
+def disassembled(model, folder):
+    model.save(folder / "m.frl")
+    content = (folder / "m.frl").read_bytes()
+    (folder / "m.so").write_bytes(content[content.index(b"\x7fELF") :])
+    return call("objdump", "-d", folder / "m.so").decode()
+
+
 @needs_x86
 @pytest.mark.parametrize(
     ("target", "options", "instruction"),
@@ -164,14 +171,17 @@ def test_instructions_that_no_emulator_has_are_chosen(rng, target, options, inst
     g = Graph()
     source = g.model(g.MatMul(g.input(normal(rng, 29, 128)), normal(rng, 128, 96)))
     samples = [g.feeds] * 4 if "tolerance" in options else None
-    ferrule.compile(source, f"{target}/tiles={target}", calibration=samples, **options).save(
-        tmp_path / "m.frl"
-    )
-    content = (tmp_path / "m.frl").read_bytes()
-    (tmp_path / "m.so").write_bytes(content[content.index(b"\x7fELF") :])
-    listing = call("objdump", "-d", tmp_path / "m.so").decode()
+    model = ferrule.compile(source, f"{target}/tiles={target}", calibration=samples, **options)
+    listing = disassembled(model, tmp_path)
     assert instruction in listing
     assert "vpmaddwd" not in listing
+
+
+@needs_x86
+def test_a_panel_of_three_vectors_is_never_taken_apart(rng, tmp_path):
+    g = Graph()
+    y = g.Add(g.MatMul(g.input(normal(rng, 50, 64), ["rows", 64]), normal(rng, 64, 96)), normal(rng, 96))
+    assert "vinsertps" not in disassembled(ferrule.compile(g.model(y), "x86-64-v4"), tmp_path)
 
 
 @needs_x86
