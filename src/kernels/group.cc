@@ -27,6 +27,7 @@ Group::Group(const ir::Function& function, loop::Kernel& kernel)
     ir::TensorInfo info = info_of(param);
     params_.emplace(
         param, te::placeholder(kernel.buffers.emplace_back(arith::data_var("in", info.dtype)), info.shape));
+    if (byte_size(info.dtype) == 1 && info.count() == 256) kernel.tables.push_back(kernel.buffers.back());
   }
   out_ = kernel.buffers.emplace_back(arith::data_var("out", info_of(result_).dtype));
   kernel.sizes = size_vars(ir::Expr::make(function));

@@ -112,6 +112,7 @@ struct Kernel {
   std::string name;
   Exprs buffers;  ///< The last one is written, and overlaps none of the others.
   Exprs sizes;    ///< The variables that the caller gives values.
+  Exprs tables;   ///< The buffers that hold 256 bytes, and so can be read whole to look bytes up.
   std::vector<Scratch> scratch;
   Expr max_tasks = 1;  ///< Into how many shares the work is worth splitting; on a GPU, how many threads.
   Block body;

@@ -14,6 +14,8 @@ bool holds_levels(const Value& x) { return is_integer(x.dtype()) && byte_size(x.
 
 class Tabulator {
  public:
+  explicit Tabulator(const Target& target) : permutes_(target.vector_bytes == 64) {}
+
   Value rewrite(const Site& site) {
     if (site.call.op->fusion != ir::Fusion::Elementwise || site.call.op->is_custom ||
         ir::match<ops::Broadcast>(&site.call))
@@ -35,11 +37,14 @@ class Tabulator {
     if (!whole.source || whole.source.shape() != info_of(site.var).shape) return {};
     whole.table = site.repeat(tables);
     whole.is_rounded = whole.is_rounded || (whole.is_costly && holds_levels(whole.table));
-    // A CPU gathers only whole words.
-    DType dtype = whole.table.dtype(), word = is_integer(dtype) ? DType::I32 : DType::F32;
-    bool pays = whole.is_rounded && (dtype == word || (is_integer(dtype) && byte_size(dtype) < 4));
-    Value result = pays ? cast(dtype, call(ops::LookUp{}, {whole.source, cast(word, whole.table)}))
-                        : site.repeat(site.operands);
+    DType dtype = whole.table.dtype(), entry = permutes_           ? DType::U8
+                                               : is_integer(dtype) ? DType::I32
+                                                                   : DType::F32;
+    bool fits =
+        permutes_ ? holds_levels(whole.table) : dtype == entry || (is_integer(dtype) && byte_size(dtype) < 4);
+    Value result = whole.is_rounded && fits
+                       ? cast(dtype, call(ops::LookUp{}, {whole.source, cast(entry, whole.table)}))
+                       : site.repeat(site.operands);
     functions_.try_emplace(result.atom(), whole);
     return result;
   }
@@ -61,13 +66,14 @@ class Tabulator {
     return Function{x, cast(x.dtype(), ops::positions(x.builder(), ops::LookUp::levels))};
   }
 
+  bool permutes_;  ///< The CPU looks up bytes in its registers. Others gather whole words from memory.
   std::unordered_map<ir::Expr, Function> functions_;
 };
 
 }  // namespace
 
 ir::Function tabulate(const ir::Function& function, const Target& target) {
-  Tabulator tabulator;
+  Tabulator tabulator(target);
   return target.is_gpu() ? function
                          : rewrite_calls(function, [&](const Site& site) { return tabulator.rewrite(site); });
 }

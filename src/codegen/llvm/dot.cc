@@ -1,5 +1,6 @@
 #include "codegen/llvm/dot.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
@@ -130,6 +131,32 @@ llvm::Value* emit_translation(llvm::IRBuilder<>& ir, const std::vector<std::stri
     found =
         ir.CreateInsertElement(found, ir.CreateExtractElement(entries, ir.CreateExtractElement(bytes, i)), i);
   return ir.CreateBitCast(found, words->getType());
+}
+
+llvm::Value* emit_lookup(llvm::IRBuilder<>& ir, llvm::Value* table, llvm::Value* indices) {
+  constexpr unsigned width = 16;
+  auto* words = llvm::FixedVectorType::get(ir.getInt32Ty(), width);
+  auto quarter = [&](unsigned i) {
+    return ir.CreateAlignedLoad(words, ir.CreateConstGEP1_32(words, table, i), llvm::Align(1));
+  };
+  unsigned lanes = llvm::cast<llvm::FixedVectorType>(indices->getType())->getNumElements();
+  std::vector<llvm::Value*> parts;
+  for (unsigned first = 0; first < lanes; first += width) {
+    unsigned count = std::min(width, lanes - first);
+    llvm::Value* at =
+        ir.CreateShuffleVector(indices, llvm::createSequentialMask(first, count, width - count));
+    at = ir.CreateTrunc(count < width ? ir.CreateFreeze(at) : at, words);
+    auto in_half = [&](unsigned half) {
+      return ir.CreateIntrinsic(words, llvm::Intrinsic::x86_avx512_vpermi2var_d_512,
+                                {quarter(2 * half), ir.CreateLShr(at, 2), quarter(2 * half + 1)});
+    };
+    llvm::Value* word =
+        ir.CreateSelect(ir.CreateICmpULT(at, llvm::ConstantInt::get(words, 128)), in_half(0), in_half(1));
+    parts.push_back(ir.CreateIntrinsic(words, llvm::Intrinsic::fshr, {word, word, ir.CreateShl(at, 3)}));
+  }
+  llvm::Value* found = ir.CreateShuffleVector(parts.size() == 1 ? parts[0] : concatenateVectors(ir, parts),
+                                              llvm::createSequentialMask(0, lanes, 0));
+  return ir.CreateTrunc(found, llvm::FixedVectorType::get(ir.getInt8Ty(), lanes));
 }
 
 }  // namespace ferrule::codegen

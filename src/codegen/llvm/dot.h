@@ -17,4 +17,7 @@ llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const std::vector<std::string>& fea
 llvm::Value* emit_translation(llvm::IRBuilder<>& ir, const std::vector<std::string>& features,
                               llvm::Value* words, const Ints& table);
 
+/// The bytes at some `indices` of a table of 256, which AVX-512 holds in four registers.
+llvm::Value* emit_lookup(llvm::IRBuilder<>& ir, llvm::Value* table, llvm::Value* indices);
+
 }  // namespace ferrule::codegen

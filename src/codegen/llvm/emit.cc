@@ -15,6 +15,7 @@ class CpuEmitter final : public KernelEmitter {
   CpuEmitter(llvm::Module& module, const loop::Kernel& kernel, const Target& target)
       : KernelEmitter(module, kernel), target_(target) {
     values.features = target.features;
+    values.tables = kernel.tables;
   }
 
   /// The exported function unpacks its arrays and calls the body.

@@ -340,6 +340,8 @@ Value* ValueEmitter::load(const Expr& buffer, const Expr& index) {
   std::optional<arith::Linear> line = along_lanes(index, index->lanes);
   bool is_plain = line && line->stride == 1 && mask_ == nullptr;
   if (Value* shuffled = is_plain ? nullptr : load_neighbours(buffer, index)) return shuffled;
+  if (!line && contains(tables, buffer) && contains(features, "avx512f"))
+    return emit_lookup(ir_, value(buffer), value(index));
   if (!line) return load_strided(buffer, index, {}, {});
   auto with_stride = [&](const Expr& stride) { return load_strided(buffer, index, line->base, stride); };
   if (is_const(line->stride) || !is_unit(line->stride)) return with_stride(line->stride);

@@ -32,6 +32,7 @@ class ValueEmitter {
   llvm::BasicBlock* new_block(const char* name);
 
   std::vector<std::string> features;  ///< Of the CPU.
+  arith::Exprs tables;                ///< As in `loop::Kernel`.
 
   struct Gpu {
     arith::Exprs unchanging;  ///< The buffers that no thread writes.
