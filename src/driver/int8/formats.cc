@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "arith/rewrite.h"
+#include "kernels/cpu/rotate_rows.h"
 #include "ops/quant/quantize.h"
 #include "passes/passes.h"
 
@@ -42,6 +43,7 @@ double time_of(const Layer& layer, double input_rows, const Format& format, cons
   double rows =
       input_rows / static_cast<double>(layer.conv ? product(ir::to_dims(layer.conv->strides))->value : 1);
   double shorts = target.adds_byte_pairs() ? 0.62 : 0.52, bytes = !target.adds_byte_pairs() ? 0.27
+                                                                  : format.is_rotated       ? 0.47
                                                                   : layer.columns() >= 64   ? 0.5
                                                                                             : shorts;
   if (target.has_matrix_unit) bytes = 0.07;
@@ -66,6 +68,10 @@ double time_of(const Layer& layer, double input_rows, const Format& format, cons
 
 double error_of(const Calibrated& stage, const Candidate& how) {
   constexpr double noise_of_f16 = 2.1e-4;
+  if (how.format.is_rotated) {
+    // The weights are spread as evenly as the rows, and so have as much error for as many levels.
+    return stage.rotated->input_error * (1 + std::pow(INT8_MAX / static_cast<double>(how.most_level), 2));
+  }
   if (how.format.input == BF16) {
     // A float's error follows its own size, and a level's the whole range.
     double input = 8 * noise_of_f16 * stage.spread() / stage.byte_grid().step * std::sqrt(12.0),
@@ -101,6 +107,21 @@ Value rounded_input(Value x, const Smoothing& smoothing, const Candidate& how) {
   return ops::Dequantize()(ops::Quantize()(x, x.scalar(1.0), zero), x.scalar(step), zero);
 }
 
+/// What the layers of a stage multiply. If there are `scales`, each row of their results needs one.
+struct Input {
+  ir::Expr rows, scales;
+};
+
+Input input_for(const Calibrated& stage, const Candidate& how, const Value& x) {
+  if (!how.format.is_rotated) return {rounded_input(x, stage.smoothing, how).atom()};
+  const Smoothing& smoothing = stage.rotated->smoothing;
+  auto [levels, scales] =
+      kernels::RotateRows::apply(x, constant(x.builder(), smoothing.shift),
+                                 constant(x.builder(), map(smoothing.scale, [](float s) { return 1 / s; })));
+  Value zero = levels.scalar(ir::Dim(kernels::RotateRows::zero));
+  return {ops::Dequantize()(levels, x.scalar(1.0), zero).atom(), scales.atom()};
+}
+
 }  // namespace
 
 double Calibrated::weight_noise() const {
@@ -121,10 +142,14 @@ std::vector<Candidate> candidates_for(const Calibrated& stage, const Target& tar
   bool suits_f16 = std::ranges::all_of(
       stage.layers, [](const Layer& layer) { return passes::suits_half(layer.weights, F16); });
   std::vector<Candidate> all;
-  for (Format format : {Format(), {F32, F16}, {F32, I8}, {BF16, BF16}, {I16, I16}, {I16, I8}, {I8, I8}}) {
+  for (Format format :
+       {Format(), {F32, F16}, {F32, I8}, {BF16, BF16}, {I16, I16}, {I16, I8}, {I8, I8, true}, {I8, I8}}) {
     Candidate how{format, format.input == I8 ? stage.byte_grid() : Grid(), INT8_MAX};
+    // Rotated rows are too evenly large for `SplitRows`. With weights of 7 bits no pair can saturate.
+    if (format.is_rotated && target.adds_byte_pairs()) how.most_level = INT8_MAX / 2;
     bool is_possible =
-        format.input == BF16 ? has_dots && target.has_matrix_unit
+        format.is_rotated      ? has_dots && stage.rotated
+        : format.input == BF16 ? has_dots && target.has_matrix_unit
         : format.input == F32
             ? format.weights != F16 || suits_f16
             : has_dots && (format.input == I8 || (target.dots_shorts() && spread_levels(stage, how)));
@@ -133,6 +158,9 @@ std::vector<Candidate> candidates_for(const Calibrated& stage, const Target& tar
       how.time += stage.is_lookup ? 0 : time_of(layer, stage.rows_in_a_run, format, target);
       how.size += static_cast<double>(layer.weights.count() * byte_size(format.weights));
     }
+    constexpr double to_rotate = 20;
+    if (format.is_rotated)
+      how.time += stage.rows_in_a_run * static_cast<double>(stage.channels()) * to_rotate;
     how.error = all.empty() ? 0 : std::max(error_of(stage, how), 1e-14);
     if (all.empty() || how.time <= 1.05 * all[0].time) all.push_back(how);
   }
@@ -168,8 +196,9 @@ Plan choose_plan(const std::vector<std::vector<Candidate>>& candidates, double b
 
 void add_replacements(const Calibrated& stage, const Candidate& how,
                       std::unordered_map<ir::Expr, Replacement>& all) {
+  auto shared = std::make_shared<Input>();
   for (size_t i = 0; i < stage.layers.size() && how.format != Format(); ++i) {
-    all[stage.layers[i].binding.var()] = [&stage, &how, i](const ops::Values& x) {
+    all[stage.layers[i].binding.var()] = [&stage, &how, i, shared](const ops::Values& x) {
       const Layer& layer = stage.layers[i];
       ir::Builder& b = x[0].builder();
       if (how.format.weights == F16) {
@@ -179,16 +208,18 @@ void add_replacements(const Calibrated& stage, const Candidate& how,
       }
       if (how.format.weights == BF16)
         return layer.repeat(cast(F32, round_to(BF16, x[0])), cast(F32, round_to(BF16, x[1])));
-      RoundedWeights w = how.format.weights == I8
-                             ? stage.byte_weights[i]
-                             : round_weights(layer, stage.input, stage.smoothing, how.most_level);
+      RoundedWeights w =
+          how.format.is_rotated      ? round_rotated_weights(layer, stage.rotated->smoothing, how.most_level)
+          : how.format.weights == I8 ? stage.byte_weights[i]
+                                     : round_weights(layer, stage.input, stage.smoothing, how.most_level);
       w.levels.shape = ir::to_ints(x[stage.is_lookup ? 0 : 1].shape()).value_or(Ints());
       Value levels(b, ir::make_constant(w.levels));
       if (stage.is_lookup)
         return layer.repeat(ops::Dequantize()(levels, constant(b, w.scales, {layer.depth(), 1}), {}), x[1]);
       Value weights = ops::Dequantize()(levels, constant(b, w.scales), {});
-      return layer.repeat(rounded_input(cast(F32, x[0]), stage.smoothing, how), weights) +
-             constant(b, w.bias);
+      if (!shared->rows) *shared = input_for(stage, how, cast(F32, x[0]));
+      Value y = layer.repeat({b, shared->rows}, weights);
+      return (shared->scales ? y * Value(b, shared->scales) : y) + constant(b, w.bias);
     };
   }
 }

@@ -10,6 +10,7 @@ namespace ferrule::driver::int8 {
 struct Format {
   DType input = DType::F32;    ///< Or bf16, i16 or i8.
   DType weights = DType::F32;  ///< Or f16, bf16, i16 or i8.
+  bool is_rotated = false;     ///< By `kernels::RotateRows`.
 
   bool operator==(const Format&) const = default;
 };
@@ -22,6 +23,13 @@ struct Calibrated : Stage {
   std::vector<RoundedWeights> byte_weights;  ///< For each layer.
   /// The squared relative error that the model's outputs gain from 8 bits for the input, and for the weights.
   double input_error = 0, weight_error = 0;
+
+  /// The same for rotated rows, where those are possible.
+  struct Rotated {
+    Smoothing smoothing;
+    double input_error = 0;
+  };
+  std::optional<Rotated> rotated;
 
   Grid byte_grid() const { return Grid::over(smoothing.range, 256); }
   bool was_measured() const { return input.rows() > 0 && input.is_finite(); }

@@ -7,6 +7,7 @@
 
 #include "driver/compare.h"
 #include "ferrule/function.h"
+#include "kernels/cpu/rotate_rows.h"
 
 namespace ferrule::driver::int8 {
 namespace {
@@ -92,18 +93,53 @@ void round_input(const Calibrated& stage, std::span<float> rows) {
   });
 }
 
-/// The error of a weight is the same for every row, and so survives pooling as that of an input would not. An
-/// error of the same size in each channel's gain stands in for it.
+void round_rotated_input(const Calibrated& stage, std::span<float> rows) {
+  const Smoothing& smoothing = stage.rotated->smoothing;
+  int64_t block = kernels::RotateRows::block_for(stage.channels());
+  for_each_element(stage, rows, [&](float& x, size_t c) { x = smoothing(x, c); });
+  rotate(rows, block);
+  for (std::span rest = rows; !rest.empty(); rest = rest.subspan(stage.channels())) {
+    std::span row = rest.first(stage.channels());
+    auto [low, high] = std::ranges::minmax(row);
+    float step = std::max({-low, high, 0x1p-120F}) / kernels::RotateRows::highest_level;
+    for (float& x : row) x = nearest(x / step) * step / static_cast<float>(block);
+  }
+  rotate(rows, block);
+  for_each_element(stage, rows, [&](float& x, size_t c) { x = x * smoothing.scale[c] + smoothing.shift[c]; });
+}
+
+bool may_rotate(const Stage& stage) {
+  return kernels::RotateRows::block_for(stage.channels()) > 0 &&
+         std::ranges::none_of(stage.layers, [](const Layer& layer) { return layer.conv.has_value(); });
+}
+
+/// Rounded weights leak a little of every channel into the others, in the same way for every row. So their
+/// error survives pooling, as that of an input would not, and an outlier's reaches all of its row.
 void imitate_rounded_weights(const Calibrated& stage, std::span<float> rows) {
+  constexpr int leaks = 8;
+  auto channels = static_cast<size_t>(stage.channels());
+  auto scale = [&](size_t c) { return stage.is_lookup ? 1 : stage.smoothing.scale[c]; };
+  double size = 0;
+  for (const RoundedWeights& weights : stage.byte_weights) size += weights.own_noise;
+  size = std::sqrt(size / static_cast<double>(stage.byte_weights.size() * leaks));
+
   std::minstd_rand random(rows.size());
-  auto noise = static_cast<float>(stage.weight_noise());
-  Ints channels = iota(0, stage.channels());
-  std::vector<float> gains =
-                         map(channels,
-                             [&](int64_t) { return std::bernoulli_distribution()(random) ? noise : -noise; }),
-                     means =
-                         map(channels, [&](int64_t c) { return stage.is_lookup ? 0 : stage.input.mean(c); });
-  for_each_element(stage, rows, [&](float& x, size_t c) { x += (x - means[c]) * gains[c]; });
+  std::vector<std::pair<size_t, float>> sources(channels * leaks);
+  for (auto& [from, gain] : sources) {
+    from = random() % channels;
+    gain = static_cast<float>(std::bernoulli_distribution()(random) ? size : -size);
+  }
+  std::vector<float> centred(channels);
+  for (; !rows.empty(); rows = rows.subspan(channels)) {
+    for (size_t c = 0; c < channels; ++c)
+      centred[c] = (rows[c] - (stage.is_lookup ? 0 : stage.input.mean(static_cast<int64_t>(c)))) / scale(c);
+    for (size_t c = 0; c < channels; ++c) {
+      float leaked = 0;
+      for (const auto& [from, gain] : std::span(sources).subspan(c * leaks, leaks))
+        leaked += centred[from] * gain;
+      rows[c] += leaked * scale(c);
+    }
+  }
 }
 
 /// Samples differ tenfold in how much rounding moves their outputs. These are the few that it moves most.
@@ -151,6 +187,7 @@ void measure_sensitivities(Observer& observer, std::vector<Calibrated>& stages,
       return total / static_cast<double>(turns);
     };
     if (has_levels(stages[s])) stages[s].input_error = error_from(round_input);
+    if (stages[s].rotated) stages[s].rotated->input_error = error_from(round_rotated_input);
     if (stages[s].was_measured()) stages[s].weight_error = error_from(imitate_rounded_weights);
   }
 }
@@ -184,6 +221,7 @@ Findings calibrate(const ir::Module& module, const std::vector<Stage>& stages,
     stage.byte_weights = map(stage.layers, [&](const Layer& layer) {
       return round_weights(layer, stage.input, stage.smoothing, INT8_MAX);
     });
+    if (may_rotate(stage)) stage.rotated = {Smoothing::before_rotating(stage, stage.input)};
   }
   std::vector<Sample> hardest = hardest_of(samples, observer, progress);
   measure_sensitivities(observer, all, hardest, progress);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "kernels/cpu/rotate_rows.h"
+
 namespace ferrule::driver::int8 {
 namespace {
 
@@ -134,6 +136,33 @@ Smoothing fit_with_room(const Moments& input, const Floats& shift, const Floats&
   return smoothing;
 }
 
+/// The levels of each column of smoothed weights, and the variance that rounding to them adds to its results.
+struct ColumnGrids {
+  std::vector<Grid> grids;
+  Floats errors;
+
+  ColumnGrids(const Layer& layer, const Floats& scale, const Floats& variances, int64_t most)
+      : grids(layer.columns()), errors(layer.columns(), HUGE_VALF) {
+    Floats largest = Columns(layer, scale, variances).largest;
+    for (float share : most > INT8_MAX ? Floats{1} : Floats{1, 0.93, 0.85}) {
+      std::vector<Grid> tried = map(largest, [&](float size) { return symmetric(size * share, most); });
+      Floats own(tried.size());
+      for_each_weight(layer, [&](float weight, int64_t c, int64_t n) {
+        weight *= scale[c];
+        float error = tried[n].level_of(weight) * tried[n].step - weight;
+        own[n] += error * error * variances[c];
+      });
+      for (size_t n = 0; n < tried.size(); ++n) {
+        if (own[n] <= errors[n]) std::tie(errors[n], grids[n]) = std::pair(own[n], tried[n]);
+      }
+    }
+  }
+
+  Floats steps() const {
+    return map(grids, [](const Grid& grid) { return grid.step; });
+  }
+};
+
 }  // namespace
 
 Smoothing Smoothing::choose(const Stage& stage, const Moments& input) {
@@ -151,39 +180,70 @@ Smoothing Smoothing::choose(const Stage& stage, const Moments& input) {
   return tried[std::ranges::min_element(noise) - noise.begin()];
 }
 
+Smoothing Smoothing::before_rotating(const Stage& stage, const Moments& input) {
+  Ints channels = iota(0, stage.channels());
+  Floats spread = as_shares(map(channels, [&](int64_t c) { return std::sqrt(input.variance(c)); })),
+         weight = as_shares(weight_of_channels(stage));
+  return {map(channels, [&](int64_t c) { return input.mean(c); }),
+          map(channels, [&](int64_t c) { return std::sqrt(spread[c] / weight[c]); })};
+}
+
 RoundedWeights round_weights(const Layer& layer, const Moments& input, const Smoothing& smoothing,
                              int64_t most) {
-  Floats variances = smoothed_variances(input, smoothing.scale), least(layer.columns(), HUGE_VALF);
-  Columns columns(layer, smoothing.scale, variances);
-  std::vector<Grid> best(layer.columns());
-  for (float share : most > INT8_MAX ? Floats{1} : Floats{1, 0.93, 0.85}) {
-    std::vector<Grid> grids =
-        map(columns.largest, [&](float largest) { return symmetric(largest * share, most); });
-    Floats errors(grids.size());
-    for_each_weight(layer, [&](float weight, int64_t c, int64_t n) {
-      weight *= smoothing.scale[c];
-      float error = grids[n].level_of(weight) * grids[n].step - weight;
-      errors[n] += error * error * variances[c];
-    });
-    for (size_t n = 0; n < grids.size(); ++n) {
-      if (errors[n] <= least[n]) std::tie(least[n], best[n]) = std::pair(errors[n], grids[n]);
-    }
-  }
-
+  Floats variances = smoothed_variances(input, smoothing.scale);
+  ColumnGrids chosen(layer, smoothing.scale, variances, most);
+  const std::vector<Grid>& best = chosen.grids;
   runtime::Tensor levels =
       runtime::Tensor::empty(most > INT8_MAX ? DType::I16 : DType::I8, layer.weights.shape);
   Floats means = map(iota(0, std::ssize(variances)), [&](int64_t c) { return input.mean(c); });
   Floats smoothed = map(iota(0, std::ssize(means)), [&](int64_t c) { return smoothing(means[c], c); });
   std::vector<double> bias(layer.columns());
   int64_t next = 0;
+  double error = 0, size = 0;
   for_each_weight(layer, [&](float weight, int64_t c, int64_t n) {
-    float level = best[n].level_of(weight * smoothing.scale[c]);
+    float own = weight * smoothing.scale[c], level = best[n].level_of(own);
     store_level(levels, next++, level);
     bias[n] +=
         static_cast<double>(means[c]) * weight - static_cast<double>(smoothed[c]) * level * best[n].step;
+    error += std::pow(level * best[n].step - own, 2);
+    size += own * own;
   });
-  return {levels, map(best, [](const Grid& grid) { return grid.step; }), Floats(bias.begin(), bias.end()),
-          columns.mean_relative([&](size_t n) { return least[n]; })};
+  return {
+      levels, chosen.steps(), Floats(bias.begin(), bias.end()),
+      Columns(layer, smoothing.scale, variances).mean_relative([&](size_t n) { return chosen.errors[n]; }),
+      size > 0 ? error / size : 0};
+}
+
+RoundedWeights round_rotated_weights(const Layer& layer, const Smoothing& smoothing, int64_t most) {
+  int64_t block = kernels::RotateRows::block_for(layer.channels), next = 0;
+  Layer rotated = layer;
+  rotated.weights = runtime::Tensor::empty(DType::F32, layer.weights.shape);
+  std::span weights(static_cast<float*>(rotated.weights.data), rotated.weights.count());
+  std::vector<double> bias(layer.columns());
+  for_each_weight(layer, [&](float weight, int64_t c, int64_t n) {
+    weights[next++] = weight * smoothing.scale[c] / static_cast<float>(block);
+    bias[n] += static_cast<double>(smoothing.shift[c]) * weight;
+  });
+  rotate(weights, block, layer.columns());
+
+  Floats ones(layer.channels, 1);
+  ColumnGrids chosen(rotated, ones, ones, most);
+  runtime::Tensor levels = runtime::Tensor::empty(DType::I8, layer.weights.shape);
+  next = 0;
+  for_each_weight(rotated, [&](float weight, int64_t, int64_t n) {
+    store_level(levels, next++, chosen.grids[n].level_of(weight));
+  });
+  return {levels, chosen.steps(), Floats(bias.begin(), bias.end())};
+}
+
+void rotate(std::span<float> matrix, int64_t block, int64_t columns) {
+  for (int64_t distance = columns; distance < block * columns; distance *= 2) {
+    for (auto low = matrix.begin(); low != matrix.end(); low += 2 * distance) {
+      for (int64_t i = 0; i < distance; ++i)
+        std::tie(low[i], low[i + distance]) =
+            std::pair(low[i] + low[i + distance], low[i] - low[i + distance]);
+    }
+  }
 }
 
 RoundedWeights round_table(const Layer& lookup) {
@@ -199,7 +259,7 @@ RoundedWeights round_table(const Layer& lookup) {
       size += weight * weight;
     }
   }
-  rounded.noise = size > 0 ? error / size : 0;
+  rounded.noise = rounded.own_noise = size > 0 ? error / size : 0;
   return rounded;
 }
 

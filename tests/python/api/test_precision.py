@@ -98,6 +98,31 @@ def test_smoothing_keeps_a_layer_with_an_outlier_in_bytes(rng, tmp_path):
     assert kernel_precisions(compiled, tmp_path) == {"int8"}
 
 
+@pytest.mark.parametrize("channels", [48, 96, 384])
+@pytest.mark.parametrize("tiles", ["x86-64-v3", "x86-64-v4+vnni", "aarch64+dotprod"])
+def test_rows_with_outliers_in_any_channel_are_rotated(rng, tiles, channels, tmp_path):
+    def rows(count):
+        x = normal(rng, count, channels) * np.float32(rng.uniform(0.01, 1, (count, 1)))
+        x[np.arange(count), rng.integers(channels, size=count)] *= 30
+        return x
+
+    g, weights = Graph(), [normal(rng, channels, 256) for _ in range(2)]
+    x = g.input(rows(40), ["rows", channels])
+    source, samples = g.model(*(g.MatMul(x, w) for w in weights)), [rows(40) for _ in range(8)]
+    model = ferrule.compile(source, f"cpu/tiles={tiles}", precision="int8", calibration=samples, tolerance=0.03)
+    model.save(tmp_path / "m.frl")
+    listing = subprocess.check_output(["ferrule", "inspect", "--kernels", tmp_path / "m.frl"], text=True)
+    assert listing.count("rotate_rows") == 1
+    assert kernel_precisions(model, tmp_path) == {"uint8", "int8"}
+
+    # Each row has its own scale, so none is clipped or spoilt by another.
+    given = rows(33) * 1000
+    given[7, 5] = np.nan
+    for got, w in zip(model.run({x: given}), weights, strict=True):
+        assert np.isnan(got[7]).all()
+        assert max(map(error_of, np.delete(got, 7, 0), np.delete(given @ w, 7, 0))) < 0.03
+
+
 def test_a_generator_may_reuse_its_array(rng):
     model, samples = dense(rng)
 
