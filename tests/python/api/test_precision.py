@@ -109,7 +109,9 @@ def test_rows_with_outliers_in_any_channel_are_rotated(rng, tiles, channels, tmp
     g, weights = Graph(), [normal(rng, channels, 256) for _ in range(2)]
     x = g.input(rows(40), ["rows", channels])
     source, samples = g.model(*(g.MatMul(x, w) for w in weights)), [rows(40) for _ in range(8)]
-    model = ferrule.compile(source, f"cpu/tiles={tiles}", precision="int8", calibration=samples, tolerance=0.03)
+    model = ferrule.compile(
+        source, f"cpu/tiles={tiles}", precision="int8", calibration=samples, tolerance=0.03
+    )
     model.save(tmp_path / "m.frl")
     listing = subprocess.check_output(["ferrule", "inspect", "--kernels", tmp_path / "m.frl"], text=True)
     assert listing.count("rotate_rows") == 1

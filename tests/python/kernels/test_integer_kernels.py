@@ -9,7 +9,6 @@ import torch
 from devices import compile_for
 from graphs import BYTES, Graph, assert_close, check, generators_met, launched_kernels, levels, normal
 
-
 TILINGS = ["x86-64-v3", "x86-64-v4+vnni", "x86-64-v4+amx", "aarch64+dotprod"]
 
 

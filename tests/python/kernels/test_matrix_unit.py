@@ -58,7 +58,9 @@ def test_a_model_in_bf16_needs_no_option(rng):
     model = g.model(g.MatMul(g.Relu(g.MatMul(g.input(x), v)), w))
     assert {kind for name, kind in generators_met(model, AMX) if name == "matmul"} == {"bf16_matrices"}
     hidden = rounded(np.maximum(x.astype(np.float32) @ v.astype(np.float32), 0))
-    assert_close(compile_for(model, AMX).run(g.feeds), [(hidden @ w.astype(np.float32)).astype(x.dtype)], 2**-7)
+    assert_close(
+        compile_for(model, AMX).run(g.feeds), [(hidden @ w.astype(np.float32)).astype(x.dtype)], 2**-7
+    )
 
 
 def test_a_short_sum_stays_in_vectors(rng):
