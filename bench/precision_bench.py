@@ -45,7 +45,9 @@ def errors_of(
     return [measure.relative_error(run(x)[0], want) for x, want in zip(inputs, wanted, strict=True)]
 
 
-def bench_one(name: str, tolerances: list[float], threads: int, rounds: int, folder: Path) -> None:
+def bench_one(
+    name: str, target: str, tolerances: list[float], threads: int, rounds: int, folder: Path
+) -> None:
     case = CASES[name]
     source, samples, unseen = case.workload.path(), case.samples(SAMPLES, False), case.samples(UNSEEN, True)
     original = measure.open_peer(source, threads)
@@ -64,13 +66,15 @@ def bench_one(name: str, tolerances: list[float], threads: int, rounds: int, fol
 
     def build(**options: Any) -> tuple[Callable[[zoo.Feeds], Any], Path, float]:
         start, file = time.perf_counter(), folder / "model.frl"
-        ferrule.compile(source, threads=threads, cache=False, **options).save(file)
+        ferrule.compile(source, target, threads=threads, cache=False, **options).save(file)
         return ferrule.load(file, threads).run, file, time.perf_counter() - start
 
     build()
     plain = ferrule.load(folder / "model.frl", threads)
     for tolerance in tolerances:
         row(f"int8 within {tolerance}", *build(precision="int8", calibration=samples, tolerance=tolerance))
+    if target != "cpu":  # The peer would use more of the machine.
+        return
     row("f16", *build(precision="f16"))
 
     # The peer gets whichever of its two ways does better.
@@ -85,10 +89,12 @@ def bench_one(name: str, tolerances: list[float], threads: int, rounds: int, fol
     row(*min(theirs, key=lambda way: float(np.mean(errors_of(way[1], unseen, wanted)))))
 
 
-def bench(names: list[str], tolerances: list[float], threads: int, rounds: int, folder: Path) -> None:
+def bench(
+    names: list[str], target: str, tolerances: list[float], threads: int, rounds: int, folder: Path
+) -> None:
     print(
         "\n| Model | Precision | ms | Over Ferrule's f32 (95%) | Mean error | Worst error "
         "| File, MB | Made in, s |\n" + "|---" * 8 + "|"
     )
     for name in names:
-        bench_one(name, tolerances, threads, rounds, folder)
+        bench_one(name, target, tolerances, threads, rounds, folder)

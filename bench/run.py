@@ -101,7 +101,7 @@ def bench_cpu(names: list[str], arguments: argparse.Namespace, folder: Path) -> 
     if models := [name for name in names if name in PRECISION]:
         import precision_bench
 
-        precision_bench.bench(models, arguments.tolerances, threads, rounds, folder)
+        precision_bench.bench(models, arguments.cpu, arguments.tolerances, threads, rounds, folder)
     if TREES in names:
         import trees
 
@@ -134,6 +134,7 @@ def main() -> None:
     parser.add_argument(
         "--tolerances", type=float, nargs="+", default=[0.02, 0.1], help="for Ferrule's own int8"
     )
+    parser.add_argument("--cpu", default="cpu", help="the target for Ferrule's own int8, and for its f32")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ONNX models' speed-ups in")
     arguments = parser.parse_args()
     if arguments.target not in (None, ["cpu"]):

@@ -37,24 +37,26 @@ bool spread_levels(const Calibrated& stage, Candidate& how) {
   return false;
 }
 
-/// A model of the kernels, as measured with AVX2. Wider machines are taken to scale with their instructions.
+/// The time of one product. This models the kernels as measured with AVX2, and takes wider machines to scale
+/// with their instructions.
+double rate_of(const Layer& layer, double rows, const Format& format, const Target& target) {
+  constexpr double many_rows = 150, by_matrices = 0.07;
+  if (format.input == BF16) return 2 * by_matrices;
+  double shorts = target.adds_byte_pairs() ? 0.62 : 0.52, rate = format.input == F32 ? 1 : shorts;
+  if (format.input == I8) {
+    double in_pairs = format.is_rotated ? 0.47 : layer.columns() >= 64 ? 0.5 : shorts;
+    rate = target.has_matrix_unit ? by_matrices : target.adds_byte_pairs() ? in_pairs : 0.27;
+  }
+  if (layer.may_use_winograd() && rows >= many_rows && (format.input == F32 || target.dots_shorts()))
+    rate = std::min(rate, format.input == F32 ? 0.45 : shorts * (format.input == I16 ? 0.55 : 0.45));
+  return rate;
+}
+
 double time_of(const Layer& layer, double input_rows, const Format& format, const Target& target) {
-  constexpr double to_fetch_a_byte = 3, to_round = 5, to_scale = 3, to_decode = 3, many_rows = 150;
+  constexpr double to_fetch_a_byte = 3, to_round = 5, to_scale = 3, to_decode = 3;
   double rows =
       input_rows / static_cast<double>(layer.conv ? product(ir::to_dims(layer.conv->strides))->value : 1);
-  double shorts = target.adds_byte_pairs() ? 0.62 : 0.52, bytes = !target.adds_byte_pairs() ? 0.27
-                                                                  : format.is_rotated       ? 0.47
-                                                                  : layer.columns() >= 64   ? 0.5
-                                                                                            : shorts;
-  if (target.has_matrix_unit) bytes = 0.07;
-  double rate = format.input == BF16  ? 2 * bytes
-                : format.input == F32 ? 1
-                : format.input == I16 ? shorts
-                                      : bytes;
-  if (layer.may_use_winograd() && rows >= many_rows && (format.input == F32 || target.dots_shorts()) &&
-      format.input != BF16)
-    rate = std::min(rate, format.input == F32 ? 0.45 : shorts * (format.input == I16 ? 0.55 : 0.45));
-
+  double rate = rate_of(layer, rows, format, target);
   auto weights = static_cast<double>(layer.weights.count());
   double fetching = weights * byte_size(format.weights) * to_fetch_a_byte;
   if (format.input == F32)

@@ -192,7 +192,8 @@ Items linear_attention(Node& n) {
   int64_t query_heads = n.count_attr("q_num_heads"), key_heads = n.count_attr("kv_num_heads");
   int64_t heads = n.int_attr("v_num_heads", 0) != 0 ? n.count_attr("v_num_heads") : key_heads;
   DType state_dtype = n.input(n.has_input(3) ? 3 : 0).dtype();
-  DType dtype = state_dtype == n.input(0).dtype() ? state_dtype : DType::F32;  // It holds both.
+  // ONNX defines the recurrence in f32, whatever the dtypes of the inputs.
+  DType dtype = accumulator_of(n.input(0).dtype());
   // As [time, batch, head, rows, feature], with each head repeated to make `heads` of them.
   auto by_time = [&](size_t i, const Dim& own_heads, int64_t rows = 1) {
     n.require_rank(n.input(i), 3, 3);
