@@ -141,9 +141,9 @@ struct ColumnGrids {
   std::vector<Grid> grids;
   Floats errors;
 
-  ColumnGrids(const Layer& layer, const Floats& scale, const Floats& variances, int64_t most)
+  ColumnGrids(const Layer& layer, const Floats& scale, const Floats& variances, const Floats& largest,
+              int64_t most)
       : grids(layer.columns()), errors(layer.columns(), HUGE_VALF) {
-    Floats largest = Columns(layer, scale, variances).largest;
     for (float share : most > INT8_MAX ? Floats{1} : Floats{1, 0.93, 0.85}) {
       std::vector<Grid> tried = map(largest, [&](float size) { return symmetric(size * share, most); });
       Floats own(tried.size());
@@ -191,7 +191,8 @@ Smoothing Smoothing::before_rotating(const Stage& stage, const Moments& input) {
 RoundedWeights round_weights(const Layer& layer, const Moments& input, const Smoothing& smoothing,
                              int64_t most) {
   Floats variances = smoothed_variances(input, smoothing.scale);
-  ColumnGrids chosen(layer, smoothing.scale, variances, most);
+  Columns columns(layer, smoothing.scale, variances);
+  ColumnGrids chosen(layer, smoothing.scale, variances, columns.largest, most);
   const std::vector<Grid>& best = chosen.grids;
   runtime::Tensor levels =
       runtime::Tensor::empty(most > INT8_MAX ? DType::I16 : DType::I8, layer.weights.shape);
@@ -208,10 +209,8 @@ RoundedWeights round_weights(const Layer& layer, const Moments& input, const Smo
     error += std::pow(level * best[n].step - own, 2);
     size += own * own;
   });
-  return {
-      levels, chosen.steps(), Floats(bias.begin(), bias.end()),
-      Columns(layer, smoothing.scale, variances).mean_relative([&](size_t n) { return chosen.errors[n]; }),
-      size > 0 ? error / size : 0};
+  return {levels, chosen.steps(), Floats(bias.begin(), bias.end()),
+          columns.mean_relative([&](size_t n) { return chosen.errors[n]; }), size > 0 ? error / size : 0};
 }
 
 RoundedWeights round_rotated_weights(const Layer& layer, const Smoothing& smoothing, int64_t most) {
@@ -227,7 +226,7 @@ RoundedWeights round_rotated_weights(const Layer& layer, const Smoothing& smooth
   rotate(weights, block, layer.columns());
 
   Floats ones(layer.channels, 1);
-  ColumnGrids chosen(rotated, ones, ones, most);
+  ColumnGrids chosen(rotated, ones, ones, Columns(rotated, ones, ones).largest, most);
   runtime::Tensor levels = runtime::Tensor::empty(DType::I8, layer.weights.shape);
   next = 0;
   for_each_weight(rotated, [&](float weight, int64_t, int64_t n) {

@@ -19,7 +19,6 @@ class MatrixTile {
 
   /// The steps that one instruction takes.
   int64_t round_length() const { return tiles_.steps->value; }
-  const arith::Expr& rounds() const { return rounds_; }
 
   /// In memory. It must have room for `most_rows`, whatever the height.
   struct Matrix {
