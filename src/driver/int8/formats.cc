@@ -13,6 +13,20 @@ namespace {
 using enum DType;
 using ops::Value;
 
+/// In levels. A row of 16 bits is scaled to the first of these Euclidean lengths, and no column of weights
+/// exceeds the second. A sum is at most their product, which fits an i32.
+constexpr double row_length = 32000, column_length = 64000;
+
+/// Chooses the levels of the weights that meet such rows.
+bool scale_by_length(const Calibrated& stage, Candidate& how) {
+  double longest = 1;
+  for (const Layer& layer : stage.layers) longest = std::max(longest, longest_column(layer, stage.smoothing));
+  how.most_level = how.format.weights == I8
+                       ? INT8_MAX
+                       : std::min<int64_t>(std::lround(column_length / longest), INT16_MAX);
+  return stage.channels() <= 1 << 16;  // Rounding lengthens both, by up to half a level for each term.
+}
+
 /// Chooses the levels of a 16-bit input, and those of 16-bit weights. Both are as fine as leaves every sum
 /// within an i32. Returns false if they would be little better than bytes.
 bool spread_levels(const Calibrated& stage, Candidate& how) {
@@ -37,6 +51,25 @@ bool spread_levels(const Calibrated& stage, Candidate& how) {
   return false;
 }
 
+/// Returns whether the format can serve the stage.
+bool fit_levels(const Calibrated& stage, Candidate& how, const Target& target) {
+  const Format& format = how.format;
+  if (format.input == F32) {
+    return format.weights != F16 || std::ranges::all_of(stage.layers, [](const Layer& layer) {
+             return passes::suits_half(layer.weights, F16);
+           });
+  }
+  if (stage.is_lookup || target.is_gpu() || target.dot_left == Unknown) return false;
+  if (format.input == BF16) return target.has_matrix_unit;
+  if (format.input == I16) {
+    return target.dots_shorts() && (format.by_rows ? stage.works_by_rows() && scale_by_length(stage, how)
+                                                   : spread_levels(stage, how));
+  }
+  // Rotated rows are too evenly large for `SplitRows`. With weights of 7 bits no pair can saturate.
+  if (format.by_rows && target.adds_byte_pairs()) how.most_level = INT8_MAX / 2;
+  return !format.by_rows || stage.rotated;
+}
+
 /// The time of one product. This models the kernels as measured with AVX2, and takes wider machines to scale
 /// with their instructions.
 double rate_of(const Layer& layer, double rows, const Format& format, const Target& target) {
@@ -44,7 +77,7 @@ double rate_of(const Layer& layer, double rows, const Format& format, const Targ
   if (format.input == BF16) return 2 * by_matrices;
   double shorts = target.adds_byte_pairs() ? 0.62 : 0.52, rate = format.input == F32 ? 1 : shorts;
   if (format.input == I8) {
-    double in_pairs = format.is_rotated ? 0.47 : layer.columns() >= 64 ? 0.5 : shorts;
+    double in_pairs = format.is_rotated() ? 0.47 : layer.columns() >= 64 ? 0.5 : shorts;
     rate = target.has_matrix_unit ? by_matrices : target.adds_byte_pairs() ? in_pairs : 0.27;
   }
   if (layer.may_use_winograd() && rows >= many_rows && (format.input == F32 || target.dots_shorts()))
@@ -70,7 +103,7 @@ double time_of(const Layer& layer, double input_rows, const Format& format, cons
 
 double error_of(const Calibrated& stage, const Candidate& how) {
   constexpr double noise_of_f16 = 2.1e-4;
-  if (how.format.is_rotated) {
+  if (how.format.is_rotated()) {
     // The weights are spread as evenly as the rows, and so have as much error for as many levels.
     return stage.rotated->input_error * (1 + std::pow(INT8_MAX / static_cast<double>(how.most_level), 2));
   }
@@ -79,6 +112,12 @@ double error_of(const Calibrated& stage, const Candidate& how) {
     double input = 8 * noise_of_f16 * stage.spread() / stage.byte_grid().step * std::sqrt(12.0),
            weights = 8 * noise_of_f16 / std::max(stage.weight_noise(), 8 * noise_of_f16);
     return stage.input_error * input * input + stage.weight_error * weights * weights;
+  }
+  if (how.format.by_rows) {
+    // A row's error follows its own size, as that from rounded weights does.
+    double noise = std::sqrt(static_cast<double>(stage.channels()) / 12) / row_length;
+    return stage.weight_error * (std::pow(noise / std::max(stage.weight_noise(), noise), 2) +
+                                 std::pow(INT8_MAX / static_cast<double>(how.most_level), 2));
   }
   double input = how.format.input == F32 ? 0 : how.grid.step / stage.byte_grid().step;
   double weights = how.format.weights == F32   ? 0
@@ -97,11 +136,15 @@ Value constant(ir::Builder& builder, const std::vector<float>& numbers) {
   return constant(builder, numbers, {std::ssize(numbers)});
 }
 
+Value divided(const Value& x, const Smoothing& smoothing, float step = 1) {
+  return x * constant(x.builder(), map(smoothing.scale, [&](float scale) { return 1 / (scale * step); }));
+}
+
 Value rounded_input(Value x, const Smoothing& smoothing, const Candidate& how) {
   const auto& [step, lowest, highest] = how.grid;
   if (std::ranges::any_of(smoothing.shift, [](float shift) { return shift != 0; }))
     x = x - constant(x.builder(), smoothing.shift);
-  x = x * constant(x.builder(), map(smoothing.scale, [&](float scale) { return 1 / (scale * step); }));
+  x = divided(x, smoothing, step);
   if (how.format.input == F32) return x;
   if (how.format.input == I16)
     return cast(F32, cast(I16, minimum(maximum(ops::call("round", {x}), lowest), highest))) * step;
@@ -115,7 +158,13 @@ struct Input {
 };
 
 Input input_for(const Calibrated& stage, const Candidate& how, const Value& x) {
-  if (!how.format.is_rotated) return {rounded_input(x, stage.smoothing, how).atom()};
+  if (!how.format.by_rows) return {rounded_input(x, stage.smoothing, how).atom()};
+  if (how.format.input == I16) {
+    Value rows = divided(x, stage.smoothing);  // A shift would swamp the small rows.
+    Value length = maximum(sqrt(reduce("add", rows * rows, {x.rank() - 1})), 0x1p-55);
+    return {cast(I32, cast(I16, ops::call("round", {rows * (row_length / length)}))).atom(),
+            (length * (1 / row_length)).atom()};
+  }
   const Smoothing& smoothing = stage.rotated->smoothing;
   auto [levels, scales] =
       kernels::RotateRows::apply(x, constant(x.builder(), smoothing.shift),
@@ -140,29 +189,26 @@ double Calibrated::spread() const {
 }
 
 std::vector<Candidate> candidates_for(const Calibrated& stage, const Target& target) {
-  bool has_dots = !stage.is_lookup && !target.is_gpu() && target.dot_left != Unknown;
-  bool suits_f16 = std::ranges::all_of(
-      stage.layers, [](const Layer& layer) { return passes::suits_half(layer.weights, F16); });
   std::vector<Candidate> all;
-  for (Format format :
-       {Format(), {F32, F16}, {F32, I8}, {BF16, BF16}, {I16, I16}, {I16, I8}, {I8, I8, true}, {I8, I8}}) {
+  for (Format format : {Format(),
+                        {F32, F16},
+                        {F32, I8},
+                        {BF16, BF16},
+                        {I16, I16, true},
+                        {I16, I16},
+                        {I16, I8},
+                        {I8, I8, true},
+                        {I8, I8}}) {
     Candidate how{format, format.input == I8 ? stage.byte_grid() : Grid(), INT8_MAX};
-    // Rotated rows are too evenly large for `SplitRows`. With weights of 7 bits no pair can saturate.
-    if (format.is_rotated && target.adds_byte_pairs()) how.most_level = INT8_MAX / 2;
-    bool is_possible =
-        format.is_rotated      ? has_dots && stage.rotated
-        : format.input == BF16 ? has_dots && target.has_matrix_unit
-        : format.input == F32
-            ? format.weights != F16 || suits_f16
-            : has_dots && (format.input == I8 || (target.dots_shorts() && spread_levels(stage, how)));
-    if (!is_possible) continue;
+    if (!fit_levels(stage, how, target)) continue;
     for (const Layer& layer : stage.layers) {
       how.time += stage.is_lookup ? 0 : time_of(layer, stage.rows_in_a_run, format, target);
       how.size += static_cast<double>(layer.weights.count() * byte_size(format.weights));
     }
-    constexpr double to_rotate = 20;
-    if (format.is_rotated)
-      how.time += stage.rows_in_a_run * static_cast<double>(stage.channels()) * to_rotate;
+    constexpr double to_rotate = 20, to_find_lengths = 6;
+    if (format.by_rows)
+      how.time += stage.rows_in_a_run * static_cast<double>(stage.channels()) *
+                  (format.is_rotated() ? to_rotate : to_find_lengths);
     how.error = all.empty() ? 0 : std::max(error_of(stage, how), 1e-14);
     if (all.empty() || how.time <= 1.05 * all[0].time) all.push_back(how);
   }
@@ -211,16 +257,19 @@ void add_replacements(const Calibrated& stage, const Candidate& how,
       if (how.format.weights == BF16)
         return layer.repeat(cast(F32, round_to(BF16, x[0])), cast(F32, round_to(BF16, x[1])));
       RoundedWeights w =
-          how.format.is_rotated      ? round_rotated_weights(layer, stage.rotated->smoothing, how.most_level)
+          how.format.is_rotated()    ? round_rotated_weights(layer, stage.rotated->smoothing, how.most_level)
           : how.format.weights == I8 ? stage.byte_weights[i]
                                      : round_weights(layer, stage.input, stage.smoothing, how.most_level);
       w.levels.shape = ir::to_ints(x[stage.is_lookup ? 0 : 1].shape()).value_or(Ints());
       Value levels(b, ir::make_constant(w.levels));
       if (stage.is_lookup)
         return layer.repeat(ops::Dequantize()(levels, constant(b, w.scales, {layer.depth(), 1}), {}), x[1]);
-      Value weights = ops::Dequantize()(levels, constant(b, w.scales), {});
       if (!shared->rows) *shared = input_for(stage, how, cast(F32, x[0]));
-      Value y = layer.repeat({b, shared->rows}, weights);
+      Value rows(b, shared->rows), scales = constant(b, w.scales);
+      // Later passes could not prove that the sums of rows of a known length fit, so those stay integers.
+      if (rows.dtype() == I32)
+        return cast(F32, layer.repeat(rows, cast(I32, levels))) * scales * Value(b, shared->scales);
+      Value y = layer.repeat(rows, ops::Dequantize()(levels, scales, {}));
       return (shared->scales ? y * Value(b, shared->scales) : y) + constant(b, w.bias);
     };
   }

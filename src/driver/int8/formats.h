@@ -10,8 +10,11 @@ namespace ferrule::driver::int8 {
 struct Format {
   DType input = DType::F32;    ///< Or bf16, i16 or i8.
   DType weights = DType::F32;  ///< Or f16, bf16, i16 or i8.
-  bool is_rotated = false;     ///< By `kernels::RotateRows`.
+  /// Each row of the input gets its own scale as the model runs, so none is clipped or dwarfed by another.
+  bool by_rows = false;
 
+  /// By `kernels::RotateRows`. 16 bits have no need of it.
+  bool is_rotated() const { return by_rows && input == DType::I8; }
   bool operator==(const Format&) const = default;
 };
 

@@ -137,6 +137,14 @@ bool Layer::may_use_winograd() const {
          std::ranges::all_of(concat(conv->strides, conv->dilations), is_one);
 }
 
+bool Stage::works_by_rows() const {
+  return std::ranges::all_of(layers, [](const Layer& layer) {
+    const std::optional<ops::Conv>& conv = layer.conv;
+    return !conv || (conv->groups == 1 && layer.depth() == layer.channels && !conv->is_padded() &&
+                     std::ranges::max(conv->strides) == 1);
+  });
+}
+
 Survey find_stages(const ir::Module& module, const ir::Evaluator& evaluate) {
   Surveyor surveyor;
   for (const auto& [name, function] : module.functions)

@@ -41,6 +41,8 @@ struct Stage {
   int64_t channels() const {
     return is_lookup ? layers[0].columns() : layers[0].channels * layers[0].groups();
   }
+  /// Whether each row of each result comes from the same row of the input, and no other.
+  bool works_by_rows() const;
 };
 
 struct Survey {

@@ -109,8 +109,7 @@ void round_rotated_input(const Calibrated& stage, std::span<float> rows) {
 }
 
 bool may_rotate(const Stage& stage) {
-  return kernels::RotateRows::block_for(stage.channels()) > 0 &&
-         std::ranges::none_of(stage.layers, [](const Layer& layer) { return layer.conv.has_value(); });
+  return stage.works_by_rows() && kernels::RotateRows::block_for(stage.channels()) > 0;
 }
 
 /// Rounded weights leak a little of every channel into the others, in the same way for every row. So their

@@ -108,6 +108,8 @@ class Quantizer {
     std::optional<Trial> best;
     for (int round = 0; !best || round < rounds_to_improve; ++round) {
       Plan plan = choose_plan(candidates_, budget);
+      // Only a measurement shows that nothing will do.
+      while (round == 0 && is_unchanged(plan)) plan = choose_plan(candidates_, budget = 4 * budget + 1e-14);
       double predicted = 0;
       for (size_t s = 0; s < plan.size(); ++s) predicted += candidates_[s][plan[s]].error;
       if (is_unchanged(plan) && !best) throw unreachable(least_failed);
@@ -193,7 +195,8 @@ class Quantizer {
       std::string heading = fmt::format(
           "in {}{}, {}", numpy_name(format.input),
           format.weights == format.input ? "" : fmt::format(" with {} weights", numpy_name(format.weights)),
-          format == boldest ? "for speed" : "for the tolerance");
+          format.input == boldest.input && format.weights == boldest.weights ? "for speed"
+                                                                             : "for the tolerance");
       for (const Layer& layer : stages_[s].layers) lines[heading].push_back(layer.binding.value.origin());
     }
     return fmt::format("  {} in int8\n{}", in_bytes, join(lines, "", [](const auto& line) {

@@ -280,4 +280,14 @@ double largest_sum(const Layer& layer, const Smoothing& smoothing) {
   return most;
 }
 
+double longest_column(const Layer& layer, const Smoothing& smoothing) {
+  Floats largest = Columns(layer, smoothing.scale, smoothing.scale).largest;
+  std::vector<double> squares(largest.size());
+  for_each_weight(layer, [&](float weight, int64_t c, int64_t n) {
+    double share = largest[n] > 0 ? weight * smoothing.scale[c] / largest[n] : 0;
+    squares[n] += share * share;
+  });
+  return std::sqrt(std::ranges::max(squares));
+}
+
 }  // namespace ferrule::driver::int8

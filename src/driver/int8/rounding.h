@@ -45,5 +45,7 @@ void rotate(std::span<float> matrix, int64_t block, int64_t columns = 1);
 
 /// The largest magnitude that a sum could have, if the smoothed input and each column reached just to 1.
 double largest_sum(const Layer& layer, const Smoothing& smoothing);
+/// The largest Euclidean length that a smoothed column would have, if each reached just to 1.
+double longest_column(const Layer& layer, const Smoothing& smoothing);
 
 }  // namespace ferrule::driver::int8

@@ -125,6 +125,31 @@ def test_rows_with_outliers_in_any_channel_are_rotated(rng, tiles, channels, tmp
         assert max(map(error_of, np.delete(got, 7, 0), np.delete(given @ w, 7, 0))) < 0.03
 
 
+@pytest.mark.parametrize("is_pointwise", [False, True])
+@pytest.mark.parametrize("tiles", ["x86-64-v3", "x86-64-v4+vnni"])
+def test_rows_of_very_different_sizes_get_their_own_scales_in_16_bits(rng, tiles, is_pointwise, tmp_path):
+    def rows(count):
+        return normal(rng, 1, count, 250) * np.float32(10 ** rng.uniform(-3, 3, (count, 1)))
+
+    # The first column is as long as any can be, and the first row below lies right along it.
+    g, w = Graph(), normal(rng, 250, 256)
+    w[:, 0] = 1
+    x = g.input(rows(200), [1, "rows", 250])
+    if is_pointwise:
+        y = g.Transpose(g.Conv(g.Transpose(x, perm=[0, 2, 1]), w.T[..., None].copy()), perm=[0, 2, 1])
+    else:
+        y = g.MatMul(x, w)
+    source, samples = g.model(g.LpNormalization(y)), [rows(200) for _ in range(8)]
+    model = ferrule.compile(source, f"cpu/tiles={tiles}", precision="int8", calibration=samples, tolerance=0.002)
+    assert kernel_precisions(model, tmp_path) == {"int16"}
+
+    given = rows(33) * 1000
+    given[0, 0], given[0, 7, 5] = 1, np.nan
+    got, want = model(given)[0], run_peer(source, {x: given})[0][0]
+    assert np.isnan(got[7]).all()
+    assert max(map(error_of, np.delete(got, 7, 0), np.delete(want, 7, 0))) < 0.002
+
+
 def test_a_generator_may_reuse_its_array(rng):
     model, samples = dense(rng)
 
