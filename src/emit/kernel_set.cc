@@ -24,13 +24,14 @@ std::string kernel_name(const ir::Function& group) {
 
 }  // namespace
 
-std::vector<KernelCall> KernelSet::add(const ir::Expr& call) {
+std::vector<KernelCall> KernelSet::add(const ir::Expr& call, bool flushes_subnormals) {
   const ir::Expr& callee = call.get<ir::Call>().callee;
   const auto& group = callee.get<ir::Function>();
-  auto [entry, is_new] = calls_.try_emplace(fingerprint(callee));
+  auto [entry, is_new] = calls_.try_emplace(fingerprint(callee) + (flushes_subnormals ? '1' : '0'));
   try {
     for (loop::Kernel& kernel : is_new ? generate_(group) : std::vector<loop::Kernel>()) {
       kernel.name = kernel_name(group) + (kernel.name.empty() ? "" : "_") + kernel.name;
+      kernel.flushes_subnormals = flushes_subnormals;
       KernelCall own{0, kernel.sizes, kernel.max_tasks, scratch_offset(kernel, kernel.scratch.size())};
       own.kernel = add(std::move(kernel));
       entry->second.push_back(std::move(own));

@@ -19,7 +19,9 @@ int32_t ProgramWriter::add_region(const ir::Function& function, const ir::Dims& 
   for (const ir::Binding& binding : function.bindings()) {
     bool is_early = runs_at_load(binding);
     (is_early ? preparation_ : in_each_run).push_back(binding);
-    if (is_early) prepared_.insert(binding.var());
+    if (!is_early) continue;
+    prepared_.insert(binding.var());
+    dead_weights.follow(binding);
   }
   program.regions.push_back(
       write_region(*this, with_body(function, std::move(in_each_run), function.results()), symbols));

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "emit/dead_weights.h"
 #include "emit/interface.h"
 #include "emit/kernel_set.h"
 #include "runtime/program.h"
@@ -27,6 +28,7 @@ class ProgramWriter {
   const Interface interface;
   runtime::Program program;
   KernelSet kernels;
+  DeadWeights dead_weights;
   /// A model must outlive changes to the file that its weights came from. One that runs at once need not.
   bool copies_borrowed_constants = true;
 

@@ -144,7 +144,8 @@ class RegionWriter {
   }
 
   void add_launch(const ir::Binding& binding, int32_t result) {
-    for (const KernelCall& use : writer_.kernels.add(binding.value))
+    for (const KernelCall& use :
+         writer_.kernels.add(binding.value, writer_.dead_weights.slow_down(binding.value)))
       add_launch(binding.value.get<ir::Call>(), use, result);
   }
 

@@ -116,7 +116,8 @@ struct Kernel {
   std::vector<Scratch> scratch;
   Expr max_tasks = 1;  ///< Into how many shares the work is worth splitting; on a GPU, how many threads.
   Block body;
-  Expr tasks = 1;  ///< On a CPU, into how many it has been split.
+  Expr tasks = 1;                   ///< On a CPU, into how many it has been split.
+  bool flushes_subnormals = false;  ///< On x86-64, whether it takes them as 0, in operands and in results.
 
   bool on_gpu = false;
   int threads = 1;  ///< In a block.

@@ -31,7 +31,10 @@ class CpuEmitter final : public KernelEmitter {
     for (size_t i = 0; i < kernel.sizes.size(); ++i) {
       arguments.push_back(ir.CreateLoad(size, ir.CreateConstGEP1_64(size, entry->getArg(1), i)));
     }
+    Value* callers_mode =
+        kernel.flushes_subnormals && target_.architecture == "x86_64" ? flush_subnormals() : nullptr;
     Value* status = call_body(concat(arguments, {entry->getArg(2), entry->getArg(3), entry->getArg(4)}));
+    if (callers_mode != nullptr) ir.CreateIntrinsic(llvm::Intrinsic::x86_sse_ldmxcsr, {}, {callers_mode});
     // Until then, each switch of threads saves the tiles.
     if (uses_tiles_) ir.CreateIntrinsic(llvm::Intrinsic::x86_tilerelease, {}, {});
     ir.CreateRet(status);
@@ -43,6 +46,16 @@ class CpuEmitter final : public KernelEmitter {
     for (const char* width : {"prefer-vector-width", "min-legal-vector-width"}) {
       function.addFnAttr(width, std::to_string(8 * target_.vector_bytes));
     }
+  }
+
+  /// Gives the address of the earlier control register.
+  Value* flush_subnormals() {
+    constexpr uint64_t in_results = 1 << 15, in_operands = 1 << 6;
+    Value *earlier = values.stack_slot(ir.getInt32Ty()), *own = values.stack_slot(ir.getInt32Ty());
+    ir.CreateIntrinsic(llvm::Intrinsic::x86_sse_stmxcsr, {}, {earlier});
+    ir.CreateStore(ir.CreateOr(ir.CreateLoad(ir.getInt32Ty(), earlier), in_results | in_operands), own);
+    ir.CreateIntrinsic(llvm::Intrinsic::x86_sse_ldmxcsr, {}, {own});
+    return earlier;
   }
 
   /// A contiguous one.

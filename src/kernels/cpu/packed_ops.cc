@@ -201,7 +201,9 @@ void PackedConv::generate(loop::Builder& b, const Group& group, const Target& ta
       concat(sublist(pixels, 0, leading), {groups}), product(rows), filters, depth, x[1], *this, *this};
   contraction.centre = centre_among(x);
   contraction.row_shape = rows;
-  contraction.batch_shares_rows = groups != 1 && is_true(filters < cache_line);
+  contraction.batch_shares_rows =
+      groups != 1 && is_true(filters < cache_line) &&
+      estimate(product(x[1].shape())) * byte_size(x[1].dtype()) <= target.l2_bytes;
   contraction.panel_batch = [](const Index& i) { return Index{i.back()}; };
   contraction.left = [&](const Index& i, const Expr& row, Index k) {
     if (whole_rows) k = concat(drop_last(k, 1), {k.back() / channels, k.back() % channels});

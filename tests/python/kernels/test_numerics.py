@@ -1,6 +1,7 @@
 """Special values, error bounds and integer corner cases."""
 
 import math
+import platform
 from fractions import Fraction
 
 import ml_dtypes
@@ -11,7 +12,7 @@ from onnx import TensorProto
 import ferrule
 from devices import GPUS, compile_for
 from ferrule import ir, ops
-from graphs import Graph, assert_close, check
+from graphs import Graph, assert_close, check, normal, run_peer
 
 SPECIAL = np.float32(
     [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-40, 1, -1, 88.7, 88.8, -103.9, -104, -200, 3e38, -3e38]
@@ -257,3 +258,23 @@ def test_arithmetic_on_positions_wraps_like_any_other():
         g.Mod(hashed, 7),
         want=lambda x: [np.arange(100) * factor < 0, np.arange(100) * factor % 7],
     )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 is slowed by subnormals")
+@pytest.mark.parametrize("side", [1, 3])
+@pytest.mark.parametrize("dead", [0, 1e-25, 1e-42])
+def test_only_products_with_dead_weights_flush_subnormals(rng, dead, side):
+    weights = normal(rng, 32, 32, side, side)
+    weights[:, 5] *= np.float32(dead)
+    g = Graph()
+    x = g.input(normal(rng, 1, 32, 48, 48))
+    source = g.model(g.Conv(x, weights), g.Add(x, x))
+    model = ferrule.compile(source, threads=1)
+    assert_close(model.run(g.feeds)[0], run_peer(source, g.feeds)[0], 1e-4)
+
+    tiny = np.full((1, 32, 48, 48), 1e-39, np.float32)
+    product, doubled = model.run({x: tiny})
+    assert product.any() == (dead == 0)
+    # Neither the next kernel nor the caller is left flushing.
+    assert doubled.view(np.int32).min() == 2 * tiny.view(np.int32).min()
+    assert (tiny + tiny).view(np.int32).all()
