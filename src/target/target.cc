@@ -15,10 +15,11 @@ Target describe(std::string_view name, std::string architecture, std::vector<std
   if (target.architecture == "aarch64") {
     target.vector_registers = 32;
     target.fma_ports = 4;
-    target.load_ports = 3;
+    target.loads_in_a_cycle = 3;
   } else if (contains(target.features, "avx512f")) {
     target.vector_bytes = 64;
     target.vector_registers = 32;
+    target.loads_in_a_cycle = 1.1;  // As measured on Ice Lake, which has two ports for them.
     target.l2_bytes = 1 << 20;
   } else if (contains(target.features, "avx")) {
     target.vector_bytes = 32;
@@ -106,7 +107,7 @@ std::string to_string(const Target& t) {
   // A GPU's figures all follow from its name.
   return fmt::format("{}: {} {} tuned for {}; {} vectors of {} bytes; FMA {}x{}; {} loads; L2 {}", t.name,
                      t.architecture, bracketed(t.features), t.tune, t.vector_registers, t.vector_bytes,
-                     t.fma_ports, t.fma_latency, t.load_ports, t.l2_bytes);
+                     t.fma_ports, t.fma_latency, t.loads_in_a_cycle, t.l2_bytes);
 }
 
 }  // namespace ferrule

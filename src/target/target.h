@@ -19,7 +19,8 @@ struct Target {
 
   int vector_bytes = 16;
   int vector_registers = 16;
-  int fma_ports = 2, fma_latency = 4, load_ports = 2;
+  int fma_ports = 2, fma_latency = 4;
+  double loads_in_a_cycle = 2;   ///< Of vectors, while the FMA units are busy.
   int64_t l2_bytes = 512 << 10;  ///< The largest cache that a core has to itself.
   /// The small integers of which one lane can multiply several pairs and add them up. Unknown if there are
   /// none.

@@ -23,14 +23,15 @@ class QueryBlockWriter {
  public:
   QueryBlockWriter(loop::Builder& b, const Group& group, const AttentionTerms& terms, const Target& target)
       : b_(b), group_(group), t_(terms), target_(target), lanes_(target.lanes(terms.dtype())) {
-    block_ = is_const(t_.queries()) ? panel_width(t_.queries(), t_.dtype(), target) : int64_t{2} * lanes_;
+    block_ = panel_width(is_const(t_.queries()) ? t_.queries() : Expr(8 * lanes_), t_.dtype(), target);
     height_ = most_tile_rows(block_ / lanes_, target);
     tile_keys_ = height_ * std::max<int64_t>(target.large(16), 2);
   }
 
   Exprs items() const { return concat(t_.batch(), {t_.heads(), ceil_div(t_.queries(), block_)}); }
 
-  /// A last block that needs fewer vectors gets code of its own, unless it is a small part of the whole.
+  /// A last block that needs fewer vectors gets code of its own, unless it is a small part of the whole. With
+  /// an open number of queries, that code is for half of a wide block.
   void write(const Index& item) {
     constexpr int64_t many_blocks = 16;
     head_ = {sublist(item, 0, std::ssize(item) - 2), item[item.size() - 2]};
@@ -41,9 +42,11 @@ class QueryBlockWriter {
           item.back() < queries / block_, [&] { write_block(block_, block_); },
           [&] { write_block(round_up(rest, lanes_), rest); });
     }
-    write_block(block_, t_.queries() % block_ == 0
-                            ? Expr(block_)
-                            : b_.let_index("count", min(t_.queries() - first_, block_), block_ + 1));
+    Expr count = t_.queries() % block_ == 0
+                     ? Expr(block_)
+                     : b_.let_index("count", min(t_.queries() - first_, block_), block_ + 1);
+    if (queries > 0 || block_ < 4 * lanes_) return write_block(block_, count);
+    b_.when(count > block_ / 2, [&] { write_block(block_, count); }, [&] { write_block(block_ / 2, count); });
   }
 
  private:

@@ -24,7 +24,7 @@ int64_t most_tile_rows(int64_t vectors, const Target& target, const Terms& terms
 double cycles_per_step(int64_t rows, int64_t vectors, const Target& target) {
   // A tile that only just covers the latency falls behind at every hiccup.
   return std::max({static_cast<double>(rows * vectors) / target.fma_ports,
-                   static_cast<double>(rows + vectors) / target.load_ports, target.fma_latency * 1.1});
+                   static_cast<double>(rows + vectors) / target.loads_in_a_cycle, target.fma_latency * 1.1});
 }
 
 Exprs vectors_across(int64_t count, int64_t lanes) {

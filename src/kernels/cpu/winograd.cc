@@ -33,11 +33,12 @@ Exprs result_size(const ops::Conv& conv, const ops::Value& x, const Ints& taps) 
 /// weights that they had better be transformed once and for all.
 int64_t chunk_for(const Expr& patches, const ops::Value& weights, const WinogradTile& shape,
                   const Target& target) {
-  constexpr int64_t most_steps = 32;  // Their weights, plain and transformed, just fit the nearest cache.
+  // Their weights, plain and transformed, just fit the nearest cache.
+  int64_t most_steps = target.vector_bytes == 64 ? 16 : 32;
   int64_t interleave = shape.terms().interleave,
           chunk = std::gcd(weights.dim(2)->value, most_steps * interleave);
   bool are_few = is_const(patches) && 0 < patches->value && patches->value <= WinogradProducts::most_patches;
-  return are_few && chunk >= target.large(most_steps / 2) * interleave ? chunk : 0;
+  return are_few && chunk >= target.large(16) * interleave ? chunk : 0;
 }
 
 /// The top bits of a multiple of the divisor are lost, as many as it has factors of 2.
