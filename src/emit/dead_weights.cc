@@ -46,7 +46,8 @@ bool DeadWeights::are_among_arguments(const ir::Expr& call) {
   return std::ranges::any_of(arguments_of(call), [&](const ir::Expr& argument) {
     auto [entry, is_new] = known_.try_emplace(argument, false);
     const auto* constant = argument.as<ir::Constant>();
-    return is_new && constant != nullptr ? entry->second = is_dead(*constant) : entry->second;
+    if (is_new && constant != nullptr) entry->second = is_dead(*constant);
+    return entry->second;
   });
 }
 

@@ -99,6 +99,12 @@ void Group::finish(loop::Builder& b, Index index, const Expr& elements, const Ex
   b.store(out_, offset, value, mask);
 }
 
+Exprs Group::touched(Index index) const {
+  auto [offset, value] =
+      finished(std::move(index), arith::data_var("element", info_of(anchor_->var()).dtype));
+  return concat(find_all(value, arith::Op::Load), {load(out_, offset)});
+}
+
 Group::Finished Group::finished(Index index, const Expr& elements) const {
   // Follow the elements to the result. Fusion has seen to it that every path moves them the same way.
   ir::Expr carrier = anchor_->var();

@@ -54,6 +54,8 @@ class Group {
 
   /// Given the anchor's elements at `index`, applies the operators after it and stores what they give.
   void finish(loop::Builder& b, Index index, const Expr& elements, const Expr& mask) const;
+  /// Loads of the places that `finish` reads and writes.
+  Exprs touched(Index index) const;
   /// What `finish` would store, and where.
   struct Finished {
     Expr offset, value;

@@ -251,11 +251,11 @@ ir::Function select_kernels(const ir::Function& function, const Target& target,
                             const SelectOptions& options) {
   TiedWeights tied;
   ir::Function selected = rewrite_calls(function, [&](const Site& site) {
-    if (Value staged = reduce_in_stages(site, target)) return staged;
     return target.is_gpu() ? select_for_gpu(site, target) : Selector(site, target, options, tied).select();
   });
   return rewrite_calls(selected, [&](const Site& site) {
     if (ir::match<ops::AllowRounding>(&site.call)) return site.operands[0];
+    if (Value staged = reduce_in_stages(site, target)) return staged;
     Value rows = tied.look_up(site);
     return rows ? rows : decode_in_place(site, target);
   });

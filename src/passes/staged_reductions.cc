@@ -18,9 +18,15 @@ int64_t count_parts(const ops::Reduce& whole, const Value& x, const Target& targ
   // One open axis may well be the time of a long signal.
   int64_t tall = target.large(2048);
   if (whole.axes.size() == 1 && !is_const(x.dim(whole.axes[0]))) terms = std::max(terms, tall);
-  bool goes_down = terms >= tall && whole.axes.back() + 1 - whole.axes[0] == std::ssize(whole.axes);
-  int64_t columns = goes_down ? estimate(product(sublist(x.shape(), whole.axes.back() + 1, x.rank()))) : 0;
-  return columns >= target.lanes(x.dtype()) && terms * columns >= 4 * many ? 32 : 1;
+  bool are_neighbours = whole.axes.back() + 1 - whole.axes[0] == std::ssize(whole.axes);
+  int64_t columns =
+      are_neighbours ? estimate(product(sublist(x.shape(), whole.axes.back() + 1, x.rank()))) : 0;
+  // Long rows are each a stream of their own, and a core's prefetcher follows only so many.
+  constexpr int64_t streams = 32;
+  if (whole.axes.size() == 1 && is_true(x.dim(whole.axes[0]) >= 8 * streams) &&
+      columns >= target.large(1024) && terms * columns >= 8 * many)
+    return ceil_div(estimate(x.dim(whole.axes[0])), streams);
+  return terms >= tall && columns >= target.lanes(x.dtype()) && terms * columns >= 4 * many ? 32 : 1;
 }
 
 Value with_partial_results(const ops::Reduce& whole, const Value& x, const Target& target) {

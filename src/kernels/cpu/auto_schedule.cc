@@ -105,6 +105,21 @@ Assignment in_bands(const Assignment& work, const Target& target) {
   return work.with_axes(rank - 3, 2, {outer, panel, inner}, {panel, outer * band + inner});
 }
 
+/// A few results for each pixel, as from a few filters, would each go through the whole image. This takes a
+/// line of it through all of them.
+Assignment with_lines_reused(Assignment work) {
+  constexpr int64_t few = 8;
+  if (work.axes.size() < 3) return work;
+  Exprs streams = find_all(work.value, Op::Reduce);
+  streams = streams.size() == 1 ? find_all(streams[0], Op::Load) : Exprs();
+  std::erase_if(streams, [&](const Expr& read) { return !mentions(read, work.axes.back()); });
+  if (streams.size() != 1) return work;
+  std::stable_partition(work.axes.begin(), work.axes.end() - 1, [&](const Expr& axis) {
+    return mentions(streams[0], axis) || !is_true(axis->extent <= few);
+  });
+  return work;
+}
+
 /// Roughly the instructions for one element of `e`, leaving out its reductions.
 int64_t instruction_count(const Expr& e) {
   int64_t count = 1;
@@ -197,7 +212,7 @@ Assignment with_plain_axes(const Assignment& assignment) { return merge_axes(spl
 
 void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Threading threading) {
   work.value = merge_reduced_axes(work.value);
-  work = in_bands(with_plain_axes(work), target);
+  work = in_bands(with_plain_axes(with_lines_reused(work)), target);
   int run = short_run(work);
   if (run > 1) work = with_last_axes_merged(work);
   Exprs reductions = find_all(work.value, Op::Reduce);

@@ -93,7 +93,7 @@ class ContractionWriter {
   /// A block's rows and results should fit in half of the L2 cache. But panels too large for the cache are
   /// fetched again for each block, so those get larger ones.
   int64_t tiles_per_block() const {
-    constexpr int64_t tiles_per_fetch = 24, prepared_rows = 24, rows_to_turn = 512;
+    constexpr int64_t tiles_per_fetch = 24, prepared_rows = 24, rows_to_turn = 192;
     if (c_.tiling.block_tiles > 0) return c_.tiling.block_tiles;
     if (c_.prepare) return ceil_div(prepared_rows, height_);
     int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(product(steps_)),
@@ -289,13 +289,13 @@ class ContractionWriter {
     };
     if (decodes_for_all)
       tile.prepare = [&](const Index& k) { decode(flatten(in_part(k), steps_), flatten(k, steps_)); };
-    if (prefetches()) {
+    tile.meanwhile = [&](const Expr& round) {
+      prefetch_for_finish(place, height, estimate(product(tile.depth)) / Tile::unrolled_steps, round);
+      if (!prefetches()) return;
       // A low tile is alone, and only streams the panels.
-      tile.meanwhile = [&](const Expr& round) {
-        height > 2 ? prefetch((part.start + part.length) * inner_steps(), place.tile, round)
-                   : stream(part.start * inner_steps() + round * Tile::unrolled_steps);
-      };
-    }
+      height > 2 ? prefetch((part.start + part.length) * inner_steps(), place.tile, round)
+                 : stream(part.start * inner_steps() + round * Tile::unrolled_steps);
+    };
     Exprs sums = tile.multiply(b_, target_), columns = vectors_across(width_, lanes_);
     auto store = [&](bool adds) {
       // A repeated row must not add to the sums of the next tile.
@@ -344,6 +344,36 @@ class ContractionWriter {
     Expr step = min(tile, ceil_div(consumed, lines) - 1) * rounds + round;
     for (int64_t i = 0; i < lines; ++i)
       b_.prefetch(next->args[0], next->args[1] + (step * lines + i) * (cache_line / byte_size(next->dtype)));
+  }
+
+  /// After a short sum, the epilogue would wait about as long again for a large result's lines, and those of
+  /// a residual. So the tile fetches them, a row at a time over its `rounds`.
+  void prefetch_for_finish(const Place& place, int64_t height, int64_t rounds, const Expr& round) {
+    constexpr int64_t most_rounds = 256;
+    int64_t bytes = estimate(product(c_.batch) * c_.rows * c_.columns) * byte_size(dtype_);
+    if (!c_.touched || has_parts() || rounds < 1 || rounds > most_rounds || bytes < target_.l2_bytes / 2)
+      return;
+    Expr row = index_var("row", c_.rows), column = index_var("column", c_.columns);
+    auto fetch = [&](const Expr& at, const Expr& own_row) {
+      int64_t in_a_line = cache_line / byte_size(at->dtype);
+      for (int64_t offset = 0; offset < width_; offset += in_a_line) {
+        // If the result is turned, the rows that share lines take turns among the columns.
+        Expr own_column = panel_ * width_ + offset + (finishes_columns() ? own_row % in_a_line : 0);
+        b_.prefetch(at->args[0],
+                    substitute(at->args[1], arith::pair_up({row, column}, {own_row, own_column})));
+      }
+    };
+    auto every = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(rounds / height, 1)));
+    int64_t at_once = ceil_div(height, rounds);
+    b_.when(eq(round % every, 0), [&] {
+      for (const Expr& at : c_.touched(block_.batch, row, column)) {
+        const Expr& index = at->args[1];
+        bool streams = mentions(index, row) && mentions(index, column) &&
+                       find_all(index, arith::Op::Load).empty() &&
+                       is_contiguous(index, finishes_columns() ? row : column);
+        for (int64_t r = 0; streams && r < at_once; ++r) fetch(at, place.row + round / every * at_once + r);
+      }
+    });
   }
 
   void stream(const Expr& step) {

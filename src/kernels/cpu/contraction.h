@@ -76,6 +76,8 @@ struct Contraction {
   std::function<void(const Index& batch, const Expr& row, const Expr& column, const Expr& sums,
                      const Expr& mask)>
       finish;
+  /// If set, gives loads of what `finish` reads and writes for one element.
+  std::function<Exprs(const Index& batch, const Expr& row, const Expr& column)> touched;
 
   /// In columns.
   int64_t panel_width() const { return panels.dim(-1)->value / terms.interleave; }

@@ -155,6 +155,9 @@ void PackedMatmul::generate(loop::Builder& b, const Group& group, const Target& 
                        const Expr& mask) {
     group.finish(b, position_in(group.anchor_shape(), i, row, column), sums, mask);
   };
+  product.touched = [&](const Index& i, const Expr& row, const Expr& column) {
+    return group.touched(position_in(group.anchor_shape(), i, row, column));
+  };
   product.portion = portion_for(group);
   if (!group.leading().empty()) compute_scores_by_block(b, product, group, target);
   generate_contraction(b, product, target);
@@ -212,6 +215,9 @@ void PackedConv::generate(loop::Builder& b, const Group& group, const Target& ta
   contraction.finish = [&](const Index& i, const Expr& row, const Expr& column, const Expr& sums,
                            const Expr& mask) {
     group.finish(b, concat(pixel(i, row), {i.back() * filters + column}), sums, mask);
+  };
+  contraction.touched = [&](const Index& i, const Expr& row, const Expr& column) {
+    return group.touched(concat(pixel(i, row), {i.back() * filters + column}));
   };
   contraction.portion = portion_for(group);
   generate_contraction(b, contraction, target);

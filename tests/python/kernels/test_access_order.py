@@ -1,11 +1,25 @@
 """Kernels that choose the order of their reads: transposes, outer reductions and so on."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 
 import ferrule
 from graphs import Graph, check, generators_met, launched_kernels, normal
+
+
+@pytest.fixture
+def loops_of(monkeypatch, capfd):
+    def dump(model):
+        capfd.readouterr()
+        with monkeypatch.context() as patch:
+            patch.setenv("FERRULE_DUMP", "loops")
+            ferrule.compile(model, target="x86-64-v3", cache=False)
+        return capfd.readouterr().err
+
+    return dump
 
 
 @pytest.mark.parametrize(
@@ -56,15 +70,12 @@ def test_indices_that_wrap_or_are_clamped(rng, mode):
 
 
 @pytest.mark.parametrize("size", [2, 3, 4])
-def test_vectors_run_across_a_short_last_axis(target, rng, size, monkeypatch, capfd):
-    monkeypatch.setenv("FERRULE_DUMP", "loops")
+def test_vectors_run_across_a_short_last_axis(target, rng, size, loops_of):
     g = Graph()
     x = g.input(normal(rng, 1001, size), ["n", size])
     y = g.Add(g.Slice(x, [-1], [-9], [1], [-1]), normal(rng, size))
     check(g, y, target=target, feeds=[{x: normal(rng, 1, size)}])
-    capfd.readouterr()
-    ferrule.compile(g.model(y), target="x86-64-v3", cache=False)
-    assert f"lanes({np.lcm(8, size)})" in capfd.readouterr().err
+    assert f"lanes({np.lcm(8, size)})" in loops_of(g.model(y))
 
 
 def test_a_transpose_with_padding_and_a_bias(target, rng):
@@ -80,3 +91,31 @@ def test_the_position_of_the_largest_channel(target, rng, last):
     g = Graph()
     x = g.input(rng.integers(9, size=(2, 21, 5, 27)).astype(np.float32))
     check(g, g.ArgMax(x, axis=1, select_last_index=last), target=target)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize(("rows", "prefetches"), [(40, False), (4001, True)])
+def test_a_short_sum_fetches_a_large_residual_ahead(target, rng, loops_of, dtype, rows, prefetches):
+    g = Graph()
+    x, w, residual = (
+        rng.integers(-9, 9, shape).astype(dtype) for shape in ((rows, 24), (24, 70), (rows, 70))
+    )
+    y = g.Add(g.MatMul(g.input(x), w), g.input(residual))
+    check(g, y, target=target, want=lambda *_: [x @ w + residual], tolerance=0)
+    assert len(set(re.findall(r"prefetch\W+(\w+)", loops_of(g.model(y))))) == 2 * prefetches
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+def test_long_rows_are_summed_a_band_at_a_time(rng, dtype):
+    g = Graph()
+    row, matrix = (rng.integers(-9, 9, shape).astype(dtype) for shape in ((1, 500), (500, 1100)))
+    y = g.MatMul(g.input(row), g.input(matrix))
+    check(g, y, want=lambda *_: [row @ matrix], tolerance=0)
+    assert "[16, 32, 1100]" in launched_kernels(g.model(y))[0]
+
+
+def test_a_few_filters_take_each_line_in_turn(target, rng, loops_of):
+    g = Graph()
+    y = g.ConvTranspose(g.input(normal(rng, 1, 24, 50, 64)), normal(rng, 24, 1, 2, 2), strides=[2, 2])
+    check(g, y, target=target)
+    assert re.search(r"parallel item in 0 \.\. 50 {\s+for i in 0 \.\. 4 ", loops_of(g.model(y)))
