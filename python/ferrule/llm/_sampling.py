@@ -48,7 +48,7 @@ class Sampler:
         best = int(logits.argmax())
         if not np.isfinite(logits[best]):
             raise InvalidValueError('the model gave a NaN or an infinity; try it with weights="f32"')
-        if self.is_greedy or random is None:
+        if random is None:
             return best
         scaled, kept = (logits - logits[best]) / np.float32(self.temperature), np.arange(len(logits))
         if self.top_k and self.top_k < len(kept):

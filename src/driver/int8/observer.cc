@@ -7,6 +7,7 @@
 
 #include "driver/compare.h"
 #include "ferrule/function.h"
+#include "kernels/cpu/byte_scale.h"
 #include "kernels/cpu/rotate_rows.h"
 
 namespace ferrule::driver::int8 {
@@ -101,7 +102,7 @@ void round_rotated_input(const Calibrated& stage, std::span<float> rows) {
   for (std::span rest = rows; !rest.empty(); rest = rest.subspan(stage.channels())) {
     std::span row = rest.first(stage.channels());
     auto [low, high] = std::ranges::minmax(row);
-    float step = std::max({-low, high, 0x1p-120F}) / kernels::RotateRows::highest_level;
+    float step = std::max({-low, high, 0x1p-120F}) / kernels::ByteScale::highest_level;
     for (float& x : row) x = nearest(x / step) * step / static_cast<float>(block);
   }
   rotate(rows, block);

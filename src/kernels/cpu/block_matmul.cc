@@ -28,7 +28,7 @@ struct ByteDots {
     } else if (target.dot_left == DType::I16) {
       parts.sum = DType::I16;
       digits = bits == 8 ? 2 : 1;
-      int64_t largest_pair = 2 * ((int64_t{1} << (bits / digits)) - 1) * RoundSpans::highest_level;
+      int64_t largest_pair = 2 * ((int64_t{1} << (bits / digits)) - 1) * ByteScale::highest_level;
       run = std::min(run, static_cast<int64_t>(std::bit_floor<uint64_t>(INT16_MAX / largest_pair)));
     }
   }

@@ -125,19 +125,15 @@ ir::TensorInfo RoundSpans::infer(ir::TypeContext& ctx) const {
 void RoundSpans::emit(loop::Builder& b, const te::Tensors& x, const Expr& out) const {
   using arith::Op;
   Expr count = product(x[0].shape()), records = count / span;
-  auto number = [](double value) { return arith::real(DType::F32, value); };
   b.parallel(records, count, [&](const Expr& record) {
     Expr start = record * record_words(), lane = arith::lane_index(static_cast<int>(quads()));
     Exprs parts = map(iota(0, quad_length), [&](int64_t byte) {
       Index at = unflatten(record * span + lane * quad_length + byte, x[0].shape());
       return b.let("part", te::inline_reads(x[0](at)));
     });
-    // Magnitudes are ordered as their bits are, and a NaN comes last. It then spoils the scale.
-    Expr peak = arith::integer(DType::I32, 0), total = peak, quads = peak;
-    for (const Expr& part : parts) peak = max(peak, bitcast(DType::I32, apply(Op::Abs, {part})));
-    peak = b.let("peak", bitcast(DType::F32, reduce_lanes(Op::Max, peak)));
-    Expr scale = b.let("scale", peak * number(1.0 / highest_level)),
-         inverse = b.let("inverse", number(highest_level) / max(peak, number(0x1p-120)));
+    Expr peaks = arith::integer(DType::I32, 0), total = peaks, quads = peaks;
+    for (const Expr& part : parts) peaks = max(peaks, ByteScale::magnitude(part));
+    auto [scale, inverse] = ByteScale(b, peaks);
     for (int64_t byte = 0; byte < quad_length; ++byte) {
       Expr level = b.let("level", cast(DType::I32, apply(Op::Round, {parts[byte] * inverse})));
       total = total + level;

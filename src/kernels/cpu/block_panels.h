@@ -9,6 +9,7 @@
 
 #include <numeric>
 
+#include "kernels/cpu/byte_scale.h"
 #include "kernels/group.h"
 #include "ops/compose.h"
 #include "target/target.h"
@@ -75,7 +76,6 @@ struct BlockLookup : BlockPanels {
 struct RoundSpans {
   static constexpr const char* name = "quant.round_spans";
   static constexpr ir::Fusion fusion = ir::Fusion::Opaque;
-  static constexpr int64_t highest_level = 127;
   int64_t span = group_length;
   static void fields(auto&& f) { f("span", &RoundSpans::span); }
 

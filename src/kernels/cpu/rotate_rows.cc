@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "arith/rewrite.h"
+#include "kernels/cpu/byte_scale.h"
 #include "ops/core/common.h"
 #include "ops/core/elementwise.h"
 
@@ -53,7 +54,6 @@ void RotateRows::emit(loop::Builder& b, const te::Tensors& x, const Expr& out) c
   Exprs outer = sublist(x[0].shape(), 0, x[0].rank() - 1);
   Expr rotated = b.scratch("rotated", DType::F32, channels), lane = arith::lane_index(lanes);
   b.parallel(product(outer), product(x[0].shape()), [&](const Expr& row) {
-    // Magnitudes are ordered as their bits are, and a NaN comes last. It then spoils the scale.
     Expr peaks = b.local("peaks", arith::integer(DType::I32, 0), lanes);
     b.loop("block", channels / block, [&](const Expr& i) {
       Exprs at = map(iota(0, block / lanes), [&](int64_t v) { return i * block + v * lanes + lane; });
@@ -64,18 +64,17 @@ void RotateRows::emit(loop::Builder& b, const te::Tensors& x, const Expr& out) c
           }));
       for (size_t v = 0; v < at.size(); ++v) {
         b.store(rotated, at[v], vectors[v]);
-        b.assign(peaks, max(peaks, bitcast(DType::I32, arith::apply(Op::Abs, {vectors[v]}))));
+        b.assign(peaks, max(peaks, ByteScale::magnitude(vectors[v])));
       }
     });
-    Expr peak = b.let("peak", bitcast(DType::F32, reduce_lanes(Op::Max, peaks))),
-         inverse = b.let("inverse", number(highest_level) / max(peak, number(0x1p-120))),
-         start = row * (channels + scale_bytes);
+    ByteScale found(b, peaks);
+    Expr start = row * (channels + scale_bytes);
     b.loop("vector", channels / lanes, [&](const Expr& v) {
       // Floats of this size are whole numbers, whose lowest byte is the level.
-      Expr shifted = fma(load(rotated, v * lanes + lane), inverse, number(0x1.8p23 + zero));
+      Expr shifted = fma(load(rotated, v * lanes + lane), found.inverse, number(0x1.8p23 + zero));
       b.store(out, start + v * lanes + lane, cast(DType::U8, bitcast(DType::I32, shifted)));
     });
-    Expr scale = b.let("scale", bitcast(DType::I32, peak * number(1.0 / highest_level)));
+    Expr scale = bitcast(DType::I32, found.scale);
     for (int64_t i = 0; i < scale_bytes; ++i)
       b.store(out, start + channels + i, cast(DType::U8, arith::apply(Op::Shr, {scale, 8 * i})));
   });

@@ -16,7 +16,7 @@ namespace ferrule::kernels {
 struct RotateRows {
   static constexpr const char* name = "quant.rotate_rows";
   static constexpr ir::Fusion fusion = ir::Fusion::Opaque;
-  static constexpr int64_t shortest_block = 16, longest_block = 128, zero = 128, highest_level = 127;
+  static constexpr int64_t shortest_block = 16, longest_block = 128, zero = 128;
   static void fields(auto&& /*f*/) {}
 
   /// 0 if such rows cannot be rotated.
