@@ -104,6 +104,7 @@ Expr with_args(const Expr& e, Exprs args) {
     case Op::Shuffle: return shuffle(args[0], args[1], args[2]);
     case Op::Load: return load(args[0], args[1]);
     case Op::Dot: return dot(DotParts::of(e), args[0], args[1], args[2]);
+    case Op::DotSquare: return dot_square(DotParts::of(e), args[0], args[1], args[2], args[3]);
     default: return apply(e->op, std::move(args));
   }
 }
@@ -161,14 +162,24 @@ DotParts DotParts::of(const Expr& dot) {
   return {byte(0), byte(1), byte(2)};
 }
 
+int64_t DotParts::encoded() const {
+  auto byte = [](DType dtype, int n) { return static_cast<int64_t>(dtype) << (8 * n); };
+  return byte(left, 0) | byte(right, 1) | byte(sum, 2);
+}
+
 Expr dot(DotParts parts, const Expr& a, const Expr& b, const Expr& sum) {
   auto is_word = [](const Expr& e) { return e->dtype == DType::I32 || e->op == Op::Load; };
   FERRULE_ASSERT(is_word(a) && is_word(b) && byte_size(sum->dtype) == 4);
-  auto byte = [](DType dtype, int n) { return static_cast<int64_t>(dtype) << (8 * n); };
-  return intern({.op = Op::Dot,
-                 .dtype = sum->dtype,
-                 .args = {a, b, sum},
-                 .value = byte(parts.left, 0) | byte(parts.right, 1) | byte(parts.sum, 2)});
+  return intern({.op = Op::Dot, .dtype = sum->dtype, .args = {a, b, sum}, .value = parts.encoded()});
+}
+
+Expr dot_square(DotParts parts, const Expr& upper, const Expr& lower, const Expr& columns, const Expr& sums) {
+  FERRULE_ASSERT(upper->op == Op::Load && lower->op == Op::Load && columns->op == Op::Load &&
+                 sums->lanes == 4);
+  return intern({.op = Op::DotSquare,
+                 .dtype = sums->dtype,
+                 .args = {upper, lower, columns, sums},
+                 .value = parts.encoded()});
 }
 
 Expr product(const Exprs& factors) {

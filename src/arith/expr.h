@@ -86,6 +86,7 @@ enum class Op : uint8_t {
   Translate,    ///< An i32, and four constant ones. Each byte of the first, below 16, becomes that byte of
                 ///< those.
   Dot,          ///< words, words, sum. See `dot`.
+  DotSquare,    ///< row, row, columns, sums. See `dot_square`.
 };
 
 /// The values that an integer may take. The limits of int64 stand for infinity.
@@ -225,12 +226,16 @@ struct DotParts {
   DType sum = DType::I32;
 
   static DotParts of(const Expr& dot);
+  int64_t encoded() const;
 };
 
 /// Adds the products of the parts of two words to the 32-bit `sum`, in which they must fit. A word is an i32,
 /// or the load of its first part. Along the lanes, such a load stays in place or its words follow one
 /// another.
 Expr dot(DotParts parts, const Expr& a, const Expr& b, const Expr& sum);
+/// The same for two rows and two columns, of two words each. The four lanes of `sums` are the upper row's two
+/// and then the lower one's. The others are loads of first parts, and the second column follows the first.
+Expr dot_square(DotParts parts, const Expr& upper, const Expr& lower, const Expr& columns, const Expr& sums);
 
 Expr product(const Exprs& factors);
 

@@ -15,7 +15,7 @@ struct Spelling {
   int precedence = 0;
 };
 
-constexpr std::array<Spelling, static_cast<size_t>(Op::Dot) + 1> spellings = {{
+constexpr std::array<Spelling, static_cast<size_t>(Op::DotSquare) + 1> spellings = {{
     {"const"},
     {"var"},
     {"lanes"},
@@ -77,8 +77,9 @@ constexpr std::array<Spelling, static_cast<size_t>(Op::Dot) + 1> spellings = {{
     {"load"},
     {"translate"},
     {"dot"},
+    {"dot_square"},
 }};
-static_assert(spellings.back().name == "dot");
+static_assert(spellings.back().name == "dot_square");
 
 struct ScalarPrinter {
   const std::function<std::string(const Expr&)>& name_var;

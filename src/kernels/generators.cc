@@ -74,9 +74,9 @@ std::vector<Generator> make_table() {
   constexpr bool on_cpu = false, on_gpu = true, turns = true;
   const OperandKinds f32 = {"f32"}, floats = {"f32", "f64"}, halves = {"f16", "bf16"},
                      wide = {"f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"},
-                     packed = concat(wide, {"u8x4", "i8x4", "i16x2"}),
-                     alone =
-                         concat(packed, {"pairs", "split_pairs", "bf16x2", "u8_matrices", "bf16_matrices"}),
+                     packed = concat(wide, {"u8x4", "i8x4", "i8x8", "i16x2"}),
+                     alone = concat(packed, {"pairs", "split_pairs", "bf16x2", "bf16x4", "u8_matrices",
+                                             "bf16_matrices"}),
                      numbers = concat(wide, halves), all = concat(numbers, {"bool"});
   constexpr auto matmul = write_anchor<PackedMatmul>, winograd_output = write_anchor<WinogradOutput>;
   return {

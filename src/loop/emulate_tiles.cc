@@ -16,7 +16,8 @@ class TileEmulator {
     Block result;
     for (Stmt& stmt : block) {
       for (Block* inner : blocks_of(stmt)) replace_in(*inner);
-      if (const auto* call = std::get_if<Intrinsic>(&stmt.node)) {
+      if (const auto* call = std::get_if<Intrinsic>(&stmt.node);
+          call != nullptr && call->kind >= IntrinsicKind::ShapeTiles) {
         std::ranges::move(b_.collect([&] { write(call->kind, call->operands); }), std::back_inserter(result));
       } else {
         result.push_back(std::move(stmt));

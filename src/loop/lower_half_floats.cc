@@ -57,7 +57,8 @@ class HalfLowering {
     if (gives_half && e->op == Op::Const) return bitcast(DType::U16, e);
     if (gives_half && e->op == Op::Var) return arith::data_var(e->name, DType::U16, e->lanes);
     if (e->op == Op::Bitcast) return bitcast(gives_half ? DType::U16 : e->dtype, lower(e->args[0]));
-    bool only_moves = contains(std::array{Op::Load, Op::Select, Op::If, Op::Shuffle, Op::Dot}, e->op);
+    bool only_moves =
+        contains(std::array{Op::Load, Op::Select, Op::If, Op::Shuffle, Op::Dot, Op::DotSquare}, e->op);
     Exprs args = map(e->args, [&](const Expr& arg) {
       return is_half(arg->dtype) && !only_moves ? to_f32(arg->dtype, lower(arg)) : lower(arg);
     });

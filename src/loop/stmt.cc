@@ -13,8 +13,8 @@ namespace {
 
 constexpr std::array intrinsic_names = {"barrier",      "shuffle_xor",   "copy_async",        "commit_copies",
                                         "await_copies", "load_matrices", "multiply_matrices", "round_pair",
-                                        "rough_exp2",   "shape_tiles",   "zero_tile",         "load_tile",
-                                        "store_tile",   "multiply_tiles"};
+                                        "rough_exp2",   "keep_order",    "shape_tiles",       "zero_tile",
+                                        "load_tile",    "store_tile",    "multiply_tiles"};
 
 class KernelPrinter {
  public:

@@ -70,6 +70,8 @@ enum class IntrinsicKind : uint8_t {
   RoundPair,         ///< f32, f32, format. Gives the word that holds both in 16 bits.
   RoughExp2,         ///< f32. Gives 2 to that power, within 2 ULP, or 0 in place of a subnormal.
 
+  KeepOrder,  ///< On a CPU. The registers are full, so later loads should not be started before this.
+
   // For a CPU's matrix unit, whose registers are `Tiles`. A stride is the elements from one row to the next.
   ShapeTiles,     ///< rows, steps. Each is 1 to 16. A kernel does this once, before the others.
   ZeroTile,       ///< tile.

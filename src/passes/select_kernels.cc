@@ -114,10 +114,21 @@ class Selector {
            depth >= target_.large(fewest_steps) * x.terms.interleave;
   }
 
+  /// A few channels would be mostly padding in the longer steps, and those of a group cannot be padded.
+  bool suits_squares(const Factors& x) const {
+    constexpr int64_t fewest_steps = 3;
+    int64_t step = 2 * x.terms.interleave;
+    ir::Dim run = x.right.dim(-2);
+    return target_.dots_squares && x.terms.interleave > 1 &&
+           (run % step == 0 || ((!conv_ || conv_->groups == 1) && estimate(run) >= fewest_steps * step));
+  }
+
   Value multiply_directly(const Factors& x) {
     ask({});
     terms_ = x.terms;
     terms_.by_matrices = suits_matrix_unit(x);
+    terms_.in_squares = suits_squares(x);
+    terms_.interleave *= terms_.in_squares ? 2 : 1;
     return conv_ ? convolve(*conv_, x) : multiply(x.left, x.right, x.centre);
   }
 

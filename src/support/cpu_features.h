@@ -76,7 +76,7 @@ struct CpuFeature {
 };
 
 static const struct CpuFeature cpu_features[] = {
-    {"neon", AT_HWCAP, 1}, {"dotprod", AT_HWCAP, 20}, {"bf16", AT_HWCAP2, 14}};
+    {"neon", AT_HWCAP, 1}, {"dotprod", AT_HWCAP, 20}, {"bf16", AT_HWCAP2, 14}, {"i8mm", AT_HWCAP2, 13}};
 
 static inline bool is_present(const struct CpuFeature* feature) {
   return (getauxval(feature->entry) >> feature->bit & 1) != 0;

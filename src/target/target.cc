@@ -33,6 +33,7 @@ Target describe(std::string_view name, std::string architecture, std::vector<std
     target.dot_left = target.dot_right = DType::I16;
   }
   target.dots_bf16 = contains(target.features, "avx512bf16") || contains(target.features, "bf16");
+  target.dots_squares = contains(target.features, "i8mm");
   target.has_matrix_unit = target.vector_bytes == 64 && contains(target.features, "amx-int8") &&
                            contains(target.features, "amx-bf16");
   if (target.has_matrix_unit) target.l2_bytes = 2 << 20;
@@ -96,6 +97,7 @@ Target Target::named(std::string_view name) {
   if (name == "x86-64-v4+amx")
     return describe(name, "x86_64", concat(bf16, {"amx-tile", "amx-int8", "amx-bf16"}));
   if (name == "aarch64+bf16") return describe(name, "aarch64", {"neon", "dotprod", "bf16"});
+  if (name == "aarch64+i8mm") return describe(name, "aarch64", {"neon", "dotprod", "bf16", "i8mm"});
   if (name == "cuda" || name == "cuda+tf32") return describe_gpu(name, "cuda", 80, 99 << 10);
   if (name == "cuda-sm70") return describe_gpu(name, "cuda", 70, 48 << 10);
   if (name == "vulkan") return describe_gpu(name, "vulkan", 0, 32 << 10);

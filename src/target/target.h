@@ -26,6 +26,8 @@ struct Target {
   /// none.
   DType dot_left = DType::Unknown, dot_right = DType::Unknown;
   bool dots_bf16 = false;  ///< Whether a lane can add two products of bf16 to an f32.
+  /// Whether one instruction takes two rows by two columns of bytes or of bf16, at twice the rate of those.
+  bool dots_squares = false;
   /// Whether one instruction multiplies two small matrices of bytes or of bf16, as with AMX.
   bool has_matrix_unit = false;
 
@@ -52,8 +54,8 @@ struct Target {
   int64_t large(int64_t size) const { return std::max<int64_t>(size / shrinkage, 1); }
 
   /// `cpu` is this machine. `x86-64-v2`, `x86-64-v3`, `x86-64-v4` and `aarch64` are classes of machines,
-  /// as are `x86-64-v4+vnni`, `x86-64-v4+bf16`, `x86-64-v4+amx`, `aarch64+dotprod` and `aarch64+bf16`.
-  /// `cuda`, `cuda+tf32`, `cuda-sm70` and `vulkan` are classes of GPUs.
+  /// as are `x86-64-v4+vnni`, `x86-64-v4+bf16`, `x86-64-v4+amx`, `aarch64+dotprod`, `aarch64+bf16` and
+  /// `aarch64+i8mm`. `cuda`, `cuda+tf32`, `cuda-sm70` and `vulkan` are classes of GPUs.
   /// `A/tiles=B` takes B's figures and A's instructions, which lets one machine test every tiling.
   /// `A/tiny` has a tiny cache and finds everything large, so small tests reach what only large models would.
   static Target named(std::string_view name);
@@ -62,7 +64,7 @@ struct Target {
 /// For help and messages.
 inline constexpr const char* target_names =
     "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, x86-64-v4+bf16, x86-64-v4+amx, "
-    "aarch64, aarch64+dotprod, aarch64+bf16, cuda, cuda+tf32, cuda-sm70 and vulkan";
+    "aarch64, aarch64+dotprod, aarch64+bf16, aarch64+i8mm, cuda, cuda+tf32, cuda-sm70 and vulkan";
 
 /// Every field, so two targets with the same text get the same code on this machine.
 std::string to_string(const Target& target);

@@ -6,6 +6,7 @@
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include <array>
+#include <span>
 
 namespace ferrule::codegen {
 namespace {
@@ -39,6 +40,16 @@ constexpr auto dot_instructions = [] {
   });
 }();
 
+const DotInstruction* find_among(std::span<const DotInstruction> instructions,
+                                 const std::vector<std::string>& features, arith::DotParts parts,
+                                 const llvm::Value* sum) {
+  auto found = std::ranges::find_if(instructions, [&](const DotInstruction& known) {
+    return known.left == parts.left && known.right == parts.right && known.sum == parts.sum &&
+           known.bits == sum->getType()->getPrimitiveSizeInBits() && contains(features, known.feature);
+  });
+  return found == instructions.end() ? nullptr : &*found;
+}
+
 llvm::Value* as_parts(llvm::IRBuilder<>& ir, llvm::Value* words, DType part) {
   unsigned bits = 8 * byte_size(part);
   llvm::Type* type = part == DType::BF16 ? ir.getBFloatTy() : ir.getIntNTy(bits);
@@ -55,9 +66,24 @@ llvm::Value* kept_in_order(llvm::IRBuilder<>& ir, llvm::Value* vector) {
   return call;
 }
 
+/// Arm's dot products can take their second operand from one lane. LLVM would rather broadcast the word as it
+/// loads it, which costs an addition for the address and a turn of a vector unit.
+llvm::Value* from_first_lane(llvm::IRBuilder<>& ir, llvm::Value* word, llvm::Type* vector) {
+  auto* type = llvm::FunctionType::get(vector, {vector}, false);
+  llvm::CallInst* hidden = ir.CreateCall(
+      llvm::InlineAsm::get(type, "", "=w,0", /*hasSideEffects=*/false),
+      {ir.CreateInsertElement(vector, ir.CreateBitCast(word, vector->getScalarType()), uint64_t{0})});
+  hidden->setDoesNotAccessMemory();
+  return ir.CreateShuffleVector(hidden, {0, 0, 0, 0});
+}
+
 llvm::Value* by_instruction(llvm::IRBuilder<>& ir, const DotInstruction& known, llvm::Value* a,
                             llvm::Value* b, llvm::Value* sum) {
   llvm::Type* type = sum->getType();
+  if (llvm::Intrinsic::getBaseName(known.intrinsic).contains("aarch64")) {
+    if (llvm::getSplatValue(a) != nullptr) std::swap(a, b);
+    if (llvm::Value* word = llvm::getSplatValue(b)) b = from_first_lane(ir, word, type);
+  }
   // LLVM's forms of the VNNI instructions take whole words.
   if (!std::string_view(known.feature).ends_with("vnni")) {
     a = as_parts(ir, a, known.left);
@@ -87,11 +113,8 @@ llvm::Value* add_bf16_products(llvm::IRBuilder<>& ir, llvm::Value* a, llvm::Valu
 
 llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const std::vector<std::string>& features, arith::DotParts parts,
                       llvm::Value* a, llvm::Value* b, llvm::Value* sum) {
-  for (const DotInstruction& known : dot_instructions) {
-    if (known.left == parts.left && known.right == parts.right && known.sum == parts.sum &&
-        known.bits == sum->getType()->getPrimitiveSizeInBits() && contains(features, known.feature))
-      return by_instruction(ir, known, a, b, sum);
-  }
+  if (const DotInstruction* known = find_among(dot_instructions, features, parts, sum))
+    return by_instruction(ir, *known, a, b, sum);
   if (parts.left == DType::BF16) return add_bf16_products(ir, a, b, sum);
   unsigned sum_bits = 8 * byte_size(parts.sum), part_bits = 8 * byte_size(parts.left);
   llvm::Value* total = as_parts(ir, sum, parts.sum);
@@ -104,6 +127,23 @@ llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const std::vector<std::string>& fea
     total = ir.CreateAdd(total, ir.CreateMul(part(a, parts.left), part(b, parts.right)));
   }
   return ir.CreateBitCast(total, sum->getType());
+}
+
+llvm::Value* emit_dot_square(llvm::IRBuilder<>& ir, const std::vector<std::string>& features,
+                             arith::DotParts parts, llvm::Value* rows, llvm::Value* columns,
+                             llvm::Value* sums) {
+  using enum DType;
+  constexpr auto instructions = std::to_array<DotInstruction>({
+      {"i8mm", I8, I8, I32, 128, llvm::Intrinsic::aarch64_neon_smmla, /*accumulates=*/true},
+      {"bf16", BF16, BF16, F32, 128, llvm::Intrinsic::aarch64_neon_bfmmla, /*accumulates=*/true},
+  });
+  if (const DotInstruction* known = find_among(instructions, features, parts, sums))
+    return by_instruction(ir, *known, rows, columns, sums);
+  for (int word : {0, 1}) {
+    sums = emit_dot(ir, features, parts, ir.CreateShuffleVector(rows, {word, word, word + 2, word + 2}),
+                    ir.CreateShuffleVector(columns, {word, word + 2, word, word + 2}), sums);
+  }
+  return sums;
 }
 
 llvm::Value* emit_translation(llvm::IRBuilder<>& ir, const std::vector<std::string>& features,

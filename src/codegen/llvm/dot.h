@@ -13,6 +13,11 @@ namespace ferrule::codegen {
 llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const std::vector<std::string>& features, arith::DotParts parts,
                       llvm::Value* a, llvm::Value* b, llvm::Value* sum);
 
+/// As `arith::dot_square`, with both rows in one vector of words, and both columns in another.
+llvm::Value* emit_dot_square(llvm::IRBuilder<>& ir, const std::vector<std::string>& features,
+                             arith::DotParts parts, llvm::Value* rows, llvm::Value* columns,
+                             llvm::Value* sums);
+
 /// As `arith::Op::Translate`.
 llvm::Value* emit_translation(llvm::IRBuilder<>& ir, const std::vector<std::string>& features,
                               llvm::Value* words, const Ints& table);

@@ -1,5 +1,6 @@
 #include "codegen/llvm/emit.h"
 
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include "codegen/llvm/statements.h"
@@ -64,12 +65,19 @@ class CpuEmitter final : public KernelEmitter {
     return {start(task), start(ir.CreateAdd(task, ir.getInt64(1))), ir.getInt64(1)};
   }
 
-  // ---- AMX ----
+  /// For Arm, LLVM would load two steps of a tile in pairs, and spill sums to make room.
+  void keep_order() {
+    if (target_.architecture != "aarch64") return;
+    auto* nothing =
+        llvm::InlineAsm::get(llvm::FunctionType::get(ir.getVoidTy(), false), "", "", /*hasSideEffects=*/true);
+    ir.CreateCall(nothing)->setOnlyAccessesInaccessibleMemory();
+  }
 
   void emit(const loop::Intrinsic& call) override {
     namespace Intrinsic = llvm::Intrinsic;
     using enum loop::IntrinsicKind;
     const arith::Exprs& x = call.operands;
+    if (call.kind == KeepOrder) return keep_order();
     if (call.kind == ShapeTiles) return shape_tiles({x[0], x[1]});
     auto tile = [&](size_t i) -> Value* { return ir.getInt8(x[i]->value); };
     if (call.kind == ZeroTile) {

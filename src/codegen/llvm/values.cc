@@ -90,6 +90,7 @@ Value* ValueEmitter::compute(const Expr& e) {
                                      std::vector<int>(places.begin(), places.end()));
     }
     case Op::Dot: return dot_product(e);
+    case Op::DotSquare: return dot_square(e);
     case Op::Translate:
       return emit_translation(ir_, features, value(args[0]),
                               map(sublist(args, 1, 5), [](const Expr& word) { return word->value; }));
@@ -207,13 +208,21 @@ Value* ValueEmitter::across_lanes(const Expr& e) {
   return is_extreme ? ir_.CreateSelect(has_nan, llvm::ConstantFP::getNaN(result->getType()), result) : result;
 }
 
+Value* ValueEmitter::load_words(const Expr& first, int count) {
+  Expr start = substitute(first->args[1], arith::lane_index(first->lanes), 0);
+  return ir_.CreateAlignedLoad(type(DType::I32, count), address(first->args[0], start), llvm::Align(1));
+}
+
+Value* ValueEmitter::dot_square(const Expr& e) {
+  Value *upper = load_words(e->args[0], 2), *lower = load_words(e->args[1], 2);
+  Value *rows = ir_.CreateShuffleVector(upper, lower, {0, 1, 2, 3}), *columns = load_words(e->args[2], 4);
+  return emit_dot_square(ir_, features, arith::DotParts::of(e), rows, columns, value(e->args[3]));
+}
+
 Value* ValueEmitter::dot_product(const Expr& e) {
   auto words = [&](const Expr& first) {
-    if (first->dtype == DType::I32) return value(first, e->lanes);
-    Expr start = substitute(first->args[1], arith::lane_index(e->lanes), 0);
-    return splat(
-        ir_.CreateAlignedLoad(type(DType::I32, first->lanes), address(first->args[0], start), llvm::Align(1)),
-        e->lanes);
+    return first->dtype == DType::I32 ? value(first, e->lanes)
+                                      : splat(load_words(first, first->lanes), e->lanes);
   };
   Value *a = words(e->args[0]), *b = words(e->args[1]);
   return emit_dot(ir_, features, arith::DotParts::of(e), a, b, value(e->args[2], e->lanes));

@@ -61,6 +61,9 @@ class ValueEmitter {
   llvm::Value* load_neighbours(const Expr& buffer, const Expr& index);
   llvm::Value* across_lanes(const Expr& e);
   llvm::Value* dot_product(const Expr& e);
+  llvm::Value* dot_square(const Expr& e);
+  /// From where the first lane of a load lies, whatever its dtype.
+  llvm::Value* load_words(const Expr& first, int count);
 
   llvm::IRBuilder<>& ir_;
   std::unordered_map<Expr, llvm::Value*> bound_, known_;

@@ -78,7 +78,8 @@ double rate_of(const Layer& layer, double rows, const Format& format, const Targ
   double shorts = target.adds_byte_pairs() ? 0.62 : 0.52, rate = format.input == F32 ? 1 : shorts;
   if (format.input == I8) {
     double in_pairs = format.is_rotated() ? 0.47 : layer.columns() >= 64 ? 0.5 : shorts;
-    rate = target.has_matrix_unit ? by_matrices : target.adds_byte_pairs() ? in_pairs : 0.27;
+    double by_dots = target.dots_squares ? 0.17 : 0.27;
+    rate = target.has_matrix_unit ? by_matrices : target.adds_byte_pairs() ? in_pairs : by_dots;
   }
   if (layer.may_use_winograd() && rows >= many_rows && (format.input == F32 || target.dots_shorts()))
     rate = std::min(rate, format.input == F32 ? 0.45 : shorts * (format.input == I16 ? 0.55 : 0.45));

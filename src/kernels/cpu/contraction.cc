@@ -279,7 +279,7 @@ class ContractionWriter {
   void multiply(const Place& place, int64_t height, const Expr& last, bool decodes_for_all = false) {
     const Part& part = place.part;
     auto in_part = [&](const Index& k) { return with_entry(k, 0, k[0] + part.start); };
-    Tile tile{dtype_, height, width_, with_entry(steps_, 0, part.length), c_.terms.in_pairs};
+    Tile tile{dtype_, height, width_, with_entry(steps_, 0, part.length), c_.terms};
     Exprs rows = rows_of(place, height, last);
     tile.left = [&](int64_t r, const Index& k) { return left_->load(block_, rows[r], in_part(k)); };
     tile.right = [&](const Index& k, const Expr& column) {

@@ -71,11 +71,12 @@ void require_panels(const Packed& op, ir::TypeContext& ctx, size_t operand, cons
   ctx.require_rank(operand, 3);
   ctx.require_dtype(!is_half(ctx[operand].dtype) || op.interleave > 1, operand,
                     "wider than 16 bits if a float");
+  int64_t step_bytes = op.in_squares ? 8 : 4;
   for (size_t i = 0; i < 2 && op.interleave != 1; ++i) {
     DType dtype = ctx[i].dtype;
     ctx.require_dtype((is_integer(dtype) || dtype == DType::BF16) && op.interleave > 1 &&
-                          4 / byte_size(dtype) == op.interleave,
-                      i, "an integer or a bf16, of 32 / interleave bits");
+                          step_bytes / byte_size(dtype) == op.interleave,
+                      i, fmt::format("an integer or a bf16, of {} / interleave bytes", step_bytes));
   }
   int64_t length = as_int(ctx[operand].dim(-1)).value_or(0), width = length / op.interleave;
   if (width < 1 || width > 256 || length % op.interleave != 0)
@@ -84,6 +85,8 @@ void require_panels(const Packed& op, ir::TypeContext& ctx, size_t operand, cons
                         (ctx[1].dtype == DType::I8 || ctx[1].dtype == DType::BF16) && op.interleave > 1;
   if (op.by_matrices && !suits_matrices)
     throw ctx.error("a matrix unit takes panels of i8 or bf16, in whole 16 columns");
+  if (op.in_squares && (op.interleave == 1 || op.in_pairs || op.by_matrices || width % 4 != 0))
+    throw ctx.error("squares take plain panels of narrow numbers, in whole 4 columns");
   ctx.unify(ctx[operand].dim(-3), ceil_div(columns, width), "the numbers of panels");
 }
 

@@ -14,9 +14,12 @@ Expr dot_in_pairs(const Expr& unsigned_word, const Expr& signed_word, int64_t fa
 }
 
 // Beside the sums lie one row of the panel and one broadcast element. A dot product of several instructions
-// also needs a register for its products, and one for the factor that widens pairs. Past 8 rows, the row
-// pointers would crowd the general registers.
+// also needs a register for its products, and one for the factor that widens pairs. In squares, the panel's
+// row is twice as long, and two pairs of rows are being joined. Past 8 rows, the row pointers would crowd the
+// general registers.
 int64_t most_tile_rows(int64_t vectors, const Target& target, const Terms& terms) {
+  if (terms.in_squares)
+    return std::clamp<int64_t>((target.vector_registers - 2 * vectors - 4) / vectors / 2, 1, 4) * 2;
   int64_t others = terms.in_pairs ? 3 : terms.interleave > 1 && target.adds_byte_pairs() ? 2 : 1;
   return std::clamp<int64_t>((target.vector_registers - vectors - others) / vectors, 1, 8);
 }
@@ -56,10 +59,49 @@ void stream_ahead(loop::Builder& b, const Expr& first, int64_t bytes) {
     b.prefetch(first->args[0], ahead * length + offset, /*cache_level=*/1);
 }
 
+void Tile::add_by_rows(loop::Builder& b, const te::Index& k, const Exprs& columns, Sums sum) const {
+  auto once = [&](const char* name, const Expr& load) {
+    return load->dtype == dtype ? b.let(name, load) : load;
+  };
+  auto add_product = [&](const Expr& element, const Expr& weight) {
+    if (element->dtype == dtype) return fma(element, weight, *sum);
+    if (!terms.in_pairs) return dot({element->dtype, weight->dtype, dtype}, element, weight, *sum);
+    return is_signed(weight->dtype) ? dot_in_pairs(element, weight, 1, *sum)
+                                    : dot_in_pairs(weight, element, 1, *sum);
+  };
+  Exprs weights = map(columns, [&](const Expr& column) { return once("weight", right(k, column)); });
+  for (int64_t row = 0; row < height; ++row) {
+    Expr element = once("element", left(row, k));
+    for (const Expr& weight : weights) {
+      b.assign(*sum, add_product(element, weight));
+      ++sum;
+    }
+  }
+}
+
+void Tile::add_by_squares(loop::Builder& b, const te::Index& k, Sums sum) const {
+  for (int64_t row = 0; row < height; row += 2) {
+    Expr upper = left(row, k), lower = left(std::min(row + 1, height - 1), k);
+    for (int64_t column = 0; column < width; column += 2, ++sum) {
+      Expr columns = right(k, column);
+      b.assign(*sum, dot_square({upper->dtype, columns->dtype, dtype}, upper, lower, columns, *sum));
+    }
+  }
+}
+
+Exprs Tile::rows_of_squares(const Exprs& squares) const {
+  Expr lane = arith::lane_index(4);
+  return map(iota(0, height * width / 4), [&](int64_t n) {
+    int64_t row = n * 4 / width, first = (row / 2 * width + n * 4 % width) / 2;
+    return shuffle(squares[first], squares[first + 1], lane / 2 * 4 + lane % 2 + row % 2 * 2);
+  });
+}
+
 Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
   Exprs columns = vectors_across(width, target.lanes(dtype)), sums;
+  FERRULE_ASSERT(!terms.in_squares || (!start && columns.back()->lanes == 4));
   // A low tile has too few sums to hide their latency, so its unrolled steps take turns among copies of them.
-  int64_t count = height * std::ssize(columns);
+  int64_t count = round_up(height, terms.in_squares ? 2 : 1) * std::ssize(columns);
   int64_t copies =
       std::clamp<int64_t>(int64_t{target.fma_ports} * target.fma_latency / count, 1, unrolled_steps);
   for (int64_t i = 0; i < copies * count; ++i) {
@@ -68,26 +110,11 @@ Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
     sums.push_back(b.local("sum", first, column->lanes));
   }
 
-  auto add_product = [&](const Expr& element, const Expr& weight, const Expr& sum) {
-    if (element->dtype == dtype) return fma(element, weight, sum);
-    if (!in_pairs) return dot({element->dtype, weight->dtype, dtype}, element, weight, sum);
-    return is_signed(weight->dtype) ? dot_in_pairs(element, weight, 1, sum)
-                                    : dot_in_pairs(weight, element, 1, sum);
-  };
   auto step = [&](const te::Index& k, int64_t turn) {
     if (prepare) prepare(k);
-    auto once = [&](const char* name, const Expr& load) {
-      return load->dtype == dtype ? b.let(name, load) : load;
-    };
-    Exprs weights = map(columns, [&](const Expr& column) { return once("weight", right(k, column)); });
-    auto sum = sums.begin() + turn % copies * count;
-    for (int64_t row = 0; row < height; ++row) {
-      Expr element = once("element", left(row, k));
-      for (const Expr& weight : weights) {
-        b.assign(*sum, add_product(element, weight, *sum));
-        ++sum;
-      }
-    }
+    auto own = sums.cbegin() + turn % copies * count;
+    terms.in_squares ? add_by_squares(b, k, own) : add_by_rows(b, k, columns, own);
+    b.intrinsic(loop::IntrinsicKind::KeepOrder);
   };
   const Expr& inner = depth.back();
   Expr rounds = inner / unrolled_steps;
@@ -101,7 +128,7 @@ Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
     b.loop("k", rounds * unrolled_steps, inner, [&](const Expr& k) { step(concat(outer, {k}), 0); });
   });
   for (int64_t i = count; i < std::ssize(sums); ++i) sums[i % count] = sums[i % count] + sums[i];
-  return sublist(sums, 0, count);
+  return terms.in_squares ? rows_of_squares(sums) : sublist(sums, 0, count);
 }
 
 }  // namespace ferrule::kernels

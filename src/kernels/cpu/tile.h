@@ -13,18 +13,21 @@ inline constexpr int64_t cache_line = 64;
 
 /// How a tile takes the terms of its sums.
 struct Terms {
-  /// If 2 or 4, that many of each operand fill 32 bits and make one step. The sums are then i32, or f32 for
-  /// bf16.
+  /// If more than 1, that many of each operand fill a word and make one step. The sums are then i32, or f32
+  /// for bf16.
   int64_t interleave = 1;
   /// One operand is u8 and the other i8, and every two neighbouring products are known to add up within 16
   /// bits.
   bool in_pairs = false;
+  /// A step is two words, and takes two rows by two columns, as `arith::dot_square` does.
+  bool in_squares = false;
   /// The matrix unit takes them, many steps at a time. The panels are then padded to a whole number of those
   /// rounds.
   bool by_matrices = false;
   static void fields(auto&& f) {
     f("interleave", &Terms::interleave);
     f("in_pairs", &Terms::in_pairs);
+    f("in_squares", &Terms::in_squares);
     f("by_matrices", &Terms::by_matrices);
   }
 
@@ -57,8 +60,8 @@ struct Tile {
 
   DType dtype;  ///< Of the sums.
   int64_t height, width;
-  arith::Exprs depth;     ///< Nested loops of steps.
-  bool in_pairs = false;  ///< As in `Terms`.
+  arith::Exprs depth;  ///< Nested loops of steps.
+  Terms terms;
 
   /// The loads for one step. If they are narrower than the sums, each is the first of a run, as for
   /// `arith::dot`.
@@ -73,6 +76,13 @@ struct Tile {
 
   /// Gives the sums, as the vectors of one row after another.
   arith::Exprs multiply(loop::Builder& b, const Target& target) const;
+
+ private:
+  using Sums = arith::Exprs::const_iterator;
+  void add_by_rows(loop::Builder& b, const te::Index& k, const arith::Exprs& columns, Sums sum) const;
+  /// A last row with no partner is taken twice.
+  void add_by_squares(loop::Builder& b, const te::Index& k, Sums sum) const;
+  arith::Exprs rows_of_squares(const arith::Exprs& squares) const;
 };
 
 }  // namespace ferrule::kernels

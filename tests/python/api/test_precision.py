@@ -140,7 +140,9 @@ def test_rows_of_very_different_sizes_get_their_own_scales_in_16_bits(rng, tiles
     else:
         y = g.MatMul(x, w)
     source, samples = g.model(g.LpNormalization(y)), [rows(200) for _ in range(8)]
-    model = ferrule.compile(source, f"cpu/tiles={tiles}", precision="int8", calibration=samples, tolerance=0.002)
+    model = ferrule.compile(
+        source, f"cpu/tiles={tiles}", precision="int8", calibration=samples, tolerance=0.002
+    )
     assert kernel_precisions(model, tmp_path) == {"int16"}
 
     given = rows(33) * 1000
@@ -269,7 +271,7 @@ def test_sixteen_bit_weights(rng, target, precision, rounding):
         assert ("gpu_tensor_cores", precision) in generators_met(model, target, precision)
 
 
-@pytest.mark.parametrize("target", ["cpu", "cpu/tiles=x86-64-v4+bf16", AMX])
+@pytest.mark.parametrize("target", ["cpu", "cpu/tiles=x86-64-v4+bf16", "cpu/tiles=aarch64+i8mm", AMX])
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
 def test_sixteen_bits_halve_the_file_and_keep_a_tied_table_once(rng, target, precision, tmp_path):
     g = Graph()

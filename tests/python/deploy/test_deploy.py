@@ -1,6 +1,7 @@
 """Models without Python: the runtime library alone, from C and C++, and on other CPUs under qemu."""
 
 import platform
+import re
 import shutil
 
 import ml_dtypes
@@ -13,7 +14,7 @@ from block_weights import Matrix, rounded
 from command import ferrule as command
 from devices import compile_for
 from graphs import BYTES, Graph, assert_close, dense_layer, levels, mixed_network, normal, run_peer
-from native import ARM_CPUS, ROOT, build_runtime, call, emulator, needs_x86, run_arrays
+from native import ARM_CPUS, CROSS, ROOT, build_runtime, call, emulator, needs_x86, run_arrays
 from programs import parse
 from random_graphs import TOLERANCE, RandomGraph
 
@@ -127,7 +128,9 @@ def test_random_graphs_on_other_cpus(run_on, seed):
 
 @needs_x86
 @pytest.mark.parametrize(("left", "right"), BYTES)
-@pytest.mark.parametrize(("cpu", "target"), [("cortex-a53", "aarch64"), ("cortex-a76", "aarch64+dotprod")])
+@pytest.mark.parametrize(
+    ("cpu", "target"), [("cortex-a53", "aarch64"), ("cortex-a76", "aarch64+dotprod"), ("max", "aarch64+i8mm")]
+)
 def test_integer_matmuls_on_aarch64(run_on, rng, cpu, target, left, right):
     g, x, w = Graph(), levels(rng, left, 29, 67), levels(rng, right, 67, 53)
     model = ferrule.compile(g.model(g.MatMulInteger(g.input(x), w)), target)
@@ -143,18 +146,19 @@ def test_split_pairs_on_older_cpus(run_on, rng, cpu, target):
 
 
 @needs_x86
-def test_bf16_products_on_aarch64(run_on, rng):
+@pytest.mark.parametrize("target", ["aarch64+bf16", "aarch64+i8mm"])
+def test_bf16_products_on_aarch64(run_on, rng, target):
     g, x, w = Graph(), normal(rng, 29, 67), normal(rng, 67, 53)
-    model = ferrule.compile(g.model(g.MatMul(g.input(x), w)), "aarch64+bf16", precision="bf16")
+    model = ferrule.compile(g.model(g.MatMul(g.input(x), w)), target, precision="bf16")
     x, w = (each.astype(ml_dtypes.bfloat16).astype(np.float32) for each in (x, w))
     assert_close(run_on("max", model, g.feeds), [x @ w])
 
 
-def disassembled(model, folder):
+def disassembled(model, folder, tools=""):
     model.save(folder / "m.frl")
     content = (folder / "m.frl").read_bytes()
     (folder / "m.so").write_bytes(content[content.index(b"\x7fELF") :])
-    return call("objdump", "-d", folder / "m.so").decode()
+    return call(f"{tools}objdump", "-d", folder / "m.so").decode()
 
 
 @needs_x86
@@ -175,6 +179,26 @@ def test_instructions_that_no_emulator_has_are_chosen(rng, target, options, inst
     listing = disassembled(model, tmp_path)
     assert instruction in listing
     assert "vpmaddwd" not in listing
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    ("target", "precision", "instruction"),
+    [
+        ("dotprod", "int8", "sdot"),
+        ("bf16", "bf16", "bfdot"),
+        ("i8mm", "int8", "smmla"),
+        ("i8mm", "bf16", "bfmmla"),
+    ],
+)
+def test_a_tile_for_arm_neither_spills_nor_broadcasts(rng, target, precision, instruction, tmp_path):
+    g = Graph()
+    source = g.model(g.MatMul(g.input(normal(rng, 48, 128)), normal(rng, 128, 96)))
+    options = {"calibration": [g.feeds] * 4, "tolerance": 0.1} if precision == "int8" else {}
+    model = ferrule.compile(source, f"aarch64+{target}", precision=precision, **options)
+    listing = disassembled(model, tmp_path, CROSS)
+    tile = listing[listing.index(instruction) : listing.rindex(instruction)]
+    assert not re.search(r"[qd]\d+, \[sp|ld1r|dup", tile)
 
 
 @needs_x86
@@ -210,6 +234,7 @@ def test_control_flow_on_aarch64(run_on):
         ("Haswell,-xsave", "x86-64-v3", "avx"),  # The CPU has it, but the system does not save its registers.
         ("Haswell", "x86-64-v4,aarch64", "avx512f.*aarch64"),
         ("cortex-a53", "aarch64+dotprod", "dotprod"),
+        ("cortex-a76", "aarch64+i8mm", "bf16, i8mm"),
         ("cortex-a53", "x86-64-v2", "x86_64"),
     ],
 )

@@ -37,10 +37,11 @@ LAYERS = {
 }
 DOT_PRODUCTS = {"u8x4": "x86-64-v4+vnni", "i8x4": "aarch64+dotprod", "bf16x2": "x86-64-v4+bf16"}
 DOT_PRODUCTS |= dict.fromkeys(["i16x2", "pairs", "split_pairs"], "x86-64-v3")
+DOT_PRODUCTS |= dict.fromkeys(["i8x8", "bf16x4"], "aarch64+i8mm")
 DOT_PRODUCTS |= dict.fromkeys(["u8_matrices", "bf16_matrices"], "x86-64-v4+amx")
 # A GPU rounds the operands and the result of each 16-bit product, and the others round the last result.
 # TF32 has as many digits as f16.
-PRECISIONS = {"bf16x2": "bf16", "bf16_matrices": "bf16"}
+PRECISIONS = dict.fromkeys(["bf16x2", "bf16x4", "bf16_matrices"], "bf16")
 TOLERANCES = {"f16": 4 * 2**-10, "bf16": 4 * 2**-7, "f64": 1e-12} | dict.fromkeys(PRECISIONS, 8 * 2**-7)
 
 

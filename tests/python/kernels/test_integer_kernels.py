@@ -9,7 +9,7 @@ import torch
 from devices import compile_for
 from graphs import BYTES, Graph, assert_close, check, generators_met, launched_kernels, levels, normal
 
-TILINGS = ["x86-64-v3", "x86-64-v4+vnni", "x86-64-v4+amx", "aarch64+dotprod"]
+TILINGS = ["x86-64-v3", "x86-64-v4+vnni", "x86-64-v4+amx", "aarch64+dotprod", "aarch64+i8mm"]
 
 
 @pytest.fixture(params=["cpu", *(f"cpu/tiles={t}" for t in TILINGS)])
@@ -101,6 +101,17 @@ def test_a_strided_convolution_splits_its_windows(rng):
     y = g.ConvInteger(g.input(levels(rng, np.uint8, 2, 70, 9, 11)), w, p, **attributes)
     check(g, y, target=AVX2, want=lambda x: [convolved(x - np.int32(p), w, **attributes).astype(np.int32)])
     assert "split_pairs" in kinds_met(g, y, AVX2)
+
+
+@pytest.mark.parametrize(
+    ("channels", "groups", "kind"),
+    [(3, 1, "i8x4"), (8, 1, "i8x8"), (27, 1, "i8x8"), (28, 2, "i8x4"), (16, 2, "i8x8")],
+)
+def test_squares_take_all_but_a_few_channels_and_ragged_groups(rng, channels, groups, kind):
+    g, w, target = Graph(), levels(rng, np.int8, 26, channels, 3, 3), "cpu/tiles=aarch64+i8mm"
+    y = g.ConvInteger(g.input(levels(rng, np.int8, 1, channels * groups, 9, 7)), w, group=groups)
+    check(g, y, target=target, want=lambda x: [convolved(x, w, group=groups).astype(np.int32)])
+    assert kind in kinds_met(g, y, target)
 
 
 @pytest.mark.parametrize(("largest", "is_safe"), [(64, True), (65, False)])
