@@ -8,6 +8,16 @@
 namespace ferrule::passes {
 namespace {
 
+/// Whether a kernel would read it through a transpose, so that its rows are not those in memory.
+bool is_turned(const Value& x, int reach = 4) {
+  ops::Definition made(x);
+  if (made.call == nullptr || made.call->op->fusion > ir::Fusion::Injective || reach == 0) return false;
+  if (auto moved = made.as<ops::Transpose>(); moved && moved->order.back() != x.rank() - 1) return true;
+  return std::ranges::any_of(made.operands, [&](const Value& part) {
+    return part.count() == x.count() && is_turned(part, reach - 1);
+  });
+}
+
 /// Each result goes to one block of a GPU, or one thread of a CPU. So with few results from many terms,
 /// partial results come first. A CPU also gains where it would go down the columns of a tall matrix, since it
 /// then takes a band of rows at a time. Gives how many parts, or 1.
@@ -15,6 +25,7 @@ int64_t count_parts(const ops::Reduce& whole, const Value& x, const Target& targ
   int64_t terms = estimate(product(permuted(x.shape(), whole.axes))), many = target.large(1 << 16);
   if (target.is_gpu()) return terms >= many && estimate(x.count()) / terms < 256 ? 256 : 1;
   if (terms >= many && estimate(x.count()) == terms) return 16;
+  if (is_turned(x)) return 1;
   // One open axis may well be the time of a long signal.
   int64_t tall = target.large(2048);
   if (whole.axes.size() == 1 && !is_const(x.dim(whole.axes[0]))) terms = std::max(terms, tall);

@@ -114,6 +114,13 @@ def test_long_rows_are_summed_a_band_at_a_time(rng, dtype):
     assert "[16, 32, 1100]" in launched_kernels(g.model(y))[0]
 
 
+def test_a_transposed_matrix_is_summed_along_its_rows(rng):
+    g = Graph()
+    y = g.Gemm(g.input(normal(rng, 1, 2048)), g.input(normal(rng, 1100, 2048)), transB=1)
+    check(g, y)
+    assert len(launched_kernels(g.model(y))) == 1
+
+
 def test_a_few_filters_take_each_line_in_turn(target, rng, loops_of):
     g = Graph()
     y = g.ConvTranspose(g.input(normal(rng, 1, 24, 50, 64)), normal(rng, 24, 1, 2, 2), strides=[2, 2])
