@@ -7,6 +7,7 @@
 
 #include "arith/intern.h"
 #include "arith/polynomial.h"
+#include "support/hash.h"
 
 namespace ferrule::arith {
 namespace {
@@ -120,9 +121,7 @@ Expr simplify_extreme(Op op, Expr a, Expr b) {
   return intern({.op = op, .args = {a, b}});
 }
 
-}  // namespace
-
-std::optional<Expr> simplify_index(Op op, const Exprs& args) {
+std::optional<Expr> apply_rules(Op op, const Exprs& args) {
   Polynomial result;
   switch (op) {
     case Op::Add:
@@ -155,6 +154,24 @@ std::optional<Expr> simplify_index(Op op, const Exprs& args) {
   }
   if (!result.valid()) return std::nullopt;
   return result.to_expr();
+}
+
+}  // namespace
+
+// Open sizes meet in the same few ways at every layer, and in every step of an unrolled loop.
+std::optional<Expr> simplify_index(Op op, const Exprs& args) {
+  if (args.size() != 2) return apply_rules(op, args);
+  struct Recent {
+    Op op;
+    Expr a, b;
+    std::optional<Expr> result;
+  };
+  thread_local std::vector<Recent> recent(4096);
+  Recent& slot = recent[hash_combine(hash_combine(args[0]->hash, args[1]->hash), static_cast<uint64_t>(op)) %
+                        recent.size()];
+  if (slot.op != op || slot.a != args[0] || slot.b != args[1])
+    slot = {op, args[0], args[1], apply_rules(op, args)};
+  return slot.result;
 }
 
 }  // namespace ferrule::arith
