@@ -69,8 +69,14 @@ Value centred(const Value& levels, const Value& zero) {
 }
 
 Quantized quantize_to_fit(const Value& x) {
-  auto extreme = [&](const char* op) { return reshape(reduce(op, x, iota(0, x.rank())), {}); };
-  Value low = minimum(extreme("min"), 0), high = maximum(extreme("max"), 0);
+  // One reduction finds both extremes, a part at a time, so that `x` comes from memory once.
+  constexpr int64_t parts = 16;
+  Expr length = ceil_div(x.count(), parts);
+  Value padded = pad_axis(reshape(x, {x.count()}), 0, 0, parts * length - x.count());
+  Value signs = reshape(cast(x.dtype(), positions(x.builder(), 2)) * 2 - 1, {2, 1});
+  Value peaks = reduce("max", reduce("max", reshape(padded, {parts, 1, length}) * signs, {2}), {0});
+  auto peak = [&](int64_t i) { return maximum(reshape(slice_axis(peaks, 1, i, 1), {}), 0); };
+  Value low = -peak(0), high = peak(1);
   Value scale = where(equal(low, high), x.scalar(1.0), (high - low) / 255),
         zero = Quantize()(-low, scale, {});
   return {Quantize()(x, scale, zero), scale, zero};
