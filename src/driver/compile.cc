@@ -231,8 +231,8 @@ SharedExecutor compile(import::Source source, const CompileOptions& options) {
   if (options.precision == "int8")
     throw Error(ErrorKind::Value, "int8 needs one program, and the entry point is generic")
         .hint("give its parameters their dtypes and ranks");
-  return make_open_executor({types.module(), program.entry}, entry, device,
-                            [options = with_tuning_read(options)](const import::Imported& closed) {
+  return make_open_executor({types.module(), program.entry, {.metadata = program.ports.metadata}}, entry,
+                            device, [options = with_tuning_read(options)](const import::Imported& closed) {
                               InterruptibleScope scope;
                               ir::TypeChecker closed_types(closed.module);
                               return compile_closed(closed_types, closed.entry, {}, options);

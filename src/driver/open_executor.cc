@@ -56,13 +56,17 @@ ir::Expr sample_of(const Value& value, bool is_in_container, int& budget) {
   }
 }
 
+runtime::Signature signature_of(const ir::Definition& entry, const import::PortNotes& notes) {
+  emit::Interface interface(entry.function.get<ir::Function>(), entry.type.get<ir::FuncType>());
+  emit::annotate(interface.signature, notes);
+  return std::move(interface.signature);
+}
+
 class OpenExecutor final : public LazyExecutor {
  public:
   OpenExecutor(import::Imported program, const ir::Definition& entry, std::string device,
                CompileEntry compile)
-      : LazyExecutor(
-            emit::Interface(entry.function.get<ir::Function>(), entry.type.get<ir::FuncType>()).signature,
-            std::move(device)),
+      : LazyExecutor(signature_of(entry, program.ports), std::move(device)),
         program_(std::move(program)),
         compile_(std::move(compile)) {
     const ir::Types& params = entry.type.get<ir::FuncType>().params;

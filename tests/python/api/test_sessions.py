@@ -11,6 +11,7 @@ import pytest
 import ferrule
 from devices import compile_for
 from ferrule import ir, ops
+from programs import parse
 
 GROWING = """<ir_version: 10, opset_import: ["": 21]>
 step (float[batch, new] x, float[batch, seen] past_sums)
@@ -68,6 +69,11 @@ def test_metadata_is_saved(growing, tmp_path):
     ferrule.compile(growing, metadata={"version": "2"}).save(tmp_path / "model.frl")
     assert ferrule.load(tmp_path / "model.frl").metadata == {"labels": "a\nü", "version": "2"}
     assert ferrule.compile(growing).metadata["version"] == "1"
+
+
+def test_a_generic_entry_point_keeps_its_metadata():
+    model = ferrule.compile(parse("fn @main(%x) { return neg(%x) }"), metadata={"version": "2"})
+    assert model.metadata == {"version": "2"}
 
 
 class Tensor(ctypes.Structure):
