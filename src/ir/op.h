@@ -52,6 +52,15 @@ class TypeContext {
   /// That a list attribute has one entry for each of `count` axes.
   void require_length(size_t length, int64_t count, std::string_view attribute) const;
 
+  /// What `op` gives for other operands. Its checks for run time become this context's.
+  template <class Op>
+  TensorInfo infer_as(const Op& op, std::vector<TensorInfo> operands) {
+    TypeContext inner(std::move(operands));
+    TensorInfo result = op.infer(inner);
+    for (const Require& check : inner.deferred_) defer(check.condition, check.message);
+    return result;
+  }
+
   const std::vector<Require>& deferred() const { return deferred_; }
 
  private:

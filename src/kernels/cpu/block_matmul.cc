@@ -5,6 +5,7 @@
 #include "arith/rewrite.h"
 #include "kernels/cpu/block_panels.h"
 #include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/tile.h"
 
 namespace ferrule::kernels {

@@ -5,6 +5,7 @@
 #include "arith/rewrite.h"
 #include "kernels/cpu/left_rows.h"
 #include "kernels/cpu/matrix_tile.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/turn.h"
 
 namespace ferrule::kernels {
@@ -292,7 +293,10 @@ class ContractionWriter {
     if (decodes_for_all)
       tile.prepare = [&](const Index& k) { decode(flatten(in_part(k), steps_), flatten(k, steps_)); };
     tile.meanwhile = [&](const Expr& round) {
-      prefetch_for_finish(place, height, estimate(product(tile.depth)) / Tile::unrolled_steps, round);
+      if (!has_parts()) {
+        prefetch_for_finish(b_, c_, {block_.batch, place.row, panel_ * width_, height},
+                            estimate(product(steps_)) / Tile::unrolled_steps, round, target_);
+      }
       if (!prefetches()) return;
       // A low tile is alone, and only streams the panels.
       height > 2 ? prefetch((part.start + part.length) * inner_steps(), place.tile, round)
@@ -346,36 +350,6 @@ class ContractionWriter {
     Expr step = min(tile, ceil_div(consumed, lines) - 1) * rounds + round;
     for (int64_t i = 0; i < lines; ++i)
       b_.prefetch(next->args[0], next->args[1] + (step * lines + i) * (cache_line / byte_size(next->dtype)));
-  }
-
-  /// After a short sum, the epilogue would wait about as long again for a large result's lines, and those of
-  /// a residual. So the tile fetches them, a row at a time over its `rounds`.
-  void prefetch_for_finish(const Place& place, int64_t height, int64_t rounds, const Expr& round) {
-    constexpr int64_t most_rounds = 256;
-    int64_t bytes = estimate(product(c_.batch) * c_.rows * c_.columns) * byte_size(dtype_);
-    if (!c_.touched || has_parts() || rounds < 1 || rounds > most_rounds || bytes < target_.l2_bytes / 2)
-      return;
-    Expr row = index_var("row", c_.rows), column = index_var("column", c_.columns);
-    auto fetch = [&](const Expr& at, const Expr& own_row) {
-      int64_t in_a_line = cache_line / byte_size(at->dtype);
-      for (int64_t offset = 0; offset < width_; offset += in_a_line) {
-        // If the result is turned, the rows that share lines take turns among the columns.
-        Expr own_column = panel_ * width_ + offset + (finishes_columns() ? own_row % in_a_line : 0);
-        b_.prefetch(at->args[0],
-                    substitute(at->args[1], arith::pair_up({row, column}, {own_row, own_column})));
-      }
-    };
-    auto every = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(rounds / height, 1)));
-    int64_t at_once = ceil_div(height, rounds);
-    b_.when(eq(round % every, 0), [&] {
-      for (const Expr& at : c_.touched(block_.batch, row, column)) {
-        const Expr& index = at->args[1];
-        bool streams = mentions(index, row) && mentions(index, column) &&
-                       find_all(index, arith::Op::Load).empty() &&
-                       is_contiguous(index, finishes_columns() ? row : column);
-        for (int64_t r = 0; streams && r < at_once; ++r) fetch(at, place.row + round / every * at_once + r);
-      }
-    });
   }
 
   void stream(const Expr& step) {

@@ -18,10 +18,7 @@ std::vector<T> drop_last(const std::vector<T>& items, int64_t count) {
 template <class Op>
 ir::TensorInfo infer_unpacked(const Packed& op, const Op& plain, ir::TypeContext& ctx,
                               const Exprs& unpacked) {
-  ir::TypeContext inner({{op.sum_of(ctx[0].dtype), ctx[0].shape}, {op.sum_of(ctx[1].dtype), unpacked}});
-  ir::TensorInfo result = plain.infer(inner);
-  for (const ir::Require& check : inner.deferred()) ctx.require(check.condition, "{}", check.message);
-  return result;
+  return ctx.infer_as(plain, {{op.sum_of(ctx[0].dtype), ctx[0].shape}, {op.sum_of(ctx[1].dtype), unpacked}});
 }
 
 /// Undefined if there is none.

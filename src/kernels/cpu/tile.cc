@@ -1,7 +1,5 @@
 #include "kernels/cpu/tile.h"
 
-#include "arith/rewrite.h"
-
 namespace ferrule::kernels {
 
 using arith::Expr;
@@ -34,29 +32,6 @@ Exprs vectors_across(int64_t count, int64_t lanes) {
   return map(iota(0, ceil_div(count, lanes)), [&](int64_t v) {
     return v * lanes + arith::lane_index(static_cast<int>(std::min(lanes, count - v * lanes)));
   });
-}
-
-std::pair<Expr, int64_t> fastest_stream(const Expr& formula, const Expr& k) {
-  std::pair<Expr, int64_t> fastest;
-  for (const Expr& loaded : find_all(formula, arith::Op::Load)) {
-    const Expr& at = loaded->args[1];
-    int64_t bytes = as_int(substitute(at, k, Tile::unrolled_steps) - substitute(at, k, 0)).value_or(0) *
-                    byte_size(loaded->dtype);
-    if (bytes > fastest.second) fastest = {loaded, bytes};
-  }
-  return fastest;
-}
-
-// A core keeps more reads in flight over several pages than along one. So while the loop goes through a few
-// pages in order, this goes through the next few side by side.
-void stream_ahead(loop::Builder& b, const Expr& first, int64_t bytes) {
-  constexpr int64_t pages = 4, page_bytes = 4096;
-  int64_t size = byte_size(first->dtype), length = bytes / size;
-  auto in_a_page = static_cast<int64_t>(std::bit_floor<uint64_t>(ceil_div(page_bytes, bytes)));
-  Expr piece = first->args[1] / length, turn = piece % (pages * in_a_page);
-  Expr ahead = piece - turn + (pages + turn % pages) * in_a_page + turn / pages;
-  for (int64_t offset = 0; offset < length; offset += cache_line / size)
-    b.prefetch(first->args[0], ahead * length + offset, /*cache_level=*/1);
 }
 
 void Tile::add_by_rows(loop::Builder& b, const te::Index& k, const Exprs& columns, Sums sum) const {

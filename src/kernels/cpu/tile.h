@@ -47,14 +47,6 @@ double cycles_per_step(int64_t rows, int64_t vectors, const Target& target);
 /// The columns of each vector in a row of `count` columns.
 arith::Exprs vectors_across(int64_t count, int64_t lanes);
 
-/// The load of the weights themselves, among those in a formula for step `k`: it moves the furthest. With it,
-/// how many bytes it moves in one round of a tile.
-std::pair<arith::Expr, int64_t> fastest_stream(const arith::Expr& formula, const arith::Expr& k);
-
-/// For a loop that does little but read consecutive pieces of so many bytes from main memory, and is now at
-/// the one that `first` loads. Fetches a later piece.
-void stream_ahead(loop::Builder& b, const arith::Expr& first, int64_t bytes);
-
 struct Tile {
   static constexpr int64_t unrolled_steps = 4;
 

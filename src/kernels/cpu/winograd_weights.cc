@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "arith/rewrite.h"
+#include "kernels/cpu/prefetch.h"
 #include "ops/arrange.h"
 
 namespace ferrule::kernels {

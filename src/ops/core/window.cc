@@ -72,9 +72,7 @@ Tensor Conv::compute(const Tensors& x, const Exprs& result) const {
 
 TensorInfo PlanarConv::infer(TypeContext& ctx) const {
   ctx.require_rank(0, 3);
-  TypeContext inner({{ctx[0].dtype, with_channels_last(ctx[0].shape)}, ctx[1]});
-  TensorInfo result = Conv::infer(inner);
-  for (const ir::Require& check : inner.deferred()) ctx.require(check.condition, "{}", check.message);
+  TensorInfo result = ctx.infer_as<Conv>(*this, {{ctx[0].dtype, with_channels_last(ctx[0].shape)}, ctx[1]});
   return {result.dtype, with_channels_first(result.shape)};
 }
 

@@ -1,0 +1,60 @@
+#include "kernels/cpu/prefetch.h"
+
+#include "arith/rewrite.h"
+
+namespace ferrule::kernels {
+
+std::pair<Expr, int64_t> fastest_stream(const Expr& formula, const Expr& k) {
+  std::pair<Expr, int64_t> fastest;
+  for (const Expr& loaded : find_all(formula, arith::Op::Load)) {
+    const Expr& at = loaded->args[1];
+    int64_t bytes = as_int(substitute(at, k, Tile::unrolled_steps) - substitute(at, k, 0)).value_or(0) *
+                    byte_size(loaded->dtype);
+    if (bytes > fastest.second) fastest = {loaded, bytes};
+  }
+  return fastest;
+}
+
+// A core keeps more reads in flight over several pages than along one. So while the loop goes through a few
+// pages in order, this goes through the next few side by side.
+void stream_ahead(loop::Builder& b, const Expr& first, int64_t bytes) {
+  constexpr int64_t pages = 4, page_bytes = 4096;
+  int64_t size = byte_size(first->dtype), length = bytes / size;
+  auto in_a_page = static_cast<int64_t>(std::bit_floor<uint64_t>(ceil_div(page_bytes, bytes)));
+  Expr piece = first->args[1] / length, turn = piece % (pages * in_a_page);
+  Expr ahead = piece - turn + (pages + turn % pages) * in_a_page + turn / pages;
+  for (int64_t offset = 0; offset < length; offset += cache_line / size)
+    b.prefetch(first->args[0], ahead * length + offset, /*cache_level=*/1);
+}
+
+void prefetch_for_finish(loop::Builder& b, const Contraction& contraction, const TileResult& tile,
+                         int64_t rounds, const Expr& round, const Target& target) {
+  constexpr int64_t most_rounds = 256;
+  const Contraction& c = contraction;
+  int64_t bytes =
+      estimate(product(c.batch) * c.rows * c.columns) * byte_size(c.terms.sum_of(c.panels.dtype()));
+  if (!c.touched || rounds < 1 || rounds > most_rounds || bytes < target.l2_bytes / 2) return;
+  bool is_turned = c.portion == Contraction::Portion::Column;
+  Expr row = index_var("row", c.rows), column = index_var("column", c.columns);
+  auto fetch = [&](const Expr& at, const Expr& own_row) {
+    int64_t in_a_line = cache_line / byte_size(at->dtype);
+    for (int64_t offset = 0; offset < c.panel_width(); offset += in_a_line) {
+      // If the result is turned, the rows that share lines take turns among the columns.
+      Expr own_column = tile.column + offset + (is_turned ? own_row % in_a_line : 0);
+      b.prefetch(at->args[0], substitute(at->args[1], arith::pair_up({row, column}, {own_row, own_column})));
+    }
+  };
+  auto every = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(rounds / tile.height, 1)));
+  int64_t at_once = ceil_div(tile.height, rounds);
+  b.when(eq(round % every, 0), [&] {
+    for (const Expr& at : c.touched(tile.batch, row, column)) {
+      const Expr& index = at->args[1];
+      bool streams = mentions(index, row) && mentions(index, column) &&
+                     find_all(index, arith::Op::Load).empty() &&
+                     is_contiguous(index, is_turned ? row : column);
+      for (int64_t r = 0; streams && r < at_once; ++r) fetch(at, tile.row + round / every * at_once + r);
+    }
+  });
+}
+
+}  // namespace ferrule::kernels

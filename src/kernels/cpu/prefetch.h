@@ -1,0 +1,29 @@
+#pragma once
+
+// What a product asks of memory ahead of time, a little in each round of its tile.
+
+#include "kernels/cpu/contraction.h"
+
+namespace ferrule::kernels {
+
+/// The load of the weights themselves, among those in a formula for step `k`: it moves the furthest. With it,
+/// how many bytes it moves in one round of a tile.
+std::pair<Expr, int64_t> fastest_stream(const Expr& formula, const Expr& k);
+
+/// For a loop that does little but read consecutive pieces of so many bytes from main memory, and is now at
+/// the one that `first` loads. Fetches a later piece.
+void stream_ahead(loop::Builder& b, const Expr& first, int64_t bytes);
+
+/// The part of a contraction's result that one tile computes.
+struct TileResult {
+  Index batch;
+  Expr row, column;
+  int64_t height;
+};
+
+/// After a short sum, the epilogue would wait about as long again for a large result's lines, and those of a
+/// residual. So the tile fetches them, a row at a time over its `rounds`.
+void prefetch_for_finish(loop::Builder& b, const Contraction& contraction, const TileResult& tile,
+                         int64_t rounds, const Expr& round, const Target& target);
+
+}  // namespace ferrule::kernels
