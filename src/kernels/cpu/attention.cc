@@ -45,7 +45,7 @@ class QueryBlockWriter {
     Expr count = t_.queries() % block_ == 0
                      ? Expr(block_)
                      : b_.let_index("count", min(t_.queries() - first_, block_), block_ + 1);
-    if (queries > 0 || block_ < 4 * lanes_) return write_block(block_, count);
+    if (queries > 0 || block_ / lanes_ < 4) return write_block(block_, count);
     b_.when(count > block_ / 2, [&] { write_block(block_, count); }, [&] { write_block(block_ / 2, count); });
   }
 

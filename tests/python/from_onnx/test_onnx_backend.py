@@ -26,7 +26,9 @@ def test_node(case):
     case.debug()
 
 
-@pytest.mark.parametrize("name", filter(known_difference, sorted(vars(SUITES["OnnxBackendNodeModelTest"]))))
+@pytest.mark.parametrize(
+    "name", [*filter(known_difference, sorted(vars(SUITES["OnnxBackendNodeModelTest"])))]
+)
 def test_a_known_difference_is_no_larger_than_is_stated(name, monkeypatch):
     def within_bound(got, want, rtol, atol, compare=np.testing.assert_allclose, **rest):
         compare(got, want, rtol, atol + known_difference(name), **rest)
