@@ -27,9 +27,10 @@ class ContractionWriter {
       steps_ = {c.panels.dim(-2)};
     }
     if (c.tiling.tile_rows > 0) height_ = std::min(height_, c.tiling.tile_rows);
-    heights_ = {height_, height_ - 1};
+    // A lone row decodes narrow weights for itself, and so needs a tile of its own.
+    heights_ = {height_, height_ - 1, 1};
     // Only a few rows are split into lower tiles, and a picture has many.
-    if (c.row_shape.empty()) heights_.insert({height_ - 2, 1});
+    if (c.row_shape.empty()) heights_.insert(height_ - 2);
     Index anywhere = map(c.panels.shape(), [](const Expr& size) { return index_var("i", size); });
     if (te::inline_reads(c.panels(anywhere))->op != arith::Op::Load) {
       // A dot product takes its operands from memory.
