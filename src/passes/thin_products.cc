@@ -1,6 +1,7 @@
 #include "passes/thin_products.h"
 
 #include "arith/rewrite.h"
+#include "kernels/cpu/row_dots.h"
 #include "ops/arrange.h"
 #include "ops/core/layout.h"
 
@@ -19,13 +20,20 @@ bool is_used_once(const Value& a, const Value& b) {
 /// With a few rows, packing a matrix that is computed at run time would cost more than the product. If its
 /// columns lie in memory as rows, as a linear layer's do, each can meet all those rows while it is cached.
 Value multiply_few_rows(const Value& a, const Value& b) {
-  constexpr int64_t few_rows = 8;
   ops::Definition made(b);
   std::optional<ops::Transpose> turned = made.as<ops::Transpose>();
   ir::Dims outer = sublist(a.shape(), 0, a.rank() - 1);
-  if (!turned || turned->order != Ints{1, 0} || is_weight(b) || !is_true(product(outer) <= few_rows))
+  if (!turned || turned->order != Ints{1, 0} || is_weight(b) ||
+      !is_true(product(outer) <= kernels::RowDots::most_rows))
     return {};
-  Value terms = insert_axis(made[0], 1) * reshape(a, {product(outer), a.dim(-1)});
+  Value rows = reshape(a, {product(outer), a.dim(-1)});
+  // Only the plain reduction can compute the matrix as it goes, as in widening it.
+  constexpr int64_t long_row = 128;
+  const ir::OpCall* source = ops::Definition(made[0]).call;
+  bool is_stored = source == nullptr || source->op->fusion == ir::Fusion::Contraction;
+  if (is_stored && a.dtype() == DType::F32 && is_const(rows.dim(0)) && is_true(long_row <= a.dim(-1)))
+    return reshape(call(kernels::RowDots{}, {rows, made[0]}), concat(outer, {b.dim(1)}));
+  Value terms = insert_axis(made[0], 1) * rows;
   return reshape(swap_axes(reduce("add", terms, {2}), 0, 1), concat(outer, {b.dim(1)}));
 }
 

@@ -19,6 +19,16 @@ def convolved(w, **options):
     ]
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(2, 128), (3, 131), (5, 270), (8, 1001)])
+def test_a_few_long_rows_share_each_load_of_fed_weights(target, rng, rows, depth):
+    g = Graph()
+    x, w = whole_numbers(rng, np.float32, rows, depth), whole_numbers(rng, np.float32, 301, depth)
+    y = g.Gemm(g.input(x), g.input(w, ["n", depth]), transB=1)
+    assert "row_dots" in launched_kernels(g.model(y))[0]
+    feeds = [{"x0": x, "x1": w[:n]} for n in (0, 1, 6)]
+    check(g, y, target=target, want=lambda x, w: [x @ w.T], feeds=feeds, tolerance=0)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("rows", [(2,), (2, 4), (9,)])
 def test_a_few_rows_meet_fed_weights_with_no_packing(rng, rows, dtype):
