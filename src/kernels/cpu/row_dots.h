@@ -7,7 +7,7 @@ namespace ferrule::kernels {
 /// The dot product of each of a few rows, [rows, depth], with each of many, [columns, depth]. The depth runs
 /// along the lanes, and a load of the second operand serves all the rows, so nothing is packed.
 struct RowDots {
-  static constexpr const char* name = "row_dots";
+  static constexpr const char* name = "matmul.row_dots";
   static constexpr ir::Fusion fusion = ir::Fusion::Opaque;
   static constexpr int64_t most_rows = 8;
   static void fields(auto&& /*f*/) {}
