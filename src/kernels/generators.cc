@@ -30,16 +30,20 @@ bool has_depthwise_anchor(const Group& group, const Target& target) {
   return is_depthwise(*group.anchor(), target);
 }
 bool is_opaque(const Group& group, const Target& /*target*/) { return group.is_opaque(); }
-
-Inlining matmul_inlines(const ir::OpCall& /*anchor*/, size_t operand) {
-  return operand == 0 ? Inlining::Everything : Inlining::Decoding;
+bool reads_crosswise(const Group& group, const Target& target) {
+  return group.anchor() == nullptr && is_transposing(group.assignment(), target);
 }
 
-Inlining weights_inline(const ir::OpCall& /*anchor*/, size_t operand) {
+template <class Op>
+Inlining packed_inlines(const ir::OpCall& anchor, size_t operand, const Target& target) {
+  return operand == 0 ? ir::decode_attrs<Op>(anchor.attrs).left_inlining(anchor, target) : Inlining::Decoding;
+}
+
+Inlining weights_inline(const ir::OpCall& /*anchor*/, size_t operand, const Target& /*target*/) {
   return operand == 0 ? Inlining::Nothing : Inlining::Decoding;
 }
 
-Inlining plain_panels_inline(const ir::OpCall& /*anchor*/, size_t operand) {
+Inlining plain_panels_inline(const ir::OpCall& /*anchor*/, size_t operand, const Target& /*target*/) {
   return operand == 2 ? Inlining::Decoding : Inlining::Nothing;
 }
 
@@ -62,6 +66,10 @@ void write_anchor(loop::Builder& b, const Group& group, const Target& target) {
 
 void write_own_loops(loop::Builder& b, const Group& group, const Target& /*target*/) { group.emit_anchor(b); }
 
+void write_transposing(loop::Builder& b, const Group& group, const Target& target) {
+  lower_transposing(b, group.assignment(), target, Threading::Parallel);
+}
+
 void write_by_schedule(loop::Builder& b, const Group& group, const Target& target) {
   lower_scheduled(b, group.assignment(), target, Threading::Parallel);
 }
@@ -81,9 +89,10 @@ std::vector<Generator> make_table() {
   constexpr auto matmul = write_anchor<PackedMatmul>, winograd_output = write_anchor<WinogradOutput>;
   return {
       {"loops", on_cpu, nullptr, all, write_own_loops, is_opaque},
-      {"matmul", on_cpu, PackedMatmul::name, alone, matmul, nullptr, nullptr, matmul_inlines, turns},
+      {"matmul", on_cpu, PackedMatmul::name, alone, matmul, nullptr, nullptr, packed_inlines<PackedMatmul>,
+       turns},
       {"convolution", on_cpu, PackedConv::name, alone, write_anchor<PackedConv>, nullptr, nullptr,
-       weights_inline, turns},
+       packed_inlines<PackedConv>, turns},
       {"block_matmul",
        on_cpu,
        BlockMatmul::name,
@@ -122,7 +131,7 @@ std::vector<Generator> make_table() {
       {"depthwise", on_cpu, ops::Conv::name, wide, generate_depthwise, has_depthwise_anchor},
       {"pointwise_depthwise", on_cpu, ops::Conv::name, concat(packed, {"pairs"}), generate_depthwise,
        has_depthwise_anchor, find_separable_chain},
-      {"transposing", on_cpu, nullptr, numbers, generate_transposing, is_transposing},
+      {"transposing", on_cpu, nullptr, numbers, write_transposing, reads_crosswise},
       {"scheduled", on_cpu, nullptr, all, write_by_schedule},
 
       {"gpu_loops", on_gpu, nullptr, all, write_own_loops, is_opaque},
@@ -199,10 +208,10 @@ Chain find_chain(const Link& first, const FollowChain& follow, const Target& tar
   return {};
 }
 
-Inlining inlining_of(const ir::OpCall& contraction, size_t operand) {
+Inlining inlining_of(const ir::OpCall& contraction, size_t operand, const Target& target) {
   for (const Generator& generator : all_generators()) {
     if (generator.inlines != nullptr && is_for(generator, &contraction))
-      return generator.inlines(contraction, operand);
+      return generator.inlines(contraction, operand, target);
   }
   return Inlining::Nothing;
 }

@@ -13,13 +13,6 @@ namespace ferrule::kernels {
 /// that are added in 16 bits first are `pairs`, or as `SplitRows`, `split_pairs`.
 using OperandKinds = std::vector<std::string>;
 
-/// What a kernel can do with the operators that give one of its anchor's operands.
-enum class Inlining : uint8_t {
-  Nothing,     ///< The operand must be in memory.
-  Decoding,    ///< It widens or decodes stored numbers itself.
-  Everything,  ///< It takes any formula.
-};
-
 /// One of several kernels for a group, among which the sizes of each run choose.
 struct Variant {
   std::string name;
@@ -40,7 +33,7 @@ struct Generator {
   /// If set, it takes the contractions before its anchor too, and this finds them.
   Chain (*find_chain)(const Link& first, const FollowChain& follow, const Target& target) = nullptr;
   /// If not set, it inlines nothing.
-  Inlining (*inlines)(const ir::OpCall& anchor, size_t operand) = nullptr;
+  Inlining (*inlines)(const ir::OpCall& anchor, size_t operand, const Target& target) = nullptr;
   /// Whether it can store its result with the last axis moved forward, as in a channels-first image.
   bool turns_result = false;
   /// In place of `write`, on a GPU. The sizes that none of them serves are left to later rows.
@@ -58,7 +51,7 @@ bool takes_whole(const ir::OpCall& layer, const Target& target);
 /// The first chain from this contraction that some generator takes. It has no links if there is none.
 Chain find_chain(const Link& first, const FollowChain& follow, const Target& target);
 /// For an operand of a contraction on a CPU.
-Inlining inlining_of(const ir::OpCall& contraction, size_t operand);
+Inlining inlining_of(const ir::OpCall& contraction, size_t operand, const Target& target);
 
 bool can_turn_result(const ir::OpCall& contraction);
 

@@ -11,6 +11,14 @@ using arith::Expr;
 using arith::Exprs;
 using te::Index;
 
+/// What a kernel can do with the operators that give one of its anchor's operands.
+enum class Inlining : uint8_t {
+  Nothing,     ///< The operand must be in memory.
+  Decoding,    ///< It widens or decodes stored numbers itself.
+  Layout,      ///< It reads through what only moves whole vectors. Several tasks would each compute the rest.
+  Everything,  ///< It takes any formula.
+};
+
 /// A fused function as tensor expressions over a kernel's buffers.
 class Group {
  public:

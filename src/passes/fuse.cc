@@ -24,8 +24,6 @@ using kernels::Inlining;
 using kernels::Link;
 
 constexpr size_t most_nodes = 48, most_operands = 48;
-/// With more columns than this, several tasks would each compute a matmul's prologue.
-constexpr int64_t most_columns_with_prologue = 128;
 
 class Fuser {
  public:
@@ -74,8 +72,8 @@ class Fuser {
     size_t group = none;
     /// Nodes with the same view are evaluated at the same index. It is named by the node that set it.
     size_t view = none;
-    bool in_prologue = false;  ///< Feeds its group's contraction.
-    bool in_norm = false;      ///< Is evaluated in each of several passes over a row.
+    std::optional<Inlining> prologue;  ///< If it feeds its group's contraction, what that takes in.
+    bool in_norm = false;              ///< Is evaluated in each of several passes over a row.
     bool is_repeated = false;  ///< Each element is evaluated more than once, for a broadcast or a window.
 
     Fusion fusion() const { return call->op->fusion; }
@@ -239,7 +237,7 @@ class Fuser {
     Inlining least = Inlining::Everything;
     for (size_t i = 0; i < contraction.call->args.size(); ++i) {
       if (contraction.call->args[i] == node.binding->var())
-        least = std::min(least, kernels::inlining_of(*contraction.call, i));
+        least = std::min(least, kernels::inlining_of(*contraction.call, i, target_));
     }
     return least;
   }
@@ -264,7 +262,7 @@ class Fuser {
   bool is_centring(size_t n) const {
     const Node& node = nodes_[n];
     if (node.call->op->name != "sub" || std::ranges::any_of(node.users, [&](size_t u) {
-          return nodes_[u].fusion() == Fusion::Contraction || nodes_[u].in_prologue;
+          return nodes_[u].fusion() == Fusion::Contraction || nodes_[u].prologue;
         }))
       return false;
     auto producer = numbers_.find(node.call->args[0]);
@@ -298,7 +296,8 @@ class Fuser {
     if (cluster.members.size() >= most_nodes || cluster.operands + buffer_operands(n) > most_operands)
       return false;
 
-    bool in_prologue = false, in_norm = false, is_repeated = false;
+    std::optional<Inlining> prologue;
+    bool in_norm = false, is_repeated = false;
     for (size_t u : node.users) {
       const Node& user = nodes_[u];
       if (user.group != group || !accepts(user, node)) return false;
@@ -309,14 +308,15 @@ class Fuser {
           (!same_index && std::ranges::count(user.call->args, node.binding->var()) > 1))
         return false;
       view = wanted;
-      in_prologue = in_prologue || user.in_prologue || user.fusion() == Fusion::Contraction;
+      if (auto taken = user.fusion() == Fusion::Contraction ? inlining(user, node) : user.prologue)
+        prologue = std::min(*taken, prologue.value_or(*taken));
       in_norm = in_norm || user.in_norm || match<ops::Softmax>(user.call) ||
                 (match<ops::Reduce>(user.call) && node.users.size() > 1);
       is_repeated = is_repeated || user.is_repeated || repeats(user, node);
     }
     if ((is_repeated || (in_norm && match<ops::Transpose>(node.call))) && !is_cheap(node)) return false;
-    if (in_prologue && !target_.is_gpu() && !keeps_vectors(node) && !has_few_columns(cluster)) return false;
-    node.in_prologue = in_prologue;
+    if (prologue == Inlining::Layout && !target_.is_gpu() && !keeps_vectors(node)) return false;
+    node.prologue = prologue;
     node.in_norm = in_norm;
     node.is_repeated = is_repeated;
     add(n, group, view);
@@ -326,9 +326,9 @@ class Fuser {
   bool accepts(const Node& user, const Node& node) const {
     // Many blocks of a GPU read each element of a contraction's operands, so only rearranging them pays. A
     // convolution needs its channels side by side.
-    if (target_.is_gpu() && (user.fusion() == Fusion::Contraction || user.in_prologue))
+    if (target_.is_gpu() && (user.fusion() == Fusion::Contraction || user.prologue))
       return is_cheap(node) || (match<ops::Transpose>(node.call) && !match<ops::Conv>(user.call));
-    if (user.fusion() == Fusion::Contraction) return inlining(user, node) == Inlining::Everything;
+    if (user.fusion() == Fusion::Contraction) return inlining(user, node) >= Inlining::Layout;
     // Nested concatenations would multiply the pieces of a loop.
     if (match<ops::Concat>(user.call) && match<ops::Concat>(node.call) && node.call->args.size() > 4)
       return false;
@@ -348,13 +348,6 @@ class Fuser {
   bool is_cheap(const Node& node) const {
     return node.call->args.empty() || match<ops::Reshape>(node.call) || match<ops::Broadcast>(node.call) ||
            keeps_vectors(node);
-  }
-
-  bool has_few_columns(const Cluster& cluster) const {
-    return std::ranges::any_of(cluster.members, [&](size_t n) {
-      return nodes_[n].fusion() == Fusion::Contraction &&
-             is_true(nodes_[n].info.dim(-1) <= target_.large(most_columns_with_prologue));
-    });
   }
 
   // ---- The result ----

@@ -266,7 +266,7 @@ void generate_attention(loop::Builder& b, const Group& group, const Target& targ
   });
 }
 
-Inlining attention_inlines(const ir::OpCall& /*anchor*/, size_t operand) {
+Inlining attention_inlines(const ir::OpCall& /*anchor*/, size_t operand, const Target& /*target*/) {
   return operand == 1 || operand == 2 ? Inlining::Decoding : Inlining::Nothing;
 }
 

@@ -96,10 +96,10 @@ class ContractionWriter {
 
   /// A block's rows and results should fit in half of the L2 cache. But panels too large for the cache are
   /// fetched again for each block, so those get larger ones.
-  int64_t tiles_per_block() const {
-    constexpr int64_t tiles_per_fetch = 24, prepared_rows = 24, rows_to_turn = 192;
+  Expr tiles_per_block() const {
+    constexpr int64_t tiles_per_fetch = 24, rows_to_turn = 192;
     if (c_.tiling.block_tiles > 0) return c_.tiling.block_tiles;
-    if (c_.prepare) return ceil_div(prepared_rows, height_);
+    if (c_.prepare) return max(ceil_div(c_.prepared_rows, height_), 1);
     int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(product(steps_)),
             columns = estimate(c_.columns);
     // Windows overlap, so a row that is read in place brings in only its innermost run.
@@ -294,6 +294,8 @@ class ContractionWriter {
     if (decodes_for_all)
       tile.prepare = [&](const Index& k) { decode(flatten(in_part(k), steps_), flatten(k, steps_)); };
     tile.meanwhile = [&](const Expr& round) {
+      if (c_.lookahead != nullptr)
+        c_.lookahead->advance(height * width_ * Tile::unrolled_steps * c_.terms.interleave);
       if (!has_parts()) {
         prefetch_for_finish(b_, c_, {block_.batch, place.row, panel_ * width_, height},
                             estimate(product(steps_)) / Tile::unrolled_steps, round, target_);

@@ -8,6 +8,7 @@
 // there, and the epilogue sees each element once.
 
 #include "kernels/cpu/choices.h"
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/group.h"
 #include "target/target.h"
@@ -56,6 +57,8 @@ struct Contraction {
   std::function<Expr(const Index& batch, const Expr& row, const Index& k)> left;
   /// If set, writes what must be done before `left` is read for a block. Each block is then prepared once.
   std::function<void(const RowBlock&)> prepare;
+  Expr prepared_rows;                    ///< How many rows such a block should have.
+  const Lookahead* lookahead = nullptr;  ///< If set, the tiles advance it.
 
   /// If set, `left` gives any bytes, which count from this i32, and are multiplied as `SplitRows`.
   Expr centre;

@@ -1,6 +1,7 @@
 #include "kernels/cpu/packed_ops.h"
 
 #include "arith/rewrite.h"
+#include "kernels/cpu/image_band.h"
 #include "kernels/cpu/matrix_tile.h"
 #include "kernels/cpu/softmax_chain.h"
 #include "kernels/cpu/split_rows.h"
@@ -57,9 +58,17 @@ void require_depth(const Packed& op, ir::TypeContext& ctx, const Expr& depth) {
   ctx.unify(ctx[1].dim(-2), steps_in_panel(depth, op), "the steps of the panels and of the sums");
 }
 
-Contraction::Portion portion_for(const Group& group) {
+/// `position` is where an element of the contraction lies in the anchor's result.
+void end_in_epilogue(
+    loop::Builder& b, Contraction& contraction, const Group& group,
+    const std::function<Index(const Index& batch, const Expr& row, const Expr& column)>& position) {
   using enum Contraction::Portion;
-  return group.turned_from() ? Column : group.transposes() ? Vector : Panel;
+  contraction.portion = group.turned_from() ? Column : group.transposes() ? Vector : Panel;
+  contraction.finish = [=, &b, &group](const Index& i, const Expr& row, const Expr& column, const Expr& sums,
+                                       const Expr& mask) {
+    group.finish(b, position(i, row, column), sums, mask);
+  };
+  contraction.touched = [=, &group](const auto&... element) { return group.touched(position(element...)); };
 }
 
 }  // namespace
@@ -151,16 +160,15 @@ Contraction PackedMatmul::contraction(const te::Tensors& x, const Exprs& result,
 void PackedMatmul::generate(loop::Builder& b, const Group& group, const Target& target) const {
   Contraction product =
       contraction(group.anchor_operands(), group.anchor_shape(), group.turned_from().value_or(0));
-  product.finish = [&](const Index& i, const Expr& row, const Expr& column, const Expr& sums,
-                       const Expr& mask) {
-    group.finish(b, position_in(group.anchor_shape(), i, row, column), sums, mask);
-  };
-  product.touched = [&](const Index& i, const Expr& row, const Expr& column) {
-    return group.touched(position_in(group.anchor_shape(), i, row, column));
-  };
-  product.portion = portion_for(group);
+  end_in_epilogue(b, product, group, std::bind_front(position_in, group.anchor_shape()));
   if (!group.leading().empty()) compute_scores_by_block(b, product, group, target);
   generate_contraction(b, product, target);
+}
+
+Inlining PackedMatmul::left_inlining(const ir::OpCall& /*call*/, const Target& target) const {
+  // With more, several tasks would share each block of rows.
+  constexpr int64_t few_columns = 128;
+  return is_true(columns[0] <= target.large(few_columns)) ? Inlining::Everything : Inlining::Layout;
 }
 
 ops::Conv PackedConv::plain(const Expr& groups) const {
@@ -208,19 +216,34 @@ void PackedConv::generate(loop::Builder& b, const Group& group, const Target& ta
       groups != 1 && is_true(filters < cache_line) &&
       estimate(product(x[1].shape())) * byte_size(x[1].dtype()) <= target.l2_bytes;
   contraction.panel_batch = [](const Index& i) { return Index{i.back()}; };
+
+  ImageBand band(b, x[0], plain(groups), weights, group.anchor_shape(), target);
+  bool is_computed = !x[0].definition().buffer.defined();
+  if (is_computed) {
+    contraction.prepared_rows = band.pixels_per_block();
+    contraction.lookahead = &band.lookahead();
+    contraction.prepare = [&](const RowBlock& block) {
+      band.compute(pixel(block.batch, block.first), pixel(block.batch, block.first + block.count - 1),
+                   block.most);
+    };
+  }
   contraction.left = [&](const Index& i, const Expr& row, Index k) {
     if (whole_rows) k = concat(drop_last(k, 1), {k.back() / channels, k.back() % channels});
-    return x[0](plain(groups).source(concat(pixel(i, row), {i.back() * channels + k.back()}), k));
+    Index source = plain(groups).source(concat(pixel(i, row), {i.back() * channels + k.back()}), k);
+    return is_computed ? band(source) : x[0](source);
   };
-  contraction.finish = [&](const Index& i, const Expr& row, const Expr& column, const Expr& sums,
-                           const Expr& mask) {
-    group.finish(b, concat(pixel(i, row), {i.back() * filters + column}), sums, mask);
-  };
-  contraction.touched = [&](const Index& i, const Expr& row, const Expr& column) {
-    return group.touched(concat(pixel(i, row), {i.back() * filters + column}));
-  };
-  contraction.portion = portion_for(group);
+  end_in_epilogue(b, contraction, group, [&](const Index& i, const Expr& row, const Expr& column) {
+    return concat(pixel(i, row), {i.back() * filters + column});
+  });
   generate_contraction(b, contraction, target);
+}
+
+// A band goes through all the panels, so each thread reads all the weights. That pays if they are the
+// smaller.
+Inlining PackedConv::left_inlining(const ir::OpCall& call, const Target& /*target*/) const {
+  bool pays = info_of(call.args[1]).dim(0) == 1 &&
+              estimate(info_of(call.args[0]).count()) >= estimate(product(weights));
+  return pays ? Inlining::Everything : Inlining::Nothing;
 }
 
 FERRULE_OP(PackedMatmul, 2, 3);

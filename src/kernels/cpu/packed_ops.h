@@ -38,6 +38,7 @@ struct PackedMatmul : Packed {
   ir::TensorInfo infer(ir::TypeContext& ctx) const;
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
+  Inlining left_inlining(const ir::OpCall& call, const Target& target) const;
 
   /// All of it but `finish` and `prepare`. The first `least_batch` axes never count as rows.
   Contraction contraction(const te::Tensors& x, const Exprs& result, size_t least_batch = 0) const;
@@ -65,6 +66,7 @@ struct PackedConv : Packed {
   ir::TensorInfo infer(ir::TypeContext& ctx) const;
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
+  Inlining left_inlining(const ir::OpCall& call, const Target& target) const;
 
  private:
   ops::Conv plain(const Expr& groups) const;

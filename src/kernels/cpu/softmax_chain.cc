@@ -130,6 +130,7 @@ void compute_scores_by_block(loop::Builder& b, Contraction& mixing, const Group&
   mixing.left = [=](const Index& batch, const Expr& row, const Index& k) {
     return weight(position_in(weights, batch, row, k[0]), cast(shares.dtype, scores->share(row, k[0])));
   };
+  mixing.prepared_rows = 24;
   mixing.prepare = [=, &b, &target, batch = mixing.batch](RowBlock block) {
     scores->allocate(b, block);
     if (scoring.batch != batch) block.batch = unflatten(flatten(block.batch, batch), scoring.batch);

@@ -1,12 +1,13 @@
 #include "kernels/cpu/transposing.h"
 
 #include "arith/rewrite.h"
-#include "kernels/cpu/auto_schedule.h"
 #include "kernels/cpu/turn.h"
 
 namespace ferrule::kernels {
 namespace {
 
+using arith::Expr;
+using arith::Exprs;
 using arith::Op;
 
 /// Anything smaller would not repay the time to compile the shuffles.
@@ -35,9 +36,8 @@ Exprs extents_of(const te::Assignment& work) {
   return map(work.axes, [](const Expr& axis) { return axis->extent; });
 }
 
-std::optional<Crosswise> find_crosswise(const Group& group, const Target& target) {
-  if (group.anchor() != nullptr) return std::nullopt;
-  te::Assignment work = with_plain_axes(group.assignment());
+std::optional<Crosswise> find_crosswise(const te::Assignment& assignment, const Target& target) {
+  te::Assignment work = with_plain_axes(assignment);
   if (work.axes.size() < 2 || !find_all(work.value, Op::Reduce).empty() ||
       estimate(product(extents_of(work))) < target.large(least_elements))
     return std::nullopt;
@@ -80,12 +80,13 @@ void interleave_rows(loop::Builder& b, const Crosswise& x, const Exprs& block, c
 
 }  // namespace
 
-bool is_transposing(const Group& group, const Target& target) {
-  return find_crosswise(group, target).has_value();
+bool is_transposing(const te::Assignment& assignment, const Target& target) {
+  return find_crosswise(assignment, target).has_value();
 }
 
-void generate_transposing(loop::Builder& b, const Group& group, const Target& target) {
-  std::optional<Crosswise> found = find_crosswise(group, target);
+void lower_transposing(loop::Builder& b, const te::Assignment& assignment, const Target& target,
+                       Threading threading) {
+  std::optional<Crosswise> found = find_crosswise(assignment, target);
   FERRULE_ASSERT(found);
   const Crosswise& x = *found;
   // Squares seldom start on a cache line, so those that share lines are taken together, in blocks.
@@ -94,7 +95,7 @@ void generate_transposing(loop::Builder& b, const Group& group, const Target& ta
   blocks[x.read_axis] = ceil_div(x.across()->extent, block_side);
   blocks.back() = x.has_few_rows() ? 1 : ceil_div(x.along()->extent, block_side);
 
-  b.parallel(blocks, product(extents) / 2, [&](const Exprs& block) {
+  auto write_block = [&](const Exprs& block) {
     Expr left = block[x.read_axis] * block_side, top = block.back() * block_side;
     Expr columns = min(x.across()->extent - left, block_side),
          rows = b.let_index("rows", min(x.along()->extent - top, block_side), block_side + 1);
@@ -107,7 +108,9 @@ void generate_transposing(loop::Builder& b, const Group& group, const Target& ta
       b.store(x.work.buffer, x.at(x.work.offset, block, left + column, top + row), elements, mask);
     };
     turn.emit(b);
-  });
+  };
+  threading == Threading::Parallel ? b.parallel(blocks, product(extents) / 2, write_block)
+                                   : b.nest(blocks, write_block);
 }
 
 }  // namespace ferrule::kernels

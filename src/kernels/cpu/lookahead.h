@@ -1,0 +1,33 @@
+#pragma once
+
+// A kernel that alternates between copying and multiplying would leave the memory idle during the one, and
+// wait for it during the other. So its tiles fetch what the next copy will touch, a few lines in each round.
+
+#include "loop/builder.h"
+#include "te/tensor.h"
+
+namespace ferrule::kernels {
+
+class Lookahead {
+ public:
+  explicit Lookahead(loop::Builder& b) : b_(b) {}
+
+  /// Makes the tiles that follow fetch what `tensor` reads at `outer`, from `begin` to `end` of its next
+  /// axis. For each of those positions they have about `products` multiplications to do.
+  void expect(const te::Tensor& tensor, const te::Index& outer, const arith::Expr& begin,
+              const arith::Expr& end, double products);
+  /// For a round of a tile with this many multiplications.
+  void advance(int64_t products) const;
+
+ private:
+  /// Consecutive elements, of which those before `next` have been asked for.
+  struct Stretch {
+    arith::Expr buffer, next, end;
+    double bytes_per_product;
+  };
+
+  loop::Builder& b_;
+  std::vector<Stretch> stretches_;
+};
+
+}  // namespace ferrule::kernels
