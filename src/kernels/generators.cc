@@ -82,7 +82,7 @@ std::vector<Generator> make_table() {
   constexpr bool on_cpu = false, on_gpu = true, turns = true;
   const OperandKinds f32 = {"f32"}, floats = {"f32", "f64"}, halves = {"f16", "bf16"},
                      wide = {"f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"},
-                     packed = concat(wide, {"u8x4", "i8x4", "i8x8", "i16x2"}),
+                     packed = concat(wide, {"f32x2", "f32x4", "u8x4", "i8x4", "i8x8", "i16x2"}),
                      alone = concat(packed, {"pairs", "split_pairs", "bf16x2", "bf16x4", "u8_matrices",
                                              "bf16_matrices"}),
                      numbers = concat(wide, halves), all = concat(numbers, {"bool"});
@@ -124,7 +124,7 @@ std::vector<Generator> make_table() {
       {"winograd_by_blocks",
        on_cpu,
        WinogradOutput::name,
-       {"f32", "i16", "i16x2", "i32"},
+       {"f32", "f32x2", "f32x4", "i16", "i16x2", "i32"},
        winograd_output,
        nullptr,
        find_winograd_chain},

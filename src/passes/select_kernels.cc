@@ -123,12 +123,26 @@ class Selector {
            (run % step == 0 || ((!conv_ || conv_->groups == 1) && estimate(run) >= fewest_steps * step));
   }
 
+  kernels::Terms terms_for_floats(const Value& w) const {
+    if (!site_.builder.is_constant(w.atom()) || as_stored(w, target_) || choices_.panel_vectors > 0)
+      return {};
+    int64_t groups = conv_ ? conv_->groups : 1, run = estimate(w.dim(-2)),
+            taps = conv_ ? estimate(product(sublist(w.shape(), 0, conv_->axes()))) : 1;
+    // Only a convolution that copies its image anyway can pad the channels for nothing.
+    auto depth = [&](int64_t interleave) {
+      bool fits = run % interleave == 0 || (taps > 1 && groups == 1);
+      return fits ? std::optional(taps * round_up(run, interleave)) : std::nullopt;
+    };
+    return kernels::terms_for_floats(w.dim(-1) / groups, depth, target_);
+  }
+
   Value multiply_directly(const Factors& x) {
     ask({});
     terms_ = x.terms;
     terms_.by_matrices = suits_matrix_unit(x);
     terms_.in_squares = suits_squares(x);
     terms_.interleave *= terms_.in_squares ? 2 : 1;
+    if (x.right.dtype() == DType::F32) terms_ = terms_for_floats(x.right);
     return conv_ ? convolve(*conv_, x) : multiply(x.left, x.right, x.centre);
   }
 
@@ -180,10 +194,10 @@ class Selector {
   }
 
   /// A row of the window must be a whole number of steps. With a few channels, as in a picture, more taps are
-  /// the cheaper way to that.
+  /// the cheaper way to that. Floats cannot have them, as a weight of 0 would still let a NaN through.
   int64_t spare_taps(const ops::Conv& conv, const Value& w) const {
     std::optional<Ints> row = ir::to_ints({w.dim(-3), w.dim(-2)});
-    if (!row || conv.groups > 1 || conv.dilations.back() > 1) return 0;
+    if (!row || is_float(w.dtype()) || conv.groups > 1 || conv.dilations.back() > 1) return 0;
     int64_t taps = row->front(), channels = row->back();
     int64_t more = round_up(taps, terms_.interleave / std::gcd(terms_.interleave, channels));
     return more * channels < taps * round_up(channels, terms_.interleave) ? more - taps : 0;
@@ -206,7 +220,8 @@ class Selector {
         pixels.sizes[axis + 1] = ceil_div(x.dim(axis + 1), conv.strides[axis]);
       }
       Value rows = call(pixels, {x}), matrix = reshape(w, {depth, w.dim(-1)});
-      Value thin = terms_.interleave == 1 ? multiply_by_reduction(rows, matrix) : Value();
+      Value thin =
+          terms_.interleave == terms_.lanes_per_column() ? multiply_by_reduction(rows, matrix) : Value();
       return thin ? thin : multiply(rows, matrix, factors.centre);
     }
     Value by_group = swap_axes(reshape(w, {depth, conv.groups, w.dim(-1) / conv.groups}), 0, 1);

@@ -20,7 +20,9 @@ class ContractionWriter {
         dtype_(c.terms.sum_of(c.panels.dtype())),
         lanes_(target.lanes(dtype_)),
         width_(c.panel_width()),
-        height_(most_tile_rows(ceil_div(width_, lanes_), target, c.terms)),
+        pitch_(round_up(width_, lanes_)),
+        vectors_(ceil_div(width_ * c.terms.lanes_per_column(), lanes_)),
+        height_(most_tile_rows(vectors_, target, c.terms)),
         steps_(with_entry(c.depth, std::ssize(c.depth) - 1, c.depth.back() / c.terms.interleave)) {
     if (c.terms.by_matrices) {
       height_ = MatrixTile::most_rows;
@@ -59,8 +61,7 @@ class ContractionWriter {
     // Panels are innermost: a block of rows stays in the cache while the panels pass by.
     Expr cycles =
         product(c_.batch) * tiles * panels * (product(steps_) + 16) *
-        (matrices_ ? width_ / 4
-                   : static_cast<int64_t>(cycles_per_step(height_, ceil_div(width_, lanes_), target_)));
+        (matrices_ ? width_ / 4 : static_cast<int64_t>(cycles_per_step(height_, vectors_, target_)));
     Exprs outer = c_.batch;
     outer.insert(outer.begin() + block_axis, blocks);
     b_.parallel(concat(outer, {shared_panels}), cycles, [&](const Index& item) {
@@ -132,7 +133,7 @@ class ContractionWriter {
     if (c_.terms.by_matrices) return steps_[0];
     int64_t longest = is_float(dtype_) ? target_.large(4096) : INT32_MAX;
     if ((!is_true(c_.rows <= height_) || shares_decoding()) && c_.tiling.depth_parts <= 0)
-      longest = std::min(longest, target_.l2_bytes / 4 / (width_ * byte_size(dtype_)));
+      longest = std::min(longest, target_.l2_bytes / 4 / (vectors_ * lanes_ * byte_size(dtype_)));
     longest = std::max<int64_t>(longest, 1);
     int64_t length = ceil_div(longest, std::max<int64_t>(*inner, 1));
     if (std::optional<int64_t> known = as_int(steps_[0]))
@@ -167,7 +168,7 @@ class ContractionWriter {
     int64_t spare_rows = c_.terms.by_matrices ? MatrixTile::most_rows : 0;
     sums_ =
         b_.scratch("sums", dtype_,
-                   (keeps_sums_of_block() ? most_rows + spare_rows : std::max(height_, spare_rows)) * width_);
+                   (keeps_sums_of_block() ? most_rows + spare_rows : std::max(height_, spare_rows)) * pitch_);
     if (shares_decoding())
       decoded_ = b_.scratch("decoded", c_.panels.dtype(), part_length_ * inner_steps() * c_.panels.dim(-1));
     left_.emplace(b_, c_, most_rows, target_);
@@ -204,7 +205,7 @@ class ContractionWriter {
       b_.loop("tile", tiles, [&](const Expr& tile) {
         Expr row = b_.let_index("row", origin + split.start(first_tile + tile), c_.rows);
         Expr count = b_.let_index("count", split.length(first_tile + tile), height_ + 1);
-        Place place{tile, part, row, count, keeps_sums_of_block() ? (row - block_.first) * width_ : 0};
+        Place place{tile, part, row, count, keeps_sums_of_block() ? (row - block_.first) * pitch_ : 0};
         matrices_ ? multiply_matrices(place) : multiply_vectors(place);
         b_.when(eq(number, parts - 1), [&] {
           if (left_->split()) add_rests(place);
@@ -236,7 +237,7 @@ class ContractionWriter {
       };
       matrices_->multiply({rows->args[0], rows->args[1], left_->stride()},
                           {panel->args[0], panel->args[1] + column * c_.terms.interleave, c_.panels.dim(-1)},
-                          {sums_, place.sums + column, width_},
+                          {sums_, place.sums + column, pitch_},
                           std::min(width_ - column, MatrixTile::most_columns), meanwhile);
     }
   }
@@ -287,9 +288,9 @@ class ContractionWriter {
     Exprs rows = rows_of(place, height, last);
     tile.left = [&](int64_t r, const Index& k) { return left_->load(block_, rows[r], in_part(k)); };
     tile.right = [&](const Index& k, const Expr& column) {
-      if (height <= tallest_decoding_tile_)
-        return panel_element(flatten(in_part(k), steps_), column * c_.terms.interleave);
-      return load(decoded_, flatten(k, steps_) * c_.panels.dim(-1) + column * c_.terms.interleave);
+      Expr offset = column * (c_.terms.interleave / c_.terms.lanes_per_column());
+      if (height <= tallest_decoding_tile_) return panel_element(flatten(in_part(k), steps_), offset);
+      return load(decoded_, flatten(k, steps_) * c_.panels.dim(-1) + offset);
     };
     if (decodes_for_all)
       tile.prepare = [&](const Index& k) { decode(flatten(in_part(k), steps_), flatten(k, steps_)); };
@@ -305,13 +306,14 @@ class ContractionWriter {
       height > 2 ? prefetch((part.start + part.length) * inner_steps(), place.tile, round)
                  : stream(part.start * inner_steps() + round * Tile::unrolled_steps);
     };
-    Exprs sums = tile.multiply(b_, target_), columns = vectors_across(width_, lanes_);
+    Exprs sums = tile.multiply(b_, target_),
+          columns = vectors_across(c_.terms.in_lanes ? pitch_ : width_, lanes_);
     auto store = [&](bool adds) {
       // A repeated row must not add to the sums of the next tile.
       for (int64_t r = 0; r < height; ++r) {
         b_.when(keeps_sums_of_block() ? r <= last : arith::boolean(true), [&] {
           for (size_t v = 0; v < columns.size(); ++v) {
-            Expr at = place.sums + r * width_ + columns[v];
+            Expr at = place.sums + r * pitch_ + columns[v];
             const Expr& sum = sums[r * columns.size() + v];
             Expr earlier = adds             ? load(sums_, at)
                            : left_->split() ? left_->split()->offset(rows[r] - block_.first)
@@ -329,7 +331,7 @@ class ContractionWriter {
     Expr first = place.row - block_.first;
     auto sums = [&](const Expr& row) {
       return map(columns, [&](const Expr& column) {
-        return load(sums_, place.sums + (row - first) * width_ + column);
+        return load(sums_, place.sums + (row - first) * pitch_ + column);
       });
     };
     left_->split()->add_rests(first, place.count, sums, [&](const Expr& step) {
@@ -371,7 +373,7 @@ class ContractionWriter {
         Expr row = b_.let_index("row", place.row + r, c_.rows);
         for (const Expr& column : vectors_across(columns, lanes)) {
           c_.finish(block_.batch, row, panel_ * width_ + column,
-                    load(sums_, place.sums + r * width_ + column), column < limit);
+                    load(sums_, place.sums + r * pitch_ + column), column < limit);
         }
       });
     };
@@ -384,7 +386,7 @@ class ContractionWriter {
 
   void finish_by_columns() {
     Turn turn{dtype_, block_.count, min(c_.columns - panel_ * width_, width_), block_.most};
-    turn.read = [&](const Expr& row, const Expr& column) { return load(sums_, row * width_ + column); };
+    turn.read = [&](const Expr& row, const Expr& column) { return load(sums_, row * pitch_ + column); };
     turn.write = [&](const Expr& row, const Expr& column, const Expr& sums, const Expr& mask) {
       c_.finish(block_.batch, block_.first + row,
                 b_.let_index("column", panel_ * width_ + column, c_.columns), sums, mask);
@@ -396,8 +398,10 @@ class ContractionWriter {
   const Contraction& c_;
   const Target& target_;
   DType dtype_;
-  int64_t lanes_, width_, height_;
-  Exprs steps_;  ///< The depth, counted in steps.
+  int64_t lanes_, width_;
+  int64_t pitch_;             ///< From one row of `sums_` to the next.
+  int64_t vectors_, height_;  ///< Of a tile.
+  Exprs steps_;               ///< The depth, counted in steps.
   Expr part_length_;
   /// The tiles to generate. They are split evenly, so known rows need at most two.
   std::set<int64_t, std::greater<>> heights_;
@@ -414,21 +418,6 @@ class ContractionWriter {
 };
 
 }  // namespace
-
-int64_t panel_width(const Expr& columns, DType dtype, const Target& target, const Terms& terms,
-                    const Choices& choices) {
-  int64_t lanes = target.lanes(dtype), count = std::max<int64_t>(estimate(columns), 1);
-  if (choices.panel_vectors > 0) return lanes * std::min(choices.panel_vectors, Choices::most_vectors);
-  if (terms.by_matrices) return count <= lanes ? lanes : MatrixTile::most_columns;
-  auto cost = [&](int64_t vectors) {
-    int64_t rows = most_tile_rows(vectors, target, terms);
-    double cycles = cycles_per_step(rows, vectors, target) *
-                    static_cast<double>(ceil_div(count, vectors * lanes)) / static_cast<double>(rows);
-    // Between near equals, prefer the tile that streams less of the panel for each FMA.
-    return cycles * (1 + 0.25 / static_cast<double>(rows) + 0.05 / static_cast<double>(vectors));
-  };
-  return lanes * std::ranges::min(iota(1, Choices::most_vectors + 1), {}, cost);
-}
 
 void generate_contraction(loop::Builder& b, const Contraction& contraction, const Target& target) {
   ContractionWriter(b, contraction, target).write_all();

@@ -7,18 +7,12 @@
 // two streams need far less bandwidth than the L2 cache gives, so it runs over as much of the depth as fits
 // there, and the epilogue sees each element once.
 
-#include "kernels/cpu/choices.h"
 #include "kernels/cpu/lookahead.h"
-#include "kernels/cpu/tile.h"
+#include "kernels/cpu/tile_shape.h"
 #include "kernels/group.h"
 #include "target/target.h"
 
 namespace ferrule::kernels {
-
-/// In columns. Unless it is chosen, it is the one that keeps the FMA units busiest on a result with this
-/// many.
-int64_t panel_width(const Expr& columns, DType dtype, const Target& target, const Terms& terms = {},
-                    const Choices& choices = {});
 
 /// Divides `total` things into `parts` runs whose lengths differ by at most one, longer ones first.
 struct EvenSplit {

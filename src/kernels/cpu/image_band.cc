@@ -12,7 +12,7 @@ ImageBand::ImageBand(loop::Builder& b, const te::Tensor& image, const ops::Conv&
       lookahead_(b),
       image_(image),
       pixels_(sublist(result, 0, std::ssize(result) - 1)),
-      products_(static_cast<double>(estimate(pixels_in_line() * product(weights) / conv.strides[0]))),
+      products_(estimate(pixels_in_line() * product(weights) / conv.strides[0])),
       stride_(conv.strides[0]),
       span_(conv.span(0, weights[0])),
       lines_(arith::data_var("band", image.dtype())) {}
@@ -51,8 +51,15 @@ void ImageBand::compute(const Index& first, const Index& last, const Expr& most)
                                   : lower_scheduled(b_, work, target_, Threading::Serial);
   });
 
-  lookahead_.expect(image_, {last_image}, bottom, bottom + (ceil_div(most, pixels_in_line()) + 1) * stride_,
-                    products_);
+  // At the line's first element itself, padding would hide the loads.
+  Index inner =
+      map(sublist(image_.shape(), 2, image_.rank()), [](const Expr& size) { return index_var("i", size); });
+  auto sources = [&](const Expr& line) {
+    return map(
+        find_all(te::inline_reads(image_(concat({last_image, line}, inner))), arith::Op::Load),
+        [&](const Expr& read) { return substitute(read, arith::pair_up(inner, Index(inner.size(), 0))); });
+  };
+  lookahead_.expect(sources, bottom, bottom + (ceil_div(most, pixels_in_line()) + 1) * stride_, products_);
 }
 
 }  // namespace ferrule::kernels

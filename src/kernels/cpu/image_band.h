@@ -34,7 +34,7 @@ class ImageBand {
   Lookahead lookahead_;
   te::Tensor image_;
   Exprs pixels_;
-  double products_;     ///< For each line of the image.
+  int64_t products_;    ///< For each line of the image.
   Expr stride_, span_;  ///< Of the window, in lines.
   Expr lines_, origin_ = 0;
 };

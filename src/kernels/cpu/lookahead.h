@@ -4,7 +4,6 @@
 // wait for it during the other. So its tiles fetch what the next copy will touch, a few lines in each round.
 
 #include "loop/builder.h"
-#include "te/tensor.h"
 
 namespace ferrule::kernels {
 
@@ -12,10 +11,12 @@ class Lookahead {
  public:
   explicit Lookahead(loop::Builder& b) : b_(b) {}
 
-  /// Makes the tiles that follow fetch what `tensor` reads at `outer`, from `begin` to `end` of its next
-  /// axis. For each of those positions they have about `products` multiplications to do.
-  void expect(const te::Tensor& tensor, const te::Index& outer, const arith::Expr& begin,
-              const arith::Expr& end, double products);
+  /// The loads of the first of the elements that lie at a position.
+  using Touched = std::function<arith::Exprs(const arith::Expr& position)>;
+
+  /// Makes the tiles that follow fetch the positions from `begin` to `end`, in each buffer where those follow
+  /// one another. For each position they have about `products` multiplications to do.
+  void expect(const Touched& touched, const arith::Expr& begin, const arith::Expr& end, int64_t products);
   /// For a round of a tile with this many multiplications.
   void advance(int64_t products) const;
 

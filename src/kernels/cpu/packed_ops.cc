@@ -78,7 +78,7 @@ void require_panels(const Packed& op, ir::TypeContext& ctx, size_t operand, cons
   ctx.require_dtype(!is_half(ctx[operand].dtype) || op.interleave > 1, operand,
                     "wider than 16 bits if a float");
   int64_t step_bytes = op.in_squares ? 8 : 4;
-  for (size_t i = 0; i < 2 && op.interleave != 1; ++i) {
+  for (size_t i = 0; i < 2 && op.interleave != 1 && !op.in_lanes; ++i) {
     DType dtype = ctx[i].dtype;
     ctx.require_dtype((is_integer(dtype) || dtype == DType::BF16) && op.interleave > 1 &&
                           step_bytes / byte_size(dtype) == op.interleave,
@@ -93,6 +93,9 @@ void require_panels(const Packed& op, ir::TypeContext& ctx, size_t operand, cons
     throw ctx.error("a matrix unit takes panels of i8 or bf16, in whole 16 columns");
   if (op.in_squares && (op.interleave == 1 || op.in_pairs || op.by_matrices || width % 4 != 0))
     throw ctx.error("squares take plain panels of narrow numbers, in whole 4 columns");
+  bool suits_lanes = (op.interleave == 2 || op.interleave == 4) && !op.in_pairs && !op.in_squares &&
+                     !op.by_matrices && ctx[0].dtype == DType::F32 && ctx[operand].dtype == DType::F32;
+  if (op.in_lanes && !suits_lanes) throw ctx.error("terms in lanes must be plain f32, and 2 or 4 to a step");
   ctx.unify(ctx[operand].dim(-3), ceil_div(columns, width), "the numbers of panels");
 }
 

@@ -46,7 +46,9 @@ void Tile::add_by_rows(loop::Builder& b, const te::Index& k, const Exprs& column
   };
   Exprs weights = map(columns, [&](const Expr& column) { return once("weight", right(k, column)); });
   for (int64_t row = 0; row < height; ++row) {
-    Expr element = once("element", left(row, k));
+    Expr element = left(row, k);
+    if (terms.in_lanes) element = load(element->args[0], element->args[1] + columns[0] % terms.interleave);
+    element = once("element", element);
     for (const Expr& weight : weights) {
       b.assign(*sum, add_product(element, weight));
       ++sum;
@@ -72,8 +74,21 @@ Exprs Tile::rows_of_squares(const Exprs& squares) const {
   });
 }
 
+Exprs Tile::add_neighbours(const Exprs& sums) const {
+  int64_t vectors = std::ssize(sums) / height;
+  Expr even = 2 * arith::lane_index(sums[0]->lanes);
+  Exprs halved;
+  for (int64_t row = 0; row < height; ++row) {
+    for (int64_t v = 0; v < vectors; v += 2) {
+      const Expr &low = sums[row * vectors + v], &high = sums[row * vectors + std::min(v + 1, vectors - 1)];
+      halved.push_back(shuffle(low, high, even) + shuffle(low, high, even + 1));
+    }
+  }
+  return halved;
+}
+
 Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
-  Exprs columns = vectors_across(width, target.lanes(dtype)), sums;
+  Exprs columns = vectors_across(width * terms.lanes_per_column(), target.lanes(dtype)), sums;
   FERRULE_ASSERT(!terms.in_squares || (!start && columns.back()->lanes == 4));
   // A low tile has too few sums to hide their latency, so its unrolled steps take turns among copies of them.
   int64_t count = round_up(height, terms.in_squares ? 2 : 1) * std::ssize(columns);
@@ -103,7 +118,9 @@ Exprs Tile::multiply(loop::Builder& b, const Target& target) const {
     b.loop("k", rounds * unrolled_steps, inner, [&](const Expr& k) { step(concat(outer, {k}), 0); });
   });
   for (int64_t i = count; i < std::ssize(sums); ++i) sums[i % count] = sums[i % count] + sums[i];
-  return terms.in_squares ? rows_of_squares(sums) : sublist(sums, 0, count);
+  sums.resize(count);
+  for (int64_t apart = terms.lanes_per_column(); apart > 1; apart /= 2) sums = add_neighbours(sums);
+  return terms.in_squares ? rows_of_squares(sums) : sums;
 }
 
 }  // namespace ferrule::kernels

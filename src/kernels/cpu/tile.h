@@ -24,12 +24,18 @@ struct Terms {
   /// The matrix unit takes them, many steps at a time. The panels are then padded to a whole number of those
   /// rounds.
   bool by_matrices = false;
+  /// The terms are f32, and those of a step lie in neighbouring lanes, which are added up at the end. A few
+  /// columns then fill whole vectors, and each load of the left operand serves more FMAs.
+  bool in_lanes = false;
   static void fields(auto&& f) {
     f("interleave", &Terms::interleave);
     f("in_pairs", &Terms::in_pairs);
     f("in_squares", &Terms::in_squares);
     f("by_matrices", &Terms::by_matrices);
+    f("in_lanes", &Terms::in_lanes);
   }
+
+  int64_t lanes_per_column() const { return in_lanes ? interleave : 1; }
 
   DType sum_of(DType operand) const {
     return interleave == 1 ? operand : is_float(operand) ? DType::F32 : DType::I32;
@@ -56,7 +62,7 @@ struct Tile {
   Terms terms;
 
   /// The loads for one step. If they are narrower than the sums, each is the first of a run, as for
-  /// `arith::dot`.
+  /// `arith::dot`. With terms in lanes, the left one is too, and the right one's columns count lanes.
   std::function<arith::Expr(int64_t row, const te::Index& k)> left;
   std::function<arith::Expr(const te::Index& k, const arith::Expr& column)> right;
   /// If set, gives what a vector of sums starts from, in place of 0.
@@ -75,6 +81,8 @@ struct Tile {
   /// A last row with no partner is taken twice.
   void add_by_squares(loop::Builder& b, const te::Index& k, Sums sum) const;
   arith::Exprs rows_of_squares(const arith::Exprs& squares) const;
+  /// Each row keeps half as many vectors, rounded up.
+  arith::Exprs add_neighbours(const arith::Exprs& sums) const;
 };
 
 }  // namespace ferrule::kernels

@@ -6,6 +6,7 @@
 
 #include "arith/rewrite.h"
 #include "kernels/cpu/winograd_weights.h"
+#include "ops/arrange.h"
 #include "ops/core/at_load.h"
 #include "ops/core/layout.h"
 
@@ -154,7 +155,12 @@ ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::
   int64_t chunk = chunk_for(count, weights, shape, target);
   Choices choices = options.choices;
   if (chunk > 0 && choices.panel_vectors < 1) choices.panel_vectors = 2;  // Each panel is a task.
-  int64_t width = panel_width(filters, DType::F32, target, shape.terms(), choices);
+  Terms terms = shape.terms();
+  if (!shape.is_exact && choices.panel_vectors < 1) {
+    auto depth = [&](int64_t step) { return channels % step == 0 ? as_int(channels) : std::nullopt; };
+    terms = terms_for_floats(filters, depth, target);
+  }
+  int64_t width = panel_width(filters, DType::F32, target, terms, choices);
   ops::Value panels = options.pack(with_taps_together(weights, shape.terms().interleave), width);
   ops::Value left = ops::call(WinogradInput{shape, conv.before, {patches[1], patches[2]}}, {x}), products;
   // The reshapes and transposes fuse into the kernels before them, or into the matmul.
@@ -166,9 +172,10 @@ ops::Value winograd_conv(const ops::Conv& conv, const ops::Value& x, const ops::
                        ir::make_constant(x.dtype(), {components, shape.window()},
                                          shape.transform(&ToomCook::weights).elements(x.dtype())));
     if (options.prepares_at_load) factors = call(ops::AtLoad{}, {factors});
-    products = ops::call(PackedMatmul{{choices, shape.terms()}, {filters}},
-                         {swap_axes(reshape(left, {count, components, channels}), 0, 1),
-                          ops::call(WinogradWeights{}, {factors, panels})});
+    ops::Value right = ops::call(WinogradWeights{}, {factors, panels});
+    if (terms.in_lanes) right = pack_panels(drop_axes(right, {1}), width, terms.interleave);
+    products = ops::call(PackedMatmul{{choices, terms}, {filters}},
+                         {swap_axes(reshape(left, {count, components, channels}), 0, 1), right});
   }
   products = reshape(swap_axes(products, 0, 1), concat(patches, {components, filters}));
   WinogradOutput output{shape, size, conv.before};

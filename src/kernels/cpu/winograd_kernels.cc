@@ -125,6 +125,32 @@ PatchKernel input_kernel(const WinogradInput& op, const te::Tensor& x) {
   return kernel;
 }
 
+/// Has the products of `count` patches fetch as large a share of the image and of the result. A patch touches
+/// several lines, so those of a whole row of patches are fetched during the row before.
+void expect_pixels(loop::Builder& b, Lookahead& lookahead, const Group& group, const Expr& first,
+                   const Expr& count) {
+  const auto& call = group.leading()[0]->value.get<ir::OpCall>();
+  auto op = ir::decode_attrs<WinogradInput>(call.attrs);
+  te::Tensor image = group.operands_of(call)[0];
+  Exprs patches = concat({image.dim(0)}, op.tiles), result = group.anchor_shape();
+  Expr ahead = first + (op.tile[0] > 1 ? op.tiles[1] : 0);
+  int64_t products = estimate(op.components() * image.dim(3) * result[3] / (op.tile[0] * op.tile[1]));
+
+  auto expect = [&](const Exprs& shape, const Expr& patch, const Expr& lines_below, const auto& loads_at) {
+    auto pixel = [&](const Expr& number) {
+      Index at =
+          unflatten(b.let_index("patch", min(number, product(patches) - 1), product(patches)), patches);
+      return (at[0] * shape[1] + at[1] * op.tile[0] + lines_below) * shape[2] +
+             at[2] * op.tile[0] * op.tile[1];
+    };
+    lookahead.expect([&](const Expr& i) { return loads_at(concat(unflatten(i, sublist(shape, 0, 3)), {0})); },
+                     pixel(patch), pixel(patch + count), products);
+  };
+  expect(image.shape(), ahead + count, op.taps[0] - 1 - op.before[0],
+         [&](const Index& i) { return Exprs{te::inline_reads(image(i))}; });
+  expect(result, ahead, 0, [&](const Index& i) { return group.touched(i); });
+}
+
 /// The transformed patches and their products are several times the size of the image. Here they exist for
 /// one block at a time, in scratch memory, as [patch, component, channel].
 void convolve_by_blocks(loop::Builder& b, const Group& group, PatchKernel& output, const Target& target) {
@@ -134,7 +160,8 @@ void convolve_by_blocks(loop::Builder& b, const Group& group, PatchKernel& outpu
   Contraction matmul = ir::decode_attrs<PackedMatmul>(second.attrs)
                            .contraction(group.operands_of(second), info_of(group.leading()[1]->var()).shape);
   int64_t lanes = target.lanes(DType::F32), components = input.height() * input.side();
-  int64_t height = most_tile_rows(ceil_div(matmul.panel_width(), lanes), target, matmul.terms);
+  int64_t height = most_tile_rows(ceil_div(matmul.panel_width() * matmul.terms.lanes_per_column(), lanes),
+                                  target, matmul.terms);
   int64_t most = height * (matmul.tiling.block_tiles > 0 ? matmul.tiling.block_tiles : 2);
   Expr total = std::exchange(matmul.rows, most), threads = b.cpu_threads();
   Expr blocks = min(ceil_div(ceil_div(total, most), threads) * threads, total);
@@ -167,6 +194,10 @@ void convolve_by_blocks(loop::Builder& b, const Group& group, PatchKernel& outpu
                         const Expr& mask) {
       b.store(products, place(output, p, component[0], column), sums, mask);
     };
+    Lookahead lookahead(b);
+    if (!is_true(total * (input.channels + output.channels) * components <= target.l2_bytes / 2))
+      expect_pixels(b, lookahead, group, start, count);
+    matmul.lookahead = &lookahead;
     b.loop("component", components,
            [&](const Expr& component) { generate_rows(b, matmul, {{component}, 0, count, most}, target); });
     b.loop("p", count, [&](const Expr& p) {

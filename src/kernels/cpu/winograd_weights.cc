@@ -16,6 +16,7 @@ class ProductsWriter {
   ProductsWriter(loop::Builder& b, const WinogradProducts& op, const Group& group, const Target& target)
       : b_(b),
         op_(op),
+        lookahead_(b),
         group_(group),
         target_(target),
         patches_(group.anchor_operands()[0]),
@@ -39,6 +40,7 @@ class ProductsWriter {
     Expr cycles = product(group_.anchor_shape()) * patches_.dim(0) * steps_ / lanes_;
     b_.parallel({panels_.dim(0), shares}, cycles, [&](const Index& item) {
       panel_ = item[0];
+      expect_weights();
       Expr first = b_.let_index("first", rows_of_share.start(item[1]), op_.side(0)),
            end = b_.let_index("end", rows_of_share.start(item[1] + 1), op_.side(0) + 1);
       b_.loop("chunk", patches_.dim(0), [&](const Expr& chunk) {
@@ -65,6 +67,7 @@ class ProductsWriter {
   void transform(const Expr& chunk, const Expr& down) {
     for (int64_t row = 0; row < op_.side(0); ++row) {
       auto transform_step = [&](const Expr& step) {
+        lookahead_.advance(1);
         for (const Expr& offset :
              vectors_across(width_ * interleave_, cache_line / byte_size(panels_.dtype()))) {
           Exprs halfway = map(iota(0, op_.taps[1]), [&](int64_t x) {
@@ -83,7 +86,7 @@ class ProductsWriter {
   void multiply(const Expr& chunk, const Expr& down, const Expr& across) {
     Expr component = down * op_.side(1) + across;
     int64_t lower = rows_ / tiles_, taller_tiles = rows_ % tiles_;
-    auto multiply_tile = [&](const Expr& number, const Expr& first, int64_t height) {
+    auto multiply_tile = [&](const Expr& first, int64_t height) {
       Tile tile{dtype_, height, width_, {steps_}};
       tile.left = [&](int64_t r, const Index& k) {
         return te::inline_reads(patches_({chunk, component, first + r, k[0] * interleave_}));
@@ -95,29 +98,29 @@ class ProductsWriter {
         return if_then_else(0 < chunk, load(sums_, sum_at(component, first + r, column)),
                             arith::integer(dtype_, 0));
       };
-      prefetch(chunk + 1, component * tiles_ + number);
+      tile.meanwhile = [&](const Expr& /*round*/) { lookahead_.advance(1); };
       Exprs sums = tile.multiply(b_, target_), columns = vectors_across(width_, lanes_);
       for (int64_t i = 0; i < std::ssize(sums); ++i) {
         auto [r, v] = std::div(i, std::ssize(columns));
         b_.store(sums_, sum_at(component, first + r, columns[v]), sums[i]);
       }
     };
-    b_.loop("tile", taller_tiles, [&](const Expr& t) { multiply_tile(t, t * (lower + 1), lower + 1); });
+    b_.loop("tile", taller_tiles, [&](const Expr& t) { multiply_tile(t * (lower + 1), lower + 1); });
     b_.loop("tile", taller_tiles, tiles_,
-            [&](const Expr& t) { multiply_tile(t, t * lower + taller_tiles, lower); });
+            [&](const Expr& t) { multiply_tile(t * lower + taller_tiles, lower); });
   }
 
-  /// Each of a chunk's tiles fetches a share of the next one's weights from main memory.
-  void prefetch(const Expr& chunk, const Expr& tile) {
+  /// The weights come from main memory, a chunk ahead. Each step of a transform and each round of a tile take
+  /// about as long, and so fetch as much.
+  void expect_weights() {
     Expr k = index_var("k", panels_.dim(1));
     auto [stream, bytes] = fastest_stream(te::inline_reads(panels_({panel_, k, 0})), k);
     if (bytes == 0) return;
-    Expr start = substitute(stream, k, chunk * steps_ * op_.window());
-    int64_t lines = ceil_div(bytes * steps_ * op_.window(),
-                             Tile::unrolled_steps * cache_line * op_.components() * tiles_);
-    for (int64_t i = 0; i < lines; ++i)
-      b_.prefetch(start->args[0],
-                  start->args[1] + (tile * lines + i) * (cache_line / byte_size(start->dtype)));
+    int64_t rounds = op_.side(0) * steps_ + op_.components() * tiles_ * steps_ / Tile::unrolled_steps;
+    auto start_of = [&](const Expr& chunk) {
+      return Exprs{substitute(stream, k, chunk * steps_ * op_.window())};
+    };
+    lookahead_.expect(start_of, 1, patches_.dim(0) + 1, rounds);
   }
 
   void finish(const Expr& component) {
@@ -134,6 +137,7 @@ class ProductsWriter {
 
   loop::Builder& b_;
   const WinogradProducts& op_;
+  Lookahead lookahead_;
   const Group& group_;
   const Target& target_;
   te::Tensor patches_, panels_;
