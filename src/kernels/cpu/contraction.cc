@@ -124,16 +124,21 @@ class ContractionWriter {
 
   bool prefetches() const { return panel_bytes() >= target_.l2_bytes / 8; }
 
-  /// How much of the outermost loop of the depth a block takes at a time. That part of a panel, and the next
-  /// on its way in, must leave room in the cache for the rows. Each part's sums start from zero, so parts
-  /// also keep a long sum of floats from swallowing its terms.
+  /// How much of the outermost loop of the depth a block takes at a time. A thread waits for its first part
+  /// of the weights, and fetches each later one during the one before. So the fewer rows share them, the
+  /// shorter parts should be. Each part's sums start from zero, so parts also keep a long sum of floats from
+  /// swallowing its terms.
   Expr choose_part_length() const {
+    constexpr int64_t few_rows = 192;
     std::optional<int64_t> inner = as_int(inner_steps());
     if (!inner) return 1;
     if (c_.terms.by_matrices) return steps_[0];
     int64_t longest = is_float(dtype_) ? target_.large(4096) : INT32_MAX;
-    if ((!is_true(c_.rows <= height_) || shares_decoding()) && c_.tiling.depth_parts <= 0)
-      longest = std::min(longest, target_.l2_bytes / 4 / (vectors_ * lanes_ * byte_size(dtype_)));
+    if ((!is_true(c_.rows <= height_) || shares_decoding()) && c_.tiling.depth_parts <= 0) {
+      int64_t bytes =
+          target_.large(estimate(c_.rows) <= few_rows && prefetches() && !c_.prepare ? 32 << 10 : 96 << 10);
+      longest = std::min(longest, bytes / (vectors_ * target_.vector_bytes));
+    }
     longest = std::max<int64_t>(longest, 1);
     int64_t length = ceil_div(longest, std::max<int64_t>(*inner, 1));
     if (std::optional<int64_t> known = as_int(steps_[0]))
@@ -202,6 +207,11 @@ class ContractionWriter {
     Expr parts = has_parts() ? max(ceil_div(steps_[0], part_length_), 1) : 1;
     b_.loop("part", parts, [&](const Expr& number) {
       Part part = part_at(number);
+      if (prefetches()) {
+        Expr k = index_var("k", product(steps_));
+        weights_.emplace(b_, panel_element(k, 0), k, (part.start + part.length) * inner_steps(),
+                         min(part_length_, steps_[0]) * inner_steps(), tiles);
+      }
       b_.loop("tile", tiles, [&](const Expr& tile) {
         Expr row = b_.let_index("row", origin + split.start(first_tile + tile), c_.rows);
         Expr count = b_.let_index("count", split.length(first_tile + tile), height_ + 1);
@@ -232,8 +242,8 @@ class ContractionWriter {
     for (int64_t column = 0; column < width_; column += MatrixTile::most_columns) {
       auto meanwhile = [&](const Expr& round) {
         int64_t count = ceil_div(matrices_->round_length(), Tile::unrolled_steps);
-        for (int64_t i = 0; column == 0 && prefetches() && i < count; ++i)
-          prefetch(steps_[0], place.tile, round * count + i);
+        for (int64_t i = 0; column == 0 && weights_ && i < count; ++i)
+          weights_->fetch_share((round * count + i) * Tile::unrolled_steps);
       };
       matrices_->multiply({rows->args[0], rows->args[1], left_->stride()},
                           {panel->args[0], panel->args[1] + column * c_.terms.interleave, c_.panels.dim(-1)},
@@ -297,14 +307,18 @@ class ContractionWriter {
     tile.meanwhile = [&](const Expr& round) {
       if (c_.lookahead != nullptr)
         c_.lookahead->advance(height * width_ * Tile::unrolled_steps * c_.terms.interleave);
-      if (!has_parts()) {
+      b_.when(has_parts() ? steps_[0] <= part.start + part_length_ : arith::boolean(true), [&] {
         prefetch_for_finish(b_, c_, {block_.batch, place.row, panel_ * width_, height},
-                            estimate(product(steps_)) / Tile::unrolled_steps, round, target_);
+                            estimate(part_length_ * inner_steps()) / Tile::unrolled_steps, round, target_);
+      });
+      if (!weights_) return;
+      Expr step = part.start * inner_steps() + round * Tile::unrolled_steps;
+      // A low tile is alone, and fast enough to feel even a needless prefetch.
+      if (height > 2) {
+        weights_->fetch_share(step);
+      } else if (panel_bytes() > target_.l2_bytes) {
+        weights_->fetch_alone(step);
       }
-      if (!prefetches()) return;
-      // A low tile is alone, and only streams the panels.
-      height > 2 ? prefetch((part.start + part.length) * inner_steps(), place.tile, round)
-                 : stream(part.start * inner_steps() + round * Tile::unrolled_steps);
     };
     Exprs sums = tile.multiply(b_, target_),
           columns = vectors_across(c_.terms.in_lanes ? pitch_ : width_, lanes_);
@@ -338,30 +352,6 @@ class ContractionWriter {
       return map(columns,
                  [&](const Expr& column) { return panel_element(step, column * c_.terms.interleave); });
     });
-  }
-
-  /// Weights come from main memory. Each of a block's first tiles fetches a consecutive share of what starts
-  /// at `next_step`, a line or so in each round, so that the transfer hides behind the arithmetic.
-  void prefetch(const Expr& next_step, const Expr& tile, const Expr& round) {
-    Expr k = index_var("k", product(steps_));
-    auto [stream, bytes_per_round] = fastest_stream(panel_element(k, 0), k);
-    if (bytes_per_round == 0) return;
-    Expr next = substitute(stream, k, next_step);
-    int64_t consumed = ceil_div(bytes_per_round, cache_line);
-    int64_t lines =
-        ceil_div(consumed, ceil_div(as_int(c_.rows).value_or(matrices_ ? 128 : INT32_MAX), height_));
-    Expr rounds =
-        ceil_div(product(with_entry(steps_, 0, min(part_length_, steps_[0]))), Tile::unrolled_steps);
-    Expr step = min(tile, ceil_div(consumed, lines) - 1) * rounds + round;
-    for (int64_t i = 0; i < lines; ++i)
-      b_.prefetch(next->args[0], next->args[1] + (step * lines + i) * (cache_line / byte_size(next->dtype)));
-  }
-
-  void stream(const Expr& step) {
-    Expr k = index_var("k", product(steps_));
-    auto [first, bytes_per_round] = fastest_stream(panel_element(k, 0), k);
-    if (bytes_per_round > 0 && panel_bytes() > target_.l2_bytes)
-      stream_ahead(b_, substitute(first, k, step), bytes_per_round);
   }
 
   /// The epilogue reads the sums back in a loop over rows, so its code appears once for all heights.
@@ -415,6 +405,7 @@ class ContractionWriter {
   // Of the item being written.
   RowBlock block_;
   Expr panel_;
+  std::optional<WeightStream> weights_;
 };
 
 }  // namespace

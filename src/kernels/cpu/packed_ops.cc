@@ -221,7 +221,7 @@ void PackedConv::generate(loop::Builder& b, const Group& group, const Target& ta
   contraction.panel_batch = [](const Index& i) { return Index{i.back()}; };
 
   ImageBand band(b, x[0], plain(groups), weights, group.anchor_shape(), target);
-  bool is_computed = !x[0].definition().buffer.defined();
+  bool is_computed = computes_image(group, target);
   if (is_computed) {
     contraction.prepared_rows = band.pixels_per_block();
     contraction.lookahead = &band.lookahead();
@@ -241,11 +241,16 @@ void PackedConv::generate(loop::Builder& b, const Group& group, const Target& ta
   generate_contraction(b, contraction, target);
 }
 
-// A band goes through all the panels, so each thread reads all the weights. That pays if they are the
-// smaller.
-Inlining PackedConv::left_inlining(const ir::OpCall& call, const Target& /*target*/) const {
-  bool pays = info_of(call.args[1]).dim(0) == 1 &&
-              estimate(info_of(call.args[0]).count()) >= estimate(product(weights));
+bool PackedConv::computes_image(const Group& group, const Target& /*target*/) {
+  return !group.anchor_operands()[0].definition().buffer.defined();
+}
+
+// Each band goes through all the panels, so they must stay in the cache. And each thread fetches them all,
+// which pays only if they are smaller than the image.
+Inlining PackedConv::left_inlining(const ir::OpCall& call, const Target& target) const {
+  ir::TensorInfo image = info_of(call.args[0]), panels = info_of(call.args[1]);
+  int64_t most_weights = std::min(estimate(image.count()), target.l2_bytes / 2 / byte_size(image.dtype));
+  bool pays = panels.dim(0) == 1 && estimate(product(weights)) <= most_weights;
   return pays ? Inlining::Everything : Inlining::Nothing;
 }
 

@@ -67,6 +67,8 @@ struct PackedConv : Packed {
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
   void generate(loop::Builder& b, const Group& group, const Target& target) const;
   Inlining left_inlining(const ir::OpCall& call, const Target& target) const;
+  /// Whether the group holds operators that give the image. It is then an `ImageBand`.
+  static bool computes_image(const Group& group, const Target& target);
 
  private:
   ops::Conv plain(const Expr& groups) const;

@@ -27,6 +27,32 @@ void stream_ahead(loop::Builder& b, const Expr& first, int64_t bytes) {
     b.prefetch(first->args[0], ahead * length + offset, /*cache_level=*/1);
 }
 
+WeightStream::WeightStream(loop::Builder& b, const Expr& formula, const Expr& k, const Expr& start,
+                           const Expr& length, const Expr& tiles)
+    : b_(b), k_(k), is_alone_(tiles <= 1) {
+  std::tie(first_, bytes_) = fastest_stream(formula, k);
+  if (bytes_ == 0) return;
+  int64_t consumed = ceil_div(bytes_, cache_line);
+  lines_ = b.let_index("lines", ceil_div(consumed, max(tiles, 1)), consumed + 1);
+  next_ = b.local("next", substitute(first_->args[1], k, start));
+  end_ = b.let("end", next_ + ceil_div(length, Tile::unrolled_steps) * (bytes_ / byte_size(first_->dtype)));
+}
+
+void WeightStream::fetch_share(const Expr& step) const {
+  if (bytes_ == 0) return;
+  auto fetch_line = [&](const Expr& /*number*/) {
+    b_.prefetch(first_->args[0], next_);
+    b_.assign(next_, next_ + cache_line / byte_size(first_->dtype));
+  };
+  b_.when(next_ < end_, [&] {
+    b_.when(is_alone_, [&] { fetch_alone(step); }, [&] { b_.loop("line", max(lines_, 1), fetch_line); });
+  });
+}
+
+void WeightStream::fetch_alone(const Expr& step) const {
+  if (bytes_ > 0) stream_ahead(b_, substitute(first_, k_, step), bytes_);
+}
+
 void prefetch_for_finish(loop::Builder& b, const Contraction& contraction, const TileResult& tile,
                          int64_t rounds, const Expr& round, const Target& target) {
   constexpr int64_t most_rounds = 256;

@@ -14,6 +14,26 @@ std::pair<Expr, int64_t> fastest_stream(const Expr& formula, const Expr& k);
 /// the one that `first` loads. Fetches a later piece.
 void stream_ahead(loop::Builder& b, const Expr& first, int64_t bytes);
 
+/// Weights on their way from main memory. While some tiles work on one part of a panel, they fetch the next.
+class WeightStream {
+ public:
+  /// `formula` gives a weight of step `k`. The next part has `length` steps from `start`.
+  WeightStream(loop::Builder& b, const Expr& formula, const Expr& k, const Expr& start, const Expr& length,
+               const Expr& tiles);
+
+  /// For each round of each of the tiles, which is now at `step`.
+  void fetch_share(const Expr& step) const;
+  /// The same for a tile that is known to be the only one.
+  void fetch_alone(const Expr& step) const;
+
+ private:
+  loop::Builder& b_;
+  Expr k_, is_alone_, first_;
+  int64_t bytes_ = 0;  ///< That a tile takes in one round.
+  Expr lines_;         ///< That it fetches in one.
+  Expr next_, end_;
+};
+
 /// The part of a contraction's result that one tile computes.
 struct TileResult {
   Index batch;

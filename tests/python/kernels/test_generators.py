@@ -19,6 +19,7 @@ LAYERS = {
     "attention": "attention",
     "softmax_chain": "softmax_chain",
     "convolution": "convolution",
+    "convolution_by_bands": "convolution",
     "winograd_input": "winograd",
     "winograd_output": "winograd",
     "winograd_products": "winograd",
@@ -39,6 +40,8 @@ DOT_PRODUCTS = {"u8x4": "x86-64-v4+vnni", "i8x4": "aarch64+dotprod", "bf16x2": "
 DOT_PRODUCTS |= dict.fromkeys(["i16x2", "pairs", "split_pairs"], "x86-64-v3")
 DOT_PRODUCTS |= dict.fromkeys(["i8x8", "bf16x4"], "aarch64+i8mm")
 DOT_PRODUCTS |= dict.fromkeys(["u8_matrices", "bf16_matrices"], "x86-64-v4+amx")
+IN_LANES = {"f32x2": "x86-64-v3", "f32x4": "x86-64-v4"}
+DOT_PRODUCTS |= IN_LANES
 # A GPU rounds the operands and the result of each 16-bit product, and the others round the last result.
 # TF32 has as many digits as f16.
 PRECISIONS = dict.fromkeys(["bf16x2", "bf16x4", "bf16_matrices"], "bf16")
@@ -61,10 +64,9 @@ def network_that_meets(generator, kind, rng):
             layers.insert(
                 rng.integers(2), rng.choice(["matmul", "convolution", "winograd", "separable", "rows"])
             )
-        own = (
-            "f32" if generator == "block_matmul" or kind in PRECISIONS else kind
-        )  # They round it themselves.
-        if generator.startswith("winograd") and kind != "f32":
+        # Some round f32 themselves.
+        own = "f32" if generator == "block_matmul" or kind in PRECISIONS or kind in IN_LANES else kind
+        if generator.startswith("winograd") and own != "f32":
             own = "i16x2"
         network = RandomNetwork(rng, own, layers)
         target = target_for(generator, own if own in DOT_PRODUCTS else kind, rng)

@@ -229,7 +229,7 @@ def test_dequantized_operands(target, rng, axis):
 def test_only_scales_that_leave_the_sum_allow_integers(rng, axis, integer_kernels):
     g, *outputs = dequantized_layers(rng, axis)
     kernels = launched_kernels(g.model(*outputs), "x86-64-v4+vnni")
-    assert sum("interleave=4" in kernel for kernel in kernels) == integer_kernels
+    assert sum("interleave=4" in kernel and "in_lanes" not in kernel for kernel in kernels) == integer_kernels
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])

@@ -78,3 +78,13 @@ def test_a_few_pointwise_filters_read_the_planes_where_they_lie(target, rng, fil
     y = g.Conv(g.input(whole_numbers(rng, dtype, 2, 9, 20, 37)), w)
     assert not any("packed_" in text for text in launched_kernels(g.model(y)))
     check(g, y, target=target, want=convolved(w))
+
+
+@pytest.mark.parametrize(("columns", "kind"), [(5, "f32x4"), (12, "f32x4"), (24, "f32x2"), (39, "f32x2"), (48, "f32")])
+@pytest.mark.parametrize("depth", [64, 2600])
+def test_narrow_products_fill_their_vectors_with_several_terms(target, rng, columns, kind, depth):
+    g, w = Graph(), whole_numbers(rng, np.float32, depth, columns)
+    y = g.MatMul(g.input(whole_numbers(rng, np.float32, 37, depth), ["n", depth]), w)
+    assert generators_met(g.model(y), "x86-64-v4") == [("matmul", kind)]
+    feeds = [{"x0": whole_numbers(rng, np.float32, rows, depth)} for rows in (0, 1, 6)]
+    check(g, y, target=target, want=lambda x: [x @ w], feeds=feeds, tolerance=0)
