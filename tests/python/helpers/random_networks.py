@@ -17,7 +17,7 @@ DTYPES = {
     **{f"{sign}{bits}": np.dtype(f"{sign}{bits // 8}").type for sign in "iu" for bits in (8, 16, 32, 64)},
 }
 FLOATS = [DTYPES[name] for name in ("f16", "bf16", "f32", "f64")]
-CHANNELS = [1, 2, 3, 4, 7, 8, 12, 17, 20, 35, 52, 67]
+CHANNELS = [1, 2, 3, 4, 7, 8, 12, 17, 20, 24, 35, 52, 67]
 SIDES = [1, 2, 4, 5, 8, 9, 11, 13, 17]
 
 

@@ -40,8 +40,7 @@ DOT_PRODUCTS = {"u8x4": "x86-64-v4+vnni", "i8x4": "aarch64+dotprod", "bf16x2": "
 DOT_PRODUCTS |= dict.fromkeys(["i16x2", "pairs", "split_pairs"], "x86-64-v3")
 DOT_PRODUCTS |= dict.fromkeys(["i8x8", "bf16x4"], "aarch64+i8mm")
 DOT_PRODUCTS |= dict.fromkeys(["u8_matrices", "bf16_matrices"], "x86-64-v4+amx")
-IN_LANES = {"f32x2": "x86-64-v3", "f32x4": "x86-64-v4"}
-DOT_PRODUCTS |= IN_LANES
+IN_LANES = ["f32x2", "f32x4"]
 # A GPU rounds the operands and the result of each 16-bit product, and the others round the last result.
 # TF32 has as many digits as f16.
 PRECISIONS = dict.fromkeys(["bf16x2", "bf16x4", "bf16_matrices"], "bf16")
@@ -53,7 +52,8 @@ def target_for(generator, kind, rng):
         if generator.startswith("gpu_tensor"):
             return "cuda+tf32/tiny" if kind == "f32" else "cuda/tiny"
         return f"{rng.choice(GPUS)}/tiny"
-    tiles = DOT_PRODUCTS.get(kind) or rng.choice(["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"])
+    others = [] if kind in IN_LANES else ["x86-64-v2", "aarch64"]
+    tiles = DOT_PRODUCTS.get(kind) or rng.choice(["x86-64-v3", "x86-64-v4", *others])
     return f"cpu/tiles={tiles}/tiny"
 
 
