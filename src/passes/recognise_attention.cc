@@ -219,6 +219,16 @@ std::optional<Value> with_batch(const Value& x, const Dims& batch) {
   return reshape(x, concat(batch, {x.dim(-2), x.dim(-1)}));
 }
 
+/// PyTorch's exporters give the keys a root of the scale, which would cost a copy of a whole cache. It moves
+/// into `op`, unless it is so far from 1 that it might be there to keep the products in range.
+Value before_scaling(const Value& keys, ops::Attention& op) {
+  Definition made(keys);
+  std::optional<double> factor = made.is("mul") ? as_number(made[1]) : std::nullopt;
+  if (!factor || !(0x1p-4 <= *factor && *factor <= 1) || made[0].shape() != keys.shape()) return keys;
+  op.scale = op.scale.value_or(1) * *factor;
+  return made[0];
+}
+
 Value raise_attention(const Site& site) {
   ops::Attention op;
   DType dtype = site.operands[0].dtype();
@@ -239,7 +249,8 @@ Value raise_attention(const Site& site) {
   Dims batch = sublist(scores.shape(), 0, std::ssize(scores.shape()) - 2);
   if (batch.empty()) batch = {1};
   std::optional<Value> q = with_batch(scores.product()[0], batch),
-                       keys = with_batch(scores.product()[1], batch), v = with_batch(site.operands[1], batch);
+                       keys = with_batch(before_scaling(scores.product()[1], op), batch),
+                       v = with_batch(site.operands[1], batch);
   if (!q || !keys || !v || info_of(site.var).count() != product(batch) * q->dim(-2) * v->dim(-1)) return {};
   Ints order = iota(0, keys->rank());
   std::swap(order.back(), order[order.size() - 2]);

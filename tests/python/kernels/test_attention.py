@@ -152,6 +152,16 @@ def test_heads_that_are_repeated_for_a_group_are_read_where_they_lie(backend, rn
     check(g, y, target=backend)
 
 
+@pytest.mark.parametrize(("factor", "kernels"), [(0.35, 1), (1e-20, 2)])
+def test_an_ordinary_factor_of_the_keys_joins_the_scale(rng, factor, kernels):
+    g = Graph()
+    q, k, v = (g.input(normal(rng, 2, 3, 9, 16) / np.float32(size)) for size in (factor, factor, 1))
+    scores = g.MatMul(q, g.Mul(g.Transpose(k, perm=[0, 1, 3, 2]), factor))
+    y = g.MatMul(g.Softmax(g.Mul(scores, factor)), v)
+    assert len(launched_kernels(g.model(y))) == kernels
+    check(g, y)
+
+
 def test_what_the_layer_cannot_say_is_still_one_kernel(rng):
     g = Graph()
     x = g.input(normal(rng, 2, 3, 50, 16))
