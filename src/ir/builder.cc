@@ -96,7 +96,8 @@ TensorInfo apply_rule(const OpCall& call, std::vector<Require>& deferred) {
         throw ctx.error("the size {} is too large", size);
       if (int budget = 2000; !is_brief(size, budget))
         throw Error(ErrorKind::Unsupported, "the formula for a size is too long; fix the input shapes");
-      ctx.require(size >= 0, "the result's shape {} has a negative size", bracketed(result.shape));
+      if (!is_true(size >= 0))
+        ctx.require(size >= 0, "the result's shape {} has a negative size", bracketed(result.shape));
     }
     if (std::optional<Ints> sizes = to_ints(result.shape);
         sizes && !runtime::dense_bytes(result.dtype, *sizes)) {
@@ -193,13 +194,16 @@ Expr Builder::shortcut(const OpCall& call, const TensorInfo& result) {
   if (!may_be_identity || call.args.empty() || call.args.size() > small_count ||
       info_of(call.args[0]) != result)
     return {};
-  te::Tensors operands = map(call.args, [](const Expr& arg) {
+  // One element tells as much as all, and spares the algebra of their indices.
+  bool by_element = call.op->fusion == Fusion::Elementwise && call.attrs.empty();
+  te::Tensors operands = map(call.args, [&](const Expr& arg) {
     TensorInfo info = info_of(arg);
+    if (by_element) info.shape.clear();
     std::optional<Dim> value = scalar_value(arg);
     return value ? te::literal(info.dtype, info.shape, {*value})
                  : te::placeholder(arith::data_var("x", info.dtype), info.shape);
   });
-  te::Tensor formula = call.op->compute(call.attrs, operands, result.shape);
+  te::Tensor formula = call.op->compute(call.attrs, operands, operands[0].shape());
   const te::Index& axes = formula.definition().axes;
   return te::inline_reads(formula(axes)) == te::inline_reads(operands[0](axes)) ? call.args[0] : Expr();
 }

@@ -29,15 +29,12 @@ class ContractionWriter {
       steps_ = {c.panels.dim(-2)};
     }
     if (c.tiling.tile_rows > 0) height_ = std::min(height_, c.tiling.tile_rows);
-    // A lone row decodes narrow weights for itself, and so needs a tile of its own.
-    heights_ = {height_, height_ - 1, 1};
-    // Only a few rows are split into lower tiles, and a picture has many.
-    if (c.row_shape.empty()) heights_.insert(height_ - 2);
     Index anywhere = map(c.panels.shape(), [](const Expr& size) { return index_var("i", size); });
     if (te::inline_reads(c.panels(anywhere))->op != arith::Op::Load) {
       // A dot product takes its operands from memory.
       tallest_decoding_tile_ = c.terms.interleave > 1 ? 0 : is_true(c.rows <= height_) ? height_ : 1;
     }
+    heights_ = choose_heights();
     part_length_ = choose_part_length();
   }
 
@@ -93,7 +90,17 @@ class ContractionWriter {
   }
 
  private:
+  using Heights = std::set<int64_t, std::greater<>>;
+
   // ---- Blocking ----
+
+  /// For an open number of rows. Only a few are split into lower tiles. A picture has more, and one that is
+  /// worth taking in bands has many. A lone row that decodes narrow weights for itself needs a tile of its
+  /// own.
+  Heights choose_heights() const {
+    if (c_.row_shape.empty()) return {height_, height_ - 1, height_ - 2, 1};
+    return c_.prepare && !shares_decoding() ? Heights{height_} : Heights{height_, height_ - 1, 1};
+  }
 
   /// A block's rows and results should fit in half of the L2 cache. But panels too large for the cache are
   /// fetched again for each block, so those get larger ones.
@@ -261,7 +268,8 @@ class ContractionWriter {
   }
 
   void multiply_any_height(const Place& place, const Ints& heights) {
-    int64_t next = heights.size() > 1 ? heights[1] : heights[0] - 1;
+    // Below the last height there is nothing, if the rows are known.
+    int64_t next = heights.size() > 1 ? heights[1] : is_const(c_.rows) ? heights[0] - 1 : 0;
     // A tile that may be taller than needed repeats its last row.
     auto multiply_first = [&] {
       multiply(place, heights[0], next == heights[0] - 1 ? Expr(next) : place.count - 1);
@@ -394,7 +402,7 @@ class ContractionWriter {
   Exprs steps_;               ///< The depth, counted in steps.
   Expr part_length_;
   /// The tiles to generate. They are split evenly, so known rows need at most two.
-  std::set<int64_t, std::greater<>> heights_;
+  Heights heights_;
 
   /// Taller ones read what `decode` has written.
   int64_t tallest_decoding_tile_ = INT64_MAX;

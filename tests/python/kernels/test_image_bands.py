@@ -25,6 +25,16 @@ def test_bands_cross_lines_and_images(target, rng, axes, stride, dilation):
     check(g, y, target=target, feeds=[{x: image(*size)} for size in [(1, 1), (23, 3), (1, 300)]], tolerance=0)
 
 
+@pytest.mark.parametrize("length", [1, 9, 50, 1001])
+def test_a_long_window_is_summed_in_parts_for_any_length(target, rng, length):
+    g = Graph()
+    x = g.input(whole_numbers(rng, np.float32, 1, 128, length), [1, 128, "n"])
+    longer = g.Tile(x, np.array([1, 1, 5]))
+    y = g.Conv(longer, whole_numbers(rng, np.float32, 64, 128, 7), dilations=[2], pads=[6, 6])
+    assert "convolution_by_bands" in dict(generators_met(g.model(y)))
+    check(g, y, target=target, tolerance=0)
+
+
 def test_a_concatenation_and_an_activation_join_the_band(target, rng):
     g = Graph()
     a, b = (g.Transpose(g.input(normal(rng, 2, 45, 38, count)), perm=[0, 3, 1, 2]) for count in (5, 19))
