@@ -162,7 +162,10 @@ void convolve_by_blocks(loop::Builder& b, const Group& group, PatchKernel& outpu
   int64_t lanes = target.lanes(DType::F32), components = input.height() * input.side();
   int64_t height = most_tile_rows(ceil_div(matmul.panel_width() * matmul.terms.lanes_per_column(), lanes),
                                   target, matmul.terms);
-  int64_t most = height * (matmul.tiling.block_tiles > 0 ? matmul.tiling.block_tiles : 2);
+  // Weights that do not stay in the cache are fetched again for each block, so those get larger ones.
+  bool weights_stay =
+      estimate(product(matmul.panels.shape())) * byte_size(input.dtype) <= target.l2_bytes / 2;
+  int64_t most = height * (matmul.tiling.block_tiles > 0 ? matmul.tiling.block_tiles : weights_stay ? 2 : 6);
   Expr total = std::exchange(matmul.rows, most), threads = b.cpu_threads();
   Expr blocks = min(ceil_div(ceil_div(total, most), threads) * threads, total);
   EvenSplit patches_of_block(b, total, blocks);
