@@ -11,6 +11,8 @@ namespace {
 
 using arith::Op;
 
+constexpr int64_t line_bytes = 64;
+
 bool mentions_any(const Expr& e, const Exprs& vars) {
   return std::ranges::any_of(vars, [&](const Expr& var) { return mentions(e, var); });
 }
@@ -37,6 +39,19 @@ std::set<int64_t> find_cuts(const Expr& value, const Expr& axis) {
     if (cut > 0 && is_true(cut <= axis->extent)) cuts.insert(cut);
   }
   return cuts;
+}
+
+/// The passes before and after a costly one over a long row only wait for memory. So it fetches for them: the
+/// row of the result, which `destination` loads, and the row after each of its own.
+Exprs wanted_next(const Expr& reduction, const Expr& destination) {
+  constexpr int64_t long_row = 1024;
+  const Expr& axis = reduction->args.back();
+  if (is_true(axis->extent < long_row)) return {};
+  Exprs wanted = map(find_all(reduction->args[0], Op::Load),
+                     [&](const Expr& read) { return load(read->args[0], read->args[1] + axis->extent); });
+  wanted.push_back(destination);
+  std::erase_if(wanted, [&](const Expr& read) { return !is_contiguous(read->args[1], axis); });
+  return wanted;
 }
 
 class Lowering {
@@ -78,10 +93,14 @@ class Lowering {
   }
 
   /// Computes the reductions in `value` that need none of the `unbound` axes, and puts their results in.
-  Expr hoist_reductions(Expr value, const Exprs& unbound, const Expr& mask) {
+  /// `destination` loads the place that the value is for, if that is known.
+  Expr hoist_reductions(Expr value, const Exprs& unbound, const Expr& mask, const Expr& destination = {}) {
     while (std::optional<Expr> ready = next_reduction(value, unbound)) {
       arith::Substitution results;
-      Expr total = emit_reduction(*ready, mask, keep_costly_rows(*ready, value, unbound, {0, 1}, results));
+      std::vector<KeptRow> kept = keep_costly_rows(*ready, value, unbound, {0, 1}, results);
+      if (!kept.empty() && destination.defined() && plan_.lanes > 1)
+        kept[0].ahead = wanted_next(*ready, substitute(destination, unbound[0], (*ready)->args.back()));
+      Expr total = emit_reduction(*ready, mask, kept);
       results.emplace(*ready, total);
       value = substitute(value, results);
     }
@@ -123,7 +142,7 @@ class Lowering {
   }
 
   void emit_nest(Assignment rest, const Expr& mask) {
-    rest.value = hoist_reductions(rest.value, rest.axes, mask);
+    rest.value = hoist_reductions(rest.value, rest.axes, mask, load(rest.buffer, rest.offset));
     if (rest.axes.empty()) return b_.store(rest.buffer, rest.offset, rest.value, mask);
     const Expr& axis = rest.axes[0];
     if (axis != plan_.vector_axis) {
@@ -144,6 +163,7 @@ class Lowering {
   /// A term of a reduction that is written to a scratch row on the way.
   struct KeptRow {
     Expr term, buffer, start;
+    Exprs ahead;  ///< Loads of what to prefetch beside each term.
   };
 
   /// Which of how many rows that are kept at once.
@@ -196,6 +216,12 @@ class Lowering {
       for (const KeptRow& keep : kept) {
         Expr term = b_.let("term", if_then_else(active, substitute(keep.term, at), like(keep.term, 0)));
         b_.store(keep.buffer, keep.start + index[0], term, active);
+        for (const Expr& read : keep.ahead) {
+          Expr first = substitute(substitute(read->args[1], at), arith::lane_index(index[0]->lanes), 0);
+          for (int64_t i = 0; first->lanes == 1 && i < index[0]->lanes;
+               i += line_bytes / byte_size(read->dtype))
+            b_.prefetch(read->args[0], first + i);
+        }
         at.emplace(keep.term, term);
       }
       Expr term = hoist_reductions(substitute(reduction->args[0], at), {}, active);
