@@ -26,14 +26,14 @@ Expr horner(const Expr& x, const std::vector<double>& coefficients) {
 // ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 constexpr double ln2_high = 0x1.63p-1, ln2_low = std::numbers::ln2 - ln2_high;
 
-/// `x / ln(2)`, rounded to an integer.
+/// `sign * x / ln(2)`, rounded to an integer.
 struct Octaves {
   Expr n;
   Expr bits;  ///< The low ones hold n plus a bias.
 
-  Octaves(const Expr& x, int bias) {
+  Octaves(const Expr& x, int bias, double sign = 1) {
     // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-    Expr rounder = f32(0x1.8p23 + bias), shifted = fma(x, f32(std::numbers::log2e), rounder);
+    Expr rounder = f32(0x1.8p23 + bias), shifted = fma(x, f32(sign * std::numbers::log2e), rounder);
     n = shifted - rounder;
     bits = bitcast(DType::U32, shifted);
   }
@@ -59,14 +59,14 @@ Expr exp_f32(const Expr& x) {
   return e.series * power_of_two(half) * power_of_two(e.bits - half);
 }
 
-/// `1 / (1 + exp(x))`. It divides anyway, so `exp(r)` can be Padé's ratio, whose chain of operations is half
-/// as long as a polynomial's. The 1 hides any subnormal, so a single power of two serves.
-Expr falling_sigmoid(const Expr& argument) {
-  Expr x = clamp(argument, f32(-80), f32(89));
-  Octaves octaves(x, 127);
-  Expr r = fma(octaves.n, f32(-ln2_low), fma(octaves.n, f32(-ln2_high), x)), square = r * r;
+/// `1 / (1 + exp(-x))`. It divides anyway, so `exp(-r)` can be Padé's ratio, whose chain of operations is
+/// half as long as a polynomial's. The 1 hides any subnormal, so a single power of two serves.
+Expr sigmoid_f32(const Expr& argument) {
+  Expr x = clamp(argument, f32(-89), f32(80));
+  Octaves octaves(x, 127, /*sign=*/-1);
+  Expr r = fma(octaves.n, f32(ln2_low), fma(octaves.n, f32(ln2_high), x)), square = r * r;
   Expr even = horner(square, {1, 1.0 / 10}), odd = horner(square, {1.0 / 2, 1.0 / 120});
-  Expr above = fma(r, odd, even), below = fma(-r, odd, even);
+  Expr above = fma(-r, odd, even), below = fma(r, odd, even);
   return below / fma(above, power_of_two(octaves.bits), below);
 }
 
@@ -257,7 +257,7 @@ Expr expand_activations(const Expr& e) {
       }
     }
     Expr x = part->op == Op::Div && part->args[0] == f32(1) ? under_one_plus(Op::Exp, part->args[1]) : Expr();
-    return x.defined() ? falling_sigmoid(x) : part;
+    return x.defined() ? sigmoid_f32(x->op == Op::Neg ? x->args[0] : -x) : part;
   });
 }
 
