@@ -89,9 +89,11 @@ std::vector<WinogradTile> winograd_tiles(const ops::Conv& conv, const ops::Value
   if (!applies || !taps || taps == Ints{1, 1} || x.dtype() != (bounds ? DType::I16 : DType::F32) ||
       !x.builder().is_constant(weights.atom()))
     return {};
-  // The errors of the two axes multiply, so the longest side serves only alone. For three taps it would
-  // double the error to save a tenth of the products.
-  auto tiles_along = [&, longest = contains(*taps, 1) && std::ranges::max(*taps) > 3 ? 8 : 6](int64_t count) {
+  // The errors of the two axes multiply, so the longest side serves only alone. Three taps alone gain little
+  // from a side of 6, which doubles the error of a speech synthesiser.
+  int64_t longest = 6;
+  if (contains(*taps, 1) && !bounds) longest = std::ranges::max(*taps) > 3 ? 8 : 4;
+  auto tiles_along = [&](int64_t count) {
     Ints tiles;
     for (int64_t side = 4; side <= longest && count > 1; ++side) {
       if (side > count && ToomCook::offers(side, bounds.has_value())) tiles.push_back(side - count + 1);
