@@ -50,7 +50,9 @@ Exprs wanted_next(const Expr& reduction, const Expr& destination) {
   Exprs wanted = map(find_all(reduction->args[0], Op::Load),
                      [&](const Expr& read) { return load(read->args[0], read->args[1] + axis->extent); });
   wanted.push_back(destination);
-  std::erase_if(wanted, [&](const Expr& read) { return !is_contiguous(read->args[1], axis); });
+  std::erase_if(wanted, [&](const Expr& read) {
+    return !is_contiguous(read->args[1], axis) || !is_harmless(read->args[1]);
+  });
   return wanted;
 }
 
@@ -288,6 +290,10 @@ Assignment Assignment::with_axes(size_t first, size_t count, const Exprs& replac
   arith::Substitution change = pair_up(sublist(axes, begin, end), old_values);
   return {concat(concat(sublist(axes, 0, begin), replacements), sublist(axes, end, std::ssize(axes))), buffer,
           substitute(offset, change), substitute(value, change)};
+}
+
+bool is_harmless(const Expr& index) {
+  return find_all(index, Op::Load).empty() && find_all(index, Op::Checked).empty();
 }
 
 Exprs reduction_axes(const Expr& reduction) {

@@ -34,6 +34,9 @@ struct LoopPlan {
 /// norm makes a few passes over each row.
 void lower(loop::Builder& builder, const Assignment& assignment, const LoopPlan& plan = {});
 
+/// Whether an index can be worked out anywhere, as for a prefetch: it loads nothing, and checks nothing.
+bool is_harmless(const Expr& index);
+
 Exprs reduction_axes(const Expr& reduction);
 /// An innermost reduction in `value` that needs none of the `unbound` axes, if there is one.
 std::optional<Expr> next_reduction(const Expr& value, const Exprs& unbound);

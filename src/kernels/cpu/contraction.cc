@@ -46,7 +46,9 @@ class ContractionWriter {
     // More blocks read the panels more often, but every task needs work.
     int64_t block_axis = std::ssize(c_.batch) - (c_.batch_shares_rows ? 1 : 0);
     Expr others = product(sublist(c_.batch, 0, block_axis)) * shared_panels;
-    Expr blocks = max(fewest, ceil_div(b_.tasks(), max(others, 1))), bands = bands_of_rows();
+    // Neighbouring bands of a picture both compute the lines that they share, so one for each thread will do.
+    Expr sharers = is_banded() ? b_.cpu_threads() : b_.tasks();
+    Expr blocks = max(fewest, ceil_div(sharers, max(others, 1))), bands = bands_of_rows();
     blocks = min(ceil_div(blocks, bands) * bands, tiles);
     EvenSplit rows_of_tile(b_, c_.rows, tiles), tiles_of_block(b_, tiles, blocks);
     if (std::optional<int64_t> rows = as_int(c_.rows))
@@ -99,7 +101,7 @@ class ContractionWriter {
   /// own.
   Heights choose_heights() const {
     if (c_.row_shape.empty()) return {height_, height_ - 1, height_ - 2, 1};
-    return c_.prepare && !shares_decoding() ? Heights{height_} : Heights{height_, height_ - 1, 1};
+    return is_banded() && !shares_decoding() ? Heights{height_} : Heights{height_, height_ - 1, 1};
   }
 
   /// A block's rows and results should fit in half of the L2 cache. But panels too large for the cache are
@@ -155,6 +157,7 @@ class ContractionWriter {
     return is_true(steps_[0] <= length) ? steps_[0] : length;
   }
 
+  bool is_banded() const { return c_.prepare && !c_.row_shape.empty(); }
   bool has_parts() const { return part_length_ != steps_[0]; }
   bool finishes_columns() const { return c_.portion == Contraction::Portion::Column; }
   /// Or else those of one tile at a time.

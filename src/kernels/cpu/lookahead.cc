@@ -4,6 +4,7 @@
 
 #include "arith/rewrite.h"
 #include "kernels/cpu/tile.h"
+#include "te/lower.h"
 
 namespace ferrule::kernels {
 
@@ -15,7 +16,7 @@ void Lookahead::expect(const Touched& touched, const Expr& begin, const Expr& en
   Expr position = arith::size_var("position");
   for (const Expr& read : touched(position)) {
     std::optional<arith::Linear> line = linear_in(read->args[1], position);
-    if (!line || estimate(line->stride) == 0 || !find_all(read->args[1], arith::Op::Load).empty() ||
+    if (!line || estimate(line->stride) == 0 || !te::is_harmless(read->args[1]) ||
         stretches_.size() == most_stretches)
       continue;
     auto bytes = static_cast<double>(estimate(line->stride) * byte_size(read->dtype));

@@ -245,12 +245,15 @@ bool PackedConv::computes_image(const Group& group, const Target& /*target*/) {
   return !group.anchor_operands()[0].definition().buffer.defined();
 }
 
-// Each band goes through all the panels, so they must stay in the cache. And each thread fetches them all,
-// which pays only if they are smaller than the image.
+// Each band goes through all the panels, so they must stay in the cache. Each thread fetches them all, which
+// pays only if they are smaller than the image. And threads would each compute most of an image with few
+// lines.
 Inlining PackedConv::left_inlining(const ir::OpCall& call, const Target& target) const {
   ir::TensorInfo image = info_of(call.args[0]), panels = info_of(call.args[1]);
   int64_t most_weights = std::min(estimate(image.count()), target.l2_bytes / 2 / byte_size(image.dtype));
-  bool pays = panels.dim(0) == 1 && estimate(product(weights)) <= most_weights;
+  constexpr int64_t fewest_lines = 8;
+  bool pays = panels.dim(0) == 1 && !is_true(image.dim(1) < fewest_lines * strides[0]) &&
+              estimate(product(weights)) <= most_weights;
   return pays ? Inlining::Everything : Inlining::Nothing;
 }
 

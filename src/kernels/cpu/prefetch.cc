@@ -75,8 +75,7 @@ void prefetch_for_finish(loop::Builder& b, const Contraction& contraction, const
   b.when(eq(round % every, 0), [&] {
     for (const Expr& at : c.touched(tile.batch, row, column)) {
       const Expr& index = at->args[1];
-      bool streams = mentions(index, row) && mentions(index, column) &&
-                     find_all(index, arith::Op::Load).empty() &&
+      bool streams = mentions(index, row) && mentions(index, column) && te::is_harmless(index) &&
                      is_contiguous(index, is_turned ? row : column);
       for (int64_t r = 0; streams && r < at_once; ++r) fetch(at, tile.row + round / every * at_once + r);
     }

@@ -89,10 +89,15 @@ std::vector<WinogradTile> winograd_tiles(const ops::Conv& conv, const ops::Value
   if (!applies || !taps || taps == Ints{1, 1} || x.dtype() != (bounds ? DType::I16 : DType::F32) ||
       !x.builder().is_constant(weights.atom()))
     return {};
-  // The errors of the two axes multiply, so the longest side serves only alone. Three taps alone gain little
-  // from a side of 6, which doubles the error of a speech synthesiser.
+  // The errors of the two axes multiply, so the longest side serves only alone. For three taps it would
+  // double the error to save a tenth of the products. Along a sequence even a side of 6 doubles that of a
+  // speech synthesiser.
   int64_t longest = 6;
-  if (contains(*taps, 1) && !bounds) longest = std::ranges::max(*taps) > 3 ? 8 : 4;
+  if (contains(*taps, 1) && std::ranges::max(*taps) > 3) {
+    longest = 8;
+  } else if (x.dim(1) == 1 && !bounds) {
+    longest = 4;
+  }
   auto tiles_along = [&](int64_t count) {
     Ints tiles;
     for (int64_t side = 4; side <= longest && count > 1; ++side) {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from devices import compile_for
-from graphs import Graph, check, generators_met, launched_kernels, normal, whole_numbers
+from graphs import Graph, check, generators_met, normal, whole_numbers
 
 
 def starts_with_bands(model):
@@ -44,10 +44,11 @@ def test_a_concatenation_and_an_activation_join_the_band(target, rng):
     check(g, y, target=target)
 
 
-def test_large_weights_meet_an_image_in_memory(rng):
-    g = Graph()
-    y = g.Conv(g.input(normal(rng, 1, 128, 8, 8)), normal(rng, 128, 128, 3, 3), strides=[2, 2], pads=[1] * 4)
-    assert ["pad" in kernel for kernel in launched_kernels(g.model(y))][:2] == [True, False]
+@pytest.mark.parametrize(("channels", "size"), [(128, (20, 20)), (16, (1, 9000))])
+def test_large_weights_or_few_lines_keep_the_image_in_memory(rng, channels, size):
+    g, w = Graph(), normal(rng, channels, channels, 3, 3)
+    y = g.Conv(g.input(normal(rng, 1, channels, *size)), w, strides=[2, 2], pads=[1] * 4)
+    assert "convolution" in dict(generators_met(g.model(y)))
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,9 @@ def test_a_few_pointwise_filters_read_the_planes_where_they_lie(target, rng, fil
     check(g, y, target=target, want=convolved(w))
 
 
-@pytest.mark.parametrize(("columns", "kind"), [(5, "f32x4"), (12, "f32x4"), (24, "f32x2"), (39, "f32x2"), (48, "f32")])
+@pytest.mark.parametrize(
+    ("columns", "kind"), [(5, "f32x4"), (12, "f32x4"), (24, "f32x2"), (39, "f32x2"), (48, "f32")]
+)
 @pytest.mark.parametrize("depth", [64, 2600])
 def test_narrow_products_fill_their_vectors_with_several_terms(target, rng, columns, kind, depth):
     g, w = Graph(), whole_numbers(rng, np.float32, depth, columns)
