@@ -223,9 +223,10 @@ std::optional<Value> with_batch(const Value& x, const Dims& batch) {
 /// into `op`, unless it is so far from 1 that it might be there to keep the products in range.
 Value before_scaling(const Value& keys, ops::Attention& op) {
   Definition made(keys);
-  std::optional<double> factor = made.is("mul") ? as_number(made[1]) : std::nullopt;
-  if (!factor || !(0x1p-4 <= *factor && *factor <= 1) || made[0].shape() != keys.shape()) return keys;
-  op.scale = op.scale.value_or(1) * *factor;
+  double factor = made.is("mul") ? as_number(made[1]).value_or(0) : 0;
+  bool is_ordinary = 0x1p-4 <= factor && factor <= 1;
+  if (!is_ordinary || made[0].shape() != keys.shape()) return keys;
+  op.scale = op.scale.value_or(1) * factor;
   return made[0];
 }
 
