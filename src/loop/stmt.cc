@@ -108,7 +108,6 @@ bool is_on_stack(const Scratch& array) {
 }
 
 Expr scratch_offset(const Kernel& kernel, size_t n) {
-  constexpr int cache_line = 64;
   Expr offset = 0;
   for (size_t i = 0; i < n; ++i) {
     const Scratch& array = kernel.scratch[i];

@@ -9,6 +9,8 @@
 
 namespace ferrule {
 
+inline constexpr int64_t cache_line = 64;  ///< In bytes.
+
 /// What a machine offers. Kernel generators read only the figures; the back end reads only the names.
 struct Target {
   std::string name;

@@ -11,8 +11,6 @@ namespace {
 
 using arith::Op;
 
-constexpr int64_t line_bytes = 64;
-
 bool mentions_any(const Expr& e, const Exprs& vars) {
   return std::ranges::any_of(vars, [&](const Expr& var) { return mentions(e, var); });
 }
@@ -221,7 +219,7 @@ class Lowering {
         for (const Expr& read : keep.ahead) {
           Expr first = substitute(substitute(read->args[1], at), arith::lane_index(index[0]->lanes), 0);
           for (int64_t i = 0; first->lanes == 1 && i < index[0]->lanes;
-               i += line_bytes / byte_size(read->dtype))
+               i += cache_line / byte_size(read->dtype))
             b_.prefetch(read->args[0], first + i);
         }
         at.emplace(keep.term, term);

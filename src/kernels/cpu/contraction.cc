@@ -107,11 +107,14 @@ class ContractionWriter {
   /// A block's rows and results should fit in half of the L2 cache. But panels too large for the cache are
   /// fetched again for each block, so those get larger ones.
   Expr tiles_per_block() const {
-    constexpr int64_t tiles_per_fetch = 24, rows_to_turn = 192;
+    constexpr int64_t tiles_per_fetch = 24, rows_to_turn = 192, short_sum = 32, rows_to_store = 36;
     if (c_.tiling.block_tiles > 0) return c_.tiling.block_tiles;
     if (c_.prepare) return max(ceil_div(c_.prepared_rows, height_), 1);
     int64_t budget = target_.l2_bytes / 2 / byte_size(dtype_), depth = estimate(product(steps_)),
             columns = estimate(c_.columns);
+    // After a short sum the stores take the time, and the prefetcher follows only so many rows of them.
+    if (depth <= short_sum && !finishes_columns() && !c_.terms.by_matrices && depth * columns <= budget)
+      return ceil_div(rows_to_store, height_);
     // Windows overlap, so a row that is read in place brings in only its innermost run.
     int64_t run = c_.centre.defined() || c_.terms.by_matrices ? depth : estimate(steps_.back());
     int64_t fitting = budget / std::max<int64_t>(run + std::min(columns, 4 * depth), 1) / height_;

@@ -9,8 +9,6 @@
 
 namespace ferrule::kernels {
 
-inline constexpr int64_t cache_line = 64;
-
 /// How a tile takes the terms of its sums.
 struct Terms {
   /// If more than 1, that many of each operand fill a word and make one step. The sums are then i32, or f32
