@@ -37,6 +37,15 @@ Value multiply_few_rows(const Value& a, const Value& b) {
   return reshape(swap_axes(reduce("add", terms, {2}), 0, 1), concat(outer, {b.dim(1)}));
 }
 
+/// Otherwise the matrix goes by in bands, which the reduction's stages cut, and each meets all the rows while
+/// it is cached.
+Value weigh_rows_of_matrix(const Value& a, const Value& b) {
+  ir::Dims outer = sublist(a.shape(), 0, a.rank() - 1);
+  if (is_weight(b) || b.rank() != 2 || !is_true(product(outer) <= 4)) return {};
+  Value columns = swap_axes(reshape(a, {product(outer), a.dim(-1)}), 0, 1);
+  return reshape(reduce("add", insert_axis(columns, 2) * insert_axis(b, 1), {0}), concat(outer, {b.dim(1)}));
+}
+
 /// As when points or colours are transformed. It is arithmetic on whole arrays.
 Value add_outer_products(const Value& a, const Value& b) {
   Value sum;
@@ -80,7 +89,8 @@ Value multiply_by_reduction(const Value& a, const Value& b) {
     Value terms = insert_axis(a, a.rank() - 1) * insert_axis(swap_axes(b, last - 1, last), last - 1);
     return drop_axes(reduce("add", terms, {terms.rank() - 1}), {terms.rank() - 1});
   }
-  return multiply_few_rows(a, b);
+  if (Value y = multiply_few_rows(a, b)) return y;
+  return weigh_rows_of_matrix(a, b);
 }
 
 Value convolve_by_taps(const ops::Conv& conv, const Value& x, const Value& weights, const Target& target,

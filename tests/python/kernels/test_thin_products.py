@@ -40,6 +40,15 @@ def test_a_few_rows_meet_fed_weights_with_no_packing(rng, rows, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("rows", [(2,), (2, 2), (5,)])
+def test_a_few_rows_weigh_the_rows_of_a_fed_matrix(rng, rows, dtype):
+    g = Graph()
+    y = g.MatMul(*(g.input(whole_numbers(rng, dtype, *shape)) for shape in ((*rows, 531), (531, 145))))
+    assert any("packed_matmul" in text for text in launched_kernels(g.model(y))) == (rows == (5,))
+    check(g, y, want=lambda x, matrix: [x @ matrix])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("depth", "columns"), [(3, 3), (4, 2), (77, 1), (131, 4)])
 def test_a_few_columns_need_no_packing(rng, depth, columns, dtype):
     g, w = Graph(), whole_numbers(rng, dtype, depth, columns)
