@@ -59,6 +59,18 @@ Value with_partial_results(const ops::Reduce& whole, const Value& x, const Targe
   return cast(x.dtype(), drop_axes(reduce(whole.combine, partial, {axis}), {axis}));
 }
 
+/// One long row, such as a language model's scores, would leave all threads but one idle.
+Value softmax_in_stages(const ops::Softmax& whole, const Value& x, const Target& target) {
+  if (target.is_gpu() || is_half(x.dtype()) || x.count() != x.dim(whole.axis) ||
+      !is_true(x.count() >= target.large(1 << 16)))
+    return {};
+  auto total = [&](const char* combine, const Value& terms) {
+    return with_partial_results({combine, {whole.axis}}, terms, target);
+  };
+  Value weights = exp(x - total("max", x));
+  return weights * (x.scalar(1.0) / total("add", weights));
+}
+
 /// Large windows that overlap share most of their work, once they are taken an axis at a time.
 Value pool_each_axis(const ops::Pool& whole, Value x) {
   constexpr int64_t most_steps_for_each_element = 9;
@@ -83,6 +95,8 @@ Value pool_each_axis(const ops::Pool& whole, Value x) {
 Value reduce_in_stages(const Site& site, const Target& target) {
   if (auto reduction = ir::match<ops::Reduce>(&site.call))
     return with_partial_results(*reduction, site.operands[0], target);
+  if (auto softmax = ir::match<ops::Softmax>(&site.call))
+    return softmax_in_stages(*softmax, site.operands[0], target);
   std::optional<ops::Pool> pool = ir::match<ops::Pool>(&site.call);
   return pool ? pool_each_axis(*pool, site.operands[0]) : Value();
 }

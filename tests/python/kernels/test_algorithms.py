@@ -77,6 +77,15 @@ def test_one_long_reduction_is_shared_out(rng, op):
     check(g, y)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_long_softmax_is_shared_out(rng, dtype):
+    g, x = Graph(), normal(rng, 1, 70_001).astype(dtype) * 4
+    x[0, ::7] = -np.inf
+    y = g.Softmax(g.input(x))
+    assert len(launched_kernels(g.model(y))) > 1
+    check(g, y)
+
+
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 @pytest.mark.parametrize(("side", "stride", "kernels"), [(2, 2, 1), (3, 2, 1), (5, 1, 2)])
 def test_a_pool_of_channels_first_needs_no_transpose(target, rng, op, side, stride, kernels):
