@@ -54,7 +54,7 @@ def test_a_causal_convolution_does_not_see_the_future(rng):
     for _ in range(2):
         y = g.Conv(y, normal(rng, 128, 128, 5) / 25, pads=[4, 0])
     assert winograd_generators(g.model(y), "cpu")
-    assert_stays_local(g.model(y), x, [np.s_[..., now:] for now in range(100, 104)])
+    assert_stays_local(g.model(y), x, [np.s_[..., step:] for step in range(100, 104)])
 
 
 def test_an_outlier_that_the_network_makes(rng):
