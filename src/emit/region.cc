@@ -74,10 +74,13 @@ class RegionWriter {
     const ir::Function& group = group_of(binding);
     const ir::Exprs &args = binding.value.get<ir::Call>().args,
                     &inner = group.bindings().back().value.get<ir::OpCall>().args;
-    const ir::Expr& old = args[0];
+    const ir::Expr& old = args[std::ranges::find(group.params, inner[0]) - group.params.begin()];
     auto shares_memory = [&](const ir::Expr& arg) { return owner_of(arg) == owner_of(old); };
+    int64_t reads = 0;
+    for (const ir::Binding& each : group.bindings())
+      reads += std::ranges::count(each.value.get<ir::OpCall>().args, inner[0]);
     bool is_free = last_uses_[owner_of(old)] == &binding && std::ranges::count_if(args, shares_memory) == 1 &&
-                   std::ranges::count(inner, inner[0]) == 1;
+                   reads == 1;
     int32_t updated = buffer_of(old);
     if (runtime::Buffer source = region_.buffers[updated]; !is_free || source.place != Place::Arena) {
       ir::Binding copy = copy_of(old, binding.value.origin());

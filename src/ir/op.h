@@ -15,7 +15,7 @@ enum class Fusion : uint8_t {
   Injective,    ///< Each element is one element of an operand, from anywhere.
   Reduction,    ///< Each element combines many, and the automatic schedule serves.
   Contraction,  ///< Each element is a sum of products, and a kernel generator serves.
-  Opaque,       ///< Written as loops, and fuses with nothing.
+  Opaque,       ///< Written as loops. It fuses only with the operands that its generator takes in.
 };
 
 inline constexpr int64_t max_rank = 32;

@@ -5,12 +5,14 @@
 #include "kernels/cpu/block_panels.h"
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/packed_ops.h"
+#include "kernels/cpu/scatter.h"
 #include "kernels/cpu/softmax_chain.h"
 #include "kernels/cpu/transposing.h"
 #include "kernels/cpu/winograd_weights.h"
 #include "kernels/gpu/attention.h"
 #include "kernels/gpu/contraction.h"
 #include "kernels/gpu/rows.h"
+#include "ops/core/indexing.h"
 
 namespace ferrule::kernels {
 namespace {
@@ -88,6 +90,7 @@ std::vector<Generator> make_table() {
                      numbers = concat(wide, halves), all = concat(numbers, {"bool"});
   constexpr auto matmul = write_anchor<PackedMatmul>, winograd_output = write_anchor<WinogradOutput>;
   return {
+      {"scatter", on_cpu, ops::ScatterNd::name, all, generate_scatter, nullptr, nullptr, scatter_inlines},
       {"loops", on_cpu, nullptr, all, write_own_loops, is_opaque},
       {"matmul", on_cpu, PackedMatmul::name, alone, matmul, nullptr, nullptr, packed_inlines<PackedMatmul>,
        turns},
@@ -205,10 +208,10 @@ Chain find_chain(const Link& first, const FollowChain& follow, const Target& tar
   return {};
 }
 
-Inlining inlining_of(const ir::OpCall& contraction, size_t operand, const Target& target) {
+Inlining inlining_of(const ir::OpCall& anchor, size_t operand, const Target& target) {
   for (const Generator& generator : all_generators()) {
-    if (generator.inlines != nullptr && is_for(generator, &contraction))
-      return generator.inlines(contraction, operand, target);
+    if (generator.inlines != nullptr && is_for(generator, &anchor))
+      return generator.inlines(anchor, operand, target);
   }
   return Inlining::Nothing;
 }

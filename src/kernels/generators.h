@@ -50,8 +50,8 @@ std::vector<std::pair<const Generator*, Variant>> variants_for(const Group& grou
 bool takes_whole(const ir::OpCall& layer, const Target& target);
 /// The first chain from this contraction that some generator takes. It has no links if there is none.
 Chain find_chain(const Link& first, const FollowChain& follow, const Target& target);
-/// For an operand of a contraction on a CPU.
-Inlining inlining_of(const ir::OpCall& contraction, size_t operand, const Target& target);
+/// For an operand of a contraction or an opaque operator on a CPU.
+Inlining inlining_of(const ir::OpCall& anchor, size_t operand, const Target& target);
 
 bool can_turn_result(const ir::OpCall& contraction);
 

@@ -30,6 +30,8 @@ class Group {
     return anchor_ != nullptr ? &anchor_->value.get<ir::OpCall>() : nullptr;
   }
   Exprs anchor_shape() const { return info_of(anchor_->var()).shape; }
+  /// What the kernel returns if the anchor meets a bad index.
+  int64_t anchor_status() const { return anchor_ - function_.bindings().data() + 1; }
   /// With whatever was fused before the anchor.
   te::Tensors anchor_operands() const { return operands_of(*anchor()); }
   te::Tensors operands_of(const ir::OpCall& call) const { return tensors_of(call.args, formulas_); }

@@ -6,6 +6,7 @@
 
 #include <ranges>
 #include <set>
+#include <unordered_set>
 
 #include "arith/rewrite.h"
 #include "kernels/generators.h"
@@ -37,6 +38,7 @@ class Fuser {
       }
       numbers_[binding.var()] = nodes_.size();
       nodes_.push_back({&binding, call, info_of(binding.var())});
+      if (call->op->updates_first_operand) updated_.insert(owner_of(call->args[0]));
     }
     for (const ir::Expr& result : function.results()) {
       if (numbers_.contains(result)) nodes_[numbers_[result]].escapes = true;
@@ -232,12 +234,12 @@ class Fuser {
 
   // ---- Decoders ----
 
-  /// What a contraction can do with the operands that `node` gives it.
-  Inlining inlining(const Node& contraction, const Node& node) const {
+  /// What an anchor can do with the operands that `node` gives it.
+  Inlining inlining(const Node& anchor, const Node& node) const {
     Inlining least = Inlining::Everything;
-    for (size_t i = 0; i < contraction.call->args.size(); ++i) {
-      if (contraction.call->args[i] == node.binding->var())
-        least = std::min(least, kernels::inlining_of(*contraction.call, i, target_));
+    for (size_t i = 0; i < anchor.call->args.size(); ++i) {
+      if (anchor.call->args[i] == node.binding->var())
+        least = std::min(least, kernels::inlining_of(*anchor.call, i, target_));
     }
     return least;
   }
@@ -295,6 +297,8 @@ class Fuser {
     const Cluster& cluster = groups_[group];
     if (cluster.members.size() >= most_nodes || cluster.operands + buffer_operands(n) > most_operands)
       return false;
+    if (nodes_[*cluster.members.rbegin()].call->op->updates_first_operand && reads_updated(node))
+      return false;
 
     std::optional<Inlining> prologue;
     bool in_norm = false, is_repeated = false;
@@ -332,12 +336,26 @@ class Fuser {
     // Nested concatenations would multiply the pieces of a loop.
     if (match<ops::Concat>(user.call) && match<ops::Concat>(node.call) && node.call->args.size() > 4)
       return false;
-    return user.fusion() != Fusion::Opaque;
+    return user.fusion() != Fusion::Opaque ||
+           (!target_.is_gpu() && inlining(user, node) == Inlining::Everything);
+  }
+
+  /// The value whose memory `atom` has.
+  ir::Expr owner_of(ir::Expr atom) const {
+    while (numbers_.contains(atom) && match<ops::Reshape>(nodes_[numbers_.at(atom)].call))
+      atom = nodes_[numbers_.at(atom)].call->args[0];
+    return atom;
+  }
+
+  /// An update that read such a tensor itself would need the old elements, and so a copy of them all.
+  bool reads_updated(const Node& node) const {
+    return std::ranges::any_of(node.call->args,
+                               [&](const ir::Expr& arg) { return updated_.contains(owner_of(arg)); });
   }
 
   /// Whether `user` reads elements of `node` several times over.
   static bool repeats(const Node& user, const Node& node) {
-    if (user.fusion() == Fusion::Contraction) return false;
+    if (user.fusion() >= Fusion::Contraction) return false;
     if (user.fusion() == Fusion::Reduction)
       return !match<ops::Reduce>(user.call) && !match<ops::Softmax>(user.call);
     if (match<ops::Concat>(user.call) || match<ops::Pad>(user.call)) return false;
@@ -375,6 +393,7 @@ class Fuser {
   const Target& target_;
   std::vector<Node> nodes_;
   std::unordered_map<ir::Expr, size_t> numbers_;  ///< Of the nodes, by their variables.
+  std::unordered_set<ir::Expr> updated_;          ///< What some operator may change in place.
   std::vector<Cluster> groups_;
 };
 

@@ -9,9 +9,9 @@ arith::Op combiner_named(const std::string& name) {
   throw Error(ErrorKind::Value, "combine must be add, mul, min or max, not {}", quote(name));
 }
 
-Expr data_index(const Expr& value, const Expr& extent) {
+Expr data_index(const Expr& value, const Expr& extent, int64_t status) {
   Expr index = cast(DType::I64, value);
-  return checked(select(index < 0, index + extent, index), extent);
+  return checked(select(index < 0, index + extent, index), extent, status);
 }
 
 }  // namespace ferrule::ops

@@ -18,6 +18,6 @@ arith::Op combiner_named(const std::string& name);
 
 /// An index that came from data. Negative ones count from the end, and the kernel fails on any that is
 /// still out of range.
-Expr data_index(const Expr& value, const Expr& extent);
+Expr data_index(const Expr& value, const Expr& extent, int64_t status = 1);
 
 }  // namespace ferrule::ops

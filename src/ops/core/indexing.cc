@@ -1,7 +1,6 @@
 #include "ops/core/indexing.h"
 
 #include "arith/rewrite.h"
-#include "te/lower.h"
 
 namespace ferrule::ops {
 namespace {
@@ -93,46 +92,36 @@ TensorInfo ScatterNd::infer(TypeContext& ctx) const {
   return ctx[0];
 }
 
-/// Updates to one place must keep their order, so the work is shared out by place. Each band of places looks
-/// through all the updates for its own. A GPU has the threads to afford that, and so has a CPU for long
-/// slices.
+void ScatterNd::update(loop::Builder& b, const Expr& out, const Expr& offset, const Expr& value,
+                       const Expr& mask) const {
+  b.store(out, offset, combine.empty() ? value : apply(combiner_named(combine), {load(out, offset), value}),
+          mask);
+}
+
+/// Updates to one place must keep their order, so a GPU shares out the work by place. Each band of places
+/// looks through all the updates for its own.
 void ScatterNd::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
   int64_t depth = x[1].dim(-1)->value;
   Ints order = order_of_axes(x[0].rank());
   Exprs shape = permuted(x[0].shape(), order), places = sublist(shape, 0, depth),
         slice = sublist(shape, depth, x[0].rank()), positions = sublist(x[1].shape(), 0, x[1].rank() - 1);
 
-  int lanes = !slice.empty() && order.back() == x[0].rank() - 1 ? b.lanes(out->dtype) : 1;
-  bool has_long_slices = estimate(product(slice)) >= b.large(64) && lanes > 1;
-  Expr rows = product(places),
-       bands = b.on_gpu()        ? min(rows, 256)
-               : has_long_slices ? b.cpu_threads()
-                                 : 1,
-       height = ceil_div(rows, bands);
-  b.parallel(
-      concat({bands}, b.on_gpu() ? slice : Exprs()), product(x[2].shape()) / lanes, [&](const Index& piece) {
-        b.nest(positions, [&](const Index& position) {
-          Index place = map(iota(0, depth), [&](int64_t k) {
-            Expr given = te::inline_reads(x[1](concat(position, {k})));
-            return b.let_index("place", data_index(given, places[k]), places[k]);
-          });
-          auto update = [&](const Index& within, const Expr& mask) {
-            Expr offset = flatten(permuted(concat(place, within), inverse_permutation(order)), x[0].shape());
-            Expr value = te::inline_reads(x[2](concat(position, within)));
-            b.store(out, offset,
-                    combine.empty() ? value : apply(combiner_named(combine), {load(out, offset), value}),
-                    mask);
-          };
-          Expr row = flatten(place, places) - piece[0] * height, all = arith::boolean(true);
-          b.when(bands == 1 ? all : 0 <= row && row < height, [&] {
-            if (b.on_gpu() || slice.empty()) return update(sublist(piece, 1, std::ssize(piece)), all);
-            b.nest(sublist(slice, 0, std::ssize(slice) - 1), [&](const Index& outer) {
-              te::strip_mine(b, slice.back(), lanes, 1,
-                             [&](const Expr& at, const Expr& mask) { update(concat(outer, {at}), mask); });
-            });
-          });
-        });
+  Expr rows = product(places), bands = b.on_gpu() ? min(rows, 256) : 1, height = ceil_div(rows, bands);
+  b.parallel(concat({bands}, b.on_gpu() ? slice : Exprs()), 0, [&](const Index& piece) {
+    b.nest(positions, [&](const Index& position) {
+      Index place = map(iota(0, depth), [&](int64_t k) {
+        Expr given = te::inline_reads(x[1](concat(position, {k})));
+        return b.let_index("place", data_index(given, places[k]), places[k]);
       });
+      auto update_at = [&](const Index& within) {
+        update(b, out, flatten(permuted(concat(place, within), inverse_permutation(order)), x[0].shape()),
+               te::inline_reads(x[2](concat(position, within))));
+      };
+      if (!b.on_gpu()) return b.nest(slice, update_at);
+      Expr row = flatten(place, places) - piece[0] * height;
+      b.when(0 <= row && row < height, [&] { update_at(sublist(piece, 1, std::ssize(piece))); });
+    });
+  });
 }
 
 FERRULE_OP(Take, 2, 2);

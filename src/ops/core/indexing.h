@@ -57,9 +57,10 @@ struct ScatterNd {
   TensorInfo infer(TypeContext& ctx) const;
   void emit(loop::Builder& b, const Tensors& x, const Expr& out) const;
 
- private:
   /// The addressed axes, and then the others.
   Ints order_of_axes(int64_t rank) const;
+  void update(loop::Builder& b, const Expr& out, const Expr& offset, const Expr& value,
+              const Expr& mask = arith::boolean(true)) const;
 };
 
 }  // namespace ferrule::ops

@@ -76,6 +76,7 @@ class RandomNetwork:
 
     def node(self, op, formula, *operands, **attributes):
         name = getattr(self.g, op)(*operands, **attributes)
+        name = name if isinstance(name, str) else name[0]
 
         def step(values):
             values[name] = formula(*(values[x] if isinstance(x, str) else exactly(x) for x in operands))
@@ -250,7 +251,10 @@ class RandomNetwork:
         if self.dtype not in (np.bool_, *FLOATS[:2]) and self.chance(0.5):
             axis = self.pick([1, 2, 3])
             return self.node("CumSum", lambda x, _: x.cumsum(axis, x.dtype), x, axis)
+        width = self.values[x].shape[-1]
+        return self.node("TopK", lambda x, _: np.sort(x)[..., ::-1], x, [width], outputs=2)
 
+    def scatter(self, x):
         def scatter(x, places, updates):
             x = x.copy()
             x[tuple(places.T)] = updates

@@ -13,6 +13,7 @@ from random_networks import RandomNetwork
 
 OFFERED = _core.generators_offered()
 LAYERS = {
+    "scatter": "scatter",
     "loops": "loops",
     "matmul": "matmul",
     "block_matmul": "block_matmul",
@@ -28,7 +29,7 @@ LAYERS = {
     "pointwise_depthwise": "separable",
     "transposing": "transposing",
     "scheduled": "rows",
-    "gpu_loops": "loops",
+    "gpu_loops": "loops scatter",
     "gpu_tensor_attention": "attention",
     "gpu_attention": "attention",
     "gpu_vectors": "matmul",
