@@ -16,6 +16,7 @@
 #include "ops/quant/quantize.h"
 #include "passes/block_products.h"
 #include "passes/passes.h"
+#include "passes/planar_products.h"
 #include "passes/quantized.h"
 #include "passes/staged_order.h"
 #include "passes/staged_reductions.h"
@@ -276,7 +277,7 @@ Value decode_in_place(const Site& site, const Target& target) {
 ir::Function select_kernels(const ir::Function& function, const Target& target,
                             const SelectOptions& options) {
   TiedWeights tied;
-  ir::Function selected = rewrite_calls(function, [&](const Site& site) {
+  ir::Function selected = rewrite_calls(convolve_into_planes(function, target), [&](const Site& site) {
     return target.is_gpu() ? select_for_gpu(site, target) : Selector(site, target, options, tied).select();
   });
   return rewrite_calls(selected, [&](const Site& site) {

@@ -89,6 +89,24 @@ def test_a_few_pointwise_filters_read_the_planes_where_they_lie(target, rng, fil
     check(g, y, target=target, want=convolved(w))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    ("image", "window", "options"),
+    [
+        ((1, 5500), (10,), {"strides": [5]}),
+        ((2, 70, 67), (2, 3), {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 0, 2]}),
+    ],
+)
+def test_many_planes_from_a_few_terms_are_never_turned(target, rng, image, window, options, dtype):
+    g, w = Graph(), whole_numbers(rng, np.float32, 100, image[0], *window)
+    x, bias = whole_numbers(rng, dtype, 2, *image), whole_numbers(rng, dtype, 100)
+    y = g.Relu(g.Conv(g.input(x, ["n", *image]), w.astype(dtype), bias, **options))
+    *_, last = launched_kernels(g.model(y))
+    assert "packed_matmul" in last
+    assert "transpose" not in last
+    check(g, y, target=target, tolerance=0)
+
+
 @pytest.mark.parametrize(
     ("columns", "kind"), [(5, "f32x4"), (12, "f32x4"), (24, "f32x2"), (39, "f32x2"), (48, "f32")]
 )
