@@ -115,10 +115,14 @@ Value convolve_planes(ops::Conv conv, const Value& planes, const Value& weights)
   constexpr int64_t few = 8, long_line = 32;
   bool is_depthwise =
       conv.groups > 1 && weights.dim(-2) == 1 && is_true(weights.dim(-1) <= few * conv.groups);
+  if (!is_depthwise || planes.dtype() != DType::F32) return {};
+  // A padded copy would be four times the size of the result.
+  if (conv.strides.back() == 2 &&
+      is_true(planes.dim(-1) >= 2 * long_line && weights.count() <= 9 * weights.dim(-1)))
+    return call(ops::PlanarConv{conv}, {planes, weights});
   bool fills_lanes =
-      conv.strides.back() == 1 &&
-      (is_true(planes.dim(-1) >= long_line) || (!is_const(planes.dim(-1)) && is_true(planes.dim(1) < few)));
-  if (!is_depthwise || !fills_lanes || planes.dtype() != DType::F32) return {};
+      is_true(planes.dim(-1) >= long_line) || (!is_const(planes.dim(-1)) && is_true(planes.dim(1) < few));
+  if (conv.strides.back() != 1 || !fills_lanes) return {};
   ir::Dims none(conv.axes(), 0);
   Value padded = pad_with_zeros(planes, concat({0, 0}, std::exchange(conv.before, none)),
                                 concat({0, 0}, std::exchange(conv.after, none)));

@@ -80,7 +80,10 @@ Tensor PlanarConv::compute(const Tensors& x, const Exprs& result) const {
   Tensor image = te::compute(with_channels_last(x[0].shape()),
                              [&](const Index& i) { return x[0](with_channels_first(i)); });
   Tensor sums = Conv::compute({image, x[1]}, with_channels_last(result));
-  return te::compute(result, [&](const Index& i) { return sums(with_channels_last(i)); });
+  constexpr int64_t most_unrolled_taps = 25;
+  return te::compute(result, [&](const Index& i) {
+    return te::unroll_reductions(te::inline_reads(sums(with_channels_last(i))), most_unrolled_taps);
+  });
 }
 
 TensorInfo Pool::infer(TypeContext& ctx) const {

@@ -192,6 +192,7 @@ def test_winograd_transforms_the_weights_as_it_goes_for_a_small_image(rng, shape
         ((2, 3, 21, 45), (3, 1, 5, 5), {"pads": [2, 2, 2, 2]}),
         ((1, 20, 9, 32), (60, 1, 3, 2), {"pads": [0, 3, 1, 0], "strides": [2, 1], "dilations": [1, 3]}),
         ((3, 6, 100), (6, 1, 11), {"pads": [10, 0]}),
+        ((2, 5, 11, 71), (10, 1, 3, 3), {"pads": [1, 1, 1, 1], "strides": [2, 2]}),
     ],
 )
 def test_a_depthwise_convolution_of_planes_turns_nothing(target, rng, shape, weights, attributes):
