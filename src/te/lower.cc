@@ -145,6 +145,7 @@ class Lowering {
     rest.value = hoist_reductions(rest.value, rest.axes, mask, load(rest.buffer, rest.offset));
     if (rest.axes.empty()) return b_.store(rest.buffer, rest.offset, rest.value, mask);
     const Expr& axis = rest.axes[0];
+    if (axis == plan_.jammed_axis) return emit_jammed(rest, mask);
     if (axis != plan_.vector_axis) {
       return b_.loop("i", axis->extent,
                      [&](const Expr& i) { emit_nest(rest.with_axes(0, 1, {}, {i}), mask); });
@@ -158,6 +159,28 @@ class Lowering {
       });
       begin = end;
     }
+  }
+
+  void emit_jammed(const Assignment& rest, const Expr& mask) {
+    auto each =
+        map(iota(0, rest.axes[0]->extent->value), [&](int64_t i) { return rest.with_axes(0, 1, {}, {i}); });
+    Exprs sums = map(each, [](const Assignment& own) { return find_all(own.value, Op::Reduce).at(0); });
+    Exprs totals = map(sums, [&](const Expr& sum) { return b_.local("total", like(sum, 0), sum->lanes); });
+    b_.nest(map(reduction_axes(sums[0]), [](const Expr& axis) { return axis->extent; }),
+            [&](const Exprs& index) {
+              for (size_t i = 0; i < sums.size(); ++i) {
+                Expr term = substitute(sums[i]->args[0], pair_up(reduction_axes(sums[i]), index));
+                accumulate_into(totals[i], Op::Add, if_then_else(mask, term, like(term, 0)));
+              }
+            });
+    for (size_t i = 0; i < sums.size(); ++i)
+      b_.store(rest.buffer, each[i].offset, substitute(each[i].value, sums[i], totals[i]), mask);
+  }
+
+  void accumulate_into(const Expr& total, Op combine, const Expr& term) {
+    bool adds_product =
+        combine == Op::Add && term->op == Op::Mul && term->args.size() == 2 && is_float(term->dtype);
+    b_.assign(total, adds_product ? fma(term->args[0], term->args[1], total) : apply(combine, {total, term}));
   }
 
   /// A term of a reduction that is written to a scratch row on the way.
@@ -226,11 +249,7 @@ class Lowering {
       }
       Expr term = hoist_reductions(substitute(reduction->args[0], at), {}, active);
       const Expr& total = totals.at(along_lanes ? index.back()->lanes : reduction->lanes);
-      term = if_then_else(active, term, identity);
-      bool adds_product =
-          combine == Op::Add && term->op == Op::Mul && term->args.size() == 2 && is_float(term->dtype);
-      b_.assign(total,
-                adds_product ? fma(term->args[0], term->args[1], total) : apply(combine, {total, term}));
+      accumulate_into(total, combine, if_then_else(active, term, identity));
     };
 
     if (!along_lanes) {

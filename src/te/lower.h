@@ -23,6 +23,9 @@ struct LoopPlan {
   int lanes = 1;     ///< Of one vector.
   int vectors = 1;   ///< In one step of a loop, where that many fit.
   Expr vector_axis;  ///< The axis that runs along the lanes. Without one, only reductions use vectors.
+  /// If set, it is the last axis, and short. The value is one short sum for each of its positions, and those
+  /// take their steps together.
+  Expr jammed_axis;
 
   size_t parallel_axes = 0;  ///< How many of the outer axes are spread over threads.
   /// If set, the last of those is shared out in pieces this long. The vector axis must be.

@@ -105,19 +105,43 @@ Assignment in_bands(const Assignment& work, const Target& target) {
   return work.with_axes(rank - 3, 2, {outer, panel, inner}, {panel, outer * band + inner});
 }
 
-/// A few results for each pixel, as from a few filters, would each go through the whole image. This takes a
-/// line of it through all of them.
-Assignment with_lines_reused(Assignment work) {
+/// The axes of a few results for each pixel, as from a few filters, that one reduction of an image gives.
+Exprs rereading_axes(const Assignment& work) {
   constexpr int64_t few = 8;
-  if (work.axes.size() < 3) return work;
-  Exprs streams = find_all(work.value, Op::Reduce);
-  streams = streams.size() == 1 ? find_all(streams[0], Op::Load) : Exprs();
+  Exprs streams = find_all(work.value, Op::Reduce), axes = work.axes;
+  if (axes.size() < 3 || streams.size() != 1) return {};
+  streams = find_all(streams[0], Op::Load);
   std::erase_if(streams, [&](const Expr& read) { return !mentions(read, work.axes.back()); });
-  if (streams.size() != 1) return work;
-  std::stable_partition(work.axes.begin(), work.axes.end() - 1, [&](const Expr& axis) {
-    return mentions(streams[0], axis) || !is_true(axis->extent <= few);
+  std::erase_if(axes, [&](const Expr& axis) {
+    return streams.size() != 1 || mentions(streams[0], axis) || !is_true(axis->extent <= few);
   });
+  return axes;
+}
+
+/// Those results would each go through the whole image. This takes a line of it through all of them.
+Assignment with_lines_reused(Assignment work) {
+  if (work.axes.empty()) return work;
+  std::stable_partition(work.axes.begin(), work.axes.end() - 1,
+                        [again = rereading_axes(work)](const Expr& axis) { return !contains(again, axis); });
   return work;
+}
+
+/// Better still, short sums can share each load. The lines of many planes often fall in the same few sets of
+/// the cache, and so would be gone before the next result.
+Expr axis_to_jam(const Assignment& work) {
+  constexpr int64_t most_terms = 256;
+  Exprs axes = rereading_axes(work);
+  if (axes.size() != 1 || !is_const(axes[0]->extent)) return {};
+  Expr sum = find_all(work.value, Op::Reduce)[0];
+  bool suits = static_cast<Op>(sum->value) == Op::Add && mentions(sum, axes[0]) &&
+               std::ranges::all_of(find_all(sum, Op::Load),
+                                   [&](const Expr& read) {
+                                     return !mentions(read, work.axes.back()) ||
+                                            is_contiguous(read->args[1], work.axes.back());
+                                   }) &&
+               find_all(work.value, Op::If).empty() &&
+               is_true(product(map(te::reduction_axes(sum), extent_of)) <= most_terms);
+  return suits ? axes[0] : Expr();
 }
 
 /// Roughly the instructions for one element of `e`, leaving out its reductions.
@@ -212,6 +236,8 @@ Assignment with_plain_axes(const Assignment& assignment) { return merge_axes(spl
 
 void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Threading threading) {
   work.value = merge_reduced_axes(work.value);
+  Expr jammed = axis_to_jam(work);
+  if (jammed.defined()) std::erase(work.axes, jammed);
   work = in_bands(with_plain_axes(with_lines_reused(work)), target);
   int run = short_run(work);
   if (run > 1) work = with_last_axes_merged(work);
@@ -225,7 +251,7 @@ void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Th
 
   // The last axis is the contiguous one. It gives way only to a reduction that has a contiguous axis of its
   // own.
-  if (!work.axes.empty()) plan.vector_axis = work.axes.back();
+  Expr vector_axis = plan.vector_axis = work.axes.empty() ? Expr() : work.axes.back();
   auto feeds_reduction = [&](const Expr& axis) {
     return std::ranges::any_of(reductions, [&](const Expr& reduction) { return mentions(reduction, axis); });
   };
@@ -246,6 +272,12 @@ void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Th
   }
   // The axes that reductions depend on go outside, so that each is computed once.
   size_t outer = std::ranges::stable_partition(work.axes, feeds_reduction).begin() - work.axes.begin();
+
+  if (jammed.defined()) {
+    work.axes.push_back(plan.jammed_axis = jammed);
+    plan.vector_axis = vector_axis;
+    plan.vectors = std::clamp(widest / static_cast<int>(jammed->extent->value), 1, 4);
+  }
 
   if (threading == Threading::Parallel) {
     plan.cycles = total_instructions(work, reductions) / plan.lanes;

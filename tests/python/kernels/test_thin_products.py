@@ -1,5 +1,7 @@
 """Matmuls and convolutions with too few rows, columns or channels for a register tile."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -87,6 +89,16 @@ def test_a_few_pointwise_filters_read_the_planes_where_they_lie(target, rng, fil
     y = g.Conv(g.input(whole_numbers(rng, dtype, 2, 9, 20, 37)), w)
     assert not any("packed_" in text for text in launched_kernels(g.model(y)))
     check(g, y, target=target, want=convolved(w))
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3])
+@pytest.mark.parametrize("shape", [None, ["n", 9, 20, "w"]])
+def test_those_filters_share_each_load(rng, monkeypatch, capfd, shape, dtype):
+    monkeypatch.setenv("FERRULE_DUMP", "loops")
+    g, w = Graph(), whole_numbers(rng, dtype, 3, 9, 1, 1)
+    y = g.Conv(g.input(whole_numbers(rng, dtype, 2, 9, 20, 37), shape), w)
+    check(g, y, want=convolved(w))
+    assert re.search(r"0 \.\. 9 \{\n( +total\S* = .*\n){3} +\}", capfd.readouterr().err)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
