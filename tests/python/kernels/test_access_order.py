@@ -48,9 +48,9 @@ def test_a_transpose_of_any_size(target, rng, dtype):
 @pytest.mark.parametrize(("taps", "groups"), [(1, 1), (3, 1), (3, 2)])
 def test_a_convolution_stores_its_channels_first(target, rng, taps, groups, dtype):
     g = Graph()
-    w, bias = (rng.standard_normal(shape).astype(dtype) for shape in ((70, 6 // groups, taps, taps), 70))
-    first, *others = (rng.standard_normal(shape).astype(dtype) for shape in ((2, 6, 70, 41), (3, 6, 3, 4)))
-    y = g.Relu(g.Conv(g.input(first, ["n", 6, "h", "w"]), w, bias, strides=[2, 1], group=groups))
+    w, bias = (rng.standard_normal(shape).astype(dtype) for shape in ((70, 34 // groups, taps, taps), 70))
+    first, *others = (rng.standard_normal(shape).astype(dtype) for shape in ((2, 34, 70, 41), (3, 34, 3, 4)))
+    y = g.Relu(g.Conv(g.input(first, ["n", 34, "h", "w"]), w, bias, strides=[2, 1], group=groups))
     assert all(part in launched_kernels(g.model(y))[-1] for part in ("packed_", "order=[0, 3, 1, 2]"))
 
     def want(x):
@@ -121,8 +121,8 @@ def test_a_transposed_matrix_is_summed_along_its_rows(rng):
     assert len(launched_kernels(g.model(y))) == 1
 
 
-def test_a_few_filters_take_each_line_in_turn(target, rng, loops_of):
+def test_a_few_maxima_take_each_line_in_turn(target, rng, loops_of):
     g = Graph()
-    y = g.ConvTranspose(g.input(normal(rng, 1, 24, 50, 64)), normal(rng, 24, 1, 2, 2), strides=[2, 2])
+    y = g.ReduceMax(g.Mul(g.input(normal(rng, 1, 24, 50, 64)), normal(rng, 4, 24, 1, 1)), [1])
     check(g, y, target=target)
     assert re.search(r"parallel item in 0 \.\. 50 {\s+for i in 0 \.\. 4 ", loops_of(g.model(y)))
