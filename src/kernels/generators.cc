@@ -45,6 +45,10 @@ Inlining weights_inline(const ir::OpCall& /*anchor*/, size_t operand, const Targ
   return operand == 0 ? Inlining::Nothing : Inlining::Decoding;
 }
 
+Inlining left_layout_inlines(const ir::OpCall& /*anchor*/, size_t operand, const Target& /*target*/) {
+  return operand == 0 ? Inlining::Layout : Inlining::Nothing;
+}
+
 Inlining plain_panels_inline(const ir::OpCall& /*anchor*/, size_t operand, const Target& /*target*/) {
   return operand == 2 ? Inlining::Decoding : Inlining::Nothing;
 }
@@ -94,6 +98,8 @@ std::vector<Generator> make_table() {
       {"loops", on_cpu, nullptr, all, write_own_loops, is_opaque},
       {"matmul", on_cpu, PackedMatmul::name, alone, matmul, nullptr, nullptr, packed_inlines<PackedMatmul>,
        turns},
+      {"packing_matmul", on_cpu, PackingMatmul::name, floats, write_anchor<PackingMatmul>, nullptr, nullptr,
+       left_layout_inlines, turns},
       {"convolution_by_bands", on_cpu, PackedConv::name, alone, write_anchor<PackedConv>,
        PackedConv::computes_image},
       {"convolution", on_cpu, PackedConv::name, alone, write_anchor<PackedConv>, nullptr, nullptr,

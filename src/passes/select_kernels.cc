@@ -55,6 +55,7 @@ class Selector {
                             std::bind_front(&Selector::use_winograd, this)};
     if (Value exact = multiply_quantized(site_, target_, integers)) return exact;
     if (Value thin = conv_ ? convolve_thinly(a, b) : multiply_by_reduction(a, b)) return thin;
+    if (Value y = conv_ ? Value() : multiply_by_given(a, b)) return y;
     std::optional<Factors> halves = as_bf16(a, b);
     double direct_cost = !halves ? 1 : target_.has_matrix_unit ? 0.125 : 0.5;
     if (Value y = conv_ ? use_winograd(a, b, std::nullopt, direct_cost) : Value()) return y;
@@ -104,6 +105,22 @@ class Selector {
   Value multiply(const Value& a, const Value& b, const Value& centre) const {
     return call(kernels::PackedMatmul{packed(), {b.dim(-1)}},
                 with_panels(fill_steps(a, -1), fill_steps(b, -2), centre));
+  }
+
+  /// If `b` is a parameter, no kernel before this one could store it in panels.
+  Value multiply_by_given(const Value& a, const Value& b) {
+    constexpr int64_t most_rows = 256;
+    if (b.rank() != 2 || !is_float(b.dtype()) || is_half(b.dtype()) ||
+        estimate(product(sublist(a.shape(), 0, a.rank() - 1))) > most_rows)
+      return {};
+    ops::Definition made(b);
+    std::optional<ops::Transpose> transpose = made.as<ops::Transpose>();
+    bool is_turned = transpose && transpose->order == Ints{1, 0};
+    const Value& stored = is_turned ? made[0] : b;
+    if (ops::Definition(stored).call != nullptr || site_.builder.is_constant(stored.atom())) return {};
+    ask({});
+    int64_t width = kernels::panel_width(b.dim(-1), b.dtype(), target_, {}, choices_);
+    return call(kernels::PackingMatmul{choices_, width, is_turned}, {a, stored});
   }
 
   /// A short sum is over before the unit has paid for its loads and stores.

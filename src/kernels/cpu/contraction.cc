@@ -30,7 +30,9 @@ class ContractionWriter {
     }
     if (c.tiling.tile_rows > 0) height_ = std::min(height_, c.tiling.tile_rows);
     Index anywhere = map(c.panels.shape(), [](const Expr& size) { return index_var("i", size); });
-    if (te::inline_reads(c.panels(anywhere))->op != arith::Op::Load) {
+    if (c.storage != Storage::Panels) {
+      tallest_decoding_tile_ = 0;
+    } else if (te::inline_reads(c.panels(anywhere))->op != arith::Op::Load) {
       // A dot product takes its operands from memory.
       tallest_decoding_tile_ = c.terms.interleave > 1 ? 0 : is_true(c.rows <= height_) ? height_ : 1;
     }
@@ -92,6 +94,7 @@ class ContractionWriter {
   }
 
  private:
+  using Storage = Contraction::Storage;
   using Heights = std::set<int64_t, std::greater<>>;
 
   // ---- Blocking ----
@@ -157,6 +160,7 @@ class ContractionWriter {
       length =
           ceil_div(*known, std::max({ceil_div(*known * *inner, longest), c_.tiling.depth_parts, int64_t{1}}));
     length = round_up(length, steps_.size() == 1 ? Tile::unrolled_steps : 1);
+    if (c_.storage == Storage::Columns) length = round_up(length, lanes_);
     return is_true(steps_[0] <= length) ? steps_[0] : length;
   }
 
@@ -203,6 +207,43 @@ class ContractionWriter {
       b_.store(decoded_, place * length + offset, panel_element(step, offset));
   }
 
+  /// The same for all of a part, whose columns lie in memory as rows.
+  void turn_part(const Part& part) {
+    int64_t band = width_ % lanes_ == 0 ? lanes_ : width_;
+    b_.loop("band", width_ / band, [&](const Expr& number) {
+      Turn turn{dtype_, band, part.length, band};
+      turn.read = [&](const Expr& column, const Expr& steps) {
+        return panel_element(part.start + steps, number * band + column);
+      };
+      turn.write = [&](const Expr& columns, const Expr& step, const Expr& elements, const Expr& mask) {
+        b_.store(decoded_, step * width_ + number * band + columns, elements, mask);
+      };
+      turn.emit(b_);
+    });
+  }
+
+  /// Sets up the fetching of what follows this part, for its tiles to do.
+  void look_past(const Part& part, const Expr& tiles) {
+    Expr end = part.start + part.length, length = min(part_length_, steps_[0]) * inner_steps();
+    if (c_.storage == Storage::Panels) {
+      Expr k = index_var("k", product(steps_));
+      weights_.emplace(b_, panel_element(k, 0), k, end * inner_steps(), length, tiles);
+      return;
+    }
+    Expr panel = b_.let("panel", panel_ + select(end < steps_[0], 0, 1)),
+         start = b_.let("start", select(end < steps_[0], end, 0));
+    auto element = [&](const Expr& step, const Expr& column) {
+      return find_all(te::inline_reads(c_.panels({panel, start + step, column})), arith::Op::Load)[0];
+    };
+    Expr rounds = tiles * (part.length / Tile::unrolled_steps);
+    if (c_.storage == Storage::Rows) {
+      patch_.emplace(b_, length, width_, element, rounds);
+    } else {
+      patch_.emplace(
+          b_, width_, length, [&](auto column, auto step) { return element(step, column); }, rounds);
+    }
+  }
+
   // ---- Tiles ----
 
   void multiply_all_panels(const Expr& tiles, const EvenSplit& split, const Expr& first_tile,
@@ -220,11 +261,8 @@ class ContractionWriter {
     Expr parts = has_parts() ? max(ceil_div(steps_[0], part_length_), 1) : 1;
     b_.loop("part", parts, [&](const Expr& number) {
       Part part = part_at(number);
-      if (prefetches()) {
-        Expr k = index_var("k", product(steps_));
-        weights_.emplace(b_, panel_element(k, 0), k, (part.start + part.length) * inner_steps(),
-                         min(part_length_, steps_[0]) * inner_steps(), tiles);
-      }
+      if (prefetches()) look_past(part, tiles);
+      if (c_.storage == Storage::Columns) turn_part(part);
       b_.loop("tile", tiles, [&](const Expr& tile) {
         Expr row = b_.let_index("row", origin + split.start(first_tile + tile), c_.rows);
         Expr count = b_.let_index("count", split.length(first_tile + tile), height_ + 1);
@@ -266,9 +304,9 @@ class ContractionWriter {
   }
 
   void multiply_vectors(const Place& place) {
+    bool first_decodes = shares_decoding() && c_.storage != Storage::Columns;
     b_.when(
-        shares_decoding() ? eq(place.tile, 0) && block_.count > tallest_decoding_tile_
-                          : arith::boolean(false),
+        first_decodes ? eq(place.tile, 0) && block_.count > tallest_decoding_tile_ : arith::boolean(false),
         [&] { multiply(place, *heights_.begin(), place.count - 1, /*decodes_for_all=*/true); },
         [&] { multiply_any_height(place, {heights_.begin(), heights_.lower_bound(0)}); });
   }
@@ -325,6 +363,7 @@ class ContractionWriter {
         prefetch_for_finish(b_, c_, {block_.batch, place.row, panel_ * width_, height},
                             estimate(part_length_ * inner_steps()) / Tile::unrolled_steps, round, target_);
       });
+      if (patch_) patch_->fetch_share();
       if (!weights_) return;
       Expr step = part.start * inner_steps() + round * Tile::unrolled_steps;
       // A low tile is alone, and fast enough to feel even a needless prefetch.
@@ -420,6 +459,7 @@ class ContractionWriter {
   RowBlock block_;
   Expr panel_;
   std::optional<WeightStream> weights_;
+  std::optional<PatchStream> patch_;
 };
 
 }  // namespace

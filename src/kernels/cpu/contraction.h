@@ -4,8 +4,8 @@
 //
 // The right operand is packed in panels of a few vectors' width, [panel, depth, column], so a tile streams
 // it from consecutive addresses. The left operand is read in place, one broadcast element at a time. A tile's
-// two streams need far less bandwidth than the L2 cache gives, so it runs over as much of the depth as fits
-// there, and the epilogue sees each element once.
+// two streams need far less bandwidth than the L2 cache gives, so it runs over long parts of the depth, and
+// the epilogue sees each element once.
 
 #include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/tile_shape.h"
@@ -63,6 +63,10 @@ struct Contraction {
   /// The last axis of the batch picks a few neighbouring elements of each row, as a convolution's small
   /// groups do. A block then goes through all of them in turn, so that it uses whole cache lines.
   bool batch_shares_rows = false;
+
+  /// How the right operand lies in memory. Unless that is in panels, each block packs them for itself, a part
+  /// at a time.
+  enum class Storage : uint8_t { Panels, Rows, Columns } storage = Storage::Panels;
 
   /// What one call of `finish` is given.
   enum class Portion : uint8_t {

@@ -174,6 +174,40 @@ Inlining PackedMatmul::left_inlining(const ir::OpCall& /*call*/, const Target& t
   return is_true(columns[0] <= target.large(few_columns)) ? Inlining::Everything : Inlining::Layout;
 }
 
+ir::TensorInfo PackingMatmul::infer(ir::TypeContext& ctx) const {
+  ctx.require_length(ctx[1].shape.size(), 2, "the shape of the matrix");
+  ctx.require_dtype(is_float(ctx[1].dtype) && !is_half(ctx[1].dtype), 1, "f32 or f64");
+  if (width < 1 || width > 256) throw ctx.error("panels must have a width of 1 to 256");
+  ir::TensorInfo matrix = ctx[1];
+  if (is_turned) std::ranges::reverse(matrix.shape);
+  return ctx.infer_as(ops::Matmul(), {ctx[0], matrix});
+}
+
+te::Tensors PackingMatmul::with_panels(const te::Tensors& x, const Exprs& result) const {
+  const Expr& columns = result.back();
+  auto element = [&](const Index& i) {
+    Expr column = i[0] * width + i[2];
+    if (columns % width == 0) return x[1](is_turned ? Index{column, i[1]} : Index{i[1], column});
+    // Either way, a whole vector comes in one load.
+    if (is_turned) return x[1]({min(column, columns - 1), i[1]});
+    return if_then_else(column < columns, x[1]({i[1], column}), arith::integer(x[1].dtype(), 0));
+  };
+  return {x[0], te::compute({ceil_div(columns, width), x[0].dim(-1), width}, element)};
+}
+
+te::Tensor PackingMatmul::compute(const te::Tensors& x, const Exprs& result) const {
+  return packed(result).compute(with_panels(x, result), result);
+}
+
+void PackingMatmul::generate(loop::Builder& b, const Group& group, const Target& target) const {
+  Exprs result = group.anchor_shape();
+  Contraction product = packed(result).contraction(with_panels(group.anchor_operands(), result), result,
+                                                   group.turned_from().value_or(0));
+  product.storage = is_turned ? Contraction::Storage::Columns : Contraction::Storage::Rows;
+  end_in_epilogue(b, product, group, std::bind_front(position_in, result));
+  generate_contraction(b, product, target);
+}
+
 ops::Conv PackedConv::plain(const Expr& groups) const {
   Exprs none(strides.size(), 0);
   return {{strides, dilations, none, none}, as_int(groups).value_or(0)};
@@ -258,6 +292,7 @@ Inlining PackedConv::left_inlining(const ir::OpCall& call, const Target& target)
 }
 
 FERRULE_OP(PackedMatmul, 2, 3);
+FERRULE_OP(PackingMatmul, 2, 2);
 FERRULE_OP(PackedConv, 2, 3);
 
 }  // namespace ferrule::kernels

@@ -44,6 +44,29 @@ struct PackedMatmul : Packed {
   Contraction contraction(const te::Tensors& x, const Exprs& result, size_t least_batch = 0) const;
 };
 
+/// For a right matrix that is given at run time, and meets few rows. Packing all of it first would cost a
+/// trip through memory, so the kernel packs each part as it comes to it.
+struct PackingMatmul : Tiling {
+  static constexpr const char* name = "packing_matmul";
+  static constexpr ir::Fusion fusion = ir::Fusion::Contraction;
+  int64_t width = 0;       ///< Of a panel.
+  bool is_turned = false;  ///< Whether that operand is [columns, depth].
+  static void fields(auto&& f) {
+    f("width", &PackingMatmul::width);
+    f("is_turned", &PackingMatmul::is_turned);
+    Tiling::fields(f);
+  }
+
+  ir::TensorInfo infer(ir::TypeContext& ctx) const;
+  te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
+  void generate(loop::Builder& b, const Group& group, const Target& target) const;
+
+ private:
+  PackedMatmul packed(const Exprs& result) const { return {{*this, {}}, {result.back()}}; }
+  /// The operands of that.
+  te::Tensors with_panels(const te::Tensors& x, const Exprs& result) const;
+};
+
 /// Whether it is a matmul in which no two matrices share their panels.
 bool has_own_panels(const Link& link);
 

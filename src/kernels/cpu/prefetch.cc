@@ -53,6 +53,34 @@ void WeightStream::fetch_alone(const Expr& step) const {
   if (bytes_ > 0) stream_ahead(b_, substitute(first_, k_, step), bytes_);
 }
 
+PatchStream::PatchStream(loop::Builder& b, const Expr& rows, const Expr& columns, const Element& element,
+                         const Expr& rounds)
+    : b_(b) {
+  Expr first = element(0, 0);
+  buffer_ = first->args[0];
+  int64_t in_a_line = cache_line / byte_size(first->dtype);
+  Expr lines_in_a_row = ceil_div(columns, in_a_line) + 1;  // It may start within one.
+  row_length_ = b.let("row_length", lines_in_a_row * in_a_line);
+  stride_ = b.let("stride", element(1, 0)->args[1] - first->args[1]);
+  lines_ = b.let("lines", ceil_div(rows * lines_in_a_row, max(rounds, 1)));
+  next_ = b.local("next", first->args[1]);
+  end_of_row_ = b.local("end_of_row", next_ + row_length_);
+  end_ = b.let("end", next_ + rows * stride_);
+}
+
+void PatchStream::fetch_share() const {
+  b_.when(next_ < end_, [&] {
+    b_.loop("line", lines_, [&](const Expr& /*number*/) {
+      b_.prefetch(buffer_, next_);
+      b_.assign(next_, next_ + cache_line / byte_size(buffer_->dtype));
+      b_.when(eq(next_, end_of_row_), [&] {
+        b_.assign(end_of_row_, end_of_row_ + stride_);
+        b_.assign(next_, end_of_row_ - row_length_);
+      });
+    });
+  });
+}
+
 void prefetch_for_finish(loop::Builder& b, const Contraction& contraction, const TileResult& tile,
                          int64_t rounds, const Expr& round, const Target& target) {
   constexpr int64_t most_rounds = 256;

@@ -34,6 +34,25 @@ class WeightStream {
   Expr next_, end_;
 };
 
+/// The same for a patch of a larger matrix, whose rows are apart.
+class PatchStream {
+ public:
+  /// Gives the load of one of its elements.
+  using Element = std::function<Expr(const Expr& row, const Expr& column)>;
+
+  PatchStream(loop::Builder& b, const Expr& rows, const Expr& columns, const Element& element,
+              const Expr& rounds);
+
+  /// For each of the rounds.
+  void fetch_share() const;
+
+ private:
+  loop::Builder& b_;
+  Expr buffer_, stride_, row_length_;
+  Expr lines_;  ///< That are fetched in one round.
+  Expr next_, end_of_row_, end_;
+};
+
 /// The part of a contraction's result that one tile computes.
 struct TileResult {
   Index batch;

@@ -177,6 +177,15 @@ class RandomNetwork:
         w = self.weights((self.values[x].shape[-1], self.pick(CHANNELS)), 1)
         return self.node("MatMul", np.matmul, self.operand(x), w)
 
+    def given_matmul(self, x):
+        """Its weights are an input."""
+        shape, order = (self.values[x].shape[-1], self.pick(CHANNELS)), self.pick([(0, 1), (1, 0)])
+        w = self.g.input(self.numbers(*(shape[i] for i in order), scale=shape[0] ** -0.5))
+        self.values[w] = exactly(self.g.feeds[w])
+        for feeds in self.all_feeds:
+            feeds[w] = self.g.feeds[w]
+        return self.node("MatMul", np.matmul, x, self.node("Transpose", lambda w: w.transpose(order), w, perm=order))
+
     def block_matmul(self, x):
         """Of signs, which rounding to 8 bits leaves as they are."""
 

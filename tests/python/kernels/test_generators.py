@@ -16,6 +16,7 @@ LAYERS = {
     "scatter": "scatter",
     "loops": "loops",
     "matmul": "matmul",
+    "packing_matmul": "given_matmul",
     "block_matmul": "block_matmul",
     "attention": "attention",
     "softmax_chain": "softmax_chain",

@@ -37,7 +37,7 @@ def test_a_few_rows_meet_fed_weights_with_no_packing(rng, rows, dtype):
     g = Graph()
     x, weights = (g.input(whole_numbers(rng, dtype, *shape)) for shape in ((*rows, 131), (45, 131)))
     y = g.MatMul(x, g.Transpose(weights))
-    assert any("packed_matmul" in text for text in launched_kernels(g.model(y))) == (rows == (9,))
+    assert any("_matmul" in text for text in launched_kernels(g.model(y))) == (rows == (9,))
     check(g, y, want=lambda x, weights: [x @ weights.T])
 
 
@@ -46,7 +46,7 @@ def test_a_few_rows_meet_fed_weights_with_no_packing(rng, rows, dtype):
 def test_a_few_rows_weigh_the_rows_of_a_fed_matrix(rng, rows, dtype):
     g = Graph()
     y = g.MatMul(*(g.input(whole_numbers(rng, dtype, *shape)) for shape in ((*rows, 531), (531, 145))))
-    assert any("packed_matmul" in text for text in launched_kernels(g.model(y))) == (rows == (5,))
+    assert any("_matmul" in text for text in launched_kernels(g.model(y))) == (rows == (5,))
     check(g, y, want=lambda x, matrix: [x @ matrix])
 
 
@@ -129,3 +129,25 @@ def test_narrow_products_fill_their_vectors_with_several_terms(target, rng, colu
     assert generators_met(g.model(y), "x86-64-v4") == [("matmul", kind)]
     feeds = [{"x0": whole_numbers(rng, np.float32, rows, depth)} for rows in (0, 1, 6)]
     check(g, y, target=target, want=lambda x: [x @ w], feeds=feeds, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("is_turned", [False, True])
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_given_matrix_is_packed_by_the_kernel_that_uses_it(target, rng, dtype, is_turned, is_open):
+    def operands(rows, depth, columns):
+        matrix = (columns, depth) if is_turned else (depth, columns)
+        return whole_numbers(rng, dtype, 2, rows, depth), whole_numbers(rng, dtype, *matrix)
+
+    g, (x, w) = Graph(), operands(19, 1111, 101)
+    shapes = [[2, "m", "k"], ["n", "k"] if is_turned else ["k", "n"]] if is_open else [None, None]
+    a, b = g.input(x, shapes[0]), g.input(w, shapes[1])
+    y = g.Relu(g.MatMul(a, g.Transpose(b) if is_turned else b))
+    assert [name for name, _ in generators_met(g.model(y))] == ["packing_matmul"]
+    sizes = [(1, 1, 1), (9, 0, 5), (0, 7, 3), (300, 48, 96)] if is_open else []
+    feeds = [dict(zip((a, b), operands(*size), strict=True)) for size in sizes]
+
+    def want(p, q):
+        return [np.maximum(p @ (q.T if is_turned else q), 0)]
+
+    check(g, y, target=target, want=want, feeds=feeds, tolerance=0)

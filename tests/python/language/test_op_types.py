@@ -212,7 +212,7 @@ EXAMPLES = {
     "resize": (["f32[2, 9]"], {"shape": (2, 4), "mode": "linear"}),
 }
 WITHOUT_OPERANDS = {"iota", "values"}
-MADE_BY_PASSES = {"packed_conv", "packed_matmul", "winograd_input", "winograd_output"}
+MADE_BY_PASSES = {"packed_conv", "packed_matmul", "packing_matmul", "winograd_input", "winograd_output"}
 
 
 def test_every_operator_has_an_example():
