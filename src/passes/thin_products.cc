@@ -1,7 +1,7 @@
 #include "passes/thin_products.h"
 
 #include "arith/rewrite.h"
-#include "kernels/cpu/row_dots.h"
+#include "kernels/cpu/few_rows.h"
 #include "ops/arrange.h"
 #include "ops/core/layout.h"
 
@@ -17,6 +17,12 @@ bool is_used_once(const Value& a, const Value& b) {
          (product(batch) == 1 || batch == sublist(b.shape(), 0, b.rank() - 2));
 }
 
+/// Only a plain reduction can compute a matrix as it goes, as in widening it.
+bool is_stored(const Value& x) {
+  const ir::OpCall* source = ops::Definition(x).call;
+  return x.dtype() == DType::F32 && (source == nullptr || source->op->fusion == ir::Fusion::Contraction);
+}
+
 /// With a few rows, packing a matrix that is computed at run time would cost more than the product. If its
 /// columns lie in memory as rows, as a linear layer's do, each can meet all those rows while it is cached.
 Value multiply_few_rows(const Value& a, const Value& b) {
@@ -27,11 +33,8 @@ Value multiply_few_rows(const Value& a, const Value& b) {
       !is_true(product(outer) <= kernels::RowDots::most_rows))
     return {};
   Value rows = reshape(a, {product(outer), a.dim(-1)});
-  // Only the plain reduction can compute the matrix as it goes, as in widening it.
   constexpr int64_t long_row = 128;
-  const ir::OpCall* source = ops::Definition(made[0]).call;
-  bool is_stored = source == nullptr || source->op->fusion == ir::Fusion::Contraction;
-  if (is_stored && a.dtype() == DType::F32 && is_const(rows.dim(0)) && is_true(long_row <= a.dim(-1)))
+  if (is_stored(made[0]) && is_const(rows.dim(0)) && is_true(long_row <= a.dim(-1)))
     return reshape(call(kernels::RowDots{}, {rows, made[0]}), concat(outer, {b.dim(1)}));
   Value terms = insert_axis(made[0], 1) * rows;
   return reshape(swap_axes(reduce("add", terms, {2}), 0, 1), concat(outer, {b.dim(1)}));
@@ -44,6 +47,18 @@ Value weigh_rows_of_matrix(const Value& a, const Value& b) {
   if (is_weight(b) || b.rank() != 2 || !is_true(product(outer) <= 4)) return {};
   Value columns = swap_axes(reshape(a, {product(outer), a.dim(-1)}), 0, 1);
   return reshape(reduce("add", insert_axis(columns, 2) * insert_axis(b, 1), {0}), concat(outer, {b.dim(1)}));
+}
+
+/// Rows that are long enough for the threads to share need no partial sums.
+Value add_long_rows(const Value& a, const Value& b) {
+  using kernels::RowSums;
+  constexpr int64_t long_row = 1024;
+  ir::Dims outer = sublist(a.shape(), 0, a.rank() - 1);
+  if (is_weight(b) || b.rank() != 2 || !is_stored(b) ||
+      as_int(product(outer)).value_or(INT64_MAX) > RowSums::most_rows ||
+      !is_true(long_row <= b.dim(1) && b.dim(0) <= RowSums::most_depth))
+    return {};
+  return reshape(call(RowSums{}, {reshape(a, {product(outer), a.dim(-1)}), b}), concat(outer, {b.dim(1)}));
 }
 
 /// As when points or colours are transformed. It is arithmetic on whole arrays.
@@ -70,6 +85,7 @@ Value weigh_planes(const Value& a, const Value& b) {
 }  // namespace
 
 Value multiply_by_reduction(const Value& a, const Value& b) {
+  if (Value y = add_long_rows(a, b)) return y;
   if (is_used_once(a, b)) {
     Value terms = reshape(a, with_entry(with_entry(a.shape(), a.rank() - 2, a.dim(-1)), a.rank() - 1, 1)) * b;
     return reduce("add", terms, {terms.rank() - 2});

@@ -31,6 +31,14 @@ def test_a_few_long_rows_share_each_load_of_fed_weights(target, rng, rows, depth
     check(g, y, target=target, want=lambda x, w: [x @ w.T], feeds=feeds, tolerance=0)
 
 
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 131, 1024), (3, 70, 5003), (4, 3, 1100)])
+def test_a_few_rows_add_up_the_long_rows_of_a_fed_matrix(target, rng, rows, depth, columns):
+    g = Graph()
+    y = g.MatMul(*(g.input(whole_numbers(rng, np.float32, *shape)) for shape in ((rows, depth), (depth, columns))))
+    assert "row_sums" in launched_kernels(g.model(y))[0]
+    check(g, y, target=target, want=lambda x, w: [x @ w], tolerance=0)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("rows", [(2,), (2, 4), (9,)])
 def test_a_few_rows_meet_fed_weights_with_no_packing(rng, rows, dtype):
