@@ -4,6 +4,7 @@
 #include "ops/arrange.h"
 #include "ops/core/common.h"
 #include "runtime/fault.h"
+#include "te/lower.h"
 
 namespace ferrule::ops {
 namespace {
@@ -47,7 +48,15 @@ struct Eliminate {
 
     /// From `first` on, takes a multiple of row `k` from row `i`.
     void subtract(const Expr& i, const Expr& factor, const Expr& k, const Expr& first) const {
-      b.loop("j", first, width, [&](const Expr& j) { set(i, j, get(i, j) - factor * get(k, j)); });
+      constexpr int64_t short_row = 8;
+      if (is_true(width <= short_row) || b.lanes(buffer->dtype) == 1)
+        return b.loop("j", first, width, [&](const Expr& j) { set(i, j, get(i, j) - factor * get(k, j)); });
+      te::strip_mine(b, width - first, b.lanes(buffer->dtype), 1, [&](const Expr& j, const Expr& mask) {
+        auto row = [&](const Expr& number) {
+          return if_then_else(mask, load(buffer, start + number * width + first + j), like(factor, 0));
+        };
+        b.store(buffer, start + i * width + first + j, row(i) - factor * row(k), mask);
+      });
     }
 
     void clear_below(const Expr& k) const {
