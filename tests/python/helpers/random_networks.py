@@ -45,9 +45,11 @@ class RandomNetwork:
     """A few layers on an image. Each layer's method takes a tensor's name, and gives another.
 
     `kind` is a key of DTYPES. With any other, the layers are f32 between QuantizeLinear and DequantizeLinear.
+    With `rounds_products`, a matmul or a convolution gives its result in that dtype, as it does on a GPU.
     """
 
-    def __init__(self, rng, kind, layers):
+    def __init__(self, rng, kind, layers, rounds_products=False):
+        self.rounds_products = rounds_products
         self.rng, self.g, self.steps, self.values = rng, Graph(opset=21), [], {}
         self.dtype, self.is_quantised = DTYPES.get(kind, np.float32), kind not in DTYPES
         self.highest_level = 63 if kind == "pairs" else 127  # Of a weight.
@@ -168,14 +170,18 @@ class RandomNetwork:
             pads[axis] = max(pads[axis], span - size[axis] - pads[axis + 2])
         attributes = {"group": group, "strides": strides, "dilations": dilations, "pads": pads}
         w = self.weights((filters, channels // group, *window), 0)
-        return self.node("Conv", functools.partial(convolve, **attributes), self.operand(x), w, **attributes)
+        formula = self.as_product(functools.partial(convolve, **attributes))
+        return self.node("Conv", formula, self.operand(x), w, **attributes)
+
+    def as_product(self, formula):
+        return (lambda x, w: exactly(formula(x, w).astype(self.dtype))) if self.rounds_products else formula
 
     def steps_and_gaps(self):
         return {name: [self.pick([1, 1, 2]), self.pick([1, 1, 2])] for name in ("strides", "dilations")}
 
     def matmul(self, x):
         w = self.weights((self.values[x].shape[-1], self.pick(CHANNELS)), 1)
-        return self.node("MatMul", np.matmul, self.operand(x), w)
+        return self.node("MatMul", self.as_product(np.matmul), self.operand(x), w)
 
     def given_matmul(self, x):
         """Its weights are an input."""

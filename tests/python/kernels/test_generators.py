@@ -70,7 +70,7 @@ def network_that_meets(generator, kind, rng):
         own = "f32" if generator == "block_matmul" or kind in PRECISIONS or kind in IN_LANES else kind
         if generator.startswith("winograd") and own != "f32":
             own = "i16x2"
-        network = RandomNetwork(rng, own, layers)
+        network = RandomNetwork(rng, own, layers, rounds_products=generator.startswith("gpu"))
         target = target_for(generator, own if own in DOT_PRODUCTS else kind, rng)
         model = network.g.model(network.output)
         met = [] if network.is_ambiguous else generators_met(model, target, PRECISIONS.get(kind, ""))
