@@ -87,8 +87,8 @@ def compile(
             `ir.Function`.
         target: "cpu" for this machine, or "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4+vnni",
             "x86-64-v4+bf16", "x86-64-v4+amx", "aarch64", "aarch64+dotprod", "aarch64+bf16" or
-            "aarch64+i8mm". For a GPU, "cuda", "cuda+tf32", "cuda-sm70" or "vulkan". Given several CPUs, the
-            model holds kernels for each, and runs the best that the machine can.
+            "aarch64+i8mm". For a GPU, "cuda", "cuda+tf32", "cuda-sm80", "cuda-sm70" or "vulkan". Given
+            several CPUs, the model holds kernels for each, and runs the best that the machine can.
         executor: "graph" for a model with no control flow, "vm" for any, or "auto" to choose. "debug" runs
             each operator alone, unoptimised.
         shapes: For some inputs, a size or a name for each dimension: `{"x": (1, 3, "h", "w")}`.

@@ -10,8 +10,11 @@ std::vector<DeviceCode> compile_for_device(const std::vector<loop::Kernel>& kern
   bool is_cuda = target.device == "cuda";
   auto make_compiler = [&]() -> KernelCompiler {
     if (!is_cuda) return compile_shader;
-    return [machine = LlvmMachine(target, /*for_cuda=*/true)](const loop::Kernel& kernel) {
-      return machine.compile(kernel);
+    Target newer = target;
+    newer.compute_capability = 90;
+    return [portable = LlvmMachine(target, /*for_cuda=*/true),
+            hopper = LlvmMachine(newer, /*for_cuda=*/true)](const loop::Kernel& kernel) {
+      return (kernel.is_for_hopper ? hopper : portable).compile(kernel);
     };
   };
   Batch batch(target, threads, make_compiler);

@@ -24,7 +24,7 @@ class KernelSet {
   KernelSet(const Context& context, Generator generate)
       : context_(context), generate_(std::move(generate)), batch_(context.target, context.threads) {}
 
-  /// For a call of a fused function. If there are several, one of them has tasks at any sizes.
+  /// For a call of a fused function. If there are several, they are alternatives.
   std::vector<KernelCall> add(const ir::Expr& call, bool flushes_subnormals = false);
   /// Returns its number among the CPU's kernels or the GPU's, which is added to its name.
   int32_t add(loop::Kernel kernel);

@@ -147,9 +147,12 @@ class RegionWriter {
   }
 
   void add_launch(const ir::Binding& binding, int32_t result) {
+    size_t first = region_.launches.size();
     for (const KernelCall& use :
-         writer_.kernels.add(binding.value, writer_.dead_weights.slow_down(binding.value)))
+         writer_.kernels.add(binding.value, writer_.dead_weights.slow_down(binding.value))) {
       add_launch(binding.value.get<ir::Call>(), use, result);
+      region_.launches.back().is_alternative = region_.launches.size() > first + 1;
+    }
   }
 
   void add_launch(const ir::Call& call, const KernelCall& use, int32_t result) {

@@ -20,6 +20,7 @@ std::vector<loop::Kernel> generate(const ir::Function& function, const Target& t
     loop::Builder b(kernel, target);
     variant.write(b);
     kernel.name = variant.name;
+    kernel.is_for_hopper = variant.is_for_hopper;
     kernel.max_tasks = select(variant.serves, kernel.max_tasks, 0);
     require_fits(kernel, target);
     return kernel;

@@ -157,6 +157,10 @@ std::vector<Generator> make_table() {
        .on_gpu = on_gpu,
        .accepts = concat(floats, halves),
        .variants = gpu::multiply_vectors},
+      {.name = "gpu_warpgroups",
+       .on_gpu = on_gpu,
+       .accepts = halves,
+       .variants = gpu::multiply_in_warpgroups},
       {.name = "gpu_tensor_cores",
        .on_gpu = on_gpu,
        .accepts = concat(halves, f32),
@@ -184,7 +188,10 @@ std::vector<std::pair<const Generator*, Variant>> variants_for(const Group& grou
     for (Variant& variant : row.variants != nullptr ? row.variants(group, target)
                                                     : Variants{{"", arith::boolean(true), write}}) {
       Expr own = std::exchange(variant.serves, is_left && variant.serves);
-      if (!is_false(variant.serves)) found.emplace_back(&row, std::move(variant));
+      if (!is_false(variant.serves)) found.emplace_back(&row, variant);
+      // Other devices pass it over, so it leaves all its sizes to later rows too.
+      if (variant.is_for_hopper && is_true(own)) break;
+      if (variant.is_for_hopper) continue;
       if (is_true(own) || contains(unserved, own)) return found;
       is_left = is_left && unserved.emplace_back(!own);
     }

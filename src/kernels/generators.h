@@ -18,6 +18,7 @@ struct Variant {
   std::string name;
   Expr serves;  ///< The condition on the sizes, if no earlier variant takes them.
   std::function<void(loop::Builder&)> write;
+  bool is_for_hopper = false;  ///< Then other devices pass it over, so later ones must serve its sizes too.
 };
 using Variants = std::vector<Variant>;
 
@@ -43,7 +44,7 @@ struct Generator {
 };
 
 const std::vector<Generator>& all_generators();
-/// The kernels for a group, each with its row. Exactly one of them serves any sizes.
+/// The kernels for a group, each with its row. A run takes the first that serves its sizes and its device.
 std::vector<std::pair<const Generator*, Variant>> variants_for(const Group& group, const Target& target);
 
 /// Whether some generator takes this call of a layer as it is.

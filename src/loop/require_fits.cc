@@ -12,7 +12,8 @@ void require_fits(const Kernel& kernel, const Target& target) {
   };
   require(kernel.threads, target.block_threads, "threads",
           "bind shorter loops to threadIdx, and the rest to blockIdx");
-  require(shared_offset(kernel, kernel.scratch.size()), target.shared_bytes, "bytes of shared memory",
+  require(shared_offset(kernel, kernel.scratch.size()),
+          kernel.is_for_hopper ? hopper_shared_bytes : target.shared_bytes, "bytes of shared memory",
           "attach the shared stages further in, or make the tiles smaller");
 }
 

@@ -11,10 +11,11 @@
 namespace ferrule::loop {
 namespace {
 
-constexpr std::array intrinsic_names = {"barrier",      "shuffle_xor",   "copy_async",        "commit_copies",
-                                        "await_copies", "load_matrices", "multiply_matrices", "round_pair",
-                                        "rough_exp2",   "keep_order",    "shape_tiles",       "zero_tile",
-                                        "load_tile",    "store_tile",    "multiply_tiles"};
+constexpr std::array intrinsic_names = {
+    "barrier",        "shuffle_xor",       "copy_async",    "commit_copies", "await_copies",
+    "load_matrices",  "multiply_matrices", "round_pair",    "rough_exp2",    "show_to_warpgroups",
+    "start_products", "await_products",    "keep_order",    "shape_tiles",   "zero_tile",
+    "load_tile",      "store_tile",        "multiply_tiles"};
 
 class KernelPrinter {
  public:

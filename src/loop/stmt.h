@@ -70,6 +70,13 @@ enum class IntrinsicKind : uint8_t {
   RoundPair,         ///< f32, f32, format. Gives the word that holds both in 16 bits.
   RoughExp2,         ///< f32. Gives 2 to that power, within 2 ULP, or 0 in place of a subnormal.
 
+  // For Hopper's warpgroups. A *descriptor* says where a matrix is in shared words, from their start.
+  ShowToWarpgroups,  ///< Lets their products see what this thread has put in shared memory.
+  /// shared words, format, whether each factor is turned, pairs of descriptors, sums. Starts to add the
+  /// product of each pair to the sums.
+  StartProducts,
+  AwaitProducts,  ///< n, sums. Waits until no more than the last n of those are under way.
+
   KeepOrder,  ///< On a CPU. The registers are full, so later loads should not be started before this.
 
   // For a CPU's matrix unit, whose registers are `Tiles`. A stride is the elements from one row to the next.
@@ -124,7 +131,11 @@ struct Kernel {
   bool on_gpu = false;
   int threads = 1;  ///< In a block.
   Expr thread = 0;  ///< This one's number among them.
+  bool is_for_hopper = false;
 };
+
+/// For one block, or for two that each take 1 KiB less than half.
+inline constexpr int64_t hopper_shared_bytes = 227 << 10;
 
 /// How many neighbouring threads of a GPU can shuffle: a power of two.
 const Expr& subgroup_size();

@@ -138,6 +138,7 @@ std::shared_ptr<T> Device::share(std::unique_ptr<T> resource) {
 }
 
 std::shared_ptr<const Driver::Resource> Device::load(const DeviceKernel& kernel) {
+  if (driver_->passes_over(kernel)) return nullptr;
   auto require = [&](int64_t needed, int64_t limit, const char* what) {
     if (needed <= limit) return;
     throw Error(ErrorKind::Unsupported, "kernel {} needs {} {} in a block, and {} allows {}",

@@ -59,8 +59,8 @@ class Device {
   std::shared_ptr<const DeviceMemory> copy_of(const void* host, int64_t bytes);
   std::shared_ptr<const DeviceMemory> copy_of(DeviceAddress elements, int64_t bytes);
 
-  /// Throws, with both figures, if the kernel is beyond one of the device's limits. Several threads can be
-  /// loading at once.
+  /// Throws, with both figures, if the kernel is beyond one of the device's limits. Gives null for one that
+  /// is meant for another kind of device. Several threads can be loading at once.
   std::shared_ptr<const Driver::Resource> load(const DeviceKernel& kernel);
   std::shared_ptr<Driver::Resource> record(std::span<const Driver::Dispatch> dispatches);
 

@@ -58,6 +58,18 @@ DeviceProgram::DeviceProgram(const Program& program, int threads)
   device.perform(work);
 }
 
+pool::Vector<const Launch*> DeviceRunner::launches_for(const RegionPlan& plan) const {
+  pool::Vector<const Launch*> taken;
+  bool is_served = false;
+  for (const Launch& launch : plan.region->launches) {
+    is_served = is_served && launch.is_alternative;
+    if (is_served || !plan.has_work(launch) || loaded_.kernels[launch.kernel] == nullptr) continue;
+    taken.push_back(&launch);
+    is_served = true;
+  }
+  return taken;
+}
+
 /// With fewer blocks than it could use, each goes round again.
 int64_t DeviceRunner::blocks_for(const RegionPlan& plan, const Launch& launch) const {
   constexpr int64_t scratch_budget = 256 << 20;
@@ -69,10 +81,10 @@ int64_t DeviceRunner::blocks_for(const RegionPlan& plan, const Launch& launch) c
 
 int64_t DeviceRunner::scratch_bytes(const RegionPlan& plan) const {
   int64_t most = 0;
-  for (const Launch& launch : plan.region->launches) {
-    if (!plan.has_work(launch)) continue;
-    int64_t threads = blocks_for(plan, launch) * loaded_.program.device_kernels[launch.kernel].threads;
-    most = std::max(most, std::min(threads, plan.sizes[launch.max_tasks]) * plan.sizes[launch.scratch_bytes]);
+  for (const Launch* launch : launches_for(plan)) {
+    int64_t threads = blocks_for(plan, *launch) * loaded_.program.device_kernels[launch->kernel].threads;
+    most =
+        std::max(most, std::min(threads, plan.sizes[launch->max_tasks]) * plan.sizes[launch->scratch_bytes]);
   }
   return round_up(most, buffer_alignment);
 }
@@ -138,7 +150,7 @@ class DeviceRunner::Run {
     table_.reserve(words);
     for (const Value& input : inputs) add_port(input, /*is_input=*/true);
     for (const Value& output : outputs) add_port(output, /*is_input=*/false);
-    for (const Launch& launch : region_.launches) add_launch(launch);
+    for (const Launch* launch : runner.launches_for(plan)) add_launch(*launch);
   }
 
   /// Instead of `launch_all`.
@@ -218,7 +230,6 @@ class DeviceRunner::Run {
   }
 
   void add_launch(const Launch& launch) {
-    if (!plan_.has_work(launch)) return;
     if (launch.is_copy && address_of(launch.buffers[0]) == address_of(launch.buffers.back())) return;
     DeviceAddress arguments = next_word();
     statuses_.emplace_back(&launch, table_.size());

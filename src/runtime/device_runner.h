@@ -53,6 +53,8 @@ class DeviceRunner {
     Driver::Resource& recording_of(const Dispatches& dispatches);
   };
 
+  /// Those that a run takes, at these sizes and on this device.
+  pool::Vector<const Launch*> launches_for(const RegionPlan& plan) const;
   int64_t blocks_for(const RegionPlan& plan, const Launch& launch) const;
   void reserve_arena(int64_t bytes);
 

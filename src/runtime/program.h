@@ -35,13 +35,16 @@ struct Launch {
   int32_t kernel = 0;            ///< One of `device_kernels` if the program is for a GPU.
   std::vector<int32_t> buffers;  ///< The operands, then the result.
   std::vector<SizeRegister> sizes;
-  /// Into how many shares the work is worth splitting. On a GPU, how many threads, or 0 where another launch
-  /// computes the same result at these sizes.
+  /// Into how many shares the work is worth splitting. On a GPU, how many threads, or 0 at sizes that it does
+  /// not serve.
   SizeRegister max_tasks = 0;
   SizeRegister scratch_bytes = 0;    ///< For each thread.
   std::vector<std::string> origins;  ///< Of each fused operator. A kernel's status n blames `origins[n - 1]`.
   SizeRegister flops = 0, bytes = 0, weight_bytes = 0;  ///< For profiles: see kernels/work.h.
-  bool is_copy = false;   ///< Of its one operand. It is skipped if the result lies in that operand's memory.
+  bool is_copy = false;  ///< Of its one operand. It is skipped if the result lies in that operand's memory.
+  /// Whether it computes what the launch before it does. A run takes the first of those that has tasks, and
+  /// whose kernel suits the device.
+  bool is_alternative = false;
   std::string precision;  ///< For `inspect`: see kernels/work.h.
   static void fields(auto&& f) {
     f("kernel", &Launch::kernel);
@@ -54,6 +57,7 @@ struct Launch {
     f("bytes", &Launch::bytes);
     f("weight_bytes", &Launch::weight_bytes);
     f("is_copy", &Launch::is_copy);
+    f("is_alternative", &Launch::is_alternative);
     f("precision", &Launch::precision);
   }
 

@@ -52,6 +52,7 @@ Target describe_gpu(std::string_view name, std::string device, int compute_capab
   target.device = std::move(device);
   target.compute_capability = compute_capability;
   target.shared_bytes = shared_bytes;
+  target.serves_hopper = name == "cuda" || name == "cuda+tf32";
   target.uses_tf32 = name.ends_with("+tf32");
   return target;
 }
@@ -98,7 +99,8 @@ Target Target::named(std::string_view name) {
     return describe(name, "x86_64", concat(bf16, {"amx-tile", "amx-int8", "amx-bf16"}));
   if (name == "aarch64+bf16") return describe(name, "aarch64", {"neon", "dotprod", "bf16"});
   if (name == "aarch64+i8mm") return describe(name, "aarch64", {"neon", "dotprod", "bf16", "i8mm"});
-  if (name == "cuda" || name == "cuda+tf32") return describe_gpu(name, "cuda", 80, 99 << 10);
+  if (name == "cuda" || name == "cuda+tf32" || name == "cuda-sm80")
+    return describe_gpu(name, "cuda", 80, 99 << 10);
   if (name == "cuda-sm70") return describe_gpu(name, "cuda", 70, 48 << 10);
   if (name == "vulkan") return describe_gpu(name, "vulkan", 0, 32 << 10);
   throw Error(ErrorKind::Value, "unknown target {}", quote(name))

@@ -38,7 +38,9 @@ struct Target {
   int compute_capability = 0;  ///< The oldest that CUDA code runs on, such as 80.
   int block_threads = 1024;
   int64_t shared_bytes = 0;  ///< For one block of threads.
-  bool uses_tf32 = false;    ///< Whether tensor cores may round the factors of an f32 product to 11 bits.
+  /// Whether a model also gets kernels that only compute capability 9.0 can run.
+  bool serves_hopper = false;
+  bool uses_tf32 = false;  ///< Whether tensor cores may round the factors of an f32 product to 11 bits.
 
   /// Divides the sizes at which kernels change their ways. It is 1 on every real machine.
   int64_t shrinkage = 1;
@@ -57,7 +59,7 @@ struct Target {
 
   /// `cpu` is this machine. `x86-64-v2`, `x86-64-v3`, `x86-64-v4` and `aarch64` are classes of machines,
   /// as are `x86-64-v4+vnni`, `x86-64-v4+bf16`, `x86-64-v4+amx`, `aarch64+dotprod`, `aarch64+bf16` and
-  /// `aarch64+i8mm`. `cuda`, `cuda+tf32`, `cuda-sm70` and `vulkan` are classes of GPUs.
+  /// `aarch64+i8mm`. `cuda`, `cuda+tf32`, `cuda-sm80`, `cuda-sm70` and `vulkan` are classes of GPUs.
   /// `A/tiles=B` takes B's figures and A's instructions, which lets one machine test every tiling.
   /// `A/tiny` has a tiny cache and finds everything large, so small tests reach what only large models would.
   static Target named(std::string_view name);
@@ -66,7 +68,7 @@ struct Target {
 /// For help and messages.
 inline constexpr const char* target_names =
     "cpu (this machine), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4+vnni, x86-64-v4+bf16, x86-64-v4+amx, "
-    "aarch64, aarch64+dotprod, aarch64+bf16, aarch64+i8mm, cuda, cuda+tf32, cuda-sm70 and vulkan";
+    "aarch64, aarch64+dotprod, aarch64+bf16, aarch64+i8mm, cuda, cuda+tf32, cuda-sm80, cuda-sm70 and vulkan";
 
 /// Every field, so two targets with the same text get the same code on this machine.
 std::string to_string(const Target& target);

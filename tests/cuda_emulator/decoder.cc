@@ -141,7 +141,7 @@ Instruction decode(std::string_view mnemonic, std::span<const Operand> operands)
   std::vector<std::string_view> parts = split_at_dots(mnemonic);
   char kind = find_type(parts.back()).value_or(Type()).kind;
   for (Opcodes table : {integer_opcodes(), float_opcodes(), comparison_opcodes(), conversion_opcodes(),
-                        transfer_opcodes(), control_opcodes(), matrix_opcodes()}) {
+                        transfer_opcodes(), control_opcodes(), matrix_opcodes(), warpgroup_opcodes()}) {
     for (const Opcode& row : table) {
       bool is_typed = !row.kinds.empty();
       if (row.name != parts[0] || (is_typed && row.kinds.find(kind) == std::string_view::npos)) continue;

@@ -129,6 +129,7 @@ Opcodes conversion_opcodes();
 Opcodes transfer_opcodes();
 Opcodes control_opcodes();
 Opcodes matrix_opcodes();
+Opcodes warpgroup_opcodes();
 
 Instruction decode(std::string_view mnemonic, std::span<const Operand> operands);
 

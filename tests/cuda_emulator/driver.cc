@@ -108,6 +108,10 @@ Status cuGetErrorString(Status status, const char** text) {
   return Status::Success;
 }
 
+Status cuDriverGetVersion(int* version) {
+  return guarded([&] { *version = driver_version(); });
+}
+
 Status cuDeviceGetCount(int* count) {
   return guarded([&] { *count = 1; });
 }

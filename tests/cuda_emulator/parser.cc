@@ -251,6 +251,9 @@ std::vector<Kernel> parse(std::string_view ptx) {
     std::string_view directive = tokens.next();
     if (directive == ".version" || directive == ".target") {
       tokens.next();
+    } else if (directive == ".pragma") {
+      tokens.next();
+      tokens.expect(";");
     } else if (directive == ".address_size") {
       tokens.expect("64");
     } else if (directive == ".shared") {

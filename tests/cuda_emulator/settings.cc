@@ -15,7 +15,8 @@ int setting(const char* name, int otherwise) {
 }  // namespace
 
 int init_status() { return setting("FERRULE_EMULATOR_INIT_STATUS", 0); }
-int capability() { return setting("FERRULE_EMULATOR_CAPABILITY", 80); }
+int capability() { return setting("FERRULE_EMULATOR_CAPABILITY", 90); }
+int driver_version() { return setting("FERRULE_EMULATOR_VERSION", 13000); }
 int most_threads() { return std::min(setting("FERRULE_EMULATOR_THREADS", 1024), 1024); }
 bool runs_kernels() { return setting("FERRULE_EMULATOR_IDLE", 0) == 0; }
 

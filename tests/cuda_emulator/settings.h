@@ -1,7 +1,8 @@
 // What a test can choose through the environment. Each variable is read whenever it matters.
 //
 //   FERRULE_EMULATOR_INIT_STATUS  what cuInit gives
-//   FERRULE_EMULATOR_CAPABILITY   the compute capability, as in sm_80
+//   FERRULE_EMULATOR_CAPABILITY   the compute capability, as in sm_80; by default 90
+//   FERRULE_EMULATOR_VERSION      what cuDriverGetVersion gives
 //   FERRULE_EMULATOR_THREADS      the most threads in a block, up to 1024
 //   FERRULE_EMULATOR_TRACE        a file that gets a line for each launch, graph, pinned allocation and wait
 //   FERRULE_EMULATOR_IDLE         1 to run no kernel, for when only the trace matters
@@ -16,6 +17,7 @@ namespace emulator {
 
 int init_status();
 int capability();
+int driver_version();
 int most_threads();
 bool runs_kernels();
 void trace(std::string_view line);

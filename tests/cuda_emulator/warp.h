@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "kernel.h"
@@ -72,6 +73,8 @@ struct Warp {
   /// One lane's after another's.
   std::vector<std::byte> local;
   std::array<AsyncCopies, warp_size> copies;
+  /// The shared addresses that each group of `wgmma` instructions is still reading. The last group is open.
+  std::deque<std::vector<uint64_t>> products{1};
 };
 
 }  // namespace emulator

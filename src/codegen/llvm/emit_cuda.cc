@@ -1,3 +1,4 @@
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
@@ -24,7 +25,10 @@ class CudaEmitter final : public KernelEmitter {
     annotate(entry, "kernel", 1);
     annotate(entry, "maxntidx", kernel.threads);
     // Or else the assembler would spill to fit more blocks, where shared memory has no room for them anyway.
-    if (shared_offset(kernel, kernel.scratch.size()) > 32 << 10) annotate(entry, "minctasm", 1);
+    if (int64_t shared = shared_offset(kernel, kernel.scratch.size()); shared > 32 << 10)
+      annotate(entry, "minctasm", kernel.is_for_hopper && 2 * shared < loop::hopper_shared_bytes ? 2 : 1);
+    // A warpgroup's sums leave no registers for the assembler to unroll with.
+    if (kernel.is_for_hopper) module.appendModuleInlineAsm(".pragma \"nounroll\";");
 
     Value* status_word = entry->getArg(0);
     uint64_t next = 1;
@@ -60,6 +64,24 @@ class CudaEmitter final : public KernelEmitter {
         ->addOperand(llvm::MDNode::get(
             ir.getContext(), {llvm::ValueAsMetadata::get(function), llvm::MDString::get(ir.getContext(), key),
                               llvm::ValueAsMetadata::get(ir.getInt32(value))}));
+  }
+
+  /// For what LLVM has no intrinsic. The last `updated` operands are floats, which come first in the text.
+  /// The others have 64 bits.
+  Value* assembly(const std::string& text, llvm::ArrayRef<Value*> operands = {}, size_t updated = 0) {
+    std::vector<std::string> constraints(updated, "=f");
+    constraints.resize(operands.size(), "l");
+    for (size_t i = 0; i < updated; ++i) constraints.push_back(std::to_string(i));
+    constraints.emplace_back("~{memory}");
+    llvm::Type* results = updated == 0
+                              ? ir.getVoidTy()
+                              : llvm::StructType::get(ir.getContext(), std::vector(updated, ir.getFloatTy()));
+    auto* type =
+        llvm::FunctionType::get(results, map(operands, [](Value* x) { return x->getType(); }), false);
+    llvm::CallInst* call = ir.CreateCall(
+        llvm::InlineAsm::get(type, text, join(constraints, ","), /*hasSideEffects=*/true), operands);
+    call->setConvergent();
+    return call;
   }
 
   Value* special(Intrinsic::ID name) {
@@ -107,7 +129,7 @@ class CudaEmitter final : public KernelEmitter {
     auto* memory = new llvm::GlobalVariable(module, llvm::ArrayType::get(ir.getInt8Ty(), 0), false,
                                             llvm::GlobalValue::ExternalLinkage, nullptr, "shared_memory",
                                             nullptr, llvm::GlobalValue::NotThreadLocal, shared_space);
-    memory->setAlignment(llvm::Align(128));
+    memory->setAlignment(llvm::Align(kernel.is_for_hopper ? 1024 : 128));
     for (size_t i = 0; i < kernel.scratch.size(); ++i) {
       if (kernel.scratch[i].is_shared)
         values.bind(kernel.scratch[i].buffer, ir.CreatePtrAdd(memory, ir.getInt64(shared_offset(kernel, i))));
@@ -117,17 +139,18 @@ class CudaEmitter final : public KernelEmitter {
   Steps share_of(Value* count, Value* task, Value* tasks) override { return {task, count, tasks}; }
 
   void emit(const loop::Intrinsic& call) override {
-    Value* results = perform(call.kind, call.operands);
+    Value* results = perform(call);
     for (unsigned i = 0; i < call.results.size(); ++i)
       values.assign(call.results[i], call.results.size() == 1 ? results : ir.CreateExtractValue(results, i));
   }
 
-  Value* perform(IntrinsicKind kind, const arith::Exprs& x) {
+  Value* perform(const loop::Intrinsic& intrinsic) {
+    const arith::Exprs& x = intrinsic.operands;
     auto call = [&](Intrinsic::ID name, llvm::ArrayRef<Value*> operands) {
       return ir.CreateIntrinsic(name, {}, operands);
     };
     auto word = [&](const Expr& e) { return values.value(cast(DType::I32, e)); };
-    switch (kind) {
+    switch (intrinsic.kind) {
       case IntrinsicKind::Barrier: return call(Intrinsic::nvvm_barrier0, {});
       case IntrinsicKind::ShuffleXor:
         return call(Intrinsic::nvvm_shfl_sync_bfly_i32,
@@ -149,13 +172,40 @@ class CudaEmitter final : public KernelEmitter {
                                 ir.getInt32Ty());
       }
       case IntrinsicKind::RoughExp2: return call(Intrinsic::nvvm_ex2_approx_ftz_f, {values.value(x[0])});
+      case IntrinsicKind::ShowToWarpgroups: return assembly("fence.proxy.async.shared::cta;");
+      case IntrinsicKind::StartProducts: return start_products(x, std::ssize(intrinsic.results));
+      case IntrinsicKind::AwaitProducts:
+        return assembly(fmt::format("wgmma.wait_group.sync.aligned {};", x[0]->value), values_of(x, 1),
+                        x.size() - 1);
       default: FERRULE_UNREACHABLE();
     }
   }
 
+  std::vector<Value*> values_of(const arith::Exprs& x, int64_t first) {
+    return map(sublist(x, first, std::ssize(x)), [&](const Expr& e) { return values.value(e); });
+  }
+
+  Value* start_products(const arith::Exprs& x, int64_t sums) {
+    std::vector<Value*> operands = values_of(x, 4);
+    int64_t descriptors = std::ssize(operands) - sums;
+    Value* origin = ir.CreateLShr(ir.CreatePtrToInt(values.address(x[0], 0), ir.getInt64Ty()), 4);
+    for (Value*& descriptor : std::span(operands).first(descriptors))
+      descriptor = ir.CreateAdd(descriptor, origin);
+    std::string text = "wgmma.fence.sync.aligned;",
+                registers = join(iota(0, sums), ", ", [](int64_t i) { return fmt::format("${}", i); });
+    for (int64_t left = sums; left < sums + descriptors; left += 2) {
+      text += fmt::format(
+          "\n\twgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}, ${3}, ${4}, 1, 1, 1, {5:d}, "
+          "{6:d};",
+          2 * sums, static_cast<DType>(x[1]->value) == DType::F16 ? "f16" : "bf16", registers, left, left + 1,
+          is_true(x[2]), is_true(x[3]));
+    }
+    return assembly(text + "\n\twgmma.commit_group.sync.aligned;", operands, sums);
+  }
+
   Value* multiply_matrices(const arith::Exprs& x) {
     auto format = static_cast<DType>(x[10]->value);
-    std::vector<Value*> operands = map(sublist(x, 0, 10), [&](const Expr& e) { return values.value(e); });
+    std::vector<Value*> operands = values_of(sublist(x, 0, 10), 0);
     for (Value*& word : std::span(operands).first(6)) {
       if (format == DType::F16) word = ir.CreateBitCast(word, llvm::FixedVectorType::get(ir.getHalfTy(), 2));
       if (format == DType::F32)

@@ -62,8 +62,9 @@ LlvmMachine::LlvmMachine(Target target, bool for_cuda)
   // LLVM would split `vpdpwssd` in two to shorten its chain, and so halve the speed of a tile that has many.
   if (features.find("vnni") != std::string::npos) features += ",+fast-dpwssd";
   if (for_cuda) {
-    processor = fmt::format("sm_{}", target_.compute_capability);
-    features = "+ptx70";
+    bool is_hopper = target_.compute_capability == 90;
+    processor = is_hopper ? "sm_90a" : fmt::format("sm_{}", target_.compute_capability);
+    features = is_hopper ? "+ptx80" : "+ptx70";
   }
   machine_ = {LLVMCreateTargetMachine(backend, triple_.c_str(), processor.c_str(), features.c_str(),
                                       LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall),

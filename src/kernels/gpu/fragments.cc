@@ -17,8 +17,6 @@ struct GuardedLoad {
   }
 };
 
-Expr format_number(DType format) { return static_cast<int64_t>(format); }
-
 }  // namespace
 
 bool StagedMatrix::is_copied(const Exprs& elements) {
@@ -60,12 +58,26 @@ Exprs StagedMatrix::turned_square(const Expr& stage, const Expr& row, const Expr
   return load_matrices(place_of(stage, row + depth * 8 + b_.thread() % 8, chunk + line), /*transposes=*/true);
 }
 
+Expr StagedMatrix::start_of_row(const Expr& stage, const Expr& row, const Expr& band) const {
+  return start_ +
+         (stage * rows_ * chunks_ + (band * rows_ + row) * std::min(chunks_, band_chunks)) * chunk_words;
+}
+
+/// Its fields count chunks: the start, the distance between bands, and that between eights of rows. The
+/// hardware then moves the chunks of each row just as `place_of` does.
+Expr StagedMatrix::descriptor(const Expr& stage, const Expr& row, const Expr& chunk) const {
+  constexpr int64_t swizzles_128_bytes = int64_t{1} << 62;
+  int64_t fields = int64_t{rows_} * band_chunks << 16 | int64_t{8} * band_chunks << 32 | swizzles_128_bytes;
+  Expr start = start_of_row(stage, row, chunk / band_chunks) / chunk_words + chunk % band_chunks;
+  return cast(DType::U64, start) + arith::integer(DType::U64, fields);
+}
+
 /// Each row has its chunks in another order, so that those in one place of eight rows share no bank.
 Expr StagedMatrix::place_of(const Expr& stage, const Expr& row, const Expr& chunk) {
-  int period = std::min(chunks_, 8);
+  int period = std::min(chunks_, band_chunks);
   Expr moved =
       b_.let_index("chunk", apply(arith::Op::Xor, {chunk % period, row / (8 / period) % period}), period);
-  return start_ + ((stage * rows_ + row) * chunks_ + chunk / period * period + moved) * chunk_words;
+  return start_of_row(stage, row, chunk / period) + moved * chunk_words;
 }
 
 Exprs StagedMatrix::load_matrices(const Expr& place, bool transposes) {

@@ -8,6 +8,11 @@
 namespace ferrule::kernels::gpu {
 
 inline constexpr int square_side = 16, chunk_words = 4, tensor_warps = 4;
+/// A wider matrix lies in shared memory as *bands* of so many chunks, one after another.
+inline constexpr int band_chunks = 8;
+
+/// As intrinsics take it.
+inline Expr format_number(DType format) { return static_cast<int64_t>(format); }
 
 /// Of a product. A square's four words are ordered so that each instruction finds its own side by side.
 enum class Side : uint8_t { Left, Right };
@@ -15,7 +20,7 @@ enum class Side : uint8_t { Left, Right };
 /// Matrices of one shape in shared memory, one for each stage of a pipeline.
 class StagedMatrix {
  public:
-  /// It starts at word `start`. A row has a number of `chunks` that is a power of two.
+  /// It starts at word `start`. A row has whole bands, or a number of `chunks` that is a power of two.
   StagedMatrix(loop::Builder& b, Side side, Expr memory, int start, int rows, int chunks)
       : b_(b), side_(side), memory_(std::move(memory)), start_(start), rows_(rows), chunks_(chunks) {}
 
@@ -30,6 +35,8 @@ class StagedMatrix {
   Exprs square(const Expr& stage, const Expr& row, const Expr& chunk);
   /// The square whose lines are the 16-bit columns from `chunk` on, at the depth of `row`.
   Exprs turned_square(const Expr& stage, const Expr& row, const Expr& chunk);
+  /// The same place, as a warpgroup is told of it. `row` is a multiple of 8, and the bands are whole.
+  Expr descriptor(const Expr& stage, const Expr& row, const Expr& chunk) const;
 
  private:
   /// Each eight lanes name the rows of one quarter of a square. These say which half it is in, each way.
@@ -38,6 +45,7 @@ class StagedMatrix {
   };
 
   Quarter own_quarter() const;
+  Expr start_of_row(const Expr& stage, const Expr& row, const Expr& band) const;
   Expr place_of(const Expr& stage, const Expr& row, const Expr& chunk);
   Exprs load_matrices(const Expr& place, bool transposes);
 

@@ -21,6 +21,9 @@ struct Product {
   /// Where an element goes in the anchor's result.
   std::function<Index(const Index& i, const Expr& row, const Expr& column)> position;
 
+  /// Not if they would be mostly padding, as in a depthwise convolution.
+  bool suits_tiles() const { return !is_true(left.lines < 4 || right.lines < 4 || depth < 2); }
+
   /// Nothing for another kind of anchor.
   static std::optional<Product> of(const Group& group);
 };

@@ -13,7 +13,7 @@ Exprs grid_of(const Product& p, TileShape shape) {
 }
 
 void for_each_tile(loop::Builder& b, const Product& p, TileShape shape, int threads,
-                   const std::function<void(loop::Builder&, const Tile&)>& write) {
+                   const TileWriter& write) {
   Exprs grid = grid_of(p, shape);
   size_t row = p.batch.size(), column = row + 1;
   // Blocks that run together share their lines of the larger factor, which then comes from memory once.
@@ -30,10 +30,22 @@ void for_each_tile(loop::Builder& b, const Product& p, TileShape shape, int thre
 
 }  // namespace
 
+Variant tiled_variant(const Product& p, TileShape shape, int64_t enough_blocks, int threads,
+                      const TileWriter& write) {
+  auto is_filled = [](const Expr& lines, int size) {
+    return size > smallest_side ? size < 2 * lines : arith::boolean(true);
+  };
+  Expr serves = enough_blocks <= product(grid_of(p, shape)) && is_filled(p.left.lines, shape.rows) &&
+                is_filled(p.right.lines, shape.columns);
+  return {fmt::format("{}x{}", shape.rows, shape.columns),
+          is_true(at_smallest(serves)) ? arith::boolean(true) : serves,
+          [=](loop::Builder& b) { for_each_tile(b, p, shape, threads, write); }};
+}
+
 Variants for_each_tiling(const Product& p, int largest, int threads, const Target& target,
-                         const std::function<void(loop::Builder&, const Tile&)>& write) {
+                         const TileWriter& write) {
   const Expr &rows = p.left.lines, &columns = p.right.lines;
-  if (is_true(rows < 4 || columns < 4 || p.depth < 2)) return {};
+  if (!p.suits_tiles()) return {};
   auto shape_for = [&](int side) -> TileShape {
     return {power_of_two_for(rows->bounds.hi, smallest_side, side),
             power_of_two_for(columns->bounds.hi, smallest_side, side)};
@@ -42,15 +54,8 @@ Variants for_each_tiling(const Product& p, int largest, int threads, const Targe
   for (int side = largest; side >= smallest_side; side /= 2) {
     TileShape shape = shape_for(side);
     if (side > smallest_side && shape == shape_for(side / 2)) continue;
-    auto is_filled = [](const Expr& lines, int size) {
-      return size > smallest_side ? size < 2 * lines : arith::boolean(true);
-    };
     int64_t enough_blocks = side > smallest_side ? target.large(side > 64 ? 128 : 90) : 0;
-    Expr serves = enough_blocks <= product(grid_of(p, shape)) && is_filled(rows, shape.rows) &&
-                  is_filled(columns, shape.columns);
-    variants.push_back({fmt::format("{}x{}", shape.rows, shape.columns),
-                        is_true(at_smallest(serves)) ? arith::boolean(true) : serves,
-                        [=](loop::Builder& b) { for_each_tile(b, p, shape, threads, write); }});
+    variants.push_back(tiled_variant(p, shape, enough_blocks, threads, write));
   }
   return variants;
 }

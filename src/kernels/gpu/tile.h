@@ -7,7 +7,6 @@
 
 namespace ferrule::kernels::gpu {
 
-/// Powers of two, from 16 up.
 struct TileShape {
   int rows, columns;
   bool operator==(const TileShape&) const = default;
@@ -25,12 +24,16 @@ struct Tile : TileShape {
               const std::function<Expr(const Expr& row, const Expr& column)>& sum) const;
 };
 
+using TileWriter = std::function<void(loop::Builder&, const Tile&)>;
+
+/// It serves the sizes that make `enough_blocks`, and that fill over half of a tile each way.
+Variant tiled_variant(const Product& product, TileShape shape, int64_t enough_blocks, int threads,
+                      const TileWriter& write);
+
 /// A variant for each size of tile up to `largest`. A run takes the largest that leaves a block for each
 /// multiprocessor. The threads of a small tile are too many for its sums, and so split the depth among them.
-///
-/// There are none if the tiles would be mostly padding, as in a depthwise convolution.
 Variants for_each_tiling(const Product& product, int largest, int threads, const Target& target,
-                         const std::function<void(loop::Builder&, const Tile&)>& write);
+                         const TileWriter& write);
 
 /// What each thread brings from one factor to shared memory, in each step along the depth.
 class Cargo {

@@ -51,6 +51,20 @@ class CudaLibrary {
   void* handle_;
 };
 
+struct PtxTarget {
+  explicit PtxTarget(const std::string& ptx) {
+    constexpr std::string_view directive = ".target sm_";
+    size_t at = ptx.find(directive);
+    if (at == std::string::npos) return;
+    char* end = nullptr;
+    capability = static_cast<int>(std::strtol(&ptx[at + directive.size()], &end, 10));
+    is_exact = *end == 'a';
+  }
+
+  int capability = 0;
+  bool is_exact = false;  ///< Whether later GPUs cannot run it either, as with `sm_90a`.
+};
+
 class CudaDriver final : public Driver {
  public:
   CudaDriver() {
@@ -68,6 +82,7 @@ class CudaDriver final : public Driver {
     properties = {name.data(), attribute(threads_per_block), attribute(most_shared_per_block),
                   attribute(grid_width)};
     capability_ = attribute(major) * 10 + attribute(minor);
+    cuda_("cuDriverGetVersion", &version_);
 
     // The primary context is the one that other libraries in the process use.
     cuda_("cuDevicePrimaryCtxRetain", &context_, device_);
@@ -85,14 +100,16 @@ class CudaDriver final : public Driver {
   }
   void free(DeviceAddress block) noexcept override { destroy("cuMemFree_v2", block); }
 
+  bool passes_over(const DeviceKernel& kernel) const override {
+    constexpr int first_to_know_exact_targets = 12000;
+    PtxTarget target(kernel.code);
+    return target.is_exact && (target.capability != capability_ || version_ < first_to_know_exact_targets);
+  }
+
   std::unique_ptr<Resource> load(const DeviceKernel& kernel) override {
-    constexpr std::string_view directive = ".target sm_";
-    size_t at = kernel.code.find(directive);
-    if (int64_t needed =
-            at == std::string::npos ? 0 : std::strtol(&kernel.code[at + directive.size()], nullptr, 10);
-        needed > capability_) {
+    if (int needed = PtxTarget(kernel.code).capability; needed > capability_) {
       throw Error(ErrorKind::Unsupported, "the model needs compute capability {:.1f}, and {} has {:.1f}",
-                  static_cast<double>(needed) / 10, quote(properties.name), capability_ / 10.0)
+                  needed / 10.0, quote(properties.name), capability_ / 10.0)
           .hint("the target cuda-sm70 is for older GPUs");
     }
     Current current(*this);
@@ -234,7 +251,7 @@ class CudaDriver final : public Driver {
   }
 
   CudaLibrary cuda_;
-  int device_ = 0, capability_ = 0;
+  int device_ = 0, capability_ = 0, version_ = 0;
   CudaHandle context_ = nullptr;
 };
 

@@ -43,6 +43,8 @@ class Driver {
   virtual DeviceAddress allocate(int64_t bytes) = 0;
   virtual void free(DeviceAddress block) noexcept = 0;
 
+  /// Whether it is meant for another kind of device. Its launches then have alternatives.
+  virtual bool passes_over(const DeviceKernel& /*kernel*/) const { return false; }
   /// Throws, naming the feature, if the device lacks one that the kernel needs.
   virtual std::unique_ptr<Resource> load(const DeviceKernel& kernel) = 0;
   virtual std::unique_ptr<Resource> record(std::span<const Dispatch> dispatches) = 0;

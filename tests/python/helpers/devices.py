@@ -12,6 +12,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ferrule
@@ -86,16 +87,32 @@ def new_complaints():
 
 
 @functools.cache
-def assemble(ptx, architecture="sm_90"):
+def assemble(ptx, architecture="sm_90a"):
     """Gives what `ptxas` reports."""
     command = ["ptxas", f"-arch={architecture}", "--warning-as-error", "-v", "-o", os.devnull, "-"]
     result = subprocess.run(command, input=ptx, capture_output=True, check=False)
     assert result.returncode == 0, result.stderr.decode()
+    assert b"Performance Loss" not in result.stderr, result.stderr.decode()
     return result.stderr.decode()
 
 
 def ptx_by_name(model):
     return {re.search(rb"\.entry (\w+)", ptx)[1].decode(): ptx for ptx in model._executor.device_code()}
+
+
+def blocks_launched(model, inputs, folder, **settings):
+    """The fewest that each kernel gets, in a run on the emulator."""
+    model.save(folder / "model.frl")
+    np.savez(folder / "inputs.npz", *inputs)
+    (trace := folder / "trace").write_text("")
+    run = (
+        "import ferrule, numpy; model = ferrule.load('model.frl');"
+        "model(*(x.view(port.dtype) for port, x in zip(model.inputs, numpy.load('inputs.npz').values())))"
+    )
+    environment = os.environ | emulator_environment(trace=trace, **settings)
+    subprocess.run([sys.executable, "-c", run], cwd=folder, env=environment, check=True)
+    launches = re.findall(r"launch (\d+)x\d+ (\w+)", trace.read_text())
+    return {name: int(blocks) for blocks, name in sorted(launches, key=lambda launch: -int(launch[0]))}
 
 
 def runnable(compiled):

@@ -351,24 +351,26 @@ def test_nodes_that_no_edge_orders_run_latest_first(cuda, edges, want):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "plant", "message"),
+    ("target", "dtype", "plant", "message"),
     [
-        (np.float32, "bar.sync=// ", "a race"),
-        (np.float32, "fma.rn=fma.odd", "known only with .rn"),
-        (np.float32, "add.rn.f32=sub.rn.f32", None),
-        (np.float16, "cp.async.wait_group=// ", None),
-        (np.float16, ".trans=", None),
+        ("cuda", np.float32, "bar.sync=// ", "a race"),
+        ("cuda", np.float32, "fma.rn=fma.odd", "known only with .rn"),
+        ("cuda", np.float32, "add.rn.f32=sub.rn.f32", None),
+        ("cuda", np.float16, "cp.async.wait_group=// ", None),
+        ("cuda", np.float16, ".trans=", None),
+        ("cuda/tiny", np.float16, "wgmma.wait_group.sync.aligned 1=wgmma.wait_group.sync.aligned 2", "a race"),
+        ("cuda/tiny", np.float16, "1, 1, 1, 0, 1;=1, 1, 1, 1, 1;", None),
     ],
 )
-def test_a_fault_planted_in_a_matmul_is_found(monkeypatch, rng, dtype, plant, message):
+def test_a_fault_planted_in_a_matmul_is_found(monkeypatch, rng, target, dtype, plant, message):
     """Without a message, the fault gives a wrong result."""
     if not is_emulated("cuda"):
         pytest.skip("Ferrule is using a real GPU")
-    arrays = rng.integers(-3, 4, (3, 128, 128)).astype(dtype)
-    a, b, c = (ir.Var(name, ir.TensorType((128, 128), dtype)) for name in "abc")
+    arrays = rng.integers(-3, 4, (3, 256, 256)).astype(dtype)
+    a, b, c = (ir.Var(name, ir.TensorType((256, 256), dtype)) for name in "abc")
 
     def is_right():
-        model = ferrule.compile(ir.Function([a, b, c], ops.matmul(a, b) + c), target="cuda")
+        model = ferrule.compile(ir.Function([a, b, c], ops.matmul(a, b) + c), target=target)
         return np.array_equal(model(*arrays), arrays[0] @ arrays[1] + arrays[2])
 
     assert is_right()

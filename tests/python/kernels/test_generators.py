@@ -34,6 +34,7 @@ LAYERS = {
     "gpu_tensor_attention": "attention",
     "gpu_attention": "attention",
     "gpu_vectors": "matmul",
+    "gpu_warpgroups": "matmul convolution",
     "gpu_tensor_cores": "matmul convolution",
     "gpu_registers": "matmul convolution",
     "gpu_rows": "rows",
@@ -51,8 +52,10 @@ TOLERANCES = {"f16": 4 * 2**-10, "bf16": 4 * 2**-7, "f64": 1e-12} | dict.fromkey
 
 def target_for(generator, kind, rng):
     if generator.startswith("gpu"):
+        if generator == "gpu_warpgroups":
+            return "cuda/tiny"
         if generator.startswith("gpu_tensor"):
-            return "cuda+tf32/tiny" if kind == "f32" else "cuda/tiny"
+            return "cuda+tf32/tiny" if kind == "f32" else "cuda-sm80/tiny"
         return f"{rng.choice(GPUS)}/tiny"
     others = [] if kind in IN_LANES else ["x86-64-v2", "aarch64"]
     tiles = DOT_PRODUCTS.get(kind) or rng.choice(["x86-64-v3", "x86-64-v4", *others])

@@ -1,19 +1,15 @@
 """What BERT, ResNet-50 and a decoder become on CUDA, in f16 and with open sizes."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
 
-import numpy as np
 import pytest
 import torch
 
 import ferrule
 import gpu_cases
 import zoo
-from devices import assemble, emulator_environment, ptx_by_name
+from devices import assemble, blocks_launched, ptx_by_name
 from gpu_bench import converted
 
 # One layer of a transformer has all its kernels.
@@ -32,18 +28,6 @@ MODELS = {
     ),
 }
 
-RUN = "import ferrule, numpy; ferrule.load('model.frl')(*numpy.load('inputs.npz').values())"
-
-
-def blocks_launched(model, inputs, folder, idle):
-    """The fewest that each kernel gets, in a run on the emulator. It does no work if it is `idle`."""
-    model.save(folder / "model.frl")
-    np.savez(folder / "inputs.npz", *inputs)
-    environment = os.environ | emulator_environment(idle=int(idle), trace=folder / "trace")
-    subprocess.run([sys.executable, "-c", RUN], cwd=folder, env=environment, check=True)
-    launches = re.findall(r"launch (\d+)x\d+ (\w+)", (folder / "trace").read_text())
-    return {name: int(blocks) for blocks, name in sorted(launches, key=lambda launch: -int(launch[0]))}
-
 
 @pytest.mark.parametrize("name", MODELS)
 def test_kernels_suit_the_hardware(name, tmp_path, request):
@@ -52,13 +36,17 @@ def test_kernels_suit_the_hardware(name, tmp_path, request):
     shapes = {f"inputs_{i}": opened(tuple(x.shape)) for i, x in enumerate(inputs)}
     model = ferrule.compile(module, "cuda", example_inputs=tuple(inputs), shapes=shapes, cache=False)
     # The decoder branches on what its kernels compute.
-    kernels, launched = ptx_by_name(model), blocks_launched(model, inputs, tmp_path, name != "decoder")
+    launched = blocks_launched(model, inputs, tmp_path, idle=int(name != "decoder"))
+    kernels = ptx_by_name(model)
 
     products = {kernel: ptx for kernel, ptx in kernels.items() if re.search("matmul|conv|attention", kernel)}
     assert any("attention" in kernel for kernel in products) == (name != "resnet50")
     for kernel, ptx in products.items():
         if kernel.endswith(("vectors", "few")):
             assert b"ld.global.nc.v4" in ptx, kernel
+        elif "hopper" in kernel:
+            assert b"wgmma.mma_async" in ptx, kernel
+            assert b"cp.async.cg" in ptx, kernel
         elif "matmul" in kernel and b"mma." not in ptx:  # The angles of rotary embeddings are in f32.
             assert name == "decoder"
             assert "decode" not in kernel

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import ferrule
-from devices import assemble, compile_for, ptx_by_name, runnable
+from devices import assemble, blocks_launched, compile_for, ptx_by_name, runnable
 from ferrule import ops
 from graphs import Graph, assert_close, function, generators_met, normal, whole_numbers
 
@@ -20,7 +20,7 @@ def assert_on_tensor_cores(model, dtype):
     name = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32"}[np.dtype(dtype).name]
     tiled = [ptx for kernel, ptx in ptx_by_name(model).items() if re.search(r"_\d+x\d+$", kernel)]
     assert tiled
-    assert all(f".f32.{name}.{name}.f32".encode() in ptx for ptx in tiled)
+    assert all(f".f32.{name}.{name}".encode() in ptx for ptx in tiled)
 
 
 @pytest.mark.parametrize(
@@ -76,10 +76,32 @@ def test_convolution_on_tensor_cores(rng, dtype, channels, stride):
 @pytest.mark.parametrize("dtype", HALVES)
 def test_a_large_matmul_streams_into_tensor_cores(rng, dtype):
     x, y = whole_numbers(rng, dtype, 1300, 320), whole_numbers(rng, dtype, 320, 1408)
-    model = ferrule.compile(function(ops.matmul, x, y), target="cuda")
+    model = ferrule.compile(function(ops.matmul, x, y), target="cuda-sm80")
     (ptx,) = model._executor.device_code()
     assert all(word in ptx for word in (b"mma.sync.aligned.m16n8k16", b"ldmatrix", b"cp.async"))
     assert_close([runnable(model)(x, y)], [(x.astype(np.float32) @ y.astype(np.float32)).astype(dtype)], 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "depth", "columns", "turned"),
+    [
+        (np.float16, 300, 520, 264, ""),
+        (ml_dtypes.bfloat16, 256, 64, 512, "a"),
+        (np.float16, 200, 37, 271, "b"),
+        (ml_dtypes.bfloat16, 328, 200, 104, "ab"),
+    ],
+)
+def test_only_a_hopper_multiplies_in_warpgroups(rng, tmp_path, dtype, rows, depth, columns, turned):
+    def product(p, q):
+        return ops.matmul(*(ops.transpose(t, order=(1, 0)) if n in turned else t for n, t in [("a", p), ("b", q)]))
+
+    x, y = whole_numbers(rng, dtype, rows, depth), whole_numbers(rng, dtype, depth, columns)
+    given = [t.T.copy() if n in turned else t for n, t in [("a", x), ("b", y)]]
+    model = compile_for(function(product, *given), "cuda/tiny")
+    assert_close([model(*given)], [(np.float32(x) @ np.float32(y)).astype(dtype)], 0)
+    for capability, version in [(80, 13000), (90, 11080), (90, 12000), (120, 13000)]:
+        (kernel,) = blocks_launched(model, given, tmp_path, idle=1, capability=capability, version=version)
+        assert (b"wgmma" in ptx_by_name(model)[kernel]) == ((capability, version) == (90, 12000))
 
 
 @pytest.mark.parametrize(
@@ -110,7 +132,7 @@ def test_f32_goes_through_tensor_cores_only_on_request(rng):
 def test_the_sizes_of_each_run_choose_the_tile(gpu, rng, dtype):
     w = whole_numbers(rng, dtype, 80, 264)
     model = compile_for(function(lambda x: ops.matmul(x, w), w, shapes=[("rows", 80)]), f"{gpu}/tiny")
-    assert len(model._executor.device_code()) == 5
+    assert sum(b"wgmma" not in code for code in model._executor.device_code()) == 5
     for rows in (0, 1, 2, 16, 17, 33, 65, 300):
         x = whole_numbers(rng, dtype, rows, 80)
         assert_close([model(x)], [(np.float32(x) @ np.float32(w)).astype(dtype)], 0)
