@@ -240,7 +240,8 @@ class ContractionWriter {
       patch_.emplace(b_, length, width_, element, rounds);
     } else {
       patch_.emplace(
-          b_, width_, length, [&](auto column, auto step) { return element(step, column); }, rounds);
+          b_, width_, length, [&](const Expr& column, const Expr& step) { return element(step, column); },
+          rounds);
     }
   }
 

@@ -190,7 +190,9 @@ class RandomNetwork:
         self.values[w] = exactly(self.g.feeds[w])
         for feeds in self.all_feeds:
             feeds[w] = self.g.feeds[w]
-        return self.node("MatMul", np.matmul, x, self.node("Transpose", lambda w: w.transpose(order), w, perm=order))
+        return self.node(
+            "MatMul", np.matmul, x, self.node("Transpose", lambda w: w.transpose(order), w, perm=order)
+        )
 
     def block_matmul(self, x):
         """Of signs, which rounding to 8 bits leaves as they are."""

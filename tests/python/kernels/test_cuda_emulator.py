@@ -358,7 +358,12 @@ def test_nodes_that_no_edge_orders_run_latest_first(cuda, edges, want):
         ("cuda", np.float32, "add.rn.f32=sub.rn.f32", None),
         ("cuda", np.float16, "cp.async.wait_group=// ", None),
         ("cuda", np.float16, ".trans=", None),
-        ("cuda/tiny", np.float16, "wgmma.wait_group.sync.aligned 1=wgmma.wait_group.sync.aligned 2", "a race"),
+        (
+            "cuda/tiny",
+            np.float16,
+            "wgmma.wait_group.sync.aligned 1=wgmma.wait_group.sync.aligned 2",
+            "a race",
+        ),
         ("cuda/tiny", np.float16, "1, 1, 1, 0, 1;=1, 1, 1, 1, 1;", None),
     ],
 )

@@ -93,7 +93,9 @@ def test_a_large_matmul_streams_into_tensor_cores(rng, dtype):
 )
 def test_only_a_hopper_multiplies_in_warpgroups(rng, tmp_path, dtype, rows, depth, columns, turned):
     def product(p, q):
-        return ops.matmul(*(ops.transpose(t, order=(1, 0)) if n in turned else t for n, t in [("a", p), ("b", q)]))
+        return ops.matmul(
+            *(ops.transpose(t, order=(1, 0)) if n in turned else t for n, t in [("a", p), ("b", q)])
+        )
 
     x, y = whole_numbers(rng, dtype, rows, depth), whole_numbers(rng, dtype, depth, columns)
     given = [t.T.copy() if n in turned else t for n, t in [("a", x), ("b", y)]]

@@ -34,7 +34,9 @@ def test_a_few_long_rows_share_each_load_of_fed_weights(target, rng, rows, depth
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 131, 1024), (3, 70, 5003), (4, 3, 1100)])
 def test_a_few_rows_add_up_the_long_rows_of_a_fed_matrix(target, rng, rows, depth, columns):
     g = Graph()
-    y = g.MatMul(*(g.input(whole_numbers(rng, np.float32, *shape)) for shape in ((rows, depth), (depth, columns))))
+    y = g.MatMul(
+        *(g.input(whole_numbers(rng, np.float32, *shape)) for shape in ((rows, depth), (depth, columns)))
+    )
     assert "row_sums" in launched_kernels(g.model(y))[0]
     check(g, y, target=target, want=lambda x, w: [x @ w], tolerance=0)
 
