@@ -84,9 +84,9 @@ def test_a_whole_search_leaves_the_results_right(network, cache_folder):
 
 
 def test_a_candidate_that_changes_the_results_is_refused(rng):
-    g, x = Graph(), np.ones((40, 1024), np.float32)
-    x[:, 511:513] = 1e30, -1e30  # A sum that is cut between these two loses the terms after them as well.
-    onnx.save(g.model(g.MatMul(g.input(x), np.ones((1024, 48), np.float32))), "m.onnx")
+    g, x = Graph(), np.ones((40, 128), np.float32)  # Too short for any CPU to cut it by default.
+    x[:, 63:65] = 1e30, -1e30  # A sum that is cut between these two loses the terms after them as well.
+    onnx.save(g.model(g.MatMul(g.input(x), np.ones((128, 48), np.float32))), "m.onnx")
     np.save("x.npy", x)
     ferrule("tune", "m.onnx", "--input", "x.npy", "--budget", "1h", "--tuning", "log")
     assert {t["verdict"] for t in read_log() if t["choices"].get("depth_parts") == 2} == {"wrong"}

@@ -126,6 +126,7 @@ def saved(library, folder):
 def test_auto_scheduler_tunes_a_workload(tmp_path):
     task, log = auto_scheduler.SearchTask("product", (96,), target="llvm"), tmp_path / "log.json"
     untuned = tvm.build(*task.apply_best(log))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with none.
     task.tune(auto_scheduler.TuningOptions(2, measure_callbacks=[auto_scheduler.RecordToFile(log)]))
     with pytest.raises(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)

@@ -106,11 +106,11 @@ def test_a_short_sum_fetches_a_large_residual_ahead(target, rng, loops_of, dtype
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
-def test_long_rows_are_summed_a_band_at_a_time(rng, dtype):
+def test_long_rows_that_are_computed_are_summed_a_band_at_a_time(rng, dtype):
     g = Graph()
     row, matrix = (rng.integers(-9, 9, shape).astype(dtype) for shape in ((1, 500), (500, 1100)))
-    y = g.MatMul(g.input(row), g.input(matrix))
-    check(g, y, want=lambda *_: [row @ matrix], tolerance=0)
+    y = g.MatMul(g.input(row), g.Abs(g.input(matrix)))
+    check(g, y, want=lambda *_: [row @ abs(matrix)], tolerance=0)
     assert "[16, 32, 1100]" in launched_kernels(g.model(y))[0]
 
 
