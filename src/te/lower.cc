@@ -127,13 +127,15 @@ class Lowering {
       results.emplace(*ready, load(totals, slot));
       rest.value = substitute(rest.value, results);
     }
-    // So is a costly function of the totals, such as the logarithm in a log-softmax.
+    // A costly function of the totals, such as the logarithm in a log-softmax, has the rows along its lanes.
     arith::Substitution shared;
     visit(rest.value, [&](const Expr& term) {
       if (term->op == Op::If || term->op == Op::Reduce) return false;
       if (!is_costly(term->op) || mentions_any(term, rest.axes)) return true;
       Expr results = b_.scratch("results", term->dtype, plan_.chunk);
-      for_each_row([&] { b_.store(results, slot, term); });
+      strip_mine(b_, end - begin, plan_.lanes, 1, [&](const Expr& slots, const Expr& mask) {
+        b_.store(results, slots, substitute(term, row, begin + slots), mask);
+      });
       shared.emplace(term, load(results, slot));
       return false;
     });

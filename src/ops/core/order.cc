@@ -19,19 +19,20 @@ void Scan::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
   Exprs lines = with_entry(shape, axis, 1);
   if (int lanes = b.lanes(identity->dtype); lanes > 1 && estimate(lines.back()) >= lanes) {
     // Neighbouring lines go side by side, along the lanes, and each step reads the totals that the last
-    // wrote.
-    int64_t chunk = lanes * b.large(64), last = x[0].rank() - 1;
+    // wrote. Threads with narrower strips would prefetch each other's results at every step.
+    int64_t chunk = lanes * b.large(4096 / lanes), last = x[0].rank() - 1;
     Expr totals = b.scratch("totals", identity->dtype, chunk);
     return b.parallel(
         with_entry(lines, last, ceil_div(lines[last], chunk)), product(shape) / 2, [&](const Index& item) {
           Expr first = item[last] * chunk,
                count = b.let_index("count", min(lines[last] - first, chunk), chunk + 1);
+          te::strip_mine(b, count, lanes, 1,
+                         [&](const Expr& at, const Expr& mask) { b.store(totals, at, identity, mask); });
           b.loop("k", n, [&](const Expr& k) {
             te::strip_mine(b, count, lanes, 1, [&](const Expr& at, const Expr& mask) {
               Index i = with_entry(with_entry(item, axis, k), last, first + at);
-              Expr before = if_then_else(0 < k, load(totals, at), identity);
-              b.store(totals, at, apply(op, {before, cast(identity->dtype, te::inline_reads(x[0](i)))}),
-                      mask);
+              Expr term = cast(identity->dtype, te::inline_reads(x[0](i)));
+              b.store(totals, at, apply(op, {load(totals, at), term}), mask);
               b.store(out, flatten(i, shape), cast(out->dtype, load(totals, at)), mask);
             });
           });

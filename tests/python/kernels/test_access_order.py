@@ -126,3 +126,20 @@ def test_a_few_maxima_take_each_line_in_turn(target, rng, loops_of):
     y = g.ReduceMax(g.Mul(g.input(normal(rng, 1, 24, 50, 64)), normal(rng, 4, 24, 1, 1)), [1])
     check(g, y, target=target)
     assert re.search(r"parallel item in 0 \.\. 50 {\s+for i in 0 \.\. 4 ", loops_of(g.model(y)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_short_rows_take_their_logarithms_in_one_vector(target, loops_of, rng, dtype):
+    g, x = Graph(), rng.standard_normal((43, 80)).astype(dtype)
+    y = g.LogSoftmax(g.input(x, ["n", 80]), axis=1)
+    assert re.search(r"results\[.*lanes.*\] = log1p", loops_of(g.model(y)))
+    feeds = [{"x0": x[:n]} for n in (0, 1, 8, 43)]
+    check(g, y, target=target, feeds=feeds, want=lambda x: [x - np.log(np.exp(x).sum(1, keepdims=True))])
+
+
+def test_a_running_sum_down_wide_rows_goes_in_strips(target, loops_of, rng):
+    g, x = Graph(), rng.integers(-9, 9, (2, 5, 9001)).astype(np.float32)
+    y = g.CumSum(g.input(x, [2, 5, "n"]), 1)
+    assert "totals: f32[4096]" in loops_of(g.model(y))
+    feeds = [{"x0": x[..., :n].copy()} for n in (0, 3, 4096, 9001)]
+    check(g, y, target=target, feeds=feeds, want=lambda x: [x.cumsum(1)], tolerance=0)
