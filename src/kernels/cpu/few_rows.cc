@@ -64,32 +64,38 @@ void RowSums::emit(loop::Builder& b, const te::Tensors& x, const Expr& out) cons
   const Expr &depth = x[1].dim(0), &columns = x[1].dim(1);
   Expr zero = arith::integer(DType::F32, 0),
        strips = ceil_div(columns * rows, most_sums * b.cpu_threads()) * b.cpu_threads();
+  // In the result, neighbouring threads would prefetch each other's sums at every band.
+  int64_t pitch = (most_sums / std::max<int64_t>(rows, 1) / lanes + 2) * lanes;
+  Expr sums = b.scratch("sums", DType::F32, rows * pitch);
   b.parallel(strips, columns * depth * (rows + 4) / lanes, [&](const Expr& strip) {
     Expr width = ceil_div(columns, max(strips, 1) * lanes) * lanes;
     Expr first = b.let_index("first", min(strip * width, columns), columns + 1),
          length = b.let_index("length", min(width, columns - first), columns + 1);
-    auto across = [&](const te::StripStep& step) {
-      te::strip_mine(b, length, lanes, 1, [&](const Expr& i, const Expr& mask) { step(first + i, mask); });
-    };
+    auto across = [&](const te::StripStep& step) { te::strip_mine(b, length, lanes, 1, step); };
     auto add_band = [&](const Expr& top, int64_t height) {
       Exprs weights = map(iota(0, rows * height), [&](int64_t i) {
         return b.let("weight", te::inline_reads(x[0]({i / height, top + i % height})));
       });
       across([&](const Expr& column, const Expr& mask) {
         Exprs terms = map(iota(0, height), [&](int64_t k) {
-          return b.let("terms", if_then_else(mask, te::inline_reads(x[1]({top + k, column})), zero));
+          return b.let("terms", if_then_else(mask, te::inline_reads(x[1]({top + k, first + column})), zero));
         });
         for (int64_t r = 0; r < rows; ++r) {
-          Expr sum = weights[r * height] * terms[0], at = r * columns + column;
+          Expr sum = weights[r * height] * terms[0], at = r * pitch + column;
           for (int64_t k = 1; k < height; ++k) sum = fma(weights[r * height + k], terms[k], sum);
-          b.store(out, at, if_then_else(mask, load(out, at), zero) + sum, mask);
+          b.store(sums, at, if_then_else(mask, load(sums, at), zero) + sum, mask);
         }
       });
     };
     for (int64_t r = 0; r < rows; ++r)
-      across([&](const Expr& column, const Expr& mask) { b.store(out, r * columns + column, zero, mask); });
+      across([&](const Expr& column, const Expr& mask) { b.store(sums, r * pitch + column, zero, mask); });
     b.loop("band", depth / band, [&](const Expr& number) { add_band(number * band, band); });
     b.loop("row", depth % band, [&](const Expr& k) { add_band(depth / band * band + k, 1); });
+    for (int64_t r = 0; r < rows; ++r) {
+      across([&](const Expr& column, const Expr& mask) {
+        b.store(out, r * columns + first + column, load(sums, r * pitch + column), mask);
+      });
+    }
   });
 }
 
