@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "settings.h"
 #include "warp.h"
 
 namespace emulator {
@@ -75,6 +76,7 @@ class WarpScheduler {
 
   void start(uint64_t block) {
     block_ = block;
+    instructions_ = 0;
     fill_vector(BlockIndex, coordinates(block, launch_.grid));
     poison(warp_.local);
     for (AsyncCopies& copies : warp_.copies) copies.pending.clear();
@@ -104,12 +106,16 @@ class WarpScheduler {
     }
   }
 
+  /// How many it has run in this block.
+  uint64_t instructions() const { return instructions_; }
+
  private:
   /// Advances a path until it ends, splits, must wait or is no longer the lowest.
   void follow(Path& path) {
     const Instruction* code = kernel_.code.data();
     for (uint32_t next_lowest = ready_.lowest_pc(); path.pc < next_lowest;) {
       const Instruction& instruction = code[path.pc];
+      ++instructions_;
       Lanes active = instruction.guard ? path.lanes & warp_.lanes_where(*instruction.guard) : path.lanes;
       if (active == 0) {
         ++path.pc;
@@ -162,7 +168,7 @@ class WarpScheduler {
   const Launch& launch_;
   const Kernel& kernel_;
   Warp warp_;
-  uint64_t block_ = 0;
+  uint64_t block_ = 0, instructions_ = 0;
   Paths ready_, at_collectives_, at_barriers_;
 };
 
@@ -171,6 +177,7 @@ class WarpScheduler {
 void run(const Launch& launch, const GlobalMemory& global) {
   uint64_t shared_bytes = launch.kernel->static_shared_bytes + launch.dynamic_shared_bytes;
   Block block{global, launch.parameters, std::vector<std::byte>(shared_bytes)};
+  if (is_profiled()) block.effort.emplace();
   std::vector<WarpScheduler> warps;
   for (uint64_t first = 0; first < launch.block.count(); first += warp_size)
     warps.emplace_back(launch, block, static_cast<int>(warps.size()));
@@ -188,7 +195,15 @@ void run(const Launch& launch, const GlobalMemory& global) {
       block.races.block_barrier();
       for (WarpScheduler& warp : warps) warp.run_to(barrier);
     } while (barrier != nowhere);
+    if (!block.effort) continue;
+    for (const WarpScheduler& warp : warps) {
+      block.effort->instructions += warp.instructions();
+      block.effort->longest = std::max(block.effort->longest, warp.instructions());
+    }
   }
+  if (!block.effort) return;
+  add_to_profile(fmt::format("{} blocks={} threads={} {}", launch.kernel->name, launch.grid.count(),
+                             launch.block.count(), block.effort->text()));
 }
 
 }  // namespace emulator

@@ -12,6 +12,10 @@ int setting(const char* name, int otherwise) {
   return text != nullptr ? std::atoi(text) : otherwise;
 }
 
+void append(const char* name, std::string_view line) {
+  if (const char* path = std::getenv(name)) std::ofstream(path, std::ios::app) << line << '\n';
+}
+
 }  // namespace
 
 int init_status() { return setting("FERRULE_EMULATOR_INIT_STATUS", 0); }
@@ -20,10 +24,9 @@ int driver_version() { return setting("FERRULE_EMULATOR_VERSION", 13000); }
 int most_threads() { return std::min(setting("FERRULE_EMULATOR_THREADS", 1024), 1024); }
 bool runs_kernels() { return setting("FERRULE_EMULATOR_IDLE", 0) == 0; }
 
-void trace(std::string_view line) {
-  if (const char* path = std::getenv("FERRULE_EMULATOR_TRACE"))
-    std::ofstream(path, std::ios::app) << line << '\n';
-}
+void trace(std::string_view line) { append("FERRULE_EMULATOR_TRACE", line); }
+bool is_profiled() { return std::getenv("FERRULE_EMULATOR_PROFILE") != nullptr; }
+void add_to_profile(std::string_view line) { append("FERRULE_EMULATOR_PROFILE", line); }
 
 std::string with_planted_fault(std::string ptx) {
   const char* text = std::getenv("FERRULE_EMULATOR_PLANT");

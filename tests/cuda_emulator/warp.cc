@@ -68,6 +68,8 @@ Places Warp::locate(const Address& address, uint64_t count, Access access, Lanes
       places[lane] = block.global.find(addresses[lane], count).at(addresses[lane]);
     });
   }
+  if (block.effort && space == Space::Shared) block.effort->add_shared(addresses, count, lanes);
+  if (block.effort && space == Space::Global) block.effort->add_global(addresses, count, lanes);
   return places;
 }
 

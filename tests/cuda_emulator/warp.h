@@ -5,6 +5,7 @@
 #include <deque>
 #include <vector>
 
+#include "effort.h"
 #include "kernel.h"
 #include "memory.h"
 
@@ -28,6 +29,7 @@ struct Block {
   const GlobalMemory& global;
   std::vector<std::byte> parameters, shared;
   RaceDetector races;
+  std::optional<Effort> effort;  ///< Of the whole launch, if it is profiled.
 };
 
 /// One thread's `cp.async` instructions that it has not yet waited for, oldest first.

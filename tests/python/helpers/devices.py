@@ -11,6 +11,7 @@ import sys
 import tempfile
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -100,18 +101,32 @@ def ptx_by_name(model):
     return {re.search(rb"\.entry (\w+)", ptx)[1].decode(): ptx for ptx in model._executor.device_code()}
 
 
-def blocks_launched(model, inputs, folder, **settings):
-    """The fewest that each kernel gets, in a run on the emulator."""
+def emulator_log(log, model, inputs, folder, **settings):
+    """The `trace` or the `profile` of one run on the emulator."""
     model.save(folder / "model.frl")
     np.savez(folder / "inputs.npz", *inputs)
-    (trace := folder / "trace").write_text("")
+    (path := folder / log).write_text("")
     run = (
         "import ferrule, numpy; model = ferrule.load('model.frl');"
         "model(*(x.view(port.dtype) for port, x in zip(model.inputs, numpy.load('inputs.npz').values())))"
     )
-    environment = os.environ | emulator_environment(trace=trace, **settings)
+    environment = os.environ | emulator_environment(**{log: path}, **settings)
     subprocess.run([sys.executable, "-c", run], cwd=folder, env=environment, check=True)
-    launches = re.findall(r"launch (\d+)x\d+ (\w+)", trace.read_text())
+    return path.read_text()
+
+
+def efforts(model, inputs, folder):
+    """Each launch's name, and the counts of tests/cuda_emulator/effort.h."""
+    lines = map(str.split, emulator_log("profile", model, inputs, folder).splitlines())
+    return [
+        SimpleNamespace(name=name, **{key: int(value) for key, value in (pair.split("=") for pair in counts)})
+        for name, *counts in lines
+    ]
+
+
+def blocks_launched(model, inputs, folder, **settings):
+    """The fewest that each kernel gets."""
+    launches = re.findall(r"launch (\d+)x\d+ (\w+)", emulator_log("trace", model, inputs, folder, **settings))
     return {name: int(blocks) for blocks, name in sorted(launches, key=lambda launch: -int(launch[0]))}
 
 

@@ -123,6 +123,8 @@ def _options(target, precision=""):
 
 
 def _as_source(model):
+    if isinstance(model, ir.Function):
+        return ir.Module({"main": model})
     return model if isinstance(model, ir.Module) else model.SerializeToString()
 
 
