@@ -70,7 +70,7 @@ class DeviceArray(Object):
         if self._device != "cuda" or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"{self!r} cannot share its memory with that library; numpy() copies it")
         shared = DeviceArray(self, self._device) if copy else self
-        return _core.to_cuda_capsule(shared._handle, stream in (None, _DEFAULT_STREAM))
+        return _core.to_cuda_capsule(shared._handle)
 
     def __eq__(self, other: object) -> bool:
         return self is other

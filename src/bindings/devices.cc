@@ -59,18 +59,15 @@ nb::object from_cuda_capsule(nb::handle capsule, bool is_filled) {
                                         : device.copy_of(address, bytes));
 }
 
-nb::object to_cuda_capsule(const Value& tensor, bool is_for_default_stream) {
-  struct Loan {
-    Elements elements;
-    bool is_for_default_stream;
-  };
-  auto* loan = new Loan{elements_of(tensor), is_for_default_stream};
+/// The borrower may go on to use it on any stream, and may let go of it while that is still at work.
+nb::object to_cuda_capsule(const Value& tensor) {
+  auto* loan = new Elements(elements_of(tensor));
   nb::capsule owner(loan, [](void* held) noexcept {
-    std::unique_ptr<Loan> ended(static_cast<Loan*>(held));
-    if (!ended->is_for_default_stream) ended->elements->device.beware_of_others();
+    std::unique_ptr<Elements> ended(static_cast<Elements*>(held));
+    (*ended)->device.beware_of_others();
   });
   std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  void* address = std::bit_cast<void*>(loan->elements->address);
+  void* address = std::bit_cast<void*>((*loan)->address);
   return nb::cast(nb::ndarray<>(address, shape.size(), shape.data(), owner, nullptr,
                                 to_dlpack(tensor.dtype()), nb::device::cuda::value));
 }

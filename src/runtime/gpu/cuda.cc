@@ -101,9 +101,8 @@ class CudaDriver final : public Driver {
   void free(DeviceAddress block) noexcept override { destroy("cuMemFree_v2", block); }
 
   bool passes_over(const DeviceKernel& kernel) const override {
-    constexpr int first_to_know_exact_targets = 12000;
     PtxTarget target(kernel.code);
-    return target.is_exact && (target.capability != capability_ || version_ < first_to_know_exact_targets);
+    return target.is_exact && (target.capability != capability_ || version_ < cuda_12);
   }
 
   std::unique_ptr<Resource> load(const DeviceKernel& kernel) override {
@@ -144,6 +143,8 @@ class CudaDriver final : public Driver {
 
  private:
   static constexpr CudaHandle default_stream = nullptr;
+  /// The first driver that knows exact targets, and today's form of a graph's nodes.
+  static constexpr int cuda_12 = 12000;
 
   /// Makes the context this thread's for a while.
   struct Current {
@@ -178,7 +179,8 @@ class CudaDriver final : public Driver {
     ~Graph() override { driver_.destroy("cuGraphExecDestroy", executable_); }
 
     void launch() {
-      if (!std::exchange(has_run_, true) || dispatches_.size() == 1) return launch_each();
+      if (!std::exchange(has_run_, true) || dispatches_.size() == 1 || driver_.version_ < cuda_12)
+        return launch_each();
       if (executable_ == nullptr) instantiate();
       cuda_("cuGraphLaunch", executable_, default_stream);
     }

@@ -276,16 +276,46 @@ te.build(s, [a, b], "cuda")(np.zeros(512, np.float32))
 """
 
 
-def test_each_shape_becomes_a_graph_and_each_run_waits_once(tmp_path):
+def calls_made_by(script, folder, **settings):
+    """Those between one wait for the stream and the next, and what the script printed as it failed."""
     result = subprocess.run(
-        [sys.executable, "-c", ALTERNATING],
-        env=os.environ | emulator_environment(threads=256, trace=tmp_path / "trace"),
+        [sys.executable, "-c", script],
+        env=os.environ | emulator_environment(trace=folder / "trace", **settings),
         capture_output=True,
         text=True,
         check=False,
     )
-    loading, *runs = re.sub(r" k\d\w+", "", (tmp_path / "trace").read_text()).split("synchronise stream\n")
+    return re.sub(r" k\d\w+", "", (folder / "trace").read_text()).split("synchronise stream\n"), result.stderr
+
+
+def test_each_shape_becomes_a_graph_and_each_run_waits_once(tmp_path):
+    (loading, *runs), error = calls_made_by(ALTERNATING, tmp_path, threads=256)
     assert loading == f"pin {16 << 20}\n"
     first, replayed = "instantiate 2\nreplay\n", "replay\n"
     assert runs == ["launch 3x128\n" * 2, "launch 8x128\n" * 2, first, first, replayed, replayed, ""]
-    assert 'needs 512 threads in a block, and "PTX emulator" allows 256' in result.stderr
+    assert 'needs 512 threads in a block, and "PTX emulator" allows 256' in error
+
+
+def test_a_driver_before_cuda_12_gets_no_graphs(tmp_path):
+    (_, *runs), _ = calls_made_by(ALTERNATING, tmp_path, version=11080)
+    assert runs[:6] == ["launch 3x128\n" * 2, "launch 8x128\n" * 2] * 3
+
+
+LENDING = """
+import numpy as np, ferrule
+from ferrule import ir
+x = ir.Var("x", ir.TensorType((300,), "int32"))
+model = ferrule.compile(ir.Function([x], x + 1), target="cuda")
+run = lambda: model.run({"x": np.arange(300, dtype=np.int32)}, on_device=True)[0]
+loan = run().__dlpack__(stream=1)
+run()
+del loan
+run()
+run()
+"""
+
+
+def test_memory_that_was_lent_is_used_again_only_when_every_stream_is_done(tmp_path):
+    """PyTorch's `record_stream` does nothing for such memory."""
+    (_, *runs), error = calls_made_by(LENDING, tmp_path)
+    assert ["synchronise context" in run for run in runs] == [False, False, True, False, False], error
