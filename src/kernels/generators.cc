@@ -12,6 +12,8 @@
 #include "kernels/gpu/attention.h"
 #include "kernels/gpu/contraction.h"
 #include "kernels/gpu/rows.h"
+#include "kernels/gpu/scatter.h"
+#include "kernels/gpu/transposing.h"
 #include "ops/core/indexing.h"
 
 namespace ferrule::kernels {
@@ -140,6 +142,11 @@ std::vector<Generator> make_table() {
       {"transposing", on_cpu, nullptr, numbers, write_transposing, reads_crosswise},
       {"scheduled", on_cpu, nullptr, all, write_by_schedule},
 
+      {.name = "gpu_scatter",
+       .on_gpu = on_gpu,
+       .anchor = gpu::Scatter::name,
+       .accepts = all,
+       .variants = gpu::scatter_by_places},
       {"gpu_loops", on_gpu, nullptr, all, write_own_loops, is_opaque},
       {.name = "gpu_tensor_attention",
        .on_gpu = on_gpu,
@@ -166,6 +173,10 @@ std::vector<Generator> make_table() {
        .accepts = concat(halves, f32),
        .variants = gpu::multiply_on_tensor_cores},
       {.name = "gpu_registers", .on_gpu = on_gpu, .accepts = numbers, .variants = gpu::multiply_in_registers},
+      {.name = "gpu_transposing",
+       .on_gpu = on_gpu,
+       .accepts = numbers,
+       .variants = gpu::transpose_by_squares},
       {"gpu_rows", on_gpu, nullptr, all, write_by_rows},
   };
 }

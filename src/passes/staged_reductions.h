@@ -5,7 +5,8 @@
 
 namespace ferrule::passes {
 
-/// A reduction, a softmax or a pool as two or more, if that shares out its work better or leaves less of it.
+/// A reduction, a softmax, a pool or a GPU's matmul as two or more, if that shares out its work better or
+/// leaves less of it.
 Value reduce_in_stages(const Site& site, const Target& target);
 
 }  // namespace ferrule::passes

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "arith/rewrite.h"
+#include "kernels/axes.h"
 
 namespace ferrule::kernels {
 namespace {
@@ -13,60 +14,6 @@ using arith::Op;
 using te::Assignment;
 
 Expr extent_of(const Expr& axis) { return axis->extent; }
-
-/// The divisions and remainders of indices that vary with `axis`.
-Exprs divisions_of(const Assignment& work, const Expr& axis) {
-  Exprs found;
-  for (const Expr& root : {work.offset, work.value}) {
-    visit(root, [&](const Expr& e) {
-      if ((e->op == Op::FloorDiv || e->op == Op::FloorMod) && is_index(e) && mentions(e, axis))
-        found.push_back(e);
-      return true;
-    });
-  }
-  return found;
-}
-
-/// Splits an axis wherever that turns a division, which a reshape left, into a loop of its own.
-Assignment split_axes(const Assignment& work) {
-  for (size_t i = 0; i < work.axes.size(); ++i) {
-    const Expr& axis = work.axes[i];
-    for (const Expr& division : divisions_of(work, axis)) {
-      std::optional<arith::Linear> line = linear_in(division->args[0], axis);
-      if (!line || line->stride != 1) continue;
-      const Expr& size = division->args[1];
-      Expr count = axis->extent / size;
-      if (count * size != axis->extent || count == 1) continue;
-      Expr outer = index_var("i", count), inner = index_var("i", size);
-      Assignment split = work.with_axes(i, 1, {outer, inner}, {outer * size + inner});
-      if (divisions_of(split, inner).size() < divisions_of(work, axis).size()) return split_axes(split);
-    }
-  }
-  return work;
-}
-
-Assignment with_last_axes_merged(const Assignment& work) {
-  size_t first = work.axes.size() - 2;
-  const Expr& size = work.axes.back()->extent;
-  Expr both = index_var("i", work.axes[first]->extent * size);
-  return work.with_axes(first, 2, {both}, {both / size, both % size});
-}
-
-/// Merges the last two axes for as long as every access treats them as one, which lengthens the vector loop.
-Assignment merge_axes(const Assignment& work) {
-  if (work.axes.size() < 2) return work;
-  Assignment merged = with_last_axes_merged(work);
-  return divisions_of(merged, merged.axes.back()).empty() ? merge_axes(merged) : work;
-}
-
-/// The same for the axes of each reduction.
-Expr merge_reduced_axes(const Expr& value) {
-  return rewrite(value, [](const Expr& e) {
-    if (e->op != Op::Reduce) return e;
-    Assignment merged = merge_axes({te::reduction_axes(e), {}, 0, e->args[0]});
-    return reduce(static_cast<Op>(e->value), merged.value, merged.axes);
-  });
-}
 
 /// The size of a last axis so short, as of a pixel or a point, that vectors had better run on across the axis
 /// before it. Every read must then lie close by, for a shuffle to pick from. Otherwise it is 1.
@@ -231,8 +178,6 @@ bool reads_along(const Expr& reduction, const Expr& axis, int lanes) {
 }
 
 }  // namespace
-
-Assignment with_plain_axes(const Assignment& assignment) { return merge_axes(split_axes(assignment)); }
 
 void lower_scheduled(loop::Builder& b, Assignment work, const Target& target, Threading threading) {
   work.value = merge_reduced_axes(work.value);

@@ -10,7 +10,4 @@ enum class Threading : uint8_t { Serial, Parallel };
 /// Orders, vectorises and threads the loops of any tensor expression, by rule.
 void lower_scheduled(loop::Builder& b, te::Assignment assignment, const Target& target, Threading threading);
 
-/// The same work, with its axes split and merged so that its indices need as few divisions as they can.
-te::Assignment with_plain_axes(const te::Assignment& assignment);
-
 }  // namespace ferrule::kernels

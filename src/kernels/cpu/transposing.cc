@@ -1,6 +1,7 @@
 #include "kernels/cpu/transposing.h"
 
 #include "arith/rewrite.h"
+#include "kernels/axes.h"
 #include "kernels/cpu/turn.h"
 
 namespace ferrule::kernels {
@@ -8,53 +9,19 @@ namespace {
 
 using arith::Expr;
 using arith::Exprs;
-using arith::Op;
 
 /// Anything smaller would not repay the time to compile the shuffles.
 constexpr int64_t least_elements = 1 << 15;
 /// Up to this many rows are loaded or stored together, by one shuffle for each vector.
 constexpr int64_t most_interleaved = 4;
 
-/// Work whose reads go along one axis, and whose writes go along the last.
-struct Crosswise {
-  te::Assignment work;
-  size_t read_axis;
-
-  const Expr& across() const { return work.axes[read_axis]; }
-  const Expr& along() const { return work.axes.back(); }
-  bool has_few_rows() const { return is_true(along()->extent <= most_interleaved); }
-
-  /// `e` at these positions of the two axes, and at `others` for the rest.
-  Expr at(const Expr& e, Exprs others, const Expr& read_position, const Expr& written_position) const {
-    others[read_axis] = read_position;
-    others.back() = written_position;
-    return substitute(e, arith::pair_up(work.axes, others));
-  }
-};
-
-Exprs extents_of(const te::Assignment& work) {
-  return map(work.axes, [](const Expr& axis) { return axis->extent; });
-}
+bool has_few_rows(const Crosswise& x) { return is_true(x.along()->extent <= most_interleaved); }
 
 std::optional<Crosswise> find_crosswise(const te::Assignment& assignment, const Target& target) {
-  te::Assignment work = with_plain_axes(assignment);
-  if (work.axes.size() < 2 || !find_all(work.value, Op::Reduce).empty() ||
-      estimate(product(extents_of(work))) < target.large(least_elements))
-    return std::nullopt;
-  Exprs indices = map(find_all(work.value, Op::Load), [](const Expr& read) { return read->args[1]; });
-  // What varies along only one of the two, as a bias does, is as cheap in either order.
-  std::erase_if(indices, [&](const Expr& index) { return !mentions(index, work.axes.back()); });
-  for (size_t i = 0; i + 1 < work.axes.size(); ++i) {
-    Crosswise found{work, i};
-    auto varies = [&](const Expr& index) { return mentions(index, found.across()); };
-    auto suits = [&](const Expr& index) { return !varies(index) || is_contiguous(index, found.across()); };
-    bool is_worth_it =
-        !is_true(found.across()->extent <= most_interleaved) &&
-        (!found.has_few_rows() || (i + 2 == work.axes.size() && is_const(found.along()->extent)));
-    if (is_worth_it && std::ranges::any_of(indices, varies) && std::ranges::all_of(indices, suits))
-      return found;
-  }
-  return std::nullopt;
+  return Crosswise::find(assignment, target.large(least_elements), [](const Crosswise& x) {
+    return !is_true(x.across()->extent <= most_interleaved) &&
+           (!has_few_rows(x) || (x.read_axis + 2 == x.work.axes.size() && is_const(x.along()->extent)));
+  });
 }
 
 /// As when a picture's three planes become pixels. A vector from each row makes one long store.
@@ -90,16 +57,16 @@ void lower_transposing(loop::Builder& b, const te::Assignment& assignment, const
   FERRULE_ASSERT(found);
   const Crosswise& x = *found;
   // Squares seldom start on a cache line, so those that share lines are taken together, in blocks.
-  int64_t block_side = b.lanes(x.work.value->dtype) * b.large(x.has_few_rows() ? 64 : 8);
-  Exprs extents = extents_of(x.work), blocks = extents;
+  int64_t block_side = b.lanes(x.work.value->dtype) * b.large(has_few_rows(x) ? 64 : 8);
+  Exprs extents = extents_of(x.work.axes), blocks = extents;
   blocks[x.read_axis] = ceil_div(x.across()->extent, block_side);
-  blocks.back() = x.has_few_rows() ? 1 : ceil_div(x.along()->extent, block_side);
+  blocks.back() = has_few_rows(x) ? 1 : ceil_div(x.along()->extent, block_side);
 
   auto write_block = [&](const Exprs& block) {
     Expr left = block[x.read_axis] * block_side, top = block.back() * block_side;
     Expr columns = min(x.across()->extent - left, block_side),
          rows = b.let_index("rows", min(x.along()->extent - top, block_side), block_side + 1);
-    if (x.has_few_rows()) return interleave_rows(b, x, block, left, columns);
+    if (has_few_rows(x)) return interleave_rows(b, x, block, left, columns);
     Turn turn{x.work.value->dtype, rows, columns, block_side};
     turn.read = [&](const Expr& row, const Expr& column) {
       return x.at(x.work.value, block, left + column, top + row);

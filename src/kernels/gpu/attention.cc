@@ -40,7 +40,7 @@ class TeamAttentionWriter {
         t_(terms),
         block_(block),
         team_(team),
-        parts_{attention_threads / (team.size * queries), team.size * queries},
+        parts_{b.threads() / (team.size * queries), team.size * queries},
         number_(block.first + b.thread() / team.size % queries),
         query_(clamped(b, number_, terms.queries())),
         features_(b, team, terms.features(), terms.stored_dtypes()[1]),
@@ -187,23 +187,26 @@ std::pair<Expr, Expr> QueryBlock::keys_seen(loop::Builder& b, const AttentionTer
           b.let_index("end", cast(DType::I64, bounds[1]), limit)};
 }
 
-Variants attend_by_teams(const Group& group, const Target& /*target*/) {
+Variants attend_by_teams(const Group& group, const Target& target) {
   AttentionTerms terms(group);
-  auto variant = [&](const char* name, const Expr& serves, int features_each, int most_queries) -> Variant {
+  auto variant = [&](const char* name, const Expr& serves, int features_each, int most_queries,
+                     int threads) -> Variant {
     loop::Team team{power_of_two_for(
         ceil_div(std::max(terms.features()->value, terms.value_features()->value), features_each), 1,
         warp_size)};
-    int queries = std::min(most_queries, attention_threads / team.size);
+    int queries = std::min(most_queries, threads / team.size);
     return {name, serves, [=, &group](loop::Builder& b) {
-              QueryBlock::for_each(b, terms, queries, attention_threads, [&](const QueryBlock& block) {
+              QueryBlock::for_each(b, terms, queries, threads, [&](const QueryBlock& block) {
                 TeamAttentionWriter writer(b, terms, block, team, queries);
                 writer.attend();
                 writer.finish(group);
               });
             }};
   };
-  return {variant("few", !(most_few_queries < terms.queries()), 8, 1),
-          variant("many", arith::boolean(true), terms.dtype() == DType::F64 ? 8 : 16, 16)};
+  // A head of a long cache has a multiprocessor to itself, and more threads keep more loads under way.
+  bool is_wide = target.device == "cuda" && byte_size(terms.dtype()) == 4 && !is_true(terms.keys() < 512);
+  return {variant("few", !(most_few_queries < terms.queries()), 8, 1, attention_threads * (is_wide ? 2 : 1)),
+          variant("many", arith::boolean(true), terms.dtype() == DType::F64 ? 8 : 16, 16, attention_threads)};
 }
 
 }  // namespace ferrule::kernels::gpu

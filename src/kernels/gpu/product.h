@@ -16,7 +16,7 @@ struct Factor {
 struct Product {
   Exprs batch;
   Expr depth;
-  DType dtype = DType::Unknown;
+  DType dtype = DType::Unknown, result_dtype = DType::Unknown;
   Factor left, right;
   /// Where an element goes in the anchor's result.
   std::function<Index(const Index& i, const Expr& row, const Expr& column)> position;
@@ -26,6 +26,17 @@ struct Product {
 
   /// Nothing for another kind of anchor.
   static std::optional<Product> of(const Group& group);
+};
+
+/// A matmul for each `length` of the depth, along a new first axis. Their sums are not rounded to 16 bits.
+struct PartialProducts {
+  static constexpr const char* name = "gpu.partial_products";
+  static constexpr ir::Fusion fusion = ir::Fusion::Contraction;
+  int64_t length = 1;
+  static void fields(auto&& f) { f("length", &PartialProducts::length); }
+
+  ir::TensorInfo infer(ir::TypeContext& ctx) const;
+  te::Tensor compute(const te::Tensors& x, const Exprs& result) const;
 };
 
 /// With each open size at 1. No variant is needed for less, which is no work.

@@ -1,6 +1,7 @@
 #include "kernels/gpu/rows.h"
 
 #include "arith/rewrite.h"
+#include "kernels/axes.h"
 #include "kernels/gpu/runs.h"
 #include "loop/long_sum.h"
 #include "loop/team.h"
@@ -14,10 +15,6 @@ constexpr int row_block_threads = 256;
 /// A thread with no more terms than this loads them all at once, and each pass over the row finds them in
 /// registers.
 constexpr int64_t most_held_terms = 32;
-
-Exprs extents_of(const Exprs& axes) {
-  return map(axes, [](const Expr& axis) { return axis->extent; });
-}
 
 /// Neighbouring threads should read neighbouring elements: along the reduction if that is contiguous, and
 /// otherwise across the rows.

@@ -25,6 +25,12 @@ Expr clamped(loop::Builder& b, const Expr& position, const Expr& extent) {
   return b.let_index("i", min(position, extent - 1), extent);
 }
 
+Index place_in_grid(loop::Builder& b, const Expr& block, const Exprs& grid) {
+  Index at = unflatten(block, grid);
+  for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = b.let_index("i", at[axis], grid[axis]);
+  return at;
+}
+
 Exprs compute_together(loop::Builder& b, const Exprs& values) {
   using arith::Op;
   Exprs conditions;

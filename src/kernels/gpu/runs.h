@@ -38,6 +38,9 @@ Exprs larger_of_each(const Exprs& left, const Exprs& right);
 /// until it stores.
 Expr clamped(loop::Builder& b, const Expr& position, const Expr& extent);
 
+/// A block's coordinates, as variables.
+Index place_in_grid(loop::Builder& b, const Expr& block, const Exprs& grid);
+
 /// Computes the values here, with one branch for each condition that several of them share.
 Exprs compute_together(loop::Builder& b, const Exprs& values);
 

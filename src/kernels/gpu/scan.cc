@@ -5,6 +5,7 @@
 
 #include "arith/rewrite.h"
 #include "kernels/gpu/block.h"
+#include "kernels/gpu/runs.h"
 #include "loop/team.h"
 
 namespace ferrule::kernels::gpu {
@@ -125,9 +126,7 @@ struct ScanStage : ops::Scan {
     int64_t threads =
         power_of_two_above(ceil_div(part_length[0], scanned_by_a_thread), b.large(scanning_threads));
     for_each_block(b, product(parts), threads, [&](const Expr& block) {
-      Exprs index = unflatten(block, parts);
-      for (size_t i = 0; i < index.size(); ++i) index[i] = b.let_index("i", index[i], parts[i]);
-      body(ScanPart(b, *this, x, index, part_length[0]), block);
+      body(ScanPart(b, *this, x, place_in_grid(b, block, parts), part_length[0]), block);
     });
   }
 };

@@ -296,7 +296,8 @@ struct Partition {
       Expr rank = b.let("rank", select(eq(te::inline_reads(x[0](i)), 1), leading - 1,
                                        total_at(x[0].dim(axis) - 1) + i[axis] - leading));
       Expr line = flatten(sublist(i, 0, axis), sublist(x[0].shape(), 0, axis));
-      b.when(rank < count[0], [&] { b.store(out, line * count[0] + rank, i[axis]); });
+      // A launch that met a bad index may have left anything in the operands.
+      b.when(0 <= rank && rank < count[0], [&] { b.store(out, line * count[0] + rank, i[axis]); });
     });
   }
 };

@@ -20,8 +20,7 @@ void for_each_tile(loop::Builder& b, const Product& p, TileShape shape, int thre
   bool rows_first = estimate(p.left.lines) < estimate(p.right.lines);
   if (rows_first) std::swap(grid[row], grid[column]);
   b.blocks(product(grid), threads, [&](const Expr& block) {
-    Index at = unflatten(block, grid);
-    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = b.let_index("tile", at[axis], grid[axis]);
+    Index at = place_in_grid(b, block, grid);
     if (rows_first) std::swap(at[row], at[column]);
     write(b,
           {shape, p, sublist(at, 0, std::ssize(p.batch)), at[row] * shape.rows, at[column] * shape.columns});
@@ -80,7 +79,7 @@ void Tile::finish(loop::Builder& b, const Group& group, int top, int height,
                                       [&](int64_t e) {
                                         return group.finished(
                                             product.position(batch, real_row, real_run * length + e),
-                                            cast(product.dtype, sum(row, run * length + e)));
+                                            cast(product.result_dtype, sum(row, run * length + e)));
                                       })};
                }));
   });

@@ -47,8 +47,7 @@ class VectorWriter {
     int teams = vector_threads / team_.size;
     Exprs grid = concat(p_.batch, {ceil_div(p_.right.lines, teams * width_)});
     b_.blocks(product(grid), vector_threads, [&](const Expr& block) {
-      Index at = unflatten(block, grid);
-      for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = b_.let_index("i", at[axis], grid[axis]);
+      Index at = place_in_grid(b_, block, grid);
       Expr first_column = (at.back() * teams + b_.thread() / team_.size) * width_;
       batch_ = sublist(at, 0, std::ssize(p_.batch));
       columns_ = unrolled(width_, [&](int64_t j) { return clamped(b_, first_column + j, p_.right.lines); });
@@ -59,7 +58,7 @@ class VectorWriter {
       store_runs(b_, group.out(), map(iota(0, std::ssize(sums_)), [&](int64_t n) {
                    return ResultRun{eq(team_.rank(b_), 0) && first_column + n % width_ < p_.right.lines,
                                     {group.finished(p_.position(batch_, n / width_, columns_[n % width_]),
-                                                    cast(p_.dtype, sums_[n]))}};
+                                                    cast(p_.result_dtype, sums_[n]))}};
                  }));
     });
   }

@@ -98,28 +98,18 @@ void ScatterNd::update(loop::Builder& b, const Expr& out, const Expr& offset, co
           mask);
 }
 
-/// Updates to one place must keep their order, so a GPU shares out the work by place. Each band of places
-/// looks through all the updates for its own.
 void ScatterNd::emit(loop::Builder& b, const Tensors& x, const Expr& out) const {
   int64_t depth = x[1].dim(-1)->value;
   Ints order = order_of_axes(x[0].rank());
-  Exprs shape = permuted(x[0].shape(), order), places = sublist(shape, 0, depth),
-        slice = sublist(shape, depth, x[0].rank()), positions = sublist(x[1].shape(), 0, x[1].rank() - 1);
-
-  Expr rows = product(places), bands = b.on_gpu() ? min(rows, 256) : 1, height = ceil_div(rows, bands);
-  b.parallel(concat({bands}, b.on_gpu() ? slice : Exprs()), 0, [&](const Index& piece) {
-    b.nest(positions, [&](const Index& position) {
-      Index place = map(iota(0, depth), [&](int64_t k) {
-        Expr given = te::inline_reads(x[1](concat(position, {k})));
-        return b.let_index("place", data_index(given, places[k]), places[k]);
-      });
-      auto update_at = [&](const Index& within) {
-        update(b, out, flatten(permuted(concat(place, within), inverse_permutation(order)), x[0].shape()),
-               te::inline_reads(x[2](concat(position, within))));
-      };
-      if (!b.on_gpu()) return b.nest(slice, update_at);
-      Expr row = flatten(place, places) - piece[0] * height;
-      b.when(0 <= row && row < height, [&] { update_at(sublist(piece, 1, std::ssize(piece))); });
+  Exprs shape = permuted(x[0].shape(), order);
+  b.nest(sublist(x[1].shape(), 0, x[1].rank() - 1), [&](const Index& position) {
+    Index place = map(iota(0, depth), [&](int64_t k) {
+      Expr given = te::inline_reads(x[1](concat(position, {k})));
+      return b.let_index("place", data_index(given, shape[k]), shape[k]);
+    });
+    b.nest(sublist(shape, depth, x[0].rank()), [&](const Index& within) {
+      update(b, out, flatten(permuted(concat(place, within), inverse_permutation(order)), x[0].shape()),
+             te::inline_reads(x[2](concat(position, within))));
     });
   });
 }

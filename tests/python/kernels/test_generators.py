@@ -30,13 +30,15 @@ LAYERS = {
     "pointwise_depthwise": "separable",
     "transposing": "transposing",
     "scheduled": "rows",
-    "gpu_loops": "loops scatter",
+    "gpu_scatter": "scatter",
+    "gpu_loops": "loops",
     "gpu_tensor_attention": "attention",
     "gpu_attention": "attention",
     "gpu_vectors": "matmul",
     "gpu_warpgroups": "matmul convolution",
     "gpu_tensor_cores": "matmul convolution",
     "gpu_registers": "matmul convolution",
+    "gpu_transposing": "transposing",
     "gpu_rows": "rows",
 }
 DOT_PRODUCTS = {"u8x4": "x86-64-v4+vnni", "i8x4": "aarch64+dotprod", "bf16x2": "x86-64-v4+bf16"}

@@ -112,14 +112,6 @@ def test_a_loop_that_the_software_driver_would_cut_short_is_an_error():
         kernel(ones)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((300_007,), None), ((3, 70_001), 1), ((301, 2, 299), (0, 2))])
-def test_a_long_reduction_takes_two_steps(gpu, rng, shape, axis):
-    x = rng.integers(-9, -1, shape)
-    model = compile_for(function(lambda t: ir.Tuple([ops.sum(t, axis), ops.max(t, axis)]), x), gpu)
-    assert len(model._executor.device_code()) == 4
-    assert_close(model(x), [x.sum(axis), x.max(axis)])
-
-
 def test_scans_and_sorts_of_any_length(gpu, rng):
     def both(t):
         return ir.Tuple([ops.cumsum(t, 1), ops.argsort(t, axis=1), ops.argsort(t, axis=1, descending=True)])

@@ -191,3 +191,12 @@ def test_constants_are_folded_on_the_host(gpu, rng):
 def test_a_line_too_long_to_number_is_refused(gpu):
     with pytest.raises(ferrule.InvalidValueError, match="a GPU cannot sort 2147483648 elements"):
         compiled(lambda t: ops.argsort(t, 0), gpu, ([2**31], "float32"))
+
+
+def test_bools_after_a_bad_index_are_sorted_within_bounds(gpu):
+    model, stages = compiled(
+        lambda p, i: ops.argsort(ops.take(p, i) > 0, 0), f"{gpu}/tiny", ((9,), "float32"), ((500,), "int64")
+    )
+    assert "partition" in stages
+    with pytest.raises(ferrule.Error, match="out of range"):
+        model(np.ones(9, np.float32), np.arange(500))
