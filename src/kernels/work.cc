@@ -4,6 +4,7 @@
 #include "ir/op.h"
 #include "kernels/cpu/block_panels.h"
 #include "kernels/cpu/winograd.h"
+#include "kernels/gpu/product.h"
 #include "ops/nn/attention.h"
 #include "ops/quant/decode.h"
 #include "te/lower.h"
@@ -35,6 +36,7 @@ ir::Dim flops_of(const ir::Binding& binding) {
   for (const ir::Dim& sum : find_all(formula.definition().body, arith::Op::Reduce))
     terms = terms + product(map(te::reduction_axes(sum), [](const ir::Dim& axis) { return axis->extent; }));
   if (!is_product) return result.count() * max(terms, 1);
+  if (ir::match<gpu::PartialProducts>(&call)) return result.count() * terms * 2;
   return result.count() * max(terms, 1) * 2 / (byte_size(result.dtype) / byte_size(operands[1].dtype()));
 }
 

@@ -171,7 +171,7 @@ class Fuser {
     }
     if (match<ops::Pool>(anchor.call)) return is_only_way && match<ops::Reshape>(node.call);
     return anchor.fusion() == Fusion::Contraction && is_only_way && !match<ops::Slice>(node.call) &&
-           keeps_vectors(node);
+           (keeps_vectors(node) || (target_.is_gpu() && match<ops::Reshape>(node.call)));
   }
 
   /// Threads share out a norm by rows. A lone total is better computed first, and then applied by all.

@@ -18,7 +18,7 @@
 #include "passes/passes.h"
 #include "passes/planar_products.h"
 #include "passes/quantized.h"
-#include "passes/staged_order.h"
+#include "passes/select_for_gpu.h"
 #include "passes/staged_reductions.h"
 #include "passes/stored_weights.h"
 #include "passes/thin_products.h"
@@ -256,31 +256,6 @@ class Selector {
   bool has_asked_ = false;
   kernels::Terms terms_;
 };
-
-/// A GPU's generators take their operands as they are. They read weights best along the depth, except in a
-/// depthwise convolution, whose threads each have some channels.
-Value select_for_gpu(const Site& site, const Target& target) {
-  if (Value staged = order_in_stages(site, target)) return staged;
-  if (site.call.op->fusion != ir::Fusion::Contraction) return {};
-  Values x = map(site.operands, [&](const Value& operand) {
-    std::optional<StoredWeights> stored = as_stored(operand, target);
-    return stored ? stored->decode(operand.dtype(), operand.rank() - 2) : operand;
-  });
-  if (auto attention = ir::match<ops::Attention>(&site.call))
-    return (*attention)(kernels::without_repeated_mask(attention->operands_from(x)));
-  std::optional<ops::Conv> conv = ir::match<ops::Conv>(&site.call);
-  Value weights = site.operands[1];
-  // An image's few channels are padded to one wide load.
-  constexpr int64_t wide = 8;
-  if (conv && conv->groups == 1 && is_half(weights.dtype()) && target.has_tensor_cores() &&
-      is_true(0 < weights.dim(-2) && weights.dim(-2) < wide)) {
-    x[0] = pad_axis(x[0], x[0].rank() - 1, 0, wide - weights.dim(-2));
-    x[1] = weights = pad_axis(weights, weights.rank() - 2, 0, wide - weights.dim(-2));
-  }
-  if ((conv || ir::match<ops::Matmul>(&site.call)) && weights.dim(-2) != 1)
-    x[1] = with_depth_last(weights, conv ? 0 : weights.rank() - 2, target);
-  return site.repeat(x);
-}
 
 /// Quantised weights that something other than a contraction reads, such as a lookup, keep their own layout.
 Value decode_in_place(const Site& site, const Target& target) {

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import ferrule
+from block_weights import Matrix
 from devices import assemble, blocks_launched, compile_for, ptx_by_name, runnable
 from ferrule import ops
 from graphs import Graph, assert_close, function, generators_met, normal, whole_numbers
@@ -158,6 +159,22 @@ def test_one_row_reads_its_weights_in_wide_loads(gpu, rng, weights):
         (ptx,) = model._executor.device_code()
         # What is left is the scales, of which there is one for each wide load at most.
         assert ptx.count(b"ld.global.nc.v4") >= max(ptx.count(b"ld.global.nc") / 2, 1)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_rows_that_may_be_rounded_meet_quantised_weights_as_bf16(rng, bits):
+    matrix = Matrix(rng, bits, 32, zeros=True, shape=(136, 160))
+    row, product = matrix.layer()
+    model = compile_for(ferrule.ir.Function([row], product), "cuda")
+    assert_on_tensor_cores(model, ml_dtypes.bfloat16)
+
+    def rounded(x):
+        return x.astype(np.float32).astype(ml_dtypes.bfloat16).astype(np.float64)
+
+    # Past the range of f16. One row needs no tensor core, and so finds the weights as they are.
+    x = 1e6 * normal(rng, 40, 160)
+    assert_close([model(x)], [np.float32(rounded(x) @ rounded(matrix.real).T)])
+    assert_close([model(x[:1])], [np.float32(rounded(x[:1]) @ matrix.real.T)])
 
 
 @pytest.mark.parametrize("depth", [12, 24, 40, 56, 72])

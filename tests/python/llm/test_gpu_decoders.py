@@ -25,5 +25,5 @@ def test_4_bits_beside_the_cpu(network, gpu, tmp_path):
     got, want = (
         fed_in_parts(llm.compile(folder, "q4", calibration=False, target=own)) for own in (gpu, "cpu")
     )
-    # Only the CPU rounds the activations to 8 bits, about 0.5% at each of nine products in a row.
+    # The CPU rounds the activations to 8 bits, about 0.5% at each of nine products in a row.
     assert error_of(got, want) < 0.05
