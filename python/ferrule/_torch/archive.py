@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import re
 import zipfile
 from typing import Any, BinaryIO
 
@@ -28,6 +29,13 @@ def is_archive(content: str | bytes) -> bool:
     return "archive_format" in names or "serialized_exported_program.json" in names
 
 
+def _mentions_cuda(content: str | bytes) -> bool:
+    """Whether it puts a tensor there."""
+    with _open(content) as file, zipfile.ZipFile(file) as archive:
+        texts = (archive.read(name) for name in archive.namelist() if name.endswith(".json"))
+        return any(re.search(rb'device": *{"type": *"cuda"', text) for text in texts)
+
+
 def load(content: str | bytes) -> Any:
     """The `ExportedProgram` in an archive."""
     name = repr(content) if isinstance(content, str) else "the model"
@@ -38,8 +46,13 @@ def load(content: str | bytes) -> Any:
     require_known_version()
     importlib.import_module("ferrule._torch.ops.quantized")  # PyTorch must know the operators that it reads.
     try:
-        # PyTorch goes by the extension of a path, but takes any open file.
-        with _open(content) as file:
-            return torch.export.load(file)
+        if torch.cuda.is_available() or not _mentions_cuda(content):
+            # PyTorch goes by the extension of a path, but takes any open file.
+            with _open(content) as file:
+                return torch.export.load(file)
     except Exception as error:
         raise FormatError(f"{name} is a .pt2 archive that PyTorch cannot read: {error}") from error
+    raise UnsupportedError(
+        f"{name} was exported with tensors on CUDA, which PyTorch {torch.__version__} cannot use here; "
+        "compile it where PyTorch has a GPU, or export the model from the CPU, which suits every target"
+    )

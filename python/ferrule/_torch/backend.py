@@ -17,7 +17,7 @@ from ferrule._torch.crossing import Crossing
 from ferrule._torch.function import FunctionWriter, Input
 from ferrule._torch.gradients import refuse_gradients, without_gradients
 from ferrule._torch.resident import ResidentWeights
-from ferrule._torch.table import decompositions, resampling_kept_whole
+from ferrule._torch.table import composites_kept_whole, decompositions
 from ferrule._torch.views import split_off_views
 from ferrule._torch.weights import PackedWeights
 
@@ -89,5 +89,5 @@ def backend(
         bw_compiler=refuse_gradients,
         decompositions=decompositions(),
     )
-    with torch.no_grad(), resampling_kept_whole():
+    with torch.no_grad(), composites_kept_whole():
         return without_gradients(lower(graph, examples), graph)

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import sympy
 import torch
-from torch.export import _patches
 from torch.utils import _pytree as pytree
 
 from ferrule._arguments import as_list, type_name
@@ -22,30 +21,8 @@ from ferrule._torch.decisions import Dimensions
 from ferrule._torch.fake_quantizers import switches_fixed
 from ferrule._torch.function import Shapes, require_known, require_rank
 from ferrule._torch.names import input_names, output_names
-from ferrule._torch.table import decompositions
+from ferrule._torch.table import decompositions, recurrent_layers_kept_whole
 from ferrule._torch.tensors import numpy_dtype, require_dense, to_tensor
-
-
-def _recurrent_results(x: torch.Tensor, start: Any, *options: Any) -> tuple[torch.Tensor, ...]:
-    states = start if isinstance(start, list | tuple) else [start]
-    is_bidirectional, is_batch_first = options[-2:]
-    width = states[0].shape[2] * (2 if is_bidirectional else 1)
-    steps = x.transpose(0, 1) if is_batch_first else x
-    output = x.new_empty((*steps.shape[:2], width))
-    return output.transpose(0, 1) if is_batch_first else output, *(x.new_empty(s.shape) for s in states)
-
-
-@contextlib.contextmanager
-def _recurrent_layers_kept_whole() -> Iterator[None]:
-    """PyTorch would unroll one to find the shapes of its results, which is slow and fixes the length."""
-    aten = torch.ops.aten
-    with contextlib.ExitStack() as stack:
-        for op in (aten.gru.input, aten.lstm.input, aten.rnn_relu.input, aten.rnn_tanh.input):
-            stack.enter_context(_patches._register_rnn_while_loop_decomposition(op, _recurrent_results))
-            # The dispatcher remembers which function it chose.
-            op._dispatch_cache.clear()
-            stack.callback(op._dispatch_cache.clear)
-        yield
 
 
 def _parameter_names(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
@@ -169,7 +146,7 @@ class Exporter:
             args, kwargs = pytree.tree_unflatten(given.values(), self._spec)
             with (
                 torch.no_grad(),
-                _recurrent_layers_kept_whole(),
+                recurrent_layers_kept_whole(),
                 switches_fixed(self._module),
                 self._module.register_forward_hook(_opened_caches),
                 _returning_submodules(self._module, self._outputs),
@@ -205,7 +182,7 @@ def to_core_aten(program: torch.export.ExportedProgram) -> torch.export.Exported
     """The result has no operator that writes in place: what changes is among its outputs."""
     table = decompositions()
     try:
-        with warnings.catch_warnings(), _recurrent_layers_kept_whole():
+        with warnings.catch_warnings(), recurrent_layers_kept_whole():
             warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns about its own calls.
             return program.run_decompositions(table)
     except Exception as error:

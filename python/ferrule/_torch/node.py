@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import torch
 
 from ferrule import _core
+from ferrule._errors import UnsupportedError
 from ferrule._torch.reading import read_size
 from ferrule._torch.sizes import Size
 from ferrule._torch.symbols import Symbols
@@ -42,6 +43,13 @@ class Node:
 
     def wants(self, result: int) -> bool:
         return any(user.args[1] == result and user.users for user in self.source.users)
+
+    def for_inference(self, *results: Value) -> list[Value | None]:
+        """The operator's other results serve training, and nothing may use them."""
+        others = range(len(results), len(self.traced))
+        if any(map(self.wants, others)):
+            raise UnsupportedError("the results that serve training are not supported")
+        return [*results, *(None for _ in others)]
 
     def scalar(self, number: Operand, dtype: torch.dtype | None = None) -> Value:
         return scalar(self.builder, number, dtype or self.dtype)

@@ -12,7 +12,7 @@ from ferrule._torch.tensors import to_array, to_tensor
 
 class Reference:
     def __init__(self, program: torch.export.ExportedProgram, arrays: Sequence[Any]) -> None:
-        """`arrays` start with one for each input that is not compiled in."""
+        """`arrays` start with one for each input that is not compiled in. They go where it was traced."""
         self._program = program = program.run_decompositions({})  # Then no node changes another's result.
         weights, given = {**program.state_dict, **program.constants}, iter(arrays)
         self._arguments = []
@@ -22,7 +22,7 @@ class Reference:
             if spec.kind != InputKind.USER_INPUT:
                 self._arguments.append(weights[spec.target].detach())
             elif isinstance(traced, torch.Tensor):
-                self._arguments.append(to_tensor(next(given)))
+                self._arguments.append(to_tensor(next(given)).to("cpu" if traced.is_meta else traced.device))
             else:
                 self._arguments.append(int(next(given)) if isinstance(traced, torch.SymInt) else traced)
 
@@ -34,7 +34,7 @@ class Reference:
         """What the model returns, without the state that it changes."""
         pairs = zip(
             self._program.graph_signature.output_specs,
-            self._program.graph_module(*self._arguments),
+            self._run(self._program.graph_module),
             strict=True,
         )
         returned = [value for spec, value in pairs if spec.kind == OutputKind.USER_OUTPUT]
@@ -52,4 +52,9 @@ class Reference:
         model = ferrule.compile(exposed, example_inputs=tuple(self._arguments), cache=False)
         tensors = [argument for argument in self._arguments if isinstance(argument, torch.Tensor)]
         ours = model.run({port.name: x for port, x in zip(model.inputs, tensors, strict=True)})
-        return [(n.name, str(n.target)) for n in nodes], ours, list(map(to_array, exposed(*self._arguments)))
+        return [(n.name, str(n.target)) for n in nodes], ours, list(map(to_array, self._run(exposed)))
+
+    def _run(self, module: torch.fx.GraphModule) -> Any:
+        """By default cuDNN rounds f32 operands to TF32, and would be no reference."""
+        with torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False):
+            return module(*self._arguments)

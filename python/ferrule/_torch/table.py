@@ -3,17 +3,19 @@
 import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch._export.utils import _special_op_to_preserve_cia
+from torch.export import _patches
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.utils import _pytree as pytree
 
 from ferrule._torch import sizes
 from ferrule._torch.complex import is_complex
+from ferrule._torch.missing_shapes import register_missing_shapes
 from ferrule._torch.node import Converter, Converters
 from ferrule._torch.ops import (
     attention,
@@ -37,6 +39,8 @@ from ferrule._torch.ops import (
     strided,
     windows,
 )
+
+register_missing_shapes()
 
 _FAMILIES = (
     attention,
@@ -83,6 +87,7 @@ _COMPLEX_CONVERTERS = _by_overload(
         for name, positions in complex_numbers.PART_BY_PART.items()
     },
 )
+_RECURRENT_LAYERS = [_overload(f"{kind}.input") for kind in ("gru", "lstm", "rnn_relu", "rnn_tanh")]
 
 
 def is_on_complex_numbers(node: torch.fx.Node) -> bool:
@@ -115,13 +120,44 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return {op: decompose for op, decompose in table.items() if op not in _CONVERTERS}
 
 
-def resampling_kept_whole() -> contextlib.AbstractContextManager[None]:
-    """`torch.compile` would decompose `interpolate` whatever the table says, and not as its kernels do."""
-    kept = dict.fromkeys(_by_overload(resampling.CONVERTERS), _special_op_to_preserve_cia)
-    context: contextlib.AbstractContextManager[None] = _override_composite_implicit_decomp(kept)
-    for op in kept:
-        op._dispatch_cache.clear()  # The dispatcher remembers which function it chose.
-    return context
+def _recurrent_results(x: torch.Tensor, start: Any, *options: Any) -> tuple[torch.Tensor, ...]:
+    states = start if isinstance(start, list | tuple) else [start]
+    is_bidirectional, is_batch_first = options[-2:]
+    width = states[0].shape[2] * (2 if is_bidirectional else 1)
+    steps = x.transpose(0, 1) if is_batch_first else x
+    output = x.new_empty((*steps.shape[:2], width))
+    return output.transpose(0, 1) if is_batch_first else output, *(x.new_empty(s.shape) for s in states)
+
+
+@contextlib.contextmanager
+def recurrent_layers_kept_whole() -> Iterator[None]:
+    """PyTorch would unroll one to find the shapes of its results, which is slow and fixes the length."""
+    with contextlib.ExitStack() as stack:
+        for op in _RECURRENT_LAYERS:
+            stack.enter_context(_patches._register_rnn_while_loop_decomposition(op, _recurrent_results))
+            # The dispatcher remembers which function it chose.
+            op._dispatch_cache.clear()
+            stack.callback(op._dispatch_cache.clear)
+        yield
+
+
+@contextlib.contextmanager
+def composites_kept_whole() -> Iterator[None]:
+    """`torch.compile` would expand these whatever the table says: `interpolate` not as its kernels do,
+    attention for one of the device's kernels, and a recurrent layer step by step."""
+    kept = [
+        *_by_overload(resampling.CONVERTERS),
+        _overload("scaled_dot_product_attention"),
+        *_RECURRENT_LAYERS,
+    ]
+    kept.remove(_overload("cudnn_grid_sampler"))  # It is no composite, and would lose the rule for its shape.
+    with (
+        recurrent_layers_kept_whole(),
+        _override_composite_implicit_decomp(dict.fromkeys(kept, _special_op_to_preserve_cia)),
+    ):
+        for op in kept:
+            op._dispatch_cache.clear()  # The dispatcher remembers which function it chose.
+        yield
 
 
 def operator_names() -> list[str]:

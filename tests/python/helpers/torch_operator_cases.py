@@ -107,7 +107,8 @@ def reductions(x, odd, empty):
 @case(X, X.round(), Y)
 def ordering(x, ties, y):
     ranked = x.sort(0, descending=True), ties.sort(stable=True), x.topk(2), x.topk(1, 0, largest=False)
-    found = torch.searchsorted(y.sort()[0], x), torch.bucketize(ties, torch.arange(-1.0, 2), right=True)
+    edges = torch.arange(-1.0, 2, device=x.device)
+    found = torch.searchsorted(y.sort()[0], x), torch.bucketize(ties, edges, right=True)
     return ranked, x.kthvalue(2), x.median(), x.median(1), found
 
 
@@ -283,10 +284,11 @@ def complex_numbers(x, pairs):
 @case(PICTURES, normal(200))
 def fourier_transforms(x, sound):
     spectrum = torch.fft.rfft2(x, norm="ortho")
-    frames = torch.stft(sound, 32, 8, window=torch.hann_window(32), return_complex=True)
+    frames = torch.stft(sound, 32, 8, window=torch.hann_window(32, device=x.device), return_complex=True)
     spectra = spectrum, frames, torch.fft.fftn(x, dim=(1, 3)), torch.fft.ifft(spectrum, dim=2)
     signals = torch.fft.irfft2(spectrum * 1j, (7, 9)), torch.fft.irfft(spectrum)
-    return [torch.view_as_real(each) for each in spectra], signals
+    windows = [torch.hann_window(size, periodic) for size in (0, 1, 7) for periodic in (False, True)]
+    return [torch.view_as_real(each) for each in spectra], signals, windows
 
 
 SPREAD = torch.cat(
@@ -318,7 +320,7 @@ def linear_systems(a, b, v):
         linalg.solve(a, b.mT, left=False),
     )
     triangular = [
-        linalg.solve_triangular(a + 5 * torch.eye(4), b, upper=upper, unitriangular=upper)
+        linalg.solve_triangular(a + 5 * torch.eye(4, device=a.device), b, upper=upper, unitriangular=upper)
         for upper in (False, True)
     ]
     determinants = linalg.det(a), linalg.det(a * 0), *linalg.slogdet(a), (a @ a.mT).logdet()

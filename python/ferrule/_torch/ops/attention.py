@@ -50,12 +50,27 @@ def _attention(
     return result.reshape(result.shape[-given_rank:])
 
 
-def _flash_attention(
+def _cpu_attention(
     n: Node, query: Value, key: Value, value: Value, dropout: float, is_causal: bool, mask: Any, scale: Any
 ) -> list[Value | None]:
-    if n.wants(1):
-        raise UnsupportedError("the result that serves training is not supported")
-    return [_attention(n, query, key, value, mask, dropout, is_causal, scale), None]
+    return n.for_inference(_attention(n, query, key, value, mask, dropout, is_causal, scale))
+
+
+def _cuda_attention(
+    n: Node, query: Value, key: Value, value: Value, mask: Value | None, *options: Any
+) -> list[Value | None]:
+    _, dropout, is_causal, *_, scale = options
+    return n.for_inference(_attention(n, query, key, value, mask, dropout, is_causal, scale))
+
+
+def _flash_attention(
+    n: Node, query: Value, key: Value, value: Value, dropout: float, is_causal: bool, _: bool, scale: Any
+) -> list[Value | None]:
+    """Unlike the other kernels, this one lines up the last query with the last key."""
+    mask, earlier = None, key.shape[-2] - query.shape[-2]
+    if is_causal and earlier != 0:
+        mask, is_causal = key.positions(-2).move_axis(-2, -1) <= query.positions(-2) + earlier, False
+    return n.for_inference(_attention(n, query, key, value, mask, dropout, is_causal, scale))
 
 
 def _multi_head_attention(
@@ -112,7 +127,9 @@ def _encoder_layer(n: Node, x: Value, *arguments: Any) -> Value:
 
 CONVERTERS: Converters = {
     "_native_multi_head_attention": _multi_head_attention,
-    "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
+    "_scaled_dot_product_cudnn_attention _scaled_dot_product_efficient_attention": _cuda_attention,
+    "_scaled_dot_product_flash_attention": _flash_attention,
+    "_scaled_dot_product_flash_attention_for_cpu": _cpu_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
     "scaled_dot_product_attention": _attention,
 }

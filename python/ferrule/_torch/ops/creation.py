@@ -1,5 +1,6 @@
 """Operators that make tensors, or copy them. Devices and memory formats mean nothing here."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from ferrule import ir
 from ferrule._errors import UnsupportedError
 from ferrule._torch import sizes
 from ferrule._torch.node import Converters, Node
-from ferrule._torch.value import Operand, Value
+from ferrule._torch.value import Operand, Value, where, working_dtype
 
 
 def _arange(n: Node, start: Operand, end: Operand, step: Operand, *_: Any) -> Value:
@@ -34,6 +35,12 @@ def _full_like(n: Node, x: Value, number: Operand, *_: Any) -> Value:
     return n.full(x.shape, number)
 
 
+def _hann_window(n: Node, count: sizes.Size, is_periodic: bool = True, *_: Any) -> Value:
+    steps = n.positions(count).cast(working_dtype(n.dtype))
+    wave = (steps * (2 * math.pi) / steps.like(count if is_periodic else count - 1)).call("cos")
+    return where(steps.like(count).equals(1), 1, 0.5 - 0.5 * wave)
+
+
 CONVERTERS: Converters = {
     "_to_copy prims::convert_element_type": lambda n, x, *_: x.cast(n.dtype),
     "alias clone detach lift_fresh_copy": lambda n, x, *_: x,
@@ -43,6 +50,8 @@ CONVERTERS: Converters = {
     "empty_like zeros_like": lambda n, x, *_: n.full(x.shape, 0),
     "fill.Scalar fill.Tensor full_like": _full_like,
     "full": lambda n, shape, number, *_: n.full(shape, number),
+    "hann_window": lambda n, count, *_: _hann_window(n, count),
+    "hann_window.periodic": _hann_window,
     "native_dropout": _dropout,
     "new_empty_strided": lambda n, x, shape, *_: n.full(shape, 0),
     "scalar_tensor": lambda n, number, *_: n.scalar(number),

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from ferrule import ir
-from ferrule._errors import UnsupportedError
 from ferrule._torch import sizes
 from ferrule._torch.node import Converters, Node
 from ferrule._torch.ops.shaping import span
@@ -227,8 +226,6 @@ def _embedding_bag(
     has_last_offset: bool,
     padding: int,
 ) -> list[Value | None]:
-    if any(n.wants(result) for result in (1, 2, 3)):
-        raise UnsupportedError("the results that serve training are not supported")
     rows = _take(table, 0, indices)
     if weights is not None:
         rows = rows * weights.insert_axis(1)
@@ -237,7 +234,7 @@ def _embedding_bag(
     bags = where(indices.equals(padding), count, _segments(n, offsets, indices.shape[0]))
     totals = n.full(replaced(rows.shape, 0, count + 1), 0, rows.dtype)
     totals = _index_reduce(n, totals, 0, bags, rows, ("sum", "mean", "amax")[mode], mode == 0)
-    return [totals.slice(0, 0, count), None, None, None]
+    return n.for_inference(totals.slice(0, 0, count))
 
 
 CONVERTERS: Converters = {

@@ -93,6 +93,7 @@ CONVERTERS: Converters = {
     "_trilinear": _trilinear,
     "addbmm addmm addmv baddbmm": _add_product,
     "bmm dot matmul mm mv": _product,
+    "bmm.dtype mm.dtype": lambda n, a, b, dtype: a.cast(dtype) @ b.cast(dtype),
     "einsum": _einsum,
     "linear": _linear,
 }

@@ -73,7 +73,9 @@ def _batch_norm(
 ) -> list[Value]:
     weight, bias = weight or n.full(mean.shape, 1), bias or n.full(mean.shape, 0)
     y = x.call("batch_norm", weight, bias, mean, variance, axis=1, epsilon=epsilon)
-    return [y, n.full([0], 0), n.full([0], 0)]
+    if n.traced[0].is_cpu:  # Other devices give the statistics that they used.
+        return [y, n.full([0], 0), n.full([0], 0)]
+    return [y, mean, (variance.cast(n.traced[2].dtype) + epsilon).call("rsqrt")]
 
 
 def _batch_statistics_norm(x: Value, weight: Value | None, bias: Value | None, epsilon: float) -> list[Value]:
@@ -103,6 +105,9 @@ def _updating_batch_norm(
 
 
 CONVERTERS: Converters = {
+    "_fused_rms_norm": lambda n, x, shape, weight, epsilon: n.for_inference(
+        _rms_norm(n, x, shape, weight, epsilon)
+    ),
     "_native_batch_norm_legit.no_stats": lambda n, x, weight, bias, training, momentum, epsilon: (
         _batch_statistics_norm(x, weight, bias, epsilon)[:3]
     ),

@@ -22,7 +22,7 @@ class _Weights(NamedTuple):
 
 
 def _lstm(x: Value, hidden: Value, state: list[Value]) -> list[Value]:
-    return (x + hidden).call_for_several("nn.lstm_cell", state[1])
+    return (x + hidden).call_for_several("nn.lstm_cell", state[-1])
 
 
 def _gru(x: Value, hidden: Value, state: list[Value]) -> list[Value]:
@@ -80,7 +80,19 @@ def _network(cell: Cell) -> Converter:
     return convert
 
 
+def _fused(cell: Cell) -> Converter:
+    """One step on CUDA, after its matmuls. It is given only the last part of the state."""
+
+    def convert(n: Node, x: Value, hidden: Value, state: Value, *biases: Value | None) -> list[Value | None]:
+        x, hidden = (y if bias is None else y + bias for y, bias in zip((x, hidden), biases, strict=True))
+        return n.for_inference(*cell(x, hidden, [state]))
+
+    return convert
+
+
 CONVERTERS: Converters = {
+    "_thnn_fused_gru_cell": _fused(_gru),
+    "_thnn_fused_lstm_cell": _fused(_lstm),
     "gru.input": _network(_gru),
     "lstm.input": _network(_lstm),
     "rnn_relu.input": _network(lambda x, hidden, _: [(x + hidden).call("relu")]),

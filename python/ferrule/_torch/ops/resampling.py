@@ -108,6 +108,7 @@ def _grid_sample(_: Node, x: Value, grid: Value, mode: int, padding: int, align_
 _ANTIALIASED = {"antialias": True, "exclude_outside": True}
 
 CONVERTERS: Converters = {
+    "cudnn_grid_sampler": lambda n, x, grid: _grid_sample(n, x, grid, 0, 0, align_corners=True),
     "grid_sampler_2d grid_sampler_3d": _grid_sample,
     **_overloads("upsample_nearest1d upsample_nearest2d upsample_nearest3d", _nearest),
     **_overloads(
