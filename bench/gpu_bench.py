@@ -1,17 +1,17 @@
 """Times GPU targets beside PyTorch. All keep their arrays on the device, and wait for each call.
 
 Compiling takes far longer than timing, so each case has a process of its own. They compile at once, and are
-then timed in turn.
+then timed in turn. Each target has new processes, so that even a crash spares the others' figures.
 """
 
 import copy
 import multiprocessing
 import re
 import sys
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, wait
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -44,88 +44,128 @@ def ferrule_call(case: Case, module: torch.nn.Module, inputs: list[torch.Tensor]
     return partial(ferrule.Model.run, model, feeds, on_device=True)
 
 
-def torch_calls(module: torch.nn.Module, inputs: list[torch.Tensor]) -> list[Callable[[], Any]]:
+def described(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"
+
+
+def torch_calls(module: torch.nn.Module, inputs: list[torch.Tensor]) -> Iterator[Callable[[], Any]]:
     """One for each of `PEERS`. Images are channels-last, which is PyTorch's faster layout."""
     if any(isinstance(part, torch.nn.Conv2d) for part in module.modules()):
         module = module.to(memory_format=torch.channels_last)
         inputs = [x.contiguous(memory_format=torch.channels_last) for x in inputs]
-    compiled, graph = torch.compile(module), torch.cuda.CUDAGraph()
-    for _ in range(3):
-        compiled(*inputs)
-    with torch.cuda.graph(graph):
-        compiled(*inputs)
 
     def waiting(call: Callable[..., Any], *arguments: Any) -> Any:
         result = call(*arguments)
         torch.cuda.synchronize()
         return result
 
-    return [
-        partial(waiting, module, *inputs),
-        partial(waiting, compiled, *inputs),
-        partial(waiting, graph.replay),
-    ]
+    yield partial(waiting, module, *inputs)
+    compiled = torch.compile(module)
+    for _ in range(3):
+        compiled(*inputs)
+    yield partial(waiting, compiled, *inputs)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        compiled(*inputs)
+    yield partial(waiting, graph.replay)
+
+
+class Prepared(NamedTuple):
+    ours: Callable[[], Any]
+    peers: list[Callable[[], Any]]  # The first few of `PEERS`.
+    errors: str
+    failures: list[str]
 
 
 @cache
-def prepare(name: str, targets: tuple[str, ...]) -> tuple[list[Any], list[Any], list[float]]:
-    """Ferrule's calls, PyTorch's, and how far each target and eager PyTorch are from the result in f32."""
+def prepare(name: str, target: str) -> Prepared:
+    """Errors are measured from PyTorch's result in f32. Without CUDA, that comes from the CPU."""
+    case, where = CASES[name], "cuda" if torch.cuda.is_available() else "cpu"
+    module, inputs = converted(*case.make(), "cpu", case.dtype)
+    ours = ferrule_call(case, module, inputs, target)
+
+    def eager(dtype: torch.dtype) -> Any:
+        network, operands = converted(module, inputs, where, dtype)
+        return network(*operands)[0].cpu().float().numpy()
+
+    want = eager(torch.float32)
+    error = measure.relative_error(ours()[0].numpy().astype(np.float32), want)
+    their_error = measure.relative_error(eager(case.dtype), want)
+    if not error <= max(measure.TOLERANCE, 2 * their_error) and "tf32" not in target:
+        raise ValueError(f"Ferrule is off by {error:.1e}, and PyTorch by {their_error:.1e}")
+    peers, failures = [], []
+    try:
+        for call in torch_calls(*converted(module, inputs, where, case.dtype)) if where == "cuda" else ():
+            peers.append(call)
+    except Exception as failure:  # The peers before it are still worth their figures.
+        failures.append(f"PyTorch ({PEERS[len(peers)]}): {described(failure)}")
+    return Prepared(ours, peers, f"{error:.0e} ({their_error:.0e})", failures)
+
+
+def failures_of(name: str, target: str) -> list[str]:
+    return prepare(name, target).failures
+
+
+def row_of(name: str, target: str, rounds: int) -> str:
+    ours, peers, errors, _ = prepare(name, target)
+    results = measure.compare_with_each(ours, peers, rounds, PACE)
+    seconds = results[0].ours if results else np.median([measure.burst(ours, PACE) for _ in range(rounds)])
+    rate = f" ({flops / seconds / 1e12:.0f} TFLOP/s)" if (flops := CASES[name].flops) else ""
+    cells = [f"{result.theirs * 1e3:.3f} ({result.speedup:.2f}x)" for result in results]
+    cells += ["-"] * (len(PEERS) - len(cells))
+    return f"| {' | '.join([name, target, f'{seconds * 1e3:.3f}{rate}', *cells, errors])} |"
+
+
+def configure_torch() -> None:
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    case = CASES[name]
-    module, inputs = converted(*case.make(), "cpu", case.dtype)
-    ours = [ferrule_call(case, module, inputs, target) for target in targets]
-    theirs = torch_calls(*converted(module, inputs, "cuda", case.dtype))
-    exact, operands = converted(module, inputs, "cuda", torch.float32)
-    want = exact(*operands)[0].cpu().numpy()
-    results = [*(call()[0].numpy().astype(np.float32) for call in ours), theirs[0]()[0].float().cpu().numpy()]
-    return ours, theirs, [measure.relative_error(got, want) for got in results]
 
 
-def errors_of(name: str, targets: tuple[str, ...]) -> list[float]:
-    return prepare(name, targets)[2]
+def new_worker() -> Executor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), configure_torch)
 
 
-def rows_of(name: str, targets: tuple[str, ...], rounds: int) -> str:
-    ours, theirs, (*errors, their_error) = prepare(name, targets)
-    rows = []
-    for target, call, error in zip(targets, ours, errors, strict=True):
-        if not error <= max(measure.TOLERANCE, 2 * their_error) and "tf32" not in target:
-            raise ValueError(f"{target} is off by {error:.1e}, and PyTorch by {their_error:.1e}")
-        results = measure.compare_with_each(call, theirs, rounds, PACE)
-        seconds, flops = results[0].ours, CASES[name].flops
-        cells = [f"{result.theirs * 1e3:.3f} ({result.speedup:.2f}x)" for result in results]
-        rate = f" ({flops / seconds / 1e12:.0f} TFLOP/s)" if flops else ""
-        rows.append([name, target, f"{seconds * 1e3:.3f}{rate}", *cells, f"{error:.0e} ({their_error:.0e})"])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+def device_of(target: str) -> str:
+    return ferrule.device_name(re.split("[-+]", target)[0])
 
 
-def bench(names: list[str], targets: tuple[str, ...], rounds: int) -> None:
-    if unknown := [name for name in names if name not in CASES]:
-        sys.exit(f"no such case: {', '.join(unknown)}; those for GPUs are {', '.join(CASES)}")
+def bench_target(names: list[str], target: str, rounds: int) -> list[str]:
+    """Prints its table, and returns what failed."""
     try:
-        devices = {ferrule.device_name(re.split("[-+]", target)[0]) for target in targets}
-    except ferrule.Error as error:
-        sys.exit(str(error))
-    if not torch.cuda.is_available():
-        sys.exit(f"PyTorch {torch.__version__} cannot use the GPU; install a build of it for CUDA")
-    print(
-        f"Ferrule {ferrule.__version__} and PyTorch {torch.__version__}, without TF32, "
-        f"on {' and '.join(devices)}. Times are in ms.\n"
-        "Beside PyTorch's time is Ferrule's speed-up, and beside Ferrule's error is PyTorch's.\n\n"
-        f"| Case | Target | Ferrule | {' | '.join(PEERS)} | Error |\n" + "|---" * 7 + "|"
-    )
-    workers = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in names or CASES}
-    preparing = {name: worker.submit(errors_of, name, targets) for name, worker in workers.items()}
+        with new_worker() as worker:
+            device = worker.submit(device_of, target).result()
+    except Exception as error:
+        return [f"{target}: {described(error)}"]
+    heading = f"| Case | Target | Ferrule | {' | '.join(PEERS)} | Error |\n" + "|---" * 7 + "|"
+    print(f"\nOn {device}:\n\n{heading}", flush=True)
+    workers = {name: new_worker() for name in names}
+    preparing = {name: worker.submit(failures_of, name, target) for name, worker in workers.items()}
     wait(preparing.values())
     failures = []
     for name, worker in workers.items():
         with worker:
             try:
-                preparing[name].result()
-                print(worker.submit(rows_of, name, targets, rounds).result(), flush=True)
+                failures += [f"{name} on {target}: {failure}" for failure in preparing[name].result()]
+                print(worker.submit(row_of, name, target, rounds).result(), flush=True)
             except Exception as error:  # The other cases are still worth their figures.
-                failures.append(f"{name}: {error!r}")
-    if failures:
-        sys.exit("\n".join(failures))
+                failures.append(f"{name} on {target}: {described(error)}")
+    return failures
+
+
+def bench(names: list[str], targets: tuple[str, ...], rounds: int) -> None:
+    if unknown := [name for name in names if name not in CASES]:
+        sys.exit(f"no such case: {', '.join(unknown)}; those for GPUs are {', '.join(CASES)}")
+    print(
+        f"Ferrule {ferrule.__version__} and PyTorch {torch.__version__}, without TF32. Times are in ms.\n"
+        "Beside PyTorch's time is Ferrule's speed-up, and beside Ferrule's error is PyTorch's."
+    )
+    if not torch.cuda.is_available():
+        print("PyTorch cannot use CUDA here, so it is not timed, and only checks the results on the CPU.")
+    failed = []
+    for target in targets:
+        if failures := bench_target(names or list(CASES), target, rounds):
+            print("\nFailed:", *failures, sep="\n- ", flush=True)
+            failed.append(target)
+    if failed:
+        sys.exit(f"some figures are missing for {' and '.join(failed)}")

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from transformers import DynamicCache
 
 
 class _Branches(nn.ModuleList):
@@ -96,8 +97,6 @@ class Decoding(nn.Module):
         self.network = network
 
     def forward(self, input_ids: torch.Tensor, **past: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        from transformers import DynamicCache
-
         parts = list(past.values())
         cache = DynamicCache(zip(parts[::2], parts[1::2], strict=True))
         logits = self.network(input_ids, past_key_values=cache, use_cache=True).logits
