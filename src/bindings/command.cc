@@ -12,6 +12,14 @@
 namespace ferrule::bindings {
 namespace {
 
+/// Ferrule's own errors need no traceback.
+std::string explain(const std::exception& error) {
+  nb::gil_scoped_acquire held;
+  const auto* raised = dynamic_cast<const nb::python_error*>(&error);
+  bool is_ours = raised != nullptr && raised->matches(nb::module_::import_("ferrule._errors").attr("Error"));
+  return is_ours ? from_str(nb::str(raised->value())) : error.what();
+}
+
 /// The words are bytes, as a path need not be UTF-8.
 int run_command(const std::vector<nb::bytes>& words, nb::handle import_archive, nb::handle fetch_model,
                 nb::handle run_framework, nb::handle run_on_cluster) {
@@ -30,7 +38,7 @@ int run_command(const std::vector<nb::bytes>& words, nb::handle import_archive, 
     return std::string(path.c_str(), path.size());
   };
   Lender lender;
-  cli::Host host{import, fetch, lender.lend(run_framework), lender.lend(run_on_cluster)};
+  cli::Host host{import, fetch, lender.lend(run_framework), lender.lend(run_on_cluster), explain};
   auto line = map(words, [](const nb::bytes& word) { return std::string(word.c_str(), word.size()); });
   nb::gil_scoped_release released;
   return cli::run_command_line(std::move(line), host);

@@ -156,14 +156,14 @@ struct CommandLine {
 
 }  // namespace
 
-int run_command_line(std::vector<std::string> words, Host host) {
+int run_command_line(std::vector<std::string> words, const Host& host) {
   // A limit on file size is then an error like any other, and is cleaned up after.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return CommandLine(std::move(host)).run(std::move(words));
+    return CommandLine(host).run(std::move(words));
   } catch (const std::exception& error) {
     std::fflush(stdout);
-    std::fprintf(stderr, "error: %s\n", error.what());
+    std::fprintf(stderr, "error: %s\n", host.explain(error).c_str());
     return 1;
   }
 }

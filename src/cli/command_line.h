@@ -5,7 +5,7 @@
 
 namespace ferrule::cli {
 
-/// What only Python can do for the command. Without it, each is empty. python/ferrule/_command has the rest.
+/// What only Python can do for the command. Without it, most are empty. See python/ferrule/_command.
 struct Host {
   /// The program in a `.pt2` file, with the options' shapes and outputs. Nothing for another kind of archive.
   std::function<std::optional<ir::Module>(const std::string& path, const import::ImportOptions&)>
@@ -16,9 +16,13 @@ struct Host {
   runtime::Value run_framework;
   /// `run_on_cluster` in _cluster.py.
   runtime::Value run_on_cluster;
+  /// What to tell the user of an error, which may have been raised in Python.
+  std::function<std::string(const std::exception&)> explain = [](const std::exception& error) {
+    return error.what();
+  };
 };
 
 /// Takes the words after the command's name, and returns the exit status.
-int run_command_line(std::vector<std::string> words, Host host = {});
+int run_command_line(std::vector<std::string> words, const Host& host = {});
 
 }  // namespace ferrule::cli

@@ -145,6 +145,12 @@ def test_pytorch():
     assert 'first at node "cumsum"' in framework
 
 
+def test_an_error_from_python_has_no_traceback():
+    torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(2),)), "m.pt2")
+    message = ferrule("check", "m.pt2", "--shape", "input=3", status=1)
+    assert message.startswith("error: axis 0 of input 'input' was exported with the fixed size 2")
+
+
 def test_a_loop_is_one_step_and_a_program_has_no_framework(rng):
     Path("m.txt").write_text("""ferrule 1 use prelude
         fn @main(%x: f32[40, 300], %n: i64[]) {
