@@ -118,6 +118,8 @@ void start_copy(Decoder& d) {
     if (size.is_writable || count < least || count > 16 || !std::has_single_bit(count))
       fail(Status::InvalidPtx, "it cannot copy {} bytes", count);
     Places places = warp.locate(to, count, Access::Write, lanes);
+    Values sources{};
+    Lanes reading = 0;
     for_each_lane(lanes, [&](int lane) {
       AsyncCopies& copies = warp.copies[lane];
       AsyncCopies::Copy copy{copies.open_group,
@@ -131,7 +133,10 @@ void start_copy(Decoder& d) {
       if (given > 0) std::memcpy(copy.data.data(), warp.block.global.find(source, given).at(source), given);
       copies.pending.push_back(copy);
       poison({places[lane], count});
+      sources[lane] = source;
+      if (given > 0) reading |= Lanes{1} << lane;
     });
+    if (warp.block.effort) warp.block.effort->add_global(sources, count, reading);
   });
 }
 

@@ -1,7 +1,7 @@
 """The GPU benchmark reaches its table, and one failure costs no other figure. No time is checked."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from functools import partial
 
 import pytest
@@ -14,11 +14,23 @@ TINY = gpu_cases.Case(partial(gpu_cases.formula, torch.mm, (8, 16), (16, 8)), to
 TIME = r"\d+\.\d{3}"
 
 
+class ThisThread(Executor):
+    """Another process would not know the tiny cases. And with no GPU, PyTorch 2.11's build for CUDA crashes
+    once a thread that has exported a model ends."""
+
+    def submit(self, function, *arguments):
+        future = Future()
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
 @pytest.fixture(autouse=True)
 def tiny_cases(monkeypatch):
-    """Another process would not know them, so threads do the work."""
     monkeypatch.setattr(gpu_bench, "CASES", {"tiny": TINY})
-    monkeypatch.setattr(gpu_bench, "new_worker", partial(ThreadPoolExecutor, 1))
+    monkeypatch.setattr(gpu_bench, "new_worker", ThisThread)
     gpu_bench.prepare.cache_clear()
 
 

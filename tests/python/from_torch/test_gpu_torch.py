@@ -18,11 +18,10 @@ from command import ferrule as command
 from ferrule._torch import backend
 from ferrule._torch.reference import Reference
 from ferrule._torch.tensors import to_array
-from torch_checks import Function, assert_same, normal
+from torch_checks import ON_CUDA, TORCH_DEVICE, Function, assert_same, normal
 from torch_operator_cases import CASES
 
 aten, attend = torch.ops.aten, functional.scaled_dot_product_attention
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch cannot use CUDA here")
 
 
 @pytest.fixture(autouse=True)
@@ -38,8 +37,8 @@ def check_by_name(function, want, *operands, **options):
     assert_same(ferrule.compile(Function(function), example_inputs=examples, **options)(*operands), want)
 
 
-def check_compiled(module, want, *operands):
-    got = pytree.tree_leaves(torch.compile(module, backend="ferrule")(*operands))
+def check_compiled(module, want, *operands, options=None):
+    got = pytree.tree_leaves(torch.compile(module, backend="ferrule", options=options)(*operands))
     assert_same([to_array(y) for y in got], want)
 
 
@@ -168,7 +167,7 @@ def test_the_reference_runs_where_it_was_traced_and_without_tf32(monkeypatch):
     assert (sent, uses_tf32) == (["cuda:0"], [False])
 
 
-# ---- With a GPU ----
+# ---- For the target cuda, with PyTorch's tensors there too if it has a GPU ----
 
 
 def batch_norm():
@@ -193,15 +192,17 @@ LAYERS = {
 }
 
 
-@needs_cuda
-@pytest.mark.parametrize("way", ["import", "lowered", "torch.compile"])
-@pytest.mark.parametrize("name", LAYERS)
+# On CUDA, PyTorch's own decomposition of an LSTM gives its states an extra axis.
+WAYS = [(name, way) for name in LAYERS for way in ("import", "lowered", "torch.compile")]
+WAYS.remove(("lstm", "lowered"))
+
+
+@pytest.mark.parametrize(("name", "way"), WAYS)
 def test_layers_on_cuda(name, way):
-    if (name, way) == ("lstm", "lowered"):
-        pytest.skip("PyTorch's own decomposition gives the states an extra axis")
     make, *operands = LAYERS[name]
     module = make().eval()
-    want, moved, inputs = module(*operands), copy.deepcopy(module).cuda(), tuple(x.cuda() for x in operands)
+    want, moved = module(*operands), copy.deepcopy(module).to(TORCH_DEVICE)
+    inputs = tuple(x.to(TORCH_DEVICE) for x in operands)
     if way == "import":
         assert_same(ferrule.compile(moved, "cuda", example_inputs=inputs)(*operands), want)
     elif way == "lowered":
@@ -209,21 +210,21 @@ def test_layers_on_cuda(name, way):
         assert_same(ferrule.compile(program, "cuda")(*operands), want)
     else:
         with torch._dynamo.config.patch(allow_rnn=True):
-            check_compiled(moved, want, *inputs)
+            check_compiled(moved, want, *inputs, options=ON_CUDA)
 
 
-@needs_cuda
 @pytest.mark.parametrize("name", CASES)
 def test_operators_traced_on_cuda(name):
     function, operands = CASES[name]
-    model = ferrule.compile(Function(function), example_inputs=tuple(x.cuda() for x in operands))
+    model = ferrule.compile(
+        Function(function), "cuda", example_inputs=tuple(x.to(TORCH_DEVICE) for x in operands)
+    )
     assert_same(model(*operands), function(*operands))
 
 
-@needs_cuda
 def test_check_compares_with_pytorch_on_cuda(tmp_path):
-    module = nn.Sequential(nn.Conv2d(4, 4, 3), batch_norm()).eval().cuda()
-    torch.export.save(torch.export.export(module, (PICTURES.cuda(),)), tmp_path / "m.pt2")
+    module = nn.Sequential(nn.Conv2d(4, 4, 3), batch_norm()).eval().to(TORCH_DEVICE)
+    torch.export.save(torch.export.export(module, (PICTURES.to(TORCH_DEVICE),)), tmp_path / "m.pt2")
     report = command("check", tmp_path / "m.pt2")
     assert "cannot run it" not in report
     assert report.count("agrees") == 2

@@ -14,6 +14,10 @@ TOLERANCES = {
     torch.bfloat16: {"rtol": 1.6e-2, "atol": 1e-2},
 }
 
+# Where PyTorch cannot use CUDA, its tensors stay on the host, and `torch.compile` must be told the target.
+TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ON_CUDA = {} if TORCH_DEVICE == "cuda" else {"target": "cuda"}
+
 
 class Function(torch.nn.Module):
     """Its inputs are named `args_0`, `args_1` and so on."""

@@ -79,7 +79,7 @@ def test_a_lookup_reads_the_matmuls_panels(rng, tmp_path):
         model(normal(rng, 1, 512), [0, 4000, 1])
 
 
-@pytest.mark.parametrize("target", ["cpu/tiles=aarch64", "vulkan", "cuda"])
+@pytest.mark.parametrize("target", ["cpu/tiles=aarch64", "vulkan", "cuda-sm70"])
 def test_other_targets_round_nothing(rng, target):
     matrix, given = Matrix(rng, 5, 32, np.uint8, True, True), normal(rng, 5, 201)
     x, y = matrix.layer()

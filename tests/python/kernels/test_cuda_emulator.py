@@ -105,6 +105,24 @@ def cuda():
     driver.make("cuCtxPopCurrent_v2")
 
 
+@pytest.mark.parametrize(
+    ("access", "counts"),
+    [
+        ("ld.global.u32 %r0, [%mine]", "wanted=128 moved=1024 passes=0 conflicts=0"),
+        ("ld.global.u32 %r0, [%array]", "wanted=4 moved=32 passes=0 conflicts=0"),
+        ("st.shared.u32 [%slot], %t", "wanted=0 moved=0 passes=4 conflicts=3"),
+        ("st.shared.v4.u32 [%slot], {%t, %t, %t, %t}", "wanted=0 moved=0 passes=4 conflicts=0"),
+        ("cp.async.cg.shared.global [%slot], [%mine], 16", "wanted=512 moved=1024 passes=4 conflicts=0"),
+    ],
+)
+def test_the_profile_counts_sectors_and_bank_conflicts(cuda, monkeypatch, tmp_path, access, counts):
+    monkeypatch.setenv("FERRULE_EMULATOR_PROFILE", str(tmp_path / "profile"))
+    cuda.run(f"{access};")
+    assert (
+        tmp_path / "profile"
+    ).read_text() == f"probe blocks=1 threads=32 instructions=7 longest=7 {counts}\n"
+
+
 # ---- Instructions ----
 
 

@@ -17,6 +17,7 @@ from devices import compile_for, emulator_environment, runnable, why_missing
 from ferrule import DeviceArray, ir, ops, te
 from graphs import Graph, assert_close, dense_layer, function, normal, whole_numbers
 from programs import parse
+from torch_checks import ON_CUDA, TORCH_DEVICE
 
 
 def test_control_flow_and_data_dependent_sizes(gpu, rng, tmp_path):
@@ -218,10 +219,6 @@ def test_what_a_program_keeps_or_returns_is_not_the_callers_memory(gpu):
     assert [np.asarray(x).sum() for x in (cache, kept.value, returned)] == [8, 0, 0]
 
 
-# Without a build of PyTorch for CUDA, its tensors stay on the host.
-TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_tensors_of_pytorch_in_any_layout(dtype):
     x = ir.Var("x", ir.TensorType(("m", "n"), str(dtype).removeprefix("torch.")))
@@ -244,8 +241,7 @@ def test_torch_compile_on_the_callers_stream_sees_changed_weights():
     torch.manual_seed(0)
     layers = [torch.nn.Conv2d(3, 8, 3), torch.nn.Flatten(), torch.nn.Linear(288, 64), torch.nn.GELU()]
     module = torch.nn.Sequential(*layers).to(TORCH_DEVICE, torch.float64)
-    options = {} if TORCH_DEVICE == "cuda" else {"target": "cuda"}
-    compiled = torch.compile(module, backend="ferrule", options=options)
+    compiled = torch.compile(module, backend="ferrule", options=ON_CUDA)
     x = torch.randn(5, 3, 8, 8, device=TORCH_DEVICE, dtype=torch.float64)
     side = torch.cuda.Stream() if TORCH_DEVICE == "cuda" else None
     with torch.no_grad(), torch.cuda.stream(side):

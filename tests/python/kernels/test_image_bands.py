@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from devices import compile_for
-from graphs import Graph, check, generators_met, normal, whole_numbers
+from graphs import Graph, check, generators_met, launched_kernels, normal, whole_numbers
 
 
 def starts_with_bands(model):
@@ -49,6 +49,8 @@ def test_large_weights_or_few_lines_keep_the_image_in_memory(rng, channels, size
     g, w = Graph(), normal(rng, channels, channels, 3, 3)
     y = g.Conv(g.input(normal(rng, 1, channels, *size)), w, strides=[2, 2], pads=[1] * 4)
     assert "convolution" in dict(generators_met(g.model(y)))
+    (convolving,) = (kernel for kernel in launched_kernels(g.model(y)) if "conv" in kernel)
+    assert "pad(" not in convolving
 
 
 @pytest.mark.parametrize(

@@ -142,8 +142,8 @@ def test_a_very_long_sum_stays_accurate(rng, shape):
 @pytest.mark.parametrize("op", ["ReduceMean", "InstanceNormalization", "Softmax", "MatMul", "Conv"])
 def test_sums_over_open_sizes(target, rng, op):
     """A plain f32 sum of these terms, which are all alike, is off by 1e-4 or more."""
-    if target in GPUS and op in ("MatMul", "Conv"):
-        pytest.skip("a GPU's tile takes its whole depth in one sum, whether that is fixed or open")
+    if target in GPUS and op == "Conv":
+        pytest.skip("on a GPU a convolution takes its whole depth in one sum, whether that is fixed or open")
     g, x = Graph(), (rng.integers(180, 220, (1, 4, 2**18)) / 255).astype(np.float32)
     name, exact = g.input(x, [1, 4, "n"]), x.astype(np.float64)
     mean, gram = exact.mean(2, keepdims=True), exact @ exact.mT
