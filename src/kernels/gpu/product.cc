@@ -88,6 +88,12 @@ bool lies_along_lines(const Product& p, const Factor& factor) {
 
 }  // namespace
 
+bool Product::suits_tiles() const {
+  // A picture's three colours waste most of a tile, but without one each would read all the rows again.
+  bool has_long_rows = is_true(64 <= depth) && estimate(left.lines) >= 4096;
+  return !is_true(left.lines < 4 || right.lines < (has_long_rows ? 2 : 4) || depth < 2);
+}
+
 std::optional<Product> Product::of(const Group& group) {
   std::optional<ops::Conv> conv = ir::match<ops::Conv>(group.anchor());
   std::optional<PartialProducts> parts = ir::match<PartialProducts>(group.anchor());

@@ -22,7 +22,7 @@ struct Product {
   std::function<Index(const Index& i, const Expr& row, const Expr& column)> position;
 
   /// Not if they would be mostly padding, as in a depthwise convolution.
-  bool suits_tiles() const { return !is_true(left.lines < 4 || right.lines < 4 || depth < 2); }
+  bool suits_tiles() const;
 
   /// Nothing for another kind of anchor.
   static std::optional<Product> of(const Group& group);

@@ -44,7 +44,7 @@ struct NumberPlaces {
 };
 
 FERRULE_OP(NumberPlaces, 1, 1);
-FERRULE_OP(Scatter, 3, 5 + most_levels);
+FERRULE_OP(Scatter, 3, Scatter::first_totals + most_levels);
 
 /// The updates as a matrix, with a row for each and a column for each element of a slice.
 struct Layout {
@@ -96,9 +96,7 @@ class ScatterWriter {
   void write_sorted() {
     b_.parallel({sorted(), layout_.columns()}, 0, [&](const Index& item) {
       const Expr &rank = item[0], &column = item[1];
-      // The run goes on after a bad index, for which the earlier launch gave no number.
-      Expr places = product(layout_.extents),
-           place = b_.let_index("place", checked(place_at(rank), places, group_.anchor_status()), places);
+      Expr place = in_range(place_at(rank), product(layout_.extents));
       if (op_.combine.empty()) {
         return b_.when(!lands_on(place, rank + 1), [&] {
           b_.store(group_.out(), offset_of(place, column), term(update_at(rank), column));
@@ -146,11 +144,16 @@ class ScatterWriter {
 
   // ---- Sorted updates. A rank is a position in their order. ----
 
-  static constexpr size_t places_operand = 3, order_operand = 4, first_totals = 5;
+  /// A run goes on after a bad index, so what an earlier launch gave may be anything.
+  Expr in_range(const Expr& given, const Expr& extent) {
+    return b_.let_index("given", checked(cast(DType::I64, given), extent, group_.anchor_status()), extent);
+  }
 
-  const Expr& sorted() const { return x_[order_operand].dim(0); }
-  Expr update_at(const Expr& rank) { return b_.let_index("update", read(order_operand, {rank}), sorted()); }
-  Expr place_at(const Expr& rank) { return cast(DType::I64, read(places_operand, {update_at(rank)})); }
+  const Expr& sorted() const { return x_[Scatter::order_operand].dim(0); }
+  Expr update_at(const Expr& rank) { return in_range(read(Scatter::order_operand, {rank}), sorted()); }
+  Expr place_at(const Expr& rank) {
+    return cast(DType::I64, read(Scatter::places_operand, {update_at(rank)}));
+  }
   /// There need be no such rank.
   Expr lands_on(const Expr& place, const Expr& rank) {
     return 0 <= rank && rank < sorted() && eq(place_at(clamped(b_, max(rank, 0), sorted())), place);
@@ -166,7 +169,7 @@ class ScatterWriter {
            part = b_.local("part", term(update_at(rank), column));
       b_.assign(next, rank + 1);
       int64_t span = fan_in;
-      for (size_t level = first_totals; level < x_.size(); ++level, span *= fan_in) {
+      for (size_t level = Scatter::first_totals; level < x_.size(); ++level, span *= fan_in) {
         b_.when(eq(rank % span, 0), [&] {
           b_.when(lands_on(place, rank + span - 1), [&] {
             b_.assign(part, read(level, {rank / span, 0, column}));
@@ -189,6 +192,24 @@ class ScatterWriter {
 
 }  // namespace
 
+ir::TensorInfo Scatter::infer(ir::TypeContext& ctx) const {
+  ir::TensorInfo result = ScatterNd::infer(ctx);
+  Layout layout(*this, ctx[0].shape, ctx[1].shape);
+  for (size_t i = places_operand; i < ctx.operands().size(); ++i) {
+    bool is_total = i >= first_totals;
+    ctx.require_rank(i, 1);
+    ctx.require_dtype(is_total ? ctx[i].dtype == result.dtype : is_integer(ctx[i].dtype), i,
+                      is_total ? to_string(result.dtype) : "an integer");
+    Exprs shape =
+        is_total ? Exprs{ctx[i - 1].dim(0) / fan_in, 1, layout.columns()} : Exprs{ctx[places_operand].dim(0)};
+    ctx.require_length(ctx[i].shape.size(), std::ssize(shape), "the shape of what is sorted");
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      ctx.unify(ctx[i].shape[axis], shape[axis], "the sizes of what is sorted");
+    ctx.require(shape[0] <= layout.updates(), "more updates are sorted than there are");
+  }
+  return result;
+}
+
 ops::Value scatter_in_stages(const ops::ScatterNd& scatter, const ops::Values& x, const Target& target) {
   Layout layout(scatter, x[0].shape(), x[1].shape());
   Expr updates = layout.updates(), columns = layout.columns(),
@@ -209,10 +230,11 @@ ops::Value scatter_in_stages(const ops::ScatterNd& scatter, const ops::Values& x
 }
 
 Variants scatter_by_places(const Group& group, const Target& target) {
-  Expr updates =
-      product(sublist(group.anchor_operands()[1].shape(), 0, group.anchor_operands()[1].rank() - 1));
-  return {{"few", updates <= target.large(most_unsorted),
-           [&group](loop::Builder& b) { ScatterWriter(b, group).write_few(); }},
+  te::Tensors x = group.anchor_operands();
+  Expr is_unsorted = x.size() > Scatter::order_operand
+                         ? product(sublist(x[1].shape(), 0, x[1].rank() - 1)) <= target.large(most_unsorted)
+                         : arith::boolean(true);
+  return {{"few", is_unsorted, [&group](loop::Builder& b) { ScatterWriter(b, group).write_few(); }},
           {"sorted", arith::boolean(true),
            [&group](loop::Builder& b) { ScatterWriter(b, group).write_sorted(); }}};
 }

@@ -11,6 +11,9 @@ namespace ferrule::kernels::gpu {
 /// few updates leaves them all empty.
 struct Scatter : ops::ScatterNd {
   static constexpr const char* name = "gpu.scatter";
+  static constexpr size_t places_operand = 3, order_operand = 4, first_totals = 5;
+
+  ir::TensorInfo infer(ir::TypeContext& ctx) const;
 };
 
 /// The same tensor as `scatter` gives.

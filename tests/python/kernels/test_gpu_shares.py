@@ -106,3 +106,13 @@ def test_a_transpose_moves_no_more_than_it_needs(rng, tmp_path):
     )
     assert launch.moved < 1.1 * 2 * x.nbytes
     assert launch.conflicts == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, *HALVES])
+def test_three_filters_share_their_image(gpu, rng, dtype):
+    x, w = whole_numbers(rng, dtype, 1, 66, 66, 8), whole_numbers(rng, dtype, 3, 3, 8, 3)
+    source = function(lambda t: ops.conv(t, ir.Constant(w), [1, 1], [1, 1], [0, 0], [0, 0]), x)
+    assert "gpu_rows" not in dict(generators_met(source, gpu))
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), (3, 3), (1, 2))
+    want = np.einsum("nhwcij,ijcf->nhwf", windows, w.astype(np.float64))
+    assert_close([compile_for(source, gpu)(x)], [want.astype(dtype)], 0)
