@@ -102,7 +102,10 @@ def test_the_command_needs_no_tensorflow(saved, tmp_path, monkeypatch):
 
 
 def test_a_keras_export(tmp_path):
-    model = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(3, "tanh") for _ in range(150))])
+    # Through so many layers, other matrices would magnify the rounding of either side.
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(3, "tanh", kernel_initializer="orthogonal") for _ in range(150)]
+    model = keras.Sequential([keras.Input((4,)), *layers])
     model.export(tmp_path, verbose=False)  # Its checkpoint's index has several blocks.
     assert_close([ferrule.compile(tmp_path)(X)], [model(X)])
 
