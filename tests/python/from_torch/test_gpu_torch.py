@@ -192,12 +192,19 @@ LAYERS = {
 }
 
 
+def case(kind, *values):
+    """With PyTorch on the CPU, other tests cover its side, and so one case stands for each kind."""
+    return pytest.param(*values, marks=[pytest.mark.kind(kind)] if TORCH_DEVICE == "cpu" else [])
+
+
 # On CUDA, PyTorch's own decomposition of an LSTM gives its states an extra axis.
 WAYS = [(name, way) for name in LAYERS for way in ("import", "lowered", "torch.compile")]
 WAYS.remove(("lstm", "lowered"))
 
 
-@pytest.mark.parametrize(("name", "way"), WAYS)
+@pytest.mark.parametrize(
+    ("name", "way"), [case(way if name == "batch_norm" else name, name, way) for name, way in WAYS]
+)
 def test_layers_on_cuda(name, way):
     make, *operands = LAYERS[name]
     module = make().eval()
@@ -213,7 +220,7 @@ def test_layers_on_cuda(name, way):
             check_compiled(moved, want, *inputs, options=ON_CUDA)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [case(i // 7, name) for i, name in enumerate(CASES)])
 def test_operators_traced_on_cuda(name):
     function, operands = CASES[name]
     model = ferrule.compile(
