@@ -1,10 +1,12 @@
 """Runs the `ferrule` command."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-COMMAND = Path(sys.executable).with_name("ferrule")
+# The GPU bundle has its own, on the PATH.
+COMMAND = shutil.which("ferrule", path=Path(sys.executable).parent) or "ferrule"
 # For the model of `dense_layer`.
 INPUTS = ["--input", "pixels=pixels.npy", "--input", "mask=mask.npy"]
 
