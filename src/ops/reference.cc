@@ -175,8 +175,7 @@ std::vector<Chapter> reference() {
            {"quant.allow_rounding", "x",
             "`x` itself. A matmul of it with constant weights from `quant.dequantize` may round each block "
             "of 16 or 32 elements of a row to 8 bits, and then multiplies integers. On tensor cores it "
-            "rounds "
-            "both factors to bf16."},
+            "rounds both factors to bf16."},
            {"quant.quantize", "x, scale, [zero]",
             "The nearest levels of dtype `to`. Halves go to the even side, and it saturates."},
        }},

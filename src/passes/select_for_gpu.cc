@@ -33,8 +33,8 @@ Value multiply_rounded(const Site& site, const Target& target) {
   if (!ir::match<ops::Matmul>(&site.call) || !target.has_tensor_cores()) return {};
   const Value &x = site.operands[0], &weights = site.operands[1];
   ops::Definition left(x);
-  std::optional<StoredWeights> stored = as_stored(weights, target);
-  if (!left.as<ops::AllowRounding>() || x.dtype() != DType::F32 || !stored || !stored->scale) return {};
+  if (!left.as<ops::AllowRounding>() || x.dtype() != DType::F32) return {};
+  if (std::optional<StoredWeights> stored = as_stored(weights, target); !stored || !stored->scale) return {};
   Value narrow = with_depth_last(round_to(DType::BF16, weights), weights.rank() - 2, target);
   return reshape(
       call(kernels::gpu::PartialProducts{weights.dim(-2)->value}, {round_to(DType::BF16, left[0]), narrow}),

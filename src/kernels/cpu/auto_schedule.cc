@@ -13,8 +13,6 @@ using arith::Exprs;
 using arith::Op;
 using te::Assignment;
 
-Expr extent_of(const Expr& axis) { return axis->extent; }
-
 /// The size of a last axis so short, as of a pixel or a point, that vectors had better run on across the axis
 /// before it. Every read must then lie close by, for a shuffle to pick from. Otherwise it is 1.
 int short_run(const Assignment& work) {
@@ -87,7 +85,7 @@ Expr axis_to_jam(const Assignment& work) {
                                             is_contiguous(read->args[1], work.axes.back());
                                    }) &&
                find_all(work.value, Op::If).empty() &&
-               is_true(product(map(te::reduction_axes(sum), extent_of)) <= most_terms);
+               is_true(product(extents_of(te::reduction_axes(sum))) <= most_terms);
   return suits ? axes[0] : Expr();
 }
 
@@ -103,12 +101,12 @@ int64_t instruction_count(const Expr& e) {
 }
 
 Expr total_instructions(const Assignment& work, const Exprs& reductions) {
-  Expr total = product(map(work.axes, extent_of)) * instruction_count(work.value);
+  Expr total = product(extents_of(work.axes)) * instruction_count(work.value);
   for (const Expr& reduction : reductions) {
     Exprs axes = work.axes;
     std::erase_if(axes, [&](const Expr& axis) { return !mentions(reduction, axis); });
     axes = concat(axes, sublist(reduction->args, 1, std::ssize(reduction->args)));
-    total = total + product(map(axes, extent_of)) * instruction_count(reduction->args[0]);
+    total = total + product(extents_of(axes)) * instruction_count(reduction->args[0]);
   }
   return total;
 }
@@ -152,8 +150,8 @@ void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, co
     return;
   }
   // Finding a piece's place takes a division for each axis, which a few elements would not repay.
-  int64_t inner = estimate(
-      product(map(sublist(work.axes, static_cast<int64_t>(count), std::ssize(work.axes)), extent_of)));
+  int64_t inner =
+      estimate(product(extents_of(sublist(work.axes, static_cast<int64_t>(count), std::ssize(work.axes)))));
   if (!reduces && count > 1 && inner < piece_size / 8) plan.chunk = piece_size / std::max<int64_t>(inner, 1);
 }
 
@@ -161,7 +159,7 @@ void choose_parallel_axes(const Assignment& work, size_t limit, bool reduces, co
 bool has_short_rows(const Assignment& work, size_t outer, const Exprs& reductions, const te::LoopPlan& plan) {
   constexpr int64_t longest_in_vectors = 32, fewest_rows = 32;
   auto is_short = [&](const Expr& reduction) {
-    return is_true(product(map(te::reduction_axes(reduction), extent_of)) <= longest_in_vectors * plan.lanes);
+    return is_true(product(extents_of(te::reduction_axes(reduction))) <= longest_in_vectors * plan.lanes);
   };
   Exprs rows = sublist(work.axes, 0, static_cast<int64_t>(outer));
   return !rows.empty() && !contains(rows, plan.vector_axis) && estimate(rows.back()->extent) >= fewest_rows &&

@@ -16,11 +16,6 @@ constexpr int64_t most_unsorted = 1024, scattering_threads = 256;
 /// Each level of totals has one for so many of the level below.
 constexpr int64_t fan_in = 32, most_levels = 3;
 
-Index coordinates_in(const te::Tensor& indices, const Index& position, const Exprs& extents, int64_t status) {
-  return map(iota(0, std::ssize(extents)),
-             [&](int64_t k) { return ops::data_index(indices(concat(position, {k})), extents[k], status); });
-}
-
 /// A number for the place that each row of coordinates names.
 struct NumberPlaces {
   static constexpr const char* name = "gpu.number_places";
@@ -38,7 +33,7 @@ struct NumberPlaces {
   }
   te::Tensor compute(const te::Tensors& x, const Exprs& result) const {
     return te::compute(result, [&](const Index& i) {
-      return cast(dtype(), flatten(coordinates_in(x[0], i, extents, 1), extents));
+      return cast(dtype(), flatten(ops::coordinates_in(x[0], i, extents), extents));
     });
   }
 };
@@ -119,8 +114,8 @@ class ScatterWriter {
   // ---- Few updates ----
 
   Expr place_of(const Expr& update) {
-    Index at =
-        coordinates_in(x_[1], unflatten(update, layout_.positions), layout_.extents, group_.anchor_status());
+    Index at = ops::coordinates_in(x_[1], unflatten(update, layout_.positions), layout_.extents,
+                                   group_.anchor_status());
     return b_.let_index("place", te::inline_reads(flatten(at, layout_.extents)), product(layout_.extents));
   }
 

@@ -9,13 +9,12 @@ void require_indices(const TypeContext& ctx) {
   ctx.require_dtype(is_signed(ctx[1].dtype), 1, "a signed integer");
 }
 
-/// The coordinates at `position` in the leading axes of `indices`, which address `x` from axis `first` on.
-Index coordinates(const Tensor& x, const Tensor& indices, const Index& position, int64_t first) {
-  return map(iota(0, indices.dim(-1)->value),
-             [&](int64_t k) { return data_index(indices(concat(position, {k})), x.dim(first + k)); });
-}
-
 }  // namespace
+
+Index coordinates_in(const Tensor& indices, const Index& position, const Exprs& extents, int64_t status) {
+  return map(iota(0, indices.dim(-1)->value),
+             [&](int64_t k) { return data_index(indices(concat(position, {k})), extents[k], status); });
+}
 
 TensorInfo Take::infer(TypeContext& ctx) const {
   require_indices(ctx);
@@ -65,7 +64,7 @@ TensorInfo GatherNd::infer(TypeContext& ctx) const {
 Tensor GatherNd::compute(const Tensors& x, const Exprs& result) const {
   return te::compute(result, [&](const Index& i) {
     int64_t leading = x[1].rank() - 1;
-    Index chosen = coordinates(x[0], x[1], sublist(i, 0, leading), batch);
+    Index chosen = coordinates_in(x[1], sublist(i, 0, leading), sublist(x[0].shape(), batch, x[0].rank()));
     return x[0](concat(concat(sublist(i, 0, batch), chosen), sublist(i, leading, std::ssize(i))));
   });
 }

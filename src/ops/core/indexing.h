@@ -7,6 +7,9 @@
 
 namespace ferrule::ops {
 
+/// The checked coordinates at `position` in the leading axes of `indices`, which address the first `extents`.
+Index coordinates_in(const Tensor& indices, const Index& position, const Exprs& extents, int64_t status = 1);
+
 /// Replaces `axis` by the axes of the indices, as `numpy.take` does.
 struct Take {
   static constexpr const char* name = "take";
