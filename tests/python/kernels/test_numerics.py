@@ -140,10 +140,8 @@ def test_a_very_long_sum_stays_accurate(rng, shape):
 
 
 @pytest.mark.parametrize("op", ["ReduceMean", "InstanceNormalization", "Softmax", "MatMul", "Conv"])
-def test_sums_over_open_sizes(target, rng, op):
+def test_sums_over_open_sizes(target, rng, op, request):
     """A plain f32 sum of these terms, which are all alike, is off by 1e-4 or more."""
-    if target in GPUS and op == "Conv":
-        pytest.skip("on a GPU a convolution takes its whole depth in one sum, whether that is fixed or open")
     g, x = Graph(), (rng.integers(180, 220, (1, 4, 2**18)) / 255).astype(np.float32)
     name, exact = g.input(x, [1, 4, "n"]), x.astype(np.float64)
     mean, gram = exact.mean(2, keepdims=True), exact @ exact.mT
@@ -160,7 +158,12 @@ def test_sums_over_open_sizes(target, rng, op):
             gram.T,
         ),
     }[op]()
-    assert_close(compile_for(g.model(y), target).run(g.feeds), [want.astype(np.float32)], 1e-5)
+    got, want = compile_for(g.model(y), target).run(g.feeds), [want.astype(np.float32)]
+    if target in GPUS and op == "Conv":
+        assert_close(got, want, 1e-4)
+        reason = "on a GPU a convolution does not cut its depth into runs, so it only beats a plain sum"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+    assert_close(got, want, 1e-5)
 
 
 def test_infinities_in_a_long_sum():
